@@ -43,13 +43,13 @@ test-compare: $(INSTALLED) ## Run `compare` with real aiperf; its report lands i
 	$(BIN)/pytest --capture=no --verbose e2e/opt_in/test_compare.py $(ARGS)
 
 test-gpu-image: $(INSTALLED) ## Build the gpu engine image, check its vLLM, and delete it again
-	$(BIN)/pytest -s e2e/gpu_image.py $(ARGS)
+	$(BIN)/pytest -s e2e/opt_in/test_gpu_image.py $(ARGS)
 
 test-vllm: $(INSTALLED) ## Compare the flag reader with real vLLM's parser; installs about 8 GB
-	$(BIN)/pytest -s tests/core/against_vllm.py $(ARGS)
+	$(BIN)/pytest -s tests/engines/against_vllm.py $(ARGS)
 
 test-active-cap: $(INSTALLED) ## Show a policy's cap at work in real vLLM on the CPU; installs 6 GB
-	$(BIN)/pytest -s e2e/active_cap.py $(ARGS)
+	$(BIN)/pytest -s e2e/opt_in/test_active_cap.py $(ARGS)
 
 bench-%: $(INSTALLED) ## Run e2e/bench/%.py; its last line is its figures as JSON
 	@$(BIN)/python -m e2e.bench.$(subst -,_,$*) $(ARGS)

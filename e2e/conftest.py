@@ -7,12 +7,12 @@ import pytest
 from e2e.cluster import control_plane as bare
 from e2e.cluster.kubectl import Kubectl
 from e2e.cluster.providers import running_cluster
-from e2e.companion import nvidia
 from e2e.harness.diagnostics import describe
 from e2e.harness.local_operator import LocalOperator
 from e2e.harness.release import Release
 from e2e.host.commands import HostLimitError
 from e2e.images import recipes
+from e2e.stand_in import nvidia
 
 IMAGES_OF_FIXTURES = {"legacy_image": recipes.LEGACY_ENGINE, "prometheus_image": recipes.PROMETHEUS}
 

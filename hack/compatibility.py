@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from dgd_admission.admission import dialects
 from dgd_admission.admission.dialects import Dialect, Runtime
-from dgd_admission.admission.limits import ENGINE_LIMITS, GATE_LIMITS
+from dgd_admission.api.limits import ENGINE_LIMITS, GATE_LIMITS
 from dgd_admission.engines import Backend
 from dgd_admission.engines.programs import read_engine
 from dgd_admission.engines.settings import Launch

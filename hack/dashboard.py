@@ -3,7 +3,7 @@
 import json
 from typing import NamedTuple
 
-from dgd_admission.names import Json
+from dgd_admission.api.names import Json
 
 _GRAPH = 'namespace="$namespace",dgd="$dgd"'
 _GENERATE = ',dynamo_endpoint="generate"'

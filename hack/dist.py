@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from dgd_admission import __version__
-from dgd_admission.names import MANAGER
+from dgd_admission.api.names import MANAGER
 from e2e.harness.chart import CHART
 from e2e.host.cache import REPOSITORY
 from e2e.host.commands import run

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import yaml
 
-from dgd_admission.names import Json
-from dgd_admission.resources import crds
+from dgd_admission.api.crds import definitions
+from dgd_admission.api.names import Json
 from e2e.harness import chart
 from e2e.host.cache import REPOSITORY
 from hack import compatibility, dashboard, policy_reference
@@ -37,10 +37,12 @@ def section(path: str, text: str) -> str:
 
 # In order: a later file may be made from an earlier one.
 GENERATED: dict[str, Callable[[], str]] = {
-    "crds/dynamoadmissionpolicies.yaml": lambda: manifest(crds.policy_crd()),
-    "crds/standalone/dynamographdeployments.yaml": lambda: manifest(crds.dgd_crd()),
-    "crds/standalone/dynamoworkermetadatas.yaml": lambda: manifest(crds.worker_metadata_crd()),
-    "charts/dgd-admission/files/policy-crd.yaml": lambda: manifest(crds.policy_crd()),
+    "crds/dynamoadmissionpolicies.yaml": lambda: manifest(definitions.policy_crd()),
+    "crds/standalone/dynamographdeployments.yaml": lambda: manifest(definitions.dgd_crd()),
+    "crds/standalone/dynamoworkermetadatas.yaml": lambda: manifest(
+        definitions.worker_metadata_crd()
+    ),
+    "charts/dgd-admission/files/policy-crd.yaml": lambda: manifest(definitions.policy_crd()),
     "charts/dgd-admission/files/dashboard.json": dashboard.render,
     "manifests/install.yaml": lambda: manifest(*chart.plain_install()),
     "docs/compatibility.md": lambda: section("docs/compatibility.md", compatibility.render()),

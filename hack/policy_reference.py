@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator
 
-from dgd_admission.names import Json
-from dgd_admission.resources.crds import policy_crd
+from dgd_admission.api.crds.definitions import policy_crd
+from dgd_admission.api.names import Json
 
 
 def render() -> str:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dgd_admission.names import Json
-from dgd_admission.workloads.drain import migration_limit
+from dgd_admission.api.names import Json
+from dgd_admission.injection.drain import migration_limit
 from e2e.host.cache import REPOSITORY, fingerprint
 from e2e.rig import cells, plot, rigs, sweep
 from e2e.rig.rigs import MAX_NUM_SEQS, Rig

@@ -5,7 +5,7 @@ import asyncio
 import json
 from dataclasses import replace
 
-from dgd_admission.names import Json
+from dgd_admission.api.names import Json
 from e2e.rig import cells
 from e2e.rig.fixed import Fixed
 from e2e.rig.rigs import DISAGGREGATED, TWO_REPLICAS, Workers

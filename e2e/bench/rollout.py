@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from dgd_admission.admission.dialects import PER_RANK_NAMES
-from dgd_admission.admission.limits import Limit
-from dgd_admission.names import DYNAMO_COMPONENT_LABEL, Json
-from dgd_admission.workloads.drain import MIGRATION_VARIABLE
+from dgd_admission.api.limits import Limit
+from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, Json
+from dgd_admission.injection.drain import MIGRATION_VARIABLE
 from e2e.cluster.base import NODES, Cluster
 from e2e.cluster.kubectl import Kubectl
 from e2e.cluster.providers import running_cluster

@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from dgd_admission.names import Json
+from dgd_admission.api.names import Json
 from e2e.host.commands import Argument, CommandError, HarnessError, execute, run
 from e2e.host.programs import program
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from dgd_admission.names import ROLE_LABEL, Json
+from dgd_admission.api.names import ROLE_LABEL, Json
 from e2e.demo.story import MANIFESTS, MISTAKE, cli, overload, tell
 from e2e.harness.graphs import MODEL_PATH
 from e2e.harness.load import burst

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from dgd_admission.names import MANAGER, Json
+from dgd_admission.api.names import MANAGER, Json
 from e2e.host.cache import REPOSITORY
 from e2e.host.commands import run
 from e2e.host.programs import KUBERNETES, program

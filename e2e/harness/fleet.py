@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from dgd_admission.names import Json
+from dgd_admission.api.names import Json
 from e2e.cluster.base import Cluster
 from e2e.cluster.kubectl import Kubectl
 from e2e.harness import graphs

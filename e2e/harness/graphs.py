@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dgd_admission import names
+from dgd_admission.api import names
+from dgd_admission.api.names import Json
 from dgd_admission.graph.shapes import GPU
-from dgd_admission.names import Json
 from e2e.cluster.kubectl import Kubectl, condition
 from e2e.host.wait import wait_until
 

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import aiohttp
 
-from dgd_admission.names import Json
+from dgd_admission.api.names import Json
 from e2e.harness.graphs import MODEL
 from e2e.host.wait import wait_until
 

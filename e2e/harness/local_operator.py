@@ -8,7 +8,7 @@ import sys
 import urllib.request
 from typing import Any, Self
 
-from dgd_admission.names import Json
+from dgd_admission.api.names import Json
 from e2e.cluster.control_plane import ControlPlane
 from e2e.harness.chart import template
 from e2e.harness.release import NAME

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from dgd_admission.names import Json
+from dgd_admission.api.names import Json
 from e2e.cluster.kubectl import Kubectl
 from e2e.harness import graphs
 from e2e.host.wait import wait_until

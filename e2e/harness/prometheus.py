@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pydantic.alias_generators import to_snake
 
-from dgd_admission.names import Json
+from dgd_admission.api.names import Json
 from e2e.cluster.kubectl import Kubectl
 from e2e.host.wait import wait_until
 

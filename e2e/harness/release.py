@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from dgd_admission.names import MANAGER, Json
+from dgd_admission.api.names import MANAGER, Json
 from e2e.cluster.base import Cluster
 from e2e.harness.chart import CHART
 from e2e.host.cache import fingerprint

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from dgd_admission.names import Json
+from dgd_admission.api.names import Json
 from e2e.host.cache import CACHE, REPOSITORY, cached, locked
 from e2e.host.commands import Argument, HostLimitError, run
 from e2e.host.programs import require_debian_packages

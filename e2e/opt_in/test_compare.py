@@ -10,14 +10,14 @@ import tomllib
 
 import pytest
 
-from e2e.companion import nvidia
-from e2e.companion.pods import controlled
 from e2e.harness import graphs, load, prometheus
 from e2e.host import dynamo
 from e2e.host.cache import REPOSITORY, cached, fingerprint
 from e2e.host.commands import background, run
 from e2e.host.wait import wait_until
 from e2e.images.recipes import ENGINE
+from e2e.stand_in import nvidia
+from e2e.stand_in.pods import controlled
 
 # This pool meets the objective up to about 3.8 requests a second.
 POOL = ("--max-num-seqs=64", "--block-size=16", "--num-gpu-blocks-override=1280")

@@ -18,7 +18,7 @@ import tempfile
 from pathlib import Path
 from typing import Protocol
 
-from dgd_admission.names import Json
+from dgd_admission.api.names import Json
 from e2e.host import dynamo
 from e2e.host.cache import CACHE, REPOSITORY
 from e2e.host.commands import say

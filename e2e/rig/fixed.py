@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from dgd_admission.names import Json
+from dgd_admission.api.names import Json
 from e2e.rig.graph import RunningGraph
 from e2e.rig.processes import MODEL_NAME, Processes
 from e2e.rig.rigs import Rig

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 
-from dgd_admission.names import Json
+from dgd_admission.api.names import Json
 from e2e.harness.metrics import total
 from e2e.host import dynamo
 from e2e.rig.processes import MODEL_NAME, Pod, Processes, answers

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from html import escape
 
-from dgd_admission.names import Json
+from dgd_admission.api.names import Json
 
 COLUMNS = {
     "defaults": "defaults",

@@ -5,7 +5,7 @@ import itertools
 import statistics
 from collections.abc import Mapping, Sequence
 
-from dgd_admission.names import Json
+from dgd_admission.api.names import Json
 from e2e.rig.cells import Runner
 from e2e.rig.fixed import Fixed
 from e2e.rig.rigs import Rig

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import aiohttp
 
-from dgd_admission.names import Json
+from dgd_admission.api.names import Json
 
 _TOKEN_IDS = range(1000, 40000)
 

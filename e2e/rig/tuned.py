@@ -10,20 +10,20 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from dgd_admission.admission.parse import parse_policy
 from dgd_admission.admission.plan import Plan, make_plan
-from dgd_admission.controller.advisor import look
-from dgd_admission.controller.prometheus import Prometheus
-from dgd_admission.controller.prometheus_settings import PrometheusSettings
-from dgd_admission.graph.read import read_graph
-from dgd_admission.names import (
+from dgd_admission.api.names import (
     DYNAMO_COMPONENT_LABEL,
     GRAPH_LABEL,
     POLICY_API_VERSION,
     POLICY_KIND,
     Json,
 )
-from dgd_admission.tuning.status import Reason
+from dgd_admission.api.parse import parse_policy
+from dgd_admission.api.tuning_status import Reason
+from dgd_admission.clients.prometheus import Prometheus
+from dgd_admission.clients.prometheus_settings import PrometheusSettings
+from dgd_admission.controller.tuner.look import look
+from dgd_admission.graph.read import read_graph
 from e2e.rig.fixed import MEASURE_SECONDS, WARM_UP_SECONDS
 from e2e.rig.graph import RunningGraph, component, mocker_args
 from e2e.rig.processes import MODEL_NAME, Processes

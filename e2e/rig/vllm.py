@@ -4,11 +4,11 @@ import asyncio
 from dataclasses import dataclass
 from pathlib import Path
 
-from dgd_admission.admission.inject import inject
-from dgd_admission.admission.parse import parse_policy
 from dgd_admission.admission.plan import make_plan
+from dgd_admission.api.names import Json
+from dgd_admission.api.parse import parse_policy
 from dgd_admission.graph.read import read_graph
-from dgd_admission.names import Json
+from dgd_admission.injection.edit import inject
 from e2e.harness import graphs, load
 from e2e.harness.metrics import total
 from e2e.rig.graph import component

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from dgd_admission import __version__
-from dgd_admission.controller import settings
+from dgd_admission.controller.runtime import settings
 from e2e.harness.chart import CHART, render, template
 from e2e.host import dynamo
 from e2e.host.commands import CommandError

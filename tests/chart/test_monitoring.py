@@ -1,4 +1,4 @@
-"""The chart's PodMonitors and alerts. e2e/test_tuning.py runs the dashboard's queries."""
+"""The chart's PodMonitors and alerts. e2e runs the dashboard's queries."""
 
 import re
 from pathlib import Path
@@ -6,8 +6,8 @@ from pathlib import Path
 import prometheus_client
 import yaml
 
-from dgd_admission.controller import metrics
-from dgd_admission.tuning.status import Reason
+from dgd_admission.api.tuning_status import Reason
+from dgd_admission.controller.runtime import metrics
 from e2e.harness.chart import CHART, template
 from e2e.host.commands import run
 from e2e.host.programs import promtool

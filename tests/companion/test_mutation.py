@@ -1,4 +1,4 @@
-"""The mutating webhook's decision. e2e/companion sends it the requests of the real tools."""
+"""The mutating webhook's decision. e2e sends it the requests of the real tools."""
 
 import copy
 import json
@@ -6,19 +6,19 @@ import json
 import pytest
 
 from dgd_admission.admission.plan import make_plan
-from dgd_admission.admission.record import read_record
-from dgd_admission.graph.read import read_graph
-from dgd_admission.names import (
+from dgd_admission.api.names import (
     INJECTED_ANNOTATION,
     RENDERED_ANNOTATION,
     REVISION_ANNOTATION,
     TUNED_ANNOTATION,
     TUNER_STATE_ANNOTATION,
 )
-from dgd_admission.workloads.injection import injected, wanted_record
-from dgd_admission.workloads.mutation import mutated, revision_of, split
-from tests import corpus
-from tests.core.builders import (
+from dgd_admission.companion.mutation import mutated, revision_of, split
+from dgd_admission.graph.read import read_graph
+from dgd_admission.injection.record import read_record
+from dgd_admission.injection.wanted import injected, wanted_record
+from tests.support import corpus
+from tests.support.builders import (
     OLD_REQUEST,
     QUEUE,
     REQUEST,

@@ -2,14 +2,14 @@
 
 import pytest
 
-from dgd_admission.workloads.nvidia import (
+from dgd_admission.companion.nvidia import (
     MAX_SURGE,
     MAX_UNAVAILABLE,
     STRATEGY,
     progress_of,
     restart_risks,
 )
-from tests.core.builders import as_v1alpha1, dgd, plan_of, policy, worker
+from tests.support.builders import as_v1alpha1, dgd, plan_of, policy, worker
 
 GPU = {"limits": {"nvidia.com/gpu": "1"}}
 DRAINING = policy(rollout={"drain": True})

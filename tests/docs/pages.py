@@ -11,7 +11,7 @@ import tree_sitter_bash
 import yaml
 from markdown_it import MarkdownIt
 
-from dgd_admission.names import DGD_KIND, POLICY_KIND
+from dgd_admission.api.names import DGD_KIND, POLICY_KIND
 from e2e.host.cache import REPOSITORY
 
 PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md")])

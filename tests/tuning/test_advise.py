@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dgd_admission.cli.recommend import text_of
+from dgd_admission.api.tuning_status import Reason
+from dgd_admission.cli.live.recommend import text_of
 from dgd_admission.tuning.advise import advise
 from dgd_admission.tuning.observation import PoolSample
-from dgd_admission.tuning.points import Point
-from dgd_admission.tuning.status import Reason
+from dgd_admission.tuning.queueing.points import Point
 from dgd_admission.tuning.subject import Gate, Objective, TunedPool
-from tests.tuning.world import World
+from tests.support.tuning_world import World
 
 BASELINE = World(rate=5).run(Gate(64, 0))[1]
 

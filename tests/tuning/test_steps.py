@@ -5,12 +5,12 @@ import json
 
 import pytest
 
-from dgd_admission.names import TUNED_ANNOTATION, TUNER_STATE_ANNOTATION
+from dgd_admission.api.names import TUNED_ANNOTATION, TUNER_STATE_ANNOTATION
+from dgd_admission.api.tuning_status import Reason
 from dgd_admission.tuning.state import State, tuned_text
-from dgd_admission.tuning.status import Reason
 from dgd_admission.tuning.steps import Situation, decide, require_settled
 from dgd_admission.tuning.subject import Gate, HoldError, Objective
-from tests.tuning.world import START, WINDOW, Tuner, World
+from tests.support.tuning_world import START, WINDOW, Tuner, World
 
 WORLDS = {
     "chat": World(),

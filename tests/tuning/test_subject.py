@@ -4,12 +4,21 @@ import math
 
 import pytest
 
-from dgd_admission.controller.advisor import migration_limit
-from dgd_admission.names import DYNAMO_COMPONENT_LABEL, GRAPH_LABEL, TUNED_ANNOTATION
+from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, GRAPH_LABEL, TUNED_ANNOTATION
+from dgd_admission.api.tuning_status import Reason
+from dgd_admission.controller.tuner.look import migration_limit
 from dgd_admission.tuning.state import tuned_text
-from dgd_admission.tuning.status import Reason
 from dgd_admission.tuning.subject import Gate, HoldError, Reported, subject_of
-from tests.core.builders import NIGHTLY, REQUEST, dgd, env_list, frontend, plan_of, policy, worker
+from tests.support.builders import (
+    NIGHTLY,
+    REQUEST,
+    dgd,
+    env_list,
+    frontend,
+    plan_of,
+    policy,
+    worker,
+)
 
 
 def pod(component, suffix="a", ready="True", since="1970-01-01T00:01:00Z", **metadata):

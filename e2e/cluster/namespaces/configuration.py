@@ -4,7 +4,7 @@ import json
 import shlex
 from pathlib import Path
 
-from dgd_admission.names import Json
+from dgd_admission.api.names import Json
 from e2e.cluster.base import NODES
 from e2e.cluster.components import SERVICE_RANGE, control_plane_commands
 from e2e.cluster.credentials import Credentials

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from dgd_admission.names import Json
+from dgd_admission.api.names import Json
 from e2e.host.cache import CACHE, fingerprint, locked
 from e2e.host.commands import Argument, background, run, step
 from e2e.host.wait import wait_until

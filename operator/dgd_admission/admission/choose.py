@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from dgd_admission.admission.policy import Policy
+from dgd_admission.api.names import Json
+from dgd_admission.api.policy import Policy
 from dgd_admission.graph.model import Graph
-from dgd_admission.names import Json
 
 
 class Choice(NamedTuple):

@@ -6,7 +6,7 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
-from dgd_admission.admission.limits import Limit
+from dgd_admission.api.limits import Limit
 
 BUNDLED_VERSION = "1.7.0.dev20261026"
 """The Dynamo in the bundled engine image, which a component with no image runs."""

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 
 from dgd_admission.admission.dialects import dynamo_version, runtime_of
 from dgd_admission.admission.findings import Finding, Rule, Severity
-from dgd_admission.admission.limits import Limits, Origin
-from dgd_admission.admission.policy import Policy
 from dgd_admission.admission.pool import Plan, Pool
 from dgd_admission.admission.resolve import Resolution
 from dgd_admission.admission.rules import engine, gate, placement, runtime, values
 from dgd_admission.admission.rules.case import Case
 from dgd_admission.admission.wanted import tuned_limits, wanted_limits
+from dgd_admission.api.limits import Limits, Origin
+from dgd_admission.api.names import TUNED_ANNOTATION
+from dgd_admission.api.policy import Policy
 from dgd_admission.graph.model import Component, Graph, Worker
-from dgd_admission.names import TUNED_ANNOTATION
 
 __all__ = ["Plan", "Pool", "make_plan"]
 

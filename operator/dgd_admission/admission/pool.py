@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from dgd_admission.admission.dialects import Dialect, Runtime
 from dgd_admission.admission.findings import Finding, Severity
-from dgd_admission.admission.limits import ENGINE_LIMITS, Limit, Limits, Origin
-from dgd_admission.admission.policy import Mode, Policy, Rollout
+from dgd_admission.api.limits import ENGINE_LIMITS, Limit, Limits, Origin
+from dgd_admission.api.policy import Mode, Policy, Rollout
 from dgd_admission.engines import Backend, Role
 from dgd_admission.graph.model import Component, Graph
 

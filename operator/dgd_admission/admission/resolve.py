@@ -11,7 +11,9 @@ from dgd_admission.admission.dialects import (
     Runtime,
     stock_vllm_version,
 )
-from dgd_admission.admission.limits import (
+from dgd_admission.admission.hand_written import Written, written_limits
+from dgd_admission.admission.pool import Injection
+from dgd_admission.api.limits import (
     ENGINE_LIMITS,
     GATE_LIMITS,
     UNSET,
@@ -20,8 +22,6 @@ from dgd_admission.admission.limits import (
     Origin,
     Resolved,
 )
-from dgd_admission.admission.pool import Injection
-from dgd_admission.admission.written import Written, written_limits
 from dgd_admission.graph.model import Pod
 
 REQUEST, WAITING, QUEUE = GATE_LIMITS

@@ -3,12 +3,12 @@
 import json
 from collections.abc import Iterator, Mapping
 
-from dgd_admission.admission.limits import GATE_LIMITS, Limit, Limits, Origin, Resolved
-from dgd_admission.admission.policy import MAX_LIMIT, Policy, PoolLimits, TuningMode
-from dgd_admission.admission.written import minimum
+from dgd_admission.admission.hand_written import minimum
+from dgd_admission.api.limits import GATE_LIMITS, Limit, Limits, Origin, Resolved
+from dgd_admission.api.names import TUNED_ANNOTATION
+from dgd_admission.api.policy import MAX_LIMIT, Policy, PoolLimits, TuningMode
 from dgd_admission.engines import Role
 from dgd_admission.graph.model import Graph, Worker
-from dgd_admission.names import TUNED_ANNOTATION
 
 _ATTRIBUTES = {limit: limit.name.lower() for limit in Limit}
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 from kubernetes.aio import config
 
 from dgd_admission.cli.errors import CommandError
-from dgd_admission.controller.kube import Api, ApiError, connect
+from dgd_admission.clients.kube.api import Api, ApiError, connect
 
 T = TypeVar("T")
 

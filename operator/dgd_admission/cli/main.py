@@ -11,17 +11,20 @@ from pathlib import Path
 from dgd_admission import __version__
 from dgd_admission.cli.errors import EXIT_INTERRUPTED, EXIT_UNUSABLE, CommandError
 
-# Each name is a module of this package with `configure(parser)` and `run(args) -> exit code`.
+# Each names a module of this package with `configure(parser)` and `run(args) -> exit code`.
 COMMANDS = {
-    "check": "find mistakes in DGDs and policies, with no cluster",
-    "explain": "show each pool's limits, and where each comes from",
-    "render": "print manifests with their policies' limits written in",
-    "status": "show the limits of each pool in a cluster, and whether they are in force",
-    "recommend": "show the limits that the tuner would choose, and why",
-    "compare": "run two settings on one graph under the same load, and report",
-    "run": "run the operator",
-    "ping": "wait until the API server reaches the operator's webhook",
-    "completion": "print a shell's completion script",
+    "check": ("offline.check", "find mistakes in DGDs and policies, with no cluster"),
+    "explain": ("offline.explain", "show each pool's limits, and where each comes from"),
+    "render": ("offline.render", "print manifests with their policies' limits written in"),
+    "status": (
+        "live.status",
+        "show the limits of each pool in a cluster, and whether they are in force",
+    ),
+    "recommend": ("live.recommend", "show the limits that the tuner would choose, and why"),
+    "compare": ("compare.command", "run two settings on one graph under the same load, and report"),
+    "run": ("live.run", "run the operator"),
+    "ping": ("live.ping", "wait until the API server reaches the operator's webhook"),
+    "completion": ("completion", "print a shell's completion script"),
 }
 
 
@@ -35,11 +38,11 @@ def build_parser(words: Sequence[str]) -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"dgd-admission {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     chosen = next((word for word in words if not word.startswith("-")), None)
-    for name, summary in COMMANDS.items():
+    for name, (path, summary) in COMMANDS.items():
         # An abbreviation that works today would break when a later release adds an option.
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if name == chosen:
-            module = importlib.import_module(f"dgd_admission.cli.{name}")
+            module = importlib.import_module(f"dgd_admission.cli.{path}")
             module.configure(command)
             command.set_defaults(handler=module.run)
     return parser

@@ -1,1 +1,1 @@
-"""The operator: everything that talks to a cluster or to Prometheus."""
+"""The operator: the loops that carry out what the pure packages decide."""

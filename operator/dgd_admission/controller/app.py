@@ -10,19 +10,22 @@ from functools import partial
 from typing import Any
 
 from dgd_admission import __version__
-from dgd_admission.controller import metrics, modes, server, triggers, tuner, watches
-from dgd_admission.controller.cache import Cache
-from dgd_admission.controller.certificates import Certificates
+from dgd_admission.clients.kube.api import Api, ApiError, NotLeaderError, connect
+from dgd_admission.clients.kube.kinds import DGD, POLICY, Key
+from dgd_admission.controller.cache import watches
+from dgd_admission.controller.cache.store import Cache
 from dgd_admission.controller.context import Context
-from dgd_admission.controller.health import Health
-from dgd_admission.controller.kinds import DGD, POLICY, Key
-from dgd_admission.controller.kube import Api, ApiError, NotLeaderError, connect
-from dgd_admission.controller.lease import Election
-from dgd_admission.controller.queue import WorkQueue
-from dgd_admission.controller.reconcile import reconcile_graph, reconcile_policy
-from dgd_admission.controller.settings import OperatingMode, Settings, SetupError
-from dgd_admission.controller.tasks import forever, race, wait_for
-from dgd_admission.controller.webhook import Webhooks
+from dgd_admission.controller.reconcile import triggers
+from dgd_admission.controller.reconcile.graph import reconcile_graph, reconcile_policy
+from dgd_admission.controller.runtime import metrics, modes, server
+from dgd_admission.controller.runtime.health import Health
+from dgd_admission.controller.runtime.lease import Election
+from dgd_admission.controller.runtime.queue import WorkQueue
+from dgd_admission.controller.runtime.settings import OperatingMode, Settings, SetupError
+from dgd_admission.controller.runtime.tasks import forever, race, wait_for
+from dgd_admission.controller.tuner import loop as tuner
+from dgd_admission.controller.webhooks.certificates import Certificates
+from dgd_admission.controller.webhooks.review import Webhooks
 
 log = logging.getLogger(__name__)
 

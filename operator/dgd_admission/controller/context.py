@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal
 
-from dgd_admission.controller.cache import Cache
-from dgd_admission.controller.kinds import EVENT, Key, key_of
-from dgd_admission.controller.kube import Api, ApiError
-from dgd_admission.controller.settings import OperatingMode, Settings
-from dgd_admission.names import MANAGER, Json
-from dgd_admission.resources.status import GraphStatus
-from dgd_admission.standard import timestamp
-from dgd_admission.tuning.status import TuningStatus
+from dgd_admission.api.meta import timestamp
+from dgd_admission.api.names import MANAGER, Json
+from dgd_admission.api.status import GraphStatus
+from dgd_admission.api.tuning_status import TuningStatus
+from dgd_admission.clients.kube.api import Api, ApiError
+from dgd_admission.clients.kube.kinds import EVENT, Key, key_of
+from dgd_admission.controller.cache.store import Cache
+from dgd_admission.controller.runtime.settings import OperatingMode, Settings
 
 log = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from dgd_admission.api.names import Json
 from dgd_admission.engines.values import FieldPath, Value
 from dgd_admission.graph.model import GraphError
-from dgd_admission.names import Json
 
 _KINDS = {dict: "a mapping", list: "a list", str: "a string", bool: "a boolean"}
 

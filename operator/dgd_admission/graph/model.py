@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
+from dgd_admission.api.names import Json
 from dgd_admission.engines import Backend, Role
 from dgd_admission.engines.settings import Settings
 from dgd_admission.engines.values import FieldPath, Setting, Value, format_path
-from dgd_admission.names import Json
 
 Shape: TypeAlias = Literal["v1alpha1", "v1beta1"]
 ConfigMaps: TypeAlias = Mapping[str, Mapping[str, str]]

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from dgd_admission.api.names import Json
 from dgd_admission.engines import Backend, Role
 from dgd_admission.engines.programs import Kind
 from dgd_admission.graph.budget import Budget
@@ -10,7 +11,6 @@ from dgd_admission.graph.fields import Field
 from dgd_admission.graph.model import Component, ConfigMaps, Graph, Shape, Worker
 from dgd_admission.graph.pods import PodReader
 from dgd_admission.graph.shapes import components_of, shape_of, templates_of, type_of
-from dgd_admission.names import Json
 
 _WORKER_TYPES = ("worker", "prefill", "decode")
 _GATELESS_TYPES = ("frontend", "planner", "epp")

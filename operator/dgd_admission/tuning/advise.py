@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from dgd_admission.tuning import search
-from dgd_admission.tuning.model import Gates, Model, Outcome, fit, observed
+from dgd_admission.api.tuning_status import Evidence, GraphAdvice, PoolAdvice, Rates, Reason
 from dgd_admission.tuning.observation import Observation
-from dgd_admission.tuning.points import Point, Shape, merged, newest_points, points_of
-from dgd_admission.tuning.status import Evidence, GraphAdvice, PoolAdvice, Rates, Reason
+from dgd_admission.tuning.queueing import search
+from dgd_admission.tuning.queueing.model import Gates, Model, Outcome, fit, observed
+from dgd_admission.tuning.queueing.points import Point, Shape, merged, newest_points, points_of
 from dgd_admission.tuning.subject import Subject, TunedPool
 
 DEAD_BAND = 0.04

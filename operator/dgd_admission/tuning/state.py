@@ -12,10 +12,10 @@ from pydantic import (
     ValidationError,
 )
 
-from dgd_admission.admission.limits import Limit
-from dgd_admission.names import TUNER_STATE_ANNOTATION
-from dgd_admission.tuning.points import Point, Shape
-from dgd_admission.tuning.status import LastStep, Stored
+from dgd_admission.api.limits import Limit
+from dgd_admission.api.names import TUNER_STATE_ANNOTATION
+from dgd_admission.api.tuning_status import LastStep, Stored
+from dgd_admission.tuning.queueing.points import Point, Shape
 from dgd_admission.tuning.subject import Gate
 
 

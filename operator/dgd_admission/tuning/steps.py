@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from dgd_admission.names import TUNED_ANNOTATION, TUNER_STATE_ANNOTATION
-from dgd_admission.standard import timestamp
+from dgd_admission.api.meta import timestamp
+from dgd_admission.api.names import TUNED_ANNOTATION, TUNER_STATE_ANNOTATION
+from dgd_admission.api.tuning_status import GraphAdvice, LastStep, Reason
 from dgd_admission.tuning.advise import DEAD_BAND, Advice, advise, describe
 from dgd_admission.tuning.observation import Observation
-from dgd_admission.tuning.points import Shape
+from dgd_admission.tuning.queueing.points import Shape
 from dgd_admission.tuning.state import Before, State, tuned_text
-from dgd_admission.tuning.status import GraphAdvice, LastStep, Reason
 from dgd_admission.tuning.subject import HoldError, Subject
 
 _WINDOW_RANGE = (60, 900)

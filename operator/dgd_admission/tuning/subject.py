@@ -9,14 +9,14 @@ from datetime import datetime
 from typing import NamedTuple
 
 from dgd_admission.admission.dialects import LEGACY_MIN_QUEUE, Dialect
-from dgd_admission.admission.limits import ENGINE_LIMITS, GATE_LIMITS, Limit, Origin
-from dgd_admission.admission.policy import MAX_LIMIT, Bounds, Tuning, seconds
 from dgd_admission.admission.pool import Plan, Pool
+from dgd_admission.api.limits import ENGINE_LIMITS, GATE_LIMITS, Limit, Origin
+from dgd_admission.api.meta import condition_of
+from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, Json
+from dgd_admission.api.policy import MAX_LIMIT, Bounds, Tuning, seconds
+from dgd_admission.api.tuning_status import Reason
 from dgd_admission.engines import Role
 from dgd_admission.graph.model import Component
-from dgd_admission.names import DYNAMO_COMPONENT_LABEL, Json
-from dgd_admission.standard import condition_of
-from dgd_admission.tuning.status import Reason
 
 _MOST_PER_POD = 4096
 """The search takes time in proportion to the requests in a pod, and a DGD can claim any number."""

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from dgd_admission.admission.dialects import VLLM_FLAG_SINCE
 from dgd_admission.admission.findings import Finding, Rule
-from dgd_admission.admission.limits import ENGINE_LIMITS, UNSET, Limit
 from dgd_admission.admission.rules.case import Case
+from dgd_admission.api.limits import ENGINE_LIMITS, UNSET, Limit
 from dgd_admission.engines import Backend
 from dgd_admission.engines.flags import GATE_FLAG
 from dgd_admission.engines.vllm import SMALLEST_GPU_DEFAULT

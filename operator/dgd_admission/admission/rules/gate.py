@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from dgd_admission.admission.dialects import Defaults, Dialect
 from dgd_admission.admission.findings import Finding, Rule
-from dgd_admission.admission.limits import GATE_LIMITS, Limit, Origin
 from dgd_admission.admission.rules.case import Case
+from dgd_admission.api.limits import GATE_LIMITS, Limit, Origin
 from dgd_admission.engines import Role
 from dgd_admission.engines.vllm import SMALLEST_GPU_DEFAULT
 

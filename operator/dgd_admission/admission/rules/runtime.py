@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from dgd_admission.admission.dialects import LEGACY_MIN_QUEUE, LEGACY_NAMES, Dialect
 from dgd_admission.admission.findings import Finding, Rule
-from dgd_admission.admission.limits import GATE_LIMITS, UNSET, Limit, Origin
+from dgd_admission.admission.hand_written import Written
 from dgd_admission.admission.rules.case import Case
-from dgd_admission.admission.written import Written
+from dgd_admission.api.limits import GATE_LIMITS, UNSET, Limit, Origin
 
 REQUEST, WAITING, QUEUE = GATE_LIMITS
 _WRONG_VERSION = "If the image's tag is not Dynamo's version, set runtimeVersionOverride"

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from dgd_admission.admission.dialects import GATE_VARIABLES, LEGACY_MIN_QUEUE, Dialect
 from dgd_admission.admission.findings import Finding, Rule
-from dgd_admission.admission.limits import Limit, Origin
+from dgd_admission.admission.hand_written import Written, minimum
 from dgd_admission.admission.rules.case import Case
-from dgd_admission.admission.written import Written, minimum
+from dgd_admission.api.limits import Limit, Origin
 from dgd_admission.engines.values import format_path
 
 _NOT_EXPORTED = "=... without export"

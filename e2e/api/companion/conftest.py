@@ -1,0 +1,31 @@
+"""A real API server with NVIDIA's CRDs, once for each API version."""
+
+import pytest
+
+from e2e.cluster.control_plane import control_plane
+from e2e.harness.local_operator import LocalOperator
+from e2e.stand_in import nvidia
+
+
+@pytest.fixture(scope="package", params=nvidia.VERSIONS)
+def version(request, nvidias_crds):
+    return request.param
+
+
+@pytest.fixture(scope="package")
+def plane(version):
+    with control_plane() as plane:
+        nvidia.install_crds(plane.kubectl, version)
+        yield plane
+
+
+@pytest.fixture(scope="module")
+def companion(plane):
+    with LocalOperator(plane) as operator:
+        yield operator
+
+
+@pytest.fixture
+def kube(plane, companion):
+    with plane.kubectl.new_namespace("companion") as kube:
+        yield kube

@@ -1,0 +1,124 @@
+"""Our CRDs on a real API server, with no webhook in front of them."""
+
+import copy
+
+import pytest
+
+from dgd_admission.api.crds import definitions
+from dgd_admission.api.parse import PolicyError, parse_policy
+from e2e.harness.graphs import DGD, dgd, frontend, mocker, policy
+from e2e.host.cache import REPOSITORY
+from tests.docs import pages
+
+
+@pytest.fixture(scope="module")
+def kube(control_plane):
+    kube = control_plane.kubectl
+    kube.apply(definitions.policy_crd(), definitions.dgd_crd(), options=["--server-side"])
+    kube("wait", "crd", "--all", "--for=condition=Established", "--timeout=2m")
+    return kube
+
+
+def requirement(operator, **more):
+    return {"selector": {"matchExpressions": [{"key": "tier", "operator": operator, **more}]}}
+
+
+def bounds(low, high):
+    return {"ttft": "1s", "bounds": {"decode": {"minRequestLimit": low, "maxRequestLimit": high}}}
+
+
+GOOD_POLICIES = [
+    {"decode": {"requestLimit": "auto", "waitingLimit": 1_000_000, "queueLimit": 0}},
+    {"components": {"Big": {"maxNumSeqs": 1}}, "mode": "Audit"},
+    {"target": {"selector": {}}},
+    {"target": requirement("In", values=["a"])},
+    {"target": requirement("Exists", values=[])},
+    {"tuning": {"mode": "Disabled"}},
+    {"tuning": {"mode": "Apply", "itl": "0.5ms", "cooldown": "1h30m"}},
+    {"tuning": bounds(8, 8)},
+]
+BAD_POLICIES = [
+    {"decode": {"requestLimit": 0}},
+    {"decode": {"requestLimit": "8"}},
+    {"decode": {"requestLimit": 1.5}},
+    {"decode": {"queueLimit": -1}},
+    {"decode": {"queueLimit": 1_000_001}},
+    {"decode": {"maxNumSeqs": "auto"}},
+    {"decode": {"requestLimt": 8}},
+    {"mode": "enforce"},
+    {"target": {}},
+    {"target": {"name": "a", "selector": {}}},
+    {"target": requirement("In")},
+    {"target": requirement("Exists", values=["a"])},
+    {"tuning": {}},
+    {"tuning": {"ttft": "1s", "itl": "0ms"}},
+    {"tuning": {"ttft": "1 second"}},
+    {"tuning": bounds(9, 8)},
+    {"target": {"selector": {}}, "tuning": {"mode": "Apply", "ttft": "1s"}},
+]
+
+
+def test_the_api_server_accepts_the_policies_that_the_model_does(kube):
+    policies = [policy(f"p{index}", **spec) for index, spec in enumerate(GOOD_POLICIES)]
+    kube.apply(*policies)
+
+    stored = {obj["metadata"]["name"]: parse_policy(obj).spec for obj in kube.list("dap")}
+    assert stored == {obj["metadata"]["name"]: parse_policy(obj).spec for obj in policies}
+
+
+@pytest.mark.parametrize("spec", BAD_POLICIES, ids=str)
+def test_the_api_server_refuses_the_policies_that_the_model_does(kube, spec):
+    with pytest.raises(PolicyError):
+        parse_policy(policy("bad", **spec))
+    assert "spec" in kube.refusal(policy("bad", **spec))
+
+
+def with_container(**fields):
+    worker = mocker("decode")
+    worker["podTemplate"]["spec"]["containers"][0] |= fields
+    return dgd("bad", worker)
+
+
+def with_spec(**spec):
+    return dgd("bad") | {"spec": spec}
+
+
+@pytest.mark.parametrize(
+    ("graph", "said"),
+    [
+        (dgd("bad", frontend() | {"replica": 2}), 'unknown field "spec.components[0].replica"'),
+        (dgd("bad", frontend() | {"type": "decoder"}), 'Unsupported value: "decoder"'),
+        (with_container(envs=[]), 'containers[0].envs"'),
+        (with_container(env=[{"name": "A", "value": 256}]), "must be of type string"),
+        (with_spec(services={"a": {"extraPodSpecs": {}}}), "spec.services.a.extraPodSpecs"),
+        (with_spec(services={"a": {}}, env=[]), "use either components and env"),
+        (dgd("bad", mocker("decode"), mocker("decode", name="Decode")), "more than case"),
+    ],
+)
+def test_a_mistake_in_a_graph_is_refused_by_name(kube, graph, said):
+    assert said in kube.refusal(graph)
+
+
+def test_two_managers_each_keep_their_part_of_a_component(kube):
+    graph = dgd("shared", frontend(), mocker("decode"))
+    del graph["spec"]["components"][1]["replicas"]
+    scaled = dgd("shared", {"name": "decode", "replicas": 3})
+
+    for obj, manager in ((graph, "git"), (scaled, "autoscaler"), (graph, "git")):
+        kube.apply(obj, options=["--server-side", f"--field-manager={manager}"])
+
+    expected = copy.deepcopy(graph["spec"])
+    expected["components"][1]["replicas"] = 3
+    assert kube.get(DGD, "shared")["spec"] == expected
+
+
+def test_the_manuals_examples_and_the_shipped_ones_fit_the_crds(kube):
+    examples = [
+        obj | {"metadata": {"name": "example"}}
+        for block in pages.blocks("yaml")
+        if not block.invalid
+        for obj in block.resources
+    ]
+    kube.apply(*examples, options=["--dry-run=server"])
+    for folder in ("demo", "invalid", "vllm"):
+        kube("apply", "--dry-run=server", "--filename", REPOSITORY / "manifests" / folder)

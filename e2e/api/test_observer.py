@@ -1,0 +1,198 @@
+"""The tuner's queries against a real Prometheus, filled with the histories that mislead tuners."""
+
+import dataclasses
+import math
+import time
+
+import pytest
+import requests
+
+from dgd_admission.api.tuning_status import Reason
+from dgd_admission.clients.prometheus import Prometheus
+from dgd_admission.clients.prometheus_settings import PrometheusSettings
+from dgd_admission.controller.tuner.observe import observe
+from dgd_admission.tuning.subject import HoldError, Objective, Subject, TunedPool
+from e2e.host.commands import background, free_port, run
+from e2e.host.programs import program, promtool
+from e2e.host.wait import wait_until
+
+NOW = int(time.time()) // 7200 * 7200 - 600
+AGE, WINDOW, SCRAPE = 1500, 300, 15
+F, GATE = "dynamo_frontend_", "dynamo_backend_admission_"
+GENERATE = 'dynamo_endpoint="generate"'
+
+
+def rising(rate):
+    return lambda seconds: rate * seconds
+
+
+def frontend(offered=10, completed=6, rejected=4, unavailable=0):
+    series = {
+        (f"{F}disconnected_clients", ""): 0,
+        (f"{F}inflight_requests", ""): 3 * completed,
+        (f"{F}queued_requests", ""): completed / 2,
+        (f"{F}requests_started_total", ""): rising(offered),
+        (f"{F}requests_total", 'status="success"'): rising(completed),
+    }
+    if rejected:
+        series[f"{F}model_rejection_total", ""] = rising(rejected)
+    if unavailable:
+        series[f"{F}requests_total", 'error_type="unavailable"'] = rising(unavailable)
+    means = {
+        "time_to_first_token_seconds": 0.5,
+        "inter_token_latency_seconds": 0.05,
+        "input_sequence_tokens": 256,
+        "output_sequence_tokens": 50,
+    }
+    for name, mean in means.items():
+        series[f"{F}{name}_sum", ""] = rising(completed * mean)
+        series[f"{F}{name}_count", ""] = rising(completed)
+    for edge, share in {"0.47": 0.5, "1": 0.9, "+Inf": 1}.items():
+        series[f"{F}time_to_first_token_seconds_bucket", f'le="{edge}"'] = rising(completed * share)
+    return series
+
+
+def worker(running=16):
+    return {
+        ("dynamo_component_inflight_requests", GENERATE): running + 2,
+        ("dynamo_component_requests_total", GENERATE): rising(9),
+        ("dynamo_component_request_duration_seconds_sum", GENERATE): rising(running + 2),
+        (f"{GATE}engine_request_count", 'dp_rank="0"'): 0,
+        (f"{GATE}engine_request_count", 'dp_rank="unspecified"'): running,
+        (f"{GATE}request_queue_count", 'dp_rank="unspecified"'): 2,
+        (f"{GATE}request_admit_total", 'source="direct"'): rising(2),
+        (f"{GATE}request_admit_total", 'source="queue"'): rising(4),
+    }
+
+
+LEGACY_WORKER = {
+    ("dynamo_component_inflight_requests", GENERATE): 16,
+    ("dynamo_component_requests_total", GENERATE): rising(6),
+    ("dynamo_component_request_duration_seconds_sum", GENERATE): rising(16),
+    ("dynamo_request_queue", ""): 1,
+    ("dynamo_work_handler_permit_wait_seconds_sum", ""): rising(1),
+}
+ALWAYS = range(0, AGE + 1, SCRAPE)
+PODS = {
+    "front": (frontend(), ALWAYS),
+    "front-other-graph": (frontend(offered=99), ALWAYS),
+    "front-twice": (frontend(), ALWAYS),
+    "front-kv": (frontend(rejected=0, unavailable=4), ALWAYS),
+    "front-calm": (frontend(offered=6, rejected=0), ALWAYS),
+    "front-thin": (frontend(0.2, 0.2, 0), ALWAYS),
+    "front-thinner": (frontend(0.01, 0.01, 0), ALWAYS),
+    "front-idle": (frontend(0, 0, 0), ALWAYS),
+    "front-unused": ({(f"{F}disconnected_clients", ""): 0}, ALWAYS),
+    "front-nan": (frontend() | {(f"{F}inter_token_latency_seconds_sum", ""): math.nan}, ALWAYS),
+    "front-lull": (
+        frontend() | {(f"{F}requests_started_total", ""): lambda t: 9 * min(t, AGE - 150) + t},
+        ALWAYS,
+    ),
+    "work.a": (worker(), ALWAYS),
+    "work-a": (worker(running=64), ALWAYS),
+    "work-twice": (worker(), ALWAYS),
+    "work-legacy": (LEGACY_WORKER, ALWAYS),
+    "work-stale": (worker(), range(0, AGE - 120, SCRAPE)),
+    "work-gap": (worker(), [t for t in ALWAYS if not AGE - 240 < t < AGE - 60]),
+}
+
+
+def open_metrics():
+    lines = []
+    for pod, (series, times) in PODS.items():
+        for job in ("nvidia", "ours") if pod.endswith("twice") else ("ours",):
+            for (name, extra), value in series.items():
+                labels = f'namespace="team",pod="{pod}",job="{job}",{extra}'.rstrip(",")
+                lines += [
+                    f"{name}{{{labels}}} {value(t) if callable(value) else value} {NOW - AGE + t}"
+                    for t in times
+                ]
+    return "\n".join([*lines, "# EOF\n"])
+
+
+@pytest.fixture(scope="module")
+def prometheus(tmp_path_factory):
+    folder, address = tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{free_port()}"
+    (folder / "history").write_text(open_metrics())
+    (folder / "config").write_text("{}")
+    run(promtool(), "tsdb", "create-blocks-from", "openmetrics", folder / "history", folder / "db")
+    flags = f"--config.file={folder / 'config'}", f"--storage.tsdb.path={folder / 'db'}"
+    listen = f"--web.listen-address={address}"
+    with background(program("prometheus"), *flags, listen, log=folder / "log"):
+        wait_until(lambda: requests.get(f"http://{address}/-/ready", timeout=9).ok, "Prometheus")
+        yield Prometheus(PrometheusSettings(f"http://{address}"))
+
+
+def subject(front="front", *workers, age=AGE):
+    pods = workers or ("work.a",)
+    pool = TunedPool("worker", pods, len(pods), 1, None)
+    return Subject("team", "chat", Objective(1, 0.1), 60, (front,), None, None, pool, NOW - age)
+
+
+@pytest.mark.parametrize(
+    "pods",
+    [
+        ("front", "work.a"),
+        ("front", "work-legacy"),
+        ("front", "work.a", "work-legacy"),
+        ("front-twice", "work-twice"),
+        ("front-kv", "work.a"),
+    ],
+    ids="+".join,
+)
+async def test_it_reads_exactly_the_graphs_own_pods_once_each(prometheus, pods):
+    seen = await observe(prometheus, subject(*pods), WINDOW, NOW)
+    *figures, pools = dataclasses.astuple(seen.current)
+    assert figures == pytest.approx([10, 6, 4, 0.5, 0.05, 256, 50, 15])
+    assert pools["worker"] == pytest.approx((16, 0, 2, 6, 18, 0))
+    assert seen.ttft_share(1) == pytest.approx(0.9)
+    assert (seen.window, len(seen.earlier)) == (WINDOW, 3)
+    assert seen.scrape_interval == pytest.approx(SCRAPE, rel=0.2)
+    assert seen.steady
+
+
+async def test_a_rejection_counter_that_has_yet_to_appear_means_none(prometheus):
+    assert (await observe(prometheus, subject("front-calm"), WINDOW, NOW)).current.rejected == 0
+
+
+async def test_nothing_from_before_the_newest_pod_had_warmed_up_is_read(prometheus):
+    seen = await observe(prometheus, subject(age=200), WINDOW, NOW)
+    assert (seen.window, seen.earlier) == (160, ())
+
+
+async def test_thin_traffic_is_read_over_a_longer_window(prometheus):
+    assert (await observe(prometheus, subject("front-thin"), WINDOW, NOW)).window >= 500
+
+
+async def test_a_window_that_spans_a_change_of_load_is_not_steady(prometheus):
+    assert not (await observe(prometheus, subject("front-lull"), WINDOW, NOW)).steady
+
+
+@pytest.mark.parametrize(
+    ("graph", "reason", "cause"),
+    [
+        (subject("front-idle"), Reason.IDLE, "no request"),
+        (subject("front-unused"), Reason.IDLE, "no request"),
+        (subject("front-unscraped"), Reason.NOT_ENOUGH_DATA, "pod=front-unscraped; check"),
+        (subject("front", "work.a", "work-new"), Reason.NOT_ENOUGH_DATA, "pod=work-new; check"),
+        (subject("front", "work-stale"), Reason.NOT_ENOUGH_DATA, "work-stale are stale"),
+        (subject("front", "work-gap"), Reason.NOT_ENOUGH_DATA, "have gaps"),
+        (subject("front-nan"), Reason.NOT_ENOUGH_DATA, "no value for `itl`"),
+        (subject("front-thinner"), Reason.NOT_ENOUGH_DATA, "fewer than 100"),
+        (subject(age=20), Reason.NOT_ENOUGH_DATA, "only just become ready"),
+        (subject('front"} or vector(1) #\\'), Reason.NOT_ENOUGH_DATA, "check that it scrapes"),
+    ],
+)
+async def test_idle_and_unknown_are_told_apart_and_neither_is_zero(
+    prometheus, graph, reason, cause
+):
+    with pytest.raises(HoldError, match=cause) as hold:
+        await observe(prometheus, graph, WINDOW, NOW)
+    assert hold.value.reason == reason
+
+
+async def test_a_prometheus_that_refuses_the_connection_is_named():
+    address = f"127.0.0.1:{free_port()}"
+    with pytest.raises(HoldError, match=f"{address}.*refused") as hold:
+        await observe(Prometheus(PrometheusSettings(f"http://{address}")), subject(), WINDOW, NOW)
+    assert hold.value.reason == Reason.PROMETHEUS_UNAVAILABLE

@@ -1,0 +1,1 @@
+"""The custom resources, whole: their names, specs, statuses and definitions."""

@@ -1,0 +1,156 @@
+"""Our CRDs: the policy's, which the chart installs, and standalone mode's two stand-ins."""
+
+from pydantic import BaseModel
+
+from dgd_admission.api import policy
+from dgd_admission.api.crds import graph_schema
+from dgd_admission.api.crds.schema import OPAQUE, Rule, described, fields, of_spec, of_status
+from dgd_admission.api.names import (
+    DGD_GROUP,
+    DGD_KIND,
+    GROUP,
+    MANAGER,
+    POLICY_API_VERSION,
+    POLICY_KIND,
+    Json,
+)
+from dgd_admission.api.status import DgdStatus, PolicyStatus
+
+_WIDE = {"priority": 1}
+
+POLICY_RULES: dict[type[BaseModel], list[Rule]] = {
+    policy.Requirement: [
+        Rule(
+            "(has(self.values) && size(self.values) > 0) == (self.operator in ['In', 'NotIn'])",
+            "`In` and `NotIn` need values; `Exists` and `DoesNotExist` take none",
+        )
+    ],
+    policy.Target: [
+        Rule("has(self.name) != has(self.selector)", "set exactly one of `name` and `selector`")
+    ],
+    policy.Bounds: [
+        Rule(
+            "!has(self.minRequestLimit) || !has(self.maxRequestLimit)"
+            " || self.minRequestLimit <= self.maxRequestLimit",
+            "`minRequestLimit` is above `maxRequestLimit`; swap them",
+        )
+    ],
+    policy.Tuning: [
+        Rule(
+            "self.mode == 'Disabled' || ((has(self.ttft) || has(self.itl))"
+            " && (!has(self.ttft) || duration(self.ttft) > duration('0s'))"
+            " && (!has(self.itl) || duration(self.itl) > duration('0s')))",
+            "tuning needs an objective above zero: set `ttft`, `itl` or both",
+        )
+    ],
+    policy.PolicySpec: [
+        Rule(
+            "!has(self.tuning) || self.tuning.mode != 'Apply' || has(self.target.name)",
+            "`tuning.mode: Apply` tunes one DGD; set `target.name`",
+        )
+    ],
+}
+"""The policy models' validators in CEL, which holds also while the webhook is down."""
+
+
+def policy_crd() -> Json:
+    schema = fields(
+        "spec", spec=of_spec(policy.PolicySpec, POLICY_RULES), status=of_status(PolicyStatus)
+    )
+    version = _version(
+        POLICY_API_VERSION.rpartition("/")[2],
+        described(schema, str(policy.Policy.__doc__)),
+        _column("Mode", ".spec.mode"),
+        _column("Graphs", ".status.summary.graphs"),
+        _column("Ready", _condition("Ready", "status")),
+        _column("Reason", _condition("Ready", "reason")),
+        _column("In force", _condition("InForce", "status")),
+        _column("Limits", ".status.summary.limits"),
+        _column("Tuning", ".status.tuning.reason") | _WIDE,
+        _column("Message", _condition("Ready", "message")) | _WIDE,
+    )
+    return _crd(GROUP, POLICY_KIND, "dynamoadmissionpolicies", "dap", [version])
+
+
+def dgd_crd() -> Json:
+    # Defaults are applied before admission, so the mutating webhook's match condition can tell
+    # from this field alone that the CRD is ours and the call is needless.
+    status: Json = of_status(DgdStatus) | {"default": {}}
+    status["properties"]["managedBy"]["default"] = MANAGER
+    schema = _marked(
+        fields(spec=graph_schema.SPEC | {"default": {}}, status=status),
+        "A Dynamo inference graph, run by dgd-admission in standalone mode.",
+    )
+    columns = (
+        _column("Ready", _condition("Ready", "status")),
+        _column("Reason", _condition("Ready", "reason")),
+        _column("Policy", ".status.admission.policy"),
+        _column("Backend", ".spec.backendFramework") | _WIDE,
+        _column("Message", _condition("Ready", "message")) | _WIDE,
+    )
+    versions = [
+        _version("v1alpha1", schema, *columns) | {"storage": False},
+        _version("v1beta1", schema, *columns),
+    ]
+    return _crd(DGD_GROUP, DGD_KIND, "dynamographdeployments", "dgd", versions)
+
+
+def worker_metadata_crd() -> Json:
+    schema = _marked(
+        fields(spec=fields("data", data=OPAQUE)),
+        "What a Dynamo process publishes for discovery. Its pod writes and owns it.",
+    )
+    versions = [_version("v1alpha1", schema)]
+    return _crd(DGD_GROUP, "DynamoWorkerMetadata", "dynamoworkermetadatas", "dwm", versions)
+
+
+def is_ours(crd: Json) -> bool:
+    """Whether a CRD is one of our stand-ins, and not NVIDIA's own."""
+    return all(
+        version.get("schema", {}).get("openAPIV3Schema", {}).get("title") == MANAGER
+        for version in crd["spec"]["versions"]
+    )
+
+
+def _marked(schema: Json, description: str) -> Json:
+    # The marker is in the schema because a label would survive NVIDIA's CRD being applied on top.
+    return described(schema, description) | {"title": MANAGER}
+
+
+def _condition(kind: str, field: str) -> str:
+    return f'.status.conditions[?(@.type=="{kind}")].{field}'
+
+
+def _column(name: str, path: str, kind: str = "string") -> Json:
+    return {"name": name, "type": kind, "jsonPath": path}
+
+
+def _version(name: str, schema: Json, *columns: Json) -> Json:
+    version: Json = {"name": name, "served": True, "storage": True}
+    if "status" in schema["properties"]:
+        version["subresources"] = {"status": {}}
+    age = _column("Age", ".metadata.creationTimestamp", "date")
+    return version | {
+        "additionalPrinterColumns": [*columns, age],
+        "schema": {"openAPIV3Schema": schema},
+    }
+
+
+def _crd(group: str, kind: str, plural: str, short_name: str, versions: list[Json]) -> Json:
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {
+                "kind": kind,
+                "listKind": f"{kind}List",
+                "plural": plural,
+                "singular": kind.lower(),
+                "shortNames": [short_name],
+            },
+            "versions": versions,
+        },
+    }

@@ -1,0 +1,125 @@
+"""A policy from its JSON, with every mistake named by its field path."""
+
+import contextlib
+import difflib
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from dgd_admission.api.names import Json
+from dgd_admission.api.policy import MAX_LIMIT, Policy
+from dgd_admission.engines.values import FieldPath, format_path
+
+_TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
+_EXPECTED = {
+    "model_type": "must be a mapping",
+    "dict_type": "must be a mapping",
+    "tuple_type": "must be a list",
+    "string_type": "must be a string",
+    "bool_type": "must be true or false",
+    "string_pattern_mismatch": "must be a duration such as 100ms, 1.5s or 30m",
+}
+_DURATIONS = ("ttft", "itl", "cooldown", "readyTimeout")
+_MAX_SHOWN = 60
+
+
+class Problem(NamedTuple):
+    path: FieldPath
+    message: str
+
+    def __str__(self) -> str:
+        return f"{format_path(self.path)}: {self.message}"
+
+
+class PolicyError(ValueError):
+    """An invalid policy, with all of its problems."""
+
+    def __init__(self, problems: list[Problem]) -> None:
+        super().__init__("; ".join(map(str, problems)))
+        self.problems = problems
+
+
+def parse_policy(obj: Json) -> Policy:
+    """The policy that `obj` holds, or a `PolicyError`."""
+    problems = [unknown_field((key,), _TOP_LEVEL) for key in obj if key not in _TOP_LEVEL]
+    try:
+        policy = Policy.model_validate(_without_nulls(obj))
+    except ValidationError as error:
+        # Each branch of a union such as `int | "auto"` complains; one problem is enough.
+        distinct = dict.fromkeys([*problems, *map(_problem, error.errors())])
+        raise PolicyError(list(distinct)) from None
+    if problems:
+        raise PolicyError(problems)
+    return policy
+
+
+def valid_policies(policies: Iterable[Json]) -> Iterator[Policy]:
+    """A stored policy that cannot be read says so in its own status, and governs nothing."""
+    for policy in policies:
+        with contextlib.suppress(PolicyError):
+            yield parse_policy(policy)
+
+
+def _without_nulls(value: Any) -> Any:
+    """The API server drops a field that is null, as YAML's `rollout:` with nothing under it."""
+    if not isinstance(value, dict):
+        return value
+    return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+
+
+def _problem(error: ErrorDetails) -> Problem:
+    path, known = _locate(error["loc"])
+    kind = error["type"]
+    if kind == "extra_forbidden":
+        return unknown_field(path, known)
+    if kind == "missing":
+        return Problem(path, "is required")
+    if kind == "value_error":
+        return Problem(path, str(error["ctx"]["error"]))
+    if len(path) < len(error["loc"]):
+        lowest = 0 if path[-1] == "queueLimit" else 1
+        expected = f"must be `auto` or a whole number from {lowest} to {MAX_LIMIT}"
+    elif path[-1] in _DURATIONS:
+        expected = _EXPECTED["string_pattern_mismatch"]
+    else:
+        expected = _EXPECTED.get(kind) or error["msg"].replace("Input should", "must")
+    value = error["input"]
+    unquote = "; remove the quotes" if isinstance(value, str) and value.isdigit() else ""
+    hint = "" if path[-1] in _DURATIONS else unquote
+    return Problem(path, f"{expected}, not {repr(value)[:_MAX_SHOWN]}{hint}")
+
+
+def unknown_field(path: FieldPath, known: tuple[str, ...]) -> Problem:
+    def plain(name: str) -> str:
+        return name.replace("_", "").replace("-", "").lower()
+
+    names = {plain(name): name for name in known}
+    likely = difflib.get_close_matches(plain(str(path[-1])), names, n=1, cutoff=0.7)
+    if likely:
+        return Problem(path, f"unknown field; did you mean `{names[likely[0]]}`?")
+    return Problem(path, f"unknown field; the fields here are {', '.join(known)}")
+
+
+def _locate(location: FieldPath) -> tuple[FieldPath, tuple[str, ...]]:
+    """The field path in pydantic's location, and the field names that are valid at its end."""
+    annotation: Any = Policy
+    known: tuple[str, ...] = ()
+    for depth, step in enumerate(location):
+        container = next(_containers(annotation), None)
+        if container is None:  # The rest names a branch of a union.
+            return location[:depth], known
+        if get_origin(container):
+            annotation = get_args(container)[get_origin(container) is dict]
+        else:
+            fields = {field.alias: field.annotation for field in container.model_fields.values()}
+            known, annotation = tuple(fields), fields.get(step)
+    return location, known
+
+
+def _containers(annotation: Any) -> Iterator[Any]:
+    for option in (annotation, *get_args(annotation)):
+        is_model = isinstance(option, type) and issubclass(option, BaseModel)
+        if is_model or get_origin(option) in (dict, tuple):
+            yield option

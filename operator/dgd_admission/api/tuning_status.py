@@ -1,0 +1,112 @@
+"""What the tuner reports: `status.tuning` of a policy, and the JSON of `recommend`."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Self
+
+from pydantic import AwareDatetime, ConfigDict, Field
+
+from dgd_admission.api.policy import Model
+
+
+class Reason(StrEnum):
+    """What the tuner concluded, or why it could not. Of several DGDs, the earlier is shown."""
+
+    RECOMMENDED = "Recommended"
+    ADD_CAPACITY = "AddCapacity"
+    OUT_OF_REACH = "OutOfReach"
+    NOTHING_TO_GAIN = "NothingToGain"
+    IDLE = "Idle"
+    NOT_ENOUGH_DATA = "NotEnoughData"
+    ROLLOUT_IN_PROGRESS = "RolloutInProgress"
+    COOLING_DOWN = "CoolingDown"
+    APPLIED = "Applied"
+    UNDONE = "Undone"
+    NOT_TUNABLE = "NotTunable"
+    STEPS_REVERTED = "StepsReverted"
+    PROMETHEUS_NOT_CONFIGURED = "PrometheusNotConfigured"
+    PROMETHEUS_UNAVAILABLE = "PrometheusUnavailable"
+
+    @property
+    def needs_attention(self) -> bool:
+        """Whether tuning stays stopped until somebody mends the cause."""
+        return self in (
+            Reason.NOT_TUNABLE,
+            Reason.STEPS_REVERTED,
+            Reason.PROMETHEUS_NOT_CONFIGURED,
+            Reason.PROMETHEUS_UNAVAILABLE,
+        )
+
+
+class Stored(Model):
+    """Built by field name, and read back whichever release wrote it. Its numbers are finite."""
+
+    model_config = ConfigDict(populate_by_name=True, extra="ignore", allow_inf_nan=False)
+
+
+class Rates(Stored):
+    """What becomes of the offered requests."""
+
+    goodput: float = Field(description="Requests a second that meet the objective; an estimate.")
+    rejected_share: float = Field(description="The share of requests that is rejected, 0 to 1.")
+
+
+class Evidence(Stored):
+    """The traffic that a recommendation rests on, as the frontend saw it."""
+
+    window_seconds: int = Field(description="How much history was read.")
+    offered: float = Field(description="Requests a second, rejected ones included.")
+    mean_ttft_seconds: float | None = Field(default=None, description="Mean time to first token.")
+    mean_itl_seconds: float | None = Field(default=None, description="Mean inter-token latency.")
+    input_tokens: float | None = Field(default=None, description="Mean prompt length.")
+    output_tokens: float | None = Field(default=None, description="Mean output length.")
+
+
+class PoolAdvice(Stored):
+    """The recommended limits of one worker pool, per data-parallel rank."""
+
+    component: str = Field(description="The pool's component.")
+    request_limit: int = Field(description="The recommended `requestLimit`.")
+    waiting_limit: int = Field(description="The recommended `waitingLimit`.")
+    queue_limit: int = Field(description="The recommended `queueLimit`.")
+    basis: str = Field(description="The measurements behind these numbers.")
+
+
+class LastStep(Stored):
+    """The tuner's latest change. Kept here too, because a GitOps tool may wipe the DGD's copy."""
+
+    time: AwareDatetime = Field(description="When it was made.")
+    tuned: str = Field(description="The value that it gave the DGD's `tuned` annotation.")
+    policy_generation: int = Field(description="The generation of the policy at that time.")
+    reverted_before: int = Field(description="Earlier steps that something else took back.")
+
+
+class GraphAdvice(Stored):
+    """The tuner's view of one DGD."""
+
+    name: str = Field(description="The DGD's name.")
+    reason: Reason = Field(description="The conclusion, in one word.")
+    message: str = Field(description="The conclusion, and what to do about it.")
+    evidence: Evidence | None = Field(default=None, description="The observed traffic.")
+    observed: Rates | None = Field(default=None, description="The result of today's limits.")
+    predicted: Rates | None = Field(default=None, description="The result expected of `pools`.")
+    pools: tuple[PoolAdvice, ...] = Field(default=(), description="The recommended limits.")
+    hints: tuple[str, ...] = Field(
+        default=(), description="Changes other than limits that would help."
+    )
+    last_step: LastStep | None = Field(default=None, description="The latest change, if any.")
+
+
+class TuningStatus(Stored):
+    """The tuner's view of a policy's DGDs."""
+
+    reason: Reason = Field(description="The reason of the DGD that most needs attention.")
+    message: str = Field(description="The message of that DGD.")
+    graphs: tuple[GraphAdvice, ...] = Field(default=(), description="One entry for each DGD.")
+
+    @classmethod
+    def of(cls, graphs: Sequence[GraphAdvice]) -> Self:
+        order = list(Reason)
+        first = min(graphs, key=lambda g: (not g.reason.needs_attention, order.index(g.reason)))
+        message = f"{first.name}: {first.message}"
+        return cls(reason=first.reason, message=message, graphs=tuple(graphs))

@@ -1,0 +1,1 @@
+"""`dgd-admission compare`: an A/B run of two settings on one graph."""

@@ -1,0 +1,69 @@
+"""The two settings to compare, as policies for the one graph."""
+
+from dataclasses import dataclass
+
+from dgd_admission.admission.plan import make_plan
+from dgd_admission.admission.wanted import tuned_limits
+from dgd_admission.api.names import Json
+from dgd_admission.api.parse import parse_policy
+from dgd_admission.api.policy import Mode, Policy
+from dgd_admission.cli.compare.report.comparison import Arm
+from dgd_admission.cli.errors import CommandError
+from dgd_admission.cli.offline.inputs import read_inputs
+from dgd_admission.cli.offline.output import place
+from dgd_admission.graph.model import Graph
+
+CURRENT = "current"
+NONE = "none"
+
+
+@dataclass(frozen=True)
+class Setting:
+    arm: Arm
+    spec: Json
+
+
+def read_policy(name: str) -> Policy | None:
+    """The policy in a file. None for the two settings that need no file."""
+    if name in (CURRENT, NONE):
+        return None
+    inputs = read_inputs([name])
+    if inputs.unreadable:
+        raise CommandError("\n".join(f"{place(f, n)}: {why}" for f, n, why in inputs.unreadable))
+    if len(inputs.policies) != 1:
+        raise CommandError(f"{name} must hold one policy, and holds {len(inputs.policies)}")
+    return inputs.policies[0]
+
+
+def setting(name: str, policy: Policy | None, graph: Graph, current: Policy | None) -> Setting:
+    """A policy's limits, enforced on `graph` alone, with no tuner to move them."""
+    if current and current.spec.mode == Mode.AUDIT:
+        raise CommandError(
+            f"policy {current.metadata.name} is in Audit, which would not take the compared "
+            "limits out again; set it to Enforce, or compare on a copy of the DGD"
+        )
+    policy = current if name == CURRENT else policy
+    # The graph's own way of rolling out stays, unless the file has one.
+    spec = {key: value for key, value in _spec(current).items() if key == "rollout"}
+    spec |= _spec(policy) | {"target": {"name": graph.name}}
+    if name == CURRENT:
+        for component, limits in (tuned_limits(graph, current) or {}).items():
+            pool = spec.setdefault("components", {}).setdefault(component, {})
+            pool |= {limit.value: resolved.value for limit, resolved in limits.items()}
+    metadata = {"name": name, "namespace": graph.namespace}
+    plan = make_plan(graph, parse_policy({"metadata": metadata, "spec": spec}))
+    if plan.errors:
+        raise CommandError("\n".join([f"{name} would break {graph.name}:", *map(str, plan.errors)]))
+    limits_set = {
+        pool.component.name: {limit.value: value for limit, value in pool.stated.items()}
+        for pool in plan.pools
+    }
+    return Setting(Arm(name, limits_set), spec)
+
+
+def _spec(policy: Policy | None) -> Json:
+    if policy is None:
+        return {}
+    return policy.spec.model_dump(
+        mode="json", by_alias=True, exclude_unset=True, exclude={"mode", "tuning"}
+    )

@@ -1,0 +1,113 @@
+"""Waits until a graph runs a setting, and tells which pods do."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, DYNAMO_GRAPH_LABEL, Json
+from dgd_admission.api.reasons import InForceReason, Reason
+from dgd_admission.api.status import GraphStatus
+from dgd_admission.cli.compare.loan import Loan
+from dgd_admission.cli.errors import CommandError
+from dgd_admission.clients.kube.api import Api
+from dgd_admission.clients.kube.kinds import POD
+from dgd_admission.graph.model import Graph
+
+_POLL_SECONDS = 2
+_STALL_SECONDS = 60
+"""A stall may pass, as when a pod waits for the GPU of one that is leaving."""
+
+
+@dataclass(frozen=True)
+class Pods:
+    """By component."""
+
+    names: dict[str, list[str]]
+    images: dict[str, list[str]]
+    restarts: int
+    leaving: bool
+
+    def differs_from(self, other: "Pods") -> str | None:
+        """What would make a comparison between two sets of pods unfair."""
+        for component in sorted(self.names.keys() | other.names.keys()):
+            now, before = (len(pods.names.get(component, ())) for pods in (self, other))
+            if now != before:
+                return f"{component} went from {before} to {now} pods; pause whatever scales it"
+            if self.images[component] != other.images[component]:
+                return f"{component} now runs another image; pin it by digest"
+        return None
+
+
+async def list_pods(api: Api, graph: Graph) -> Pods:
+    pods = await api.list(POD, graph.namespace, label_selector=f"{DYNAMO_GRAPH_LABEL}={graph.name}")
+    names, images, restarts = defaultdict(list), defaultdict[str, set[str]](set), 0
+    for pod in pods:
+        if pod["status"].get("phase") == "Running":
+            component = pod["metadata"]["labels"].get(DYNAMO_COMPONENT_LABEL, "")
+            containers = pod["status"].get("containerStatuses", ())
+            names[component].append(pod["metadata"]["name"])
+            images[component] |= {each["imageID"].rpartition("@")[2] for each in containers}
+            restarts += sum(each["restartCount"] for each in containers)
+    return Pods(
+        {component: sorted(each) for component, each in names.items()},
+        {component: sorted(each) for component, each in images.items()},
+        restarts,
+        any("deletionTimestamp" in pod["metadata"] for pod in pods),
+    )
+
+
+async def wait_in_force(
+    loan: Loan, graph: Graph, timeout: float, say: Callable[[str], None]
+) -> tuple[GraphStatus, Pods]:
+    """The status holds only the pools that have replicas."""
+    started = moving = time.monotonic()
+    said = ""
+    while True:
+        status = _status(await loan.policy(), graph)
+        waiting = _waiting_for(status)
+        if status and not waiting:
+            pods = await list_pods(loan.api, graph)
+            if not pods.leaving:
+                return status, pods
+            waiting = "old pods are still leaving"
+        now = time.monotonic()
+        if not (status and Reason(status.reason).stalled):
+            moving = now
+        if now - moving > _STALL_SECONDS:
+            raise CommandError(f"the limits cannot be rolled out: {waiting}")
+        if now - started > timeout:
+            raise CommandError(f"gave up after --rollout-timeout: {waiting}")
+        if waiting != said:
+            say(f"  waiting: {(said := waiting)}")
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+def _status(policy: Json, graph: Graph) -> GraphStatus | None:
+    """The operator's word on the policy as it is now."""
+    current = policy["metadata"]["name"], policy["metadata"]["generation"]
+    for entry in policy.get("status", {}).get("graphs", ()):
+        status = GraphStatus.model_validate(entry)
+        if status.name == graph.name and (status.policy, status.policy_generation) == current:
+            pools = tuple(
+                p for p in status.pools if p.in_force.reason != InForceReason.SCALED_TO_ZERO
+            )
+            return status.model_copy(update={"pools": pools})
+    return None
+
+
+def _waiting_for(status: GraphStatus | None) -> str:
+    if status is None:
+        return "the operator has not taken up the policy yet"
+    if not Reason(status.reason).ready:
+        return f"{status.reason}: {status.message}"
+    for pool in status.pools:
+        verdict = pool.in_force
+        if verdict.status == "False":
+            raise CommandError(
+                f"the limits of {pool.component} are not in force: {verdict.message}"
+            )
+        if verdict.reason in (InForceReason.NO_READY_PODS, InForceReason.ROLLING_OUT):
+            return f"{pool.component}: {verdict.message or verdict.reason}"
+    return ""

@@ -1,0 +1,92 @@
+"""Everything that can be found wrong before a pod is restarted."""
+
+import argparse
+from collections.abc import Callable, Iterable
+
+import aiohttp
+
+from dgd_admission.admission.choose import choose_policy
+from dgd_admission.api.parse import valid_policies
+from dgd_admission.api.policy import Policy, seconds
+from dgd_admission.cli.compare import arms
+from dgd_admission.cli.compare.aiperf import Aiperf, find_program
+from dgd_admission.cli.compare.experiment import MIN_REQUESTS, Experiment
+from dgd_admission.cli.compare.loan import Loan, borrowed
+from dgd_admission.cli.compare.report.comparison import SIDES, Report
+from dgd_admission.cli.compare.report.figures import Workload
+from dgd_admission.cli.errors import CommandError
+from dgd_admission.clients.kube.api import Api
+from dgd_admission.clients.kube.kinds import DGD, POLICY, Key
+from dgd_admission.clients.prometheus import Prometheus
+from dgd_admission.clients.prometheus_settings import PrometheusSettings
+from dgd_admission.graph.model import GraphError
+from dgd_admission.graph.read import read_graph
+from dgd_admission.injection.edit import as_written
+
+_HTTP_SECONDS = 20
+
+
+async def prepare(
+    api: Api, key: Key, args: argparse.Namespace, say: Callable[[str], None]
+) -> Experiment:
+    files = {side: arms.read_policy(getattr(args, side)) for side in SIDES}
+    dgd, stored = await api.get(DGD, *key), await api.list(POLICY, key.namespace)
+    if dgd is None:
+        raise CommandError(f"there is no DGD {key.name} in namespace {key.namespace}")
+    if held := borrowed(stored, key.name):
+        raise CommandError(
+            f"another comparison holds policy {held['metadata']['name']}; if it was killed, "
+            f"run `dgd-admission compare {key.name} --restore`"
+        )
+    try:
+        graph = read_graph(as_written(dgd))
+    except GraphError as error:
+        raise CommandError(f"DGD {key.name} cannot be read: {error}") from None
+    current = choose_policy(graph, valid_policies(stored)).winner
+    settings = {s: arms.setting(getattr(args, s), files[s], graph, current) for s in SIDES}
+    workload = _workload(args, [*files.values(), current])
+    program, model = find_program(args.aiperf), await _model(args.url, args.model)
+    prometheus = PrometheusSettings.from_args(args)
+    return Experiment(
+        graph,
+        settings,
+        Report(*key, {side: setting.arm for side, setting in settings.items()}, workload),
+        Loan.of(api, key, current),
+        Aiperf(program, args.url, model, args.tokenizer or model, args.aiperf_arg),
+        Prometheus(prometheus) if prometheus else None,
+        args.rollout_timeout,
+        say,
+    )
+
+
+def _workload(args: argparse.Namespace, policies: Iterable[Policy | None]) -> Workload:
+    ttft, itl = args.ttft, args.itl
+    for tuning in (policy.spec.tuning for policy in policies if policy):
+        if tuning and not (ttft or itl):
+            ttft, itl = (seconds(text) if text else None for text in (tuning.ttft, tuning.itl))
+    if not (ttft or itl):
+        raise CommandError("goodput needs an objective: give --ttft, --itl or both")
+    rates = [args.rate or (args.saturation and args.saturation / 2), args.saturation]
+    if args.duration < 1 or any(rate and rate * args.duration < MIN_REQUESTS for rate in rates):
+        raise CommandError(f"a run would measure under {MIN_REQUESTS} requests; raise --duration")
+    lengths = args.input_tokens, args.output_tokens
+    return Workload(*lengths, args.warmup, args.duration, args.seed, ttft, itl)
+
+
+async def _model(url: str, chosen: str | None) -> str:
+    if chosen:
+        return chosen
+    timeout = aiohttp.ClientTimeout(total=_HTTP_SECONDS)
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=timeout, raise_for_status=True) as session,
+            session.get(f"{url}/v1/models", allow_redirects=False) as response,
+        ):
+            served = [str(model["id"]) for model in (await response.json())["data"]]
+    except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError) as error:
+        raise CommandError(
+            f"--url lists no models ({str(error) or 'timeout'}); is it the frontend?"
+        ) from None
+    if len(served) != 1:
+        raise CommandError(f"the frontend serves {', '.join(served) or 'no model'}; give --model")
+    return served[0]

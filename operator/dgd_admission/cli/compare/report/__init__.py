@@ -1,0 +1,1 @@
+"""The pure half of a comparison: the load to send, its figures, and the report."""

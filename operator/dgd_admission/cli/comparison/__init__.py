@@ -1,1 +1,0 @@
-"""The parts of `compare` that touch the world: the cluster, aiperf and Prometheus."""

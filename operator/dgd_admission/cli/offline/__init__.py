@@ -1,0 +1,1 @@
+"""The commands that read manifests and need no cluster."""

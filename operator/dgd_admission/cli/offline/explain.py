@@ -1,0 +1,68 @@
+"""`dgd-admission explain`: the limits that each pool gets, and where each comes from."""
+
+import argparse
+import textwrap
+from collections.abc import Iterator
+
+from dgd_admission.admission.dialects import Defaults
+from dgd_admission.admission.pool import Pool
+from dgd_admission.api.limits import GATE_LIMITS, SCOPES, UNSET, Limit, Origin
+from dgd_admission.cli.offline import inputs, output
+from dgd_admission.cli.offline.review import Reviewed, review
+from dgd_admission.cli.terminal import counted, paint, printable, table
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    inputs.add_arguments(parser)
+    output.add_output_argument(parser, "text", "json")
+    parser.epilog = "The exit code and the JSON are those of `check`."
+
+
+def run(args: argparse.Namespace) -> int:
+    result = review(inputs.read_inputs(args.files, args.namespace), args.runtime_version)
+    if args.output == "json":
+        output.print_json(result)
+        output.print_problems(result)
+    else:
+        for graph in result.graphs:
+            print(*_sections(graph), sep="\n\n", end="\n\n")
+        output.print_problems(result)
+        print(output.summary(result))
+    return result.exit_code
+
+
+def _sections(reviewed: Reviewed) -> Iterator[str]:
+    graph, policy = reviewed.plan.graph, reviewed.plan.policy
+    governed = f"policy {printable(policy.metadata.name)}" if policy else "no policy"
+    if reviewed.plan.audits:
+        governed += " (Audit: this is what it would set)"
+    name = paint(printable(f"{graph.namespace}/{graph.name}"), "bold")
+    yield f"{name} in {output.place(reviewed.manifest.file, None)}, {governed}"
+    for pool in reviewed.plan.pools:
+        yield textwrap.indent("\n".join(_pool_lines(pool)), "  ")
+    if not reviewed.plan.pools:
+        yield "  It has no workers."
+    if reviewed.findings:
+        yield "\n".join(output.finding_lines(reviewed))
+
+
+def _pool_lines(pool: Pool) -> Iterator[str]:
+    ranks = counted(pool.ranks, "rank") if pool.ranks else "ranks unknown"
+    name = paint(printable(pool.component.name), "bold")
+    yield f"{name}: role {pool.role}, backend {pool.backend}, dialect {pool.dialect}, {ranks}"
+    rows = [
+        [limit, _value(pool, limit), pool.limits[limit].origin, SCOPES[limit]] for limit in Limit
+    ]
+    yield table(["LIMIT", "VALUE", "ORIGIN", "COUNTED"], rows)
+    if any(pool.limits[limit] == UNSET for limit in GATE_LIMITS):
+        if pool.runtime.defaults == Defaults.UNKNOWN:
+            yield paint("The gate's defaults depend on the version: try --runtime-version.", "dim")
+        else:
+            yield paint(f"The gate's defaults: {pool.runtime.defaults}.", "dim")
+
+
+def _value(pool: Pool, limit: Limit) -> str:
+    value, origin = pool.limits[limit]
+    if value is not None:
+        return str(value)
+    return "not set" if origin == Origin.DEFAULT and limit not in pool.unread else "unknown"

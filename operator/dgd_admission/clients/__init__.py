@@ -1,0 +1,1 @@
+"""Kubernetes, Prometheus and Dynamo frontends, for the operator and the command line."""

@@ -1,0 +1,310 @@
+"""The Kubernetes API as raw JSON. The client's model classes cost far more than the requests."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, Protocol, TypeAlias
+from urllib.parse import quote
+
+import aiohttp
+import orjson
+from kubernetes.aio import config
+from kubernetes.aio.client import Configuration
+from kubernetes.aio.client.rest import RESTClientObject
+from yarl import URL
+
+from dgd_admission import __version__
+from dgd_admission.api.names import DGD_GROUP, MANAGER, Json
+from dgd_admission.clients.kube.kinds import DGD, DGD_VERSIONS, Key, Kind, key_of, kind_of
+from dgd_admission.clients.kube.wire import decode
+
+REQUEST_TIMEOUT = 10
+WATCH_SECONDS = 15
+"""The server ends each watch after this long, so one that lasts longer has gone silent."""
+WATCH_TIMEOUT = WATCH_SECONDS + 5
+_PAGE_SIZE = 100
+
+Objects: TypeAlias = list[Json]
+Patch: TypeAlias = Json | list[Json]
+
+
+class ApiError(Exception):
+    """A request that failed. `status` is the HTTP status, or 0 where there was no answer."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.message = message
+
+
+class NotLeaderError(Exception):
+    """A write by a replica that does not hold the Lease. It was not sent."""
+
+
+class Observer(Protocol):
+    """Learns the result of each write before the writer does."""
+
+    def writing(self, kind: Kind, key: Key) -> AbstractContextManager[None]: ...
+
+    def written(self, kind: Kind, obj: Json, subresource: str | None) -> None: ...
+
+    def deleted(self, kind: Kind, key: Key) -> None: ...
+
+
+@dataclass
+class Api:
+    session: aiohttp.ClientSession
+    configuration: Configuration
+    may_write: Callable[[], bool] = lambda: True
+    observer: Observer | None = None
+    dgd_version: str | None = field(default=None, init=False)
+
+    async def get(self, kind: Kind, namespace: str | None, name: str) -> Json | None:
+        try:
+            return await self._json("GET", await self._path(kind, namespace, name))
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def list(
+        self, kind: Kind, namespace: str | None, *, label_selector: str | None = None
+    ) -> Objects:
+        """The objects in a namespace, or with `None` in all of them."""
+        pages = self.pages(kind, namespace, label_selector=label_selector)
+        return [item async for items, _ in pages for item in items]
+
+    async def pages(
+        self,
+        kind: Kind,
+        namespace: str | None,
+        *,
+        label_selector: str | None = None,
+        name: str | None = None,
+    ) -> AsyncIterator[tuple[Objects, str]]:
+        """One consistent listing in pieces, each with the listing's resource version."""
+        path = await self._path(kind, namespace)
+        query = {"limit": _PAGE_SIZE, **_selecting(label_selector, name)}
+        while True:
+            page = await self._json("GET", path, query)
+            for item in page["items"]:
+                # Lists of built-in kinds leave these out.
+                item.setdefault("apiVersion", kind.api_version)
+                item.setdefault("kind", kind.kind)
+            yield page["items"], page["metadata"]["resourceVersion"]
+            query["continue"] = page["metadata"].get("continue")
+            if not query["continue"]:
+                return
+
+    async def watch(
+        self,
+        kind: Kind,
+        namespace: str | None,
+        since: str,
+        *,
+        label_selector: str | None = None,
+        name: str | None = None,
+    ) -> AsyncIterator[tuple[str, Json]]:
+        """Events after the resource version `since`, for `WATCH_SECONDS`."""
+        query = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": since,
+            "timeoutSeconds": WATCH_SECONDS,
+            **_selecting(label_selector, name),
+        }
+        path = await self._path(kind, namespace)
+        async with self._open("GET", path, query, timeout=WATCH_TIMEOUT) as response:
+            rest = b""
+            async for chunk in response.content.iter_any():
+                *lines, rest = (rest + chunk).split(b"\n")
+                for event in map(decode, lines):
+                    if event["type"] == "ERROR":
+                        raise ApiError(event["object"]["code"], event["object"]["message"])
+                    yield event["type"], event["object"]
+
+    async def create(self, obj: Json, *, dry_run: bool = False) -> Json:
+        kind = kind_of(obj)
+        path = await self._path(kind, obj["metadata"].get("namespace"), like=obj)
+        if dry_run:
+            return await self._json("POST", path, {"dryRun": "All"}, obj)
+        return self._seen(kind, await self._json("POST", path, {"fieldManager": MANAGER}, obj))
+
+    async def apply(self, obj: Json) -> Json:
+        """Server-side apply, taking over any field that another manager has changed."""
+        kind = kind_of(obj)
+        path = await self._path(kind, *key_of(obj), like=obj)
+        query = {"fieldManager": MANAGER, "force": "true"}
+        with self._writing(kind, key_of(obj)):
+            result = await self._json("PATCH", path, query, obj, "application/apply-patch+yaml")
+            return self._seen(kind, result)
+
+    async def patch(
+        self,
+        kind: Kind,
+        namespace: str | None,
+        name: str,
+        patch: Patch,
+        subresource: str | None = None,
+    ) -> Json:
+        """A merge patch for a dict, a JSON patch for a list."""
+        path = await self._path(kind, namespace, name, subresource)
+        media_type = f"application/{'merge' if isinstance(patch, dict) else 'json'}-patch+json"
+        with self._writing(kind, Key(namespace or "", name)):
+            result = await self._json("PATCH", path, {"fieldManager": MANAGER}, patch, media_type)
+            return self._seen(kind, result, subresource)
+
+    async def delete(self, kind: Kind, namespace: str, name: str) -> None:
+        """Delete an object and, in the background, what it owns. It may be gone already."""
+        path = await self._path(kind, namespace, name)
+        try:
+            result = await self._json("DELETE", path, {"propagationPolicy": "Background"})
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            result = {}
+        if result.get("metadata", {}).get("deletionTimestamp"):
+            self._seen(kind, result)
+        elif self.observer:
+            self.observer.deleted(kind, Key(namespace, name))
+
+    async def log(self, namespace: str, pod: str, container: str, *, limit_bytes: int) -> str:
+        query = {"container": container, "limitBytes": limit_bytes}
+        path = f"/api/v1/namespaces/{_segment(namespace)}/pods/{_segment(pod)}/log"
+        async with self._open("GET", path, query) as response:
+            return (await response.read()).decode(errors="replace")
+
+    async def served_dgd_version(self) -> str:
+        """Ask the cluster which DGD version to use."""
+        for version in DGD_VERSIONS:
+            try:
+                served = await self._json("GET", f"/apis/{DGD_GROUP}/{version}")
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+            else:
+                if any(resource["name"] == DGD.plural for resource in served["resources"]):
+                    return version
+        raise ApiError(404, f"the cluster serves no {DGD.kind}; is the operator installed?")
+
+    async def authorization(self) -> str | None:
+        """The current Authorization header. A pod's token is read again as it rotates."""
+        bearer = (await self.configuration.auth_settings()).get("BearerToken")
+        return bearer["value"] if bearer else None
+
+    async def _path(
+        self, kind: Kind, namespace: str | None, *rest: str | None, like: Json | None = None
+    ) -> str:
+        api_version = like["apiVersion"] if like else kind.api_version
+        if kind == DGD and not like:
+            self.dgd_version = self.dgd_version or await self.served_dgd_version()
+            api_version = f"{DGD_GROUP}/{self.dgd_version}"
+        parts = [*(("namespaces", namespace) if namespace else ()), kind.plural, *rest]
+        root = "apis" if "/" in api_version else "api"
+        return "/".join(["", root, api_version, *(_segment(part) for part in parts if part)])
+
+    def _writing(self, kind: Kind, key: Key) -> AbstractContextManager[None]:
+        return self.observer.writing(kind, key) if self.observer else nullcontext()
+
+    def _seen(self, kind: Kind, obj: Json, subresource: str | None = None) -> Json:
+        if self.observer:
+            self.observer.written(kind, obj, subresource)
+        return obj
+
+    async def _json(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, Any] | None = None,
+        body: Patch | None = None,
+        media_type: str = "application/json",
+    ) -> Json:
+        async with self._open(method, path, query, body, media_type) as response:
+            result: Json = decode(await response.read())
+            return result
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, Any] | None = None,
+        body: Patch | None = None,
+        media_type: str = "application/json",
+        timeout: float = REQUEST_TIMEOUT,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        headers = {"Content-Type": media_type}
+        if authorization := await self.authorization():
+            headers["Authorization"] = authorization
+        if method != "GET" and not self.may_write():
+            raise NotLeaderError(f"{method} {path}: this replica is not the leader")
+        try:
+            async with self.session.request(
+                method,
+                URL(self.configuration.host + path + _query_string(query or {}), encoded=True),
+                data=None if body is None else orjson.dumps(body),
+                headers=headers,
+                server_hostname=self.configuration.tls_server_name,
+                timeout=aiohttp.ClientTimeout(total=timeout),
+            ) as response:
+                if response.status >= 400:
+                    raise _refusal(response.status, await response.read())
+                yield response
+        except (aiohttp.ClientError, TimeoutError) as error:
+            cause = str(error) or f"no answer in {timeout} s"
+            raise ApiError(0, f"{method} {path}: {cause}") from error
+
+
+@asynccontextmanager
+async def connect(kubeconfig: str | None = None, context: str | None = None) -> AsyncIterator[Api]:
+    """Reach the cluster that a kubeconfig names or, in a pod with none, the pod's own."""
+    configuration = Configuration()
+    kubeconfig = kubeconfig or os.environ.get("KUBECONFIG")
+    try:
+        if not kubeconfig and not context and "KUBERNETES_SERVICE_HOST" in os.environ:
+            config.load_incluster_config(configuration)
+        else:
+            await config.load_kube_config(kubeconfig, context, configuration, persist_config=False)
+        session = new_session(configuration)
+    except (config.ConfigException, OSError) as error:
+        raise ApiError(0, f"no cluster to talk to ({error}); set KUBECONFIG") from error
+    async with session:
+        yield Api(session, configuration)
+
+
+def new_session(
+    configuration: Configuration, *middlewares: aiohttp.ClientMiddlewareType
+) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        # No cap on connections: a write must not wait for one after its leadership was checked.
+        connector=aiohttp.TCPConnector(ssl=RESTClientObject(configuration).ssl_context, limit=0),
+        headers={"User-Agent": f"{MANAGER}/{__version__}", "Accept-Encoding": "identity"},
+        cookie_jar=aiohttp.DummyCookieJar(),
+        proxy=configuration.proxy,
+        middlewares=middlewares,
+    )
+
+
+def _selecting(labels: str | None, name: str | None) -> dict[str, str | None]:
+    return {"labelSelector": labels, "fieldSelector": name and f"metadata.name={name}"}
+
+
+def _query_string(query: Mapping[str, Any]) -> str:
+    pairs = [f"{name}={_segment(str(value))}" for name, value in query.items() if value is not None]
+    return "?" + "&".join(pairs) if pairs else ""
+
+
+@lru_cache(maxsize=256)
+def _segment(text: str) -> str:
+    return quote(text, safe="")
+
+
+def _refusal(status: int, body: bytes) -> ApiError:
+    try:
+        message = str(decode(body)["message"])
+    except (ValueError, KeyError, TypeError):
+        message = body.decode(errors="replace").strip()[:500]
+    # An apply with an unknown or mistyped field gets a 500, but trying again cannot help.
+    return ApiError(422 if "failed to create typed patch object" in message else status, message)

@@ -1,0 +1,68 @@
+"""The kinds of object that the operator reads or writes."""
+
+from typing import NamedTuple
+
+from dgd_admission.api.names import DGD_GROUP, DGD_KIND, POLICY_API_VERSION, POLICY_KIND, Json
+
+
+class Key(NamedTuple):
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Kind(NamedTuple):
+    api_version: str
+    kind: str
+    plural: str
+
+    def new(self, key: Key, **fields: object) -> Json:
+        metadata = {"namespace": key.namespace, "name": key.name}
+        return {"apiVersion": self.api_version, "kind": self.kind, "metadata": metadata, **fields}
+
+
+DGD_VERSIONS = ("v1beta1", "v1alpha1")
+"""In order of preference. `Api` addresses `DGD` by the first that the cluster serves."""
+
+DGD = Kind(f"{DGD_GROUP}/{DGD_VERSIONS[0]}", DGD_KIND, "dynamographdeployments")
+POLICY = Kind(POLICY_API_VERSION, POLICY_KIND, "dynamoadmissionpolicies")
+WORKER_METADATA = Kind(f"{DGD_GROUP}/v1alpha1", "DynamoWorkerMetadata", "dynamoworkermetadatas")
+DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
+SERVICE = Kind("v1", "Service", "services")
+SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
+ROLE = Kind("rbac.authorization.k8s.io/v1", "Role", "roles")
+ROLE_BINDING = Kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings")
+PDB = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
+PVC = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+POD = Kind("v1", "Pod", "pods")
+EVENT = Kind("v1", "Event", "events")
+SECRET = Kind("v1", "Secret", "secrets")
+LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
+CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
+VALIDATING_WEBHOOKS = Kind(
+    "admissionregistration.k8s.io/v1",
+    "ValidatingWebhookConfiguration",
+    "validatingwebhookconfigurations",
+)
+MUTATING_WEBHOOKS = Kind(
+    "admissionregistration.k8s.io/v1",
+    "MutatingWebhookConfiguration",
+    "mutatingwebhookconfigurations",
+)
+
+CHILDREN = (DEPLOYMENT, SERVICE, SERVICE_ACCOUNT, ROLE, ROLE_BINDING, PDB, PVC)
+"""What standalone mode creates for a graph."""
+
+_BY_NAME = {kind.kind: kind for kind in list(globals().values()) if isinstance(kind, Kind)}
+
+
+def kind_of(obj: Json) -> Kind:
+    return _BY_NAME[obj["kind"]]
+
+
+def key_of(obj: Json) -> Key:
+    """An object that uses `generateName` reaches a mutating webhook with no name."""
+    metadata = obj["metadata"]
+    return Key(metadata.get("namespace", ""), metadata.get("name", ""))

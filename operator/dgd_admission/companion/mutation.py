@@ -1,0 +1,136 @@
+"""What the mutating webhook makes of a write of a DGD.
+
+Any change to a worker restarts every pool, so an update gets the values that the stored DGD holds,
+whatever the policy says by now. The policy is consulted only when the DGD is created, when the
+engines' own settings change, and when the reconciler asks for it by `REVISION_ANNOTATION`.
+"""
+
+from collections.abc import Mapping
+from hashlib import sha256
+
+from dgd_admission.admission.plan import make_plan
+from dgd_admission.admission.pool import Plan
+from dgd_admission.api.meta import annotations_of
+from dgd_admission.api.names import (
+    INJECTED_ANNOTATION,
+    MANAGER,
+    REVISION_ANNOTATION,
+    TUNED_ANNOTATION,
+    TUNER_STATE_ANNOTATION,
+    Json,
+)
+from dgd_admission.api.policy import Policy
+from dgd_admission.companion.ownership import claimed
+from dgd_admission.graph.model import Graph
+from dgd_admission.graph.read import read_graph
+from dgd_admission.injection.edit import strip, take_out, write
+from dgd_admission.injection.record import Record, dump_record, items_of, only, read_record
+from dgd_admission.injection.wanted import wanted_record
+
+
+def mutated(old: Json | None, new: Json, policy: Policy | None, writer: str | None = None) -> Json:
+    """The DGD to store. `old` is None on creation, and `writer` is the request's field manager."""
+    stored, carried = read_record(old) if old else {}, read_record(new)
+    asked = annotations_of(new).get(REVISION_ANNOTATION)
+    if new["metadata"].get("deletionTimestamp") or not (policy or stored or carried or asked):
+        return new
+    if old is None:
+        base, held = split(_tidied(new, {}))
+        return write(base, _from_policy(base, policy, held))
+
+    if writer != MANAGER and asked == annotations_of(old).get(REVISION_ANNOTATION):
+        asked = None  # Stored while the webhook was not called. Its moment may have passed.
+    old_base, held = split(old)
+    held = only(held, items_of(held) - claimed(old, new, writer, held))
+    new = _tidied(new, _lost_tuning(old, new))
+    # An old copy of the DGD brings the values of its day along with its own record.
+    base = strip(strip(new, held), only(carried, items_of(carried) - items_of(stored)))
+    if asked and revision_of(wanted := _from_policy(base, policy, held)) == asked:
+        return write(base, wanted)
+    if without_replicas(new) == without_replicas(old):
+        return _annotated(new, {INJECTED_ANNOTATION: dump_record(held) if held else None})
+    if _engines(read_graph(base)) != _engines(read_graph(old_base)):
+        return write(base, _from_policy(base, policy, held))
+    return write(base, held)
+
+
+def split(dgd: Json) -> tuple[Json, Record]:
+    """A DGD as its author wrote it, and those of the recorded values that it really holds.
+
+    The two differ where a DGD was applied while the operator was uninstalled.
+    """
+    record = read_record(dgd)
+    base, found = take_out(dgd, record)
+    return base, only(record, found)
+
+
+def revision_of(record: Record) -> str:
+    """Names the values asked for, so that a replica with an older policy cannot write others."""
+    return sha256(dump_record(record).encode()).hexdigest()[:16]
+
+
+def is_enforced(plan: Plan) -> bool:
+    """Otherwise the DGD keeps the limits that it has. With no policy, it is to have none."""
+    return not (plan.errors or plan.audits)
+
+
+def _from_policy(base: Json, policy: Policy | None, held: Record) -> Record:
+    plan = make_plan(read_graph(base), policy)
+    return wanted_record(base, plan, held) if is_enforced(plan) else held
+
+
+def _engines(graph: Graph) -> dict[str, object]:
+    """All that a DGD contributes to its own limits."""
+    return {
+        pool.component.name: (
+            (pool.role, pool.backend, pool.dialect, pool.ranks, pool.capacity),
+            {limit: pool.limits[limit] for limit in pool.hand_written},
+            [(pod.role_name, pod.gate.name, pod.slot is None) for pod in worker.pods],
+        )
+        for pool in make_plan(graph, None).pools
+        if (worker := pool.component.worker)
+    }
+
+
+def without_replicas(dgd: Json) -> Json:
+    """The spec, equal for two DGDs that differ only in scale. It need not be a readable one."""
+
+    def unscaled(component: object) -> object:
+        return component | {"replicas": 0} if isinstance(component, dict) else component
+
+    spec = dict(dgd.get("spec") or {})
+    if isinstance(components := spec.get("components"), list):
+        spec["components"] = [unscaled(component) for component in components]
+    if isinstance(services := spec.get("services"), dict):
+        spec["services"] = {name: unscaled(service) for name, service in services.items()}
+    return spec
+
+
+def _lost_tuning(old: Json, new: Json) -> dict[str, str]:
+    """`kubectl replace` drops all our annotations. Removing only the tuner's is deliberate."""
+    before, after = annotations_of(old), annotations_of(new)
+    if INJECTED_ANNOTATION in after or INJECTED_ANNOTATION not in before:
+        return {}
+    kept = (TUNED_ANNOTATION, TUNER_STATE_ANNOTATION)
+    return {key: before[key] for key in kept if key in before and key not in after}
+
+
+def _tidied(dgd: Json, restored: dict[str, str]) -> Json:
+    """Without the reconciler's request, and without the API server's note that we own it."""
+    dgd = _annotated(dgd, {**restored, REVISION_ANNOTATION: None})
+    if entries := dgd["metadata"].get("managedFields"):
+        dgd["metadata"]["managedFields"] = [e for e in entries if not _owns_only_revision(e)]
+    return dgd
+
+
+def _owns_only_revision(entry: Json) -> bool:
+    owned = (entry.get("fieldsV1") or {}).get("f:metadata", {}).get("f:annotations", {})
+    return entry.get("manager") == MANAGER and owned.keys() - {"."} == {f"f:{REVISION_ANNOTATION}"}
+
+
+def _annotated(dgd: Json, changes: Mapping[str, str | None]) -> Json:
+    """A shallow copy, in which None has removed an annotation."""
+    metadata = {key: value for key, value in dgd["metadata"].items() if key != "annotations"}
+    merged = {**annotations_of(dgd), **changes}
+    annotations = {key: value for key, value in merged.items() if value is not None}
+    return dgd | {"metadata": metadata | ({"annotations": annotations} if annotations else {})}

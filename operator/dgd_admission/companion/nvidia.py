@@ -1,0 +1,111 @@
+"""What NVIDIA's operator does with a changed DGD. `docs/companion.md` names the sources."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dgd_admission.admission.pool import Plan
+from dgd_admission.api.meta import condition_of
+from dgd_admission.api.names import Json
+from dgd_admission.graph.model import Component, Graph
+from dgd_admission.graph.template import needs_gpu, written_template
+from dgd_admission.injection.drain import GRACE_SECONDS
+
+STRATEGY = "nvidia.com/deployment-strategy"
+MAX_SURGE = "nvidia.com/deployment-rolling-update-max-surge"
+MAX_UNAVAILABLE = "nvidia.com/deployment-rolling-update-max-unavailable"
+
+_DEFAULT_BUDGET = "25%"
+_DEFAULT_GRACE_SECONDS = 60
+
+
+class Progress(NamedTuple):
+    rolling: bool
+    """A rollout of its own is under way, or about to be. A write now could cut serving workers."""
+    unsettled: bool
+    """Also true while Grove or a LeaderWorkerSet rolls the pods, for which there is no phase."""
+    failed: bool
+    message: str
+
+
+def progress_of(dgd: Json) -> Progress:
+    status = dgd.get("status") or {}
+    phase = (status.get("rollingUpdate") or {}).get("phase")
+    generation, state = dgd["metadata"].get("generation", 0), status.get("state", "successful")
+    # After an error the observed generation stays behind, and our write may be what mends it.
+    unseen = status.get("observedGeneration", generation) < generation and state != "failed"
+    rolling = phase in ("Pending", "InProgress") or unseen
+    ready = condition_of(dgd, "Ready")
+    if phase in ("Pending", "InProgress"):
+        message = f"NVIDIA's rolling update is {phase}"
+    elif unseen:
+        message = f"NVIDIA's operator has yet to take up generation {generation}"
+    else:
+        message = f"NVIDIA's operator reports {state}: {ready.get('message', 'no reason given')}"
+    return Progress(rolling, rolling or state != "successful", state == "failed", message)
+
+
+def restart_risks(dgd: Json, plan: Plan, request_seconds: float | None = None) -> list[str]:
+    """What can go wrong when it replaces every worker. `request_seconds` is a mean duration."""
+    drains = plan.rollout.drain
+    pools: dict[str, list[str]] = {}
+    for pool in plan.pools:
+        if pool.component.replicas:
+            for risk in _risks(dgd, plan.graph, pool.component, drains, request_seconds):
+                pools.setdefault(risk, []).append(pool.component.name)
+    return [f"{', '.join(sorted(names))}: {risk}" for risk, names in pools.items()]
+
+
+def _risks(
+    dgd: Json, graph: Graph, component: Component, drains: bool, request_seconds: float | None
+) -> Iterator[str]:
+    template = written_template(dgd["spec"], graph.shape, component)
+    pod = template["spec"]
+    surge, unavailable = _budget(dgd, component, template["metadata"]["annotations"])
+    if not unavailable and needs_gpu(pod):
+        yield (
+            "the rollout hangs unless a GPU is free for an extra pod. If none is, set the "
+            f'annotation {MAX_UNAVAILABLE}: "1" on the pods'
+        )
+    if not surge and component.replicas <= unavailable:
+        yield "every old pod goes before a new one starts, so requests fail until then"
+    elif not surge and component.replicas <= 2 * unavailable:
+        yield (
+            "the last old pod goes as soon as a new one is Ready, which is before frontends route "
+            "to it, so requests can fail with 404 or 503. Add a replica first"
+        )
+
+    default_grace = GRACE_SECONDS if drains else _DEFAULT_GRACE_SECONDS
+    grace = pod.get("terminationGracePeriodSeconds", default_grace)
+    takes = f", and the mean request takes {request_seconds:.0f} s" if request_seconds else ""
+    if not (drains or "preStop" in (pod["containers"][0].get("lifecycle") or {})):
+        yield (
+            "old pods are not drained: queued requests fail and running streams are cut within "
+            f"{grace} s{takes}. Set rollout.drain: true in the policy, for the rollouts to come"
+        )
+    elif grace <= (request_seconds or _DEFAULT_GRACE_SECONDS):
+        yield (
+            f"streams are cut at the end of the grace period of {grace} s{takes}. "
+            "Set terminationGracePeriodSeconds above the longest request"
+        )
+
+
+def _budget(dgd: Json, component: Component, annotations: Json) -> tuple[int, int]:
+    """The pods that it may add to a pool, and those that it may take away."""
+    status = dgd.get("status") or {}
+    reported = (status.get("components") or status.get("services") or {}).get(component.name) or {}
+    if component.nodes > 1 or reported.get("componentKind", "Deployment") != "Deployment":
+        return 0, 1
+    if annotations.get(STRATEGY) == "Recreate":
+        return 0, component.replicas
+    surge = math.ceil(_share(annotations.get(MAX_SURGE), component.replicas))
+    unavailable = math.floor(_share(annotations.get(MAX_UNAVAILABLE), component.replicas))
+    return (surge, unavailable) if surge or unavailable else (1, 0)
+
+
+def _share(budget: str | None, replicas: int) -> float:
+    match = re.fullmatch(r"([0-9]{1,9})(%?)", budget or _DEFAULT_BUDGET)
+    if match is None:
+        return 0
+    return int(match[1]) * replicas / 100 if match[2] else int(match[1])

@@ -1,0 +1,150 @@
+"""kopf, as the source of DGD and policy events.
+
+Only `on.event` is used: every other handler writes annotations or finalizers into objects that are
+not ours. kopf gets a thread of its own, because on the main one it takes over the signals, and
+cancels every task when it stops.
+"""
+
+import asyncio
+import itertools
+import logging
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, cast
+
+import aiohttp
+import kopf
+import uvloop
+
+from dgd_admission.api.names import DGD_GROUP, Json
+from dgd_admission.clients.kube import api
+from dgd_admission.clients.kube.kinds import DGD, POLICY
+from dgd_admission.controller.context import Context
+from dgd_admission.controller.runtime.health import Health
+
+log = logging.getLogger(__name__)
+
+RESTART_AFTER = 2 * api.WATCH_TIMEOUT + 5
+"""kopf can lose a watcher, or miss a kind at discovery, and carry on without it."""
+
+_API_SERVER_NESTING = 10_000
+_NOTHING = "metadata.name="
+
+
+def watch_name(plural: str, namespace: str | None) -> str:
+    return f"watch of {plural}" + (f" in {namespace}" if namespace else "")
+
+
+async def run(ctx: Context, health: Health, gaps: Mapping[str, asyncio.Event]) -> None:
+    """Feed the cache. `gaps` has an event for each watch, set when it may have missed a delete."""
+    # kopf parses with the standard library, and one deeply nested DGD would end its watch.
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _API_SERVER_NESTING + 1000))
+    while True:
+        stop, started = threading.Event(), time.monotonic()
+        bridge = _Bridge(ctx, health, gaps, stop)
+        thread = threading.Thread(target=bridge.run, name="kopf", daemon=True)
+        thread.start()
+        try:
+            while thread.is_alive():
+                await asyncio.sleep(2)
+                ages = health.ages()
+                silence = min(max(ages[name] for name in gaps), time.monotonic() - started)
+                if silence > RESTART_AFTER:
+                    break
+        finally:
+            stop.set()
+        log.warning("the watch of DGDs or policies has stopped; starting it again")
+
+
+class _Bridge:
+    """Runs kopf, and hands what it sees to the operator's own thread."""
+
+    def __init__(
+        self, ctx: Context, health: Health, gaps: Mapping[str, asyncio.Event], stop: threading.Event
+    ) -> None:
+        self._ctx, self._health, self._gaps, self._stop = ctx, health, gaps, stop
+        self._home = asyncio.get_running_loop()
+
+    def run(self) -> None:
+        registry, namespaces = kopf.OperatorRegistry(), self._ctx.settings.namespaces
+        kopf.on.login(registry=registry)(self._login)
+        served = {DGD: f"{DGD_GROUP}/{self._ctx.api.dgd_version}", POLICY: POLICY.api_version}
+        for kind, api_version in served.items():
+            register = kopf.on.event(api_version, kind.plural, registry=registry, param=kind)
+            register(self._on_event)
+        operator = kopf.operator(
+            registry=registry,
+            settings=_settings(),
+            standalone=True,
+            clusterwide=not namespaces,
+            namespaces=namespaces,
+            stop_flag=self._stop,
+        )
+        try:
+            with suppress(asyncio.CancelledError):
+                uvloop.run(operator)
+        except Exception:
+            log.exception("kopf has stopped")
+
+    async def _on_event(self, *, event: kopf.RawEvent, param: Any = None, **_: Any) -> None:
+        obj = cast(Json, event["object"])
+        self._hand_over(partial(self._ctx.cache.on_event, param, event["type"], obj))
+
+    async def _login(self, **_: Any) -> kopf.AiohttpSession:
+        configuration = self._ctx.api.configuration
+        session = api.new_session(configuration, self._on_request)
+        return kopf.AiohttpSession(server=configuration.host, aiohttp_session=session)
+
+    async def _on_request(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """Signs kopf's requests, and reads from them the two things that kopf does not report."""
+        request.server_hostname = self._ctx.api.configuration.tls_server_name
+        if authorization := await self._ctx.api.authorization():
+            request.headers["Authorization"] = authorization
+        *scope, plural = request.url.parts
+        name = watch_name(plural, scope[-1] if scope[-2:-1] == ["namespaces"] else None)
+        if name not in self._gaps:
+            return await send(request)
+        if not (watching := "watch" in request.url.query):
+            # Our own listing follows, page by page. kopf needs only the version to watch from.
+            request.url = request.url.update_query(fieldSelector=_NOTHING)
+        response = await send(request)
+        if response.ok:
+            self._hand_over(partial(self._health.beat, name) if watching else self._gaps[name].set)
+        return response
+
+    def _hand_over(self, action: Callable[[], None]) -> None:
+        if not self._stop.is_set():
+            self._home.call_soon_threadsafe(lambda: None if self._stop.is_set() else action())
+
+
+class _NoDiffs(kopf.DiffBaseStorage):
+    """kopf copies each object to compare it for change handlers, of which there are none."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+    def fetch(self, **_: Any) -> None:
+        return None
+
+    def store(self, **_: Any) -> None:
+        return None
+
+
+def _settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.persistence.diffbase_storage = _NoDiffs()
+    settings.scanning.disabled = True
+    settings.posting.enabled = False
+    settings.process.ultimate_exiting_timeout = None
+    settings.watching.server_timeout = api.WATCH_SECONDS
+    settings.watching.client_timeout = api.WATCH_TIMEOUT
+    settings.watching.reconnect_backoff = 0.5
+    settings.networking.request_timeout = api.REQUEST_TIMEOUT
+    settings.networking.error_backoffs = itertools.repeat(2)
+    return settings

@@ -1,0 +1,37 @@
+"""Parsed policies, indexed so that a graph finds its own without reading its namespace's."""
+
+from dgd_admission.api.policy import Policy
+from dgd_admission.clients.kube.kinds import Key
+
+_ANY = ""
+"""The target of a policy with a selector."""
+
+
+class Policies:
+    def __init__(self) -> None:
+        self._by_key: dict[Key, Policy] = {}
+        self._by_target: dict[Key, dict[str, Policy]] = {}
+
+    def get(self, key: Key) -> Policy | None:
+        return self._by_key.get(key)
+
+    def candidates(self, graph: Key) -> list[Policy]:
+        """Those that name the graph, and those with a selector, which may or may not match it."""
+        targets = dict.fromkeys((graph, Key(graph.namespace, _ANY)))
+        return [p for target in targets for p in self._by_target.get(target, {}).values()]
+
+    def put(self, key: Key, policy: Policy) -> None:
+        self.discard(key)
+        self._by_key[key] = policy
+        self._by_target.setdefault(_target(key, policy), {})[key.name] = policy
+
+    def discard(self, key: Key) -> None:
+        if policy := self._by_key.pop(key, None):
+            target = _target(key, policy)
+            del self._by_target[target][key.name]
+            if not self._by_target[target]:
+                del self._by_target[target]
+
+
+def _target(key: Key, policy: Policy) -> Key:
+    return Key(key.namespace, policy.spec.target.name or _ANY)

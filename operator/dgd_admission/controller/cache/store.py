@@ -1,0 +1,256 @@
+"""What the operator knows of the cluster, from listings, watches and its own writes.
+
+The three arrive in any order, so resource versions decide what is newest. Objects that come out of
+the cache are shared: never change one.
+"""
+
+import marshal
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+from dgd_admission.api.names import DYNAMO_GRAPH_LABEL, LAST_APPLIED_ANNOTATION, Json
+from dgd_admission.api.parse import PolicyError, parse_policy
+from dgd_admission.api.policy import Mode, Policy
+from dgd_admission.clients.kube.kinds import (
+    CHILDREN,
+    DEPLOYMENT,
+    DGD,
+    POD,
+    POLICY,
+    Key,
+    Kind,
+    key_of,
+)
+from dgd_admission.clients.kube.wire import too_deep
+from dgd_admission.controller.cache.policy_index import Policies
+from dgd_admission.controller.runtime import metrics
+
+Listener = Callable[[Kind, Json | None, Json | None], None]
+"""Told of a change that needs a look: the kind, the object before, and the object after."""
+
+_CACHED = frozenset((DGD, POLICY, POD, *CHILDREN))
+_KEPT_SPEC = {DEPLOYMENT: "replicas", POD: "nodeName"}
+_TOMBSTONE_SECONDS = 120
+
+
+class _Tombstone(NamedTuple):
+    """Keeps late news from bringing an object back. Our own deletes learn no version."""
+
+    version: int
+    uid: str | None
+    expires: float
+
+
+class Cache:
+    def __init__(self, listener: Listener = lambda kind, old, new: None) -> None:
+        self.listener = listener
+        self._in_flight: dict[tuple[Kind, Key], list[Json]] = {}
+        self.clear()
+
+    def clear(self) -> None:
+        self._objects: dict[Kind, dict[str, dict[str, Json | bytes]]] = {
+            kind: {} for kind in _CACHED
+        }
+        self._by_graph: dict[Kind, dict[Key, tuple[str, ...]]] = {kind: {} for kind in _CACHED}
+        self._tombstones: dict[tuple[Kind, Key], _Tombstone] = {}
+        self._policies = Policies()
+        self._problems: dict[tuple[Kind, Key], str] = {}
+
+    def get(self, kind: Kind, key: Key) -> Json | None:
+        stored = self._objects[kind].get(key.namespace, {}).get(key.name)
+        return None if stored is None else _unpacked(stored)
+
+    def in_namespace(self, kind: Kind, namespace: str) -> list[Json]:
+        return list(map(_unpacked, self._objects[kind].get(namespace, {}).values()))
+
+    def of_graph(self, kind: Kind, graph: Key) -> list[Json]:
+        """A graph's children or pods of one kind."""
+        names = self._by_graph[kind].get(graph, ())
+        objects = self._objects[kind].get(graph.namespace, {})
+        return [_unpacked(stored) for stored in map(objects.get, names) if stored]
+
+    def keys(self, kind: Kind) -> list[Key]:
+        return [Key(space, name) for space, names in self._objects[kind].items() for name in names]
+
+    def policies(self, graph: Key) -> list[Policy]:
+        """Those that may govern a graph. An unreadable one counts as it last was, or audits."""
+        return self._policies.candidates(graph)
+
+    def policy(self, key: Key) -> Policy | None:
+        return self._policies.get(key)
+
+    def problem(self, kind: Kind, key: Key) -> str | None:
+        """Why a DGD or policy that got past the webhook cannot be used as it is stored."""
+        return self._problems.get((kind, key))
+
+    def on_event(self, kind: Kind, change: str | None, obj: Json) -> None:
+        """Take in one event of a watch."""
+        if change == "DELETED":
+            self.remove(kind, key_of(obj), version_of(obj))
+        elif change != "BOOKMARK":
+            self.put(kind, obj)
+
+    def put(self, kind: Kind, obj: Json) -> None:
+        """Take in an object from a watch or a listing."""
+        key = key_of(obj)
+        if (early := self._in_flight.get((kind, key))) is not None:
+            early.append(obj)
+            return
+        old = self.get(kind, key)
+        if new := self._store(kind, key, old, obj):
+            self.listener(kind, old, new)
+
+    def remove(self, kind: Kind, key: Key, version: int) -> None:
+        """Take in that the object did not exist at this resource version."""
+        old = self.get(kind, key)
+        if old is None or version_of(old) <= version:
+            self._drop(kind, key, version, None)
+            if old:
+                self.listener(kind, old, None)
+
+    def prune(self, kind: Kind, namespace: str | None, listed: Collection[Key], at: int) -> None:
+        """Drop what a full listing lacks: it was deleted while nobody was watching."""
+        for key in self.keys(kind):
+            if namespace in (None, key.namespace) and key not in listed:
+                self.remove(kind, key, at)
+        now = time.monotonic()
+        self._tombstones = {key: t for key, t in self._tombstones.items() if t.expires > now}
+
+    @contextmanager
+    def writing(self, kind: Kind, key: Key) -> Iterator[None]:
+        """The echo of a write often beats its answer, and would cause a pass for nothing."""
+        if kind == POLICY or (kind, key) in self._in_flight:  # Webhooks need policies at once.
+            yield
+            return
+        self._in_flight[kind, key] = []
+        try:
+            yield
+        finally:
+            for obj in self._in_flight.pop((kind, key)):
+                self.put(kind, obj)
+
+    def written(self, kind: Kind, obj: Json, subresource: str | None) -> None:
+        metrics.WRITES.labels(kind.kind).inc()
+        if kind not in _CACHED:
+            return
+        key = key_of(obj)
+        old = self.get(kind, key)
+        new = self._store(kind, key, old, obj)
+        if not (old and new):
+            return
+        # The answer to a write can carry someone else's change, whose own event then looks stale.
+        if subresource == "status":
+            news = _intent(old) != _intent(new)
+        else:
+            news = kind in (DGD, POLICY) or old.get("status") != new.get("status")
+        if news:
+            self.listener(kind, old, new)
+
+    def deleted(self, kind: Kind, key: Key) -> None:
+        metrics.WRITES.labels(kind.kind).inc()
+        if kind in _CACHED and (old := self.get(kind, key)):
+            self._drop(kind, key, version_of(old), old["metadata"].get("uid"))
+
+    def _store(self, kind: Kind, key: Key, old: Json | None, obj: Json) -> Json | None:
+        version = version_of(obj)
+        if old and version <= version_of(old):
+            return None
+        if (gone := self._tombstones.get((kind, key))) and (
+            version <= gone.version or (gone.uid and gone.uid == obj["metadata"].get("uid"))
+        ):
+            return None
+        new = _slim(kind, obj)
+        if kind == DGD:
+            self._check_depth(key, new)
+        elif kind == POLICY:
+            self._parse_policy(key, old, new)
+        else:
+            self._index(kind, key, old, new)
+        # Children and pods are many, and seldom read: packed, they take a quarter of the memory.
+        stored = new if kind in (DGD, POLICY) else marshal.dumps(new)
+        self._objects[kind].setdefault(key.namespace, {})[key.name] = stored
+        return new
+
+    def _drop(self, kind: Kind, key: Key, version: int, uid: str | None) -> None:
+        self._tombstones[kind, key] = _Tombstone(
+            version, uid, time.monotonic() + _TOMBSTONE_SECONDS
+        )
+        self._problems.pop((kind, key), None)
+        if kind == POLICY:
+            self._policies.discard(key)
+        self._index(kind, key, self.get(kind, key), None)
+        _discard(self._objects[kind], key)
+
+    def _index(self, kind: Kind, key: Key, old: Json | None, new: Json | None) -> None:
+        index = self._by_graph[kind]
+        before, after = graph_of(old), graph_of(new)
+        if before == after:
+            return
+        if before and (rest := tuple(n for n in index.pop(before, ()) if n != key.name)):
+            index[before] = rest
+        if after:
+            index[after] = (*index.get(after, ()), key.name)
+
+    def _check_depth(self, key: Key, dgd: Json) -> None:
+        self._problems.pop((DGD, key), None)
+        if too_deep(dgd):
+            self._problems[DGD, key] = "its spec is nested too deeply to be read"
+            dgd["spec"] = {}
+
+    def _parse_policy(self, key: Key, old: Json | None, new: Json) -> None:
+        self._problems.pop((POLICY, key), None)
+        if old and old["metadata"].get("uid") != new["metadata"].get("uid"):
+            self._policies.discard(key)
+        try:
+            policy = parse_policy(new)
+        except PolicyError as error:
+            self._problems[POLICY, key] = str(error)
+            if self._policies.get(key) is None:
+                # As after a restart. With no policy its graphs would lose their limits.
+                spec = {"target": new.get("spec", {}).get("target"), "mode": Mode.AUDIT}
+                with suppress(PolicyError):
+                    self._policies.put(key, parse_policy(new | {"spec": spec}))
+        else:
+            self._policies.put(key, policy)
+
+
+def version_of(obj: Json) -> int:
+    return int(obj["metadata"]["resourceVersion"])
+
+
+def graph_of(obj: Json | None) -> Key | None:
+    """The graph that a child or pod belongs to."""
+    if obj and (name := (obj["metadata"].get("labels") or {}).get(DYNAMO_GRAPH_LABEL)):
+        return Key(obj["metadata"]["namespace"], name)
+    return None
+
+
+def _unpacked(stored: Json | bytes) -> Json:
+    obj: Json = marshal.loads(stored) if isinstance(stored, bytes) else stored
+    return obj
+
+
+def _intent(obj: Json) -> list[object]:
+    fields = ("uid", "generation", "labels", "annotations", "deletionTimestamp")
+    return [obj["metadata"].get(name) for name in fields]
+
+
+def _slim(kind: Kind, obj: Json) -> Json:
+    metadata = {name: value for name, value in obj["metadata"].items() if name != "managedFields"}
+    if LAST_APPLIED_ANNOTATION in (annotations := metadata.get("annotations") or {}):
+        metadata["annotations"] = {
+            k: v for k, v in annotations.items() if k != LAST_APPLIED_ANNOTATION
+        }
+    slim = {**obj, "metadata": metadata}
+    if kept := _KEPT_SPEC.get(kind):
+        slim["spec"] = {name: value for name, value in obj.get("spec", {}).items() if name == kept}
+    return slim
+
+
+def _discard(by_namespace: dict[str, dict[str, Any]], key: Key) -> None:
+    if names := by_namespace.get(key.namespace):
+        names.pop(key.name, None)
+        if not names:
+            del by_namespace[key.namespace]

@@ -1,0 +1,1 @@
+"""Reads and writes a graph's own objects in standalone mode."""

@@ -1,0 +1,130 @@
+"""The only writer of status. It writes on a change, and records an event on a transition."""
+
+from collections.abc import Mapping, Sequence
+
+from dgd_admission.api.meta import condition_of, timestamp
+from dgd_admission.api.names import Json
+from dgd_admission.api.reasons import Reason
+from dgd_admission.api.status import (
+    MAX_GRAPHS,
+    ComponentStatus,
+    Condition,
+    DgdStatus,
+    GraphStatus,
+    PolicyStatus,
+    Progress,
+    Truth,
+    Verdict,
+)
+from dgd_admission.api.tuning_status import TuningStatus
+from dgd_admission.clients.kube.api import ApiError
+from dgd_admission.clients.kube.kinds import key_of, kind_of
+from dgd_admission.controller.context import Context
+from dgd_admission.controller.reconcile.results import summary
+from dgd_admission.in_force.verdict import worst
+
+
+async def write_graph_status(
+    ctx: Context, dgd: Json, result: GraphStatus, progress: Mapping[str, Progress]
+) -> None:
+    reason = Reason(result.reason)
+    verdicts = _kstatus(reason, result.message)
+    verdicts["InForce"] = worst((pool.component, pool.in_force) for pool in result.pools)
+    status = DgdStatus(
+        state="successful" if reason.ready else "failed" if reason.stalled else "pending",
+        observed_generation=dgd["metadata"]["generation"],
+        conditions=_conditions(ctx, dgd, verdicts),
+        components={
+            name: ComponentStatus(
+                replicas=pods.replicas, updated_replicas=pods.updated, ready_replicas=pods.serving
+            )
+            for name, pods in progress.items()
+        },
+        admission=result,
+    )
+    await _write(ctx, dgd, status.to_json())
+
+
+async def write_policy_status(
+    ctx: Context,
+    policy: Json,
+    standing: tuple[Reason, str],
+    results: Sequence[GraphStatus],
+    tuning: TuningStatus | None,
+) -> None:
+    verdicts = _kstatus(*standing)
+    verdicts["InForce"] = worst(
+        (f"{result.name}/{pool.component}", pool.in_force)
+        for result in results
+        for pool in result.pools
+    )
+    if tuning:
+        healthy = _truth(not tuning.reason.needs_attention)
+        verdicts["Tuning"] = Verdict(status=healthy, reason=tuning.reason, message=tuning.message)
+    worst_first = sorted(results, key=lambda result: (-Reason(result.reason).gravity, result.name))
+    status = PolicyStatus(
+        observed_generation=policy["metadata"]["generation"],
+        conditions=_conditions(ctx, policy, verdicts),
+        summary=summary(results),
+        graphs=tuple(worst_first[:MAX_GRAPHS]),
+        tuning=tuning,
+    )
+    await _write(ctx, policy, status.to_json())
+
+
+def _kstatus(reason: Reason, message: str) -> dict[str, Verdict]:
+    """kstatus wants `Reconciling` and `Stalled` absent while all is well."""
+    verdicts = {"Ready": Verdict(status=_truth(reason.ready), reason=reason, message=message)}
+    if not reason.ready:
+        abnormal = "Stalled" if reason.stalled else "Reconciling"
+        verdicts[abnormal] = Verdict(status="True", reason=reason, message=message)
+    return verdicts
+
+
+def _conditions(ctx: Context, obj: Json, verdicts: Mapping[str, Verdict]) -> tuple[Condition, ...]:
+    now = timestamp(ctx.now())
+    return tuple(
+        Condition(
+            type=type_,
+            status=verdict.status,
+            reason=verdict.reason,
+            message=verdict.message,
+            observed_generation=obj["metadata"]["generation"],
+            last_transition_time=(
+                old["lastTransitionTime"] if old.get("status") == verdict.status else now
+            ),
+        )
+        for type_, verdict in verdicts.items()
+        for old in [condition_of(obj, type_)]
+    )
+
+
+async def _write(ctx: Context, obj: Json, status: Json) -> None:
+    if status == obj.get("status"):
+        return
+    namespace, name = key_of(obj)
+    # A replacement, guarded by the uid: the object may have been deleted and made again.
+    patch = [
+        {"op": "test", "path": "/metadata/uid", "value": obj["metadata"]["uid"]},
+        {"op": "add", "path": "/status", "value": status},
+    ]
+    try:
+        await ctx.api.patch(kind_of(obj), namespace, name, patch, "status")
+    except ApiError as error:
+        if error.status == 404:
+            return
+        raise
+    await _record_transitions(ctx, obj, obj | {"status": status})
+
+
+async def _record_transitions(ctx: Context, before: Json, after: Json) -> None:
+    for type_ in ("Ready", "InForce", "Tuning"):
+        now, was = condition_of(after, type_), condition_of(before, type_)
+        if not now or now["status"] == "Unknown" or now["reason"] == was.get("reason"):
+            continue
+        bad = condition_of(after, "Stalled") if type_ == "Ready" else now["status"] == "False"
+        await ctx.event(before, "Warning" if bad else "Normal", now["reason"], now["message"])
+
+
+def _truth(value: bool) -> Truth:
+    return "True" if value else "False"

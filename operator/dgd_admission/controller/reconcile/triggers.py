@@ -1,0 +1,34 @@
+"""Which graphs and policies a change in the cache concerns."""
+
+from dgd_admission.api.names import Json
+from dgd_admission.clients.kube.kinds import DGD, POLICY, Key, Kind, key_of
+from dgd_admission.controller.cache.store import graph_of
+from dgd_admission.controller.context import Context
+
+
+def on_change(ctx: Context, kind: Kind, old: Json | None, new: Json | None) -> None:
+    key = key_of(new or old or {})
+    if kind == DGD:
+        ctx.enqueue_graph(key)
+    elif kind == POLICY:
+        ctx.enqueue_policy(key)
+        if not (old and new and _revision(old) == _revision(new)):
+            for policy in filter(None, (old, new)):
+                for graph in _within_reach(ctx, policy):
+                    ctx.enqueue_graph(graph)
+    else:
+        for owner in {graph_of(old), graph_of(new)}:
+            if owner and ctx.cache.get(DGD, owner):
+                ctx.enqueue_graph(owner)
+
+
+def _revision(policy: Json) -> tuple[str, int]:
+    return policy["metadata"]["uid"], policy["metadata"]["generation"]
+
+
+def _within_reach(ctx: Context, policy: Json) -> list[Key]:
+    """With a selector, every graph of the namespace: a needless pass writes nothing."""
+    namespace = policy["metadata"]["namespace"]
+    if name := policy.get("spec", {}).get("target", {}).get("name"):
+        return [Key(namespace, name)] if ctx.cache.get(DGD, Key(namespace, name)) else []
+    return [key_of(dgd) for dgd in ctx.cache.in_namespace(DGD, namespace)]

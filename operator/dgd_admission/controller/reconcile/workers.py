@@ -1,0 +1,115 @@
+"""Asks each ready worker what it runs with, once, and keeps the answer on its pod."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass
+
+from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, Json
+from dgd_admission.clients.kube.api import ApiError
+from dgd_admission.clients.kube.kinds import POD, WORKER_METADATA, Key
+from dgd_admission.controller.context import Context
+from dgd_admission.graph.model import Graph
+from dgd_admission.in_force.pod_state import container_statuses, is_ready, ready_for
+from dgd_admission.in_force.worker_report import REPORT_ANNOTATION, Report, gate_in, registration_in
+
+log = logging.getLogger(__name__)
+
+_LOG_BYTES = 10 * 1024 * 1024
+"""Where the kubelet rotates a log by default."""
+_AT_ONCE = 4
+_READING_SECONDS = 15
+"""Logs that never come must leave a pass the time to scale and roll the graph."""
+_REGISTER_SECONDS = 60
+"""A worker that uses etcd for discovery never registers here, so we stop expecting it."""
+
+
+@dataclass(frozen=True)
+class Worker:
+    """A ready pod of a worker pool."""
+
+    pod: Json
+    image_digest: str
+    report: Report
+
+    @property
+    def name(self) -> str:
+        name: str = self.pod["metadata"]["name"]
+        return name
+
+
+@dataclass(frozen=True)
+class Reports:
+    workers: dict[str, list[Worker]]
+    """By component."""
+    recheck: float | None
+
+
+async def gather_reports(ctx: Context, key: Key, graph: Graph) -> Reports:
+    gates = {c.name: c.worker.gate_container for c in graph.components if c.worker}
+    slots = asyncio.Semaphore(_AT_ONCE)
+    workers: dict[str, list[Worker]] = {name: [] for name in gates}
+    waits: list[float] = []
+    deadline = time.monotonic() + _READING_SECONDS
+
+    async def ask(pod: Json, component: str, container: Json) -> None:
+        async with slots:
+            report = await _report(ctx, pod, container, deadline)
+        digest = container.get("imageID", "").rpartition("@")[2]
+        workers[component].append(Worker(pod, digest, report))
+        if report.unread:
+            waits.append(15)
+        elif not report.registration and ready_for(pod, ctx.now()) < _REGISTER_SECONDS:
+            waits.append(2)
+
+    await asyncio.gather(
+        *(
+            ask(pod, component, container)
+            for pod in ctx.cache.of_graph(POD, key)
+            if is_ready(pod)
+            if (component := pod["metadata"]["labels"].get(DYNAMO_COMPONENT_LABEL)) in gates
+            for container in container_statuses(pod)
+            if container["name"] == gates[component] and _runs_a_gate(pod)
+        )
+    )
+    return Reports(workers, min(waits, default=None))
+
+
+def _runs_a_gate(pod: Json) -> bool:
+    """Of a multinode replica only the leader does."""
+    labels = pod["metadata"]["labels"]
+    follower = labels.get("leaderworkerset.sigs.k8s.io/worker-index", "0") != "0"
+    return not (follower or labels.get("grove.io/podclique", "").endswith("-wkr"))
+
+
+async def _report(ctx: Context, pod: Json, container: Json, deadline: float) -> Report:
+    namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
+    container_id = container.get("containerID", "")
+    stored = Report.of(pod)
+    if stored and stored.container != container_id:
+        stored = None
+    if stored and stored.registration:
+        return stored
+    # In this order, because the gate logs its final limits as the worker registers.
+    registration = registration_in(await ctx.api.get(WORKER_METADATA, namespace, name) or {})
+    if stored and not registration:
+        return stored
+    if time.monotonic() > deadline:
+        why = "its log has not been fetched yet"
+        return Report(container=container_id, registration=registration, unread=why)
+    try:
+        text = await ctx.api.log(namespace, name, container["name"], limit_bytes=_LOG_BYTES)
+    except ApiError as error:
+        why = f"its log could not be fetched (HTTP status {error.status or 'none'})"
+        return Report(container=container_id, registration=registration, unread=why)
+    gate = gate_in(text) or (stored.gate if stored else None)
+    report = Report(container=container_id, gate=gate, registration=registration)
+    annotations = {REPORT_ANNOTATION: report.model_dump_json(by_alias=True, exclude_none=True)}
+    try:
+        await ctx.api.patch(POD, namespace, name, {"metadata": {"annotations": annotations}})
+    except ApiError as error:
+        # Another admission check may refuse it. The log is then read again in the next pass.
+        if error.status != 404:
+            where = {"kind": POD.kind, "object": f"{namespace}/{name}"}
+            log.warning("could not store a report (HTTP status %d)", error.status, extra=where)
+    return report

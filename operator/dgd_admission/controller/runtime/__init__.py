@@ -1,0 +1,1 @@
+"""What any controller needs: a queue, a Lease, probes, logs and settings."""

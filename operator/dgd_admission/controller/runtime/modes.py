@@ -1,0 +1,118 @@
+"""Whoever owns the DGD CRD owns the pods. Installs our stand-ins, and notices their replacement."""
+
+import asyncio
+import logging
+from typing import NamedTuple
+
+from dgd_admission.api.crds.definitions import dgd_crd, is_ours, worker_metadata_crd
+from dgd_admission.api.meta import condition_of
+from dgd_admission.api.names import DGD_GROUP, Json
+from dgd_admission.clients.kube.api import Api, ApiError
+from dgd_admission.clients.kube.kinds import CRD, DGD, DGD_VERSIONS
+from dgd_admission.controller.runtime.settings import OperatingMode, SetupError
+
+log = logging.getLogger(__name__)
+
+DGD_CRD = f"{DGD.plural}.{DGD_GROUP}"
+_RETRY_SECONDS = 2
+
+
+class View(NamedTuple):
+    """What the DGD CRD means for the operator."""
+
+    mode: OperatingMode
+    version: str
+
+
+def view_of(crd: Json | None) -> View | None:
+    """None while the CRD is absent, or serves no version that we can read."""
+    if crd is None or condition_of(crd, "Established").get("status") != "True":
+        return None
+    served = {version["name"] for version in crd["spec"]["versions"] if version["served"]}
+    version = next((version for version in DGD_VERSIONS if version in served), None)
+    return View(_mode_of(crd), version) if version else None
+
+
+def contradiction(wanted: str, found: OperatingMode | None) -> str | None:
+    """Why a forced mode cannot work in this cluster."""
+    if wanted == OperatingMode.STANDALONE and found == OperatingMode.COMPANION:
+        return (
+            f"the mode is standalone, but the CRD {DGD_CRD} belongs to another operator, which "
+            "runs the pods; set operatingMode to auto or companion"
+        )
+    if wanted == OperatingMode.COMPANION and found != OperatingMode.COMPANION:
+        return (
+            f"the mode is companion, but NVIDIA's CRD {DGD_CRD} is not installed, so nothing would "
+            "run the pods; install NVIDIA's operator first, or set operatingMode to auto"
+        )
+    return None
+
+
+async def install(api: Api, wanted: str) -> None:
+    """Create our CRDs where they are absent.
+
+    Only at start-up: a CRD that is deleted later is probably making way for another.
+    """
+    crd = await api.get(CRD, None, DGD_CRD)
+    found = _mode_of(crd) if crd else None
+    if problem := contradiction(wanted, found):
+        raise SetupError(problem)
+    if found == OperatingMode.COMPANION:
+        return
+    for ours in (worker_metadata_crd(), dgd_crd()):
+        if not await api.get(CRD, None, ours["metadata"]["name"]):
+            try:
+                await api.create(ours)
+                log.info("created the CRD %s", ours["metadata"]["name"])
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+
+
+async def upgrade(api: Api) -> None:
+    """Bring our own CRDs to this release, and never one that has replaced them meanwhile."""
+    for ours in (worker_metadata_crd(), dgd_crd()):
+        name, spec = ours["metadata"]["name"], ours["spec"]
+        crd = await api.get(CRD, None, name)
+        if crd and is_ours(crd) and not spec.items() <= crd["spec"].items():
+            guard = {"resourceVersion": crd["metadata"]["resourceVersion"]}
+            await api.patch(CRD, None, name, {"metadata": guard, "spec": spec})
+            log.info("upgraded the CRD %s", name)
+
+
+class CrdWatch:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._changed = asyncio.Event()
+        self.view: View | None = None
+
+    async def change_from(self, view: View | None) -> None:
+        while self.view == view:
+            self._changed.clear()
+            await self._changed.wait()
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._follow()
+            except ApiError as error:
+                if error.status != 410:
+                    log.warning("the watch of the CRD %s failed: %s", DGD_CRD, error)
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _follow(self) -> None:
+        [(found, version)] = [page async for page in self._api.pages(CRD, None, name=DGD_CRD)]
+        self._take(found[0] if found else None)
+        while True:
+            async for change, crd in self._api.watch(CRD, None, version, name=DGD_CRD):
+                version = crd["metadata"]["resourceVersion"]
+                if change != "BOOKMARK":
+                    self._take(None if change == "DELETED" else crd)
+
+    def _take(self, crd: Json | None) -> None:
+        self.view = view_of(crd)
+        self._changed.set()
+
+
+def _mode_of(crd: Json) -> OperatingMode:
+    return OperatingMode.STANDALONE if is_ours(crd) else OperatingMode.COMPANION

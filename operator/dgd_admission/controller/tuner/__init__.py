@@ -1,0 +1,1 @@
+"""The leader's slow loop, which moves limits that need a restart."""

@@ -1,0 +1,104 @@
+"""One look at one graph: the operator, `recommend` and the benchmark all decide through this."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from dgd_admission.admission.pool import Plan
+from dgd_admission.api.names import GRAPH_LABEL, TUNED_ANNOTATION, Json
+from dgd_admission.api.policy import Mode, Policy, TuningMode
+from dgd_admission.api.reasons import Reason as Standing
+from dgd_admission.api.status import GraphStatus
+from dgd_admission.api.tuning_status import GraphAdvice, LastStep, Reason
+from dgd_admission.clients.prometheus import Prometheus
+from dgd_admission.controller.tuner.observe import observe
+from dgd_admission.injection import drain
+from dgd_admission.tuning.state import State
+from dgd_admission.tuning.steps import Decision, Situation, decide, require_settled
+from dgd_admission.tuning.subject import HoldError, Reported, subject_of
+
+
+def applies(policy: Policy) -> bool:
+    tuning = policy.spec.tuning
+    return bool(tuning and tuning.mode == TuningMode.APPLY and policy.spec.mode == Mode.ENFORCE)
+
+
+def require_at_rest(result: GraphStatus) -> None:
+    """Raises unless the pods run with the limits that `result` lists."""
+    if not Standing(result.reason).ready:
+        raise HoldError(Reason.ROLLOUT_IN_PROGRESS, f"its pods are not at rest: {result.reason}")
+    for pool in result.pools:
+        if pool.in_force.status == "False":
+            raise HoldError(
+                Reason.NOT_TUNABLE,
+                f"{pool.component} does not run with the limits it was given; see InForce",
+            )
+
+
+async def look(
+    prometheus: Prometheus,
+    plan: Plan,
+    pods: Sequence[Json],
+    now: datetime,
+    *,
+    may_apply: bool,
+    result: GraphStatus | None = None,
+    last_step: LastStep | None = None,
+) -> Decision:
+    """`plan` must be made under a policy with `tuning`. Nothing is written here.
+
+    `result` and `last_step` come from the policy's status, where there is one.
+    """
+    policy, annotations = plan.policy, plan.graph.annotations
+    assert policy is not None
+    assert policy.spec.tuning is not None
+    state = State.read(annotations, last_step)
+    try:
+        if result:
+            require_at_rest(result)
+        subject = subject_of(plan, policy.spec.tuning, pods, _reported(result))
+        situation = Situation(
+            subject=replace(subject, migration_limit=migration_limit(plan, pods)),
+            state=state,
+            tuned=annotations.get(TUNED_ANNOTATION, ""),
+            may_apply=may_apply,
+            policy_generation=policy.metadata.generation,
+            now=now,
+        )
+        require_settled(situation)
+        seen = await observe(prometheus, situation.subject, situation.window, now.timestamp())
+    except HoldError as hold:
+        return holding(plan.graph.name, hold, state.last_step)
+    # The search takes long enough to delay a webhook's answer.
+    decision = await asyncio.to_thread(decide, situation, seen)
+    step = decision.report.last_step or state.last_step
+    return Decision(decision.report.model_copy(update={"last_step": step}), decision.annotations)
+
+
+def holding(name: str, hold: HoldError, step: LastStep | None) -> Decision:
+    report = GraphAdvice(name=name, reason=hold.reason, message=str(hold), last_step=step)
+    return Decision(report, {})
+
+
+def migration_limit(plan: Plan, pods: Sequence[Json]) -> int:
+    """The frontend's. Its gauge `model_migration_limit` is no guide: that stays 0."""
+    for component in plan.graph.components:
+        if component.is_frontend and component.containers:
+            variable = component.containers[0].env.get(drain.MIGRATION_VARIABLE, ())
+            # The variable is only the flag's default.
+            if value := component.migration_flag or next(iter(variable), None):
+                return max(value.integer or 0, 0)
+    rendered = any(GRAPH_LABEL in pod["metadata"].get("labels", {}) for pod in pods)
+    if rendered or (plan.policy and plan.policy.spec.rollout.drain):
+        return drain.migration_limit(max(pool.component.replicas for pool in plan.pools))
+    return 0
+
+
+def _reported(result: GraphStatus | None) -> dict[str, Reported]:
+    return {
+        pool.component: Reported.of(
+            {name: limit.value for name, limit in pool.limits.items()}, pool.reported_capacity
+        )
+        for pool in (result.pools if result else ())
+    }

@@ -1,0 +1,165 @@
+"""The leader's slow loop over the policies that ask for tuning."""
+
+import asyncio
+import logging
+from collections import Counter
+
+from dgd_admission.admission.plan import make_plan
+from dgd_admission.api.names import TUNED_ANNOTATION, Json
+from dgd_admission.api.policy import Policy, TuningMode, seconds
+from dgd_admission.api.status import MAX_GRAPHS, GraphStatus
+from dgd_admission.api.tuning_status import GraphAdvice, LastStep, Reason, TuningStatus
+from dgd_admission.clients.kube.api import ApiError, NotLeaderError
+from dgd_admission.clients.kube.kinds import DGD, POD, POLICY, Key
+from dgd_admission.clients.prometheus import Prometheus
+from dgd_admission.controller.context import Context
+from dgd_admission.controller.runtime import metrics
+from dgd_admission.controller.tuner.look import applies, holding, look, require_at_rest
+from dgd_admission.graph.read import read_graph
+from dgd_admission.injection.edit import as_written
+from dgd_admission.tuning.steps import Decision
+from dgd_admission.tuning.subject import HoldError
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 2
+_LOOK_RANGE = (5, 120)
+_LOOKS_PER_COOLDOWN = 8
+
+
+async def run(ctx: Context) -> None:
+    """Looks at each policy now and then, and at once when it changes."""
+    clock = asyncio.get_running_loop().time
+    looked: dict[Key, tuple[Policy, float]] = {}
+    try:
+        while True:
+            policies = {key: ctx.cache.policy(key) for key in ctx.cache.keys(POLICY)}
+            tuned = {key: policy for key, policy in policies.items() if policy and _pause(policy)}
+            for key in looked.keys() - tuned.keys():
+                del looked[key]
+                ctx.advice.pop(key, None)
+            for key, policy in tuned.items():
+                last, due = looked.get(key, (None, 0.0))
+                if (policy != last or clock() >= due) and await _tune_safely(ctx, key, policy):
+                    looked[key] = policy, clock() + _pause(policy)
+            _count(Counter(advice.reason for advice in ctx.advice.values()))
+            await asyncio.sleep(_TICK_SECONDS)
+    finally:
+        _count(Counter())
+
+
+def _pause(policy: Policy) -> float:
+    """The seconds between two looks, or zero for a policy that wants none."""
+    tuning = policy.spec.tuning
+    if tuning is None or tuning.mode == TuningMode.DISABLED:
+        return 0
+    return min(max(seconds(tuning.cooldown) / _LOOKS_PER_COOLDOWN, _LOOK_RANGE[0]), _LOOK_RANGE[1])
+
+
+def _count(reasons: Counter[Reason]) -> None:
+    for reason in Reason:
+        metrics.TUNED_POLICIES.labels(reason).set(reasons[reason])
+
+
+async def _tune_safely(ctx: Context, key: Key, policy: Policy) -> bool:
+    try:
+        return await tune(ctx, key, policy)
+    except NotLeaderError:
+        raise
+    except Exception:  # One policy's fault must not stop the tuning of the others.
+        log.exception("could not tune", extra={"kind": POLICY.kind, "object": str(key)})
+        return True
+
+
+async def tune(ctx: Context, key: Key, policy: Policy) -> bool:
+    """One look at a policy's graphs. False if the reconciler has yet to catch up with it."""
+    governed = sorted(
+        graph
+        for graph, result in ctx.results.items()
+        if graph.namespace == key.namespace and result.policy == key.name
+    )
+    if not all(_is_current(ctx.results[graph], policy) for graph in governed):
+        return False
+    steps = _last_steps(ctx, key)
+    reports = [
+        await _tune_graph(ctx, graph, policy, steps.get(graph.name))
+        for graph in governed[:MAX_GRAPHS]
+    ]
+    if reports:
+        advice = TuningStatus.of(reports)
+    elif any(graph.get("policy") == key.name for graph in _status(ctx, key).get("graphs", ())):
+        return False  # The reconciler has not been round since this replica became the leader.
+    else:
+        advice = TuningStatus(reason=Reason.NOT_ENOUGH_DATA, message="the policy governs no DGD")
+    if advice != ctx.advice.get(key):
+        ctx.advice[key] = advice
+        ctx.enqueue_policy(key)
+    return True
+
+
+def _status(ctx: Context, key: Key) -> Json:
+    return dict((ctx.cache.get(POLICY, key) or {}).get("status") or {})
+
+
+def _is_current(result: GraphStatus, policy: Policy) -> bool:
+    metadata = policy.metadata
+    return (result.policy, result.policy_generation) == (metadata.name, metadata.generation)
+
+
+def _last_steps(ctx: Context, key: Key) -> dict[str, LastStep | None]:
+    stored = _status(ctx, key).get("tuning")
+    advice = ctx.advice.get(key) or (TuningStatus.model_validate(stored) if stored else None)
+    return {graph.name: graph.last_step for graph in advice.graphs} if advice else {}
+
+
+async def _tune_graph(ctx: Context, key: Key, policy: Policy, step: LastStep | None) -> GraphAdvice:
+    try:
+        if ctx.settings.prometheus is None:
+            raise HoldError(
+                Reason.PROMETHEUS_NOT_CONFIGURED,
+                "the operator has no Prometheus to read; set the chart's value prometheus.url",
+            )
+        dgd, result = _at_rest(ctx, key, policy)
+        decision = await look(
+            Prometheus(ctx.settings.prometheus),
+            make_plan(read_graph(as_written(dgd)), policy),
+            ctx.cache.of_graph(POD, key),
+            ctx.now(),
+            may_apply=applies(policy),
+            result=result,
+            last_step=step,
+        )
+        if decision.annotations:
+            await _write(ctx, key, policy, dgd, decision)
+    except HoldError as hold:
+        return holding(key.name, hold, step).report
+    return decision.report
+
+
+def _at_rest(ctx: Context, key: Key, policy: Policy) -> tuple[Json, GraphStatus]:
+    """Raises unless the graph's pods all run what this generation of the policy gives them."""
+    dgd, result = ctx.cache.get(DGD, key), ctx.results.get(key)
+    unchanged = ctx.cache.policy(Key(key.namespace, policy.metadata.name)) == policy
+    if not (dgd and result and unchanged and _is_current(result, policy)):
+        raise HoldError(Reason.ROLLOUT_IN_PROGRESS, "the DGD or its policy has just changed")
+    if result.observed_generation != dgd["metadata"]["generation"]:
+        raise HoldError(Reason.ROLLOUT_IN_PROGRESS, "the DGD has just changed")
+    require_at_rest(result)
+    return dgd, result
+
+
+async def _write(ctx: Context, key: Key, policy: Policy, seen: Json, decision: Decision) -> None:
+    # Reading Prometheus took a while, in which a rollout may have begun.
+    dgd, _ = _at_rest(ctx, key, policy)
+    metadata = dgd["metadata"]
+    if any(metadata.get(f) != seen["metadata"].get(f) for f in ("generation", "annotations")):
+        raise HoldError(Reason.ROLLOUT_IN_PROGRESS, "the DGD has just changed")
+    patch = {"resourceVersion": metadata["resourceVersion"], "annotations": decision.annotations}
+    try:
+        await ctx.api.patch(DGD, *key, {"metadata": patch})
+    except ApiError as error:
+        if error.status == 409:
+            raise HoldError(Reason.ROLLOUT_IN_PROGRESS, "the DGD has just changed") from error
+        raise HoldError(Reason.NOT_TUNABLE, f"its step was refused: {error.message}") from error
+    if TUNED_ANNOTATION in decision.annotations:
+        await ctx.event(dgd, "Normal", decision.report.reason, decision.report.message)

@@ -1,0 +1,41 @@
+"""What the mutating webhook says to a write of a DGD."""
+
+from dgd_admission.admission.choose import choose_policy, identity_of
+from dgd_admission.api.names import Json
+from dgd_admission.clients.kube.kinds import key_of
+from dgd_admission.clients.kube.wire import too_deep
+from dgd_admission.companion.mutation import mutated
+from dgd_admission.controller.context import Context
+from dgd_admission.controller.webhooks.validate import Verdict
+from dgd_admission.graph.model import GraphError
+from dgd_admission.injection.record import read_record
+
+_EDITED = (("spec",), ("metadata", "annotations"), ("metadata", "managedFields"))
+
+
+def mutate(ctx: Context, request: Json) -> Verdict:
+    """It has no side effect, so a dry run gets the same answer."""
+    new, old = request["object"], request.get("oldObject")
+    policy = choose_policy(identity_of(new), ctx.cache.policies(key_of(new))).winner
+    writer = (request.get("options") or {}).get("fieldManager")
+    try:
+        if too_deep(new):
+            raise GraphError((), "it is nested too deeply")
+        result = mutated(old, new, policy, writer)
+    except GraphError as error:
+        if old and read_record(old):
+            return Verdict([f"the injected limits cannot be kept in this DGD: {error}"])
+        return Verdict()  # NVIDIA's operator may know the shape. The validating webhook warns.
+    return Verdict(patch=_patch(new, result))
+
+
+def _patch(before: Json, after: Json) -> list[Json]:
+    patch: list[Json] = []
+    for *parents, field in _EDITED:
+        old, new = (obj[parents[0]] if parents else obj for obj in (before, after))
+        path = "/".join(("", *parents, field))
+        if field not in new and old.get(field):
+            patch.append({"op": "remove", "path": path})
+        elif field in new and new[field] != old.get(field):
+            patch.append({"op": "add", "path": path, "value": new[field]})
+    return patch

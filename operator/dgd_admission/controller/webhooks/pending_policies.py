@@ -1,0 +1,64 @@
+"""One `kubectl apply` of a policy and a DGD can outrun the watch that brings the policy."""
+
+import asyncio
+import logging
+import time
+from typing import NamedTuple
+
+from dgd_admission.api.names import Json
+from dgd_admission.clients.kube.api import ApiError
+from dgd_admission.clients.kube.kinds import POLICY, Key, key_of
+from dgd_admission.controller.cache.store import version_of
+from dgd_admission.controller.cache.watches import relist
+from dgd_admission.controller.context import Context
+
+log = logging.getLogger(__name__)
+
+_WATCH_LAG = 5
+_TIMEOUT = 3
+
+
+class _Write(NamedTuple):
+    replaces: int
+    """The resource version before it."""
+    expires: float
+    """A write that was allowed here can still fail."""
+
+
+class RecentPolicies:
+    """The policy writes that this replica has allowed, and its cache may not hold yet."""
+
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._writes: dict[Key, _Write] = {}
+
+    def allowed(self, old: Json | None, new: Json | None) -> None:
+        write = _Write(version_of(old) if old else 0, time.monotonic() + _WATCH_LAG)
+        self._writes[key_of(new or old or {})] = write
+
+    async def catch_up(self, namespace: str, everything: bool = False) -> None:
+        """`everything` also finds the writes that went through another replica."""
+        self._writes = {key: w for key, w in self._writes.items() if self._awaited(key, w)}
+        if not (everything or self._writes):
+            return
+        try:
+            async with asyncio.timeout(_TIMEOUT):
+                if everything:
+                    await relist(self._ctx, POLICY, namespace)
+                else:
+                    for key in [key for key in self._writes if key.namespace == namespace]:
+                        await self._fetch(key)
+        except (ApiError, TimeoutError):
+            log.warning("could not read the policies of %s; using the cache", namespace)
+
+    def _awaited(self, key: Key, write: _Write) -> bool:
+        cached = self._ctx.cache.get(POLICY, key)
+        arrived = version_of(cached) > write.replaces if cached else write.replaces > 0
+        return not arrived and time.monotonic() < write.expires
+
+    async def _fetch(self, key: Key) -> None:
+        cached = self._ctx.cache.get(POLICY, key)
+        if policy := await self._ctx.api.get(POLICY, *key):
+            self._ctx.cache.put(POLICY, policy)
+        elif cached:
+            self._ctx.cache.remove(POLICY, key, version_of(cached))

@@ -1,0 +1,139 @@
+"""The AdmissionReview protocol around `validate` and `mutate`.
+
+kopf's webhook server is not used: it loads its certificate once, and allows any request to a path
+that it does not know.
+"""
+
+import asyncio
+import logging
+import time
+from base64 import b64encode
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import orjson
+from aiohttp import web
+
+from dgd_admission.api.meta import annotations_of
+from dgd_admission.api.names import PING_ANNOTATION, PING_ANSWER, Json
+from dgd_admission.clients.kube.kinds import POLICY
+from dgd_admission.clients.kube.wire import MAX_DEPTH, decode, too_deep
+from dgd_admission.controller.context import Context
+from dgd_admission.controller.runtime import metrics
+from dgd_admission.controller.runtime.tasks import off_loop_if_large, wait_for
+from dgd_admission.controller.webhooks.mutate import mutate
+from dgd_admission.controller.webhooks.pending_policies import RecentPolicies
+from dgd_admission.controller.webhooks.validate import Verdict, review_graph, review_policy
+
+log = logging.getLogger(__name__)
+
+_MAX_REQUEST = 16 * 1024 * 1024
+"""An update carries the object twice, and the API server takes 3 MiB of it."""
+_SYNC_WAIT = 3
+_MAX_LINES = 20
+_MAX_LINE = 1000
+
+
+class Webhooks:
+    def __init__(self, ctx: Context, synced: asyncio.Event) -> None:
+        self._ctx, self._synced = ctx, synced
+        self._recent = RecentPolicies(ctx)
+        self.draining = False
+
+    def app(self) -> web.Application:
+        app = web.Application(client_max_size=_MAX_REQUEST)
+        app.router.add_post("/validate", partial(self._serve, "validate", self._validate))
+        app.router.add_post("/mutate", partial(self._serve, "mutate", self._mutate))
+        return app
+
+    async def _serve(
+        self, name: str, answer: Callable[[Json], Awaitable[Verdict]], http: web.Request
+    ) -> web.Response:
+        started = time.monotonic()
+        # An empty cache would pass for "no policy", which lets errors in and strips limits.
+        if not (self._synced.is_set() or await wait_for(self._synced, _SYNC_WAIT)):
+            raise web.HTTPServiceUnavailable(text="the operator has not listed the cluster yet")
+        try:
+            request = decode(await http.read())["request"]
+            uid = str(request["uid"])
+        except (ValueError, KeyError, TypeError):
+            raise web.HTTPBadRequest(text="expected an AdmissionReview") from None
+        verdict = await answer(request)
+        result = "error" if verdict.crashed else "denied" if verdict.denials else "allowed"
+        metrics.REVIEWS.labels(name, result).inc()
+        metrics.REVIEW_SECONDS.labels(name).observe(time.monotonic() - started)
+        review = {
+            "apiVersion": "admission.k8s.io/v1",
+            "kind": "AdmissionReview",
+            "response": {"uid": uid, **_response(verdict)},
+        }
+        response = web.Response(body=orjson.dumps(review), content_type="application/json")
+        if self.draining:
+            response.force_close()  # The API server's next connection goes to another replica.
+        return response
+
+    async def _validate(self, request: Json) -> Verdict:
+        try:
+            new, old = request.get("object"), request.get("oldObject")
+            if new and PING_ANNOTATION in annotations_of(new):
+                return Verdict([PING_ANSWER])
+            if old and new and old["metadata"].get("deletionTimestamp"):
+                return Verdict()
+            if new and too_deep(new):
+                problem = [f"it is nested over {MAX_DEPTH} levels deep and cannot be read"]
+                return Verdict(warnings=problem) if old and too_deep(old) else Verdict(problem)
+            await self._recent.catch_up(request["namespace"])
+            if request["kind"]["kind"] != POLICY.kind:
+                return await off_loop_if_large(
+                    request["object"], partial(review_graph, self._ctx, old, request["object"])
+                )
+            verdict = await review_policy(self._ctx, old, new)
+            if not (verdict.denials or request.get("dryRun")):
+                self._recent.allowed(old, new)
+            return verdict
+        except Exception:
+            # A bug of ours must not lock people out of their DGDs.
+            log.exception("the check crashed, so the request is allowed", extra=_where(request))
+            warning = "dgd-admission failed to check this object; its log says where"
+            return Verdict(warnings=[warning], crashed=True)
+
+    async def _mutate(self, request: Json) -> Verdict:
+        try:
+            # The policy may have gone through another replica, and a DGD that is created without
+            # its limits must be restarted to get them.
+            await self._recent.catch_up(
+                request["namespace"], everything=request["operation"] == "CREATE"
+            )
+            return await off_loop_if_large(request["object"], partial(mutate, self._ctx, request))
+        except Exception:
+            log.exception("the injection crashed, so the request is denied", extra=_where(request))
+            denial = "dgd-admission failed to inject this DGD's limits; its log says where"
+            return Verdict([denial], crashed=True)
+
+
+def _response(verdict: Verdict) -> Json:
+    response: Json = {"allowed": not verdict.denials}
+    if verdict.warnings:
+        response["warnings"] = _lines(verdict.warnings)
+    if verdict.denials:
+        lines = _lines(verdict.denials)
+        message = lines[0] if len(lines) == 1 else "".join(f"\n- {line}" for line in lines)
+        response["status"] = {"code": 403, "message": message}
+    if verdict.patch:
+        patch = b64encode(orjson.dumps(verdict.patch)).decode()
+        response |= {"patchType": "JSONPatch", "patch": patch}
+    return response
+
+
+def _lines(messages: list[str]) -> list[str]:
+    """Bounded and printable: they travel in HTTP headers, and end up in a terminal."""
+    lines = [
+        "".join(char if char.isprintable() else " " for char in message[:_MAX_LINE])
+        for message in messages[:_MAX_LINES]
+    ]
+    hidden = len(messages) - len(lines)
+    return [*lines, f"and {hidden} more; `dgd-admission check` lists all"] if hidden else lines
+
+
+def _where(request: Json) -> dict[str, str]:
+    return {"object": f"{request.get('namespace')}/{request.get('name')}"}

@@ -1,0 +1,158 @@
+"""A component's pod template as its author wrote it, in one form for both API versions."""
+
+from collections.abc import Iterable
+
+from dgd_admission.api.names import Json
+from dgd_admission.graph.model import Component, Shape
+from dgd_admission.graph.shapes import FRONTEND_SIDECAR, GPU, MAIN
+
+RESTART_ANNOTATION = "nvidia.com/restartAt"
+
+_SHARED_MEMORY = "shared-memory"
+_DEFAULT_SHARED_MEMORY = "8Gi"
+_DEFAULT_CACHE_PATH = "/root/.cache/vllm"
+
+
+def written_template(spec: Json, shape: Shape, component: Component) -> Json:
+    """Everything that the DGD's `spec` says about one component's pods. `main` comes first."""
+    raw = component.raw if shape == "v1beta1" else _from_v1alpha1(component.raw)
+    template = raw.get("podTemplate") or {}
+    metadata = template.get("metadata") or {}
+    pod = dict(template.get("spec") or {})
+    containers = pod.get("containers") or []
+    main = dict(next((c for c in containers if c.get("name") == MAIN), {"name": MAIN}))
+    pod["containers"] = [main, *(dict(c) for c in containers if c.get("name") != MAIN)]
+    if pod.get("initContainers"):
+        pod["initContainers"] = [dict(container) for container in pod["initContainers"]]
+
+    graph_env = spec.get("env") or spec.get("envs")
+    gate = component.worker.gate_container if component.worker else MAIN
+    for container in all_containers(pod):
+        if container.get("name") in (MAIN, gate):
+            container["env"] = merged_env(graph_env, container.get("env"))
+    if cache := raw.get("compilationCache"):
+        _mount_compilation_cache(main, cache)
+    _add_volumes(pod, main, raw.get("sharedMemorySize", _DEFAULT_SHARED_MEMORY))
+    if spec.get("priorityClassName"):
+        pod.setdefault("priorityClassName", spec["priorityClassName"])
+
+    labels, annotations = (
+        (spec.get(field) or {}) | (metadata.get(field) or {}) for field in ("labels", "annotations")
+    )
+    if restart := spec.get("restart"):
+        annotations[RESTART_ANNOTATION] = restart["id"]
+    return {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod}
+
+
+def frontend_sidecar(component: Component) -> str | None:
+    """The name of the container that runs a frontend beside the worker."""
+    sidecar = component.raw.get("frontendSidecar")
+    return FRONTEND_SIDECAR if isinstance(sidecar, dict) else sidecar
+
+
+def all_containers(pod: Json) -> list[Json]:
+    return [*pod["containers"], *(pod.get("initContainers") or [])]
+
+
+def needs_gpu(pod: Json) -> bool:
+    limits = ((c.get("resources") or {}).get("limits") or {} for c in all_containers(pod))
+    devices = (amount for each in limits for name, amount in each.items() if "/" in name)
+    return bool(pod.get("resourceClaims")) or any(str(amount) != "0" for amount in devices)
+
+
+def merged_env(*layers: Iterable[Json] | None) -> list[Json]:
+    """One entry per name. The last wins and keeps its place, so its `$(VAR)`s still resolve."""
+    entries: dict[str, Json] = {}
+    for layer in layers:
+        for entry in layer or ():
+            entries.pop(entry["name"], None)
+            entries[entry["name"]] = entry
+    return list(entries.values())
+
+
+def _mount_compilation_cache(main: Json, cache: Json) -> None:
+    path = cache.get("mountPath") or _DEFAULT_CACHE_PATH
+    mounts = main.get("volumeMounts") or []
+    if all(mount.get("mountPath") != path for mount in mounts):
+        main["volumeMounts"] = [*mounts, {"name": cache["pvcName"], "mountPath": path}]
+    main["env"] = merged_env([{"name": "VLLM_CACHE_ROOT", "value": path}], main["env"])
+
+
+def _add_volumes(pod: Json, main: Json, shared_memory: object) -> None:
+    """Add /dev/shm, and a claim of the same name for each mount that has no volume."""
+    mounts = list(main.get("volumeMounts") or [])
+    volumes = {volume["name"]: volume for volume in pod.get("volumes") or []}
+    if str(shared_memory) != "0" and all(m.get("mountPath") != "/dev/shm" for m in mounts):
+        mounts.append({"name": _SHARED_MEMORY, "mountPath": "/dev/shm"})
+        memory = {"medium": "Memory", "sizeLimit": shared_memory}
+        volumes.setdefault(_SHARED_MEMORY, {"name": _SHARED_MEMORY, "emptyDir": memory})
+    for name in (mount["name"] for mount in mounts):
+        volumes.setdefault(name, {"name": name, "persistentVolumeClaim": {"claimName": name}})
+    if mounts:
+        main["volumeMounts"] = mounts
+        pod["volumes"] = list(volumes.values())
+
+
+def _from_v1alpha1(service: Json) -> Json:
+    pod = dict(service.get("extraPodSpec") or {})
+    main = _v1alpha1_main(service, pod.pop("mainContainer", None) or {})
+    pod["containers"] = [main, *(pod.get("containers") or [])]
+    if sidecar := service.get("frontendSidecar"):
+        fields = {"image": sidecar.get("image"), "args": sidecar.get("args")}
+        fields |= {"env": sidecar.get("envs"), "envFrom": _secret_env(sidecar)}
+        pod["containers"].append({"name": FRONTEND_SIDECAR, **_present(fields)})
+    extra = service.get("extraPodMetadata") or {}
+    metadata = {
+        field: (service.get(field) or {}) | (extra.get(field) or {})
+        for field in ("labels", "annotations")
+    }
+    component: Json = {"podTemplate": {"metadata": metadata, "spec": pod}}
+    memory = service.get("sharedMemory") or {}
+    if memory.get("disabled") or "size" in memory:
+        component["sharedMemorySize"] = 0 if memory.get("disabled") else memory["size"]
+    for mount in service.get("volumeMounts") or []:
+        if mount.get("useAsCompilationCache"):
+            cache = {"pvcName": mount["name"], "mountPath": mount.get("mountPoint")}
+            component["compilationCache"] = cache
+    return component
+
+
+def _v1alpha1_main(service: Json, overlay: Json) -> Json:
+    mounts = [
+        {"name": mount["name"], "mountPath": mount.get("mountPoint") or _DEFAULT_CACHE_PATH}
+        for mount in service.get("volumeMounts") or []
+    ]
+    mounts += overlay.get("volumeMounts") or []
+    beneath = {probe: service.get(probe) for probe in ("livenessProbe", "readinessProbe")}
+    merged = {
+        "name": MAIN,
+        "env": merged_env(service.get("envs"), overlay.get("env")),
+        "resources": _resources(service.get("resources") or {}, overlay.get("resources") or {}),
+        "volumeMounts": list({mount.get("mountPath"): mount for mount in mounts}.values()),
+    }
+    return _present(beneath | {"envFrom": _secret_env(service)}) | overlay | _present(merged)
+
+
+def _resources(written: Json, overlay: Json) -> Json:
+    requests, limits = (written.get(side) or {} for side in ("requests", "limits"))
+    gpu = limits.get("gpuType") or requests.get("gpuType") or GPU
+    # Kubernetes refuses a request for a device that comes with no limit.
+    limits = _present({"gpu": requests.get("gpu")}) | limits
+    resources = {"claims": overlay.get("claims") or written.get("claims")}
+    for side, amounts in (("requests", requests), ("limits", limits)):
+        named = {
+            "cpu": amounts.get("cpu"),
+            "memory": amounts.get("memory"),
+            gpu: amounts.get("gpu"),
+        }
+        resources[side] = _present(named) | (amounts.get("custom") or {}) | overlay.get(side, {})
+    return _present(resources)
+
+
+def _secret_env(holder: Json) -> list[Json]:
+    name = holder.get("envFromSecret")
+    return [{"secretRef": {"name": name}}] if name else []
+
+
+def _present(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value}

@@ -1,0 +1,107 @@
+"""Whether a pool's workers run with the limits that they were meant to get."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from dgd_admission.admission.dialects import Dialect
+from dgd_admission.admission.pool import Pool
+from dgd_admission.api.limits import GATE_LIMITS, Limit, Origin
+from dgd_admission.api.reasons import InForceReason
+from dgd_admission.api.status import Truth, Verdict
+from dgd_admission.in_force.worker_report import Gate, Report
+
+_TRUTH: Mapping[InForceReason, Truth] = {
+    InForceReason.CONFIRMED: "True",
+    InForceReason.LIMITS_DIFFER: "False",
+    InForceReason.CAP_ABOVE_CAPACITY: "False",
+}
+_FIX = (
+    "Check that the image is the Dynamo version that its tag or runtimeVersionOverride says, and "
+    "that nothing else sets the limits"
+)
+
+
+def in_force(pool: Pool, reports: Mapping[str, Report], changing: bool) -> Verdict:
+    """`reports` are those of the pool's ready pods, by pod name."""
+    if not (reports or pool.component.replicas):
+        return verdict(InForceReason.SCALED_TO_ZERO, "it has no replicas")
+    if not reports:
+        return verdict(InForceReason.NO_READY_PODS, "no pod is ready")
+    if problem := cap_above_capacity(pool, reported_capacity(reports.values())):
+        return verdict(InForceReason.CAP_ABOVE_CAPACITY, problem)
+    meant = {limit: value for limit, value in pool.stated.items() if limit in GATE_LIMITS}
+    for pod, report in sorted(reports.items()):
+        if differences := "; ".join(_differences(pool, meant, report)):
+            if changing:
+                return verdict(InForceReason.ROLLING_OUT, "old pods still serve")
+            return verdict(InForceReason.LIMITS_DIFFER, f"pod {pod}: {differences}. {_FIX}")
+    for pod, report in sorted(reports.items()):
+        if meant and not report.gate:
+            why = report.unread or (
+                "its log does not show them. If DYN_LOG is set, add "
+                "`dynamo_llm::admission_gate=info` and `dynamo_runtime::pipeline=info` to it"
+            )
+            return verdict(InForceReason.NOT_REPORTED, f"pod {pod} reported no limits: {why}")
+    said = "the workers report these limits" if meant else "no limit of the gate is set"
+    return verdict(InForceReason.CONFIRMED, said)
+
+
+def verdict(reason: InForceReason, message: str) -> Verdict:
+    return Verdict(status=_TRUTH.get(reason, "Unknown"), reason=reason, message=message)
+
+
+def worst(verdicts: Iterable[tuple[str, Verdict]]) -> Verdict:
+    """One verdict for several, each given with the name of what it is about."""
+    order = list(InForceReason)
+    gravest = max(verdicts, key=lambda v: order.index(InForceReason(v[1].reason)), default=None)
+    if gravest is None:
+        return verdict(InForceReason.NO_READY_PODS, "there is no worker pool")
+    name, found = gravest
+    if found.status == "True":
+        return verdict(InForceReason.CONFIRMED, "every ready worker runs with its limits")
+    return found.model_copy(update={"message": f"{name}: {found.message}"})
+
+
+def reported_capacity(reports: Iterable[Report]) -> int | None:
+    registrations = (report.registration for report in reports)
+    return min((r.capacity for r in registrations if r and r.capacity), default=None)
+
+
+def cap_above_capacity(pool: Pool, capacity: int | None) -> str:
+    """Only where the manifest is silent: a stated capacity is checked before any pod starts."""
+    cap = pool.limits[Limit.MAX_NUM_ACTIVE_SEQS].value
+    stated = pool.limits[Limit.MAX_NUM_SEQS].origin != Origin.DEFAULT
+    if stated or not (cap and capacity and cap > capacity):
+        return ""
+    return (
+        f"the active cap {cap} is above the capacity {capacity} that the workers registered, so "
+        f"vLLM will not start. Lower the cap to {capacity}, or set maxNumSeqs to at least {cap}"
+    )
+
+
+def _differences(pool: Pool, meant: Mapping[Limit, int], report: Report) -> Iterator[str]:
+    registration = report.registration
+    if report.gate:
+        ranks = (registration and registration.ranks) or pool.ranks or 1
+        yield from _gate_differences(meant, report.gate, ranks, pool.dialect)
+    stated = pool.limits[Limit.MAX_NUM_SEQS].origin != Origin.DEFAULT
+    capacity = registration and registration.capacity
+    if stated and pool.capacity and capacity and capacity != pool.capacity:
+        yield f"{Limit.MAX_NUM_SEQS} is {capacity}, not {pool.capacity}"
+
+
+def _gate_differences(
+    meant: Mapping[Limit, int], gate: Gate, ranks: int, expected: Dialect
+) -> Iterator[str]:
+    per_process = gate.dialect == Dialect.LEGACY
+    for limit, value in meant.items():
+        found = gate.limits.get(limit)
+        if found is None:
+            # A waiting limit that is no lower than the request limit never binds anyway.
+            if limit != Limit.WAITING_LIMIT or value < meant.get(Limit.REQUEST_LIMIT, value + 1):
+                yield f"{limit} is not applied, and should be {value}"
+        elif not per_process:
+            if found != value:
+                yield f"{limit} is {found}, not {value}"
+        # What is written by hand for a legacy gate need not divide evenly among the ranks.
+        elif abs(found - value * ranks) >= (ranks if expected == Dialect.LEGACY else 1):
+            yield f"{limit} is {found} per process, not {value * ranks}"

@@ -1,0 +1,1 @@
+"""Limits into a DGD, and out again."""

@@ -1,0 +1,69 @@
+"""Additions to a copy of a DGD, made so that they can be taken out without a trace."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from dgd_admission.api.names import Json
+from dgd_admission.engines.values import FieldPath
+from dgd_admission.graph.shapes import MAIN
+
+_LISTS = ("containers", "env")
+_BARE_MAIN = {"name": MAIN}
+
+
+class Document:
+    def __init__(self, dgd: Json) -> None:
+        self.root: Json = unshared_copy(dgd)
+
+    def get(self, path: FieldPath) -> Any:
+        node: Any = self.root
+        for key in path:
+            if isinstance(key, int):
+                node = node[key] if isinstance(node, list) and key < len(node) else None
+            else:
+                node = node.get(key) if isinstance(node, dict) else None
+        return node
+
+    def make(self, path: FieldPath, empty: dict[str, str]) -> Any:
+        """The mapping or list at a path, created if need be. `empty` notes those found empty."""
+        node: Any = self.root
+        for key in path:
+            if isinstance(key, int):
+                if key == len(node):
+                    node.append(dict(_BARE_MAIN))
+                elif node[key] == _BARE_MAIN:
+                    empty[MAIN] = "{}"
+            elif not node.get(key):
+                if key in node:
+                    empty[key] = "null" if node[key] is None else json.dumps(node[key])
+                node[key] = [] if key in _LISTS else {}
+            node = node[key]
+        return node
+
+    def remove(self, path: FieldPath, empty: Mapping[str, str], keep: int) -> None:
+        """Removes a field, and each parent that `make` created below the first `keep` keys."""
+        for depth in range(len(path), keep, -1):
+            parent, key = self.get(path[: depth - 1]), path[depth - 1]
+            if depth < len(path):
+                if parent[key] != _BARE_MAIN if isinstance(key, int) else parent[key]:
+                    return
+                if isinstance(key, int) and MAIN in empty:
+                    return
+                if isinstance(key, str) and key in empty:
+                    parent[key] = None if empty[key] == "null" else parent[key]
+                    return
+            del parent[key]
+
+
+def unshared_copy(value: Any) -> Any:
+    """Unlike `deepcopy`, this parts the objects that YAML aliases share, and does not recurse."""
+    holder = [value]
+    pending: list[Any] = [holder]
+    while pending:
+        node = pending.pop()
+        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+            if isinstance(child, dict | list):
+                node[key] = child.copy()
+                pending.append(node[key])
+    return holder[0]

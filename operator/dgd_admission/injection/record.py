@@ -1,0 +1,113 @@
+"""The record of what was injected into a DGD, which lives in one of its annotations.
+
+It holds no paths, so it outlasts a conversion between API versions, and no timestamps, so the
+same input always gives the same DGD.
+"""
+
+import json
+from collections.abc import Iterator, Mapping, Set
+from typing import Annotated, NamedTuple, TypeAlias
+
+from pydantic import Field, StrictInt
+
+from dgd_admission.admission.pool import Plan
+from dgd_admission.api.names import INJECTED_ANNOTATION, Json
+from dgd_admission.api.policy import Model
+from dgd_admission.graph.model import Pod
+
+# Anybody who may edit a DGD may edit its record, and what it holds can end up in a script.
+_Digits = Annotated[str, Field(pattern=r"^[0-9]{1,19}$")]
+_Flag = Annotated[str, Field(pattern=r"^--[a-z][a-z_-]*$")]
+_SINGLE_FIELDS = ("pre_stop", "grace_period")
+
+
+class Entry(Model):
+    """What was added to one pod template."""
+
+    env: dict[str, _Digits] = Field(default_factory=dict)
+    """On the gate's container, or on `main` where there is no gate."""
+    flags: dict[_Flag, _Digits] = Field(default_factory=dict)
+    pre_stop: tuple[str, ...] | None = None
+    grace_period: StrictInt | None = None
+    empty: dict[str, Annotated[str, Field(pattern=r"^(null|\[\]|\{\})$")]] = Field(
+        default_factory=dict
+    )
+    """The fields that were there but empty, to be left so when their content is taken out."""
+
+    def __bool__(self) -> bool:
+        return bool(self.env or self.flags or self.pre_stop) or self.grace_period is not None
+
+
+Record: TypeAlias = Mapping[str, Entry]
+"""By component name, or by `entry_key` for a component with several pod templates."""
+
+
+class Item(NamedTuple):
+    """One thing that was added: a variable, a flag, a hook or a grace period."""
+
+    key: str
+    field: str
+    name: str
+    value: object
+
+
+def items_of(record: Record) -> frozenset[Item]:
+    return frozenset(item for key, entry in record.items() for item in _items(key, entry))
+
+
+def only(record: Record, items: Set[Item]) -> dict[str, Entry]:
+    """The part of a record that holds these items."""
+    parts = {}
+    for key, entry in record.items():
+        kept = {(item.field, item.name) for item in _items(key, entry) if item in items}
+        if kept:
+            fields = {
+                "env": {n: value for n, value in entry.env.items() if ("env", n) in kept},
+                "flags": {n: value for n, value in entry.flags.items() if ("flags", n) in kept},
+                **{field: None for field in _SINGLE_FIELDS if (field, "") not in kept},
+            }
+            parts[key] = entry.model_copy(update=fields)
+    return parts
+
+
+def _items(key: str, entry: Entry) -> Iterator[Item]:
+    yield from (Item(key, "env", name, value) for name, value in entry.env.items())
+    yield from (Item(key, "flags", name, value) for name, value in entry.flags.items())
+    for field in _SINGLE_FIELDS:
+        if (value := getattr(entry, field)) is not None:
+            yield Item(key, field, "", value)
+
+
+def entry_key(component: str, pod: Pod) -> str:
+    return component if pod.role_name in (None, "leader") else f"{component}/{pod.role_name}"
+
+
+def record_of(plan: Plan) -> dict[str, Entry]:
+    """What a plan asks to add."""
+    record = {}
+    for pool in plan.pools:
+        pods = pool.component.worker.pods if pool.component.worker else ()
+        for pod, injection in zip(pods, pool.injections, strict=True):
+            if injection:
+                record[entry_key(pool.component.name, pod)] = Entry(
+                    env={name: str(value) for name, value in injection.env.items()},
+                    flags={name: str(value) for name, value in injection.flags.items()},
+                )
+    return record
+
+
+def read_record(dgd: Json, annotation: str = INJECTED_ANNOTATION) -> dict[str, Entry]:
+    """Empty where the annotation is absent or damaged."""
+    try:
+        entries = json.loads(dgd["metadata"]["annotations"][annotation])
+        return {key: Entry.model_validate(entry) for key, entry in entries.items()}
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
+        return {}
+
+
+def dump_record(record: Record) -> str:
+    entries = {
+        key: entry.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        for key, entry in record.items()
+    }
+    return json.dumps(entries, sort_keys=True, separators=(",", ":"))

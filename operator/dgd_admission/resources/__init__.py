@@ -1,1 +1,0 @@
-"""The custom resources: their status models and their definitions."""

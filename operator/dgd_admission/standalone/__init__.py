@@ -1,0 +1,1 @@
+"""With no other operator: the objects that run a graph, and how they change."""

@@ -1,0 +1,76 @@
+"""What a DGD, with its limits injected, asks of each component."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import getitem
+from typing import Any, cast
+
+from dgd_admission.admission.pool import Plan
+from dgd_admission.api.limits import Limits
+from dgd_admission.api.names import GROUP, Json
+from dgd_admission.graph.model import Component, Graph
+from dgd_admission.graph.template import RESTART_ANNOTATION, frontend_sidecar, written_template
+from dgd_admission.injection.edit import inject
+from dgd_admission.standalone.naming import digest
+
+MODEL_REVISION_ANNOTATION = f"{GROUP}/model-revision"
+"""On a DGD: a new value declares a change of model that its flags do not show."""
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    graph: Graph
+    component: Component
+    template: Json
+    limits: Limits
+    """What the policy asks for in this pool."""
+
+    @property
+    def name(self) -> str:
+        return self.component.name
+
+    @property
+    def role(self) -> str:
+        if self.component.is_frontend:
+            return "frontend"
+        return self.component.worker.role if self.component.worker else "other"
+
+    @property
+    def metrics(self) -> bool:
+        return self.graph.annotations.get("nvidia.com/enable-metrics") != "false"
+
+    @property
+    def is_global(self) -> bool:
+        return bool(self.component.raw.get("globalDynamoNamespace"))
+
+    @cached_property
+    def spec(self) -> str:
+        """Changes exactly when the pods must be replaced.
+
+        It covers what users write and none of our defaults, so a new release restarts nothing.
+        """
+        flags = (self.metrics, self.is_global, frontend_sidecar(self.component))
+        return digest(self.template, self.component.type, flags)
+
+    @cached_property
+    def card(self) -> str:
+        """Changes when new workers must not be paired with the old ones of another pool."""
+        card = self.component.worker.model_card if self.component.worker else ()
+        return digest(card, self.graph.annotations.get(MODEL_REVISION_ANNOTATION))
+
+
+def blueprints(dgd: Json, plan: Plan, restarts: Mapping[str, str] = {}) -> list[Blueprint]:
+    """`restarts` has each component's last restart, which outlasts the `spec.restart` behind it."""
+    limits = {pool.component.name: pool.wanted for pool in plan.pools}
+    graph, components = plan.graph, plan.graph.components
+    if any(limits.values()):
+        # Limits change no role or model card, so the graph need not be read a second time.
+        dgd = inject(dgd, plan)
+        components = tuple(
+            replace(c, raw=reduce(getitem, c.path, cast(Any, dgd))) for c in components
+        )
+    templates = {c.name: written_template(dgd["spec"], graph.shape, c) for c in components}
+    for name in restarts.keys() & templates.keys():
+        templates[name]["metadata"]["annotations"].setdefault(RESTART_ANNOTATION, restarts[name])
+    return [Blueprint(graph, c, templates[c.name], limits.get(c.name, {})) for c in components]

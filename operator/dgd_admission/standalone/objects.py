@@ -1,0 +1,159 @@
+"""The Kubernetes objects that run a graph."""
+
+from collections.abc import Collection, Sequence
+
+from dgd_admission.api.names import (
+    DYNAMO_COMPONENT_LABEL,
+    DYNAMO_GRAPH_LABEL,
+    GRAPH_LABEL,
+    MANAGED_BY_LABEL,
+    MANAGER,
+    REVISION_LABEL,
+    ROLE_LABEL,
+    Json,
+)
+from dgd_admission.graph.template import all_containers
+from dgd_admission.in_force.pod_state import MIN_READY_SECONDS
+from dgd_admission.standalone import naming
+from dgd_admission.standalone.pod import DISCOVERY_LABELS, HTTP_PORT, SYSTEM_PORT, port_of
+from dgd_admission.standalone.revision import RECORD_ANNOTATION, Record, Revision
+
+_RBAC = "rbac.authorization.k8s.io"
+_DISCOVERY_RULES = [
+    {
+        "apiGroups": ["discovery.k8s.io"],
+        "resources": ["endpointslices"],
+        "verbs": ["list", "watch"],
+    },
+    {
+        "apiGroups": ["nvidia.com"],
+        "resources": ["dynamoworkermetadatas"],
+        "verbs": ["list", "watch", "create", "patch"],
+    },
+]
+_NEVER = 2**31 - 1
+
+
+def objects_of(dgd: Json, revisions: Sequence[Revision]) -> list[Json]:
+    """The Deployments come last. A component has its Service for as long as it has a revision."""
+    latest = {revision.record.component: revision.record for revision in revisions}
+    objects = _discovery_rbac(dgd) if latest else []
+    objects += [
+        _claim(dgd, pvc) for pvc in (dgd.get("spec") or {}).get("pvcs") or [] if pvc.get("create")
+    ]
+    for record in latest.values():
+        if not _yields_service(record, latest.values(), revisions):
+            objects.append(_service(dgd, record))
+        objects.append(_disruption_budget(dgd, record))
+    return objects + [_deployment(dgd, revision) for revision in revisions]
+
+
+def _yields_service(
+    record: Record, latest: Collection[Record], revisions: Sequence[Revision]
+) -> bool:
+    """`Frontend` renamed to `frontend` keeps its Service, which leads to where most pods serve."""
+    if not record.is_frontend or sum(other.is_frontend for other in latest) == 1:
+        return False
+
+    def name(frontend: Record) -> str:
+        return naming.frontend_name(frontend.labels[GRAPH_LABEL], frontend.component)
+
+    def serving(frontend: Record) -> int:
+        return sum(r.serving for r in revisions if r.record.component == frontend.component)
+
+    rivals = (other for other in latest if other.is_frontend and name(other) == name(record))
+    return max(rivals, key=serving) is not record
+
+
+def _deployment(dgd: Json, revision: Revision) -> Json:
+    record = revision.record
+    name = naming.deployment_name(dgd["metadata"]["name"], record.component, record.id)
+    labels = {key: record.labels[key] for key in (DYNAMO_COMPONENT_LABEL, ROLE_LABEL)}
+    obj = _object("apps/v1", "Deployment", dgd, name, labels | {REVISION_LABEL: record.id})
+    obj["metadata"]["annotations"] = {RECORD_ANNOTATION: record.model_dump_json()}
+    obj["spec"] = {
+        "replicas": revision.replicas,
+        "minReadySeconds": MIN_READY_SECONDS,
+        "progressDeadlineSeconds": _NEVER,
+        "revisionHistoryLimit": 1,
+        # The template never changes. Should someone edit it, no serving pod goes for that.
+        "strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
+        "selector": {"matchLabels": _selector(record) | {REVISION_LABEL: record.id}},
+        "template": record.template,
+    }
+    return obj
+
+
+def _selector(record: Record) -> dict[str, str]:
+    return {key: record.labels[key] for key in (GRAPH_LABEL, DYNAMO_COMPONENT_LABEL)}
+
+
+def _service(dgd: Json, record: Record) -> Json:
+    graph, containers = dgd["metadata"]["name"], all_containers(record.template["spec"])
+    labels = {DYNAMO_COMPONENT_LABEL: record.component}
+    if record.is_frontend:
+        name, port = naming.frontend_name(graph, record.component), "http"
+    else:
+        # Workers find each other through the EndpointSlices of a Service with these labels.
+        name, port = naming.unique_name(graph, record.component), "system"
+        labels |= DISCOVERY_LABELS
+    # By name where there is one, so that it fits every revision.
+    named = any(p.get("name") == port for c in containers for p in c.get("ports") or [])
+    target = port if named else port_of(containers[0], port)
+    number = HTTP_PORT if record.is_frontend else SYSTEM_PORT
+    spec: Json = {"ports": [{"name": port, "port": number, "targetPort": target}]}
+    if not record.is_frontend:
+        spec["clusterIP"] = "None"
+    service = _object("v1", "Service", dgd, name, labels)
+    return service | {"spec": spec | {"selector": _selector(record)}}
+
+
+def _disruption_budget(dgd: Json, record: Record) -> Json:
+    name = naming.unique_name(dgd["metadata"]["name"], record.component)
+    spec = {
+        "maxUnavailable": 1,
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+        "selector": {"matchLabels": _selector(record)},
+    }
+    return _object("policy/v1", "PodDisruptionBudget", dgd, name) | {"spec": spec}
+
+
+def _discovery_rbac(dgd: Json) -> list[Json]:
+    """Under NVIDIA's names: users bind accounts of their own to this Role."""
+    name = naming.account_name(dgd["metadata"]["name"])
+    account = _object("v1", "ServiceAccount", dgd, name)
+    role = _object(f"{_RBAC}/v1", "Role", dgd, f"{name}-role") | {"rules": _DISCOVERY_RULES}
+    binding = _object(f"{_RBAC}/v1", "RoleBinding", dgd, f"{name}-binding") | {
+        "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": f"{name}-role"},
+        "subjects": [{"kind": "ServiceAccount", "name": name}],
+    }
+    return [account, role, binding]
+
+
+def _claim(dgd: Json, pvc: Json) -> Json:
+    spec = {
+        "accessModes": [pvc.get("volumeAccessMode") or "ReadWriteOnce"],
+        "resources": {"requests": {"storage": pvc.get("size")}},
+    }
+    if pvc.get("storageClass"):
+        spec["storageClassName"] = pvc["storageClass"]
+    return _object("v1", "PersistentVolumeClaim", dgd, pvc["name"]) | {"spec": spec}
+
+
+def _object(
+    api_version: str, kind: str, dgd: Json, name: str, labels: dict[str, str] | None = None
+) -> Json:
+    owner = dgd["metadata"]
+    ours = {
+        MANAGED_BY_LABEL: MANAGER,
+        GRAPH_LABEL: owner["name"],
+        DYNAMO_GRAPH_LABEL: owner["name"],
+    }
+    metadata: Json = {"name": name}
+    if owner.get("namespace"):
+        metadata["namespace"] = owner["namespace"]
+    metadata["labels"] = ours | (labels or {})
+    if owner.get("uid"):
+        reference = {"apiVersion": dgd["apiVersion"], "kind": dgd["kind"], "name": owner["name"]}
+        metadata["ownerReferences"] = [reference | {"uid": owner["uid"], "controller": True}]
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata}

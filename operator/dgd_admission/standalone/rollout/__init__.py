@@ -1,0 +1,1 @@
+"""Replacing one revision by the next without failing a request."""

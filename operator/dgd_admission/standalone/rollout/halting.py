@@ -1,0 +1,65 @@
+"""Giving up a revision that fails, and going back to the last good one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dgd_admission.in_force.pod_state import Phase
+from dgd_admission.standalone.rollout.pool import Pool
+
+_UNPLACED_PATIENCE_SECONDS = 30
+_EVICTIONS = 2
+
+
+def halted_if_failing(pool: Pool, ready_timeout: float, calm_for: float) -> Pool:
+    """Only a pool that has something to go back to halts; any other keeps trying."""
+    if pool.target.record.halted or not pool.last_good:
+        return pool
+    cause = _cause(pool, ready_timeout, calm_for)
+    return replace(pool, target=pool.target.noting(halted=cause)) if cause else pool
+
+
+def fallen_back(pools: Sequence[Pool]) -> list[Pool]:
+    """A halt in a new Dynamo namespace takes all pools back: none of them can serve alone."""
+    for failed in pools:
+        good = failed.last_good
+        if failed.target.record.halted and good and good.record.scope != failed.target.record.scope:
+            return [_back_to_scope(pool, failed, good.record.scope) for pool in pools]
+    return [on_last_good(pool) for pool in pools]
+
+
+def on_last_good(pool: Pool) -> Pool:
+    if not pool.target.record.halted:
+        return pool
+    if good := pool.last_good:
+        return replace(pool.heading_for(good), halted=pool.target)
+    return replace(pool, target=pool.target.noting(halted=""))
+
+
+def _back_to_scope(pool: Pool, failed: Pool, scope: str) -> Pool:
+    if pool.target.record.scope != failed.target.record.scope:
+        return on_last_good(pool)
+    there = [old for old in pool.old if old.record.scope == scope]
+    if there:
+        best = max(there, key=lambda old: (old.record.proven, old.record.serial))
+        return replace(pool.heading_for(best), halted=pool.target)
+    return replace(pool, replicas=0, halted=pool.target)
+
+
+def _cause(pool: Pool, ready_timeout: float, calm_for: float) -> str:
+    target = pool.target
+    evicted = target.pods_in(Phase.EVICTED)
+    for pod in target.pods_in(Phase.FAILING) or evicted[_EVICTIONS - 1 :]:
+        return f"pod {pod.name} {pod.cause}"
+    # A pod that has long been ready may drop out of a frontend's view for a moment.
+    late = target.pods_in(Phase.STARTING) + (
+        [] if target.serving else target.pods_in(Phase.JOINING)
+    )
+    for pod in late:
+        if pod.age > ready_timeout and not target.record.proven:
+            return f"pod {pod.name} {pod.cause} after {ready_timeout:g} s"
+    # Where the old pods ask for the same, they would wait for a node just as long.
+    if pool.short and pool.last_good and pool.last_good.record.placement != target.record.placement:
+        for pod in pool.unplaced:
+            if min(pod.age, calm_for) > _UNPLACED_PATIENCE_SECONDS:
+                return f"pod {pod.name} does not fit where the old one ran: {pod.cause}"
+    return ""

@@ -1,0 +1,112 @@
+"""One component's revisions, and the arithmetic of replacing the old ones."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from dgd_admission.in_force.pod_state import Phase, Replica
+from dgd_admission.standalone.revision import Revision
+
+
+@dataclass(frozen=True)
+class Pool:
+    replicas: int
+    target: Revision
+    """The revision to head for."""
+    old: tuple[Revision, ...] = ()
+    """The others, the most recent last."""
+    halted: Revision | None = None
+    """The revision that the DGD asks for, where `target` only stands in for it."""
+    removed: bool = False
+    """The DGD no longer names it."""
+    waiting: str = ""
+    """Why it does not get on."""
+
+    @property
+    def name(self) -> str:
+        return self.target.record.component
+
+    @property
+    def revisions(self) -> tuple[Revision, ...]:
+        return (*self.old, self.target)
+
+    @property
+    def old_replicas(self) -> int:
+        return sum(revision.replicas for revision in self.old)
+
+    @property
+    def old_serving(self) -> int:
+        return sum(revision.serving for revision in self.old)
+
+    @property
+    def short(self) -> bool:
+        """It has given up a pod whose successor does not serve yet."""
+        return self.old_replicas + self.target.serving < self.replicas
+
+    @property
+    def unplaced(self) -> list[Replica]:
+        return self.target.pods_in(Phase.UNPLACED) if self.target.replicas else []
+
+    @property
+    def loading(self) -> bool:
+        return bool(self.target.pods_in(Phase.STARTING, Phase.JOINING))
+
+    @property
+    def settled(self) -> bool:
+        return self.target.serving >= self.replicas and all(old.gone for old in self.old)
+
+    @property
+    def last_good(self) -> Revision | None:
+        good = (old for old in reversed(self.old) if old.record.proven and not old.record.halted)
+        return next(good, None)
+
+    def heading_for(self, revision: Revision) -> Self:
+        others = tuple(r for r in self.revisions if r.record.id != revision.record.id)
+        return replace(self, target=revision, old=others)
+
+    def without_idle_old_pods(self) -> Self:
+        """Drop the old pods that do not serve, where they never did or their place is needed."""
+        return replace(
+            self,
+            old=tuple(
+                old.scaled(old.serving)
+                if self.unplaced or old.record.halted or not old.record.proven
+                else old
+                for old in self.old
+            ),
+        )
+
+    def keeping(self, count: int) -> Self:
+        """Scale the old revisions down to `count` pods: idle pods first, then the least proven."""
+        excess = self.old_replicas - max(count, 0)
+        replicas = {old.record.id: old.replicas for old in self.old}
+        order = sorted(self.old, key=lambda old: (old.record.proven, old.record.serial))
+        for spare_serving in (True, False):
+            for old in order:
+                floor = old.serving if spare_serving else 0
+                cut = max(0, min(excess, replicas[old.record.id] - floor))
+                replicas[old.record.id] -= cut
+                excess -= cut
+        return replace(self, old=tuple(old.scaled(replicas[old.record.id]) for old in self.old))
+
+    @property
+    def leftover(self) -> int:
+        """The pods that a removed component still has."""
+        return sum(revision.replicas for revision in self.revisions) if self.removed else 0
+
+    def shrunk(self, count: int) -> Self:
+        """Scale all revisions down to `count` pods together."""
+        *old, target = replace(self, old=self.revisions).keeping(count).old
+        return replace(self, target=target, old=tuple(old))
+
+    def grown(self, most: int | None = None) -> Self:
+        """Fill what the old pods leave free, and add the next pods on top.
+
+        One pod tries a new revision first; after that up to a quarter of the pool starts at once.
+        """
+        serving = self.target.serving
+        surge = max(1, min(serving, self.replicas // 4))
+        wanted = max(self.target.replicas, serving + surge)
+        if most is not None:
+            wanted = min(wanted, most)
+        wanted = max(wanted, self.replicas - self.old_replicas)
+        return replace(self, target=self.target.scaled(min(wanted, self.replicas)))

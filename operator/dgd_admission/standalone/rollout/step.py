@@ -1,0 +1,192 @@
+"""The next step of a graph's rollout, from what is wanted and what runs. It keeps no state."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from dgd_admission.api.policy import Rollout, seconds
+from dgd_admission.api.status import Progress
+from dgd_admission.graph.template import all_containers
+from dgd_admission.injection import drain
+from dgd_admission.standalone.blueprint import Blueprint
+from dgd_admission.standalone.naming import GLOBAL_SCOPE
+from dgd_admission.standalone.revision import Revision
+from dgd_admission.standalone.rollout.halting import fallen_back, halted_if_failing, on_last_good
+from dgd_admission.standalone.rollout.model_change import Move
+from dgd_admission.standalone.rollout.pool import Pool
+from dgd_admission.standalone.rollout.progress import progress_of
+from dgd_admission.standalone.rollout.scarcity import Scarcity
+from dgd_admission.standalone.rollout.targets import Fleet, Targets, graph_prefix, most_recent
+
+_READY_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Wish:
+    """What the DGD and its policy ask for."""
+
+    replicas: Mapping[str, int]
+    """By component."""
+    blueprints: Sequence[Blueprint] = ()
+    """None at all: keep the revisions that exist, and only scale them."""
+    engine_image: str = ""
+    rules: Rollout = field(default_factory=Rollout)
+    restart_order: Sequence[str] = ()
+    """The components that take `spec.restart` one after another."""
+
+
+@dataclass(frozen=True)
+class Step:
+    revisions: list[Revision]
+    """All that should exist after the step."""
+    pools: list[Pool]
+    progress: dict[str, Progress]
+
+
+def next_step(wish: Wish, fleet: Fleet, calm_for: float = float("inf")) -> Step:
+    """`calm_for` is the seconds since a pod of the graph last gave up its place on a node."""
+    if not wish.blueprints:
+        # An edit that cannot be carried out must not remove what it was to replace.
+        sizes = {name: max(r.replicas for r in revisions) for name, revisions in fleet.items()}
+        wish = replace(wish, replicas={**sizes, **wish.replicas})
+    targets = Targets(fleet, wish.engine_image)
+    move = _workers(wish, targets, calm_for)
+    prefix = graph_prefix(wish.blueprints[0]) if wish.blueprints else ""
+    view = move.view(prefix)
+    frontends = _frontends(wish, targets, move, view, calm_for)
+    in_view = view is not None and all(
+        pool.settled and pool.target.record.scope in (view, GLOBAL_SCOPE) for pool in frontends
+    )
+    holding = move.under_way and not (in_view and view == move.scope)
+
+    pools = [*move.pools, *frontends]
+    paced = [_paced(pool, pools, wish, move, holding) for pool in pools]
+    scarcity = Scarcity(paced, calm_for, wish.rules.allow_downtime, holding, in_view or not holding)
+    stepped = [_noted(pool, holding or move.undecided) for pool in scarcity.stepped()]
+
+    after = replace(scarcity, pools=stepped)
+    return Step(
+        [revision for pool in stepped for revision in _worth_keeping(pool)],
+        stepped,
+        {pool.name: progress_of(pool, after) for pool in stepped if not pool.removed},
+    )
+
+
+def _workers(wish: Wish, targets: Targets, calm_for: float) -> Move:
+    """Everything but the frontends, each pool with the revision that it should head for."""
+    members = [blueprint for blueprint in wish.blueprints if not blueprint.component.is_frontend]
+    pools = _without_blueprint(wish, targets, frontends=False)
+    scope = ""
+    if wish.blueprints:
+        scope = targets.scope(members, graph_prefix(wish.blueprints[0]), wish.rules.together)
+        pools += [targets.pool(member, scope) for member in members]
+    pools = Move(pools, scope or _scope_of(pools, scope)).without_dead_scopes()
+    pools = fallen_back([_checked(pool, wish, calm_for) for pool in pools])
+    scope = _scope_of(pools, scope)
+    return Move([pool.without_idle_old_pods() for pool in pools], scope)
+
+
+def _scope_of(pools: Sequence[Pool], default: str) -> str:
+    scopes = (pool.target.record.scope for pool in pools if pool.replicas)
+    return next((scope for scope in scopes if scope != GLOBAL_SCOPE), default)
+
+
+def _frontends(
+    wish: Wish, targets: Targets, move: Move, view: str | None, calm_for: float
+) -> list[Pool]:
+    pools = _without_blueprint(wish, targets, frontends=True)
+    needed = drain.migration_limit(max((pool.replicas for pool in move.pools), default=0))
+    for blueprint in (b for b in wish.blueprints if b.component.is_frontend):
+        existing = [revision.record for revision in targets.fleet.get(blueprint.name, ())]
+        # The frontends' new spec may name a model that has not come up.
+        went_back = existing and existing[-1].scope == view and _move_called_off(move.pools)
+        if existing and (view is None or went_back):
+            pools.append(targets.unchanged(blueprint.name, blueprint.component.replicas))
+            continue
+        # Scaling alone restarts no frontend: the limit rises when a rollout needs it to.
+        limit = max((record.migration_limit for record in existing), default=0)
+        if not limit or any(pool.old_replicas for pool in move.pools):
+            limit = max(limit, needed)
+        pools.append(targets.pool(blueprint, view or move.scope, limit))
+    return [on_last_good(_checked(pool, wish, calm_for)).without_idle_old_pods() for pool in pools]
+
+
+def _move_called_off(pools: Sequence[Pool]) -> bool:
+    return any(p.halted and p.halted.record.scope != p.target.record.scope for p in pools)
+
+
+def _without_blueprint(wish: Wish, targets: Targets, frontends: bool) -> list[Pool]:
+    """Components that the DGD no longer names, or all of them while it cannot be rendered."""
+    planned = {blueprint.name for blueprint in wish.blueprints}
+    return [
+        targets.unchanged(name, wish.replicas.get(name))
+        for name, revisions in targets.fleet.items()
+        if name not in planned and revisions[-1].record.is_frontend == frontends
+    ]
+
+
+def _checked(pool: Pool, wish: Wish, calm_for: float) -> Pool:
+    if wish.rules.ready_timeout:
+        return halted_if_failing(pool, seconds(wish.rules.ready_timeout), calm_for)
+    written = (b.template["spec"] for b in wish.blueprints if b.name == pool.name)
+    probes = [c.get("startupProbe") or {} for pod in written for c in all_containers(pod)]
+    allowed = (
+        probe.get("initialDelaySeconds", 0)
+        + probe.get("periodSeconds", 10) * probe.get("failureThreshold", 3)
+        for probe in probes
+    )
+    return halted_if_failing(pool, max(_READY_SECONDS, *allowed, 0), calm_for)
+
+
+def _paced(pool: Pool, pools: Sequence[Pool], wish: Wish, move: Move, holding: bool) -> Pool:
+    """Retire the old pods that new ones have made surplus, and ask for the next new ones."""
+    is_worker = not pool.target.record.is_frontend
+    if pool.removed:
+        return pool.shrunk(_still_needed(pool, pools, holding))
+    if holding and is_worker:
+        return pool.keeping(pool.replicas).grown(move.most(pool))
+    if move.under_way and is_worker:
+        return pool.keeping(0).grown()
+    pool = pool.keeping(pool.replicas - pool.target.serving)
+    if before := _restarting_before(pool, pools, wish.restart_order):
+        return replace(pool.grown(most=0), waiting=f"{before} restarts first")
+    return pool.grown()
+
+
+def _still_needed(removed: Pool, pools: Sequence[Pool], holding: bool) -> int:
+    """A removed component's pods may be all that serves until those that replace them do."""
+    serving = removed.target.serving + removed.old_serving
+    role = removed.target.record.role
+    newcomers = [pool for pool in pools if pool.replicas and not pool.old]
+    unborn = (not pool.target.serving and not pool.target.record.proven for pool in newcomers)
+    if holding or _move_called_off(pools) or any(unborn):
+        return serving
+    heirs = (pool for pool in newcomers if pool.target.record.role == role)
+    return min(serving, sum(pool.replicas - pool.target.serving for pool in heirs))
+
+
+def _restarting_before(pool: Pool, pools: Sequence[Pool], order: Sequence[str]) -> str | None:
+    restart = pool.target.record.restart_id
+    restarting = any(old.serving and old.record.restart_id != restart for old in pool.old)
+    if pool.name not in order or pool.target.replicas or not restarting or pool.halted:
+        return None
+    unsettled = {p.name for p in pools if p.halted or (p.old and not p.settled)}
+    return next((name for name in order[: order.index(pool.name)] if name in unsettled), None)
+
+
+def _noted(pool: Pool, on_trial: bool) -> Pool:
+    enough = pool.replicas if pool.old else min(pool.replicas, 1)
+    if pool.target.serving >= enough and not (on_trial or pool.target.record.proven):
+        pool = replace(pool, target=pool.target.noting(proven=True))
+    return most_recent(pool)
+
+
+def _worth_keeping(pool: Pool) -> list[Revision]:
+    """An empty revision stays as the way back, or as the record of why the wanted one failed."""
+    if pool.removed:
+        return [revision for revision in pool.revisions if not revision.gone]
+    kept = {pool.target.record.id}
+    if pool.halted:
+        kept.add(pool.halted.record.id)
+    if pool.last_good and not pool.target.record.proven:
+        kept.add(pool.last_good.record.id)
+    return [r for r in pool.revisions if r.record.id in kept or not r.gone]

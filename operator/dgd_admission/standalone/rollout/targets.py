@@ -1,0 +1,106 @@
+"""Which revision each component should head for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from dgd_admission.api.names import REVISION_LABEL
+from dgd_admission.standalone.blueprint import Blueprint
+from dgd_admission.standalone.naming import GLOBAL_SCOPE, digest, scope_prefix
+from dgd_admission.standalone.pod import pod_template
+from dgd_admission.standalone.revision import Record, Revision, restart_id
+from dgd_admission.standalone.rollout.pool import Pool
+
+Fleet: TypeAlias = Mapping[str, Sequence[Revision]]
+"""The revisions that exist, by component, the most recent last."""
+
+
+@dataclass(frozen=True)
+class Targets:
+    fleet: Fleet
+    engine_image: str
+
+    def scope(self, members: Sequence[Blueprint], prefix: str, together: bool) -> str:
+        """The Dynamo namespace for the workers: one that already fits them, or else a new one."""
+        scopes: dict[str, list[Record]] = {}
+        for revisions in self.fleet.values():
+            for record in (revision.record for revision in reversed(revisions)):
+                if not record.is_frontend and record.scope != GLOBAL_SCOPE:
+                    scopes.setdefault(record.scope, []).append(record)
+        members = [member for member in members if not member.is_global]
+        for scope, records in scopes.items():
+            if self._fits(members, records, together):
+                return scope
+        identity = {member.name: (member.card, together and member.spec) for member in members}
+        return prefix + digest(identity)
+
+    def pool(self, blueprint: Blueprint, scope: str, migration_limit: int = 0) -> Pool:
+        """A component heading for its blueprint, as an existing revision where there is one."""
+        scope = GLOBAL_SCOPE if blueprint.is_global else scope
+        graph, existing = blueprint.graph.name, self.fleet.get(blueprint.name, ())
+        id_ = digest(graph, blueprint.name, blueprint.spec, scope, migration_limit)
+        target = next((revision for revision in existing if revision.record.id == id_), None)
+        if target is None:
+            image = self._bundled_image(blueprint)
+            template = pod_template(blueprint, scope, migration_limit, image)
+            template["metadata"]["labels"][REVISION_LABEL] = id_
+            record = Record(
+                spec=blueprint.spec,
+                card=blueprint.card,
+                scope=scope,
+                migration_limit=migration_limit,
+                bundled_image=image,
+                template=template,
+            )
+            target = Revision(record)
+        return Pool(
+            blueprint.component.replicas,
+            target.noting(limits=dict(blueprint.limits)),
+            tuple(revision for revision in existing if revision is not target),
+        )
+
+    def unchanged(self, name: str, replicas: int | None) -> Pool:
+        """A component that stays on the course it had or, with no `replicas`, is to go."""
+        *old, target = self.fleet[name]
+        return Pool(replicas or 0, target, tuple(old), removed=replicas is None)
+
+    def _fits(self, members: Sequence[Blueprint], records: list[Record], together: bool) -> bool:
+        """Each member that exists must be here: a scope that is half removed fits nothing."""
+        known = [
+            member
+            for member in members
+            if any(r.record.scope != GLOBAL_SCOPE for r in self.fleet.get(member.name, ()))
+        ]
+        if len(known) < len(members):
+            # A component that replaces another under a new name may bring a new model too.
+            cards = {member.card for member in members}
+            if any(record.card not in cards for record in records):
+                return False
+        return all(
+            any(
+                (record.component, record.card) == (member.name, member.card)
+                and (record.spec == member.spec or not together)
+                for record in records
+            )
+            for member in known
+        )
+
+    def _bundled_image(self, blueprint: Blueprint) -> str:
+        """A pool keeps the bundled engine that it started with, until `spec.restart`."""
+        for revision in reversed(self.fleet.get(blueprint.name, ())):
+            record = revision.record
+            if record.proven and record.restart_id == restart_id(blueprint.template):
+                return record.bundled_image
+        return self.engine_image
+
+
+def graph_prefix(blueprint: Blueprint) -> str:
+    return scope_prefix(blueprint.graph.namespace, blueprint.graph.name)
+
+
+def most_recent(pool: Pool) -> Pool:
+    """Note in the target's record that it is the one that the component is heading for."""
+    highest = max((old.record.serial for old in pool.old), default=0)
+    if pool.target.record.serial > highest:
+        return pool
+    return replace(pool, target=pool.target.noting(serial=highest + 1))

@@ -1,0 +1,84 @@
+"""What standalone mode cannot render faithfully, and so refuses by name."""
+
+import re
+from collections.abc import Iterator
+
+from dgd_admission.admission.findings import Finding, Severity
+from dgd_admission.api.names import Json
+from dgd_admission.engines.values import FieldPath
+from dgd_admission.graph.model import Component, Graph
+from dgd_admission.graph.template import all_containers, frontend_sidecar, written_template
+
+RULE = "unsupported-in-standalone"
+
+_GRAPH_FIELDS = {
+    *("annotations", "backendFramework", "components", "env", "envs", "labels"),
+    *("priorityClassName", "pvcs", "restart", "services"),
+}
+_COMPONENT_FIELDS = {
+    *("annotations", "compilationCache", "componentType", "dynamoNamespace", "envFromSecret"),
+    *("envs", "extraPodMetadata", "extraPodSpec", "frontendSidecar", "globalDynamoNamespace"),
+    *("labels", "livenessProbe", "name", "podTemplate", "readinessProbe", "replicas"),
+    *("resources", "runtimeVersionOverride", "serviceName", "sharedMemory", "sharedMemorySize"),
+    *("subComponentType", "type", "volumeMounts"),
+}
+_TYPES = ("planner", "epp")
+_ANNOTATIONS = {
+    "nvidia.com/dynamo-discovery-backend": "kubernetes",
+    "nvidia.com/dynamo-kube-discovery-mode": "pod",
+}
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_FIX = "Remove it, or run this graph under NVIDIA's operator with dgd-admission beside it"
+
+
+def unsupported(dgd: Json, graph: Graph) -> list[Finding]:
+    spec = dgd.get("spec") or {}
+    problems = [("", path, message) for path, message in _of_graph(spec, graph)]
+    for component in graph.components:
+        found = _of_component(spec, graph, component)
+        problems += [(component.name, (*component.path, *path), text) for path, text in found]
+    return [Finding(RULE, Severity.ERROR, name, path, text) for name, path, text in problems]
+
+
+def _of_graph(spec: Json, graph: Graph) -> Iterator[tuple[FieldPath, str]]:
+    if not _LABEL_VALUE.fullmatch(graph.name):
+        yield ("metadata", "name"), "the name must fit in a label: use at most 63 characters"
+    for field in sorted(spec.keys() - _GRAPH_FIELDS, key=str):
+        if spec[field]:
+            yield ("spec", field), f"standalone mode does not support `{field}`. {_FIX}"
+    for key, supported in _ANNOTATIONS.items():
+        if graph.annotations.get(key, supported) != supported:
+            yield (
+                ("metadata", "annotations", key),
+                f"standalone mode has only `{supported}`. {_FIX}",
+            )
+    for index, pvc in enumerate(spec.get("pvcs") or []):
+        if isinstance(pvc, dict) and pvc.get("create") and not pvc.get("size"):
+            yield ("spec", "pvcs", index, "size"), "a claim with `create: true` needs a size"
+
+
+def _of_component(
+    spec: Json, graph: Graph, component: Component
+) -> Iterator[tuple[FieldPath, str]]:
+    if not _LABEL_VALUE.fullmatch(component.name):
+        yield (), "the name must fit in a label: use up to 63 letters, digits, `-`, `_` and `.`"
+    if component.type in _TYPES:
+        yield (), f"standalone mode does not run a component of type `{component.type}`. {_FIX}"
+    for field in sorted(component.raw.keys() - _COMPONENT_FIELDS):
+        if _switched_on(component.raw[field], graph):
+            yield (field,), f"standalone mode does not support `{field}`. {_FIX}"
+    try:
+        pod = written_template(spec, graph.shape, component)["spec"]
+    except (AttributeError, KeyError, TypeError, ValueError):
+        yield (), "a field of its pod is missing or has the wrong type; `kubectl explain dgd` helps"
+        return
+    sidecar = frontend_sidecar(component)
+    if sidecar and all(container.get("name") != sidecar for container in all_containers(pod)):
+        yield ("frontendSidecar",), f"the pod has no container `{sidecar}`: name one that it has"
+
+
+def _switched_on(value: object, graph: Graph) -> bool:
+    """In v1beta1 a feature is on by being there; in v1alpha1 most have a switch."""
+    if graph.shape == "v1alpha1" and isinstance(value, dict):
+        return bool(value.get("enabled", bool(value)))
+    return value is not None

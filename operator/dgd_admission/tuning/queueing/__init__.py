@@ -1,0 +1,1 @@
+"""The queueing model behind a recommendation."""

@@ -1,1 +1,0 @@
-"""From a graph with its limits to Kubernetes workloads, and the next step of a rollout."""

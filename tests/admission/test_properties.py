@@ -1,0 +1,55 @@
+"""What holds for every graph and policy. `test_against_bash.py` has the property of scripts."""
+
+import random
+
+import pytest
+
+from dgd_admission.injection.edit import inject, strip
+from tests.support.builders import as_v1alpha1, plan_of
+from tests.support.generators import any_graph, any_policy
+
+
+@pytest.fixture(scope="module")
+def cases():
+    made = []
+    for seed in range(300):
+        rng = random.Random(seed)
+        graph = any_graph(rng)
+        plan = plan_of(graph, any_policy(rng))
+        made.append((seed, graph, plan, inject(graph, plan)))
+    assert sum(graph != injected for _, graph, _, injected in made) > 200
+    return made
+
+
+def values(plan):
+    return [{limit: value for limit, (value, _) in pool.limits.items()} for pool in plan.pools]
+
+
+def test_injecting_twice_equals_injecting_once(cases):
+    for seed, _, plan, once in cases:
+        assert inject(once, plan_of(once, plan.policy)) == once, seed
+
+
+def test_reading_what_was_injected_gives_back_the_limits(cases):
+    for seed, _, plan, injected in cases:
+        if not plan.errors:
+            again = plan_of(injected)
+            assert (values(again), again.errors) == (values(plan), ()), seed
+
+
+def test_removing_the_policy_restores_the_original(cases):
+    for seed, graph, _, injected in cases:
+        stripped = strip(injected)
+        assert inject(stripped, plan_of(stripped)) == graph, seed
+
+
+def test_both_api_versions_give_the_same_result(cases):
+    def outcome(plan):
+        pools = [(p.role, p.backend, p.dialect, p.ranks, p.limits) for p in plan.pools]
+        return pools, [(f.rule, f.severity, f.component) for f in plan.findings]
+
+    for seed, graph, plan, injected in cases:
+        alpha = as_v1alpha1(graph)
+        alpha_plan = plan_of(alpha, plan.policy)
+        assert outcome(alpha_plan) == outcome(plan), seed
+        assert inject(alpha, alpha_plan) == as_v1alpha1(injected), seed

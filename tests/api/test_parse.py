@@ -1,0 +1,60 @@
+import pytest
+
+from dgd_admission.api.parse import PolicyError, parse_policy
+
+
+def policy(**spec):
+    return {"metadata": {"name": "p"}, "spec": {"target": {"name": "chat"}, **spec}}
+
+
+def problems(obj):
+    with pytest.raises(PolicyError) as caught:
+        parse_policy(obj)
+    return [str(problem) for problem in caught.value.problems]
+
+
+@pytest.mark.parametrize(
+    ("spec", "path", "likely"),
+    [
+        ({"decode": {"requestLimt": 8}}, "decode.requestLimt", "requestLimit"),
+        ({"decode": {"max_num_seqs": 8}}, "decode.max_num_seqs", "maxNumSeqs"),
+        ({"default": {}}, "default", "defaults"),
+        ({"components": {"a": {"QueueLimit": 1}}}, "components.a.QueueLimit", "queueLimit"),
+        ({"tuning": {"ttft": "1s", "bounds": {"decoe": {}}}}, "tuning.bounds.decoe", "decode"),
+    ],
+)
+def test_a_misspelt_field_is_refused_with_the_likely_name(spec, path, likely):
+    assert problems(policy(**spec)) == [f"spec.{path}: unknown field; did you mean `{likely}`?"]
+
+
+def test_a_field_like_no_other_gets_the_list():
+    [problem] = problems(policy(target={"zone": "a"}))
+    assert problem == "spec.target.zone: unknown field; the fields here are name, selector"
+
+
+def test_a_field_indented_too_little_is_refused():
+    [problem] = problems(policy() | {"decode": {"requestLimit": 8}})
+    assert problem.startswith("decode: unknown field")
+
+
+def test_all_problems_come_at_once_and_each_only_once():
+    spec = {
+        "mode": "audit",
+        "decode": {"requestLimit": "8", "queueLimit": -1, "maxNumSeqs": 0},
+        "tuning": {"ttft": 1},
+        "target": {"selector": {"matchExpressions": [{"key": "a"}]}},
+    }
+    assert problems(policy(**spec)) == [
+        "spec.target.selector.matchExpressions[0].operator: is required",
+        "spec.mode: must be 'Enforce' or 'Audit', not 'audit'",
+        "spec.decode.requestLimit: must be `auto` or a whole number from 1 to 1000000, not '8'; "
+        "remove the quotes",
+        "spec.decode.queueLimit: must be `auto` or a whole number from 0 to 1000000, not -1",
+        "spec.decode.maxNumSeqs: must be greater than or equal to 1, not 0",
+        "spec.tuning.ttft: must be a duration such as 100ms, 1.5s or 30m, not 1",
+    ]
+
+
+def test_a_null_field_is_unset_as_on_the_api_server():
+    parsed = parse_policy(policy(rollout=None, components=None, decode={"requestLimit": 4}))
+    assert (parsed.spec.rollout.drain, parsed.spec.decode.request_limit) == (False, 4)

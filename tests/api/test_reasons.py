@@ -1,0 +1,18 @@
+from pathlib import Path
+
+import pytest
+
+from dgd_admission.api.reasons import InForceReason, Reason
+
+PAGE = (Path(__file__).parents[2] / "docs/troubleshooting.md").read_text()
+
+
+@pytest.mark.parametrize("reason", Reason)
+def test_troubleshooting_gives_each_reason_its_state(reason):
+    state = "ready" if reason.ready else "stalled" if reason.stalled else "waiting"
+    assert f"| `{reason}` | {state} |" in PAGE
+
+
+@pytest.mark.parametrize("reason", InForceReason)
+def test_troubleshooting_explains_each_reason_of_in_force(reason):
+    assert f"| `{reason}` |" in PAGE.partition("## InForce")[2]

@@ -1,0 +1,85 @@
+"""What `compare` settles before it restarts a pod."""
+
+import json
+
+import pytest
+import yaml
+
+from dgd_admission.api.names import TUNED_ANNOTATION
+from dgd_admission.api.parse import parse_policy
+from dgd_admission.cli.compare import arms
+from dgd_admission.cli.compare.aiperf import Aiperf, find_program
+from dgd_admission.cli.compare.pods import Pods
+from dgd_admission.cli.compare.report.figures import Workload
+from dgd_admission.cli.errors import CommandError
+from dgd_admission.graph.read import read_graph
+from tests.support import samples
+
+
+def policy(spec, **options):
+    return parse_policy(yaml.safe_load(samples.policy(spec, **options)))
+
+
+def graph(**annotations):
+    dgd = yaml.safe_load(samples.GRAPH)
+    dgd["metadata"]["annotations"] = annotations
+    return read_graph(dgd)
+
+
+def test_a_file_gives_only_its_limits_and_the_graph_keeps_its_way_of_rolling_out():
+    spec = "mode: Audit\n  tuning: {ttft: 1s}\n  decode: {requestLimit: 8}"
+    current = policy("rollout: {allowDowntime: true}\n  defaults: {requestLimit: 1}")
+    setting = arms.setting("b.yaml", policy(spec, target="{selector: {}}"), graph(), current)
+    kept = {"target": {"name": "chat"}, "rollout": {"allowDowntime": True}}
+    assert setting.spec == kept | {"decode": {"requestLimit": 8}}
+    assert setting.arm.describe() == [
+        "decode: maxNumSeqs 128, requestLimit 8, waitingLimit 8, queueLimit 16"
+    ]
+    assert arms.setting("none", None, graph(), current).spec == kept
+
+
+def test_the_current_setting_holds_what_the_tuner_applied():
+    current = policy("decode: {requestLimit: 8}\n  tuning: {mode: Apply, ttft: 1s}")
+    tuned = graph(**{TUNED_ANNOTATION: json.dumps({"decode": {"requestLimit": 20}})})
+    setting = arms.setting("current", None, tuned, current)
+    assert setting.arm.limits["decode"]["requestLimit"] == 20
+    assert "tuning" not in setting.spec
+
+
+def test_a_setting_that_would_crash_the_pods_is_refused():
+    with pytest.raises(CommandError, match=r"(?s)b\.yaml would break chat.*129"):
+        arms.setting("b.yaml", policy("decode: {maxNumActiveSeqs: 129}"), graph(), None)
+
+
+def test_a_graph_under_audit_is_refused():
+    with pytest.raises(CommandError, match="is in Audit"):
+        arms.setting("none", None, graph(), policy("mode: Audit"))
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [(samples.GRAPH, "must hold one policy"), (samples.policy("decod: {}"), ":6: .*`decode`")],
+    ids=["no-policy", "misspelt"],
+)
+def test_a_file_must_hold_one_valid_policy(tmp_path, text, problem):
+    (tmp_path / "b.yaml").write_text(text)
+    with pytest.raises(CommandError, match=problem):
+        arms.read_policy(str(tmp_path / "b.yaml"))
+
+
+def test_another_image_or_pod_count_makes_the_arms_incomparable():
+    def pods(names, image):
+        return Pods({"decode": names}, {"decode": [image]}, 0, False)
+
+    before = pods(["old"], "sha256:1")
+    assert pods(["new"], "sha256:1").differs_from(before) is None
+    assert "another image" in pods(["new"], "sha256:2").differs_from(before)
+    assert "from 1 to 2 pods" in pods(["x", "y"], "sha256:1").differs_from(before)
+
+
+async def test_a_missing_or_failing_load_generator_is_explained():
+    with pytest.raises(CommandError, match="`compare` extra"):
+        find_program("/absent/aiperf")
+    aiperf = Aiperf(find_program("echo"), "http://127.0.0.1:1", "m", "m", ["--extra"])
+    with pytest.raises(CommandError, match=r"recorded 0 of 2 requests. It said:\n.*--extra"):
+        await aiperf.send(Workload(8, 8, 1, 1, 0, 1.0, None), [0.1, 1.2])

@@ -1,0 +1,92 @@
+"""What `status` makes of the statuses in a cluster."""
+
+from dgd_admission.cli.live.overview import gather
+
+
+def limit(value, origin="policy"):
+    return {"value": value, "origin": origin}
+
+
+def pool(**fields):
+    limits = {"requestLimit": limit(4), "waitingLimit": limit(4, "derived")}
+    return {
+        "component": "decode",
+        "role": "decode",
+        "dialect": "per-rank",
+        "limits": limits | {"queueLimit": limit(0), "maxNumSeqs": {"origin": "default"}},
+        "inForce": {"status": "True", "reason": "Confirmed"},
+        **fields,
+    }
+
+
+def report(*pools, **fields):
+    known = {"name": "chat", "policy": "limits", "observedGeneration": 1, "policyGeneration": 1}
+    return known | {"reason": "Serving", "pools": list(pools or [pool()])} | fields
+
+
+def dgd(name="chat", generation=1, **status):
+    return {
+        "metadata": {"namespace": "a", "name": name, "generation": generation},
+        "status": status,
+    }
+
+
+def policy(*reports, name="limits", generation=1, ready=("True", "Serving", "")):
+    condition = dict(zip(("type", "status", "reason", "message"), ("Ready", *ready), strict=True))
+    obj = dgd(name, generation, graphs=list(reports), conditions=[condition])
+    return obj | {"spec": {"target": {"name": "chat"}}}
+
+
+def test_a_rollout_shows_origins_progress_and_what_is_held_back():
+    rolling = pool(
+        pendingLimits=pool()["limits"] | {"requestLimit": limit(8, "tuned")},
+        rollout={"reason": "RollingOut", "replicas": 3, "serving": 2, "updated": 1},
+        inForce={"status": "False", "reason": "LimitsDiffer", "message": "queueLimit is 16"},
+        reportedCapacity=256,
+    )
+    graph = dgd(admission=report(rolling, reason="RollingOut", message="1 of 3 pods are new"))
+
+    assert gather([graph], [policy()]).to_text().splitlines() == [
+        "a/chat: RollingOut (policy limits)",
+        "  POOL    REQUEST                  WAITING      QUEUE       MAX SEQS        SERVING  UPDATED  IN FORCE",  # noqa: E501
+        "  decode  4 (policy) -> 8 (tuned)  4 (derived)  0 (policy)  256 (reported)  2/3      1/3      no",  # noqa: E501
+        "  1 of 3 pods are new",
+        "  decode: queueLimit is 16",
+    ]
+
+
+def test_beside_nvidias_operator_the_report_comes_from_the_governing_policy():
+    loser = policy(
+        report(reason="PolicyConflict"), name="other", ready=("False", "PolicyConflict", "lost")
+    )
+
+    overview = gather([dgd(state="successful"), dgd("bare")], [policy(report()), loser])
+
+    bare, chat = overview.to_json()["graphs"]
+    assert bare == {"namespace": "a", "name": "bare", "current": False}
+    assert (chat["reason"], chat["current"]) == ("Serving", True)
+    assert "a/bare: no report" in overview.to_text()
+    assert overview.to_text().endswith("policy a/other: PolicyConflict\n  lost")
+
+
+def test_a_report_on_an_earlier_edit_says_so():
+    for graph, governing in (
+        (dgd(generation=2, admission=report()), policy()),
+        (dgd(admission=report()), policy(generation=2)),
+    ):
+        assert "not reported on the latest change" in gather([graph], [governing]).to_text()
+    assert "latest change" not in gather([dgd(admission=report())], [policy()]).to_text()
+
+
+def test_a_policys_trouble_is_shown_once():
+    stalled = policy(ready=("False", "NoSpareGPU", "waits"))
+    assert not gather([dgd(admission=report(reason="NoSpareGPU"))], [stalled]).policies
+    assert gather([], [stalled]).policies
+    assert not gather([], [stalled], name="another").policies
+
+
+def test_a_quoted_log_and_an_unknown_reason_are_printed_harmlessly():
+    graph = dgd(admission=report(reason="FromALaterRelease", message="crashed:\n\x1b[2Jboom"))
+    text = gather([graph], [policy()]).to_text()
+    assert "FromALaterRelease" in text
+    assert text.endswith("  crashed:\n  \\x1b[2Jboom")

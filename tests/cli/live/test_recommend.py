@@ -1,0 +1,42 @@
+"""`recommend` with a Prometheus of its own heeds what the operator knows of the pods."""
+
+import asyncio
+import json
+from unittest.mock import AsyncMock
+
+import pytest
+
+from dgd_admission.cli import cluster
+from dgd_admission.cli.main import main
+from dgd_admission.clients.kube.kinds import DGD, POD, POLICY
+from dgd_admission.controller.tuner import look
+from dgd_admission.tuning.subject import Gate
+from tests.controller.tuner.test_loop import graph, policy, result
+from tests.support.tuning_world import World
+from tests.tuning.test_subject import pod
+
+
+@pytest.mark.parametrize(
+    ("state", "reason", "code"),
+    [
+        (result(), "NothingToGain", 0),
+        (result("NoSpareGPU"), "RolloutInProgress", 0),
+        (result(in_force="False"), "NotTunable", 2),
+    ],
+)
+def test_pods_that_do_not_run_their_limits_get_no_advice(monkeypatch, capsys, state, reason, code):
+    summary = {"graphs": "1/1", "limits": ""}
+    status = {"observedGeneration": 1, "conditions": [], "summary": summary}
+    stored = {
+        DGD: [graph()],
+        POLICY: [policy() | {"status": status | {"graphs": [state.to_json()]}}],
+        POD: [pod("frontend"), pod("worker")],
+    }
+    api = AsyncMock()
+    api.list.side_effect = lambda kind, *_, **__: stored[kind]
+    monkeypatch.setattr(cluster, "with_cluster", lambda _, work: asyncio.run(work(api, "default")))
+    calm = World(rate=5).run(Gate(64, 0))[1]
+    monkeypatch.setattr(look, "observe", AsyncMock(return_value=calm))
+
+    assert main(["recommend", "-ojson", "--prometheus-url=http://127.0.0.1:1"]) == code
+    assert json.loads(capsys.readouterr().out)["graphs"][0]["reason"] == reason

@@ -1,0 +1,64 @@
+"""A report is only evidence: failing to get or keep one must not hold up the graph's pass."""
+
+import asyncio
+from unittest.mock import AsyncMock, Mock
+
+import pytest
+
+from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, DYNAMO_GRAPH_LABEL
+from dgd_admission.clients.kube.api import ApiError
+from dgd_admission.clients.kube.kinds import POD, Key
+from dgd_admission.controller.cache.store import Cache
+from dgd_admission.controller.context import Context
+from dgd_admission.controller.reconcile import workers
+from dgd_admission.controller.runtime.settings import OperatingMode, Settings
+from dgd_admission.graph.read import read_graph
+from tests.support.builders import dgd, worker
+
+PODS = 40
+
+
+@pytest.fixture
+def ctx():
+    ctx = Context(AsyncMock(), Cache(), Settings(), OperatingMode.STANDALONE, Mock(), Mock())
+    ctx.api.get.return_value = {"spec": {"data": {"endpoints": {"a": {"instance_id": 1}}}}}
+    ctx.api.log.return_value = "Backend admission gate created engine_request_limit=4"
+    status = {
+        "conditions": [{"type": "Ready", "status": "True"}],
+        "containerStatuses": [{"name": "main", "containerID": "c"}],
+    }
+    for number in range(PODS):
+        pod = POD.new(Key("default", f"pod-{number}"), status=status)
+        labels = {DYNAMO_GRAPH_LABEL: "chat", DYNAMO_COMPONENT_LABEL: "worker"}
+        pod["metadata"] |= {"resourceVersion": "1", "labels": labels}
+        ctx.cache.put(POD, pod)
+    return ctx
+
+
+async def gathered(ctx):
+    found = await workers.gather_reports(ctx, Key("default", "chat"), read_graph(dgd(worker())))
+    assert len(found.workers["worker"]) == PODS
+    return [each.report for each in found.workers["worker"]], found.recheck
+
+
+@pytest.mark.parametrize("status", [403, 500])
+async def test_a_report_counts_even_if_another_webhook_refuses_to_store_it(ctx, status):
+    ctx.api.patch.side_effect = ApiError(status, "denied")
+    found, _ = await gathered(ctx)
+    assert all(report.gate and report.registration for report in found)
+
+
+@pytest.mark.parametrize("call", ["log", "patch"])
+async def test_requests_that_time_out_do_not_use_up_the_pass(ctx, monkeypatch, call):
+    async def silent(*_, **__):
+        await asyncio.sleep(0.2)
+        raise ApiError(0, "no answer")
+
+    monkeypatch.setattr(workers, "_READING_SECONDS", 0.1, raising=False)
+    getattr(ctx.api, call).side_effect = silent
+
+    found, recheck = await gathered(ctx)
+
+    assert ctx.api.log.await_count < PODS / 2
+    assert all(report.registration and (report.gate or report.unread) for report in found)
+    assert recheck

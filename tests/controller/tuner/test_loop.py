@@ -1,0 +1,140 @@
+"""When the operator lets a decision of the tuner reach a DGD."""
+
+from types import SimpleNamespace
+from unittest.mock import AsyncMock, Mock
+
+import pytest
+
+from dgd_admission.api.names import POLICY_API_VERSION, POLICY_KIND, TUNED_ANNOTATION
+from dgd_admission.api.status import GraphStatus, PoolStatus, Verdict
+from dgd_admission.api.tuning_status import GraphAdvice, Reason
+from dgd_admission.clients.kube.api import ApiError
+from dgd_admission.clients.kube.kinds import DGD, POLICY, Key
+from dgd_admission.clients.prometheus_settings import PrometheusSettings
+from dgd_admission.controller.cache.store import Cache
+from dgd_admission.controller.context import Context
+from dgd_admission.controller.runtime.settings import OperatingMode
+from dgd_admission.controller.tuner import loop
+from dgd_admission.tuning.steps import Decision
+from tests.support.builders import dgd, frontend, worker
+
+KEY = Key("default", "chat")
+STEP = Decision(
+    GraphAdvice(name="chat", reason=Reason.APPLIED, message=""), {TUNED_ANNOTATION: "{}"}
+)
+
+
+def metadata(version=1):
+    return {**KEY._asdict(), "uid": "u", "generation": version, "resourceVersion": str(version)}
+
+
+def policy(version=1, mode="Enforce", tuning="Apply"):
+    spec = {"target": {"name": "chat"}, "mode": mode, "tuning": {"mode": tuning, "ttft": "1s"}}
+    kind = {"apiVersion": POLICY_API_VERSION, "kind": POLICY_KIND}
+    return {**kind, "metadata": metadata(version), "spec": spec}
+
+
+def graph(version=1):
+    return dgd(frontend(), worker()) | {"metadata": metadata(version)}
+
+
+def result(reason="Serving", in_force="True", generation=1):
+    verdict = Verdict(status=in_force, reason="Any")
+    pool = PoolStatus(component="worker", role="", dialect="", limits={}, in_force=verdict)
+    return GraphStatus(
+        name="chat",
+        observed_generation=1,
+        policy="chat",
+        policy_generation=generation,
+        reason=reason,
+        pools=(pool,),
+    )
+
+
+@pytest.fixture
+def ctx(monkeypatch):
+    monkeypatch.setattr(loop, "look", AsyncMock(return_value=STEP))
+    settings = SimpleNamespace(prometheus=PrometheusSettings("http://127.0.0.1:1"))
+    ctx = Context(AsyncMock(), Cache(), settings, OperatingMode.STANDALONE, Mock(), Mock())
+    ctx.cache.put(POLICY, policy())
+    ctx.cache.put(DGD, graph())
+    ctx.results[KEY] = result()
+    return ctx
+
+
+async def reason_after_a_look(ctx):
+    assert await loop.tune(ctx, KEY, ctx.cache.policy(KEY))
+    ctx.enqueue_policy.assert_called_with(KEY)
+    return ctx.advice[KEY].reason
+
+
+async def test_a_step_is_one_guarded_patch_of_annotations_and_an_event(ctx):
+    assert await reason_after_a_look(ctx) == Reason.APPLIED
+    patch = {"metadata": {"resourceVersion": "1", "annotations": STEP.annotations}}
+    ctx.api.patch.assert_awaited_once_with(DGD, *KEY, patch)
+    assert ctx.api.create.await_args.args[0]["reason"] == "Applied"
+
+
+@pytest.mark.parametrize(
+    ("state", "reason"),
+    [
+        (result("RollingOut"), Reason.ROLLOUT_IN_PROGRESS),
+        (result("RolloutHalted"), Reason.ROLLOUT_IN_PROGRESS),
+        (result(in_force="False"), Reason.NOT_TUNABLE),
+    ],
+)
+async def test_a_graph_that_is_not_at_rest_gets_no_step(ctx, state, reason):
+    ctx.results[KEY] = state
+    assert await reason_after_a_look(ctx) == reason
+    ctx.api.patch.assert_not_called()
+
+
+async def test_a_dgd_that_the_reconciler_has_yet_to_see_gets_no_step(ctx):
+    ctx.cache.put(DGD, graph(2))
+    assert await reason_after_a_look(ctx) == Reason.ROLLOUT_IN_PROGRESS
+    ctx.api.patch.assert_not_called()
+
+
+@pytest.mark.parametrize(
+    "meanwhile",
+    [
+        lambda ctx: ctx.cache.put(DGD, graph(2)),
+        lambda ctx: ctx.cache.put(POLICY, policy(2, tuning="Recommend")),
+        lambda ctx: ctx.results.update({KEY: result("RollingOut")}),
+    ],
+)
+async def test_a_change_while_prometheus_is_read_cancels_the_step(ctx, meanwhile):
+    loop.look.side_effect = lambda *args, **kwargs: meanwhile(ctx) or STEP
+    assert await reason_after_a_look(ctx) == Reason.ROLLOUT_IN_PROGRESS
+    ctx.api.patch.assert_not_called()
+
+
+@pytest.mark.parametrize(
+    ("status", "reason"), [(409, Reason.ROLLOUT_IN_PROGRESS), (403, Reason.NOT_TUNABLE)]
+)
+async def test_a_step_that_was_not_written_is_not_reported_as_applied(ctx, status, reason):
+    ctx.api.patch.side_effect = ApiError(status, "no")
+    assert await reason_after_a_look(ctx) == reason
+
+
+@pytest.mark.parametrize("spec", [{"mode": "Audit"}, {"tuning": "Recommend"}])
+async def test_only_apply_under_enforce_may_step(ctx, spec):
+    ctx.cache.put(POLICY, policy(2, **spec))
+    assert not await loop.tune(ctx, KEY, ctx.cache.policy(KEY))
+    ctx.results[KEY] = result(generation=2)
+    await reason_after_a_look(ctx)
+    assert loop.look.await_args.kwargs["may_apply"] is False
+
+
+async def test_without_prometheus_the_chart_value_is_named(ctx):
+    ctx.settings.prometheus = None
+    assert await reason_after_a_look(ctx) == Reason.PROMETHEUS_NOT_CONFIGURED
+    assert "prometheus.url" in ctx.advice[KEY].message
+
+
+async def test_stored_advice_outlasts_a_restart_but_not_its_graph(ctx):
+    ctx.results.clear()
+    ctx.cache.put(POLICY, policy(2) | {"status": {"graphs": [{"name": "chat", "policy": "chat"}]}})
+    assert not await loop.tune(ctx, KEY, ctx.cache.policy(KEY))
+    ctx.cache.put(POLICY, policy(3) | {"status": {"graphs": []}})
+    assert await reason_after_a_look(ctx) == Reason.NOT_ENOUGH_DATA

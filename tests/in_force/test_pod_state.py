@@ -1,0 +1,66 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from dgd_admission.in_force.pod_state import Phase, refused_replica, replica_of
+
+START = datetime(2030, 1, 1, tzinfo=UTC)
+
+
+def seen(after, conditions=(), container=None, not_routed="", **status):
+    status["conditions"] = [{"lastTransitionTime": START.isoformat()} | c for c in conditions]
+    status["containerStatuses"] = [{"name": "main"} | (container or {})]
+    pod = {"metadata": {"name": "p", "creationTimestamp": START.isoformat()}, "status": status}
+    return replica_of(pod, START + timedelta(seconds=after), not_routed)
+
+
+def test_ready_alone_is_not_serving():
+    ready = [{"type": "Ready", "status": "True"}]
+    assert seen(2, ready).phase == Phase.JOINING
+    assert seen(60, ready, not_routed="has not registered").phase == Phase.JOINING
+    assert seen(6, ready).phase == Phase.SERVING
+
+
+@pytest.mark.parametrize(("restarts", "phase"), [(1, Phase.STARTING), (2, Phase.FAILING)])
+def test_one_crash_may_be_bad_luck(restarts, phase):
+    end = {"terminated": {"exitCode": 1, "reason": "Error", "message": "a\nValueError: no\n"}}
+    replica = seen(9, container={"restartCount": restarts, "lastState": end})
+    assert replica.phase == phase
+    assert replica.cause.endswith("exit code 1)\nValueError: no") == (phase == Phase.FAILING)
+
+
+def test_a_registry_gets_a_minute():
+    container = {"state": {"waiting": {"reason": "ImagePullBackOff", "message": "no such tag"}}}
+    assert seen(30, container=container).phase == Phase.STARTING
+    assert "no such tag" in seen(90, container=container).cause
+
+
+@pytest.mark.parametrize(
+    ("message", "crowded"),
+    [
+        ("2 Insufficient nvidia.com/gpu.", True),
+        ("2 node(s) didn't match Pod's node affinity", False),
+    ],
+)
+def test_only_a_lack_of_room_is_mended_by_giving_up_a_pod(message, crowded):
+    refused = [{"type": "PodScheduled", "reason": "Unschedulable", "message": message}]
+    assert (seen(5, refused).phase, seen(5, refused).crowded) == (Phase.UNPLACED, crowded)
+    assert seen(5, refused, nominatedNodeName="node").phase == Phase.STARTING
+
+
+def test_a_quota_counts_as_no_spare_gpu():
+    message = 'pods "p" is forbidden: exceeded quota: q, requested: requests.nvidia.com/gpu=1'
+    failure = {"type": "ReplicaFailure", "reason": "FailedCreate", "message": message}
+    assert refused_replica({"metadata": {"name": "d"}, "status": {"conditions": [failure]}}).crowded
+
+
+def test_a_pod_that_was_ready_a_moment_ago_has_not_been_starting_for_an_hour():
+    blip = {"type": "Ready", "status": "False", "lastTransitionTime": "2030-01-01T01:59:50Z"}
+    assert seen(7200, [blip]).age == 10
+
+
+def test_a_pod_on_a_dead_node_is_not_waited_for():
+    pod = {"metadata": {"name": "p", "deletionTimestamp": START.isoformat()}}
+    pod["spec"] = {"nodeName": "node"}
+    assert replica_of(pod, START).phase == Phase.LEAVING
+    assert replica_of(pod, START + timedelta(minutes=2)) is None

@@ -1,0 +1,30 @@
+"""NVIDIA's own manifests and CRDs. They are not ours to ship, so their tests skip without them."""
+
+import functools
+from pathlib import Path
+
+import pytest
+
+from dgd_admission.api.names import DGD_KIND
+from dgd_admission.manifests.documents import Manifest, read_manifests
+from dgd_admission.manifests.sources import read_sources
+
+SHARED = Path(__file__).resolve().parents[3] / "shared"
+CORPUS = SHARED / "corpus"
+UPSTREAM_CRDS = SHARED / "upstream-crds"
+
+needs_corpus = pytest.mark.skipif(
+    not (CORPUS.is_dir() and UPSTREAM_CRDS.is_dir()),
+    reason=f"NVIDIA's manifests and CRDs are not in {SHARED}",
+)
+
+
+@functools.cache
+def graphs():
+    """Every DGD of the corpus as kubectl reads it, by file and line. Do not change them."""
+    return {
+        f"{Path(found.file).relative_to(CORPUS)}:{found.line()}": found.obj
+        for source in read_sources([str(CORPUS)])
+        for found in read_manifests(source)
+        if isinstance(found, Manifest) and found.obj.get("kind") == DGD_KIND
+    }
