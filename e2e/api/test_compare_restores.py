@@ -11,7 +11,7 @@ import sys
 
 import pytest
 
-from dgd_admission.cli.compare.loan import ORIGINAL_ANNOTATION
+from dgd_admission.api.names import ORIGINAL_ANNOTATION
 from e2e.harness import graphs
 from e2e.host.commands import background
 from e2e.host.wait import wait_until

@@ -7,7 +7,7 @@ import time
 import pytest
 import requests
 
-from dgd_admission.api.tuning_status import Reason
+from dgd_admission.api.tuning_status import TuningReason
 from dgd_admission.clients.prometheus import Prometheus
 from dgd_admission.clients.prometheus_settings import PrometheusSettings
 from dgd_admission.controller.tuner.observe import observe
@@ -171,16 +171,24 @@ async def test_a_window_that_spans_a_change_of_load_is_not_steady(prometheus):
 @pytest.mark.parametrize(
     ("graph", "reason", "cause"),
     [
-        (subject("front-idle"), Reason.IDLE, "no request"),
-        (subject("front-unused"), Reason.IDLE, "no request"),
-        (subject("front-unscraped"), Reason.NOT_ENOUGH_DATA, "pod=front-unscraped; check"),
-        (subject("front", "work.a", "work-new"), Reason.NOT_ENOUGH_DATA, "pod=work-new; check"),
-        (subject("front", "work-stale"), Reason.NOT_ENOUGH_DATA, "work-stale are stale"),
-        (subject("front", "work-gap"), Reason.NOT_ENOUGH_DATA, "have gaps"),
-        (subject("front-nan"), Reason.NOT_ENOUGH_DATA, "no value for `itl`"),
-        (subject("front-thinner"), Reason.NOT_ENOUGH_DATA, "fewer than 100"),
-        (subject(age=20), Reason.NOT_ENOUGH_DATA, "only just become ready"),
-        (subject('front"} or vector(1) #\\'), Reason.NOT_ENOUGH_DATA, "check that it scrapes"),
+        (subject("front-idle"), TuningReason.IDLE, "no request"),
+        (subject("front-unused"), TuningReason.IDLE, "no request"),
+        (subject("front-unscraped"), TuningReason.NOT_ENOUGH_DATA, "pod=front-unscraped; check"),
+        (
+            subject("front", "work.a", "work-new"),
+            TuningReason.NOT_ENOUGH_DATA,
+            "pod=work-new; check",
+        ),
+        (subject("front", "work-stale"), TuningReason.NOT_ENOUGH_DATA, "work-stale are stale"),
+        (subject("front", "work-gap"), TuningReason.NOT_ENOUGH_DATA, "have gaps"),
+        (subject("front-nan"), TuningReason.NOT_ENOUGH_DATA, "no value for `itl`"),
+        (subject("front-thinner"), TuningReason.NOT_ENOUGH_DATA, "fewer than 100"),
+        (subject(age=20), TuningReason.NOT_ENOUGH_DATA, "only just become ready"),
+        (
+            subject('front"} or vector(1) #\\'),
+            TuningReason.NOT_ENOUGH_DATA,
+            "check that it scrapes",
+        ),
     ],
 )
 async def test_idle_and_unknown_are_told_apart_and_neither_is_zero(
@@ -195,4 +203,4 @@ async def test_a_prometheus_that_refuses_the_connection_is_named():
     address = f"127.0.0.1:{free_port()}"
     with pytest.raises(HoldError, match=f"{address}.*refused") as hold:
         await observe(Prometheus(PrometheusSettings(f"http://{address}")), subject(), WINDOW, NOW)
-    assert hold.value.reason == Reason.PROMETHEUS_UNAVAILABLE
+    assert hold.value.reason == TuningReason.PROMETHEUS_UNAVAILABLE

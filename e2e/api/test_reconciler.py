@@ -3,8 +3,9 @@
 import pytest
 
 from dgd_admission.admission.plan import make_plan
+from dgd_admission.api.meta import Key
 from dgd_admission.api.parse import parse_policy
-from dgd_admission.clients.kube.kinds import VALIDATING_WEBHOOKS, Key
+from dgd_admission.clients.kube.kinds import VALIDATING_WEBHOOKS
 from dgd_admission.graph.read import read_graph
 from dgd_admission.injection.edit import inject
 from e2e.cluster.kubectl import condition

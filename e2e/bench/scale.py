@@ -14,9 +14,10 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 
+from dgd_admission.api.meta import Key
 from dgd_admission.api.names import Json
 from dgd_admission.clients.kube.api import Api, connect
-from dgd_admission.clients.kube.kinds import CHILDREN, DEPLOYMENT, DGD, EVENT, POLICY, Key
+from dgd_admission.clients.kube.kinds import CHILDREN, DEPLOYMENT, DGD, EVENT, POLICY
 from e2e.bench import write_latency
 from e2e.bench.write_latency import graph, in_parallel
 from e2e.cluster.control_plane import ControlPlane, control_plane

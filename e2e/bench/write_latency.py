@@ -8,9 +8,10 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 
+from dgd_admission.api.meta import Key
 from dgd_admission.api.names import PING_ANNOTATION, Json
 from dgd_admission.clients.kube.api import Api, ApiError
-from dgd_admission.clients.kube.kinds import DGD, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, Key
+from dgd_admission.clients.kube.kinds import DGD, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS
 from dgd_admission.graph.shapes import GPU
 from e2e.harness.release import NAME
 

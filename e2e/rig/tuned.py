@@ -19,7 +19,7 @@ from dgd_admission.api.names import (
     Json,
 )
 from dgd_admission.api.parse import parse_policy
-from dgd_admission.api.tuning_status import Reason
+from dgd_admission.api.tuning_status import TuningReason
 from dgd_admission.clients.prometheus import Prometheus
 from dgd_admission.clients.prometheus_settings import PrometheusSettings
 from dgd_admission.controller.tuner.look import look
@@ -97,7 +97,7 @@ class _Loop:
             self.journal.append({"at": round(time.monotonic() - self._started), **report})
             if decision.report.reason.needs_attention:
                 raise RuntimeError(decision.report.message)
-            if decision.report.reason in (Reason.APPLIED, Reason.UNDONE):
+            if decision.report.reason in (TuningReason.APPLIED, TuningReason.UNDONE):
                 self._changed = time.monotonic()
             merged = {**self._annotations, **decision.annotations}
             self._annotations = {key: text for key, text in merged.items() if text is not None}

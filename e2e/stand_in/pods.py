@@ -4,7 +4,7 @@ import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from dgd_admission.standalone.naming import digest
+from dgd_admission.api.meta import digest
 from e2e.harness.graphs import DGD, selector
 from e2e.host.wait import wait_until
 from e2e.stand_in.nvidia import components, main, report

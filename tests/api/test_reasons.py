@@ -2,12 +2,12 @@ from pathlib import Path
 
 import pytest
 
-from dgd_admission.api.reasons import InForceReason, Reason
+from dgd_admission.api.reasons import InForceReason, ReadyReason
 
 PAGE = (Path(__file__).parents[2] / "docs/troubleshooting.md").read_text()
 
 
-@pytest.mark.parametrize("reason", Reason)
+@pytest.mark.parametrize("reason", ReadyReason)
 def test_troubleshooting_gives_each_reason_its_state(reason):
     state = "ready" if reason.ready else "stalled" if reason.stalled else "waiting"
     assert f"| `{reason}` | {state} |" in PAGE

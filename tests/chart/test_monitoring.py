@@ -6,7 +6,7 @@ from pathlib import Path
 import prometheus_client
 import yaml
 
-from dgd_admission.api.tuning_status import Reason
+from dgd_admission.api.tuning_status import TuningReason
 from dgd_admission.controller.runtime import metrics
 from e2e.harness.chart import CHART, template
 from e2e.host.commands import run
@@ -39,8 +39,8 @@ def test_the_alerts_fire_when_they_should():
 
 
 def test_the_alerts_name_metrics_and_reasons_that_the_operator_has():
-    metrics.TUNED_POLICIES.labels(Reason.IDLE)
+    metrics.TUNED_POLICIES.labels(TuningReason.IDLE)
     exported = {family.name for family in prometheus_client.REGISTRY.collect()}
     assert set(re.findall(r"dgd_admission_\w+", ALERTS)) <= exported
     stopped = set(re.search(r'reason=~"(.*)"', ALERTS)[1].split("|"))
-    assert stopped == {reason for reason in Reason if reason.needs_attention}
+    assert stopped == {reason for reason in TuningReason if reason.needs_attention}

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from dgd_admission.engines.programs import Kind
+from dgd_admission.engines.programs import ProgramKind
 from dgd_admission.graph.budget import Budget
 from dgd_admission.graph.containers import ContainerReader
 from dgd_admission.graph.fields import Field
@@ -123,7 +123,7 @@ def read(made):
     spec = Field(made).at("spec")
     (template,) = templates_of(spec, spec.at("components").items()[0], "v1beta1")
     reader = ContainerReader(template.containers[0], template.pod, {}, Budget())
-    (start,) = reader.starts(Kind.WORKER)
+    (start,) = reader.starts(ProgramKind.WORKER)
     probe = reader.launch(start).env.get("PROBE")
     return [
         probe.text if probe else "unset",

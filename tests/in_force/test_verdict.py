@@ -3,7 +3,12 @@ import json
 import pytest
 
 from dgd_admission.in_force.verdict import in_force, worst
-from dgd_admission.in_force.worker_report import Registration, Report, gate_in, registration_in
+from dgd_admission.in_force.worker_report import (
+    Registration,
+    WorkerReport,
+    gate_in,
+    registration_in,
+)
 from e2e.harness.graphs import dgd, mocker
 from tests.support.rendering import planned
 
@@ -27,7 +32,7 @@ def judge(log, worker=None, limits=FOUR_AND_TWO, changing=False, **registered):
     graph = dgd("chat", worker or mocker("aggregated"))
     (pool,) = planned(graph, **({"defaults": limits} if limits else {})).pools
     registration = Registration(instances=(1,), **registered)
-    report = Report(container="id", gate=gate_in(log), registration=registration)
+    report = WorkerReport(container="id", gate=gate_in(log), registration=registration)
     return in_force(pool, {"pod-1": report}, changing)
 
 

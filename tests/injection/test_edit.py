@@ -7,7 +7,7 @@ import pytest
 
 from dgd_admission.api.names import INJECTED_ANNOTATION, RENDERED_ANNOTATION
 from dgd_admission.injection.edit import inject, strip, write
-from dgd_admission.injection.record import Entry, read_record
+from dgd_admission.injection.record import InjectedEntry, read_record
 from tests.support.builders import (
     QUEUE,
     REQUEST,
@@ -222,11 +222,14 @@ def test_rendered_values_are_hand_written_to_the_cluster():
 def test_a_record_adds_only_what_is_free_and_remembers_only_that():
     graph = dgd(frontend(), worker(env={REQUEST: "9"}, pod={"terminationGracePeriodSeconds": 5}))
     drain = {"preStop": ["wait"], "gracePeriod": 120}
-    record = {"frontend": Entry(env={"A": "3"}, **drain), "worker": Entry(env=GATE, **drain)}
+    record = {
+        "frontend": InjectedEntry(env={"A": "3"}, **drain),
+        "worker": InjectedEntry(env=GATE, **drain),
+    }
     result = write(graph, record)
     assert read_record(result) == {
         "frontend": record["frontend"],
-        "worker": Entry(env={WAITING: "4", QUEUE: "8"}, preStop=["wait"]),
+        "worker": InjectedEntry(env={WAITING: "4", QUEUE: "8"}, preStop=["wait"]),
     }
     assert main_of(result)["lifecycle"] == {"preStop": {"exec": {"command": ["wait"]}}}
     assert write(result, record) == result

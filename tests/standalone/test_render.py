@@ -5,7 +5,7 @@ import pytest
 
 from dgd_admission.graph.read import read_graph
 from dgd_admission.standalone.blueprint import blueprints
-from dgd_admission.standalone.revision import Record
+from dgd_admission.standalone.revision import RevisionRecord
 from dgd_admission.standalone.unsupported import unsupported
 from e2e.harness.graphs import dgd, frontend, mocker
 from tests.support.rendering import ENGINE, disaggregated, env, main, planned, pods, rendered
@@ -148,7 +148,7 @@ def test_a_frontend_sidecar_is_a_frontend():
 def test_a_revision_is_rebuilt_whole_from_its_deployment():
     objects = rendered(disaggregated(), decode={"requestLimit": 9})
     deployment = objects[-2]
-    record = Record.of(deployment)
+    record = RevisionRecord.of(deployment)
     assert record.template == deployment["spec"]["template"]
     assert (record.component, record.limits["requestLimit"]) == ("decode", (9, "policy"))
 

@@ -7,8 +7,8 @@ import random
 from dataclasses import dataclass
 
 from dgd_admission.in_force.pod_state import Phase, Replica
-from dgd_admission.standalone.revision import Record, Revision
-from dgd_admission.standalone.rollout.desired import wish_of
+from dgd_admission.standalone.revision import Revision, RevisionRecord
+from dgd_admission.standalone.rollout.desired import desired_of
 from dgd_admission.standalone.rollout.step import next_step
 from tests.support.rendering import ENGINE, main, planned
 
@@ -18,7 +18,7 @@ CRASH, HANG = "--crash", "--hang"
 @dataclass(eq=False)
 class Pod:
     name: str
-    record: Record
+    record: RevisionRecord
     since: int
     phase: Phase = Phase.UNPLACED
     due: int = 0
@@ -38,7 +38,7 @@ class World:
 
     def want(self, graph, engine=ENGINE, **policy):
         running = [record for record, _ in self.revisions.values()]
-        self.wish = wish_of(graph, planned(graph, **policy), engine, running)
+        self.desired = desired_of(graph, planned(graph, **policy), engine, running)
         return self
 
     def run(self, seconds=3000, until=None):
@@ -70,7 +70,7 @@ class World:
         serving = [pod.record for pod in self.pods if pod.phase == Phase.SERVING]
         views = [record.scope for record in serving if record.is_frontend]
         workers = [record for record in serving if not record.is_frontend]
-        pools = {b.name for b in self.wish.blueprints if b.component.worker}
+        pools = {b.name for b in self.desired.blueprints if b.component.worker}
         whole = [
             worker
             for worker in workers
@@ -101,8 +101,8 @@ class World:
         for record, replicas in sorted(self.revisions.values(), key=lambda r: r[0].serial):
             pods = tuple(self._replica(pod) for pod in self.pods if pod.record.id == record.id)
             fleet.setdefault(record.component, []).append(Revision(record, replicas, pods))
-        calm_for = float("inf") if self.left_at is None else self.now - self.left_at
-        self.step = next_step(self.wish, fleet, calm_for)
+        seconds_since_pod_left = float("inf") if self.left_at is None else self.now - self.left_at
+        self.step = next_step(self.desired, fleet, seconds_since_pod_left)
         self.revisions = {r.record.id: (r.record, r.replicas) for r in self.step.revisions}
 
     def _replica(self, pod):

@@ -14,11 +14,11 @@ import statistics
 from datetime import UTC, datetime, timedelta
 
 from dgd_admission.api.names import TUNED_ANNOTATION
-from dgd_admission.api.tuning_status import Reason
+from dgd_admission.api.tuning_status import TuningReason
 from dgd_admission.tuning.observation import Observation, PoolSample, Sample
 from dgd_admission.tuning.state import State
 from dgd_admission.tuning.steps import Situation, decide, require_settled
-from dgd_admission.tuning.subject import Gate, Objective, Subject, TunedPool
+from dgd_admission.tuning.subject import GateLimits, Objective, Subject, TunedPool
 
 WINDOW = 300
 EDGES = (0.047, 0.1, 0.22, 0.47, 1, 2.2, 4.7, 10, 22, 48, math.inf)
@@ -69,7 +69,7 @@ class World:
         return good / WINDOW, _observation(done, gauges, offered, rejected)
 
     def subject(self, gate=None, **pool):
-        gate = gate or Gate(self.capacity, 2 * self.capacity)
+        gate = gate or GateLimits(self.capacity, 2 * self.capacity)
         worker = TunedPool("worker", ("pod",), 1, 1, gate, **{"highest": self.capacity, **pool})
         return Subject("default", "chat", self.objective, WINDOW, ("front",), None, None, worker, 0)
 
@@ -121,7 +121,7 @@ class Tuner:
     @property
     def gate(self):
         limits = json.loads(self.annotations.get(TUNED_ANNOTATION, "{}")).get("worker")
-        return Gate(limits["requestLimit"], limits["queueLimit"]) if limits else None
+        return GateLimits(limits["requestLimit"], limits["queueLimit"]) if limits else None
 
     def look(self, **observed):
         self.now += timedelta(seconds=WINDOW)
@@ -144,7 +144,7 @@ class Tuner:
         merged = {**self.annotations, **decision.annotations}
         self.annotations = {key: value for key, value in merged.items() if value is not None}
         self.reported = decision.report.last_step or self.reported
-        self.steps += decision.report.reason in (Reason.APPLIED, Reason.UNDONE)
+        self.steps += decision.report.reason in (TuningReason.APPLIED, TuningReason.UNDONE)
         return decision.report
 
     def settle(self, looks=5):

@@ -8,15 +8,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dgd_admission.api.tuning_status import Reason
+from dgd_admission.api.tuning_status import TuningReason
 from dgd_admission.cli.live.recommend import text_of
 from dgd_admission.tuning.advise import advise
 from dgd_admission.tuning.observation import PoolSample
 from dgd_admission.tuning.queueing.points import Point
-from dgd_admission.tuning.subject import Gate, Objective, TunedPool
+from dgd_admission.tuning.subject import GateLimits, Objective, TunedPool
 from tests.support.tuning_world import World
 
-BASELINE = World(rate=5).run(Gate(64, 0))[1]
+BASELINE = World(rate=5).run(GateLimits(64, 0))[1]
 
 
 def advice_for(world, gate=None, known=(), **pool):
@@ -27,7 +27,7 @@ def advice_for(world, gate=None, known=(), **pool):
 def disaggregated(router_mode):
     """Twice the load that decode can take, with every limit wide open."""
     world = World(objective=Objective(1.0, 0.1), capacity=64)
-    prefill = TunedPool("prefill", ("pod",), 1, 1, Gate(64, 128), highest=64)
+    prefill = TunedPool("prefill", ("pod",), 1, 1, GateLimits(64, 128), highest=64)
     subject = dataclasses.replace(
         world.subject(), prefill=prefill, router_mode=router_mode, migration_limit=3
     )
@@ -42,7 +42,7 @@ def disaggregated(router_mode):
 def test_overload_under_the_defaults_gets_limits_with_their_evidence():
     report = advice_for(World()).report
     (pool,) = report.pools
-    assert report.reason == Reason.RECOMMENDED
+    assert report.reason == TuningReason.RECOMMENDED
     assert pool.waiting_limit == pool.request_limit < 64
     assert pool.queue_limit <= 4 * pool.request_limit
     assert "(extrapolated)" in pool.basis
@@ -55,7 +55,7 @@ def test_overload_under_the_defaults_gets_limits_with_their_evidence():
 
 def test_near_a_measurement_the_prediction_comes_true():
     world = World()
-    advice = advice_for(world, Gate(14, 2), known=[Point(40, 0.47, 0.047)])
+    advice = advice_for(world, GateLimits(14, 2), known=[Point(40, 0.47, 0.047)])
     goodput, seen = world.run(advice.gates["worker"])
     assert advice.report.predicted.goodput == pytest.approx(goodput, rel=0.1)
     rejected = seen.current.rejected / seen.current.offered
@@ -64,8 +64,8 @@ def test_near_a_measurement_the_prediction_comes_true():
 
 def test_earlier_windows_give_the_slope_that_one_window_cannot():
     world = World()
-    seen = world.run(Gate(256, 512))[1]
-    earlier = tuple(World(rate=rate).run(Gate(256, 512))[1].current for rate in (6, 10, 13))
+    seen = world.run(GateLimits(256, 512))[1]
+    earlier = tuple(World(rate=rate).run(GateLimits(256, 512))[1].current for rate in (6, 10, 13))
     advices = [
         advise(world.subject(), dataclasses.replace(seen, earlier=history), {})
         for history in ((), earlier)
@@ -77,12 +77,12 @@ def test_earlier_windows_give_the_slope_that_one_window_cannot():
 
 def test_a_graph_that_meets_its_objective_is_left_alone():
     advice = advice_for(World(rate=4))
-    assert (advice.report.reason, advice.gates) == (Reason.NOTHING_TO_GAIN, {})
+    assert (advice.report.reason, advice.gates) == (TuningReason.NOTHING_TO_GAIN, {})
 
 
 def test_at_the_best_limits_only_capacity_helps():
-    report = advice_for(World(), Gate(30, 0), known=[Point(64, 0.66, 0.066)]).report
-    assert report.reason == Reason.ADD_CAPACITY
+    report = advice_for(World(), GateLimits(30, 0), known=[Point(64, 0.66, 0.066)]).report
+    assert report.reason == TuningReason.ADD_CAPACITY
     assert "at least 3 replicas of worker (now 1)" in report.message
 
 
@@ -92,23 +92,23 @@ def test_at_the_best_limits_only_capacity_helps():
 )
 def test_an_objective_that_a_lone_request_misses_is_out_of_reach(objective, field):
     advice = advice_for(World(rate=1, objective=objective))
-    assert (advice.report.reason, advice.gates) == (Reason.OUT_OF_REACH, {})
+    assert (advice.report.reason, advice.gates) == (TuningReason.OUT_OF_REACH, {})
     assert field in advice.report.message
 
 
 def test_bounds_that_rule_out_every_good_limit_are_named():
     report = advice_for(World(), lowest=128).report
-    assert report.reason == Reason.OUT_OF_REACH
+    assert report.reason == TuningReason.OUT_OF_REACH
     assert "minRequestLimit" in report.message
 
 
 def test_the_request_limit_stays_within_the_bounds():
-    assert advice_for(World(), Gate(4, 0), highest=6).gates["worker"].request == 6
-    assert advice_for(World(), Gate(64, 64), lowest=28).gates["worker"].request == 28
+    assert advice_for(World(), GateLimits(4, 0), highest=6).gates["worker"].request == 6
+    assert advice_for(World(), GateLimits(64, 64), lowest=28).gates["worker"].request == 28
 
 
 def test_a_tuned_limit_moves_into_new_bounds_even_for_no_gain():
-    advice = advice_for(World(rate=2), Gate(30, 0), highest=20, out_of_bounds=True)
+    advice = advice_for(World(rate=2), GateLimits(30, 0), highest=20, out_of_bounds=True)
     assert advice.gates["worker"].request <= 20
 
 

@@ -6,10 +6,10 @@ import json
 import pytest
 
 from dgd_admission.api.names import TUNED_ANNOTATION, TUNER_STATE_ANNOTATION
-from dgd_admission.api.tuning_status import Reason
+from dgd_admission.api.tuning_status import TuningReason
 from dgd_admission.tuning.state import State, tuned_text
 from dgd_admission.tuning.steps import Situation, decide, require_settled
-from dgd_admission.tuning.subject import Gate, HoldError, Objective
+from dgd_admission.tuning.subject import GateLimits, HoldError, Objective
 from tests.support.tuning_world import START, WINDOW, Tuner, World
 
 WORLDS = {
@@ -23,7 +23,7 @@ WORLDS = {
 def best_goodput(world):
     by_itl = (world.objective.itl - world.base) / world.per_request
     by_ttft = (world.objective.ttft / world.prefill - 1) * world.base / world.per_request
-    gates = [Gate(round(min(by_itl, by_ttft) * share), 0) for share in (0.9, 0.95, 1, 1.05)]
+    gates = [GateLimits(round(min(by_itl, by_ttft) * share), 0) for share in (0.9, 0.95, 1, 1.05)]
     return max(world.run(gate)[0] for gate in gates)
 
 
@@ -64,13 +64,13 @@ def test_it_follows_a_change_in_the_shape_of_the_traffic():
 
 @pytest.mark.parametrize("request_limit", [28, 29, 30])
 def test_a_recommendation_that_swings_by_a_little_restarts_nothing(request_limit):
-    tuner = started_at(Gate(request_limit, 0))
+    tuner = started_at(GateLimits(request_limit, 0))
     tuner.settle(looks=4)
     assert tuner.steps == 0
 
 
 def test_one_step_neither_multiplies_nor_guts_a_limit():
-    low = started_at(Gate(4, 0), WORLDS["flat"])
+    low = started_at(GateLimits(4, 0), WORLDS["flat"])
     low.look()
     assert 4 < low.gate.request <= 12
     high = Tuner(World(objective=Objective(1, 0.01)))
@@ -79,26 +79,31 @@ def test_one_step_neither_multiplies_nor_guts_a_limit():
 
 
 def test_the_cooldown_holds_back_a_step_that_is_due():
-    tuner = started_at(Gate(4, 0), cooldown=3 * WINDOW)
+    tuner = started_at(GateLimits(4, 0), cooldown=3 * WINDOW)
     reasons = [tuner.look(window=3 * WINDOW).reason for _ in range(4)]
-    assert reasons == [Reason.APPLIED, Reason.COOLING_DOWN, Reason.COOLING_DOWN, Reason.APPLIED]
+    assert reasons == [
+        TuningReason.APPLIED,
+        TuningReason.COOLING_DOWN,
+        TuningReason.COOLING_DOWN,
+        TuningReason.APPLIED,
+    ]
 
 
 @pytest.mark.parametrize("doubt", [{"window": WINDOW // 2}, {"drift": 2.0}])
 def test_no_step_rests_on_a_short_window_or_on_changing_traffic(doubt):
     tuner = Tuner(World())
     report = tuner.look(**doubt)
-    assert (report.reason, tuner.annotations) == (Reason.COOLING_DOWN, {})
+    assert (report.reason, tuner.annotations) == (TuningReason.COOLING_DOWN, {})
     assert report.pools
 
 
 def test_a_step_that_made_things_worse_is_undone_and_not_tried_again():
-    tuner = started_at(Gate(12, 0))
-    assert tuner.look().reason == Reason.APPLIED
+    tuner = started_at(GateLimits(12, 0))
+    assert tuner.look().reason == TuningReason.APPLIED
     tried, usual = tuner.gate, tuner.world
     tuner.world = World(per_request=0.003)  # A cliff that nothing below it foretold.
-    assert tuner.look().reason == Reason.UNDONE
-    assert tuner.gate == Gate(12, 0)
+    assert tuner.look().reason == TuningReason.UNDONE
+    assert tuner.gate == GateLimits(12, 0)
     tuner.world = usual
     for _ in range(3):
         tuner.look()
@@ -107,10 +112,10 @@ def test_a_step_that_made_things_worse_is_undone_and_not_tried_again():
 
 @pytest.mark.parametrize("rate", [3, 90])
 def test_a_change_in_load_is_not_blamed_on_the_step(rate):
-    tuner = started_at(Gate(12, 0))
-    assert tuner.look().reason == Reason.APPLIED
+    tuner = started_at(GateLimits(12, 0))
+    assert tuner.look().reason == TuningReason.APPLIED
     tuner.world = World(rate=rate)
-    assert tuner.look().reason != Reason.UNDONE
+    assert tuner.look().reason != TuningReason.UNDONE
 
 
 @pytest.mark.parametrize(("replicas", "undone"), [(2, True), (1, False)])
@@ -122,49 +127,49 @@ def test_lost_replicas_are_not_blamed_on_the_step(replicas, undone):
         tuned = state.last_step.tuned if state.last_step else ""
         return decide(Situation(subject, state, tuned, True, 1, START), seen)
 
-    seen = World(rate=60).run(Gate(20, 0))[1]
+    seen = World(rate=60).run(GateLimits(20, 0))[1]
     twice = {name: 2 * getattr(seen.current, name) for name in ("completed", "streams")}
     of_two = dataclasses.replace(seen, current=dataclasses.replace(seen.current, **twice))
-    step = look(State(), Gate(20, 0), 2, of_two)
-    assert step.report.reason == Reason.APPLIED
-    tried = Gate(step.report.pools[0].request_limit, step.report.pools[0].queue_limit)
+    step = look(State(), GateLimits(20, 0), 2, of_two)
+    assert step.report.reason == TuningReason.APPLIED
+    tried = GateLimits(step.report.pools[0].request_limit, step.report.pools[0].queue_limit)
     of_one = World(rate=60).run(tried)[1]
     check = look(State.read(step.annotations), tried, replicas, of_one)
-    assert (check.report.reason == Reason.UNDONE) == undone
+    assert (check.report.reason == TuningReason.UNDONE) == undone
 
 
 def test_a_step_is_not_judged_by_an_objective_that_came_after_it():
-    tuner = started_at(Gate(12, 0))
-    assert tuner.look().reason == Reason.APPLIED
+    tuner = started_at(GateLimits(12, 0))
+    assert tuner.look().reason == TuningReason.APPLIED
     tuner.world, tuner.generation = World(objective=Objective(1, 0.03)), 2
-    assert tuner.look().reason == Reason.APPLIED
+    assert tuner.look().reason == TuningReason.APPLIED
 
 
 def test_limits_are_taken_out_again_when_the_objective_proves_out_of_reach():
     tuner = Tuner(World(base=0.2, per_request=0.002, rate=8, capacity=64))
     report = tuner.settle()
-    assert (report.reason, tuner.gate, tuner.steps) == (Reason.OUT_OF_REACH, None, 2)
+    assert (report.reason, tuner.gate, tuner.steps) == (TuningReason.OUT_OF_REACH, None, 2)
 
 
 @pytest.mark.parametrize("wiped", [[TUNED_ANNOTATION], [TUNED_ANNOTATION, TUNER_STATE_ANNOTATION]])
 def test_it_stops_when_its_steps_are_taken_back_until_the_policy_is_edited(wiped):
     tuner = Tuner(World())
     for _ in range(2):
-        assert tuner.look().reason == Reason.APPLIED
+        assert tuner.look().reason == TuningReason.APPLIED
         for key in wiped:
             del tuner.annotations[key]
     with pytest.raises(HoldError, match="GitOps") as hold:
         tuner.look()
-    assert hold.value.reason == Reason.STEPS_REVERTED
+    assert hold.value.reason == TuningReason.STEPS_REVERTED
     tuner.generation += 1
-    assert tuner.look().reason == Reason.APPLIED
+    assert tuner.look().reason == TuningReason.APPLIED
 
 
 def test_the_cooldown_outlasts_the_loss_of_the_annotations():
     tuner = Tuner(World(), cooldown=3 * WINDOW)
     tuner.look(window=3 * WINDOW)
     tuner.annotations = {}
-    assert tuner.look(window=3 * WINDOW).reason == Reason.COOLING_DOWN
+    assert tuner.look(window=3 * WINDOW).reason == TuningReason.COOLING_DOWN
 
 
 def test_pods_from_before_a_step_are_not_judged():
@@ -177,8 +182,8 @@ def test_pods_from_before_a_step_are_not_judged():
 
 def test_recommending_writes_nothing():
     situation = Situation(World().subject(), State(), "", False, 1, START)
-    decision = decide(situation, World().run(Gate(256, 512))[1])
-    assert (decision.report.reason, decision.annotations) == (Reason.RECOMMENDED, {})
+    decision = decide(situation, World().run(GateLimits(256, 512))[1])
+    assert (decision.report.reason, decision.annotations) == (TuningReason.RECOMMENDED, {})
 
 
 def test_a_step_sets_the_gates_limits_and_never_the_engines():
@@ -191,7 +196,7 @@ def test_a_step_sets_the_gates_limits_and_never_the_engines():
 def test_limits_written_by_hand_stop_a_step_but_not_the_advice():
     tuner = Tuner(World(), hand_written=True)
     report = tuner.look()
-    assert (report.reason, tuner.annotations) == (Reason.NOT_TUNABLE, {})
+    assert (report.reason, tuner.annotations) == (TuningReason.NOT_TUNABLE, {})
     assert report.pools
 
 
@@ -212,7 +217,7 @@ def test_a_damaged_state_is_started_afresh(text):
 
 
 def test_stored_points_that_coincide_do_no_harm():
-    tuner = started_at(Gate(12, 0))
+    tuner = started_at(GateLimits(12, 0))
     tuner.look()
     state = json.loads(tuner.annotations[TUNER_STATE_ANNOTATION])
     state["points"]["worker"] *= 3

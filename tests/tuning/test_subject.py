@@ -5,10 +5,10 @@ import math
 import pytest
 
 from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, GRAPH_LABEL, TUNED_ANNOTATION
-from dgd_admission.api.tuning_status import Reason
+from dgd_admission.api.tuning_status import TuningReason
 from dgd_admission.controller.tuner.look import migration_limit
 from dgd_admission.tuning.state import tuned_text
-from dgd_admission.tuning.subject import Gate, HoldError, Reported, subject_of
+from dgd_admission.tuning.subject import GateLimits, HoldError, Reported, subject_of
 from tests.support.builders import (
     NIGHTLY,
     REQUEST,
@@ -51,7 +51,7 @@ def test_a_pod_that_is_still_ending_holds_the_tuner():
     old = pod("worker", "old", deletionTimestamp="1970-01-01T00:09:00Z")
     with pytest.raises(HoldError, match="worker-old") as hold:
         subject(frontend(), worker(), pods=[pod("frontend"), pod("worker"), old])
-    assert hold.value.reason == Reason.ROLLOUT_IN_PROGRESS
+    assert hold.value.reason == TuningReason.ROLLOUT_IN_PROGRESS
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_a_pod_that_is_still_ending_holds_the_tuner():
 def test_a_graph_that_cannot_be_tuned_is_told_why(components, cause):
     with pytest.raises(HoldError, match=cause) as hold:
         subject(*components)
-    assert hold.value.reason == Reason.NOT_TUNABLE
+    assert hold.value.reason == TuningReason.NOT_TUNABLE
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,9 @@ def test_what_the_dgd_and_the_runtime_fix_is_known():
     assert (legacy.hand_written, legacy.shortest_queue, legacy.gate) == (False, 2, None)
 
 
-@pytest.mark.parametrize(("waiting", "gate"), [(2, None), (32, Gate(32, 64)), (40, Gate(32, 64))])
+@pytest.mark.parametrize(
+    ("waiting", "gate"), [(2, None), (32, GateLimits(32, 64)), (40, GateLimits(32, 64))]
+)
 def test_limits_with_a_lower_waiting_limit_are_not_taken_for_the_tuners_own(waiting, gate):
     chosen = policy(defaults={"requestLimit": 32, "waitingLimit": waiting}, tuning={"ttft": "1s"})
     plan = plan_of(dgd(frontend(), worker(tag=NIGHTLY)), chosen)
@@ -106,14 +108,14 @@ def test_only_a_tuned_limit_is_out_of_bounds():
         {"maxRequestLimit": 8},
     )
     assert not subject(*components, bounds={"aggregated": bounds}).generating.out_of_bounds
-    tuned = subject(*components, tuned=Gate(16, 0), bounds={"aggregated": bounds}).generating
-    assert (tuned.gate, tuned.out_of_bounds) == (Gate(16, 0), True)
+    tuned = subject(*components, tuned=GateLimits(16, 0), bounds={"aggregated": bounds}).generating
+    assert (tuned.gate, tuned.out_of_bounds) == (GateLimits(16, 0), True)
 
 
 def test_a_step_or_scaling_keeps_the_fingerprint_and_a_new_flag_does_not():
     before = subject(frontend(), worker("--max-num-seqs 64")).engines
     scaled = worker("--max-num-seqs 64") | {"replicas": 3}
-    assert subject(frontend(), scaled, tuned=Gate(16, 0)).engines == before
+    assert subject(frontend(), scaled, tuned=GateLimits(16, 0)).engines == before
     assert subject(frontend(), worker("--max-num-seqs 32")).engines != before
 
 

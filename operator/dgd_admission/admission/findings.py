@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from dgd_admission.engines.values import FieldPath, format_path
+from dgd_admission.api.meta import FieldPath, format_path
 
 
 class Severity(StrEnum):

@@ -1,20 +1,19 @@
 """From a graph and its policy to each pool's limits and all findings."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
-from dgd_admission.admission.dialects import dynamo_version, runtime_of
+from dgd_admission.admission.dialects import Dialect, Runtime, dynamo_version, runtime_of
 from dgd_admission.admission.findings import Finding, Rule, Severity
-from dgd_admission.admission.pool import Plan, Pool
-from dgd_admission.admission.resolve import Resolution
+from dgd_admission.admission.resolve import Injection, Resolution
 from dgd_admission.admission.rules import engine, gate, placement, runtime, values
 from dgd_admission.admission.rules.case import Case
 from dgd_admission.admission.wanted import tuned_limits, wanted_limits
-from dgd_admission.api.limits import Limits, Origin
+from dgd_admission.api.limits import ENGINE_LIMITS, Limit, Limits, Origin
 from dgd_admission.api.names import TUNED_ANNOTATION
-from dgd_admission.api.policy import Policy
+from dgd_admission.api.policy import Mode, Policy, Rollout
+from dgd_admission.engines import Backend, Role
 from dgd_admission.graph.model import Component, Graph, Worker
-
-__all__ = ["Plan", "Pool", "make_plan"]
 
 _RULES = (
     values.invalid_limit,
@@ -47,6 +46,75 @@ _DAMAGED_TUNING = Finding(
     ("metadata", "annotations", TUNED_ANNOTATION),
     "the tuned limits cannot be read, so the policy's own apply; remove the annotation",
 )
+
+
+@dataclass(frozen=True)
+class PoolPlan:
+    """The pods of one worker component."""
+
+    component: Component
+    role: Role
+    backend: Backend
+    runtime: Runtime
+    ranks: int | None
+    limits: Limits
+    """All six. The gate's are per rank, also where the runtime counts per process."""
+    capacity: int | None
+    """The sequences per rank that the worker should register as its `max_num_seqs`."""
+    injections: tuple[Injection, ...]
+    """One for each of `component.worker.pods`."""
+    wanted: Limits
+    """What the policy and the tuner ask for, before the manifest and the runtime have their say."""
+
+    @property
+    def dialect(self) -> Dialect:
+        return self.runtime.dialect
+
+    @property
+    def unread(self) -> frozenset[Limit]:
+        """The engine's limits that a file or variable which cannot be read may set."""
+        settings = self.component.worker.pods[0].settings if self.component.worker else None
+        if settings and settings.flags:
+            return frozenset(settings.flags if settings.hidden else ())
+        return frozenset(ENGINE_LIMITS)
+
+    @property
+    def stated(self) -> dict[Limit, int]:
+        """The limits that are set, by anyone, to a known value."""
+        return {
+            limit: value
+            for limit, (value, origin) in self.limits.items()
+            if value is not None and origin != Origin.DEFAULT
+        }
+
+    @property
+    def hand_written(self) -> frozenset[Limit]:
+        """The limits that the DGD itself sets, and that no policy or tuner can move."""
+        return frozenset(
+            limit for limit, resolved in self.limits.items() if resolved.origin == Origin.MANIFEST
+        )
+
+
+@dataclass(frozen=True)
+class Plan:
+    graph: Graph
+    policy: Policy | None
+    pools: tuple[PoolPlan, ...]
+    findings: tuple[Finding, ...]
+
+    @property
+    def audits(self) -> bool:
+        """Whether its policy only reports what it would change."""
+        return self.policy is not None and self.policy.spec.mode == Mode.AUDIT
+
+    @property
+    def rollout(self) -> Rollout:
+        """The policy's rules for a rollout, or with no policy the defaults."""
+        return self.policy.spec.rollout if self.policy else Rollout()
+
+    @property
+    def errors(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.severity == Severity.ERROR)
 
 
 def make_plan(
@@ -104,9 +172,9 @@ def _resolve(
     ]
 
 
-def _pool(component: Component, worker: Worker, resolutions: list[Resolution]) -> Pool:
+def _pool(component: Component, worker: Worker, resolutions: list[Resolution]) -> PoolPlan:
     leader = resolutions[0]
-    return Pool(
+    return PoolPlan(
         component=component,
         role=worker.role,
         backend=worker.backend,

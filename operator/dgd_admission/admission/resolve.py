@@ -1,5 +1,8 @@
 """Gives each limit of one pod its value and origin, and works out what to write."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
 from dgd_admission.admission.dialects import (
     LEGACY_DEFAULT_QUEUE,
     LEGACY_MIN_QUEUE,
@@ -12,7 +15,6 @@ from dgd_admission.admission.dialects import (
     stock_vllm_version,
 )
 from dgd_admission.admission.hand_written import Written, written_limits
-from dgd_admission.admission.pool import Injection
 from dgd_admission.api.limits import (
     ENGINE_LIMITS,
     GATE_LIMITS,
@@ -25,6 +27,17 @@ from dgd_admission.api.limits import (
 from dgd_admission.graph.model import Pod
 
 REQUEST, WAITING, QUEUE = GATE_LIMITS
+
+
+@dataclass(frozen=True)
+class Injection:
+    """What is added to one pod template. The values are integers, so no text can ride along."""
+
+    env: Mapping[str, int] = field(default_factory=dict)
+    flags: Mapping[str, int] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.env or self.flags)
 
 
 class Resolution:

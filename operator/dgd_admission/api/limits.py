@@ -4,18 +4,17 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import NamedTuple, TypeAlias
 
-from dgd_admission.engines import Limit
 
-__all__ = [
-    "ENGINE_LIMITS",
-    "GATE_LIMITS",
-    "SCOPES",
-    "UNSET",
-    "Limit",
-    "Limits",
-    "Origin",
-    "Resolved",
-]
+class Limit(StrEnum):
+    """The six limits, named as in a policy: three of the engine, then three of Dynamo's gate."""
+
+    MAX_NUM_SEQS = "maxNumSeqs"
+    MAX_NUM_ACTIVE_SEQS = "maxNumActiveSeqs"
+    MAX_NUM_QUEUED_REQS = "maxNumQueuedReqs"
+    REQUEST_LIMIT = "requestLimit"
+    WAITING_LIMIT = "waitingLimit"
+    QUEUE_LIMIT = "queueLimit"
+
 
 ENGINE_LIMITS = (Limit.MAX_NUM_SEQS, Limit.MAX_NUM_ACTIVE_SEQS, Limit.MAX_NUM_QUEUED_REQS)
 GATE_LIMITS = (Limit.REQUEST_LIMIT, Limit.WAITING_LIMIT, Limit.QUEUE_LIMIT)

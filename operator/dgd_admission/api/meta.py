@@ -1,8 +1,31 @@
 """The fields that Kubernetes objects of every kind have in common."""
 
+import hashlib
+import json
+import re
 from datetime import datetime
+from typing import Any, NamedTuple, TypeAlias
 
 from dgd_admission.api.names import Json
+
+FieldPath: TypeAlias = tuple[str | int, ...]
+
+
+_PLAIN_KEY = re.compile(r"[\w-]+")
+
+
+class Key(NamedTuple):
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+def key_of(obj: Json) -> Key:
+    """An object that uses `generateName` reaches a mutating webhook with no name."""
+    metadata = obj["metadata"]
+    return Key(metadata.get("namespace", ""), metadata.get("name", ""))
 
 
 def annotations_of(obj: Json) -> dict[str, str]:
@@ -19,3 +42,31 @@ def condition_of(obj: Json, type_: str) -> Json:
 def timestamp(moment: datetime) -> str:
     """A time in UTC, as conditions and Events hold it."""
     return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def format_path(path: FieldPath) -> str:
+    """A path as Kubernetes prints it: `spec.components[1].name`."""
+    parts = (
+        f".{key}" if isinstance(key, str) and _PLAIN_KEY.fullmatch(key) else f"[{json.dumps(key)}]"
+        for key in path
+    )
+    return "".join(parts).removeprefix(".")
+
+
+def digest(*values: object) -> str:
+    """A short, stable fingerprint of JSON values."""
+    text = json.dumps(values, sort_keys=True, separators=(",", ":"), default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+def unshared_copy(value: Any) -> Any:
+    """Unlike `deepcopy`, this parts the objects that YAML aliases share, and does not recurse."""
+    holder = [value]
+    pending: list[Any] = [holder]
+    while pending:
+        node = pending.pop()
+        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+            if isinstance(child, dict | list):
+                node[key] = child.copy()
+                pending.append(node[key])
+    return holder[0]

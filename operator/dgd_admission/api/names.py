@@ -42,3 +42,21 @@ REVISION_ANNOTATION = f"{GROUP}/revision"
 """On a write of a DGD, asks that webhook for the policy's current limits. It is never stored."""
 RENDERED_ANNOTATION = f"{GROUP}/rendered"
 """The record of what `render` wrote. To the cluster those values are hand-written."""
+
+
+MODEL_REVISION_ANNOTATION = f"{GROUP}/model-revision"
+"""On a DGD: a new value declares a change of model that its flags do not show."""
+
+
+REPORT_ANNOTATION = f"{GROUP}/report"
+"""On a pod. Log rotation soon removes the lines that a report is read from."""
+
+
+RECORD_ANNOTATION = f"{GROUP}/record"
+
+
+ORIGINAL_ANNOTATION = f"{GROUP}/before-compare"
+
+
+GENERATION_ANNOTATION = f"{GROUP}/generation"
+"""On a Deployment, the generation that our last write gave it. Any other means drift."""

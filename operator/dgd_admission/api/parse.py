@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from dgd_admission.api.meta import FieldPath, format_path
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import MAX_LIMIT, Policy
-from dgd_admission.engines.values import FieldPath, format_path
 
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
 _EXPECTED = {

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 
-class Reason(StrEnum):
+class ReadyReason(StrEnum):
     """Where a graph, or a policy, stands. Members run from the best to the worst."""
 
     OVERRIDDEN = "Overridden"
@@ -35,15 +35,15 @@ class Reason(StrEnum):
 
     @property
     def ready(self) -> bool:
-        return self.gravity < Reason.NO_TARGET.gravity
+        return self.gravity < ReadyReason.NO_TARGET.gravity
 
     @property
     def stalled(self) -> bool:
         """Whether it takes a person, or new capacity, to get on."""
-        return self.gravity >= Reason.UNSCHEDULABLE.gravity
+        return self.gravity >= ReadyReason.UNSCHEDULABLE.gravity
 
 
-_GRAVITY = {reason: index for index, reason in enumerate(Reason)}
+_GRAVITY = {reason: index for index, reason in enumerate(ReadyReason)}
 
 
 class InForceReason(StrEnum):

@@ -9,7 +9,7 @@ from pydantic import AwareDatetime, ConfigDict, Field
 from dgd_admission.api.policy import Model
 
 
-class Reason(StrEnum):
+class TuningReason(StrEnum):
     """What the tuner concluded, or why it could not. Of several DGDs, the earlier is shown."""
 
     RECOMMENDED = "Recommended"
@@ -31,10 +31,10 @@ class Reason(StrEnum):
     def needs_attention(self) -> bool:
         """Whether tuning stays stopped until somebody mends the cause."""
         return self in (
-            Reason.NOT_TUNABLE,
-            Reason.STEPS_REVERTED,
-            Reason.PROMETHEUS_NOT_CONFIGURED,
-            Reason.PROMETHEUS_UNAVAILABLE,
+            TuningReason.NOT_TUNABLE,
+            TuningReason.STEPS_REVERTED,
+            TuningReason.PROMETHEUS_NOT_CONFIGURED,
+            TuningReason.PROMETHEUS_UNAVAILABLE,
         )
 
 
@@ -85,7 +85,7 @@ class GraphAdvice(Stored):
     """The tuner's view of one DGD."""
 
     name: str = Field(description="The DGD's name.")
-    reason: Reason = Field(description="The conclusion, in one word.")
+    reason: TuningReason = Field(description="The conclusion, in one word.")
     message: str = Field(description="The conclusion, and what to do about it.")
     evidence: Evidence | None = Field(default=None, description="The observed traffic.")
     observed: Rates | None = Field(default=None, description="The result of today's limits.")
@@ -100,13 +100,13 @@ class GraphAdvice(Stored):
 class TuningStatus(Stored):
     """The tuner's view of a policy's DGDs."""
 
-    reason: Reason = Field(description="The reason of the DGD that most needs attention.")
+    reason: TuningReason = Field(description="The reason of the DGD that most needs attention.")
     message: str = Field(description="The message of that DGD.")
     graphs: tuple[GraphAdvice, ...] = Field(default=(), description="One entry for each DGD.")
 
     @classmethod
     def of(cls, graphs: Sequence[GraphAdvice]) -> Self:
-        order = list(Reason)
+        order = list(TuningReason)
         first = min(graphs, key=lambda g: (not g.reason.needs_attention, order.index(g.reason)))
         message = f"{first.name}: {first.message}"
         return cls(reason=first.reason, message=message, graphs=tuple(graphs))

@@ -6,14 +6,14 @@ import sys
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-Style: TypeAlias = Literal["bold", "dim", "red", "green", "yellow"]
+TextStyle: TypeAlias = Literal["bold", "dim", "red", "green", "yellow"]
 
-_CODES: dict[Style, int] = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
+_CODES: dict[TextStyle, int] = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
 _PAINT = re.compile(r"\x1b\[\d+m")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-def paint(text: str, style: Style) -> str:
+def paint(text: str, style: TextStyle) -> str:
     """`text` in a style if standard output is a terminal that wants colour."""
     if not sys.stdout.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
         return text

@@ -8,8 +8,7 @@ engines' own settings change, and when the reconciler asks for it by `REVISION_A
 from collections.abc import Mapping
 from hashlib import sha256
 
-from dgd_admission.admission.plan import make_plan
-from dgd_admission.admission.pool import Plan
+from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.meta import annotations_of
 from dgd_admission.api.names import (
     INJECTED_ANNOTATION,
@@ -24,7 +23,7 @@ from dgd_admission.companion.ownership import claimed
 from dgd_admission.graph.model import Graph
 from dgd_admission.graph.read import read_graph
 from dgd_admission.injection.edit import strip, take_out, write
-from dgd_admission.injection.record import Record, dump_record, items_of, only, read_record
+from dgd_admission.injection.record import Injected, dump_record, items_of, only, read_record
 from dgd_admission.injection.wanted import wanted_record
 
 
@@ -54,7 +53,7 @@ def mutated(old: Json | None, new: Json, policy: Policy | None, writer: str | No
     return write(base, held)
 
 
-def split(dgd: Json) -> tuple[Json, Record]:
+def split(dgd: Json) -> tuple[Json, Injected]:
     """A DGD as its author wrote it, and those of the recorded values that it really holds.
 
     The two differ where a DGD was applied while the operator was uninstalled.
@@ -64,7 +63,7 @@ def split(dgd: Json) -> tuple[Json, Record]:
     return base, only(record, found)
 
 
-def revision_of(record: Record) -> str:
+def revision_of(record: Injected) -> str:
     """Names the values asked for, so that a replica with an older policy cannot write others."""
     return sha256(dump_record(record).encode()).hexdigest()[:16]
 
@@ -74,7 +73,7 @@ def is_enforced(plan: Plan) -> bool:
     return not (plan.errors or plan.audits)
 
 
-def _from_policy(base: Json, policy: Policy | None, held: Record) -> Record:
+def _from_policy(base: Json, policy: Policy | None, held: Injected) -> Injected:
     plan = make_plan(read_graph(base), policy)
     return wanted_record(base, plan, held) if is_enforced(plan) else held
 

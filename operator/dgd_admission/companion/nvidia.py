@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dgd_admission.admission.pool import Plan
+from dgd_admission.admission.plan import Plan
 from dgd_admission.api.meta import condition_of
 from dgd_admission.api.names import Json
 from dgd_admission.graph.model import Component, Graph
@@ -20,7 +20,7 @@ _DEFAULT_BUDGET = "25%"
 _DEFAULT_GRACE_SECONDS = 60
 
 
-class Progress(NamedTuple):
+class NvidiaRollout(NamedTuple):
     rolling: bool
     """A rollout of its own is under way, or about to be. A write now could cut serving workers."""
     unsettled: bool
@@ -29,7 +29,7 @@ class Progress(NamedTuple):
     message: str
 
 
-def progress_of(dgd: Json) -> Progress:
+def progress_of(dgd: Json) -> NvidiaRollout:
     status = dgd.get("status") or {}
     phase = (status.get("rollingUpdate") or {}).get("phase")
     generation, state = dgd["metadata"].get("generation", 0), status.get("state", "successful")
@@ -43,7 +43,7 @@ def progress_of(dgd: Json) -> Progress:
         message = f"NVIDIA's operator has yet to take up generation {generation}"
     else:
         message = f"NVIDIA's operator reports {state}: {ready.get('message', 'no reason given')}"
-    return Progress(rolling, rolling or state != "successful", state == "failed", message)
+    return NvidiaRollout(rolling, rolling or state != "successful", state == "failed", message)
 
 
 def restart_risks(dgd: Json, plan: Plan, request_seconds: float | None = None) -> list[str]:

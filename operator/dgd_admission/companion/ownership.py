@@ -17,10 +17,10 @@ from dgd_admission.api.names import (
 )
 from dgd_admission.graph.model import GraphError
 from dgd_admission.injection.edit import take_out, write
-from dgd_admission.injection.record import Item, Record, items_of, only, read_record
+from dgd_admission.injection.record import Injected, Item, items_of, only, read_record
 
 
-def claimed(old: Json, new: Json, writer: str | None, held: Record) -> frozenset[Item]:
+def claimed(old: Json, new: Json, writer: str | None, held: Injected) -> frozenset[Item]:
     """The injected items that this write takes over. `writer` is its field manager."""
     if not held:
         return frozenset()
@@ -38,7 +38,7 @@ def claimed(old: Json, new: Json, writer: str | None, held: Record) -> frozenset
     return items_of(read_record(write(rest, only(held, stated & found))))
 
 
-def _manifest(old: Json, new: Json, writer: str | None, held: Record) -> Json | None:
+def _manifest(old: Json, new: Json, writer: str | None, held: Injected) -> Json | None:
     """What the user sent, where the write declares a whole DGD and is not just an edit."""
     # Tools migrate to server-side apply with a patch that drops a manager and applies nothing.
     if _managers(old) <= _managers(new):

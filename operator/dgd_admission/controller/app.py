@@ -10,8 +10,9 @@ from functools import partial
 from typing import Any
 
 from dgd_admission import __version__
+from dgd_admission.api.meta import Key
 from dgd_admission.clients.kube.api import Api, ApiError, NotLeaderError, connect
-from dgd_admission.clients.kube.kinds import DGD, POLICY, Key
+from dgd_admission.clients.kube.kinds import DGD, POLICY
 from dgd_admission.controller.cache import watches
 from dgd_admission.controller.cache.store import Cache
 from dgd_admission.controller.context import Context
@@ -146,7 +147,10 @@ class Operator:
             ctx.cache.clear()
             metrics.INFO.clear()
             metrics.INFO.labels(__version__, view.mode).set(1)
-            await race(watches.watch(ctx, self.health, self.synced), self._until_change(view))
+            watching = watches.watch(
+                ctx.api, ctx.cache, ctx.settings, view.mode, self.health, self.synced
+            )
+            await race(watching, self._until_change(view))
 
     async def _until_change(self, view: modes.View) -> None:
         await self.crd.change_from(view)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal
 
-from dgd_admission.api.meta import timestamp
+from dgd_admission.api.meta import Key, key_of, timestamp
 from dgd_admission.api.names import MANAGER, Json
 from dgd_admission.api.status import GraphStatus
 from dgd_admission.api.tuning_status import TuningStatus
 from dgd_admission.clients.kube.api import Api, ApiError
-from dgd_admission.clients.kube.kinds import EVENT, Key, key_of
+from dgd_admission.clients.kube.kinds import EVENT
 from dgd_admission.controller.cache.store import Cache
 from dgd_admission.controller.runtime.settings import OperatingMode, Settings
 

@@ -16,14 +16,3 @@ class Backend(StrEnum):
     TRTLLM = "trtllm"
     MOCKER = "mocker"
     UNKNOWN = "unknown"
-
-
-class Limit(StrEnum):
-    """The six limits, named as in a policy: three of the engine, then three of Dynamo's gate."""
-
-    MAX_NUM_SEQS = "maxNumSeqs"
-    MAX_NUM_ACTIVE_SEQS = "maxNumActiveSeqs"
-    MAX_NUM_QUEUED_REQS = "maxNumQueuedReqs"
-    REQUEST_LIMIT = "requestLimit"
-    WAITING_LIMIT = "waitingLimit"
-    QUEUE_LIMIT = "queueLimit"

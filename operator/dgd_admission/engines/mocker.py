@@ -1,9 +1,17 @@
 """Dynamo's mocker: the real gate in front of a simulated engine."""
 
-from dgd_admission.engines import Limit, Role
+from dgd_admission.api.limits import Limit
+from dgd_admission.engines import Role
 from dgd_admission.engines.config import Config
 from dgd_admission.engines.flags import Flags, spellings
-from dgd_admission.engines.settings import Launch, Settings, first, model_card, role_from, size_from
+from dgd_admission.engines.settings import (
+    EngineSettings,
+    Launch,
+    first,
+    model_card,
+    role_from,
+    size_from,
+)
 from dgd_admission.engines.values import Setting
 
 _CAPACITY = "--max-num-seqs"
@@ -22,7 +30,7 @@ _NAMES = spellings(
 )
 
 
-def read(launch: Launch) -> Settings:
+def read(launch: Launch) -> EngineSettings:
     flags = Flags(launch.args, _NAMES)
     source = first(flags.all("--extra-engine-args"))
     file = Config.from_file(source, launch)
@@ -34,7 +42,7 @@ def read(launch: Launch) -> Settings:
     old_roles = (role for flag, role in _OLD_ROLE_FLAGS.items() if flag in flags)
     ranks = size_from(option("dp_size", "--data-parallel-size"), flags.hidden)
     hidden = file.hidden or flags.hidden
-    return Settings(
+    return EngineSettings(
         limits={Limit.MAX_NUM_SEQS: option("max_num_seqs", _CAPACITY)},
         flags={Limit.MAX_NUM_SEQS: _CAPACITY},
         ranks=None if file.hidden else ranks,

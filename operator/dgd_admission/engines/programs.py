@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from dgd_admission.engines import Backend, Role, mocker, sglang, trtllm, vllm
 from dgd_admission.engines.flags import Flags, spellings
-from dgd_admission.engines.settings import Launch, Settings, first, is_on, role_from
+from dgd_admission.engines.settings import EngineSettings, Launch, first, is_on, role_from
 from dgd_admission.engines.values import UNKNOWN
 
 
-class Kind(Enum):
+class ProgramKind(Enum):
     WORKER = auto()
     """Dynamo's gate and an engine in one process."""
     SIDECAR = auto()
@@ -23,7 +23,7 @@ class Kind(Enum):
 
 
 class Program(NamedTuple):
-    kind: Kind
+    kind: ProgramKind
     backend: Backend
     start: int
     """The index of its first argument."""
@@ -71,12 +71,12 @@ def recognise(words: Sequence[str]) -> Program | None:
         if script := _DYNAMO_SCRIPT.search(word):
             return _dynamo(script[1], "", index + 1)
         if sidecar := _SIDECAR.fullmatch(name):
-            return Program(Kind.SIDECAR, Backend(sidecar[1]), index + 1)
+            return Program(ProgramKind.SIDECAR, Backend(sidecar[1]), index + 1)
         serves = tuple(words[index + 1 : index + 2]) == ("serve",)
         if serves and word.endswith(UNKNOWN):  # As in `"$(find-the-binary)" serve`.
-            return Program(Kind.STOCK, Backend.UNKNOWN, index + 2)
+            return Program(ProgramKind.STOCK, Backend.UNKNOWN, index + 2)
         if name in _STOCK and (serves or name not in _NEED_SERVE):
-            return Program(Kind.STOCK, _STOCK[name], index + 1 + serves)
+            return Program(ProgramKind.STOCK, _STOCK[name], index + 1 + serves)
     return None
 
 
@@ -86,16 +86,18 @@ def basename(word: str) -> str:
 
 def _dynamo(package: str, submodule: str, start: int) -> Program:
     if package in _READERS:
-        kind = Kind.SIDECAR if submodule == ".sidecar" else Kind.WORKER
+        kind = ProgramKind.SIDECAR if submodule == ".sidecar" else ProgramKind.WORKER
         return Program(kind, Backend(package), start)
     if package == "frontend":
-        return Program(Kind.FRONTEND, Backend.UNKNOWN, start)
+        return Program(ProgramKind.FRONTEND, Backend.UNKNOWN, start)
     is_service = package.endswith(("router", "planner", "profiler", "relay", "agent"))
-    return Program(Kind.SERVICE if is_service else Kind.WORKER, Backend.UNKNOWN, start)
+    return Program(
+        ProgramKind.SERVICE if is_service else ProgramKind.WORKER, Backend.UNKNOWN, start
+    )
 
 
-def read_engine(backend: Backend, launch: Launch) -> Settings:
-    return _READERS[backend](launch) if backend in _READERS else Settings()
+def read_engine(backend: Backend, launch: Launch) -> EngineSettings:
+    return _READERS[backend](launch) if backend in _READERS else EngineSettings()
 
 
 def sidecar_role(launch: Launch) -> Role | None:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dgd_admission.engines import Limit, Role
+from dgd_admission.api.limits import Limit
+from dgd_admission.engines import Role
 from dgd_admission.engines.values import UNKNOWN, Setting, Value
 
 
@@ -43,7 +44,7 @@ class Fault(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Settings:
+class EngineSettings:
     """What a launch says about admission. The defaults describe an engine that is not known."""
 
     limits: Mapping[Limit, tuple[Setting, ...]] = field(default_factory=dict)

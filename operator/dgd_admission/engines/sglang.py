@@ -1,11 +1,12 @@
 """SGLang. Under data-parallel attention its capacity is a total, which the ranks share."""
 
-from dgd_admission.engines import Limit, Role
+from dgd_admission.api.limits import Limit
+from dgd_admission.engines import Role
 from dgd_admission.engines.config import Config
 from dgd_admission.engines.flags import GATE_FLAG, Flags, config_key, spellings
 from dgd_admission.engines.settings import (
+    EngineSettings,
     Launch,
-    Settings,
     first,
     is_on,
     model_card,
@@ -35,7 +36,7 @@ _STOCK_NAMES = spellings(
 _NAMES = {**_STOCK_NAMES, **spellings(GATE_FLAG, "--disagg-config", "--disagg-config-key")}
 
 
-def read(launch: Launch) -> Settings:
+def read(launch: Launch) -> EngineSettings:
     flags = Flags(launch.args, _STOCK_NAMES if launch.stock else _NAMES)
     config = _config(flags, launch)
     hidden = config.hidden or flags.hidden
@@ -50,7 +51,7 @@ def read(launch: Launch) -> Settings:
         groups != 1 or "--enable-dp-attention" in flags or is_on(option("--enable-dp-attention"))
     )
     encodes = any(flag in flags for flag in _ENCODER_FLAGS)
-    return Settings(
+    return EngineSettings(
         limits={Limit.MAX_NUM_SEQS: option(_CAPACITY), Limit.REQUEST_LIMIT: flags.all(GATE_FLAG)},
         flags={Limit.MAX_NUM_SEQS: _CAPACITY},
         ranks=ranks,

@@ -1,11 +1,11 @@
 """TensorRT-LLM. Its flags are the weakest source: a file beats them, and overrides beat that."""
 
-from dgd_admission.engines import Limit
+from dgd_admission.api.limits import Limit
 from dgd_admission.engines.config import Config
 from dgd_admission.engines.flags import GATE_FLAG, Flags, config_key, spellings
 from dgd_admission.engines.settings import (
+    EngineSettings,
     Launch,
-    Settings,
     first,
     is_on,
     model_card,
@@ -43,7 +43,7 @@ _STOCK_NAMES = spellings(
 )
 
 
-def read(launch: Launch) -> Settings:
+def read(launch: Launch) -> EngineSettings:
     flags = Flags(launch.args, _STOCK_NAMES if launch.stock else _NAMES)
 
     def flag(name: str) -> tuple[Setting, ...]:
@@ -71,7 +71,7 @@ def read(launch: Launch) -> Settings:
         ranks = None
     elif is_on(attention_dp) or (not attention_dp and "--enable-attention-dp" in flags):
         ranks = None if tensor_size is None else size_from(tensor_size, flags.hidden)
-    return Settings(
+    return EngineSettings(
         limits={
             Limit.MAX_NUM_SEQS: flag(capacity_flag) if capacity is None else capacity,
             Limit.REQUEST_LIMIT: flags.all(GATE_FLAG),

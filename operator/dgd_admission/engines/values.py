@@ -2,9 +2,9 @@
 
 import json
 import re
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
-FieldPath: TypeAlias = tuple[str | int, ...]
+from dgd_admission.api.meta import FieldPath
 
 UNKNOWN = "\ue000"
 """Stands in text for a part that is only known at run time. It is a private-use character."""
@@ -14,7 +14,6 @@ MAX_SHADOWED = 8
 """How many overridden settings of one name are kept for the rules to look at."""
 
 _PLACEHOLDER = re.compile(r"\$[{A-Za-z_]|\{\{|<[A-Za-z][\w -]{0,64}>|__[A-Z][A-Z_]{0,64}__")
-_PLAIN_KEY = re.compile(r"[\w-]+")
 _NUMBER_LIKE = re.compile(r"[-+ \d._,]{0,20}[A-Za-z]?\d?\s?")
 
 
@@ -59,12 +58,3 @@ class Setting(NamedTuple):
 
     name: str
     value: Value
-
-
-def format_path(path: FieldPath) -> str:
-    """A path as Kubernetes prints it: `spec.components[1].name`."""
-    parts = (
-        f".{key}" if isinstance(key, str) and _PLAIN_KEY.fullmatch(key) else f"[{json.dumps(key)}]"
-        for key in path
-    )
-    return "".join(parts).removeprefix(".")

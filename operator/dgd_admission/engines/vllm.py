@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 
-from dgd_admission.engines import Limit, Role
+from dgd_admission.api.limits import Limit
+from dgd_admission.engines import Role
 from dgd_admission.engines.config import Config
 from dgd_admission.engines.flags import GATE_FLAG, Flags, config_key, spellings
 from dgd_admission.engines.settings import (
+    EngineSettings,
     Fault,
     Launch,
-    Settings,
     first,
     is_on,
     model_card,
@@ -59,7 +60,7 @@ _DYNAMO_NAMES = spellings(
 )
 
 
-def read(launch: Launch) -> Settings:
+def read(launch: Launch) -> EngineSettings:
     flags = Flags(launch.args, {} if launch.stock else _DYNAMO_NAMES, flexible=_ENGINE_NAMES)
     config, faults = _config(flags, launch)
     hidden = config.hidden or flags.hidden
@@ -70,7 +71,7 @@ def read(launch: Launch) -> Settings:
     modes = flags.all("--disaggregation-mode") + launch.variable("DYN_VLLM_DISAGGREGATION_MODE")
     old_roles = (role for flag, role in _OLD_ROLE_FLAGS.items() if flag in flags)
     batched_tokens = first(option("--max-num-batched-tokens"))
-    return Settings(
+    return EngineSettings(
         limits={
             **{limit: option(flag) for limit, flag in _FLAGS.items()},
             Limit.REQUEST_LIMIT: flags.all(GATE_FLAG),

@@ -2,7 +2,7 @@
 
 from typing import NoReturn
 
-from dgd_admission.engines.values import FieldPath
+from dgd_admission.api.meta import FieldPath
 from dgd_admission.graph.model import GraphError
 
 MAX_SCRIPT = 64 * 1024

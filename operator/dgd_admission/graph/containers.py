@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from dgd_admission.engines import Backend
-from dgd_admission.engines.programs import Kind, Program
+from dgd_admission.engines.programs import Program, ProgramKind
 from dgd_admission.engines.settings import Launch
 from dgd_admission.engines.values import UNKNOWN, Value
 from dgd_admission.graph.budget import Budget
@@ -54,12 +54,12 @@ class ContainerReader:
         self._reader.follow(self._process)
         self.faults = tuple(self._reader.faults)
 
-    def starts(self, *kinds: Kind) -> list[Start]:
+    def starts(self, *kinds: ProgramKind) -> list[Start]:
         return [start for start in self._reader.starts if start.program.kind in kinds]
 
     def entrypoint_start(self, backend: Backend) -> Start:
         """The arguments, taken as those of a stock engine that is the image's entrypoint."""
-        return Start(Program(Kind.STOCK, backend, 0), self._process)
+        return Start(Program(ProgramKind.STOCK, backend, 0), self._process)
 
     def launch(self, start: Start | None, node_gpus: int | None = None) -> Launch:
         process = start.process if start else self._process
@@ -67,14 +67,14 @@ class ContainerReader:
             args=start.args if start else (),
             env={**self._values, **process.set_here},
             read_file=partial(self._reader.read_file, process.scope),
-            stock=start is not None and start.program.kind == Kind.STOCK,
+            stock=start is not None and start.program.kind == ProgramKind.STOCK,
             node_gpus=node_gpus,
         )
 
     def container(self) -> Container:
         """The environment is that of the container's most important program."""
         env = dict(self._env.settings)
-        starts = self.starts(Kind.WORKER, Kind.SIDECAR) or self._reader.starts[:1]
+        starts = self.starts(ProgramKind.WORKER, ProgramKind.SIDECAR) or self._reader.starts[:1]
         for name in {name for start in starts for name in start.process.set_here}:
             first, *others = (start.process.set_here.get(name) for start in starts)
             if first is None or any(other is None or other.text != first.text for other in others):

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.names import Json
-from dgd_admission.engines.values import FieldPath, Value
+from dgd_admission.engines.values import Value
 from dgd_admission.graph.model import GraphError
 
 _KINDS = {dict: "a mapping", list: "a list", str: "a string", bool: "a boolean"}

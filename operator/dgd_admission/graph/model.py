@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
+from dgd_admission.api.meta import FieldPath, format_path
 from dgd_admission.api.names import Json
 from dgd_admission.engines import Backend, Role
-from dgd_admission.engines.settings import Settings
-from dgd_admission.engines.values import FieldPath, Setting, Value, format_path
+from dgd_admission.engines.settings import EngineSettings
+from dgd_admission.engines.values import Setting, Value
 
 Shape: TypeAlias = Literal["v1alpha1", "v1beta1"]
 ConfigMaps: TypeAlias = Mapping[str, Mapping[str, str]]
@@ -53,7 +54,7 @@ class Pod:
     others: tuple[Container, ...]
     """Every container but the gate's."""
     backend: Backend
-    settings: Settings
+    settings: EngineSettings
     slot: Slot | None
     """None where the engine's command cannot be edited with certainty."""
     why_no_slot: str = ""

@@ -3,10 +3,11 @@
 import re
 from dataclasses import replace
 
-from dgd_admission.engines import Backend, Limit
+from dgd_admission.api.limits import Limit
+from dgd_admission.engines import Backend
 from dgd_admission.engines.flags import Flags, spellings
-from dgd_admission.engines.programs import Kind, read_engine, router_mode, sidecar_role
-from dgd_admission.engines.settings import Fault, Launch, Settings
+from dgd_admission.engines.programs import ProgramKind, read_engine, router_mode, sidecar_role
+from dgd_admission.engines.settings import EngineSettings, Fault, Launch
 from dgd_admission.engines.values import UNKNOWN, Setting, Value
 from dgd_admission.graph.budget import Budget
 from dgd_admission.graph.command import Start
@@ -34,24 +35,24 @@ class PodReader:
             *(ContainerReader(c, template.pod, config_maps, budget) for c in others),
         ]
 
-    def running(self, *kinds: Kind) -> ContainerReader | None:
+    def running(self, *kinds: ProgramKind) -> ContainerReader | None:
         return next((container for container in self._all if container.starts(*kinds)), None)
 
-    def main_runs(self, kind: Kind) -> bool:
+    def main_runs(self, kind: ProgramKind) -> bool:
         return bool(self._main.starts(kind))
 
     def containers(self) -> tuple[Container, ...]:
         return tuple(container.container() for container in self._all)
 
     def router_mode(self) -> str | None:
-        frontend = self.running(Kind.FRONTEND)
+        frontend = self.running(ProgramKind.FRONTEND)
         if frontend:
-            return router_mode(frontend.launch(frontend.starts(Kind.FRONTEND)[0]))
+            return router_mode(frontend.launch(frontend.starts(ProgramKind.FRONTEND)[0]))
         return None if self._main.has_command else router_mode(self._main.launch(None))
 
     def migration_flag(self) -> Value | None:
-        frontend = self.running(Kind.FRONTEND)
-        args = frontend.starts(Kind.FRONTEND)[0].args if frontend else ()
+        frontend = self.running(ProgramKind.FRONTEND)
+        args = frontend.starts(ProgramKind.FRONTEND)[0].args if frontend else ()
         flags = Flags(args, _MIGRATION_NAMES).all("--migration-limit")
         return flags[0].value if flags else None
 
@@ -59,8 +60,8 @@ class PodReader:
         """`framework` is the DGD's word on the backend, which counts where there is no command."""
         named = {container.name: container for container in self._all}
         runtime = named[RUNTIME] if self.template.has_runtime_sidecar else None
-        gate = self.running(Kind.WORKER, Kind.SIDECAR) or runtime or self._main
-        sidecar = next(iter(gate.starts(Kind.SIDECAR)), None)
+        gate = self.running(ProgramKind.WORKER, ProgramKind.SIDECAR) or runtime or self._main
+        sidecar = next(iter(gate.starts(ProgramKind.SIDECAR)), None)
         backend = framework if gate.is_blank or gate is runtime else Backend.UNKNOWN
         backend = sidecar.program.backend if sidecar else backend
         engine, starts = self._engine(gate, backend)
@@ -88,10 +89,10 @@ class PodReader:
     def _engine(
         self, gate: ContainerReader, backend: Backend
     ) -> tuple[ContainerReader, list[Start]]:
-        if workers := gate.starts(Kind.WORKER):
+        if workers := gate.starts(ProgramKind.WORKER):
             return gate, workers
-        if stock := self.running(Kind.STOCK):
-            return stock, stock.starts(Kind.STOCK)
+        if stock := self.running(ProgramKind.STOCK):
+            return stock, stock.starts(ProgramKind.STOCK)
         for other in self._all if backend != Backend.UNKNOWN else ():
             is_engine = other is self._main or backend in (other.image or "")
             if is_engine and other is not gate and not (other.has_command or other.is_blank):
@@ -99,7 +100,7 @@ class PodReader:
         return self._main, []
 
 
-def _settings(backend: Backend, launch: Launch, start: Start) -> Settings:
+def _settings(backend: Backend, launch: Launch, start: Start) -> EngineSettings:
     settings = read_engine(backend, launch)
     if start.process.depth:
         return settings
@@ -116,10 +117,10 @@ def _settings(backend: Backend, launch: Launch, start: Start) -> Settings:
     return replace(settings, faults=settings.faults + faults) if faults else settings
 
 
-def _agreed(readings: list[Settings]) -> Settings:
+def _agreed(readings: list[EngineSettings]) -> EngineSettings:
     """What holds whichever of a script's engine commands runs."""
     if len(readings) < 2:
-        return readings[0] if readings else Settings()
+        return readings[0] if readings else EngineSettings()
     one = readings[0]
 
     def limit(name: Limit) -> tuple[Setting, ...]:

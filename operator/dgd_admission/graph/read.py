@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from dgd_admission.api.names import Json
 from dgd_admission.engines import Backend, Role
-from dgd_admission.engines.programs import Kind
+from dgd_admission.engines.programs import ProgramKind
 from dgd_admission.graph.budget import Budget
 from dgd_admission.graph.fields import Field
 from dgd_admission.graph.model import Component, ConfigMaps, Graph, Shape, Worker
@@ -44,8 +44,8 @@ def _component(
     readers = [PodReader(t, kind, config_maps, budget) for t in templates_of(spec, fields, shape)]
     leader = readers[0]
     nodes = fields.at("multinode", "nodeCount").whole(1)
-    has_gate = leader.running(Kind.WORKER, Kind.SIDECAR) is not None
-    is_frontend = kind == "frontend" or (leader.main_runs(Kind.FRONTEND) and not has_gate)
+    has_gate = leader.running(ProgramKind.WORKER, ProgramKind.SIDECAR) is not None
+    is_frontend = kind == "frontend" or (leader.main_runs(ProgramKind.FRONTEND) and not has_gate)
     gateless = is_frontend or kind in _GATELESS_TYPES
 
     worker = None
@@ -65,7 +65,9 @@ def _component(
         worker=worker,
         containers=() if worker else leader.containers(),
         gateless=gateless and not has_gate,
-        router_mode=leader.router_mode() if is_frontend or leader.running(Kind.FRONTEND) else None,
+        router_mode=leader.router_mode()
+        if is_frontend or leader.running(ProgramKind.FRONTEND)
+        else None,
         migration_flag=leader.migration_flag(),
     )
 
@@ -83,7 +85,9 @@ def _worker(
         ranks = ranks or 1  # Every rank needs a GPU.
     # An engine whose flags we read is what they say, whatever its component is called.
     role = settings.role or _declared_role(declared, "" if settings.flags else name)
-    serves_model = bool(leader.running(Kind.WORKER)) or not leader.main_runs(Kind.SERVICE)
+    serves_model = bool(leader.running(ProgramKind.WORKER)) or not leader.main_runs(
+        ProgramKind.SERVICE
+    )
     return Worker(role, ranks, pods, serves_model)
 
 

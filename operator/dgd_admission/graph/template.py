@@ -1,10 +1,17 @@
 """A component's pod template as its author wrote it, in one form for both API versions."""
 
+import re
 from collections.abc import Iterable
 
 from dgd_admission.api.names import Json
 from dgd_admission.graph.model import Component, Shape
 from dgd_admission.graph.shapes import FRONTEND_SIDECAR, GPU, MAIN
+
+HTTP_PORT = 8000
+
+
+SYSTEM_PORT = 9090
+
 
 RESTART_ANNOTATION = "nvidia.com/restartAt"
 
@@ -156,3 +163,17 @@ def _secret_env(holder: Json) -> list[Json]:
 
 def _present(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value}
+
+
+def port_of(container: Json, name: str) -> int:
+    """Where a container serves `http` (a frontend) or `system` (a worker)."""
+    words = [*(container.get("command") or []), *(container.get("args") or [])]
+    flag = re.search(rf"--{name}-port[= ]+([0-9]{{1,5}})\b", " ".join(map(str, words)))
+    variable = f"DYN_{name.upper()}_PORT"
+    stated = [
+        flag and flag[1],
+        *(entry.get("value") for entry in container.get("env") or [] if entry["name"] == variable),
+        *(p.get("containerPort") for p in container.get("ports") or [] if p.get("name") == name),
+    ]
+    default = HTTP_PORT if name == "http" else SYSTEM_PORT
+    return next((int(str(port)) for port in stated if str(port).isdecimal()), default)

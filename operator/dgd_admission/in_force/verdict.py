@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from dgd_admission.admission.dialects import Dialect
-from dgd_admission.admission.pool import Pool
+from dgd_admission.admission.plan import PoolPlan
 from dgd_admission.api.limits import GATE_LIMITS, Limit, Origin
 from dgd_admission.api.reasons import InForceReason
 from dgd_admission.api.status import Truth, Verdict
-from dgd_admission.in_force.worker_report import Gate, Report
+from dgd_admission.in_force.worker_report import Gate, WorkerReport
 
 _TRUTH: Mapping[InForceReason, Truth] = {
     InForceReason.CONFIRMED: "True",
@@ -20,7 +20,7 @@ _FIX = (
 )
 
 
-def in_force(pool: Pool, reports: Mapping[str, Report], changing: bool) -> Verdict:
+def in_force(pool: PoolPlan, reports: Mapping[str, WorkerReport], changing: bool) -> Verdict:
     """`reports` are those of the pool's ready pods, by pod name."""
     if not (reports or pool.component.replicas):
         return verdict(InForceReason.SCALED_TO_ZERO, "it has no replicas")
@@ -61,12 +61,12 @@ def worst(verdicts: Iterable[tuple[str, Verdict]]) -> Verdict:
     return found.model_copy(update={"message": f"{name}: {found.message}"})
 
 
-def reported_capacity(reports: Iterable[Report]) -> int | None:
+def reported_capacity(reports: Iterable[WorkerReport]) -> int | None:
     registrations = (report.registration for report in reports)
     return min((r.capacity for r in registrations if r and r.capacity), default=None)
 
 
-def cap_above_capacity(pool: Pool, capacity: int | None) -> str:
+def cap_above_capacity(pool: PoolPlan, capacity: int | None) -> str:
     """Only where the manifest is silent: a stated capacity is checked before any pod starts."""
     cap = pool.limits[Limit.MAX_NUM_ACTIVE_SEQS].value
     stated = pool.limits[Limit.MAX_NUM_SEQS].origin != Origin.DEFAULT
@@ -78,7 +78,7 @@ def cap_above_capacity(pool: Pool, capacity: int | None) -> str:
     )
 
 
-def _differences(pool: Pool, meant: Mapping[Limit, int], report: Report) -> Iterator[str]:
+def _differences(pool: PoolPlan, meant: Mapping[Limit, int], report: WorkerReport) -> Iterator[str]:
     registration = report.registration
     if report.gate:
         ranks = (registration and registration.ranks) or pool.ranks or 1

@@ -8,12 +8,9 @@ from pydantic import ValidationError
 
 from dgd_admission.admission.dialects import Dialect
 from dgd_admission.api.limits import Limit
-from dgd_admission.api.names import GROUP, Json
+from dgd_admission.api.meta import digest
+from dgd_admission.api.names import REPORT_ANNOTATION, Json
 from dgd_admission.api.status import StatusModel
-from dgd_admission.standalone.naming import digest
-
-REPORT_ANNOTATION = f"{GROUP}/report"
-"""On a pod. Log rotation soon removes the lines that a report is read from."""
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _GATE_LINE = re.compile(r"Backend admission (?:gate created|limits updated)")
@@ -41,7 +38,7 @@ class Registration(StatusModel):
     """A digest of what frontends require to be equal across a pool."""
 
 
-class Report(StatusModel):
+class WorkerReport(StatusModel):
     container: str
     """The ID of the container that it describes: a restart may bring other limits."""
     gate: Gate | None = None

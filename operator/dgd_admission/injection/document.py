@@ -4,15 +4,15 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from dgd_admission.api.meta import FieldPath, unshared_copy
 from dgd_admission.api.names import Json
-from dgd_admission.engines.values import FieldPath
 from dgd_admission.graph.shapes import MAIN
 
 _LISTS = ("containers", "env")
 _BARE_MAIN = {"name": MAIN}
 
 
-class Document:
+class DgdCopy:
     def __init__(self, dgd: Json) -> None:
         self.root: Json = unshared_copy(dgd)
 
@@ -54,16 +54,3 @@ class Document:
                     parent[key] = None if empty[key] == "null" else parent[key]
                     return
             del parent[key]
-
-
-def unshared_copy(value: Any) -> Any:
-    """Unlike `deepcopy`, this parts the objects that YAML aliases share, and does not recurse."""
-    holder = [value]
-    pending: list[Any] = [holder]
-    while pending:
-        node = pending.pop()
-        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
-            if isinstance(child, dict | list):
-                node[key] = child.copy()
-                pending.append(node[key])
-    return holder[0]

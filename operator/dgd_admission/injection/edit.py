@@ -4,18 +4,17 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from dgd_admission.admission.pool import Plan
-from dgd_admission.api.meta import annotations_of
+from dgd_admission.admission.plan import Plan
+from dgd_admission.api.meta import FieldPath, annotations_of
 from dgd_admission.api.names import INJECTED_ANNOTATION, Json
-from dgd_admission.engines.values import FieldPath
 from dgd_admission.graph.model import Container, Graph, Pod, Slot
 from dgd_admission.graph.read import read_graph
 from dgd_admission.graph.shapes import MAIN
-from dgd_admission.injection.document import Document
+from dgd_admission.injection.document import DgdCopy
 from dgd_admission.injection.record import (
-    Entry,
+    Injected,
+    InjectedEntry,
     Item,
-    Record,
     dump_record,
     entry_key,
     read_record,
@@ -55,12 +54,12 @@ def inject(dgd: Json, plan: Plan, annotation: str = INJECTED_ANNOTATION) -> Json
     return _write(dgd, plan.graph, record_of(plan), annotation)
 
 
-def write(dgd: Json, record: Record, annotation: str = INJECTED_ANNOTATION) -> Json:
+def write(dgd: Json, record: Injected, annotation: str = INJECTED_ANNOTATION) -> Json:
     """Adds each item of a record that the DGD does not set already, and records those."""
     return _write(dgd, read_graph(dgd), record, annotation)
 
 
-def strip(dgd: Json, record: Record | None = None, annotation: str = INJECTED_ANNOTATION) -> Json:
+def strip(dgd: Json, record: Injected | None = None, annotation: str = INJECTED_ANNOTATION) -> Json:
     """Takes out what the record lists, by default the DGD's own, and the annotation.
 
     An item that the user has since changed is theirs, and stays.
@@ -75,10 +74,10 @@ def as_written(dgd: Json) -> Json:
 
 
 def take_out(
-    dgd: Json, record: Record, annotation: str = INJECTED_ANNOTATION
+    dgd: Json, record: Injected, annotation: str = INJECTED_ANNOTATION
 ) -> tuple[Json, frozenset[Item]]:
     """What `strip` returns, and which of the record's items the DGD really held."""
-    document = Document(dgd)
+    document = DgdCopy(dgd)
     found: set[Item] = set()
     for site in _sites(read_graph(dgd)) if record else ():
         if entry := record.get(site.key):
@@ -98,13 +97,13 @@ def _sites(graph: Graph) -> Iterator[_Site]:
             yield _Site(entry_key(component.name, pod), component.path, pod.gate, pod)
 
 
-def _write(dgd: Json, graph: Graph, record: Record, annotation: str) -> Json:
-    document = Document(dgd)
+def _write(dgd: Json, graph: Graph, record: Injected, annotation: str) -> Json:
+    document = DgdCopy(dgd)
     written = read_record(dgd, annotation)
     added = False
     for site in _sites(graph):
         if wanted := record.get(site.key):
-            before = written.get(site.key, Entry())
+            before = written.get(site.key, InjectedEntry())
             after = _add(document, site, wanted, before)
             if after != before:
                 written[site.key], added = after, True
@@ -115,7 +114,9 @@ def _write(dgd: Json, graph: Graph, record: Record, annotation: str) -> Json:
     return document.root
 
 
-def _add(document: Document, site: _Site, wanted: Entry, before: Entry) -> Entry:
+def _add(
+    document: DgdCopy, site: _Site, wanted: InjectedEntry, before: InjectedEntry
+) -> InjectedEntry:
     """Returns `before` with what was added."""
     container, empty = site.container, dict(before.empty)
     env = {
@@ -137,7 +138,7 @@ def _add(document: Document, site: _Site, wanted: Entry, before: Entry) -> Entry
         document.make(site.lifecycle, empty)["preStop"] = {"exec": {"command": list(pre_stop)}}
     if wanted.grace_period is not None and _is_free(document, site.pod_spec, _GRACE_PERIOD):
         grace_period = document.make(site.pod_spec, empty)[_GRACE_PERIOD] = wanted.grace_period
-    return Entry.model_validate(
+    return InjectedEntry.model_validate(
         {
             "env": {**before.env, **env},
             "flags": {**before.flags, **flags},
@@ -148,7 +149,7 @@ def _add(document: Document, site: _Site, wanted: Entry, before: Entry) -> Entry
     )
 
 
-def _is_free(document: Document, path: FieldPath, key: str) -> bool:
+def _is_free(document: DgdCopy, path: FieldPath, key: str) -> bool:
     parent = document.get(path)
     return parent is None or (isinstance(parent, dict) and key not in parent)
 
@@ -162,7 +163,7 @@ def _free_flags(pod: Pod, flags: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def _insert_flags(document: Document, slot: Slot, flags: Mapping[str, str]) -> None:
+def _insert_flags(document: DgdCopy, slot: Slot, flags: Mapping[str, str]) -> None:
     words = [word for flag in flags.items() for word in flag]
     if slot.in_script:
         script = document.get(slot.path)
@@ -172,7 +173,7 @@ def _insert_flags(document: Document, slot: Slot, flags: Mapping[str, str]) -> N
         document.get(slot.path)[slot.position : slot.position] = words
 
 
-def _remove(document: Document, site: _Site, entry: Entry) -> Iterator[Item]:
+def _remove(document: DgdCopy, site: _Site, entry: InjectedEntry) -> Iterator[Item]:
     container, keep = site.container, len(site.component)
     for flag in _remove_flags(document, site.pod, entry.flags) if site.pod else ():
         yield Item(site.key, "flags", flag, entry.flags[flag])
@@ -196,7 +197,7 @@ def _remove(document: Document, site: _Site, entry: Entry) -> Iterator[Item]:
                 break
 
 
-def _remove_flags(document: Document, pod: Pod, flags: Mapping[str, str]) -> Iterator[str]:
+def _remove_flags(document: DgdCopy, pod: Pod, flags: Mapping[str, str]) -> Iterator[str]:
     """Yields those that it found."""
     lists = [(*pod.engine.path, key) for key in ("args", "command")]
     script = pod.slot if pod.slot and pod.slot.in_script else None

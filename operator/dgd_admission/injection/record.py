@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple, TypeAlias
 
 from pydantic import Field, StrictInt
 
-from dgd_admission.admission.pool import Plan
+from dgd_admission.admission.plan import Plan
 from dgd_admission.api.names import INJECTED_ANNOTATION, Json
 from dgd_admission.api.policy import Model
 from dgd_admission.graph.model import Pod
@@ -21,7 +21,7 @@ _Flag = Annotated[str, Field(pattern=r"^--[a-z][a-z_-]*$")]
 _SINGLE_FIELDS = ("pre_stop", "grace_period")
 
 
-class Entry(Model):
+class InjectedEntry(Model):
     """What was added to one pod template."""
 
     env: dict[str, _Digits] = Field(default_factory=dict)
@@ -38,7 +38,7 @@ class Entry(Model):
         return bool(self.env or self.flags or self.pre_stop) or self.grace_period is not None
 
 
-Record: TypeAlias = Mapping[str, Entry]
+Injected: TypeAlias = Mapping[str, InjectedEntry]
 """By component name, or by `entry_key` for a component with several pod templates."""
 
 
@@ -51,11 +51,11 @@ class Item(NamedTuple):
     value: object
 
 
-def items_of(record: Record) -> frozenset[Item]:
+def items_of(record: Injected) -> frozenset[Item]:
     return frozenset(item for key, entry in record.items() for item in _items(key, entry))
 
 
-def only(record: Record, items: Set[Item]) -> dict[str, Entry]:
+def only(record: Injected, items: Set[Item]) -> dict[str, InjectedEntry]:
     """The part of a record that holds these items."""
     parts = {}
     for key, entry in record.items():
@@ -70,7 +70,7 @@ def only(record: Record, items: Set[Item]) -> dict[str, Entry]:
     return parts
 
 
-def _items(key: str, entry: Entry) -> Iterator[Item]:
+def _items(key: str, entry: InjectedEntry) -> Iterator[Item]:
     yield from (Item(key, "env", name, value) for name, value in entry.env.items())
     yield from (Item(key, "flags", name, value) for name, value in entry.flags.items())
     for field in _SINGLE_FIELDS:
@@ -82,30 +82,30 @@ def entry_key(component: str, pod: Pod) -> str:
     return component if pod.role_name in (None, "leader") else f"{component}/{pod.role_name}"
 
 
-def record_of(plan: Plan) -> dict[str, Entry]:
+def record_of(plan: Plan) -> dict[str, InjectedEntry]:
     """What a plan asks to add."""
     record = {}
     for pool in plan.pools:
         pods = pool.component.worker.pods if pool.component.worker else ()
         for pod, injection in zip(pods, pool.injections, strict=True):
             if injection:
-                record[entry_key(pool.component.name, pod)] = Entry(
+                record[entry_key(pool.component.name, pod)] = InjectedEntry(
                     env={name: str(value) for name, value in injection.env.items()},
                     flags={name: str(value) for name, value in injection.flags.items()},
                 )
     return record
 
 
-def read_record(dgd: Json, annotation: str = INJECTED_ANNOTATION) -> dict[str, Entry]:
+def read_record(dgd: Json, annotation: str = INJECTED_ANNOTATION) -> dict[str, InjectedEntry]:
     """Empty where the annotation is absent or damaged."""
     try:
         entries = json.loads(dgd["metadata"]["annotations"][annotation])
-        return {key: Entry.model_validate(entry) for key, entry in entries.items()}
+        return {key: InjectedEntry.model_validate(entry) for key, entry in entries.items()}
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
         return {}
 
 
-def dump_record(record: Record) -> str:
+def dump_record(record: Injected) -> str:
     entries = {
         key: entry.model_dump(mode="json", by_alias=True, exclude_defaults=True)
         for key, entry in record.items()

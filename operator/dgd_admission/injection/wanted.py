@@ -1,12 +1,11 @@
 """What a policy writes into a DGD itself, through the mutating webhook or through `render`."""
 
-from dgd_admission.admission.pool import Plan
+from dgd_admission.admission.plan import Plan
 from dgd_admission.api.names import INJECTED_ANNOTATION, Json
-from dgd_admission.graph.template import all_containers, written_template
+from dgd_admission.graph.template import all_containers, port_of, written_template
 from dgd_admission.injection import drain
 from dgd_admission.injection.edit import write
-from dgd_admission.injection.record import Entry, Item, Record, items_of, record_of
-from dgd_admission.standalone.pod import port_of
+from dgd_admission.injection.record import Injected, InjectedEntry, Item, items_of, record_of
 
 
 def injected(dgd: Json, plan: Plan, annotation: str = INJECTED_ANNOTATION) -> Json:
@@ -14,7 +13,7 @@ def injected(dgd: Json, plan: Plan, annotation: str = INJECTED_ANNOTATION) -> Js
     return write(dgd, wanted_record(dgd, plan, {}), annotation)
 
 
-def wanted_record(dgd: Json, plan: Plan, held: Record) -> dict[str, Entry]:
+def wanted_record(dgd: Json, plan: Plan, held: Injected) -> dict[str, InjectedEntry]:
     """`held` is what the stored DGD has now."""
     record = record_of(plan)
     if not plan.rollout.drain:
@@ -23,8 +22,8 @@ def wanted_record(dgd: Json, plan: Plan, held: Record) -> dict[str, Entry]:
     # renewed only together with the limits.
     same_limits = items_of(record) == set(filter(_is_limit, items_of(held)))
     for key, entry in _drain(dgd, plan).items():
-        limits = record.get(key, Entry())
-        if same_limits and _drains(held.get(key, Entry())):
+        limits = record.get(key, InjectedEntry())
+        if same_limits and _drains(held.get(key, InjectedEntry())):
             record[key] = held[key].model_copy(update={"empty": {}})
         else:
             fields = {"env": limits.env | entry.env, "flags": limits.flags}
@@ -36,11 +35,11 @@ def _is_limit(item: Item) -> bool:
     return item.name not in ("", drain.MIGRATION_VARIABLE)
 
 
-def _drains(entry: Entry) -> bool:
+def _drains(entry: InjectedEntry) -> bool:
     return not all(map(_is_limit, items_of({"": entry})))
 
 
-def _drain(dgd: Json, plan: Plan) -> dict[str, Entry]:
+def _drain(dgd: Json, plan: Plan) -> dict[str, InjectedEntry]:
     """As much of standalone mode's drain as a DGD can hold. What it sets by hand is skipped."""
     graph, record = plan.graph, {}
     workers = [(c, c.worker) for c in graph.components if c.worker and c.worker.serves_model]
@@ -49,9 +48,9 @@ def _drain(dgd: Json, plan: Plan) -> dict[str, Entry]:
         gate = next((c for c in all_containers(pod) if c.get("name") == worker.gate_container), {})
         hook = drain.worker_hook(port_of(gate, "system"))["exec"]["command"]
         fields = {"preStop": hook, "gracePeriod": drain.GRACE_SECONDS}
-        record[component.name] = Entry.model_validate(fields)
+        record[component.name] = InjectedEntry.model_validate(fields)
     migrations = drain.migration_limit(max((c.replicas for c, _ in workers), default=0))
     for component in graph.components:
         if component.is_frontend:
-            record[component.name] = Entry(env={drain.MIGRATION_VARIABLE: str(migrations)})
+            record[component.name] = InjectedEntry(env={drain.MIGRATION_VARIABLE: str(migrations)})
     return record

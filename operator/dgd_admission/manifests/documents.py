@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.names import DGD_KIND, POLICY_KIND, Json
-from dgd_admission.engines.values import FieldPath
 from dgd_admission.manifests.nodes import Composer, Node, ParseError, json_spans
 from dgd_admission.manifests.sources import Source, Unreadable
 

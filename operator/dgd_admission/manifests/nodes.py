@@ -14,9 +14,8 @@ from typing import Any
 
 import yaml
 
+from dgd_admission.api.meta import FieldPath, unshared_copy
 from dgd_admission.engines.config import YAML_LOADER
-from dgd_admission.engines.values import FieldPath
-from dgd_admission.injection.document import unshared_copy
 from dgd_admission.manifests.scalars import Scalar, resolve
 
 MAX_DEPTH = 100

@@ -6,16 +6,13 @@ from functools import cached_property, reduce
 from operator import getitem
 from typing import Any, cast
 
-from dgd_admission.admission.pool import Plan
+from dgd_admission.admission.plan import Plan
 from dgd_admission.api.limits import Limits
-from dgd_admission.api.names import GROUP, Json
+from dgd_admission.api.meta import digest
+from dgd_admission.api.names import MODEL_REVISION_ANNOTATION, Json
 from dgd_admission.graph.model import Component, Graph
 from dgd_admission.graph.template import RESTART_ANNOTATION, frontend_sidecar, written_template
 from dgd_admission.injection.edit import inject
-from dgd_admission.standalone.naming import digest
-
-MODEL_REVISION_ANNOTATION = f"{GROUP}/model-revision"
-"""On a DGD: a new value declares a change of model that its flags do not show."""
 
 
 @dataclass(frozen=True)

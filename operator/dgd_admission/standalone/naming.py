@@ -1,19 +1,13 @@
 """The names of a graph's objects and of its Dynamo namespaces."""
 
-import hashlib
-import json
 import re
+
+from dgd_admission.api.meta import digest
 
 GLOBAL_SCOPE = "dynamo"
 
 _MAX_LABEL = 63
 _MAX_DEPLOYMENT = 47  # Leaves room for what Kubernetes appends in a pod's name.
-
-
-def digest(*values: object) -> str:
-    """A short, stable fingerprint of JSON values."""
-    text = json.dumps(values, sort_keys=True, separators=(",", ":"), default=str)
-    return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
 def deployment_name(graph: str, component: str, revision: str) -> str:

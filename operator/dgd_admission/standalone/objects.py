@@ -8,15 +8,16 @@ from dgd_admission.api.names import (
     GRAPH_LABEL,
     MANAGED_BY_LABEL,
     MANAGER,
+    RECORD_ANNOTATION,
     REVISION_LABEL,
     ROLE_LABEL,
     Json,
 )
-from dgd_admission.graph.template import all_containers
+from dgd_admission.graph.template import HTTP_PORT, SYSTEM_PORT, all_containers, port_of
 from dgd_admission.in_force.pod_state import MIN_READY_SECONDS
 from dgd_admission.standalone import naming
-from dgd_admission.standalone.pod import DISCOVERY_LABELS, HTTP_PORT, SYSTEM_PORT, port_of
-from dgd_admission.standalone.revision import RECORD_ANNOTATION, Record, Revision
+from dgd_admission.standalone.pod import DISCOVERY_LABELS
+from dgd_admission.standalone.revision import Revision, RevisionRecord
 
 _RBAC = "rbac.authorization.k8s.io"
 _DISCOVERY_RULES = [
@@ -49,16 +50,16 @@ def objects_of(dgd: Json, revisions: Sequence[Revision]) -> list[Json]:
 
 
 def _yields_service(
-    record: Record, latest: Collection[Record], revisions: Sequence[Revision]
+    record: RevisionRecord, latest: Collection[RevisionRecord], revisions: Sequence[Revision]
 ) -> bool:
     """`Frontend` renamed to `frontend` keeps its Service, which leads to where most pods serve."""
     if not record.is_frontend or sum(other.is_frontend for other in latest) == 1:
         return False
 
-    def name(frontend: Record) -> str:
+    def name(frontend: RevisionRecord) -> str:
         return naming.frontend_name(frontend.labels[GRAPH_LABEL], frontend.component)
 
-    def serving(frontend: Record) -> int:
+    def serving(frontend: RevisionRecord) -> int:
         return sum(r.serving for r in revisions if r.record.component == frontend.component)
 
     rivals = (other for other in latest if other.is_frontend and name(other) == name(record))
@@ -84,11 +85,11 @@ def _deployment(dgd: Json, revision: Revision) -> Json:
     return obj
 
 
-def _selector(record: Record) -> dict[str, str]:
+def _selector(record: RevisionRecord) -> dict[str, str]:
     return {key: record.labels[key] for key in (GRAPH_LABEL, DYNAMO_COMPONENT_LABEL)}
 
 
-def _service(dgd: Json, record: Record) -> Json:
+def _service(dgd: Json, record: RevisionRecord) -> Json:
     graph, containers = dgd["metadata"]["name"], all_containers(record.template["spec"])
     labels = {DYNAMO_COMPONENT_LABEL: record.component}
     if record.is_frontend:
@@ -108,7 +109,7 @@ def _service(dgd: Json, record: Record) -> Json:
     return service | {"spec": spec | {"selector": _selector(record)}}
 
 
-def _disruption_budget(dgd: Json, record: Record) -> Json:
+def _disruption_budget(dgd: Json, record: RevisionRecord) -> Json:
     name = naming.unique_name(dgd["metadata"]["name"], record.component)
     spec = {
         "maxUnavailable": 1,

@@ -3,8 +3,6 @@
 Whatever the DGD sets itself is kept.
 """
 
-import re
-
 from dgd_admission.api.names import (
     DYNAMO_COMPONENT_LABEL,
     DYNAMO_GRAPH_LABEL,
@@ -16,13 +14,11 @@ from dgd_admission.api.names import (
     Json,
 )
 from dgd_admission.graph.shapes import MAIN
-from dgd_admission.graph.template import all_containers, frontend_sidecar, merged_env
+from dgd_admission.graph.template import all_containers, frontend_sidecar, merged_env, port_of
 from dgd_admission.injection import drain
 from dgd_admission.standalone.blueprint import Blueprint
 from dgd_admission.standalone.naming import account_name, dynamo_namespace
 
-HTTP_PORT = 8000
-SYSTEM_PORT = 9090
 DISCOVERY_LABELS = {
     "nvidia.com/dynamo-discovery-backend": "kubernetes",
     "nvidia.com/dynamo-discovery-enabled": "true",
@@ -80,20 +76,6 @@ def pod_template(blueprint: Blueprint, scope: str, migration_limit: int, image: 
     }
     metadata = written["metadata"] | {"labels": written["metadata"]["labels"] | _labels(blueprint)}
     return {"metadata": metadata, "spec": defaults | pod}
-
-
-def port_of(container: Json, name: str) -> int:
-    """Where a container serves `http` (a frontend) or `system` (a worker)."""
-    words = [*(container.get("command") or []), *(container.get("args") or [])]
-    flag = re.search(rf"--{name}-port[= ]+([0-9]{{1,5}})\b", " ".join(map(str, words)))
-    variable = f"DYN_{name.upper()}_PORT"
-    stated = [
-        flag and flag[1],
-        *(entry.get("value") for entry in container.get("env") or [] if entry["name"] == variable),
-        *(p.get("containerPort") for p in container.get("ports") or [] if p.get("name") == name),
-    ]
-    default = HTTP_PORT if name == "http" else SYSTEM_PORT
-    return next((int(str(port)) for port in stated if str(port).isdecimal()), default)
 
 
 def _labels(blueprint: Blueprint) -> dict[str, str]:

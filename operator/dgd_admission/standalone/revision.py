@@ -11,12 +11,16 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from dgd_admission.api.limits import Limit, Resolved
-from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, GROUP, REVISION_LABEL, ROLE_LABEL, Json
+from dgd_admission.api.meta import digest
+from dgd_admission.api.names import (
+    DYNAMO_COMPONENT_LABEL,
+    RECORD_ANNOTATION,
+    REVISION_LABEL,
+    ROLE_LABEL,
+    Json,
+)
 from dgd_admission.graph.template import RESTART_ANNOTATION, all_containers
 from dgd_admission.in_force.pod_state import Phase, Replica
-from dgd_admission.standalone.naming import digest
-
-RECORD_ANNOTATION = f"{GROUP}/record"
 
 _PLACEMENT_FIELDS = (
     *("affinity", "nodeSelector", "priorityClassName", "resourceClaims", "runtimeClassName"),
@@ -24,7 +28,7 @@ _PLACEMENT_FIELDS = (
 )
 
 
-class Record(BaseModel):
+class RevisionRecord(BaseModel):
     """The stored form of a revision. New fields need defaults: old records must keep opening."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
@@ -89,7 +93,7 @@ def restart_id(template: Json) -> str | None:
     return value
 
 
-def last_restarts(records: Iterable[Record]) -> dict[str, str]:
+def last_restarts(records: Iterable[RevisionRecord]) -> dict[str, str]:
     """By component. A restart that has yet to succeed can still be called off."""
     ranked = sorted(records, key=lambda record: (record.proven, record.serial))
     last = {record.component: record.restart_id for record in ranked}
@@ -98,7 +102,7 @@ def last_restarts(records: Iterable[Record]) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Revision:
-    record: Record
+    record: RevisionRecord
     replicas: int = 0
     pods: tuple[Replica, ...] = ()
 

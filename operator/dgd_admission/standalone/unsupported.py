@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from dgd_admission.admission.findings import Finding, Severity
+from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.names import Json
-from dgd_admission.engines.values import FieldPath
 from dgd_admission.graph.model import Component, Graph
 from dgd_admission.graph.template import all_containers, frontend_sidecar, written_template
 

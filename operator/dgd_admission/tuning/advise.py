@@ -4,11 +4,17 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from dgd_admission.api.tuning_status import Evidence, GraphAdvice, PoolAdvice, Rates, Reason
+from dgd_admission.api.tuning_status import Evidence, GraphAdvice, PoolAdvice, Rates, TuningReason
 from dgd_admission.tuning.observation import Observation
 from dgd_admission.tuning.queueing import search
-from dgd_admission.tuning.queueing.model import Gates, Model, Outcome, fit, observed
-from dgd_admission.tuning.queueing.points import Point, Shape, merged, newest_points, points_of
+from dgd_admission.tuning.queueing.model import Gates, Prediction, QueueModel, fit, observed
+from dgd_admission.tuning.queueing.points import (
+    Point,
+    TrafficShape,
+    merged,
+    newest_points,
+    points_of,
+)
 from dgd_admission.tuning.subject import Subject, TunedPool
 
 DEAD_BAND = 0.04
@@ -40,7 +46,7 @@ def advise(
     today = observed(subject, seen)
     report = GraphAdvice(
         name=subject.name,
-        reason=Reason.NOTHING_TO_GAIN,
+        reason=TuningReason.NOTHING_TO_GAIN,
         message=f"{today.goodput / offered:.0%} of the requests meet the objective",
         evidence=_evidence(seen),
         observed=_rates(today),
@@ -55,7 +61,7 @@ def advise(
     best = search.best_gates(model, offered)
     peak = model.predict(best, offered)
     if obstacle := _obstacle(model, best, peak, offered):
-        return conclude({}, reason=Reason.OUT_OF_REACH, message=obstacle)
+        return conclude({}, reason=TuningReason.OUT_OF_REACH, message=obstacle)
     hints = tuple(_router_hints(model, peak, offered))
     shortage = _shortage(model, best, peak, offered)
     present = model.present_gates()
@@ -66,12 +72,12 @@ def advise(
     if not must_move and (unchanged or baseline >= (1 - dead_band) * peak.goodput):
         if shortage:
             message = f"other limits would gain next to nothing, and {shortage}"
-            return conclude({}, reason=Reason.ADD_CAPACITY, message=message, hints=hints)
+            return conclude({}, reason=TuningReason.ADD_CAPACITY, message=message, hints=hints)
         return conclude({}, message=f"{report.message}; no limits would do better", hints=hints)
     predicted = _rates(model.predict(gates, offered))
     return conclude(
         gates,
-        reason=Reason.RECOMMENDED,
+        reason=TuningReason.RECOMMENDED,
         message=f"{describe(gates)} should take goodput from {today.goodput:.2f} to "
         f"{predicted.goodput:.2f} requests a second, with {predicted.rejected_share:.0%} rejected",
         predicted=predicted,
@@ -87,8 +93,10 @@ def describe(gates: Gates) -> str:
 def _points(
     subject: Subject, seen: Observation, known: Mapping[str, Sequence[Point]]
 ) -> dict[str, tuple[Point, ...]]:
-    shape = Shape.of(seen.current)
-    alike = [sample for sample in reversed(seen.earlier) if Shape.of(sample).resembles(shape)]
+    shape = TrafficShape.of(seen.current)
+    alike = [
+        sample for sample in reversed(seen.earlier) if TrafficShape.of(sample).resembles(shape)
+    ]
     earlier = [points_of(sample, subject) for sample in alike]
     return {
         name: merged(
@@ -103,7 +111,7 @@ def _points(
     }
 
 
-def _fewest_restarts(model: Model, gates: Gates, offered: float) -> Gates:
+def _fewest_restarts(model: QueueModel, gates: Gates, offered: float) -> Gates:
     """Leaves a pool as it is where changing it adds nothing."""
     enough = (1 - _NO_LOSS) * model.predict(gates, offered).goodput
     for component, gate in (model.present_gates() or {}).items():
@@ -112,7 +120,7 @@ def _fewest_restarts(model: Model, gates: Gates, offered: float) -> Gates:
     return gates
 
 
-def _obstacle(model: Model, best: Gates, peak: Outcome, offered: float) -> str | None:
+def _obstacle(model: QueueModel, best: Gates, peak: Prediction, offered: float) -> str | None:
     """Why no limits can meet the objective, if that is so."""
     subject = model.subject
     ttft = sum(engine.first(1) for engine in model.engines.values())
@@ -131,7 +139,7 @@ def _obstacle(model: Model, best: Gates, peak: Outcome, offered: float) -> str |
     return None
 
 
-def _shortage(model: Model, best: Gates, peak: Outcome, offered: float) -> str | None:
+def _shortage(model: QueueModel, best: Gates, peak: Prediction, offered: float) -> str | None:
     """What to add, if the best limits still lose requests for want of capacity."""
     if peak.goodput >= _SATISFIED * offered:
         return None
@@ -150,7 +158,7 @@ def _shortage(model: Model, best: Gates, peak: Outcome, offered: float) -> str |
     return f"serving all {offered:.2f} requests a second takes {' and '.join(needs)}"
 
 
-def _router_hints(model: Model, peak: Outcome, offered: float) -> Iterator[str]:
+def _router_hints(model: QueueModel, peak: Prediction, offered: float) -> Iterator[str]:
     if model.subject.prefill and model.subject.router_mode != "kv":
         steady = replace(model, pause=0.0)
         goodput = steady.predict(search.best_gates(steady, offered), offered).goodput
@@ -161,7 +169,7 @@ def _router_hints(model: Model, peak: Outcome, offered: float) -> Iterator[str]:
             )
 
 
-def _pool_advice(model: Model, pool: TunedPool, gates: Gates) -> PoolAdvice:
+def _pool_advice(model: QueueModel, pool: TunedPool, gates: Gates) -> PoolAdvice:
     gate, engine = gates[pool.component], model.engines[pool.component]
     newest, running = engine.points[0], gate.request * pool.ranks
     what, was, will = (
@@ -199,7 +207,7 @@ def _evidence(seen: Observation) -> Evidence:
     )
 
 
-def _rates(outcome: Outcome) -> Rates:
+def _rates(outcome: Prediction) -> Rates:
     return Rates(goodput=round(outcome.goodput, 2), rejected_share=round(outcome.rejected, 3))
 
 

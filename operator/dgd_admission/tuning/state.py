@@ -15,8 +15,8 @@ from pydantic import (
 from dgd_admission.api.limits import Limit
 from dgd_admission.api.names import TUNER_STATE_ANNOTATION
 from dgd_admission.api.tuning_status import LastStep, Stored
-from dgd_admission.tuning.queueing.points import Point, Shape
-from dgd_admission.tuning.subject import Gate
+from dgd_admission.tuning.queueing.points import Point, TrafficShape
+from dgd_admission.tuning.subject import GateLimits
 
 
 def _plausible(points: tuple[Point, ...]) -> tuple[Point, ...]:
@@ -41,7 +41,7 @@ class State(Stored):
     lengths: tuple[PositiveFloat, PositiveFloat] | None = None
     """With `engines`: what `before` and the fields below hold for."""
     points: dict[str, Annotated[tuple[Point, ...], AfterValidator(_plausible)]] = {}  # noqa: RUF012
-    undone: tuple[dict[str, Gate], ...] = ()
+    undone: tuple[dict[str, GateLimits], ...] = ()
     """Limits that were tried and made things worse."""
     steps: NonNegativeInt = 0
     """In a row, on traffic of this shape."""
@@ -60,14 +60,18 @@ class State(Stored):
     def text(self) -> str:
         return self.model_dump_json(by_alias=True, exclude_defaults=True)
 
-    def holding_for(self, shape: Shape, engines: str) -> "State":
+    def holding_for(self, shape: TrafficShape, engines: str) -> "State":
         """Without the evidence from other workers, or from traffic of another shape."""
-        if self.engines == engines and self.lengths and Shape(*self.lengths).resembles(shape):
+        if (
+            self.engines == engines
+            and self.lengths
+            and TrafficShape(*self.lengths).resembles(shape)
+        ):
             return self
         return State(last_step=self.last_step, engines=engines, lengths=shape)
 
 
-def tuned_text(gates: Mapping[str, Gate]) -> str:
+def tuned_text(gates: Mapping[str, GateLimits]) -> str:
     """The value of `TUNED_ANNOTATION` for these limits."""
     pools = {
         component: {

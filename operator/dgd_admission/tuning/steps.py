@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 
 from dgd_admission.api.meta import timestamp
 from dgd_admission.api.names import TUNED_ANNOTATION, TUNER_STATE_ANNOTATION
-from dgd_admission.api.tuning_status import GraphAdvice, LastStep, Reason
+from dgd_admission.api.tuning_status import GraphAdvice, LastStep, TuningReason
 from dgd_admission.tuning.advise import DEAD_BAND, Advice, advise, describe
 from dgd_admission.tuning.observation import Observation
-from dgd_admission.tuning.queueing.points import Shape
+from dgd_admission.tuning.queueing.points import TrafficShape
 from dgd_admission.tuning.state import Before, State, tuned_text
 from dgd_admission.tuning.subject import HoldError, Subject
 
@@ -54,7 +54,7 @@ class Situation:
 
 
 @dataclass(frozen=True)
-class Decision:
+class StepDecision:
     report: GraphAdvice
     annotations: Mapping[str, str | None]
     """A merge patch for the DGD's annotations."""
@@ -67,38 +67,42 @@ def require_settled(situation: Situation) -> None:
         return
     if situation.reverts >= _MOST_REVERTS:
         raise HoldError(
-            Reason.STEPS_REVERTED,
+            TuningReason.STEPS_REVERTED,
             f"something has taken back {situation.reverts} steps, so tuning has stopped; make your "
             f"GitOps tool keep the DGD's annotation {TUNED_ANNOTATION}, then change any field of "
             "the policy's spec to resume",
         )
     young = (situation.now - step.time).total_seconds() < situation.subject.cooldown
     if young and not situation.reverted and situation.subject.serving_since < step.time.timestamp():
-        raise HoldError(Reason.ROLLOUT_IN_PROGRESS, "the last step has not reached the pods yet")
+        raise HoldError(
+            TuningReason.ROLLOUT_IN_PROGRESS, "the last step has not reached the pods yet"
+        )
 
 
-def decide(situation: Situation, seen: Observation) -> Decision:
+def decide(situation: Situation, seen: Observation) -> StepDecision:
     subject = situation.subject
     state = _still_valid(situation, seen)
     # What is left to gain after a few steps is mostly noise, so each must promise more.
     dead_band = DEAD_BAND * min(max(1, (state.steps + 1) / 2), _WIDEST_DEAD_BAND)
     advice = advise(subject, seen, state.points, dead_band)
     if not situation.may_apply:
-        return Decision(advice.report, {})
+        return StepDecision(advice.report, {})
     state = state.model_copy(update={"points": advice.points})
     before = state.before
     if seen.window < situation.window:
         left = f"a step needs {situation.window} s of evidence from the present pods"
-        return Decision(_waiting(advice, left), {})
+        return StepDecision(_waiting(advice, left), {})
     if not seen.steady:
-        return Decision(_waiting(advice, "the traffic is changing, so no step is made on it"), {})
+        return StepDecision(
+            _waiting(advice, "the traffic is changing, so no step is made on it"), {}
+        )
     if before and _is_worse(subject, advice, seen.current.offered, before):
         return _undo(situation, state, advice, before)
     checked = (
         {TUNER_STATE_ANNOTATION: state.model_copy(update={"before": None}).text()} if before else {}
     )
     if report := _why_not(situation, state, advice):
-        return Decision(report, checked)
+        return StepDecision(report, checked)
     before = Before(
         tuned=situation.tuned,
         goodput=advice.goodput,
@@ -107,12 +111,12 @@ def decide(situation: Situation, seen: Observation) -> Decision:
     )
     if any(pool.out_of_bounds for pool in subject.pools):
         before = None  # There is no going back there, however this step turns out.
-    report = _as(advice, Reason.APPLIED, f"applied: {advice.report.message}")
+    report = _as(advice, TuningReason.APPLIED, f"applied: {advice.report.message}")
     return _step(situation, state, tuned_text(advice.gates), before, report)
 
 
 def _still_valid(situation: Situation, seen: Observation) -> State:
-    state = situation.state.holding_for(Shape.of(seen.current), situation.subject.engines)
+    state = situation.state.holding_for(TrafficShape.of(seen.current), situation.subject.engines)
     step = state.last_step
     # The policy may have a new objective, under which earlier results mean nothing.
     edited = step and step.policy_generation != situation.policy_generation
@@ -132,11 +136,11 @@ def _why_not(situation: Situation, state: State, advice: Advice) -> GraphAdvice 
                 f"{advice.report.message}, but the DGD sets gate limits for {pool.component} by "
                 "hand; remove them, or write these in their place"
             )
-            return _as(advice, Reason.NOT_TUNABLE, message)
+            return _as(advice, TuningReason.NOT_TUNABLE, message)
     if advice.gates in state.undone:
         message = f"{describe(advice.gates)} looks better, but was worse when it was tried"
         update = {"pools": (), "predicted": None}
-        return _as(advice, Reason.NOTHING_TO_GAIN, message).model_copy(update=update)
+        return _as(advice, TuningReason.NOTHING_TO_GAIN, message).model_copy(update=update)
     if step and situation.now < (due := step.time + timedelta(seconds=subject.cooldown)):
         return _waiting(advice, f"the cooldown ends at {timestamp(due)}")
     return None
@@ -144,7 +148,7 @@ def _why_not(situation: Situation, state: State, advice: Advice) -> GraphAdvice 
 
 def _is_worse(subject: Subject, advice: Advice, offered: float, before: Before) -> bool:
     """Less load lowers goodput and more load lowers its share, so a bad step must lower both."""
-    if advice.report.reason == Reason.OUT_OF_REACH:
+    if advice.report.reason == TuningReason.OUT_OF_REACH:
         return True  # Then the limits reject requests for nothing.
     if before.goodput < before.offered / 20:
         return False  # Next to nothing met the objective, and the ratio would be noise.
@@ -153,20 +157,22 @@ def _is_worse(subject: Subject, advice: Advice, offered: float, before: Before) 
     return advice.goodput < _WORSE * before.goodput * min(1.0, offered / before.offered, *left)
 
 
-def _undo(situation: Situation, state: State, advice: Advice, before: Before) -> Decision:
+def _undo(situation: Situation, state: State, advice: Advice, before: Before) -> StepDecision:
     tried = {pool.component: pool.gate for pool in situation.subject.pools if pool.gate}
     state = state.model_copy(update={"undone": (tried, *state.undone)[:_UNDONE_KEPT]})
     why = f"goodput went from {before.goodput:.2f} to {advice.goodput:.2f} requests a second"
-    if advice.report.reason == Reason.OUT_OF_REACH:
+    if advice.report.reason == TuningReason.OUT_OF_REACH:
         why = advice.report.message
     message = f"took back {describe(tried)}: {why}"
-    report = _as(advice, Reason.UNDONE, message).model_copy(update={"pools": (), "predicted": None})
+    report = _as(advice, TuningReason.UNDONE, message).model_copy(
+        update={"pools": (), "predicted": None}
+    )
     return _step(situation, state, before.tuned, None, report)
 
 
 def _step(
     situation: Situation, state: State, tuned: str, before: Before | None, report: GraphAdvice
-) -> Decision:
+) -> StepDecision:
     step = LastStep(
         time=situation.now.replace(microsecond=0),
         tuned=tuned,
@@ -174,7 +180,7 @@ def _step(
         reverted_before=situation.reverts,
     )
     state = state.model_copy(update={"last_step": step, "before": before, "steps": state.steps + 1})
-    return Decision(
+    return StepDecision(
         report.model_copy(update={"last_step": step}),
         {TUNED_ANNOTATION: tuned or None, TUNER_STATE_ANNOTATION: state.text()},
     )
@@ -183,8 +189,8 @@ def _step(
 def _waiting(advice: Advice, why: str) -> GraphAdvice:
     if not advice.gates:
         return advice.report
-    return _as(advice, Reason.COOLING_DOWN, f"{advice.report.message}; {why}")
+    return _as(advice, TuningReason.COOLING_DOWN, f"{advice.report.message}; {why}")
 
 
-def _as(advice: Advice, reason: Reason, message: str) -> GraphAdvice:
+def _as(advice: Advice, reason: TuningReason, message: str) -> GraphAdvice:
     return advice.report.model_copy(update={"reason": reason, "message": message})

@@ -9,12 +9,12 @@ from datetime import datetime
 from typing import NamedTuple
 
 from dgd_admission.admission.dialects import LEGACY_MIN_QUEUE, Dialect
-from dgd_admission.admission.pool import Plan, Pool
+from dgd_admission.admission.plan import Plan, PoolPlan
 from dgd_admission.api.limits import ENGINE_LIMITS, GATE_LIMITS, Limit, Origin
 from dgd_admission.api.meta import condition_of
 from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, Json
 from dgd_admission.api.policy import MAX_LIMIT, Bounds, Tuning, seconds
-from dgd_admission.api.tuning_status import Reason
+from dgd_admission.api.tuning_status import TuningReason
 from dgd_admission.engines import Role
 from dgd_admission.graph.model import Component
 
@@ -25,12 +25,12 @@ _MOST_PER_POD = 4096
 class HoldError(Exception):
     """Nothing can be concluded now, so the limits stay as they are."""
 
-    def __init__(self, reason: Reason, message: str) -> None:
+    def __init__(self, reason: TuningReason, message: str) -> None:
         super().__init__(message)
         self.reason = reason
 
 
-class Gate(NamedTuple):
+class GateLimits(NamedTuple):
     """A request limit and a queue limit, per rank. The waiting limit equals the request limit."""
 
     request: int
@@ -61,11 +61,11 @@ class Reported(NamedTuple):
         return cls(request, queue, capacity, waiting)
 
     @property
-    def gate(self) -> Gate | None:
+    def gate(self) -> GateLimits | None:
         """A lower waiting limit can hold the engine far below what the request limit allows."""
         if self.request is None or self.queue is None or (self.waiting or math.inf) < self.request:
             return None
-        return Gate(self.request, self.queue)
+        return GateLimits(self.request, self.queue)
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,8 @@ class TunedPool:
     pods: tuple[str, ...]
     replicas: int
     ranks: int
-    gate: Gate | None
-    """The limits that its pods run with. None where there are none, or no `Gate` describes them."""
+    gate: GateLimits | None
+    """The limits that its pods run with. None where there are none, or this cannot hold them."""
     lowest: int = 1
     highest: int = MAX_LIMIT
     """The range of the request limit: the policy's bounds, within what the engine can run."""
@@ -118,17 +118,17 @@ def subject_of(
     prefill = [pool for pool in running if pool.role == Role.PREFILL]
     generating = [pool for pool in running if pool.role != Role.PREFILL]
     if not frontends:
-        raise HoldError(Reason.NOT_TUNABLE, "it runs no frontend, where latency is measured")
+        raise HoldError(TuningReason.NOT_TUNABLE, "it runs no frontend, where latency is measured")
     if len(generating) != 1 or len(prefill) > 1:
         raise HoldError(
-            Reason.NOT_TUNABLE,
+            TuningReason.NOT_TUNABLE,
             "the frontend's metrics name no pool, so tuning needs exactly one decode or aggregated "
             f"pool and at most one prefill pool, not {len(generating)} and {len(prefill)}",
         )
     components = [*frontends, *(pool.component for pool in running)]
     ready = {component.name: _ready_pods(component, pods) for component in components}
 
-    def tuned(pool: Pool) -> TunedPool:
+    def tuned(pool: PoolPlan) -> TunedPool:
         name = pool.component.name
         return _tuned_pool(pool, tuning, tuple(ready[name]), reported.get(name))
 
@@ -146,12 +146,12 @@ def subject_of(
     )
 
 
-def _fingerprint(pools: Sequence[Pool]) -> str:
+def _fingerprint(pools: Sequence[PoolPlan]) -> str:
     settings = json.dumps([_settings(pool) for pool in pools], sort_keys=True)
     return hashlib.sha256(settings.encode()).hexdigest()[:12]
 
 
-def _settings(pool: Pool) -> list[object]:
+def _settings(pool: PoolPlan) -> list[object]:
     """The engine's environment counts apart from its component: the graph's `env` is in it."""
     worker = pool.component.worker
     env = worker.pods[0].engine.env if worker else {}
@@ -163,14 +163,16 @@ def _settings(pool: Pool) -> list[object]:
 
 
 def _tuned_pool(
-    pool: Pool, tuning: Tuning, pods: tuple[str, ...], reported: Reported | None
+    pool: PoolPlan, tuning: Tuning, pods: tuple[str, ...], reported: Reported | None
 ) -> TunedPool:
     name = pool.component.name
     if pool.dialect == Dialect.NONE:
-        raise HoldError(Reason.NOT_TUNABLE, f"the Dynamo of {name} has no gate; use 1.3 or later")
+        raise HoldError(
+            TuningReason.NOT_TUNABLE, f"the Dynamo of {name} has no gate; use 1.3 or later"
+        )
     if pool.ranks is None or pool.ranks > _MOST_PER_POD:
         raise HoldError(
-            Reason.NOT_TUNABLE,
+            TuningReason.NOT_TUNABLE,
             f"the data-parallel size of {name} cannot be read; write it as a number in the DGD",
         )
     reported = reported or Reported.of({k: each.value for k, each in pool.limits.items()}, None)
@@ -208,10 +210,12 @@ def _ready_pods(component: Component, pods: Sequence[Json]) -> dict[str, float]:
             continue
         if metadata.get("deletionTimestamp"):
             # Its last requests still count in the frontend's metrics.
-            raise HoldError(Reason.ROLLOUT_IN_PROGRESS, f"pod {metadata['name']} is still ending")
+            raise HoldError(
+                TuningReason.ROLLOUT_IN_PROGRESS, f"pod {metadata['name']} is still ending"
+            )
         if (condition := condition_of(pod, "Ready")).get("status") == "True":
             since = datetime.fromisoformat(condition["lastTransitionTime"])
             ready[metadata["name"]] = since.timestamp()
     if not ready:
-        raise HoldError(Reason.NOT_ENOUGH_DATA, f"no pod of {component.name} is ready")
+        raise HoldError(TuningReason.NOT_ENOUGH_DATA, f"no pod of {component.name} is ready")
     return dict(sorted(ready.items()))

@@ -7,7 +7,7 @@ from dgd_admission.api.status import GraphStatus
 from dgd_admission.cli.compare import arms, experiment
 from dgd_admission.cli.compare.aiperf import Sent
 from dgd_admission.cli.compare.pods import Pods
-from dgd_admission.cli.compare.report.comparison import Arm, Report
+from dgd_admission.cli.compare.report.comparison import Arm, Comparison
 from dgd_admission.cli.compare.report.figures import Fate, Request, Workload
 from dgd_admission.cli.errors import CommandError
 from dgd_admission.clients.prometheus import PrometheusError
@@ -47,9 +47,11 @@ class Script:
         return GraphStatus(name="chat", reason="Serving"), await self.pods()
 
     async def run(self):
-        settings = {side: arms.Setting(Arm(side, {}), {"side": side}) for side in "ab"}
+        settings = {side: arms.ArmSetting(Arm(side, {}), {"side": side}) for side in "ab"}
         workload = Workload(8, 8, 2, 20, 0, 1.0, None)
-        report = Report("default", "chat", {s: each.arm for s, each in settings.items()}, workload)
+        report = Comparison(
+            "default", "chat", {s: each.arm for s, each in settings.items()}, workload
+        )
         graph = read_graph(yaml.safe_load(GRAPH))
         comparison = experiment.Experiment(graph, settings, report, self, self, self, 1, print)
         await comparison.run(repeats=3, fixed=None, saturated_at=None)

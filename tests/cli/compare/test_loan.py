@@ -5,10 +5,10 @@ import copy
 import jsonpatch
 import pytest
 
+from dgd_admission.api.meta import Key
 from dgd_admission.cli.compare import loan
 from dgd_admission.cli.compare.loan import Loan
 from dgd_admission.clients.kube.api import ApiError
-from dgd_admission.clients.kube.kinds import Key
 
 KEY = Key("default", "chat")
 OWNERS = [{"manager": "helm"}]

@@ -10,7 +10,7 @@ from dgd_admission.cli import cluster
 from dgd_admission.cli.main import main
 from dgd_admission.clients.kube.kinds import DGD, POD, POLICY
 from dgd_admission.controller.tuner import look
-from dgd_admission.tuning.subject import Gate
+from dgd_admission.tuning.subject import GateLimits
 from tests.controller.tuner.test_loop import graph, policy, result
 from tests.support.tuning_world import World
 from tests.tuning.test_subject import pod
@@ -35,7 +35,7 @@ def test_pods_that_do_not_run_their_limits_get_no_advice(monkeypatch, capsys, st
     api = AsyncMock()
     api.list.side_effect = lambda kind, *_, **__: stored[kind]
     monkeypatch.setattr(cluster, "with_cluster", lambda _, work: asyncio.run(work(api, "default")))
-    calm = World(rate=5).run(Gate(64, 0))[1]
+    calm = World(rate=5).run(GateLimits(64, 0))[1]
     monkeypatch.setattr(look, "observe", AsyncMock(return_value=calm))
 
     assert main(["recommend", "-ojson", "--prometheus-url=http://127.0.0.1:1"]) == code

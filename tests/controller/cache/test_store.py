@@ -1,7 +1,8 @@
 import pytest
 
+from dgd_admission.api.meta import Key
 from dgd_admission.api.names import DYNAMO_GRAPH_LABEL
-from dgd_admission.clients.kube.kinds import DEPLOYMENT, DGD, POD, POLICY, Key
+from dgd_admission.clients.kube.kinds import DEPLOYMENT, DGD, POD, POLICY
 from dgd_admission.controller.cache.store import Cache
 
 KEY = Key("team", "a")

@@ -5,18 +5,18 @@ from unittest.mock import ANY, AsyncMock, Mock
 import pytest
 
 from dgd_admission.api.limits import Limit
+from dgd_admission.api.meta import key_of
 from dgd_admission.api.names import REVISION_ANNOTATION
 from dgd_admission.clients.kube.api import ApiError
-from dgd_admission.clients.kube.kinds import key_of
 from dgd_admission.companion.mutation import mutated
 from dgd_admission.controller.cache.store import Cache
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.reconcile import companion
 from dgd_admission.controller.reconcile.results import full_result, graph_result
-from dgd_admission.controller.reconcile.workers import Reports, Worker
+from dgd_admission.controller.reconcile.workers import Reports, WorkerPod
 from dgd_admission.controller.runtime.settings import OperatingMode, Settings
 from dgd_admission.controller.webhooks.mutate import mutate
-from dgd_admission.in_force.worker_report import Gate, Report
+from dgd_admission.in_force.worker_report import Gate, WorkerReport
 from dgd_admission.injection.edit import strip
 from tests.support.builders import QUEUE, dgd, plan_of, policy, worker
 
@@ -126,7 +126,7 @@ async def test_a_new_leader_counts_an_unsettled_graph_as_changing(ctx, generatio
 async def in_force(ctx, obj, wanted, running, may_change=True):
     """The verdict on a pod that reports the limits of the policy `running`."""
     gate = Gate(dialect="per-rank", limits=plan_of(strip(obj), running).pools[0].stated)
-    pod = Worker({"metadata": {"name": "pod"}}, "", Report(container="c", gate=gate))
+    pod = WorkerPod({"metadata": {"name": "pod"}}, "", WorkerReport(container="c", gate=gate))
     plan = plan_of(strip(obj), wanted)
     outcome = await companion.sync(ctx, obj, plan, lambda: may_change)
     return full_result(obj, plan, outcome, Reports({"worker": [pod]}, None)).pools[0].in_force

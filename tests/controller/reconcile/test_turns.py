@@ -2,7 +2,8 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from dgd_admission.clients.kube.kinds import DGD, Key
+from dgd_admission.api.meta import Key
+from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.controller.cache.store import Cache
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.reconcile import turns

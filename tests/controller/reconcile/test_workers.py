@@ -5,9 +5,10 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
+from dgd_admission.api.meta import Key
 from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, DYNAMO_GRAPH_LABEL
 from dgd_admission.clients.kube.api import ApiError
-from dgd_admission.clients.kube.kinds import POD, Key
+from dgd_admission.clients.kube.kinds import POD
 from dgd_admission.controller.cache.store import Cache
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.reconcile import workers

@@ -1,7 +1,7 @@
 import asyncio
 import contextlib
 
-from dgd_admission.clients.kube.kinds import Key
+from dgd_admission.api.meta import Key
 from dgd_admission.controller.runtime import queue
 from dgd_admission.controller.runtime.health import Health
 

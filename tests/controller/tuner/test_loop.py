@@ -5,22 +5,23 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
+from dgd_admission.api.meta import Key
 from dgd_admission.api.names import POLICY_API_VERSION, POLICY_KIND, TUNED_ANNOTATION
 from dgd_admission.api.status import GraphStatus, PoolStatus, Verdict
-from dgd_admission.api.tuning_status import GraphAdvice, Reason
+from dgd_admission.api.tuning_status import GraphAdvice, TuningReason
 from dgd_admission.clients.kube.api import ApiError
-from dgd_admission.clients.kube.kinds import DGD, POLICY, Key
+from dgd_admission.clients.kube.kinds import DGD, POLICY
 from dgd_admission.clients.prometheus_settings import PrometheusSettings
 from dgd_admission.controller.cache.store import Cache
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.runtime.settings import OperatingMode
 from dgd_admission.controller.tuner import loop
-from dgd_admission.tuning.steps import Decision
+from dgd_admission.tuning.steps import StepDecision
 from tests.support.builders import dgd, frontend, worker
 
 KEY = Key("default", "chat")
-STEP = Decision(
-    GraphAdvice(name="chat", reason=Reason.APPLIED, message=""), {TUNED_ANNOTATION: "{}"}
+STEP = StepDecision(
+    GraphAdvice(name="chat", reason=TuningReason.APPLIED, message=""), {TUNED_ANNOTATION: "{}"}
 )
 
 
@@ -69,7 +70,7 @@ async def reason_after_a_look(ctx):
 
 
 async def test_a_step_is_one_guarded_patch_of_annotations_and_an_event(ctx):
-    assert await reason_after_a_look(ctx) == Reason.APPLIED
+    assert await reason_after_a_look(ctx) == TuningReason.APPLIED
     patch = {"metadata": {"resourceVersion": "1", "annotations": STEP.annotations}}
     ctx.api.patch.assert_awaited_once_with(DGD, *KEY, patch)
     assert ctx.api.create.await_args.args[0]["reason"] == "Applied"
@@ -78,9 +79,9 @@ async def test_a_step_is_one_guarded_patch_of_annotations_and_an_event(ctx):
 @pytest.mark.parametrize(
     ("state", "reason"),
     [
-        (result("RollingOut"), Reason.ROLLOUT_IN_PROGRESS),
-        (result("RolloutHalted"), Reason.ROLLOUT_IN_PROGRESS),
-        (result(in_force="False"), Reason.NOT_TUNABLE),
+        (result("RollingOut"), TuningReason.ROLLOUT_IN_PROGRESS),
+        (result("RolloutHalted"), TuningReason.ROLLOUT_IN_PROGRESS),
+        (result(in_force="False"), TuningReason.NOT_TUNABLE),
     ],
 )
 async def test_a_graph_that_is_not_at_rest_gets_no_step(ctx, state, reason):
@@ -91,7 +92,7 @@ async def test_a_graph_that_is_not_at_rest_gets_no_step(ctx, state, reason):
 
 async def test_a_dgd_that_the_reconciler_has_yet_to_see_gets_no_step(ctx):
     ctx.cache.put(DGD, graph(2))
-    assert await reason_after_a_look(ctx) == Reason.ROLLOUT_IN_PROGRESS
+    assert await reason_after_a_look(ctx) == TuningReason.ROLLOUT_IN_PROGRESS
     ctx.api.patch.assert_not_called()
 
 
@@ -105,12 +106,12 @@ async def test_a_dgd_that_the_reconciler_has_yet_to_see_gets_no_step(ctx):
 )
 async def test_a_change_while_prometheus_is_read_cancels_the_step(ctx, meanwhile):
     loop.look.side_effect = lambda *args, **kwargs: meanwhile(ctx) or STEP
-    assert await reason_after_a_look(ctx) == Reason.ROLLOUT_IN_PROGRESS
+    assert await reason_after_a_look(ctx) == TuningReason.ROLLOUT_IN_PROGRESS
     ctx.api.patch.assert_not_called()
 
 
 @pytest.mark.parametrize(
-    ("status", "reason"), [(409, Reason.ROLLOUT_IN_PROGRESS), (403, Reason.NOT_TUNABLE)]
+    ("status", "reason"), [(409, TuningReason.ROLLOUT_IN_PROGRESS), (403, TuningReason.NOT_TUNABLE)]
 )
 async def test_a_step_that_was_not_written_is_not_reported_as_applied(ctx, status, reason):
     ctx.api.patch.side_effect = ApiError(status, "no")
@@ -128,7 +129,7 @@ async def test_only_apply_under_enforce_may_step(ctx, spec):
 
 async def test_without_prometheus_the_chart_value_is_named(ctx):
     ctx.settings.prometheus = None
-    assert await reason_after_a_look(ctx) == Reason.PROMETHEUS_NOT_CONFIGURED
+    assert await reason_after_a_look(ctx) == TuningReason.PROMETHEUS_NOT_CONFIGURED
     assert "prometheus.url" in ctx.advice[KEY].message
 
 
@@ -137,4 +138,4 @@ async def test_stored_advice_outlasts_a_restart_but_not_its_graph(ctx):
     ctx.cache.put(POLICY, policy(2) | {"status": {"graphs": [{"name": "chat", "policy": "chat"}]}})
     assert not await loop.tune(ctx, KEY, ctx.cache.policy(KEY))
     ctx.cache.put(POLICY, policy(3) | {"status": {"graphs": []}})
-    assert await reason_after_a_look(ctx) == Reason.NOT_ENOUGH_DATA
+    assert await reason_after_a_look(ctx) == TuningReason.NOT_ENOUGH_DATA

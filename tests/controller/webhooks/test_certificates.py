@@ -1,7 +1,8 @@
 from base64 import b64decode
 from datetime import UTC, datetime, timedelta
 
-from dgd_admission.clients.kube.kinds import VALIDATING_WEBHOOKS, Key
+from dgd_admission.api.meta import Key
+from dgd_admission.clients.kube.kinds import VALIDATING_WEBHOOKS
 from dgd_admission.controller.runtime.settings import Settings
 from dgd_admission.controller.webhooks import tls
 from dgd_admission.controller.webhooks.certificates import OVERLAP, Certificates

@@ -1,12 +1,12 @@
 from dgd_admission.controller.webhooks.restarts import warnings_for
-from dgd_admission.standalone.revision import Record
+from dgd_admission.standalone.revision import RevisionRecord
 from tests.support.rendering import disaggregated, planned, rendered
 
 NEW_LIMIT = {"decode": {"requestLimit": 5}}
 
 
 def warned(before, after, **policy):
-    records = filter(None, map(Record.of, rendered(before)))
+    records = filter(None, map(RevisionRecord.of, rendered(before)))
     return warnings_for({r.component: r for r in records}, after, planned(after, **policy))
 
 

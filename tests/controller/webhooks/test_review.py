@@ -12,13 +12,15 @@ from aiohttp.test_utils import TestClient, TestServer
 from kubernetes.aio.client import Configuration
 from prometheus_client import REGISTRY
 
+from dgd_admission.api.meta import Key
 from dgd_admission.api.names import DGD_KIND, INJECTED_ANNOTATION, TUNED_ANNOTATION
 from dgd_admission.clients.kube.api import Api, new_session
-from dgd_admission.clients.kube.kinds import DGD, POLICY, Key
+from dgd_admission.clients.kube.kinds import DGD, POLICY
 from dgd_admission.controller.cache.store import Cache
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.runtime.settings import OperatingMode, Settings
-from dgd_admission.controller.webhooks import review, validate
+from dgd_admission.controller.webhooks import review as protocol
+from dgd_admission.controller.webhooks import validate
 
 MANIFESTS = Path(__file__).parents[3] / "manifests"
 EXAMPLES = [

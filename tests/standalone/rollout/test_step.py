@@ -4,7 +4,7 @@ import pytest
 
 from dgd_admission.in_force.pod_state import Phase
 from dgd_admission.standalone.objects import objects_of
-from dgd_admission.standalone.rollout.step import Wish
+from dgd_admission.standalone.rollout.step import Desired
 from e2e.harness.graphs import dgd, frontend, mocker
 from tests.support.rendering import disaggregated, env, main
 from tests.support.rollout_model import CRASH, HANG, World
@@ -286,7 +286,7 @@ def test_a_frontend_renamed_to_the_same_service_has_one_that_always_leads_to_a_p
 def test_an_edit_that_cannot_be_rendered_removes_nothing():
     world = running(1, 2, spare=0)
     before = list(world.pods)
-    world.wish = Wish({"frontend": 1, "prefill": 1, "renamed": 2})
+    world.desired = Desired({"frontend": 1, "prefill": 1, "renamed": 2})
     assert world.run().pods == before
 
 

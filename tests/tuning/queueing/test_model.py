@@ -10,7 +10,7 @@ from dgd_admission.tuning.queueing.curve import STEP_GROWTH, Curve
 from dgd_admission.tuning.queueing.model import fit
 from dgd_admission.tuning.queueing.points import Point, merged, points_of
 from dgd_admission.tuning.queueing.station import Engine, flow
-from dgd_admission.tuning.subject import Gate, Objective
+from dgd_admission.tuning.subject import GateLimits, Objective
 from tests.support.tuning_world import World
 
 NO_OBJECTIVE = Objective(math.inf, math.inf)
@@ -32,28 +32,32 @@ def blocking(load, servers, queue):
 
 @pytest.fixture(scope="module")
 def seen():
-    return World(rate=5).run(Gate(64, 0))[1]
+    return World(rate=5).run(GateLimits(64, 0))[1]
 
 
 @pytest.mark.parametrize(("load", "servers", "queue"), [(1, 1, 0), (8, 10, 0), (30, 16, 5)])
 def test_with_a_constant_service_time_the_chain_is_erlangs(load, servers, queue):
-    rejected = 1 - flow(engine(2), Gate(servers, queue), load / 2).accepted
+    rejected = 1 - flow(engine(2), GateLimits(servers, queue), load / 2).accepted
     assert rejected == pytest.approx(blocking(load, servers, queue))
 
 
 def test_limits_count_per_rank():
-    assert flow(engine(1, ranks=4), Gate(2, 1), 9).accepted == pytest.approx(1 - blocking(9, 8, 4))
+    assert flow(engine(1, ranks=4), GateLimits(2, 1), 9).accepted == pytest.approx(
+        1 - blocking(9, 8, 4)
+    )
 
 
 def test_a_routers_back_off_idles_the_pod_after_each_rejection():
     # A cycle is the pause, then the wait for one arrival that is accepted and one that is not.
-    assert flow(engine(0.2), Gate(1, 0), 1000, pause=1).accepted * 1000 == pytest.approx(1, 0.01)
-    assert flow(engine(0.2), Gate(1, 0), 1000).accepted * 1000 == pytest.approx(5, 0.01)
+    assert flow(engine(0.2), GateLimits(1, 0), 1000, pause=1).accepted * 1000 == pytest.approx(
+        1, 0.01
+    )
+    assert flow(engine(0.2), GateLimits(1, 0), 1000).accepted * 1000 == pytest.approx(5, 0.01)
 
 
 @pytest.mark.parametrize("arrivals", [1e-6, 1e6])
 def test_extreme_loads_on_a_large_pod_stay_finite(arrivals):
-    result = flow(engine(1), Gate(2048, 4096), arrivals)
+    result = flow(engine(1), GateLimits(2048, 4096), arrivals)
     assert result.accepted == pytest.approx(min(1, 2048 / arrivals))
     assert sum(delay.share for delay in result.delays) == pytest.approx(1, abs=0.01)
 
@@ -67,7 +71,7 @@ def test_retries_on_other_replicas_fill_the_pods_and_spare_the_bursts(seen):
     alone, pooled = (
         fit(dataclasses.replace(subject, migration_limit=limit), seen, points) for limit in (0, 3)
     )
-    gates = {"worker": Gate(10, 0)}
+    gates = {"worker": GateLimits(10, 0)}
     assert pooled.predict(gates, 12).rejected < alone.predict(gates, 12).rejected / 10
     capacity = 3 * 10 / pooled.engines["worker"].service(10)
     assert alone.predict(gates, 45).goodput < pooled.predict(gates, 45).goodput < capacity

@@ -7,8 +7,9 @@ from dgd_admission.admission.hand_written import Written
 from dgd_admission.admission.resolve import Resolution
 from dgd_admission.admission.wanted import policy_field
 from dgd_admission.api.limits import ENGINE_LIMITS, Limit, Origin
+from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.policy import Policy
-from dgd_admission.engines.values import FieldPath, Setting
+from dgd_admission.engines.values import Setting
 from dgd_admission.graph.model import Worker
 
 Place = Limit | Written | Setting

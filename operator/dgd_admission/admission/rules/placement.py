@@ -9,8 +9,9 @@ from dgd_admission.admission.dialects import GATE_VARIABLES, PER_RANK_NAMES
 from dgd_admission.admission.findings import Finding, Rule, Severity
 from dgd_admission.admission.rules.case import Case
 from dgd_admission.admission.wanted import wanted_limits
+from dgd_admission.api.limits import Limit
 from dgd_admission.api.policy import Policy
-from dgd_admission.engines import Limit, Role
+from dgd_admission.engines import Role
 from dgd_admission.engines.values import Setting, Value
 from dgd_admission.graph.model import Component, Container, Graph
 

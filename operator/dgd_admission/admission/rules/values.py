@@ -7,7 +7,7 @@ from dgd_admission.admission.findings import Finding, Rule
 from dgd_admission.admission.hand_written import Written, minimum
 from dgd_admission.admission.rules.case import Case
 from dgd_admission.api.limits import Limit, Origin
-from dgd_admission.engines.values import format_path
+from dgd_admission.api.meta import format_path
 
 _NOT_EXPORTED = "=... without export"
 """How the reader describes a variable that only the script's own shell has."""

@@ -6,9 +6,9 @@ from typing import Any
 from dgd_admission.api.crds.graph_schema import SPEC
 from dgd_admission.api.crds.pod_schema import STRING_MAP
 from dgd_admission.api.crds.schema import OPAQUE, STRING, fields
+from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.names import Json
 from dgd_admission.api.parse import Problem, unknown_field
-from dgd_admission.engines.values import FieldPath
 
 _METADATA = OPAQUE | fields("name", name=STRING, labels=STRING_MAP, annotations=STRING_MAP)
 _DGD = OPAQUE | fields("metadata", "spec", metadata=_METADATA, spec=SPEC)

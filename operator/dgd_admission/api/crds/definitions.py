@@ -4,7 +4,7 @@ from pydantic import BaseModel
 
 from dgd_admission.api import policy
 from dgd_admission.api.crds import graph_schema
-from dgd_admission.api.crds.schema import OPAQUE, Rule, described, fields, of_spec, of_status
+from dgd_admission.api.crds.schema import OPAQUE, CelRule, described, fields, of_spec, of_status
 from dgd_admission.api.names import (
     DGD_GROUP,
     DGD_KIND,
@@ -18,25 +18,25 @@ from dgd_admission.api.status import DgdStatus, PolicyStatus
 
 _WIDE = {"priority": 1}
 
-POLICY_RULES: dict[type[BaseModel], list[Rule]] = {
+POLICY_RULES: dict[type[BaseModel], list[CelRule]] = {
     policy.Requirement: [
-        Rule(
+        CelRule(
             "(has(self.values) && size(self.values) > 0) == (self.operator in ['In', 'NotIn'])",
             "`In` and `NotIn` need values; `Exists` and `DoesNotExist` take none",
         )
     ],
     policy.Target: [
-        Rule("has(self.name) != has(self.selector)", "set exactly one of `name` and `selector`")
+        CelRule("has(self.name) != has(self.selector)", "set exactly one of `name` and `selector`")
     ],
     policy.Bounds: [
-        Rule(
+        CelRule(
             "!has(self.minRequestLimit) || !has(self.maxRequestLimit)"
             " || self.minRequestLimit <= self.maxRequestLimit",
             "`minRequestLimit` is above `maxRequestLimit`; swap them",
         )
     ],
     policy.Tuning: [
-        Rule(
+        CelRule(
             "self.mode == 'Disabled' || ((has(self.ttft) || has(self.itl))"
             " && (!has(self.ttft) || duration(self.ttft) > duration('0s'))"
             " && (!has(self.itl) || duration(self.itl) > duration('0s')))",
@@ -44,7 +44,7 @@ POLICY_RULES: dict[type[BaseModel], list[Rule]] = {
         )
     ],
     policy.PolicySpec: [
-        Rule(
+        CelRule(
             "!has(self.tuning) || self.tuning.mode != 'Apply' || has(self.target.name)",
             "`tuning.mode: Apply` tunes one DGD; set `target.name`",
         )

@@ -19,7 +19,7 @@ from dgd_admission.api.crds.schema import (
     INTEGER,
     OPAQUE,
     STRING,
-    Rule,
+    CelRule,
     described,
     fields,
     list_of,
@@ -117,7 +117,7 @@ _RESTART = fields(
 
 _COMPONENTS = ruled(
     list_of(_COMPONENT, key="name") | {"maxItems": _MAX_COMPONENTS},
-    Rule(
+    CelRule(
         "self.all(a, self.exists_one(b, a.name.lowerAscii() == b.name.lowerAscii()))",
         "component names must differ by more than case",
     ),
@@ -142,7 +142,7 @@ SPEC = ruled(
         envs=described(_ENV, "v1alpha1: variables for every service."),
         pvcs=described(list_of(_PVC), "v1alpha1: claims that `volumeMounts` refer to."),
     ),
-    Rule(
+    CelRule(
         "!((has(self.components) || has(self.env))"
         " && (has(self.services) || has(self.envs) || has(self.pvcs)))",
         "use either components and env (v1beta1), or services, envs and pvcs (v1alpha1)",

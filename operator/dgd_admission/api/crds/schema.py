@@ -20,7 +20,7 @@ _KEYWORDS = (
 )
 
 
-class Rule(NamedTuple):
+class CelRule(NamedTuple):
     """A CEL expression that the API server enforces, and what it says when that is false."""
 
     rule: str
@@ -53,11 +53,11 @@ def described(schema: Json, description: str) -> Json:
     return schema | {"description": description}
 
 
-def ruled(schema: Json, *rules: Rule) -> Json:
+def ruled(schema: Json, *rules: CelRule) -> Json:
     return schema | {"x-kubernetes-validations": [rule._asdict() for rule in rules]}
 
 
-def of_spec(model: type[BaseModel], rules: Mapping[type[BaseModel], Sequence[Rule]]) -> Json:
+def of_spec(model: type[BaseModel], rules: Mapping[type[BaseModel], Sequence[CelRule]]) -> Json:
     """The schema of what users write. `rules` stand in for the models' own validators."""
     return _Converter(model, rules, strict=True).run()
 
@@ -75,7 +75,10 @@ class _Converter:
     """Rewrites JSON Schema as a CRD needs it: no references, no nulls and no unions."""
 
     def __init__(
-        self, model: type[BaseModel], rules: Mapping[type[BaseModel], Sequence[Rule]], strict: bool
+        self,
+        model: type[BaseModel],
+        rules: Mapping[type[BaseModel], Sequence[CelRule]],
+        strict: bool,
     ) -> None:
         self._root = model.model_json_schema(by_alias=True)
         self._rules = {owner.__name__: owned for owner, owned in rules.items()}

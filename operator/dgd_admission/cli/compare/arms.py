@@ -18,7 +18,7 @@ NONE = "none"
 
 
 @dataclass(frozen=True)
-class Setting:
+class ArmSetting:
     arm: Arm
     spec: Json
 
@@ -35,7 +35,7 @@ def read_policy(name: str) -> Policy | None:
     return inputs.policies[0]
 
 
-def setting(name: str, policy: Policy | None, graph: Graph, current: Policy | None) -> Setting:
+def setting(name: str, policy: Policy | None, graph: Graph, current: Policy | None) -> ArmSetting:
     """A policy's limits, enforced on `graph` alone, with no tuner to move them."""
     if current and current.spec.mode == Mode.AUDIT:
         raise CommandError(
@@ -58,7 +58,7 @@ def setting(name: str, policy: Policy | None, graph: Graph, current: Policy | No
         pool.component.name: {limit.value: value for limit, value in pool.stated.items()}
         for pool in plan.pools
     }
-    return Setting(Arm(name, limits_set), spec)
+    return ArmSetting(Arm(name, limits_set), spec)
 
 
 def _spec(policy: Policy | None) -> Json:

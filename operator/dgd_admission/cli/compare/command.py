@@ -12,18 +12,19 @@ from collections.abc import Coroutine, Iterator
 from pathlib import Path
 from typing import Any
 
+from dgd_admission.api.meta import Key, key_of
 from dgd_admission.cli import cluster
 from dgd_admission.cli.compare import options
 from dgd_admission.cli.compare.experiment import Experiment
 from dgd_admission.cli.compare.loan import Loan, borrowed
 from dgd_admission.cli.compare.prepare import prepare
-from dgd_admission.cli.compare.report.comparison import METHOD, Report
+from dgd_admission.cli.compare.report.comparison import METHOD, Comparison
 from dgd_admission.cli.compare.report.metrics import title
 from dgd_admission.cli.compare.report.page import render_page
 from dgd_admission.cli.errors import EXIT_INTERRUPTED, EXIT_OK, CommandError
 from dgd_admission.cli.terminal import counted, paint, printable, table
 from dgd_admission.clients.kube.api import Api
-from dgd_admission.clients.kube.kinds import POLICY, Key, key_of
+from dgd_admission.clients.kube.kinds import POLICY
 
 _LOADS = 3
 
@@ -112,7 +113,7 @@ def _confirm(experiment: Experiment, args: argparse.Namespace) -> None:
         raise CommandError("not confirmed; nothing was changed")
 
 
-def _publish(report: Report, output: str, page: Path) -> None:
+def _publish(report: Comparison, output: str, page: Path) -> None:
     try:
         page.write_text(render_page(report), "utf-8")
         _say(f"Wrote {page}.")
@@ -120,7 +121,7 @@ def _publish(report: Report, output: str, page: Path) -> None:
         print(json.dumps(report.to_json(), indent=2) if output == "json" else as_text(report))
 
 
-def as_text(report: Report) -> str:
+def as_text(report: Comparison) -> str:
     sections = ["\n".join([*map(printable, _arm_lines(report)), report.conditions()])]
     for load in report.finished:
         rows = [
@@ -134,7 +135,7 @@ def as_text(report: Report) -> str:
     return "\n\n".join(sections)
 
 
-def _arm_lines(report: Report) -> Iterator[str]:
+def _arm_lines(report: Comparison) -> Iterator[str]:
     for side, arm in report.arms.items():
         yield f"{side.upper()}: {arm.name}"
         yield from (f"  {line}" for line in arm.describe())

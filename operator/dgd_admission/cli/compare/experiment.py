@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from dgd_admission.cli.compare.aiperf import Aiperf
-from dgd_admission.cli.compare.arms import Setting
+from dgd_admission.cli.compare.arms import ArmSetting
 from dgd_admission.cli.compare.loan import Loan
 from dgd_admission.cli.compare.pods import Pods, list_pods, wait_in_force
 from dgd_admission.cli.compare.report import saturation
-from dgd_admission.cli.compare.report.comparison import Load, Report, Side, turns
+from dgd_admission.cli.compare.report.comparison import Comparison, Load, Side, turns
 from dgd_admission.cli.compare.report.figures import Run, ServerView, summarise
 from dgd_admission.cli.compare.report.metrics import METRICS
 from dgd_admission.cli.compare.server import server_view
@@ -23,8 +23,8 @@ MIN_REQUESTS = 5
 @dataclass
 class Experiment:
     graph: Graph
-    settings: Mapping[Side, Setting]
-    report: Report
+    settings: Mapping[Side, ArmSetting]
+    report: Comparison
     loan: Loan
     aiperf: Aiperf
     prometheus: Prometheus | None

@@ -11,14 +11,13 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from dgd_admission.api.meta import annotations_of
-from dgd_admission.api.names import GROUP, Json
+from dgd_admission.api.meta import Key, annotations_of
+from dgd_admission.api.names import ORIGINAL_ANNOTATION, Json
 from dgd_admission.api.policy import Policy, PolicySpec
 from dgd_admission.cli.errors import CommandError
 from dgd_admission.clients.kube.api import Api, ApiError
-from dgd_admission.clients.kube.kinds import POLICY, Key
+from dgd_admission.clients.kube.kinds import POLICY
 
-ORIGINAL_ANNOTATION = f"{GROUP}/before-compare"
 _ANNOTATION_PATH = f"/metadata/annotations/{ORIGINAL_ANNOTATION.replace('/', '~1')}"
 _ATTEMPTS = 20
 _RETRY_SECONDS = 3

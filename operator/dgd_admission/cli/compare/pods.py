@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, DYNAMO_GRAPH_LABEL, Json
-from dgd_admission.api.reasons import InForceReason, Reason
+from dgd_admission.api.reasons import InForceReason, ReadyReason
 from dgd_admission.api.status import GraphStatus
 from dgd_admission.cli.compare.loan import Loan
 from dgd_admission.cli.errors import CommandError
@@ -73,7 +73,7 @@ async def wait_in_force(
                 return status, pods
             waiting = "old pods are still leaving"
         now = time.monotonic()
-        if not (status and Reason(status.reason).stalled):
+        if not (status and ReadyReason(status.reason).stalled):
             moving = now
         if now - moving > _STALL_SECONDS:
             raise CommandError(f"the limits cannot be rolled out: {waiting}")
@@ -100,7 +100,7 @@ def _status(policy: Json, graph: Graph) -> GraphStatus | None:
 def _waiting_for(status: GraphStatus | None) -> str:
     if status is None:
         return "the operator has not taken up the policy yet"
-    if not Reason(status.reason).ready:
+    if not ReadyReason(status.reason).ready:
         return f"{status.reason}: {status.message}"
     for pool in status.pools:
         verdict = pool.in_force

@@ -6,17 +6,18 @@ from collections.abc import Callable, Iterable
 import aiohttp
 
 from dgd_admission.admission.choose import choose_policy
+from dgd_admission.api.meta import Key
 from dgd_admission.api.parse import valid_policies
 from dgd_admission.api.policy import Policy, seconds
 from dgd_admission.cli.compare import arms
 from dgd_admission.cli.compare.aiperf import Aiperf, find_program
 from dgd_admission.cli.compare.experiment import MIN_REQUESTS, Experiment
 from dgd_admission.cli.compare.loan import Loan, borrowed
-from dgd_admission.cli.compare.report.comparison import SIDES, Report
+from dgd_admission.cli.compare.report.comparison import SIDES, Comparison
 from dgd_admission.cli.compare.report.figures import Workload
 from dgd_admission.cli.errors import CommandError
 from dgd_admission.clients.kube.api import Api
-from dgd_admission.clients.kube.kinds import DGD, POLICY, Key
+from dgd_admission.clients.kube.kinds import DGD, POLICY
 from dgd_admission.clients.prometheus import Prometheus
 from dgd_admission.clients.prometheus_settings import PrometheusSettings
 from dgd_admission.graph.model import GraphError
@@ -50,7 +51,7 @@ async def prepare(
     return Experiment(
         graph,
         settings,
-        Report(*key, {side: setting.arm for side, setting in settings.items()}, workload),
+        Comparison(*key, {side: setting.arm for side, setting in settings.items()}, workload),
         Loan.of(api, key, current),
         Aiperf(program, args.url, model, args.tokenizer or model, args.aiperf_arg),
         Prometheus(prometheus) if prometheus else None,

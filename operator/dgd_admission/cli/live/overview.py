@@ -4,12 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from dgd_admission.api.limits import ENGINE_LIMITS, GATE_LIMITS, Limit
-from dgd_admission.api.meta import condition_of
+from dgd_admission.api.meta import Key, condition_of, key_of
 from dgd_admission.api.names import Json
-from dgd_admission.api.reasons import Reason
+from dgd_admission.api.reasons import ReadyReason
 from dgd_admission.api.status import MAX_GRAPHS, GraphStatus, LimitStatus, PoolStatus
-from dgd_admission.cli.terminal import Style, paint, printable, table
-from dgd_admission.clients.kube.kinds import Key, key_of
+from dgd_admission.cli.terminal import TextStyle, paint, printable, table
 
 _HEADINGS = {
     Limit.REQUEST_LIMIT: "REQUEST",
@@ -19,7 +18,7 @@ _HEADINGS = {
     Limit.MAX_NUM_ACTIVE_SEQS: "ACTIVE CAP",
     Limit.MAX_NUM_QUEUED_REQS: "QUEUED CAP",
 }
-_IN_FORCE: dict[str, tuple[str, Style]] = {
+_IN_FORCE: dict[str, tuple[str, TextStyle]] = {
     "True": ("yes", "green"),
     "False": ("no", "red"),
     "Unknown": ("unknown", "yellow"),
@@ -31,7 +30,7 @@ _NO_REPORT = (
 
 
 @dataclass(frozen=True)
-class Entry:
+class GraphEntry:
     key: Key
     status: GraphStatus | None
     current: bool
@@ -40,7 +39,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Overview:
-    graphs: list[Entry]
+    graphs: list[GraphEntry]
     policies: dict[Key, Json]
     """The `Ready` condition of each policy whose trouble no graph above shows."""
 
@@ -89,14 +88,14 @@ def gather(dgds: Iterable[Json], policies: Iterable[Json], name: str | None = No
     return Overview(entries, troubled)
 
 
-def _entry(dgd: Json, report: Json | None, policies: Mapping[Key, Json]) -> Entry:
+def _entry(dgd: Json, report: Json | None, policies: Mapping[Key, Json]) -> GraphEntry:
     key = key_of(dgd)
     if not report:
-        return Entry(key, None, current=False)
+        return GraphEntry(key, None, current=False)
     status = GraphStatus.model_validate(report)
     policy = policies.get(Key(key.namespace, status.policy or ""), {})
     latest = (dgd["metadata"]["generation"], policy.get("metadata", {}).get("generation"))
-    return Entry(key, status, (status.observed_generation, status.policy_generation) == latest)
+    return GraphEntry(key, status, (status.observed_generation, status.policy_generation) == latest)
 
 
 def _unless_ready(policy: Json) -> Json | None:
@@ -108,7 +107,7 @@ def _unless_ready(policy: Json) -> Json | None:
     return {"reason": ready["reason"], "message": ready.get("message", "")}
 
 
-def _graph_lines(entry: Entry) -> Iterator[str]:
+def _graph_lines(entry: GraphEntry) -> Iterator[str]:
     name, status = paint(str(entry.key), "bold"), entry.status
     if status is None:
         yield f"{name}: {_NO_REPORT}"
@@ -129,7 +128,7 @@ def _graph_lines(entry: Entry) -> Iterator[str]:
         for pool in status.pools
         if pool.in_force.status != "True" and pool.in_force.message
     ]
-    message = "" if status.reason == Reason.SERVING else status.message
+    message = "" if status.reason == ReadyReason.SERVING else status.message
     yield from _notes(message, *rollouts, *doubts, *status.findings)
 
 
@@ -177,7 +176,7 @@ def _value(limit: LimitStatus | None) -> str:
 
 def _reason(word: str) -> str:
     try:
-        reason = Reason(word)
+        reason = ReadyReason(word)
     except ValueError:  # From another release of the operator.
         return printable(word)
     return paint(word, "green" if reason.ready else "red" if reason.stalled else "yellow")

@@ -9,11 +9,12 @@ import asyncio
 import time
 from functools import partial
 
+from dgd_admission.api.meta import Key
 from dgd_admission.api.names import PING_ANNOTATION, PING_ANSWER
 from dgd_admission.cli import cluster
 from dgd_admission.cli.errors import EXIT_OK, CommandError
 from dgd_admission.clients.kube.api import Api, ApiError
-from dgd_admission.clients.kube.kinds import POLICY, Key
+from dgd_admission.clients.kube.kinds import POLICY
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -6,12 +6,13 @@ import json
 import sys
 from collections.abc import Callable
 
+from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
 from dgd_admission.cli import cluster
 from dgd_admission.cli.errors import EXIT_OK, CommandError
 from dgd_admission.cli.live.overview import Overview, gather
 from dgd_admission.clients.kube.api import Api, ApiError
-from dgd_admission.clients.kube.kinds import DGD, POLICY, Key, Kind, key_of
+from dgd_admission.clients.kube.kinds import DGD, POLICY, Kind
 
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 _SETTLE_SECONDS = 0.3

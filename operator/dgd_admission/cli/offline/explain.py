@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator
 
 from dgd_admission.admission.dialects import Defaults
-from dgd_admission.admission.pool import Pool
+from dgd_admission.admission.plan import PoolPlan
 from dgd_admission.api.limits import GATE_LIMITS, SCOPES, UNSET, Limit, Origin
 from dgd_admission.cli.offline import inputs, output
 from dgd_admission.cli.offline.review import Reviewed, review
@@ -46,7 +46,7 @@ def _sections(reviewed: Reviewed) -> Iterator[str]:
         yield "\n".join(output.finding_lines(reviewed))
 
 
-def _pool_lines(pool: Pool) -> Iterator[str]:
+def _pool_lines(pool: PoolPlan) -> Iterator[str]:
     ranks = counted(pool.ranks, "rank") if pool.ranks else "ranks unknown"
     name = paint(printable(pool.component.name), "bold")
     yield f"{name}: role {pool.role}, backend {pool.backend}, dialect {pool.dialect}, {ranks}"
@@ -61,7 +61,7 @@ def _pool_lines(pool: Pool) -> Iterator[str]:
             yield paint(f"The gate's defaults: {pool.runtime.defaults}.", "dim")
 
 
-def _value(pool: Pool, limit: Limit) -> str:
+def _value(pool: PoolPlan, limit: Limit) -> str:
     value, origin = pool.limits[limit]
     if value is not None:
         return str(value)

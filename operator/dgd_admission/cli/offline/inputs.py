@@ -24,7 +24,7 @@ from dgd_admission.graph.model import ConfigMaps
 from dgd_admission.manifests.documents import Manifest, read_manifests
 from dgd_admission.manifests.sources import Source, Unreadable, read_sources
 
-Scope: TypeAlias = tuple[str, str | None]
+Reach: TypeAlias = tuple[str, str | None]
 """A namespace, and a file, a folder, or None for the whole input."""
 
 _VAGUE_VERSION = re.compile(r"unknown|v?\d\.\d.*(dev|nightly).*")
@@ -63,8 +63,8 @@ class Inputs:
     graphs: list[Manifest] = field(default_factory=list)
     policies: list[Policy] = field(default_factory=list)
     unreadable: list[Unreadable] = field(default_factory=list)
-    _policies: dict[Scope, dict[str, Policy]] = field(default_factory=lambda: defaultdict(dict))
-    _config_maps: dict[Scope, dict[str, Json]] = field(default_factory=lambda: defaultdict(dict))
+    _policies: dict[Reach, dict[str, Policy]] = field(default_factory=lambda: defaultdict(dict))
+    _config_maps: dict[Reach, dict[str, Json]] = field(default_factory=lambda: defaultdict(dict))
     _by_target: dict[str | None, set[str]] = field(default_factory=lambda: defaultdict(set))
 
     def namespaced(self, obj: Json) -> Json:
@@ -121,7 +121,7 @@ class Inputs:
             other = self._config_maps[scope].get(name, data)
             self._config_maps[scope][name] = dict(data.items() & other.items())
 
-    def _scopes(self, manifest: Manifest) -> Iterator[Scope]:
+    def _scopes(self, manifest: Manifest) -> Iterator[Reach]:
         namespace = _metadata(manifest.obj, "namespace") or self.namespace
         for place in (manifest.file, manifest.file.rpartition(os.sep)[0], None):
             yield namespace, place

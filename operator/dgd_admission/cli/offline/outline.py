@@ -12,10 +12,10 @@ from typing import Any
 
 from dgd_admission.admission.dialects import GATE_VARIABLES
 from dgd_admission.api.crds.conform import structural_problems
+from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.names import DGD_GROUP, Json
 from dgd_admission.api.parse import Problem, unknown_field
 from dgd_admission.engines.flags import LIMIT_FLAGS
-from dgd_admission.engines.values import FieldPath
 from dgd_admission.graph.model import Shape
 
 _API_VERSIONS = (f"{DGD_GROUP}/v1alpha1", f"{DGD_GROUP}/v1beta1")

@@ -6,12 +6,12 @@ import sys
 from collections.abc import Iterator
 
 from dgd_admission.admission.findings import Severity
-from dgd_admission.admission.pool import Pool
+from dgd_admission.admission.plan import PoolPlan
 from dgd_admission.api.limits import Limit
+from dgd_admission.api.meta import format_path
 from dgd_admission.api.names import Json
 from dgd_admission.cli.offline.review import Located, Review, Reviewed
 from dgd_admission.cli.terminal import counted, paint, printable
-from dgd_admission.engines.values import format_path
 from dgd_admission.manifests.sources import STDIN
 
 
@@ -85,7 +85,7 @@ def _graph_json(graph: Reviewed) -> Json:
     }
 
 
-def _pool_json(pool: Pool) -> Json:
+def _pool_json(pool: PoolPlan) -> Json:
     return {
         "component": pool.component.name,
         "role": pool.role,

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from dgd_admission.admission.choose import choose_policy
 from dgd_admission.admission.findings import Finding, Severity
-from dgd_admission.admission.plan import make_plan
-from dgd_admission.admission.pool import Plan
+from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.names import DGD_GROUP, INJECTED_ANNOTATION, RENDERED_ANNOTATION, Json
 from dgd_admission.api.policy import Policy
 from dgd_admission.cli.errors import EXIT_FINDINGS, EXIT_OK, EXIT_UNUSABLE

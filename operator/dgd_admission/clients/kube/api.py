@@ -16,8 +16,9 @@ from kubernetes.aio.client.rest import RESTClientObject
 from yarl import URL
 
 from dgd_admission import __version__
+from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import DGD_GROUP, MANAGER, Json
-from dgd_admission.clients.kube.kinds import DGD, DGD_VERSIONS, Key, Kind, key_of, kind_of
+from dgd_admission.clients.kube.kinds import DGD, DGD_VERSIONS, Kind, kind_of
 from dgd_admission.clients.kube.wire import decode
 
 REQUEST_TIMEOUT = 10

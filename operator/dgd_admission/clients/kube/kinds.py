@@ -2,15 +2,8 @@
 
 from typing import NamedTuple
 
+from dgd_admission.api.meta import Key
 from dgd_admission.api.names import DGD_GROUP, DGD_KIND, POLICY_API_VERSION, POLICY_KIND, Json
-
-
-class Key(NamedTuple):
-    namespace: str
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.namespace}/{self.name}"
 
 
 class Kind(NamedTuple):
@@ -60,9 +53,3 @@ _BY_NAME = {kind.kind: kind for kind in list(globals().values()) if isinstance(k
 
 def kind_of(obj: Json) -> Kind:
     return _BY_NAME[obj["kind"]]
-
-
-def key_of(obj: Json) -> Key:
-    """An object that uses `generateName` reaches a mutating webhook with no name."""
-    metadata = obj["metadata"]
-    return Key(metadata.get("namespace", ""), metadata.get("name", ""))

@@ -11,7 +11,7 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, cast
@@ -22,8 +22,9 @@ import uvloop
 
 from dgd_admission.api.names import DGD_GROUP, Json
 from dgd_admission.clients.kube import api
+from dgd_admission.clients.kube.api import Api
 from dgd_admission.clients.kube.kinds import DGD, POLICY
-from dgd_admission.controller.context import Context
+from dgd_admission.controller.cache.store import Cache
 from dgd_admission.controller.runtime.health import Health
 
 log = logging.getLogger(__name__)
@@ -39,13 +40,19 @@ def watch_name(plural: str, namespace: str | None) -> str:
     return f"watch of {plural}" + (f" in {namespace}" if namespace else "")
 
 
-async def run(ctx: Context, health: Health, gaps: Mapping[str, asyncio.Event]) -> None:
+async def run(
+    client: Api,
+    cache: Cache,
+    namespaces: Sequence[str],
+    health: Health,
+    gaps: Mapping[str, asyncio.Event],
+) -> None:
     """Feed the cache. `gaps` has an event for each watch, set when it may have missed a delete."""
     # kopf parses with the standard library, and one deeply nested DGD would end its watch.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _API_SERVER_NESTING + 1000))
     while True:
         stop, started = threading.Event(), time.monotonic()
-        bridge = _Bridge(ctx, health, gaps, stop)
+        bridge = _Bridge(client, cache, namespaces, health, gaps, stop)
         thread = threading.Thread(target=bridge.run, name="kopf", daemon=True)
         thread.start()
         try:
@@ -64,15 +71,22 @@ class _Bridge:
     """Runs kopf, and hands what it sees to the operator's own thread."""
 
     def __init__(
-        self, ctx: Context, health: Health, gaps: Mapping[str, asyncio.Event], stop: threading.Event
+        self,
+        client: Api,
+        cache: Cache,
+        namespaces: Sequence[str],
+        health: Health,
+        gaps: Mapping[str, asyncio.Event],
+        stop: threading.Event,
     ) -> None:
-        self._ctx, self._health, self._gaps, self._stop = ctx, health, gaps, stop
+        self._api, self._cache, self._namespaces = client, cache, namespaces
+        self._health, self._gaps, self._stop = health, gaps, stop
         self._home = asyncio.get_running_loop()
 
     def run(self) -> None:
-        registry, namespaces = kopf.OperatorRegistry(), self._ctx.settings.namespaces
+        registry, namespaces = kopf.OperatorRegistry(), self._namespaces
         kopf.on.login(registry=registry)(self._login)
-        served = {DGD: f"{DGD_GROUP}/{self._ctx.api.dgd_version}", POLICY: POLICY.api_version}
+        served = {DGD: f"{DGD_GROUP}/{self._api.dgd_version}", POLICY: POLICY.api_version}
         for kind, api_version in served.items():
             register = kopf.on.event(api_version, kind.plural, registry=registry, param=kind)
             register(self._on_event)
@@ -92,10 +106,10 @@ class _Bridge:
 
     async def _on_event(self, *, event: kopf.RawEvent, param: Any = None, **_: Any) -> None:
         obj = cast(Json, event["object"])
-        self._hand_over(partial(self._ctx.cache.on_event, param, event["type"], obj))
+        self._hand_over(partial(self._cache.on_event, param, event["type"], obj))
 
     async def _login(self, **_: Any) -> kopf.AiohttpSession:
-        configuration = self._ctx.api.configuration
+        configuration = self._api.configuration
         session = api.new_session(configuration, self._on_request)
         return kopf.AiohttpSession(server=configuration.host, aiohttp_session=session)
 
@@ -103,8 +117,8 @@ class _Bridge:
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
         """Signs kopf's requests, and reads from them the two things that kopf does not report."""
-        request.server_hostname = self._ctx.api.configuration.tls_server_name
-        if authorization := await self._ctx.api.authorization():
+        request.server_hostname = self._api.configuration.tls_server_name
+        if authorization := await self._api.authorization():
             request.headers["Authorization"] = authorization
         *scope, plural = request.url.parts
         name = watch_name(plural, scope[-1] if scope[-2:-1] == ["namespaces"] else None)

@@ -1,7 +1,7 @@
 """Parsed policies, indexed so that a graph finds its own without reading its namespace's."""
 
+from dgd_admission.api.meta import Key
 from dgd_admission.api.policy import Policy
-from dgd_admission.clients.kube.kinds import Key
 
 _ANY = ""
 """The target of a policy with a selector."""

@@ -10,19 +10,11 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
+from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import DYNAMO_GRAPH_LABEL, LAST_APPLIED_ANNOTATION, Json
 from dgd_admission.api.parse import PolicyError, parse_policy
 from dgd_admission.api.policy import Mode, Policy
-from dgd_admission.clients.kube.kinds import (
-    CHILDREN,
-    DEPLOYMENT,
-    DGD,
-    POD,
-    POLICY,
-    Key,
-    Kind,
-    key_of,
-)
+from dgd_admission.clients.kube.kinds import CHILDREN, DEPLOYMENT, DGD, POD, POLICY, Kind
 from dgd_admission.clients.kube.wire import too_deep
 from dgd_admission.controller.cache.policy_index import Policies
 from dgd_admission.controller.runtime import metrics

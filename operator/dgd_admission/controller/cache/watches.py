@@ -9,13 +9,14 @@ import logging
 import time
 from dataclasses import dataclass, field
 
+from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import DYNAMO_GRAPH_LABEL, MANAGED_BY_LABEL, MANAGER
-from dgd_admission.clients.kube.api import ApiError
-from dgd_admission.clients.kube.kinds import CHILDREN, DGD, POD, POLICY, Key, Kind, key_of
+from dgd_admission.clients.kube.api import Api, ApiError
+from dgd_admission.clients.kube.kinds import CHILDREN, DGD, POD, POLICY, Kind
 from dgd_admission.controller.cache import kopf_watch
-from dgd_admission.controller.context import Context
+from dgd_admission.controller.cache.store import Cache
 from dgd_admission.controller.runtime.health import Health
-from dgd_admission.controller.runtime.settings import OperatingMode
+from dgd_admission.controller.runtime.settings import OperatingMode, Settings
 from dgd_admission.controller.runtime.tasks import forever, race, wait_for
 
 log = logging.getLogger(__name__)
@@ -27,16 +28,16 @@ _SELECTORS = {
 }
 
 
-async def relist(ctx: Context, kind: Kind, namespace: str | None) -> str:
+async def relist(api: Api, cache: Cache, kind: Kind, namespace: str | None) -> str:
     """Replace what the cache holds of a kind. Returns the listing's resource version."""
     listed: set[Key] = set()
     version = ""
-    pages = ctx.api.pages(kind, namespace, label_selector=_SELECTORS.get(kind))
+    pages = api.pages(kind, namespace, label_selector=_SELECTORS.get(kind))
     async for items, version in pages:  # noqa: B007
         for item in items:
             listed.add(key_of(item))
-            ctx.cache.put(kind, item)
-    ctx.cache.prune(kind, namespace, listed, int(version))
+            cache.put(kind, item)
+    cache.prune(kind, namespace, listed, int(version))
     return version
 
 
@@ -44,7 +45,9 @@ async def relist(ctx: Context, kind: Kind, namespace: str | None) -> str:
 class _Source:
     """One kind, in one namespace or in all."""
 
-    ctx: Context
+    api: Api
+    cache: Cache
+    settings: Settings
     health: Health
     kind: Kind
     namespace: str | None
@@ -66,20 +69,20 @@ class _Source:
     async def _round(self) -> None:
         try:
             self.gap.clear()
-            version = await relist(self.ctx, self.kind, self.namespace)
+            version = await relist(self.api, self.cache, self.kind, self.namespace)
             self.listed.set()
             if self.kind in _SELECTORS:
                 await self._follow(version)
             else:
-                await wait_for(self.gap, self.ctx.settings.resync_seconds)
+                await wait_for(self.gap, self.settings.resync_seconds)
         except ApiError as error:
             if error.status != 410:
                 log.warning("%s failed: %s", self.name, error)
             await asyncio.sleep(RETRY_SECONDS)
 
     async def _follow(self, version: str) -> None:
-        api, cache, selector = self.ctx.api, self.ctx.cache, _SELECTORS[self.kind]
-        until = time.monotonic() + self.ctx.settings.resync_seconds
+        api, cache, selector = self.api, self.cache, _SELECTORS[self.kind]
+        until = time.monotonic() + self.settings.resync_seconds
         while time.monotonic() < until:
             self.health.beat(self.name)
             events = api.watch(self.kind, self.namespace, version, label_selector=selector)
@@ -88,18 +91,35 @@ class _Source:
                 cache.on_event(self.kind, change, obj)
 
 
-async def watch(ctx: Context, health: Health, synced: asyncio.Event) -> None:
+async def watch(
+    api: Api,
+    cache: Cache,
+    settings: Settings,
+    mode: OperatingMode,
+    health: Health,
+    synced: asyncio.Event,
+) -> None:
     """Keep the cache current, and set `synced` once it is complete."""
-    kinds = (DGD, POLICY, POD, *(CHILDREN if ctx.mode == OperatingMode.STANDALONE else ()))
-    namespaces: tuple[str | None, ...] = ctx.settings.namespaces or (None,)
-    sources = [_Source(ctx, health, kind, namespace) for kind in kinds for namespace in namespaces]
+    kinds = (DGD, POLICY, POD, *(CHILDREN if mode == OperatingMode.STANDALONE else ()))
+    namespaces: tuple[str | None, ...] = settings.namespaces or (None,)
+    sources = [
+        _Source(api, cache, settings, health, kind, namespace)
+        for kind in kinds
+        for namespace in namespaces
+    ]
     by_kopf = {source.name: source for source in sources if source.kind not in _SELECTORS}
 
     async def run_kopf() -> None:
         # kopf discovers the kinds once, and a listing shows that they are served.
         for source in by_kopf.values():
             await source.listed.wait()
-        await kopf_watch.run(ctx, health, {name: source.gap for name, source in by_kopf.items()})
+        await kopf_watch.run(
+            api,
+            cache,
+            settings.namespaces,
+            health,
+            {name: source.gap for name, source in by_kopf.items()},
+        )
 
     async def when_complete() -> None:
         for source in sources:

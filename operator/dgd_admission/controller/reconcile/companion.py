@@ -6,14 +6,13 @@ It never writes a spec. It asks the mutating webhook to, with a patch of one ann
 from collections.abc import Callable, Set
 from dataclasses import replace
 
-from dgd_admission.admission.plan import make_plan
-from dgd_admission.admission.pool import Plan, Pool
+from dgd_admission.admission.plan import Plan, PoolPlan, make_plan
 from dgd_admission.api.limits import Limits, Origin, Resolved
-from dgd_admission.api.meta import annotations_of
+from dgd_admission.api.meta import Key, annotations_of, key_of
 from dgd_admission.api.names import REVISION_ANNOTATION, Json
-from dgd_admission.api.reasons import Reason
+from dgd_admission.api.reasons import ReadyReason
 from dgd_admission.clients.kube.api import ApiError
-from dgd_admission.clients.kube.kinds import DGD, POD, Key, key_of
+from dgd_admission.clients.kube.kinds import DGD, POD
 from dgd_admission.companion import nvidia
 from dgd_admission.companion.mutation import is_enforced, revision_of, split
 from dgd_admission.controller.context import Context
@@ -22,7 +21,7 @@ from dgd_admission.controller.reconcile.outcome import Outcome
 from dgd_admission.graph.read import read_graph
 from dgd_admission.in_force.pod_state import Phase, replica_of
 from dgd_admission.injection.edit import write
-from dgd_admission.injection.record import Item, Record, items_of, read_record
+from dgd_admission.injection.record import Injected, Item, items_of, read_record
 from dgd_admission.injection.wanted import wanted_record
 
 _RETRY_SECONDS = 30.0
@@ -35,24 +34,26 @@ async def sync(ctx: Context, dgd: Json, plan: Plan, may_change: Callable[[], boo
     if not (changes or plan.errors):
         return standing
 
-    def held_back(reason: Reason, message: str, recheck: float | None = None) -> Outcome:
+    def held_back(reason: ReadyReason, message: str, recheck: float | None = None) -> Outcome:
         worse = standing.reason.stalled and standing.reason.gravity > reason.gravity
         outcome = replace(standing, given=_given(dgd, plan), recheck=recheck)
         return outcome if worse else replace(outcome, reason=reason, message=message)
 
     if plan.audits:
         effect = f"be refused: {plan.errors[0]}" if plan.errors else _effect(changes)
-        return held_back(Reason.AUDITED, f"the policy only audits. Enforcing it would {effect}")
+        return held_back(
+            ReadyReason.AUDITED, f"the policy only audits. Enforcing it would {effect}"
+        )
     if plan.errors:
-        outcome = held_back(Reason.INVALID_LIMITS, f"no limit is changed: {plan.errors[0]}")
+        outcome = held_back(ReadyReason.INVALID_LIMITS, f"no limit is changed: {plan.errors[0]}")
         if changes and not plan.policy:
             await _tell_once(ctx, dgd, outcome)
         return outcome
     if (progress := nvidia.progress_of(dgd)).rolling:
         why = "a write now could delete serving workers"
-        return held_back(Reason.WAITING_FOR_ROLLOUT, f"{progress.message}, and {why}")
+        return held_back(ReadyReason.WAITING_FOR_ROLLOUT, f"{progress.message}, and {why}")
     if not may_change():
-        return held_back(Reason.WAITING_FOR_TURN, turns.WAITING, turns.RETRY_SECONDS)
+        return held_back(ReadyReason.WAITING_FOR_TURN, turns.WAITING, turns.RETRY_SECONDS)
     stored = await _ask_webhook(ctx, dgd, wanted)
     if isinstance(stored, Outcome):
         outcome = held_back(stored.reason, stored.message, stored.recheck)
@@ -60,7 +61,9 @@ async def sync(ctx: Context, dgd: Json, plan: Plan, may_change: Callable[[], boo
             await _tell_once(ctx, dgd, outcome)
         return outcome
 
-    await ctx.event(stored, "Normal", Reason.APPLIED, f"one write was made to {_effect(changes)}")
+    await ctx.event(
+        stored, "Normal", ReadyReason.APPLIED, f"one write was made to {_effect(changes)}"
+    )
     for risk in _risks(ctx, dgd, plan):
         await ctx.event(stored, "Warning", "RestartRisk", risk)
     return _standing(ctx, stored, plan, just_written=True)
@@ -72,7 +75,7 @@ def restart_warnings(ctx: Context, dgd: Json, plan: Plan) -> list[str]:
     return [f"this will {_effect(changes)}", *_risks(ctx, dgd, plan)] if changes else []
 
 
-def _pending(dgd: Json, plan: Plan) -> tuple[Record, Set[Item]]:
+def _pending(dgd: Json, plan: Plan) -> tuple[Injected, Set[Item]]:
     """The record to ask for, and the items that would come or go with it."""
     base, held = split(dgd)
     wanted = wanted_record(base, plan, held)
@@ -97,7 +100,7 @@ def _risks(ctx: Context, dgd: Json, plan: Plan) -> list[str]:
     return nvidia.restart_risks(split(dgd)[0], plan, seconds)
 
 
-async def _ask_webhook(ctx: Context, dgd: Json, wanted: Record) -> Json | Outcome:
+async def _ask_webhook(ctx: Context, dgd: Json, wanted: Injected) -> Json | Outcome:
     """The DGD with its new limits, or why it does not have them."""
     metadata = {
         "resourceVersion": dgd["metadata"]["resourceVersion"],
@@ -108,20 +111,20 @@ async def _ask_webhook(ctx: Context, dgd: Json, wanted: Record) -> Json | Outcom
     except ApiError as error:
         if error.status in (404, 409):
             message = "the DGD changed meanwhile"
-            return Outcome(Reason.STARTING, message, None, recheck=_CACHE_LAG_SECONDS)
+            return Outcome(ReadyReason.STARTING, message, None, recheck=_CACHE_LAG_SECONDS)
         if error.status not in (400, 403, 422):
             raise
         message = f"the new limits were refused\n{error.message}"
-        return Outcome(Reason.WRITE_REFUSED, message, None, recheck=_RETRY_SECONDS)
+        return Outcome(ReadyReason.WRITE_REFUSED, message, None, recheck=_RETRY_SECONDS)
     if REVISION_ANNOTATION in annotations_of(stored):
         message = (
             "the mutating webhook was not called, so nothing is injected. Upgrade the chart with "
             "operatingMode auto or companion to restore its configuration"
         )
-        return Outcome(Reason.WRITE_REFUSED, message, None, recheck=_RETRY_SECONDS)
+        return Outcome(ReadyReason.WRITE_REFUSED, message, None, recheck=_RETRY_SECONDS)
     if stored["metadata"]["generation"] == dgd["metadata"]["generation"]:
         message = "the replica that answers the webhook has yet to see this policy"
-        return Outcome(Reason.STARTING, message, None, recheck=_CACHE_LAG_SECONDS)
+        return Outcome(ReadyReason.STARTING, message, None, recheck=_CACHE_LAG_SECONDS)
     return stored
 
 
@@ -136,11 +139,11 @@ def _standing(ctx: Context, dgd: Json, plan: Plan, just_written: bool = False) -
     if not changing:
         if plan.audits:
             message = "the policy only audits. Enforcing it would change nothing"
-            return Outcome(Reason.AUDITED, message, plan, replacing=replacing)
+            return Outcome(ReadyReason.AUDITED, message, plan, replacing=replacing)
         if not progress.rolling:
-            return Outcome(Reason.APPLIED, "the DGD has its limits", plan, replacing=replacing)
+            return Outcome(ReadyReason.APPLIED, "the DGD has its limits", plan, replacing=replacing)
     reason, message = _obstacle(ctx, key) or (
-        Reason.PODS_FAILING if progress.failed else Reason.ROLLING_OUT,
+        ReadyReason.PODS_FAILING if progress.failed else ReadyReason.ROLLING_OUT,
         progress.message,
     )
     # A pod can run out of patience with no event to say so.
@@ -149,16 +152,16 @@ def _standing(ctx: Context, dgd: Json, plan: Plan, just_written: bool = False) -
     )
 
 
-def _obstacle(ctx: Context, key: Key) -> tuple[Reason, str] | None:
+def _obstacle(ctx: Context, key: Key) -> tuple[ReadyReason, str] | None:
     """A pod that holds NVIDIA's rollout up."""
     pods = ctx.cache.of_graph(POD, key)
     replicas = sorted(filter(None, (replica_of(pod, ctx.now()) for pod in pods)), key=str)
     freeing = any(replica.phase == Phase.LEAVING for replica in replicas)
     for replica in replicas:
         if replica.phase == Phase.FAILING:
-            return Reason.PODS_FAILING, f"pod {replica.name} {replica.cause}"
+            return ReadyReason.PODS_FAILING, f"pod {replica.name} {replica.cause}"
         if replica.crowded and not freeing:
-            return Reason.NO_SPARE_GPU, (
+            return ReadyReason.NO_SPARE_GPU, (
                 f"pod {replica.name} has no place: {replica.cause} Free or add a GPU, or set the "
                 f'annotation {nvidia.MAX_UNAVAILABLE}: "1" on its pool, so an old pod goes first'
             )
@@ -175,7 +178,7 @@ def _given(dgd: Json, plan: Plan) -> Plan:
     return make_plan(plan.graph, plan.policy, held=held)
 
 
-def _injected(wanted: Pool, stored: Pool) -> Limits:
+def _injected(wanted: PoolPlan, stored: PoolPlan) -> Limits:
     """The record holds no origins: a value that has changed counts as the policy's or derived."""
     limits = {}
     for limit in stored.hand_written - wanted.hand_written:

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 
 from dgd_admission.admission.choose import choose_policy, identity_of, targets
-from dgd_admission.admission.plan import make_plan
-from dgd_admission.admission.pool import Plan
+from dgd_admission.admission.plan import Plan, make_plan
+from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import MANAGER, Json
 from dgd_admission.api.policy import Policy, TuningMode
-from dgd_admission.api.reasons import Reason
+from dgd_admission.api.reasons import ReadyReason
 from dgd_admission.api.status import GraphStatus
 from dgd_admission.api.tuning_status import TuningStatus
-from dgd_admission.clients.kube.kinds import DGD, POLICY, Key, key_of
+from dgd_admission.clients.kube.kinds import DGD, POLICY
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.reconcile import companion, turns
 from dgd_admission.controller.reconcile.outcome import Outcome
@@ -44,7 +44,7 @@ async def reconcile_graph(ctx: Context, key: Key) -> float | None:
             raise GraphError((), problem)
         written, plan = await off_loop_if_large(dgd, partial(_planned, dgd, policy))
     except GraphError as error:
-        outcome = Outcome(Reason.INVALID_GRAPH, f"nothing is changed: {error}", None)
+        outcome = Outcome(ReadyReason.INVALID_GRAPH, f"nothing is changed: {error}", None)
         result, waits = graph_result(dgd, policy, outcome.reason, outcome.message), []
     else:
         reports = await gather_reports(ctx, key, plan.graph)
@@ -68,7 +68,9 @@ async def reconcile_policy(ctx: Context, key: Key) -> float | None:
         ctx.advice.pop(key, None)
         return None
     if (problem := ctx.cache.problem(POLICY, key)) or policy is None:
-        await write_policy_status(ctx, stored, (Reason.INVALID_POLICY, problem or ""), (), None)
+        await write_policy_status(
+            ctx, stored, (ReadyReason.INVALID_POLICY, problem or ""), (), None
+        )
         return None
     results = [_result_for(ctx, policy, dgd) for dgd in _targeted(ctx, policy)]
     current = [result for result in results if result]
@@ -117,18 +119,18 @@ def _result_for(ctx: Context, policy: Policy, dgd: Json) -> GraphStatus | None:
         return None
     overridden = winner.spec.target.name and not policy.spec.target.name
     if overridden:
-        return graph_result(dgd, winner, Reason.OVERRIDDEN, f"policy {result.policy} names it")
+        return graph_result(dgd, winner, ReadyReason.OVERRIDDEN, f"policy {result.policy} names it")
     message = f"the older policy {result.policy} governs it. Delete one, or change its target"
-    return graph_result(dgd, winner, Reason.POLICY_CONFLICT, message)
+    return graph_result(dgd, winner, ReadyReason.POLICY_CONFLICT, message)
 
 
-def _standing(policy: Policy, results: Sequence[GraphStatus]) -> tuple[Reason, str]:
+def _standing(policy: Policy, results: Sequence[GraphStatus]) -> tuple[ReadyReason, str]:
     if not results:
         name = policy.spec.target.name
         missing = f"there is no DGD {name}" if name else "the selector matches no DGD"
-        return Reason.NO_TARGET, f"{missing} in namespace {policy.metadata.namespace}"
-    gravest = max(results, key=lambda result: (Reason(result.reason).gravity, result.name))
-    return Reason(gravest.reason), f"{gravest.name}: {gravest.message}"
+        return ReadyReason.NO_TARGET, f"{missing} in namespace {policy.metadata.namespace}"
+    gravest = max(results, key=lambda result: (ReadyReason(result.reason).gravity, result.name))
+    return ReadyReason(gravest.reason), f"{gravest.name}: {gravest.message}"
 
 
 def _tuning(ctx: Context, stored: Json, policy: Policy) -> TuningStatus | None:

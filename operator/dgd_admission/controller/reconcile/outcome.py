@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from dgd_admission.admission.plan import Plan
-from dgd_admission.api.reasons import Reason
+from dgd_admission.api.reasons import ReadyReason
 from dgd_admission.api.status import Progress
 
 
 @dataclass(frozen=True)
 class Outcome:
-    reason: Reason
+    reason: ReadyReason
     message: str
     given: Plan | None
     """The limits that pods are given now: not the wanted plan while a change is held back."""

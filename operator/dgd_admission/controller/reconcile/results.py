@@ -3,22 +3,24 @@
 from collections.abc import Sequence
 
 from dgd_admission.admission.findings import Severity
-from dgd_admission.admission.pool import Plan, Pool
+from dgd_admission.admission.plan import Plan, PoolPlan
 from dgd_admission.api.limits import GATE_LIMITS, Limits, Origin
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy
-from dgd_admission.api.reasons import InForceReason, Reason
+from dgd_admission.api.reasons import InForceReason, ReadyReason
 from dgd_admission.api.status import MAX_FINDINGS, GraphStatus, LimitStatus, PoolStatus, Summary
 from dgd_admission.controller.reconcile.outcome import Outcome
-from dgd_admission.controller.reconcile.workers import Reports, Worker
+from dgd_admission.controller.reconcile.workers import Reports, WorkerPod
 from dgd_admission.in_force.verdict import cap_above_capacity, in_force, reported_capacity, verdict
 
 _MAX_TEXT = 1000
-_GIVEN_UP = (Reason.ROLLOUT_HALTED, Reason.UNSUPPORTED, Reason.INVALID_LIMITS)
+_GIVEN_UP = (ReadyReason.ROLLOUT_HALTED, ReadyReason.UNSUPPORTED, ReadyReason.INVALID_LIMITS)
 """The pods are meant to keep the limits that they have, as they are under an audit."""
 
 
-def graph_result(dgd: Json, policy: Policy | None, reason: Reason, message: str) -> GraphStatus:
+def graph_result(
+    dgd: Json, policy: Policy | None, reason: ReadyReason, message: str
+) -> GraphStatus:
     return GraphStatus(
         name=dgd["metadata"]["name"],
         observed_generation=dgd["metadata"].get("generation", 0),
@@ -48,7 +50,7 @@ def full_result(dgd: Json, plan: Plan, outcome: Outcome, reports: Reports) -> Gr
 
 
 def summary(results: Sequence[GraphStatus]) -> Summary:
-    ready = sum(Reason(result.reason).ready for result in results)
+    ready = sum(ReadyReason(result.reason).ready for result in results)
     gists = {" ".join(map(_gist, result.pools)) for result in results if result.pools}
     limits = "various" if len(gists) > 1 else "".join(gists)
     return Summary(graphs=f"{ready}/{len(results)}", limits=limits)
@@ -61,15 +63,15 @@ def _gist(pool: PoolStatus) -> str:
 
 
 def _pool_status(
-    wanted: Pool, given: Pool, workers: list[Worker], outcome: Outcome, due: bool
+    wanted: PoolPlan, given: PoolPlan, workers: list[WorkerPod], outcome: Outcome, due: bool
 ) -> PoolStatus:
     """`due`: where the pool has other limits than the wanted ones, those are still to come."""
     name = wanted.component.name
     progress = outcome.progress.get(name)
     changing = outcome.changing or bool(progress and progress.updated < progress.serving)
-    draining = bool(progress and progress.reason == Reason.ROLLING_OUT)
+    draining = bool(progress and progress.reason == ReadyReason.ROLLING_OUT)
     reports = {worker.name: worker.report for worker in workers}
-    halted = bool(progress and progress.reason == Reason.ROLLOUT_HALTED)
+    halted = bool(progress and progress.reason == ReadyReason.ROLLOUT_HALTED)
     found = in_force(given, reports, (changing or draining or outcome.replacing) and not halted)
     if due and found.status == "True" and wanted is not given and wanted.stated != given.stated:
         found = verdict(InForceReason.ROLLING_OUT, "the policy's change has yet to reach the pods")

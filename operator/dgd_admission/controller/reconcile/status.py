@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from dgd_admission.api.meta import condition_of, timestamp
+from dgd_admission.api.meta import condition_of, key_of, timestamp
 from dgd_admission.api.names import Json
-from dgd_admission.api.reasons import Reason
+from dgd_admission.api.reasons import ReadyReason
 from dgd_admission.api.status import (
     MAX_GRAPHS,
     ComponentStatus,
@@ -18,7 +18,7 @@ from dgd_admission.api.status import (
 )
 from dgd_admission.api.tuning_status import TuningStatus
 from dgd_admission.clients.kube.api import ApiError
-from dgd_admission.clients.kube.kinds import key_of, kind_of
+from dgd_admission.clients.kube.kinds import kind_of
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.reconcile.results import summary
 from dgd_admission.in_force.verdict import worst
@@ -27,7 +27,7 @@ from dgd_admission.in_force.verdict import worst
 async def write_graph_status(
     ctx: Context, dgd: Json, result: GraphStatus, progress: Mapping[str, Progress]
 ) -> None:
-    reason = Reason(result.reason)
+    reason = ReadyReason(result.reason)
     verdicts = _kstatus(reason, result.message)
     verdicts["InForce"] = worst((pool.component, pool.in_force) for pool in result.pools)
     status = DgdStatus(
@@ -48,7 +48,7 @@ async def write_graph_status(
 async def write_policy_status(
     ctx: Context,
     policy: Json,
-    standing: tuple[Reason, str],
+    standing: tuple[ReadyReason, str],
     results: Sequence[GraphStatus],
     tuning: TuningStatus | None,
 ) -> None:
@@ -61,7 +61,9 @@ async def write_policy_status(
     if tuning:
         healthy = _truth(not tuning.reason.needs_attention)
         verdicts["Tuning"] = Verdict(status=healthy, reason=tuning.reason, message=tuning.message)
-    worst_first = sorted(results, key=lambda result: (-Reason(result.reason).gravity, result.name))
+    worst_first = sorted(
+        results, key=lambda result: (-ReadyReason(result.reason).gravity, result.name)
+    )
     status = PolicyStatus(
         observed_generation=policy["metadata"]["generation"],
         conditions=_conditions(ctx, policy, verdicts),
@@ -72,7 +74,7 @@ async def write_policy_status(
     await _write(ctx, policy, status.to_json())
 
 
-def _kstatus(reason: Reason, message: str) -> dict[str, Verdict]:
+def _kstatus(reason: ReadyReason, message: str) -> dict[str, Verdict]:
     """kstatus wants `Reconciling` and `Stalled` absent while all is well."""
     verdicts = {"Ready": Verdict(status=_truth(reason.ready), reason=reason, message=message)}
     if not reason.ready:

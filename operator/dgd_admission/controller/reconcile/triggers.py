@@ -1,7 +1,8 @@
 """Which graphs and policies a change in the cache concerns."""
 
+from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
-from dgd_admission.clients.kube.kinds import DGD, POLICY, Key, Kind, key_of
+from dgd_admission.clients.kube.kinds import DGD, POLICY, Kind
 from dgd_admission.controller.cache.store import graph_of
 from dgd_admission.controller.context import Context
 

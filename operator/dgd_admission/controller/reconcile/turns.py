@@ -1,7 +1,8 @@
 """Bounds how many graphs take one policy's change at a time, in both modes."""
 
+from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.policy import Policy
-from dgd_admission.clients.kube.kinds import DGD, Key, key_of
+from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.controller.context import Context
 
 RETRY_SECONDS = 5.0

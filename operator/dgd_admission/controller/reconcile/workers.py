@@ -5,13 +5,14 @@ import logging
 import time
 from dataclasses import dataclass
 
-from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, Json
+from dgd_admission.api.meta import Key
+from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, REPORT_ANNOTATION, Json
 from dgd_admission.clients.kube.api import ApiError
-from dgd_admission.clients.kube.kinds import POD, WORKER_METADATA, Key
+from dgd_admission.clients.kube.kinds import POD, WORKER_METADATA
 from dgd_admission.controller.context import Context
 from dgd_admission.graph.model import Graph
 from dgd_admission.in_force.pod_state import container_statuses, is_ready, ready_for
-from dgd_admission.in_force.worker_report import REPORT_ANNOTATION, Report, gate_in, registration_in
+from dgd_admission.in_force.worker_report import WorkerReport, gate_in, registration_in
 
 log = logging.getLogger(__name__)
 
@@ -25,12 +26,12 @@ _REGISTER_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Worker:
+class WorkerPod:
     """A ready pod of a worker pool."""
 
     pod: Json
     image_digest: str
-    report: Report
+    report: WorkerReport
 
     @property
     def name(self) -> str:
@@ -40,7 +41,7 @@ class Worker:
 
 @dataclass(frozen=True)
 class Reports:
-    workers: dict[str, list[Worker]]
+    workers: dict[str, list[WorkerPod]]
     """By component."""
     recheck: float | None
 
@@ -48,7 +49,7 @@ class Reports:
 async def gather_reports(ctx: Context, key: Key, graph: Graph) -> Reports:
     gates = {c.name: c.worker.gate_container for c in graph.components if c.worker}
     slots = asyncio.Semaphore(_AT_ONCE)
-    workers: dict[str, list[Worker]] = {name: [] for name in gates}
+    workers: dict[str, list[WorkerPod]] = {name: [] for name in gates}
     waits: list[float] = []
     deadline = time.monotonic() + _READING_SECONDS
 
@@ -56,7 +57,7 @@ async def gather_reports(ctx: Context, key: Key, graph: Graph) -> Reports:
         async with slots:
             report = await _report(ctx, pod, container, deadline)
         digest = container.get("imageID", "").rpartition("@")[2]
-        workers[component].append(Worker(pod, digest, report))
+        workers[component].append(WorkerPod(pod, digest, report))
         if report.unread:
             waits.append(15)
         elif not report.registration and ready_for(pod, ctx.now()) < _REGISTER_SECONDS:
@@ -82,10 +83,10 @@ def _runs_a_gate(pod: Json) -> bool:
     return not (follower or labels.get("grove.io/podclique", "").endswith("-wkr"))
 
 
-async def _report(ctx: Context, pod: Json, container: Json, deadline: float) -> Report:
+async def _report(ctx: Context, pod: Json, container: Json, deadline: float) -> WorkerReport:
     namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
     container_id = container.get("containerID", "")
-    stored = Report.of(pod)
+    stored = WorkerReport.of(pod)
     if stored and stored.container != container_id:
         stored = None
     if stored and stored.registration:
@@ -96,14 +97,14 @@ async def _report(ctx: Context, pod: Json, container: Json, deadline: float) -> 
         return stored
     if time.monotonic() > deadline:
         why = "its log has not been fetched yet"
-        return Report(container=container_id, registration=registration, unread=why)
+        return WorkerReport(container=container_id, registration=registration, unread=why)
     try:
         text = await ctx.api.log(namespace, name, container["name"], limit_bytes=_LOG_BYTES)
     except ApiError as error:
         why = f"its log could not be fetched (HTTP status {error.status or 'none'})"
-        return Report(container=container_id, registration=registration, unread=why)
+        return WorkerReport(container=container_id, registration=registration, unread=why)
     gate = gate_in(text) or (stored.gate if stored else None)
-    report = Report(container=container_id, gate=gate, registration=registration)
+    report = WorkerReport(container=container_id, gate=gate, registration=registration)
     annotations = {REPORT_ANNOTATION: report.model_dump_json(by_alias=True, exclude_none=True)}
     try:
         await ctx.api.patch(POD, namespace, name, {"metadata": {"annotations": annotations}})

@@ -14,9 +14,10 @@ from collections.abc import Callable, Coroutine
 from datetime import UTC, datetime
 from typing import Any
 
+from dgd_admission.api.meta import Key
 from dgd_admission.api.names import Json
 from dgd_admission.clients.kube.api import Api, ApiError
-from dgd_admission.clients.kube.kinds import LEASE, Key
+from dgd_admission.clients.kube.kinds import LEASE
 from dgd_admission.controller.runtime.health import Health
 from dgd_admission.controller.runtime.tasks import race
 

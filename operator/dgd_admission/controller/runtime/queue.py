@@ -5,8 +5,8 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable
 
+from dgd_admission.api.meta import Key
 from dgd_admission.clients.kube.api import ApiError, NotLeaderError
-from dgd_admission.clients.kube.kinds import Key
 from dgd_admission.controller.runtime import metrics
 from dgd_admission.controller.runtime.health import Health
 from dgd_admission.controller.runtime.tasks import race

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from dgd_admission.admission.pool import Plan
+from dgd_admission.admission.plan import Plan
 from dgd_admission.api.names import GRAPH_LABEL, TUNED_ANNOTATION, Json
 from dgd_admission.api.policy import Mode, Policy, TuningMode
-from dgd_admission.api.reasons import Reason as Standing
+from dgd_admission.api.reasons import ReadyReason
 from dgd_admission.api.status import GraphStatus
-from dgd_admission.api.tuning_status import GraphAdvice, LastStep, Reason
+from dgd_admission.api.tuning_status import GraphAdvice, LastStep, TuningReason
 from dgd_admission.clients.prometheus import Prometheus
 from dgd_admission.controller.tuner.observe import observe
 from dgd_admission.injection import drain
 from dgd_admission.tuning.state import State
-from dgd_admission.tuning.steps import Decision, Situation, decide, require_settled
+from dgd_admission.tuning.steps import Situation, StepDecision, decide, require_settled
 from dgd_admission.tuning.subject import HoldError, Reported, subject_of
 
 
@@ -26,12 +26,14 @@ def applies(policy: Policy) -> bool:
 
 def require_at_rest(result: GraphStatus) -> None:
     """Raises unless the pods run with the limits that `result` lists."""
-    if not Standing(result.reason).ready:
-        raise HoldError(Reason.ROLLOUT_IN_PROGRESS, f"its pods are not at rest: {result.reason}")
+    if not ReadyReason(result.reason).ready:
+        raise HoldError(
+            TuningReason.ROLLOUT_IN_PROGRESS, f"its pods are not at rest: {result.reason}"
+        )
     for pool in result.pools:
         if pool.in_force.status == "False":
             raise HoldError(
-                Reason.NOT_TUNABLE,
+                TuningReason.NOT_TUNABLE,
                 f"{pool.component} does not run with the limits it was given; see InForce",
             )
 
@@ -45,7 +47,7 @@ async def look(
     may_apply: bool,
     result: GraphStatus | None = None,
     last_step: LastStep | None = None,
-) -> Decision:
+) -> StepDecision:
     """`plan` must be made under a policy with `tuning`. Nothing is written here.
 
     `result` and `last_step` come from the policy's status, where there is one.
@@ -73,12 +75,14 @@ async def look(
     # The search takes long enough to delay a webhook's answer.
     decision = await asyncio.to_thread(decide, situation, seen)
     step = decision.report.last_step or state.last_step
-    return Decision(decision.report.model_copy(update={"last_step": step}), decision.annotations)
+    return StepDecision(
+        decision.report.model_copy(update={"last_step": step}), decision.annotations
+    )
 
 
-def holding(name: str, hold: HoldError, step: LastStep | None) -> Decision:
+def holding(name: str, hold: HoldError, step: LastStep | None) -> StepDecision:
     report = GraphAdvice(name=name, reason=hold.reason, message=str(hold), last_step=step)
-    return Decision(report, {})
+    return StepDecision(report, {})
 
 
 def migration_limit(plan: Plan, pods: Sequence[Json]) -> int:

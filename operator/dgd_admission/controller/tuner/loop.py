@@ -5,19 +5,20 @@ import logging
 from collections import Counter
 
 from dgd_admission.admission.plan import make_plan
+from dgd_admission.api.meta import Key
 from dgd_admission.api.names import TUNED_ANNOTATION, Json
 from dgd_admission.api.policy import Policy, TuningMode, seconds
 from dgd_admission.api.status import MAX_GRAPHS, GraphStatus
-from dgd_admission.api.tuning_status import GraphAdvice, LastStep, Reason, TuningStatus
+from dgd_admission.api.tuning_status import GraphAdvice, LastStep, TuningReason, TuningStatus
 from dgd_admission.clients.kube.api import ApiError, NotLeaderError
-from dgd_admission.clients.kube.kinds import DGD, POD, POLICY, Key
+from dgd_admission.clients.kube.kinds import DGD, POD, POLICY
 from dgd_admission.clients.prometheus import Prometheus
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.runtime import metrics
 from dgd_admission.controller.tuner.look import applies, holding, look, require_at_rest
 from dgd_admission.graph.read import read_graph
 from dgd_admission.injection.edit import as_written
-from dgd_admission.tuning.steps import Decision
+from dgd_admission.tuning.steps import StepDecision
 from dgd_admission.tuning.subject import HoldError
 
 log = logging.getLogger(__name__)
@@ -56,8 +57,8 @@ def _pause(policy: Policy) -> float:
     return min(max(seconds(tuning.cooldown) / _LOOKS_PER_COOLDOWN, _LOOK_RANGE[0]), _LOOK_RANGE[1])
 
 
-def _count(reasons: Counter[Reason]) -> None:
-    for reason in Reason:
+def _count(reasons: Counter[TuningReason]) -> None:
+    for reason in TuningReason:
         metrics.TUNED_POLICIES.labels(reason).set(reasons[reason])
 
 
@@ -90,7 +91,9 @@ async def tune(ctx: Context, key: Key, policy: Policy) -> bool:
     elif any(graph.get("policy") == key.name for graph in _status(ctx, key).get("graphs", ())):
         return False  # The reconciler has not been round since this replica became the leader.
     else:
-        advice = TuningStatus(reason=Reason.NOT_ENOUGH_DATA, message="the policy governs no DGD")
+        advice = TuningStatus(
+            reason=TuningReason.NOT_ENOUGH_DATA, message="the policy governs no DGD"
+        )
     if advice != ctx.advice.get(key):
         ctx.advice[key] = advice
         ctx.enqueue_policy(key)
@@ -116,7 +119,7 @@ async def _tune_graph(ctx: Context, key: Key, policy: Policy, step: LastStep | N
     try:
         if ctx.settings.prometheus is None:
             raise HoldError(
-                Reason.PROMETHEUS_NOT_CONFIGURED,
+                TuningReason.PROMETHEUS_NOT_CONFIGURED,
                 "the operator has no Prometheus to read; set the chart's value prometheus.url",
             )
         dgd, result = _at_rest(ctx, key, policy)
@@ -141,25 +144,29 @@ def _at_rest(ctx: Context, key: Key, policy: Policy) -> tuple[Json, GraphStatus]
     dgd, result = ctx.cache.get(DGD, key), ctx.results.get(key)
     unchanged = ctx.cache.policy(Key(key.namespace, policy.metadata.name)) == policy
     if not (dgd and result and unchanged and _is_current(result, policy)):
-        raise HoldError(Reason.ROLLOUT_IN_PROGRESS, "the DGD or its policy has just changed")
+        raise HoldError(TuningReason.ROLLOUT_IN_PROGRESS, "the DGD or its policy has just changed")
     if result.observed_generation != dgd["metadata"]["generation"]:
-        raise HoldError(Reason.ROLLOUT_IN_PROGRESS, "the DGD has just changed")
+        raise HoldError(TuningReason.ROLLOUT_IN_PROGRESS, "the DGD has just changed")
     require_at_rest(result)
     return dgd, result
 
 
-async def _write(ctx: Context, key: Key, policy: Policy, seen: Json, decision: Decision) -> None:
+async def _write(
+    ctx: Context, key: Key, policy: Policy, seen: Json, decision: StepDecision
+) -> None:
     # Reading Prometheus took a while, in which a rollout may have begun.
     dgd, _ = _at_rest(ctx, key, policy)
     metadata = dgd["metadata"]
     if any(metadata.get(f) != seen["metadata"].get(f) for f in ("generation", "annotations")):
-        raise HoldError(Reason.ROLLOUT_IN_PROGRESS, "the DGD has just changed")
+        raise HoldError(TuningReason.ROLLOUT_IN_PROGRESS, "the DGD has just changed")
     patch = {"resourceVersion": metadata["resourceVersion"], "annotations": decision.annotations}
     try:
         await ctx.api.patch(DGD, *key, {"metadata": patch})
     except ApiError as error:
         if error.status == 409:
-            raise HoldError(Reason.ROLLOUT_IN_PROGRESS, "the DGD has just changed") from error
-        raise HoldError(Reason.NOT_TUNABLE, f"its step was refused: {error.message}") from error
+            raise HoldError(TuningReason.ROLLOUT_IN_PROGRESS, "the DGD has just changed") from error
+        raise HoldError(
+            TuningReason.NOT_TUNABLE, f"its step was refused: {error.message}"
+        ) from error
     if TUNED_ANNOTATION in decision.annotations:
         await ctx.event(dgd, "Normal", decision.report.reason, decision.report.message)

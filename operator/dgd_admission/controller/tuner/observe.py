@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Mapping
 
-from dgd_admission.api.tuning_status import Reason
+from dgd_admission.api.tuning_status import TuningReason
 from dgd_admission.clients.prometheus import Prometheus, PrometheusError
 from dgd_admission.tuning import queries
 from dgd_admission.tuning.observation import Observation, PoolSample, Sample
@@ -30,11 +30,11 @@ async def observe(prometheus: Prometheus, subject: Subject, wanted: int, now: fl
     try:
         if available < _SHORTEST_WINDOW:
             await prometheus.instant("vector(1)", now)  # An outage is the more useful news.
-            raise HoldError(Reason.NOT_ENOUGH_DATA, "its pods have only just become ready")
+            raise HoldError(TuningReason.NOT_ENOUGH_DATA, "its pods have only just become ready")
         window = await reader.window(min(wanted, available), min(available, _LONGEST_WINDOW))
         return await reader.observation(window, min(available // window - 1, _EARLIER_WINDOWS))
     except PrometheusError as error:
-        raise HoldError(Reason.PROMETHEUS_UNAVAILABLE, str(error)) from error
+        raise HoldError(TuningReason.PROMETHEUS_UNAVAILABLE, str(error)) from error
 
 
 class _Reader:
@@ -49,13 +49,15 @@ class _Reader:
         await self._scrape_interval(shortest)
         if not await self._frontend("offered", shortest):
             if await self._frontend("streams", shortest):
-                raise HoldError(Reason.NOT_ENOUGH_DATA, "requests are open, but none has begun")
-            raise HoldError(Reason.IDLE, "no request has arrived lately")
+                raise HoldError(
+                    TuningReason.NOT_ENOUGH_DATA, "requests are open, but none has begun"
+                )
+            raise HoldError(TuningReason.IDLE, "no request has arrived lately")
         window = shortest
         while (await self._frontend("completed", window) or 0) * window < MIN_REQUESTS:
             if window >= longest:
                 raise HoldError(
-                    Reason.NOT_ENOUGH_DATA,
+                    TuningReason.NOT_ENOUGH_DATA,
                     f"its present pods have completed fewer than {MIN_REQUESTS} recent requests",
                 )
             window = min(window * 3 // 2, longest)
@@ -75,7 +77,7 @@ class _Reader:
         }
         current = _sample(frontend, pools, self._end)
         if isinstance(current, str):
-            raise HoldError(Reason.NOT_ENOUGH_DATA, f"Prometheus has no value for {current}")
+            raise HoldError(TuningReason.NOT_ENOUGH_DATA, f"Prometheus has no value for {current}")
         past = [_sample(frontend, pools, at) for at in range(start, self._end, window)]
         return Observation(
             window=window,
@@ -107,7 +109,7 @@ class _Reader:
             if len(whole) < needed:  # Of a replica that spans nodes, only the leader has metrics.
                 pod = min(set(pods) - whole.keys())
                 raise HoldError(
-                    Reason.NOT_ENOUGH_DATA,
+                    TuningReason.NOT_ENOUGH_DATA,
                     f"the samples of pod {pod} are stale or have gaps"
                     if any(series.labels["pod"] == pod for series in found)
                     else f"Prometheus has no recent {heartbeat} with the labels "
@@ -129,7 +131,7 @@ class _Reader:
         found = await self._prometheus.instant(query, self._end)
         buckets = {float(series.labels["le"]): series.value for series in found}
         if not buckets.get(math.inf):
-            raise HoldError(Reason.NOT_ENOUGH_DATA, "Prometheus has no buckets of TTFT")
+            raise HoldError(TuningReason.NOT_ENOUGH_DATA, "Prometheus has no buckets of TTFT")
         return buckets
 
     async def _itl_moments(self, window: int, interval: float) -> tuple[tuple[float, float], ...]:
@@ -145,7 +147,9 @@ class _Reader:
             if count and table["sum"].get(at)
         )
         if not moments:
-            raise HoldError(Reason.NOT_ENOUGH_DATA, "Prometheus has no recent inter-token latency")
+            raise HoldError(
+                TuningReason.NOT_ENOUGH_DATA, "Prometheus has no recent inter-token latency"
+            )
         return moments
 
     async def _frontend(self, field: str, window: int) -> float | None:

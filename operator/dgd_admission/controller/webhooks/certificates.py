@@ -14,15 +14,10 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from dgd_admission.api.meta import Key
 from dgd_admission.api.names import Json
 from dgd_admission.clients.kube.api import Api, ApiError
-from dgd_admission.clients.kube.kinds import (
-    MUTATING_WEBHOOKS,
-    SECRET,
-    VALIDATING_WEBHOOKS,
-    Key,
-    kind_of,
-)
+from dgd_admission.clients.kube.kinds import MUTATING_WEBHOOKS, SECRET, VALIDATING_WEBHOOKS, kind_of
 from dgd_admission.controller.runtime import metrics
 from dgd_admission.controller.runtime.settings import Settings
 from dgd_admission.controller.webhooks import tls

@@ -5,9 +5,10 @@ import logging
 import time
 from typing import NamedTuple
 
+from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
 from dgd_admission.clients.kube.api import ApiError
-from dgd_admission.clients.kube.kinds import POLICY, Key, key_of
+from dgd_admission.clients.kube.kinds import POLICY
 from dgd_admission.controller.cache.store import version_of
 from dgd_admission.controller.cache.watches import relist
 from dgd_admission.controller.context import Context
@@ -44,7 +45,7 @@ class RecentPolicies:
         try:
             async with asyncio.timeout(_TIMEOUT):
                 if everything:
-                    await relist(self._ctx, POLICY, namespace)
+                    await relist(self._ctx.api, self._ctx.cache, POLICY, namespace)
                 else:
                     for key in [key for key in self._writes if key.namespace == namespace]:
                         await self._fetch(key)

@@ -2,27 +2,29 @@
 
 from collections.abc import Iterator, Mapping
 
-from dgd_admission.admission.plan import make_plan
-from dgd_admission.admission.pool import Plan
+from dgd_admission.admission.plan import Plan, make_plan
+from dgd_admission.api.meta import Key
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Rollout
-from dgd_admission.clients.kube.kinds import DEPLOYMENT, Key
+from dgd_admission.clients.kube.kinds import DEPLOYMENT
 from dgd_admission.controller.context import Context
 from dgd_admission.graph.template import needs_gpu
 from dgd_admission.injection import drain
 from dgd_admission.standalone.blueprint import Blueprint, blueprints
-from dgd_admission.standalone.revision import Record, last_restarts
+from dgd_admission.standalone.revision import RevisionRecord, last_restarts
 
 _LONG_REQUEST_SECONDS = 120
 
 
 def standalone_warnings(ctx: Context, dgd: Json, plan: Plan) -> list[str]:
     deployments = ctx.cache.of_graph(DEPLOYMENT, Key(plan.graph.namespace, plan.graph.name))
-    records = sorted(filter(None, map(Record.of, deployments)), key=lambda record: record.serial)
+    records = sorted(
+        filter(None, map(RevisionRecord.of, deployments)), key=lambda record: record.serial
+    )
     return warnings_for({record.component: record for record in records}, dgd, plan)
 
 
-def warnings_for(running: Mapping[str, Record], dgd: Json, plan: Plan) -> list[str]:
+def warnings_for(running: Mapping[str, RevisionRecord], dgd: Json, plan: Plan) -> list[str]:
     """`running` holds the revision that each component is heading for now."""
     if not running:
         return []
@@ -38,7 +40,7 @@ def warnings_for(running: Mapping[str, Record], dgd: Json, plan: Plan) -> list[s
 
 
 def _restarted(
-    running: Mapping[str, Record], wanted: list[Blueprint], rules: Rollout
+    running: Mapping[str, RevisionRecord], wanted: list[Blueprint], rules: Rollout
 ) -> list[Blueprint]:
     pairs = [(running[new.name], new) for new in wanted if new.name in running]
     workers = [(old, new) for old, new in pairs if not old.is_frontend]
@@ -54,7 +56,7 @@ def _restarted(
     ]
 
 
-def _risks(old: Record, new: Blueprint, rules: Rollout) -> Iterator[str]:
+def _risks(old: RevisionRecord, new: Blueprint, rules: Rollout) -> Iterator[str]:
     grace = old.template["spec"]["terminationGracePeriodSeconds"]
     if grace < _LONG_REQUEST_SECONDS:
         yield (

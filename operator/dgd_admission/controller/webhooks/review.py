@@ -23,7 +23,11 @@ from dgd_admission.controller.runtime import metrics
 from dgd_admission.controller.runtime.tasks import off_loop_if_large, wait_for
 from dgd_admission.controller.webhooks.mutate import mutate
 from dgd_admission.controller.webhooks.pending_policies import RecentPolicies
-from dgd_admission.controller.webhooks.validate import Verdict, review_graph, review_policy
+from dgd_admission.controller.webhooks.validate import (
+    AdmissionResponse,
+    review_graph,
+    review_policy,
+)
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +51,7 @@ class Webhooks:
         return app
 
     async def _serve(
-        self, name: str, answer: Callable[[Json], Awaitable[Verdict]], http: web.Request
+        self, name: str, answer: Callable[[Json], Awaitable[AdmissionResponse]], http: web.Request
     ) -> web.Response:
         started = time.monotonic()
         # An empty cache would pass for "no policy", which lets errors in and strips limits.
@@ -72,16 +76,20 @@ class Webhooks:
             response.force_close()  # The API server's next connection goes to another replica.
         return response
 
-    async def _validate(self, request: Json) -> Verdict:
+    async def _validate(self, request: Json) -> AdmissionResponse:
         try:
             new, old = request.get("object"), request.get("oldObject")
             if new and PING_ANNOTATION in annotations_of(new):
-                return Verdict([PING_ANSWER])
+                return AdmissionResponse([PING_ANSWER])
             if old and new and old["metadata"].get("deletionTimestamp"):
-                return Verdict()
+                return AdmissionResponse()
             if new and too_deep(new):
                 problem = [f"it is nested over {MAX_DEPTH} levels deep and cannot be read"]
-                return Verdict(warnings=problem) if old and too_deep(old) else Verdict(problem)
+                return (
+                    AdmissionResponse(warnings=problem)
+                    if old and too_deep(old)
+                    else AdmissionResponse(problem)
+                )
             await self._recent.catch_up(request["namespace"])
             if request["kind"]["kind"] != POLICY.kind:
                 return await off_loop_if_large(
@@ -95,9 +103,9 @@ class Webhooks:
             # A bug of ours must not lock people out of their DGDs.
             log.exception("the check crashed, so the request is allowed", extra=_where(request))
             warning = "dgd-admission failed to check this object; its log says where"
-            return Verdict(warnings=[warning], crashed=True)
+            return AdmissionResponse(warnings=[warning], crashed=True)
 
-    async def _mutate(self, request: Json) -> Verdict:
+    async def _mutate(self, request: Json) -> AdmissionResponse:
         try:
             # The policy may have gone through another replica, and a DGD that is created without
             # its limits must be restarted to get them.
@@ -108,10 +116,10 @@ class Webhooks:
         except Exception:
             log.exception("the injection crashed, so the request is denied", extra=_where(request))
             denial = "dgd-admission failed to inject this DGD's limits; its log says where"
-            return Verdict([denial], crashed=True)
+            return AdmissionResponse([denial], crashed=True)
 
 
-def _response(verdict: Verdict) -> Json:
+def _response(verdict: AdmissionResponse) -> Json:
     response: Json = {"allowed": not verdict.denials}
     if verdict.warnings:
         response["warnings"] = _lines(verdict.warnings)

@@ -15,13 +15,13 @@ from typing import NamedTuple
 
 from dgd_admission.admission.choose import choose_policy, identity_of, targets
 from dgd_admission.admission.findings import Finding, Severity, new_errors
-from dgd_admission.admission.plan import make_plan
-from dgd_admission.admission.pool import Plan
+from dgd_admission.admission.plan import Plan, make_plan
+from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
 from dgd_admission.api.parse import PolicyError, parse_policy
 from dgd_admission.api.policy import Policy
 from dgd_admission.clients.kube.api import ApiError
-from dgd_admission.clients.kube.kinds import DGD, Key, key_of
+from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.clients.kube.wire import too_deep
 from dgd_admission.companion.mutation import without_replicas
 from dgd_admission.controller.context import Context
@@ -39,7 +39,7 @@ _SELECTION_SECONDS = 2
 
 
 @dataclass
-class Verdict:
+class AdmissionResponse:
     denials: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     patch: list[Json] = field(default_factory=list)
@@ -56,31 +56,31 @@ class _Outlook(NamedTuple):
     """What enforcing that policy would add."""
 
 
-def review_graph(ctx: Context, old: Json | None, new: Json) -> Verdict:
+def review_graph(ctx: Context, old: Json | None, new: Json) -> AdmissionResponse:
     edited = old is not None and _unscaled(old) != _unscaled(new)
     if old and not edited and old.get("spec") != new.get("spec"):
-        return Verdict()  # Autoscalers write often, and no rule depends on the replicas.
+        return AdmissionResponse()  # Autoscalers write often, and no rule depends on the replicas.
     policies = ctx.cache.policies(key_of(new))
     after = _outlook(ctx, new, policies)
     errors = new_errors((), after.findings)
     if errors and old:
         errors = new_errors(_outlook(ctx, old, policies).findings, errors)
     if errors:
-        return Verdict([str(error) for error in errors])
+        return AdmissionResponse([str(error) for error in errors])
     warnings = [*map(str, after.findings), *(f"in Audit: {each}" for each in after.audit)]
     if edited and ctx.mode == OperatingMode.STANDALONE:
         warnings[:0] = _restarts(ctx, new, after.plan)
-    return Verdict(warnings=warnings)
+    return AdmissionResponse(warnings=warnings)
 
 
-async def review_policy(ctx: Context, old: Json | None, new: Json | None) -> Verdict:
+async def review_policy(ctx: Context, old: Json | None, new: Json | None) -> AdmissionResponse:
     """`new` is None for a deletion."""
     if old and new and old.get("spec") == new.get("spec"):
-        return Verdict()
+        return AdmissionResponse()
     try:
         policy = parse_policy(new) if new else None
     except PolicyError as error:
-        return Verdict([str(problem) for problem in error.problems])
+        return AdmissionResponse([str(problem) for problem in error.problems])
     key = key_of(new or old or {})
     changed = [each for each in (policy, ctx.cache.policy(key)) if each]
     named = policy and policy.spec.target.name
@@ -92,7 +92,7 @@ async def review_policy(ctx: Context, old: Json | None, new: Json | None) -> Ver
         if each["metadata"]["name"] != named
         and any(targets(one, identity_of(each)) for one in changed)
     ]
-    verdict, deadline = Verdict(), time.monotonic() + _SELECTION_SECONDS
+    verdict, deadline = AdmissionResponse(), time.monotonic() + _SELECTION_SECONDS
     if dgd:
         verdict = await off_loop_if_large(dgd, partial(_effect, ctx, dgd, key.name, policy))
     for done, other in enumerate(others):
@@ -115,7 +115,7 @@ async def _latest(ctx: Context, key: Key) -> Json | None:
     return ctx.cache.get(DGD, key)
 
 
-def _effect(ctx: Context, dgd: Json, replaced: str, policy: Policy | None) -> Verdict:
+def _effect(ctx: Context, dgd: Json, replaced: str, policy: Policy | None) -> AdmissionResponse:
     """What it does to one graph when `policy`, or nothing, takes the place of that name."""
     before = ctx.cache.policies(key_of(dgd))
     after = [each for each in before if each.metadata.name != replaced]
@@ -123,14 +123,14 @@ def _effect(ctx: Context, dgd: Json, replaced: str, policy: Policy | None) -> Ve
     was, will_be = _outlook(ctx, dgd, before), _outlook(ctx, dgd, after)
     name = f"{DGD.kind} {dgd['metadata']['name']}"
     if errors := new_errors(was.findings, will_be.findings):
-        return Verdict([f"{name}: {error}" for error in errors])
+        return AdmissionResponse([f"{name}: {error}" for error in errors])
     notes = _restarts(ctx, dgd, will_be.plan)
     notes += [str(finding) for finding in will_be.findings if finding not in was.findings]
     notes += [f"in Audit: {finding}" for finding in will_be.audit]
     winner = will_be.plan and will_be.plan.policy
     if policy and winner and winner is not policy and targets(policy, identity_of(dgd)):
         notes.append(f"the policy {winner.metadata.name} governs it, so this one has no effect")
-    return Verdict(warnings=[f"{name}: {note}" for note in notes])
+    return AdmissionResponse(warnings=[f"{name}: {note}" for note in notes])
 
 
 def _outlook(ctx: Context, dgd: Json, policies: list[Policy]) -> _Outlook:

@@ -4,21 +4,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dgd_admission.in_force.pod_state import Phase
-from dgd_admission.standalone.rollout.pool import Pool
+from dgd_admission.standalone.rollout.pool import PoolRollout
 
 _UNPLACED_PATIENCE_SECONDS = 30
 _EVICTIONS = 2
 
 
-def halted_if_failing(pool: Pool, ready_timeout: float, calm_for: float) -> Pool:
+def halted_if_failing(
+    pool: PoolRollout, ready_timeout: float, seconds_since_pod_left: float
+) -> PoolRollout:
     """Only a pool that has something to go back to halts; any other keeps trying."""
     if pool.target.record.halted or not pool.last_good:
         return pool
-    cause = _cause(pool, ready_timeout, calm_for)
+    cause = _cause(pool, ready_timeout, seconds_since_pod_left)
     return replace(pool, target=pool.target.noting(halted=cause)) if cause else pool
 
 
-def fallen_back(pools: Sequence[Pool]) -> list[Pool]:
+def fallen_back(pools: Sequence[PoolRollout]) -> list[PoolRollout]:
     """A halt in a new Dynamo namespace takes all pools back: none of them can serve alone."""
     for failed in pools:
         good = failed.last_good
@@ -27,7 +29,7 @@ def fallen_back(pools: Sequence[Pool]) -> list[Pool]:
     return [on_last_good(pool) for pool in pools]
 
 
-def on_last_good(pool: Pool) -> Pool:
+def on_last_good(pool: PoolRollout) -> PoolRollout:
     if not pool.target.record.halted:
         return pool
     if good := pool.last_good:
@@ -35,7 +37,7 @@ def on_last_good(pool: Pool) -> Pool:
     return replace(pool, target=pool.target.noting(halted=""))
 
 
-def _back_to_scope(pool: Pool, failed: Pool, scope: str) -> Pool:
+def _back_to_scope(pool: PoolRollout, failed: PoolRollout, scope: str) -> PoolRollout:
     if pool.target.record.scope != failed.target.record.scope:
         return on_last_good(pool)
     there = [old for old in pool.old if old.record.scope == scope]
@@ -45,7 +47,7 @@ def _back_to_scope(pool: Pool, failed: Pool, scope: str) -> Pool:
     return replace(pool, replicas=0, halted=pool.target)
 
 
-def _cause(pool: Pool, ready_timeout: float, calm_for: float) -> str:
+def _cause(pool: PoolRollout, ready_timeout: float, seconds_since_pod_left: float) -> str:
     target = pool.target
     evicted = target.pods_in(Phase.EVICTED)
     for pod in target.pods_in(Phase.FAILING) or evicted[_EVICTIONS - 1 :]:
@@ -60,6 +62,6 @@ def _cause(pool: Pool, ready_timeout: float, calm_for: float) -> str:
     # Where the old pods ask for the same, they would wait for a node just as long.
     if pool.short and pool.last_good and pool.last_good.record.placement != target.record.placement:
         for pod in pool.unplaced:
-            if min(pod.age, calm_for) > _UNPLACED_PATIENCE_SECONDS:
+            if min(pod.age, seconds_since_pod_left) > _UNPLACED_PATIENCE_SECONDS:
                 return f"pod {pod.name} does not fit where the old one ran: {pod.cause}"
     return ""

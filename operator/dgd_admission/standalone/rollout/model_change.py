@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 from dgd_admission.engines import Role
 from dgd_admission.standalone.naming import GLOBAL_SCOPE
 from dgd_admission.standalone.revision import Revision
-from dgd_admission.standalone.rollout.pool import Pool
+from dgd_admission.standalone.rollout.pool import PoolRollout
 
 
 @dataclass(frozen=True)
 class Move:
-    pools: Sequence[Pool]
+    pools: Sequence[PoolRollout]
     scope: str
 
     def _is_elsewhere(self, revision: Revision) -> bool:
@@ -48,7 +48,7 @@ class Move:
         trading = any(pool.unplaced or pool.old_replicas < pool.replicas for pool in self.pools)
         return prefix if self.can_serve and trading else None
 
-    def most(self, pool: Pool) -> int | None:
+    def most(self, pool: PoolRollout) -> int | None:
         """Until the new namespace can serve, no pool takes a GPU that another one needs.
 
         A pool of one pod has none to trade, so those get the first pick.
@@ -64,7 +64,7 @@ class Move:
         left = (old for pool in self.pools for old in pool.old if self._is_elsewhere(old))
         return not self.can_serve and any(old.record.proven for old in left)
 
-    def without_dead_scopes(self) -> list[Pool]:
+    def without_dead_scopes(self) -> list[PoolRollout]:
         """Give up the old namespaces that are no way back.
 
         None is once the move is over, because their pools then go one by one. Nor is one that has

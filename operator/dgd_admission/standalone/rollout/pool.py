@@ -8,7 +8,7 @@ from dgd_admission.standalone.revision import Revision
 
 
 @dataclass(frozen=True)
-class Pool:
+class PoolRollout:
     replicas: int
     target: Revision
     """The revision to head for."""

@@ -12,7 +12,7 @@ from dgd_admission.standalone.naming import GLOBAL_SCOPE
 from dgd_admission.standalone.revision import Revision
 from dgd_admission.standalone.rollout.halting import fallen_back, halted_if_failing, on_last_good
 from dgd_admission.standalone.rollout.model_change import Move
-from dgd_admission.standalone.rollout.pool import Pool
+from dgd_admission.standalone.rollout.pool import PoolRollout
 from dgd_admission.standalone.rollout.progress import progress_of
 from dgd_admission.standalone.rollout.scarcity import Scarcity
 from dgd_admission.standalone.rollout.targets import Fleet, Targets, graph_prefix, most_recent
@@ -21,7 +21,7 @@ _READY_SECONDS = 3600
 
 
 @dataclass(frozen=True)
-class Wish:
+class Desired:
     """What the DGD and its policy ask for."""
 
     replicas: Mapping[str, int]
@@ -38,29 +38,31 @@ class Wish:
 class Step:
     revisions: list[Revision]
     """All that should exist after the step."""
-    pools: list[Pool]
+    pools: list[PoolRollout]
     progress: dict[str, Progress]
 
 
-def next_step(wish: Wish, fleet: Fleet, calm_for: float = float("inf")) -> Step:
-    """`calm_for` is the seconds since a pod of the graph last gave up its place on a node."""
-    if not wish.blueprints:
+def next_step(desired: Desired, fleet: Fleet, seconds_since_pod_left: float = float("inf")) -> Step:
+    """`seconds_since_pod_left`: since a pod of the graph last gave up its place on a node."""
+    if not desired.blueprints:
         # An edit that cannot be carried out must not remove what it was to replace.
         sizes = {name: max(r.replicas for r in revisions) for name, revisions in fleet.items()}
-        wish = replace(wish, replicas={**sizes, **wish.replicas})
-    targets = Targets(fleet, wish.engine_image)
-    move = _workers(wish, targets, calm_for)
-    prefix = graph_prefix(wish.blueprints[0]) if wish.blueprints else ""
+        desired = replace(desired, replicas={**sizes, **desired.replicas})
+    targets = Targets(fleet, desired.engine_image)
+    move = _workers(desired, targets, seconds_since_pod_left)
+    prefix = graph_prefix(desired.blueprints[0]) if desired.blueprints else ""
     view = move.view(prefix)
-    frontends = _frontends(wish, targets, move, view, calm_for)
+    frontends = _frontends(desired, targets, move, view, seconds_since_pod_left)
     in_view = view is not None and all(
         pool.settled and pool.target.record.scope in (view, GLOBAL_SCOPE) for pool in frontends
     )
     holding = move.under_way and not (in_view and view == move.scope)
 
     pools = [*move.pools, *frontends]
-    paced = [_paced(pool, pools, wish, move, holding) for pool in pools]
-    scarcity = Scarcity(paced, calm_for, wish.rules.allow_downtime, holding, in_view or not holding)
+    paced = [_paced(pool, pools, desired, move, holding) for pool in pools]
+    scarcity = Scarcity(
+        paced, seconds_since_pod_left, desired.rules.allow_downtime, holding, in_view or not holding
+    )
     stepped = [_noted(pool, holding or move.undecided) for pool in scarcity.stepped()]
 
     after = replace(scarcity, pools=stepped)
@@ -71,31 +73,31 @@ def next_step(wish: Wish, fleet: Fleet, calm_for: float = float("inf")) -> Step:
     )
 
 
-def _workers(wish: Wish, targets: Targets, calm_for: float) -> Move:
+def _workers(desired: Desired, targets: Targets, seconds_since_pod_left: float) -> Move:
     """Everything but the frontends, each pool with the revision that it should head for."""
-    members = [blueprint for blueprint in wish.blueprints if not blueprint.component.is_frontend]
-    pools = _without_blueprint(wish, targets, frontends=False)
+    members = [blueprint for blueprint in desired.blueprints if not blueprint.component.is_frontend]
+    pools = _without_blueprint(desired, targets, frontends=False)
     scope = ""
-    if wish.blueprints:
-        scope = targets.scope(members, graph_prefix(wish.blueprints[0]), wish.rules.together)
+    if desired.blueprints:
+        scope = targets.scope(members, graph_prefix(desired.blueprints[0]), desired.rules.together)
         pools += [targets.pool(member, scope) for member in members]
     pools = Move(pools, scope or _scope_of(pools, scope)).without_dead_scopes()
-    pools = fallen_back([_checked(pool, wish, calm_for) for pool in pools])
+    pools = fallen_back([_checked(pool, desired, seconds_since_pod_left) for pool in pools])
     scope = _scope_of(pools, scope)
     return Move([pool.without_idle_old_pods() for pool in pools], scope)
 
 
-def _scope_of(pools: Sequence[Pool], default: str) -> str:
+def _scope_of(pools: Sequence[PoolRollout], default: str) -> str:
     scopes = (pool.target.record.scope for pool in pools if pool.replicas)
     return next((scope for scope in scopes if scope != GLOBAL_SCOPE), default)
 
 
 def _frontends(
-    wish: Wish, targets: Targets, move: Move, view: str | None, calm_for: float
-) -> list[Pool]:
-    pools = _without_blueprint(wish, targets, frontends=True)
+    desired: Desired, targets: Targets, move: Move, view: str | None, seconds_since_pod_left: float
+) -> list[PoolRollout]:
+    pools = _without_blueprint(desired, targets, frontends=True)
     needed = drain.migration_limit(max((pool.replicas for pool in move.pools), default=0))
-    for blueprint in (b for b in wish.blueprints if b.component.is_frontend):
+    for blueprint in (b for b in desired.blueprints if b.component.is_frontend):
         existing = [revision.record for revision in targets.fleet.get(blueprint.name, ())]
         # The frontends' new spec may name a model that has not come up.
         went_back = existing and existing[-1].scope == view and _move_called_off(move.pools)
@@ -107,37 +109,42 @@ def _frontends(
         if not limit or any(pool.old_replicas for pool in move.pools):
             limit = max(limit, needed)
         pools.append(targets.pool(blueprint, view or move.scope, limit))
-    return [on_last_good(_checked(pool, wish, calm_for)).without_idle_old_pods() for pool in pools]
+    return [
+        on_last_good(_checked(pool, desired, seconds_since_pod_left)).without_idle_old_pods()
+        for pool in pools
+    ]
 
 
-def _move_called_off(pools: Sequence[Pool]) -> bool:
+def _move_called_off(pools: Sequence[PoolRollout]) -> bool:
     return any(p.halted and p.halted.record.scope != p.target.record.scope for p in pools)
 
 
-def _without_blueprint(wish: Wish, targets: Targets, frontends: bool) -> list[Pool]:
+def _without_blueprint(desired: Desired, targets: Targets, frontends: bool) -> list[PoolRollout]:
     """Components that the DGD no longer names, or all of them while it cannot be rendered."""
-    planned = {blueprint.name for blueprint in wish.blueprints}
+    planned = {blueprint.name for blueprint in desired.blueprints}
     return [
-        targets.unchanged(name, wish.replicas.get(name))
+        targets.unchanged(name, desired.replicas.get(name))
         for name, revisions in targets.fleet.items()
         if name not in planned and revisions[-1].record.is_frontend == frontends
     ]
 
 
-def _checked(pool: Pool, wish: Wish, calm_for: float) -> Pool:
-    if wish.rules.ready_timeout:
-        return halted_if_failing(pool, seconds(wish.rules.ready_timeout), calm_for)
-    written = (b.template["spec"] for b in wish.blueprints if b.name == pool.name)
+def _checked(pool: PoolRollout, desired: Desired, seconds_since_pod_left: float) -> PoolRollout:
+    if desired.rules.ready_timeout:
+        return halted_if_failing(pool, seconds(desired.rules.ready_timeout), seconds_since_pod_left)
+    written = (b.template["spec"] for b in desired.blueprints if b.name == pool.name)
     probes = [c.get("startupProbe") or {} for pod in written for c in all_containers(pod)]
     allowed = (
         probe.get("initialDelaySeconds", 0)
         + probe.get("periodSeconds", 10) * probe.get("failureThreshold", 3)
         for probe in probes
     )
-    return halted_if_failing(pool, max(_READY_SECONDS, *allowed, 0), calm_for)
+    return halted_if_failing(pool, max(_READY_SECONDS, *allowed, 0), seconds_since_pod_left)
 
 
-def _paced(pool: Pool, pools: Sequence[Pool], wish: Wish, move: Move, holding: bool) -> Pool:
+def _paced(
+    pool: PoolRollout, pools: Sequence[PoolRollout], desired: Desired, move: Move, holding: bool
+) -> PoolRollout:
     """Retire the old pods that new ones have made surplus, and ask for the next new ones."""
     is_worker = not pool.target.record.is_frontend
     if pool.removed:
@@ -147,12 +154,12 @@ def _paced(pool: Pool, pools: Sequence[Pool], wish: Wish, move: Move, holding: b
     if move.under_way and is_worker:
         return pool.keeping(0).grown()
     pool = pool.keeping(pool.replicas - pool.target.serving)
-    if before := _restarting_before(pool, pools, wish.restart_order):
+    if before := _restarting_before(pool, pools, desired.restart_order):
         return replace(pool.grown(most=0), waiting=f"{before} restarts first")
     return pool.grown()
 
 
-def _still_needed(removed: Pool, pools: Sequence[Pool], holding: bool) -> int:
+def _still_needed(removed: PoolRollout, pools: Sequence[PoolRollout], holding: bool) -> int:
     """A removed component's pods may be all that serves until those that replace them do."""
     serving = removed.target.serving + removed.old_serving
     role = removed.target.record.role
@@ -164,7 +171,9 @@ def _still_needed(removed: Pool, pools: Sequence[Pool], holding: bool) -> int:
     return min(serving, sum(pool.replicas - pool.target.serving for pool in heirs))
 
 
-def _restarting_before(pool: Pool, pools: Sequence[Pool], order: Sequence[str]) -> str | None:
+def _restarting_before(
+    pool: PoolRollout, pools: Sequence[PoolRollout], order: Sequence[str]
+) -> str | None:
     restart = pool.target.record.restart_id
     restarting = any(old.serving and old.record.restart_id != restart for old in pool.old)
     if pool.name not in order or pool.target.replicas or not restarting or pool.halted:
@@ -173,14 +182,14 @@ def _restarting_before(pool: Pool, pools: Sequence[Pool], order: Sequence[str]) 
     return next((name for name in order[: order.index(pool.name)] if name in unsettled), None)
 
 
-def _noted(pool: Pool, on_trial: bool) -> Pool:
+def _noted(pool: PoolRollout, on_trial: bool) -> PoolRollout:
     enough = pool.replicas if pool.old else min(pool.replicas, 1)
     if pool.target.serving >= enough and not (on_trial or pool.target.record.proven):
         pool = replace(pool, target=pool.target.noting(proven=True))
     return most_recent(pool)
 
 
-def _worth_keeping(pool: Pool) -> list[Revision]:
+def _worth_keeping(pool: PoolRollout) -> list[Revision]:
     """An empty revision stays as the way back, or as the record of why the wanted one failed."""
     if pool.removed:
         return [revision for revision in pool.revisions if not revision.gone]

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from dgd_admission.api.meta import digest
 from dgd_admission.api.names import REVISION_LABEL
 from dgd_admission.standalone.blueprint import Blueprint
-from dgd_admission.standalone.naming import GLOBAL_SCOPE, digest, scope_prefix
+from dgd_admission.standalone.naming import GLOBAL_SCOPE, scope_prefix
 from dgd_admission.standalone.pod import pod_template
-from dgd_admission.standalone.revision import Record, Revision, restart_id
-from dgd_admission.standalone.rollout.pool import Pool
+from dgd_admission.standalone.revision import Revision, RevisionRecord, restart_id
+from dgd_admission.standalone.rollout.pool import PoolRollout
 
 Fleet: TypeAlias = Mapping[str, Sequence[Revision]]
 """The revisions that exist, by component, the most recent last."""
@@ -22,7 +23,7 @@ class Targets:
 
     def scope(self, members: Sequence[Blueprint], prefix: str, together: bool) -> str:
         """The Dynamo namespace for the workers: one that already fits them, or else a new one."""
-        scopes: dict[str, list[Record]] = {}
+        scopes: dict[str, list[RevisionRecord]] = {}
         for revisions in self.fleet.values():
             for record in (revision.record for revision in reversed(revisions)):
                 if not record.is_frontend and record.scope != GLOBAL_SCOPE:
@@ -34,7 +35,7 @@ class Targets:
         identity = {member.name: (member.card, together and member.spec) for member in members}
         return prefix + digest(identity)
 
-    def pool(self, blueprint: Blueprint, scope: str, migration_limit: int = 0) -> Pool:
+    def pool(self, blueprint: Blueprint, scope: str, migration_limit: int = 0) -> PoolRollout:
         """A component heading for its blueprint, as an existing revision where there is one."""
         scope = GLOBAL_SCOPE if blueprint.is_global else scope
         graph, existing = blueprint.graph.name, self.fleet.get(blueprint.name, ())
@@ -44,7 +45,7 @@ class Targets:
             image = self._bundled_image(blueprint)
             template = pod_template(blueprint, scope, migration_limit, image)
             template["metadata"]["labels"][REVISION_LABEL] = id_
-            record = Record(
+            record = RevisionRecord(
                 spec=blueprint.spec,
                 card=blueprint.card,
                 scope=scope,
@@ -53,18 +54,20 @@ class Targets:
                 template=template,
             )
             target = Revision(record)
-        return Pool(
+        return PoolRollout(
             blueprint.component.replicas,
             target.noting(limits=dict(blueprint.limits)),
             tuple(revision for revision in existing if revision is not target),
         )
 
-    def unchanged(self, name: str, replicas: int | None) -> Pool:
+    def unchanged(self, name: str, replicas: int | None) -> PoolRollout:
         """A component that stays on the course it had or, with no `replicas`, is to go."""
         *old, target = self.fleet[name]
-        return Pool(replicas or 0, target, tuple(old), removed=replicas is None)
+        return PoolRollout(replicas or 0, target, tuple(old), removed=replicas is None)
 
-    def _fits(self, members: Sequence[Blueprint], records: list[Record], together: bool) -> bool:
+    def _fits(
+        self, members: Sequence[Blueprint], records: list[RevisionRecord], together: bool
+    ) -> bool:
         """Each member that exists must be here: a scope that is half removed fits nothing."""
         known = [
             member
@@ -98,7 +101,7 @@ def graph_prefix(blueprint: Blueprint) -> str:
     return scope_prefix(blueprint.graph.namespace, blueprint.graph.name)
 
 
-def most_recent(pool: Pool) -> Pool:
+def most_recent(pool: PoolRollout) -> PoolRollout:
     """Note in the target's record that it is the one that the component is heading for."""
     highest = max((old.record.serial for old in pool.old), default=0)
     if pool.target.record.serial > highest:

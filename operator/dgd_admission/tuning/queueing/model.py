@@ -9,9 +9,9 @@ from typing import NamedTuple
 from dgd_admission.tuning.observation import NORMAL, Observation
 from dgd_admission.tuning.queueing.points import Point, itl_variation, variation_at
 from dgd_admission.tuning.queueing.station import Delay, Engine, Flow, flow
-from dgd_admission.tuning.subject import Gate, Subject, TunedPool
+from dgd_admission.tuning.subject import GateLimits, Subject, TunedPool
 
-Gates = Mapping[str, Gate]
+Gates = Mapping[str, GateLimits]
 """By component."""
 
 _BACK_OFF_SECONDS = 1.0
@@ -31,7 +31,7 @@ _PAUSES = [twentieths / 20 for twentieths in range(41)]
 _DISPERSIONS = [2 ** (halves / 2) for halves in range(-6, 7)]
 
 
-class Outcome(NamedTuple):
+class Prediction(NamedTuple):
     goodput: float
     rejected: float
     """A share of the offered requests."""
@@ -40,14 +40,14 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Model:
+class QueueModel:
     subject: Subject
     engines: Mapping[str, Engine]
     pause: float
     dispersion: float = 1.0
     """The variance of the time to first token, relative to that of the chain."""
 
-    def predict(self, gates: Gates, offered: float) -> Outcome:
+    def predict(self, gates: Gates, offered: float) -> Prediction:
         subject, arrivals = self.subject, offered
         stages = []
         for pool in subject.pools:
@@ -61,7 +61,7 @@ class Model:
             # A request that decode turns away returns through prefill, unless that is shedding,
             # and takes the place of a punctual one.
             goodput *= stages[-1].accepted
-        return Outcome(goodput, 1 - arrivals / offered, 1 - prompt)
+        return Prediction(goodput, 1 - arrivals / offered, 1 - prompt)
 
     def ceiling(self, pool: TunedPool) -> int:
         """The highest request limit that is allowed, of any use, and within the evidence."""
@@ -71,7 +71,7 @@ class Model:
         reach = min(reach, max(room, points[0].load))
         return max(pool.lowest, min(pool.highest, round(reach)))
 
-    def present_gates(self) -> dict[str, Gate] | None:
+    def present_gates(self) -> dict[str, GateLimits] | None:
         """The limits in force, unless they are so wide that the model has no view of them."""
         gates = {
             pool.component: pool.gate
@@ -82,7 +82,7 @@ class Model:
         }
         return gates if len(gates) == len(self.subject.pools) else None
 
-    def _flow(self, pool: TunedPool, gate: Gate, arrivals: float) -> Flow:
+    def _flow(self, pool: TunedPool, gate: GateLimits, arrivals: float) -> Flow:
         engine = self.engines[pool.component]
         result = flow(engine, gate, arrivals, self.pause if pool is self.subject.prefill else 0.0)
         tries = 1 if self.subject.prefill else min(self.subject.migration_limit + 1, pool.replicas)
@@ -115,7 +115,7 @@ class Model:
         return _share_within(self.subject.objective.itl, stage.itl, variation)
 
 
-def fit(subject: Subject, seen: Observation, points: Mapping[str, Sequence[Point]]) -> Model:
+def fit(subject: Subject, seen: Observation, points: Mapping[str, Sequence[Point]]) -> QueueModel:
     """A model from each pool's points, made to agree with what the present limits gave."""
     now = seen.current
     engines = {
@@ -124,7 +124,7 @@ def fit(subject: Subject, seen: Observation, points: Mapping[str, Sequence[Point
         )
         for pool in subject.pools
     }
-    model = Model(
+    model = QueueModel(
         subject,
         engines,
         pause=0.0 if subject.router_mode == "kv" else _BACK_OFF_SECONDS,
@@ -150,14 +150,14 @@ def fit(subject: Subject, seen: Observation, points: Mapping[str, Sequence[Point
     return replace(model, dispersion=dispersion)
 
 
-def observed(subject: Subject, seen: Observation) -> Outcome:
+def observed(subject: Subject, seen: Observation) -> Prediction:
     """TTFT and ITL are separate histograms, so even today's goodput is an estimate."""
     now, objective = seen.current, subject.objective
     prompt = seen.ttft_share(objective.ttft)
     variation = max(itl_variation(seen, subject), _LEAST_VARIATION)
     fluent = _share_within(objective.itl, now.itl, variation)
     served = min(now.completed, now.offered)
-    return Outcome(served * prompt * fluent, min(now.rejected / now.offered, 1.0), 1 - prompt)
+    return Prediction(served * prompt * fluent, min(now.rejected / now.offered, 1.0), 1 - prompt)
 
 
 def _share_within(limit: float, mean: float, variation: float) -> float:

@@ -16,17 +16,17 @@ _FULL_CACHE = 0.8
 _KEPT = 12
 
 
-class Shape(NamedTuple):
+class TrafficShape(NamedTuple):
     """The mean lengths of the traffic, in tokens."""
 
     input_tokens: float
     output_tokens: float
 
     @classmethod
-    def of(cls, sample: Sample) -> "Shape":
+    def of(cls, sample: Sample) -> "TrafficShape":
         return cls(sample.input_tokens, sample.output_tokens)
 
-    def resembles(self, other: "Shape") -> bool:
+    def resembles(self, other: "TrafficShape") -> bool:
         return all(_near(a, b, _SAME_SHAPE) for a, b in zip(self, other, strict=True))
 
 

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from dgd_admission.tuning.queueing.model import Gates, Model
-from dgd_admission.tuning.subject import Gate, TunedPool
+from dgd_admission.tuning.queueing.model import Gates, QueueModel
+from dgd_admission.tuning.subject import GateLimits, TunedPool
 
 _OVERLOAD = 2.0
 """Limits are also judged at this multiple of capacity, so that they hold when load rises."""
@@ -19,7 +19,7 @@ _QUEUE_PER_REQUEST = 4
 _GREATEST_CUT = 16
 
 
-def best_gates(model: Model, offered: float) -> dict[str, Gate]:
+def best_gates(model: QueueModel, offered: float) -> dict[str, GateLimits]:
     """Improves one pool at a time, prefill first: what it lets through is decode's load."""
     pools = model.subject.pools
     gates = {pool.component: fullest_gate(model, pool) for pool in pools}
@@ -29,17 +29,17 @@ def best_gates(model: Model, offered: float) -> dict[str, Gate]:
     return gates
 
 
-def capacity(model: Model, gates: Gates) -> float:
+def capacity(model: QueueModel, gates: Gates) -> float:
     """The requests a second that these limits can pass, whatever their latency."""
     return min(pool_capacity(model, pool, gates[pool.component]) for pool in model.subject.pools)
 
 
-def pool_capacity(model: Model, pool: TunedPool, gate: Gate) -> float:
+def pool_capacity(model: QueueModel, pool: TunedPool, gate: GateLimits) -> float:
     running = gate.request * pool.ranks
     return pool.replicas * running / model.engines[pool.component].service(running)
 
 
-def bounded(model: Model, gates: Gates) -> dict[str, Gate]:
+def bounded(model: QueueModel, gates: Gates) -> dict[str, GateLimits]:
     """Keeps one step from cutting a pool to a sliver of what it runs now."""
     result = dict(gates)
     for pool in model.subject.pools:
@@ -50,7 +50,7 @@ def bounded(model: Model, gates: Gates) -> dict[str, Gate]:
     return result
 
 
-def fullest_gate(model: Model, pool: TunedPool) -> Gate:
+def fullest_gate(model: QueueModel, pool: TunedPool) -> GateLimits:
     """The highest limit at which a full engine meets the objective."""
     engine, objective = model.engines[pool.component], model.subject.objective
     meeting = (
@@ -59,14 +59,14 @@ def fullest_gate(model: Model, pool: TunedPool) -> Gate:
         if engine.itl(limit * pool.ranks) <= objective.itl
         and engine.first(limit * pool.ranks) <= objective.ttft
     )
-    return Gate(max(meeting, default=pool.lowest), pool.shortest_queue)
+    return GateLimits(max(meeting, default=pool.lowest), pool.shortest_queue)
 
 
-def _best_gate(model: Model, pool: TunedPool, gates: Gates, offered: float) -> Gate:
+def _best_gate(model: QueueModel, pool: TunedPool, gates: Gates, offered: float) -> GateLimits:
     guess = {p.component: fullest_gate(model, p) for p in model.subject.pools}
     loads = {offered, max(offered, _OVERLOAD * capacity(model, guess))}
 
-    def goodput(gate: Gate) -> float:
+    def goodput(gate: GateLimits) -> float:
         trial = {**gates, pool.component: gate}
         return sum(model.predict(trial, load).goodput for load in loads) / len(loads)
 
@@ -78,7 +78,7 @@ def _best_gate(model: Model, pool: TunedPool, gates: Gates, offered: float) -> G
     for request in _ladder(bottom, top, 1.04):
         highest = 0.0
         for queue in _ladder(pool.shortest_queue, max(_QUEUE_PER_REQUEST * request, 2), 1.4):
-            score = scores[Gate(request, queue)] = goodput(Gate(request, queue))
+            score = scores[GateLimits(request, queue)] = goodput(GateLimits(request, queue))
             highest = max(highest, score)
             if score <= highest * (1 - _PRICE_OF_CALM):
                 break  # A longer queue is only later still.

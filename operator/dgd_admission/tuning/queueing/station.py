@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from dgd_admission.tuning.queueing.curve import FIRST_TOKEN_GROWTH, STEP_GROWTH, Curve
 from dgd_admission.tuning.queueing.points import Point
-from dgd_admission.tuning.subject import Gate, Objective
+from dgd_admission.tuning.subject import GateLimits, Objective
 
 _QUEUE_CLASSES = 6
 _NEGLIGIBLE = 1e-6
@@ -77,7 +77,7 @@ class Flow:
     """All three are taken over the tokens. The variance is that from swings in `running`."""
 
 
-def flow(engine: Engine, gate: Gate, arrivals: float, pause: float = 0.0) -> Flow:
+def flow(engine: Engine, gate: GateLimits, arrivals: float, pause: float = 0.0) -> Flow:
     """`pause` is how long the router sends a pod nothing once it has rejected a request."""
     servers = gate.request * engine.ranks
     places = servers + gate.queue * engine.ranks

@@ -7,7 +7,14 @@ import re
 import pytest
 
 from dgd_admission.cli.compare.command import as_text
-from dgd_admission.cli.compare.report.comparison import Arm, Load, Report, Verdict, judge, turns
+from dgd_admission.cli.compare.report.comparison import (
+    Arm,
+    Comparison,
+    Difference,
+    Load,
+    judge,
+    turns,
+)
 from dgd_admission.cli.compare.report.figures import Run, Workload
 from dgd_admission.cli.compare.report.page import render_page
 
@@ -19,19 +26,19 @@ def report(a, b, masked=None, name="none"):
     }
     arms = {"a": Arm(name, {"decode": {}}), "b": Arm("b.yaml", {"decode": {"requestLimit": 16}})}
     workload = Workload(256, 48, 5, 10, 1, 1.0, None)
-    return Report("prod", "chat", arms, workload, [Load("fixed", 4, runs), Load("above", 8)])
+    return Comparison("prod", "chat", arms, workload, [Load("fixed", 4, runs), Load("above", 8)])
 
 
 @pytest.mark.parametrize(
     ("a", "b", "verdict"),
     [
-        ([0.1, 0, 0.2], [3.5, 3.6, 3.4], Verdict.B_HIGHER),
-        ([2, 4, 6], [1, 3.1, 5], Verdict.A_HIGHER),
-        ([3.0, 3.6, 3.2], [3.6, 3.3, 3.9], Verdict.UNCLEAR),
-        ([100, 100, 100], [101, 101, 101], Verdict.UNCLEAR),
-        ([0, 0], [0, 0], Verdict.UNCLEAR),
-        ([0], [9], Verdict.UNCLEAR),
-        ([None, 1], [1, None], Verdict.UNKNOWN),
+        ([0.1, 0, 0.2], [3.5, 3.6, 3.4], Difference.B_HIGHER),
+        ([2, 4, 6], [1, 3.1, 5], Difference.A_HIGHER),
+        ([3.0, 3.6, 3.2], [3.6, 3.3, 3.9], Difference.UNCLEAR),
+        ([100, 100, 100], [101, 101, 101], Difference.UNCLEAR),
+        ([0, 0], [0, 0], Difference.UNCLEAR),
+        ([0], [9], Difference.UNCLEAR),
+        ([None, 1], [1, None], Difference.UNKNOWN),
     ],
 )
 def test_a_difference_is_clear_only_beyond_the_spread(a, b, verdict):
@@ -42,7 +49,7 @@ def test_a_difference_is_clear_only_beyond_the_spread(a, b, verdict):
 def test_equal_arms_are_told_apart_one_time_in_twenty(repeats):
     rng = random.Random(repeats)
     draws = ([[rng.gauss(10, 3) for _ in range(repeats)] for _ in "ab"] for _ in range(1000))
-    assert 30 <= sum(judge(*draw) != Verdict.UNCLEAR for draw in draws) <= 70
+    assert 30 <= sum(judge(*draw) != Difference.UNCLEAR for draw in draws) <= 70
 
 
 def test_the_arms_take_turns_in_going_first():
@@ -59,7 +66,7 @@ def test_the_table_shows_spread_estimates_and_what_is_unknown():
 
 def test_a_masked_run_gives_no_verdict():
     masked = report([0, 0.2], [3.4, 3.6], masked="it was late")
-    assert masked.to_json()["loads"][0]["figures"]["goodput"]["verdict"] == Verdict.MASKED
+    assert masked.to_json()["loads"][0]["figures"]["goodput"]["verdict"] == Difference.MASKED
     assert "No conclusion, because the client masked the server: it was late" in as_text(masked)
 
 

@@ -27,7 +27,7 @@ METHOD = (
 )
 
 
-class Verdict(StrEnum):
+class Difference(StrEnum):
     A_HIGHER = "A higher"
     B_HIGHER = "B higher"
     UNCLEAR = "no clear difference"
@@ -41,7 +41,7 @@ class Row:
 
     key: str
     values: Mapping[Side, Sequence[float | None]]
-    verdict: Verdict
+    verdict: Difference
 
     def known(self, side: Side) -> list[float]:
         return [value for value in self.values[side] if value is not None]
@@ -80,7 +80,7 @@ class Load:
         for name in METRICS:
             for key in sorted(key for key in found if key.partition("/")[0] == name) or [name]:
                 a, b = ([pair[n].figures.get(key) for pair in self.pairs] for n in (0, 1))
-                verdict = Verdict.MASKED if self.masked else judge(a, b)
+                verdict = Difference.MASKED if self.masked else judge(a, b)
                 rows[key] = Row(key, {"a": a, "b": b}, verdict)
         return rows
 
@@ -90,8 +90,8 @@ class Load:
         if self.masked:
             return f"No conclusion, because the client masked the server: {self.masked}."
         outcome = {
-            Verdict.A_HIGHER: "A has the higher goodput",
-            Verdict.B_HIGHER: "B has the higher goodput",
+            Difference.A_HIGHER: "A has the higher goodput",
+            Difference.B_HIGHER: "B has the higher goodput",
         }.get(row.verdict, "No clear difference in goodput")
         return f"{outcome}: {a} req/s for A, {b} for B."
 
@@ -110,7 +110,7 @@ class Arm:
 
 
 @dataclass
-class Report:
+class Comparison:
     namespace: str
     graph: str
     arms: Mapping[Side, Arm]
@@ -163,20 +163,20 @@ class Report:
         }
 
 
-def judge(a: Sequence[float | None], b: Sequence[float | None]) -> Verdict:
+def judge(a: Sequence[float | None], b: Sequence[float | None]) -> Difference:
     """A paired t-test, since the two arms of a repeat had the same arrivals."""
     pairs = [(x, y) for x, y in zip(a, b, strict=True) if x is not None and y is not None]
     if not pairs:
-        return Verdict.UNKNOWN
+        return Difference.UNKNOWN
     if len(pairs) == 1:
-        return Verdict.UNCLEAR
+        return Difference.UNCLEAR
     gains = [y - x for x, y in pairs]
     gain = statistics.fmean(gains)
     margin = _T[min(len(gains) - 1, len(_T)) - 1] * statistics.stdev(gains) / math.sqrt(len(gains))
     larger = max(map(statistics.fmean, zip(*pairs, strict=True)))
     if abs(gain) <= margin or abs(gain) < MIN_DIFFERENCE * larger:
-        return Verdict.UNCLEAR
-    return Verdict.B_HIGHER if gain > 0 else Verdict.A_HIGHER
+        return Difference.UNCLEAR
+    return Difference.B_HIGHER if gain > 0 else Difference.A_HIGHER
 
 
 def turns(repeats: int) -> list[tuple[Side, int]]:

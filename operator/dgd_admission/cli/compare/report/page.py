@@ -9,11 +9,11 @@ from string import Template
 from dgd_admission.cli.compare.report.comparison import (
     METHOD,
     SIDES,
+    Comparison,
+    Difference,
     Load,
-    Report,
     Row,
     Side,
-    Verdict,
 )
 from dgd_admission.cli.compare.report.metrics import metric_of, title
 
@@ -23,7 +23,10 @@ _LEFT, _TOP, _BOTTOM = 46, 18, 192
 _BAR = 34
 
 
-def render_page(report: Report) -> str:
+_CLEAR = (Difference.A_HIGHER, Difference.B_HIGHER)
+
+
+def render_page(report: Comparison) -> str:
     loads = report.finished
     objectives = {"ttft": report.workload.ttft, "itl": report.workload.itl}
     plots = (_plot(key, loads, objectives.get(key.partition("P")[0])) for key in _PLOTTED)
@@ -47,7 +50,7 @@ def _tags(tag: str, texts: Iterable[str]) -> str:
     return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
 
 
-def _arm(report: Report, side: Side) -> str:
+def _arm(report: Comparison, side: Side) -> str:
     arm = report.arms[side]
     heading = _tags("h3", [f"{side.upper()}: {arm.name}"])
     return f'<section class="arm {side}">{heading}{_tags("p", arm.describe())}</section>'
@@ -55,7 +58,7 @@ def _arm(report: Report, side: Side) -> str:
 
 def _table(load: Load) -> str:
     rows = (
-        f'<tr class="{"clear" if row.verdict in (Verdict.A_HIGHER, Verdict.B_HIGHER) else ""}">'
+        f'<tr class="{"clear" if row.verdict in _CLEAR else ""}">'
         f"{_tags('td', [title(key), row.cell('a'), row.cell('b'), row.verdict])}</tr>"
         for key, row in load.rows().items()
     )

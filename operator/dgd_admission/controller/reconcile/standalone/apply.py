@@ -3,22 +3,13 @@
 import asyncio
 from collections.abc import Iterator, Sequence
 
-from dgd_admission.api.names import GROUP, Json
+from dgd_admission.api.meta import key_of
+from dgd_admission.api.names import GENERATION_ANNOTATION, Json
 from dgd_admission.clients.kube.api import ApiError
-from dgd_admission.clients.kube.kinds import (
-    CHILDREN,
-    DEPLOYMENT,
-    PVC,
-    ROLE_BINDING,
-    Kind,
-    key_of,
-    kind_of,
-)
+from dgd_admission.clients.kube.kinds import CHILDREN, DEPLOYMENT, PVC, ROLE_BINDING, Kind, kind_of
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.runtime.settings import OperatingMode
 
-_GENERATION = f"{GROUP}/generation"
-"""On a Deployment, the generation that our last write gave it. Any other means drift."""
 _REPLACED_WHOLE = ("rules", "selector", "subjects")
 _NO_SUCH_VERSION = "1"
 _WEBHOOK_DOWN = "failed calling webhook"
@@ -127,7 +118,7 @@ async def _update(ctx: Context, dgd: Json, obj: Json, live: Json) -> None:
 
 async def _update_deployment(ctx: Context, dgd: Json, obj: Json, live: Json) -> None:
     metadata = live["metadata"]
-    if metadata.get("annotations", {}).get(_GENERATION) != str(metadata["generation"]):
+    if metadata.get("annotations", {}).get(GENERATION_ANNOTATION) != str(metadata["generation"]):
         # An apply would leave what others have added, such as one more variable.
         patch = [{"op": "replace", "path": "/spec", "value": obj["spec"]}]
         repaired = (await ctx.api.patch(DEPLOYMENT, *key_of(obj), patch))["metadata"]
@@ -143,7 +134,7 @@ async def _update_deployment(ctx: Context, dgd: Json, obj: Json, live: Json) -> 
 def _stamped(obj: Json, generation: int) -> Json:
     if kind_of(obj) != DEPLOYMENT:
         return obj
-    annotations = obj["metadata"]["annotations"] | {_GENERATION: str(generation)}
+    annotations = obj["metadata"]["annotations"] | {GENERATION_ANNOTATION: str(generation)}
     return obj | {"metadata": obj["metadata"] | {"annotations": annotations}}
 
 

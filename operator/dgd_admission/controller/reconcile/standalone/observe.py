@@ -5,18 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from dgd_admission.api.names import REVISION_LABEL, Json
+from dgd_admission.api.meta import key_of
+from dgd_admission.api.names import MODEL_REVISION_ANNOTATION, REVISION_LABEL, Json
 from dgd_admission.clients.frontend import known_workers
-from dgd_admission.clients.kube.kinds import DEPLOYMENT, POD, key_of
+from dgd_admission.clients.kube.kinds import DEPLOYMENT, POD
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.reconcile.standalone.apply import owned
 from dgd_admission.controller.reconcile.workers import Reports
-from dgd_admission.graph.template import all_containers
+from dgd_admission.graph.template import all_containers, port_of
 from dgd_admission.in_force.pod_state import Phase, Replica, is_ready, refused_replica, replica_of
 from dgd_admission.in_force.worker_report import Registration
-from dgd_admission.standalone.blueprint import MODEL_REVISION_ANNOTATION
-from dgd_admission.standalone.pod import port_of
-from dgd_admission.standalone.revision import Record, Revision
+from dgd_admission.standalone.revision import Revision, RevisionRecord
 from dgd_admission.standalone.rollout.targets import Fleet
 
 _OTHER_MODEL = (
@@ -29,7 +28,9 @@ async def observe(ctx: Context, dgd: Json, reports: Reports) -> Fleet:
     pods: dict[str, list[Json]] = {}
     for pod in ctx.cache.of_graph(POD, key_of(dgd)):
         pods.setdefault(pod["metadata"]["labels"].get(REVISION_LABEL, ""), []).append(pod)
-    found = [(Record.of(deployment), deployment) for deployment in owned(ctx, dgd, DEPLOYMENT)]
+    found = [
+        (RevisionRecord.of(deployment), deployment) for deployment in owned(ctx, dgd, DEPLOYMENT)
+    ]
     known = sorted(((r, d) for r, d in found if r), key=lambda pair: pair[0].serial)
     registrations = {
         worker.name: worker.report.registration
@@ -52,7 +53,7 @@ async def observe(ctx: Context, dgd: Json, reports: Reports) -> Fleet:
 class _Evidence:
     """Ready is not enough for a pod that is to replace another: it must be one that gets work."""
 
-    records: Sequence[Record]
+    records: Sequence[RevisionRecord]
     pods: Mapping[str, list[Json]]
     """By revision."""
     registrations: Mapping[str, Registration | None]
@@ -77,7 +78,7 @@ class _Evidence:
         )
         self.routes = [(r.scope, known) for (r, _), known in zip(frontends, answers, strict=True)]
 
-    def replica(self, record: Record, pod: Json, now: datetime) -> Replica | None:
+    def replica(self, record: RevisionRecord, pod: Json, now: datetime) -> Replica | None:
         name, replaced = pod["metadata"]["name"], self._replaced(record)
         if not replaced or name not in self.registrations or _uses_etcd(record):
             return replica_of(pod, now)
@@ -99,16 +100,16 @@ class _Evidence:
             return replace(replica, phase=Phase.FAILING, cause=_OTHER_MODEL)
         return replica
 
-    def _replaced(self, record: Record) -> list[Record]:
+    def _replaced(self, record: RevisionRecord) -> list[RevisionRecord]:
         """The good revisions that one on trial is to take over from."""
         others = (other for other in self.records if other.component == record.component)
         return [] if record.proven else [other for other in others if other.proven]
 
-    def _registered(self, record: Record) -> list[Registration]:
+    def _registered(self, record: RevisionRecord) -> list[Registration]:
         names = (pod["metadata"]["name"] for pod in self.pods.get(record.id, ()))
         return list(filter(None, map(self.registrations.get, names)))
 
 
-def _uses_etcd(record: Record) -> bool:
+def _uses_etcd(record: RevisionRecord) -> bool:
     env = (e for c in all_containers(record.template["spec"]) for e in c.get("env") or [])
     return any(e["name"] == "DYN_DISCOVERY_BACKEND" and e.get("value") != "kubernetes" for e in env)

@@ -4,12 +4,11 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from dgd_admission.admission.findings import Finding
-from dgd_admission.admission.plan import make_plan
-from dgd_admission.admission.pool import Plan
+from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.limits import Limit, Limits, Origin, Resolved
+from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
-from dgd_admission.api.reasons import Reason
-from dgd_admission.clients.kube.kinds import Key, key_of
+from dgd_admission.api.reasons import ReadyReason
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.reconcile import turns
 from dgd_admission.controller.reconcile.outcome import Outcome
@@ -18,8 +17,8 @@ from dgd_admission.controller.reconcile.standalone.observe import observe
 from dgd_admission.controller.reconcile.workers import Reports
 from dgd_admission.in_force.pod_state import Phase
 from dgd_admission.standalone.objects import objects_of
-from dgd_admission.standalone.rollout.desired import wish_of
-from dgd_admission.standalone.rollout.step import Step, Wish, next_step
+from dgd_admission.standalone.rollout.desired import desired_of
+from dgd_admission.standalone.rollout.step import Desired, Step, next_step
 from dgd_admission.standalone.rollout.targets import Fleet
 from dgd_admission.standalone.unsupported import unsupported
 
@@ -30,7 +29,7 @@ _OURS = (Origin.TUNED, Origin.POLICY, Origin.DERIVED)
 class _Course(NamedTuple):
     plan: Plan | None
     """What to render. None: keep the revisions that exist."""
-    reason: Reason = Reason.SERVING
+    reason: ReadyReason = ReadyReason.SERVING
     message: str = ""
     recheck: float | None = None
 
@@ -40,29 +39,35 @@ async def sync(
 ) -> Outcome:
     if not plan.graph.components:
         message = "the DGD has no components, so nothing is changed. Add some, or delete it"
-        return Outcome(Reason.INVALID_GRAPH, message, None)
+        return Outcome(ReadyReason.INVALID_GRAPH, message, None)
     fleet = await observe(ctx, dgd, reports)
-    calm_for = _calm_for(ctx, key_of(dgd), fleet)
+    seconds_since_pod_left = _calm_for(ctx, key_of(dgd), fleet)
     course = _course(dgd, plan, fleet, may_change)
-    frozen = Wish({c.name: c.replicas for c in plan.graph.components}, rules=plan.rollout)
+    frozen = Desired({c.name: c.replicas for c in plan.graph.components}, rules=plan.rollout)
     running = (revision.record for revisions in fleet.values() for revision in revisions)
-    wish = wish_of(dgd, course.plan, ctx.settings.engine_image, running) if course.plan else frozen
+    desired = (
+        desired_of(dgd, course.plan, ctx.settings.engine_image, running) if course.plan else frozen
+    )
     try:
-        step = await _take(ctx, dgd, wish, fleet, calm_for)
+        step = await _take(ctx, dgd, desired, fleet, seconds_since_pod_left)
     except NotYetError as error:
-        return Outcome(Reason.STARTING, str(error), course.plan, recheck=2)
+        return Outcome(ReadyReason.STARTING, str(error), course.plan, recheck=2)
     except RefusedError as error:
-        course = _Course(None, Reason.WRITE_REFUSED, str(error), _RETRY_SECONDS)
+        course = _Course(None, ReadyReason.WRITE_REFUSED, str(error), _RETRY_SECONDS)
         try:
-            step = await _take(ctx, dgd, frozen, await observe(ctx, dgd, reports), calm_for)
+            step = await _take(
+                ctx, dgd, frozen, await observe(ctx, dgd, reports), seconds_since_pod_left
+            )
         except (NotYetError, RefusedError):
             return Outcome(course.reason, course.message, None, recheck=_RETRY_SECONDS)
     return _outcome(plan, course, step)
 
 
-async def _take(ctx: Context, dgd: Json, wish: Wish, fleet: Fleet, calm_for: float) -> Step:
-    step = next_step(wish, fleet, calm_for)
-    if fleet or wish.blueprints:
+async def _take(
+    ctx: Context, dgd: Json, desired: Desired, fleet: Fleet, seconds_since_pod_left: float
+) -> Step:
+    step = next_step(desired, fleet, seconds_since_pod_left)
+    if fleet or desired.blueprints:
         await converge(ctx, dgd, objects_of(dgd, step.revisions))
     return step
 
@@ -70,24 +75,24 @@ async def _take(ctx: Context, dgd: Json, wish: Wish, fleet: Fleet, calm_for: flo
 def _course(dgd: Json, plan: Plan, fleet: Fleet, may_change: Callable[[], bool]) -> _Course:
     """Whether the pods get the limits that the policy asks for, or keep those that they have."""
     if refused := unsupported(dgd, plan.graph):
-        return _Course(None, Reason.UNSUPPORTED, _first(refused))
+        return _Course(None, ReadyReason.UNSUPPORTED, _first(refused))
     held = _stored_limits(dgd) | {
         name: revisions[-1].record.limits for name, revisions in fleet.items()
     }
     if plan.audits:
         plan = _with_limits(plan, {pool.component.name: {} for pool in plan.pools} | held)
         if not plan.errors:
-            return _Course(plan, Reason.AUDITED, "the policy only audits, so no limit changes")
+            return _Course(plan, ReadyReason.AUDITED, "the policy only audits, so no limit changes")
     if plan.errors:
         kept = _with_limits(plan, held)
         usable = not kept.errors and all(pool.component.name in held for pool in plan.pools)
         what = "pods keep their last good limits" if fleet or usable else "no pod is created"
         return _Course(
-            kept if usable else None, Reason.INVALID_LIMITS, f"{what}: {_first(plan.errors)}"
+            kept if usable else None, ReadyReason.INVALID_LIMITS, f"{what}: {_first(plan.errors)}"
         )
     if _begun(plan, fleet) or may_change() or (kept := _with_limits(plan, held)).errors:
         return _Course(plan)
-    return _Course(kept, Reason.WAITING_FOR_TURN, turns.WAITING, turns.RETRY_SECONDS)
+    return _Course(kept, ReadyReason.WAITING_FOR_TURN, turns.WAITING, turns.RETRY_SECONDS)
 
 
 def _begun(plan: Plan, fleet: Fleet) -> bool:
@@ -120,7 +125,9 @@ def _with_limits(plan: Plan, limits: Mapping[str, Limits]) -> Plan:
 
 def _outcome(plan: Plan, course: _Course, step: Step) -> Outcome:
     standings = [(course.reason, course.message)]
-    standings += [(Reason(p.reason), f"{name}: {p.message}") for name, p in step.progress.items()]
+    standings += [
+        (ReadyReason(p.reason), f"{name}: {p.message}") for name, p in step.progress.items()
+    ]
     reason, message = max(standings, key=lambda standing: standing[0].gravity)
     given = {pool.name: pool.target.record.limits for pool in step.pools}
     variants = {(r.record.component, _values(r.record.limits)) for r in step.revisions}
