@@ -32,7 +32,7 @@ def dry_run(plane, objects):
             try:
                 return await api.create(obj, dry_run=True)
             except ApiError as error:
-                if 400 <= error.status < 500:
+                if not error.transient:
                     return error
                 if not attempts_left:  # A time-out is no verdict on the object.
                     raise

@@ -4,7 +4,6 @@ import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, Protocol, TypeAlias
 from urllib.parse import quote
 
@@ -18,6 +17,8 @@ from yarl import URL
 from dgd_admission import __version__
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import DGD_GROUP, MANAGER, Json
+from dgd_admission.clients.kube.errors import ApiError as ApiError
+from dgd_admission.clients.kube.errors import NotLeaderError as NotLeaderError
 from dgd_admission.clients.kube.kinds import DGD, DGD_VERSIONS, Kind, kind_of
 from dgd_admission.clients.kube.wire import decode
 
@@ -29,19 +30,6 @@ _PAGE_SIZE = 100
 
 Objects: TypeAlias = list[Json]
 Patch: TypeAlias = Json | list[Json]
-
-
-class ApiError(Exception):
-    """A request that failed. `status` is the HTTP status, or 0 where there was no answer."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-        self.message = message
-
-
-class NotLeaderError(Exception):
-    """A write by a replica that does not hold the Lease. It was not sent."""
 
 
 class Observer(Protocol):
@@ -66,7 +54,7 @@ class Api:
         try:
             return await self._json("GET", await self._path(kind, namespace, name))
         except ApiError as error:
-            if error.status == 404:
+            if error.not_found:
                 return None
             raise
 
@@ -123,7 +111,7 @@ class Api:
                 *lines, rest = (rest + chunk).split(b"\n")
                 for event in map(decode, lines):
                     if event["type"] == "ERROR":
-                        raise ApiError(event["object"]["code"], event["object"]["message"])
+                        raise ApiError.from_status(event["object"])
                     yield event["type"], event["object"]
 
     async def create(self, obj: Json, *, dry_run: bool = False) -> Json:
@@ -157,13 +145,29 @@ class Api:
             result = await self._json("PATCH", path, {"fieldManager": MANAGER}, patch, media_type)
             return self._seen(kind, result, subresource)
 
-    async def delete(self, kind: Kind, namespace: str, name: str) -> None:
-        """Delete an object and, in the background, what it owns. It may be gone already."""
+    async def delete(
+        self,
+        kind: Kind,
+        namespace: str,
+        name: str,
+        *,
+        uid: str | None = None,
+        resource_version: str | None = None,
+    ) -> None:
+        """Delete an object and, in the background, what it owns. It may be gone already.
+
+        An object that lacks the given uid or resource version stays, and the error is a conflict.
+        """
         path = await self._path(kind, namespace, name)
+        given = {"uid": uid, "resourceVersion": resource_version}
+        options = {
+            "propagationPolicy": "Background",
+            "preconditions": {name: value for name, value in given.items() if value},
+        }
         try:
-            result = await self._json("DELETE", path, {"propagationPolicy": "Background"})
+            result = await self._json("DELETE", path, body=options)
         except ApiError as error:
-            if error.status != 404:
+            if not error.not_found:
                 raise
             result = {}
         if result.get("metadata", {}).get("deletionTimestamp"):
@@ -183,7 +187,7 @@ class Api:
             try:
                 served = await self._json("GET", f"/apis/{DGD_GROUP}/{version}")
             except ApiError as error:
-                if error.status != 404:
+                if not error.not_found:
                     raise
             else:
                 if any(resource["name"] == DGD.plural for resource in served["resources"]):
@@ -251,7 +255,7 @@ class Api:
                 timeout=aiohttp.ClientTimeout(total=timeout),
             ) as response:
                 if response.status >= 400:
-                    raise _refusal(response.status, await response.read())
+                    raise ApiError.from_response(response.status, await response.read())
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             cause = str(error) or f"no answer in {timeout} s"
@@ -297,15 +301,5 @@ def _query_string(query: Mapping[str, Any]) -> str:
     return "?" + "&".join(pairs) if pairs else ""
 
 
-@lru_cache(maxsize=256)
 def _segment(text: str) -> str:
     return quote(text, safe="")
-
-
-def _refusal(status: int, body: bytes) -> ApiError:
-    try:
-        message = str(decode(body)["message"])
-    except (ValueError, KeyError, TypeError):
-        message = body.decode(errors="replace").strip()[:500]
-    # An apply with an unknown or mistyped field gets a 500, but trying again cannot help.
-    return ApiError(422 if "failed to create typed patch object" in message else status, message)

@@ -113,7 +113,7 @@ class Election:
             else:
                 lease = await self._api.create(LEASE.new(self._key, spec=spec))
         except ApiError as error:
-            if error.status != 409:
+            if not error.conflict:
                 raise
             return False
         self._seen, self._seen_at = lease["spec"], self._clock()

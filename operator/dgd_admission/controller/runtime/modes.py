@@ -65,7 +65,7 @@ async def install(api: Api, wanted: str) -> None:
                 await api.create(ours)
                 log.info("created the CRD %s", ours["metadata"]["name"])
             except ApiError as error:
-                if error.status != 409:
+                if not error.conflict:
                     raise
 
 

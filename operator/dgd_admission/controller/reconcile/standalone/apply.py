@@ -12,7 +12,6 @@ from dgd_admission.controller.runtime.settings import OperatingMode
 
 _REPLACED_WHOLE = ("rules", "selector", "subjects")
 _NO_SUCH_VERSION = "1"
-_WEBHOOK_DOWN = "failed calling webhook"
 _STAGES = {ROLE_BINDING: 1, DEPLOYMENT: 2}
 """After all else: a binding only once its Role and account are ours, and pods last."""
 _AT_ONCE = 8
@@ -68,7 +67,7 @@ async def _write(ctx: Context, dgd: Json, obj: Json, live: Json | None) -> None:
         await (_update(ctx, dgd, obj, live) if live else _create(ctx, dgd, obj))
     except ApiError as error:
         # Somebody's webhook can stay down for hours, and the status should say so.
-        if error.status not in (400, 403, 413, 422) and _WEBHOOK_DOWN not in error.message:
+        if not (error.refused or error.webhook_down):
             raise
         if "is being terminated" in error.message:
             raise NotYetError("the namespace is being deleted") from error
