@@ -16,6 +16,18 @@ _GATE = "DYN_BACKEND_ADMISSION_"
 _ADMITTED = "dynamo_backend_admission_request_admit_total"
 
 
+def gate_variables(limits: Mapping[str, tuple[int, int]]) -> dict[str, dict[str, str]]:
+    """By role, the variables that set a request limit and a queue limit."""
+    return {
+        role: {
+            f"{_GATE}ENGINE_REQUEST_LIMIT": str(request),
+            f"{_GATE}ENGINE_REQUEST_WAITING_LIMIT": str(request),
+            f"{_GATE}REQUEST_QUEUE_LIMIT": str(queue),
+        }
+        for role, (request, queue) in limits.items()
+    }
+
+
 @dataclass(frozen=True)
 class Fixed:
     rig: Rig
@@ -26,15 +38,7 @@ class Fixed:
 
     async def run(self, processes: Processes) -> Json:
         rig, graph = self.rig, RunningGraph(self.rig, processes)
-        envs = {
-            role: {
-                f"{_GATE}ENGINE_REQUEST_LIMIT": str(request),
-                f"{_GATE}ENGINE_REQUEST_WAITING_LIMIT": str(request),
-                f"{_GATE}REQUEST_QUEUE_LIMIT": str(queue),
-            }
-            for role, (request, queue) in self.limits.items()
-        }
-        await graph.start(envs, self.migration_limit)
+        await graph.start(gate_variables(self.limits), self.migration_limit)
         async with Load(graph.frontend.url, MODEL_NAME, rig.traffic, self.seed) as load:
             await asyncio.sleep(WARM_UP_SECONDS)
             result = await load.measure(MEASURE_SECONDS, rig.objective)

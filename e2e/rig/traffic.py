@@ -7,6 +7,7 @@ import random
 import statistics
 import time
 from dataclasses import dataclass
+from typing import Self
 
 import aiohttp
 
@@ -40,33 +41,80 @@ class Request:
     itl: float = math.inf
 
 
-class Load:
+class Client:
+    """Sends requests without waiting for their answers. Those still open end with the block."""
+
+    def __init__(self, model: str, seed: int = 0, overloaded: int = 529) -> None:
+        self.requests: list[Request] = []
+        self._model = model
+        self._overloaded = overloaded
+        self._random = random.Random(seed)
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout()
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        tasks = list(self._tasks)
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self._session.close()
+
+    def prompt(self, tokens: int) -> list[int]:
+        """Random token ids need no tokenizer and never hit the prefix cache."""
+        return self._random.choices(_TOKEN_IDS, k=tokens)
+
+    async def send_at(self, due: float, url: str, prompt: list[int], tokens: int) -> None:
+        await asyncio.sleep(due - time.monotonic())
+        task = asyncio.create_task(self._send(due, url, prompt, tokens))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _send(self, due: float, url: str, prompt: list[int], tokens: int) -> None:
+        body = {"model": self._model, "prompt": prompt, "max_tokens": tokens}
+        data = json.dumps({**body, "ignore_eos": True, "stream": True})
+        request = Request(due, lag=time.monotonic() - due)
+        self.requests.append(request)
+        try:
+            async with self._session.post(
+                f"{url}/v1/completions", data=data, headers={"Content-Type": "application/json"}
+            ) as response:
+                if response.status != 200:
+                    shed = response.status == self._overloaded
+                    request.outcome = "rejected" if shed else "failed"
+                    return
+                first, text = None, b""
+                async for chunk in response.content.iter_any():
+                    first = first or time.monotonic()
+                    text = text[-1024:] + chunk
+        except aiohttp.ClientError:
+            request.outcome = "failed"
+            return
+        if first is None or b'"finish_reason":"length"' not in text:
+            request.outcome = "rejected" if b'"code":529' in text else "failed"
+            return
+        request.outcome = "done"
+        request.ttft, request.itl = first - due, (time.monotonic() - first) / (tokens - 1)
+
+
+class Load(Client):
     """Sends `traffic`, which may be replaced at any time, for as long as the block runs."""
 
     def __init__(
         self, url: str, model: str, traffic: Traffic, seed: int = 0, overloaded: int = 529
     ) -> None:
+        super().__init__(model, seed, overloaded)
         self.traffic = traffic
-        self._url = f"{url}/v1/completions"
-        self._model = model
-        self._overloaded = overloaded
-        self._random = random.Random(seed)
-        self._requests: list[Request] = []
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._url = url
 
-    async def __aenter__(self) -> "Load":
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout()
-        )
-        self._arrivals = asyncio.create_task(self._arrive())
+    async def __aenter__(self) -> Self:
+        await super().__aenter__()
+        self._tasks.add(asyncio.create_task(self._arrive()))
         return self
-
-    async def __aexit__(self, *_: object) -> None:
-        tasks = [self._arrivals, *self._tasks]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-        await self._session.close()
 
     async def measure(self, seconds: float, objective: Objective) -> Json:
         """The fate of the requests due in the next `seconds`. Rejected ones count as misses."""
@@ -74,7 +122,7 @@ class Load:
         longest = self.traffic.output_tokens * (1 + self.traffic.spread)
         # Whatever is still open after this has missed the objective.
         await asyncio.sleep(seconds + objective.ttft + objective.itl * longest)
-        sent = [request for request in self._requests if start <= request.due < start + seconds]
+        sent = [request for request in self.requests if start <= request.due < start + seconds]
         done = [request for request in sent if request.outcome == "done"]
         good = [r for r in done if r.ttft <= objective.ttft and r.itl <= objective.itl]
         return {
@@ -94,42 +142,11 @@ class Load:
         due = time.monotonic()
         while True:
             due += self._random.expovariate(self.traffic.rate)
-            # Random token ids need no tokenizer and never hit the prefix cache.
-            prompt = self._random.choices(_TOKEN_IDS, k=self._length(self.traffic.input_tokens))
-            tokens = self._length(self.traffic.output_tokens)
-            await asyncio.sleep(due - time.monotonic())
-            task = asyncio.create_task(self._send(due, prompt, tokens))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            prompt = self.prompt(self._length(self.traffic.input_tokens))
+            await self.send_at(due, self._url, prompt, self._length(self.traffic.output_tokens))
 
     def _length(self, mean: int) -> int:
         return round(mean * (1 + self.traffic.spread * self._random.uniform(-1, 1)))
-
-    async def _send(self, due: float, prompt: list[int], tokens: int) -> None:
-        body = {"model": self._model, "prompt": prompt, "max_tokens": tokens}
-        data = json.dumps({**body, "ignore_eos": True, "stream": True})
-        request = Request(due, lag=time.monotonic() - due)
-        self._requests.append(request)
-        try:
-            async with self._session.post(
-                self._url, data=data, headers={"Content-Type": "application/json"}
-            ) as response:
-                if response.status != 200:
-                    shed = response.status == self._overloaded
-                    request.outcome = "rejected" if shed else "failed"
-                    return
-                first, text = None, b""
-                async for chunk in response.content.iter_any():
-                    first = first or time.monotonic()
-                    text = text[-1024:] + chunk
-        except aiohttp.ClientError:
-            request.outcome = "failed"
-            return
-        if first is None or b'"finish_reason":"length"' not in text:
-            request.outcome = "rejected" if b'"code":529' in text else "failed"
-            return
-        request.outcome = "done"
-        request.ttft, request.itl = first - due, (time.monotonic() - first) / (tokens - 1)
 
 
 def _quantile(values: list[float], percent: int) -> float | None:
