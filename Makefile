@@ -46,7 +46,7 @@ test-gpu-image: $(INSTALLED) ## Build the gpu engine image, check its vLLM, and 
 	$(BIN)/pytest -s e2e/opt_in/test_gpu_image.py $(ARGS)
 
 test-vllm: $(INSTALLED) ## Compare the flag reader with real vLLM's parser; installs about 8 GB
-	$(BIN)/pytest -s tests/engines/against_vllm.py $(ARGS)
+	$(BIN)/pytest -s e2e/opt_in/test_vllm.py $(ARGS)
 
 test-active-cap: $(INSTALLED) ## Show a policy's cap at work in real vLLM on the CPU; installs 6 GB
 	$(BIN)/pytest -s e2e/opt_in/test_active_cap.py $(ARGS)

@@ -8,7 +8,7 @@ from dgd_admission.api.crds import definitions
 from dgd_admission.api.parse import PolicyError, parse_policy
 from e2e.harness.graphs import DGD, dgd, frontend, mocker, policy
 from e2e.host.cache import REPOSITORY
-from tests.docs import pages
+from tests.support import pages
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from e2e.harness import chart
 from e2e.host.cache import REPOSITORY
 from e2e.host.commands import run
 from e2e.host.programs import program
-from tests.docs import pages
+from tests.support import pages
 
 LANGUAGES = {"console", "json", "mermaid", "promql", "python", "sh", "text", "yaml"}
 OUR_PATH = re.compile(r"(charts|crds|docs|e2e|hack|manifests|operator|requirements|tests)/[\w./-]*")
