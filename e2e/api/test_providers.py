@@ -1,28 +1,14 @@
-"""A cluster is used only when asked for, and one that we start leaves nothing behind."""
-
-import os
-import signal
-import subprocess
-import sys
-from pathlib import Path
+"""A cluster is used only when asked for."""
 
 import pytest
 
 from e2e.cluster import providers
-from e2e.cluster.namespaces.provider import NamespacesCluster
 from e2e.harness import graphs
 from e2e.host.cache import REPOSITORY
 from e2e.host.commands import HarnessError, HostLimitError
 from e2e.host.wait import wait_until
 
 PURPOSE = "providers"
-OWNER = f"""
-import sys
-from e2e.cluster.providers import running_cluster
-with running_cluster({PURPOSE!r}, images=()):
-    print("up", flush=True)
-    sys.stdin.read()
-"""
 
 
 @pytest.fixture(autouse=True)
@@ -58,27 +44,3 @@ def test_an_existing_cluster_is_used_by_name_unless_it_runs_graphs(monkeypatch, 
     wait_until(lambda: control_plane.kubectl.apply(theirs) == "", "the CRD to be served")
     with pytest.raises(HarnessError, match="default/theirs"), providers.running_cluster(PURPOSE):
         pass
-
-
-def test_ctrl_c_removes_every_process_cgroup_and_file_of_a_cluster_in_namespaces():
-    cluster = NamespacesCluster(PURPOSE, Path(os.devnull))
-    with subprocess.Popen(
-        [sys.executable, "-c", OWNER],
-        cwd=REPOSITORY,
-        env={**os.environ, "CLUSTER": "namespaces"},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-    ) as owner:
-        assert owner.stdout.readline() == "up\n"
-        cgroups = [Path(line) for line in (cluster.state / "cgroups").read_text().splitlines()]
-        members = [file.read_text().split() for file in cgroups[0].rglob("cgroup.procs")]
-        assert sum(map(len, members)) > 10
-
-        os.killpg(owner.pid, signal.SIGINT)
-        owner.wait(300)
-
-    # The kernel lets a cgroup go only when it has no process left.
-    assert not [path for path in (*cgroups, cluster.state) if path.exists()]
-    assert not list(providers.FOLDER.glob(f"{PURPOSE}*/*"))

@@ -9,7 +9,7 @@ from dgd_admission.in_force.worker_report import (
     gate_in,
     registration_in,
 )
-from e2e.harness.graphs import dgd, mocker
+from tests.support.dgds import dgd, mocker
 from tests.support.rendering import planned
 
 OPEN = "INFO x: Initializing TCP server with dispatcher (concurrency=10000, queue=40000)"

@@ -7,7 +7,7 @@ from dgd_admission.graph.read import read_graph
 from dgd_admission.standalone.blueprint import blueprints
 from dgd_admission.standalone.revision import RevisionRecord
 from dgd_admission.standalone.unsupported import unsupported
-from e2e.harness.graphs import dgd, frontend, mocker
+from tests.support.dgds import dgd, frontend, mocker
 from tests.support.rendering import ENGINE, disaggregated, env, main, planned, pods, rendered
 
 REQUEST_LIMIT = "DYN_BACKEND_ADMISSION_ENGINE_REQUEST_LIMIT"

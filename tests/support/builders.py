@@ -1,4 +1,4 @@
-"""Small DGDs and policies, and short ways to ask what became of them."""
+"""The DGD `chat` from command lines, and short ways to ask what became of it."""
 
 import copy
 import shlex
@@ -8,35 +8,22 @@ from dgd_admission.admission.plan import make_plan
 from dgd_admission.api.limits import Limit
 from dgd_admission.api.policy import Policy
 from dgd_admission.graph.read import read_graph
+from tests.support import dgds
+from tests.support.dgds import component
+from tests.support.dgds import env_list as env_list
 
 REQUEST, WAITING, QUEUE = PER_RANK_NAMES.values()
 OLD_REQUEST, OLD_QUEUE = LEGACY_NAMES.values()
 NIGHTLY = "1.7.0.dev20261026"
 
 
-def env_list(env):
-    """A mapping as a container's `env`. A mapping as a value is a `valueFrom`."""
-    return [
-        {"name": name, "valueFrom" if isinstance(value, dict) else "value": value}
-        for name, value in env.items()
-    ]
-
-
 def container(line, env=None, tag="1.7.0", name="main", **fields):
     """A command line is split into `command` and `args` after the program."""
     words = shlex.split(line)
     program = 3 if words[1:2] == ["-m"] else 1
-    made = {"name": name, "image": f"example.com/runtime:{tag}", "command": words[:program]}
-    if words[program:]:
-        made["args"] = words[program:]
-    if env:
-        made["env"] = env_list(env)
+    made = dgds.container(words[:program], words[program:], env, f"example.com/runtime:{tag}")
+    made["name"] = name
     return {key: value for key, value in (made | fields).items() if value is not None}
-
-
-def component(name, kind, *containers, pod=None, **fields):
-    spec = {"containers": list(containers), **(pod or {})}
-    return {"name": name, "type": kind, "podTemplate": {"spec": spec}, **fields}
 
 
 def worker(flags="", engine="vllm", name="worker", kind="worker", pod=None, **fields):
@@ -54,12 +41,7 @@ def frontend(flags="", **fields):
 
 
 def dgd(*components, **spec):
-    return {
-        "apiVersion": "nvidia.com/v1beta1",
-        "kind": "DynamoGraphDeployment",
-        "metadata": {"name": "chat"},
-        "spec": {"components": list(components), **spec},
-    }
+    return dgds.dgd("chat", *components, **spec)
 
 
 def as_v1alpha1(beta):
@@ -81,12 +63,8 @@ def as_v1alpha1(beta):
 
 
 def policy(name="limits", metadata=None, **spec):
-    return Policy.model_validate(
-        {
-            "metadata": {"name": name, **(metadata or {})},
-            "spec": {"target": {"name": "chat"}, **spec},
-        }
-    )
+    manifest = dgds.policy("chat", **spec) | {"metadata": {"name": name, **(metadata or {})}}
+    return Policy.model_validate(manifest)
 
 
 def mounted(path, name="config"):

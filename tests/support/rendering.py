@@ -4,7 +4,7 @@ from dgd_admission.admission.plan import make_plan
 from dgd_admission.api.parse import parse_policy
 from dgd_admission.graph.read import read_graph
 from dgd_admission.standalone.rollout.desired import render_workloads
-from e2e.harness.graphs import dgd, frontend, mocker, policy
+from tests.support.dgds import dgd, frontend, mocker, policy
 
 ENGINE = "example.com/engine:1"
 

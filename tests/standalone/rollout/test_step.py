@@ -5,7 +5,7 @@ import pytest
 from dgd_admission.in_force.pod_state import Phase
 from dgd_admission.standalone.objects import objects_of
 from dgd_admission.standalone.rollout.step import Desired
-from e2e.harness.graphs import dgd, frontend, mocker
+from tests.support.dgds import dgd, frontend, mocker
 from tests.support.rendering import disaggregated, env, main
 from tests.support.rollout_model import CRASH, HANG, World
 
