@@ -117,6 +117,13 @@ def test_what_the_dgd_sets_itself_wins():
     assert env(main(templates["frontend"]))["DYN_MIGRATION_LIMIT"] == "0"
 
 
+def test_a_frontends_admin_api_is_closed_unless_the_dgd_opens_it():
+    name = "DYN_DISABLE_FRONTEND_ADMIN_API"
+    closed, opened = (pods(dgd("chat", frontend(env=own))) for own in ({}, {name: "false"}))
+    assert env(main(closed["frontend"]))[name] == "true"
+    assert env(main(opened["frontend"]))[name] == "false"
+
+
 def test_probes_and_hook_follow_a_port_that_the_dgd_chose():
     container = main(pods(dgd("chat", frontend("--http-port=8787")))["frontend"])
     assert container["ports"] == [{"name": "http", "containerPort": 8787}]

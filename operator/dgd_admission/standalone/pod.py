@@ -24,6 +24,9 @@ DISCOVERY_LABELS = {
     "nvidia.com/dynamo-discovery-enabled": "true",
 }
 
+CLOSE_ADMIN_API_VARIABLE = "DYN_DISABLE_FRONTEND_ADMIN_API"
+"""An open admin API lets any client of a frontend make it refuse every request."""
+
 _WORKER_ENV = {
     "DYN_SYSTEM_ENABLED": "true",
     "DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS": '["generate"]',
@@ -121,6 +124,7 @@ def _as_frontend(container: Json, env: dict[str, str], migration_limit: int) -> 
         "DYN_HTTP_PORT": str(port),
         "DYN_HTTP_GRACEFUL_SHUTDOWN_TIMEOUT_SECS": str(drain.FRONTEND_SHUTDOWN_SECONDS),
         drain.MIGRATION_VARIABLE: str(migration_limit),
+        CLOSE_ADMIN_API_VARIABLE: "true",
     }
     # A prefix would outrank a namespace that the DGD sets by hand.
     if all(entry["name"] != "DYN_NAMESPACE" for entry in container.get("env") or []):
