@@ -10,6 +10,8 @@ POLICY_API_VERSION = f"{GROUP}/v1alpha1"
 POLICY_KIND = "DynamoAdmissionPolicy"
 DGD_GROUP = "nvidia.com"
 DGD_KIND = "DynamoGraphDeployment"
+DGD_VERSIONS = ("v1beta1", "v1alpha1")
+"""The preferred one first."""
 
 MANAGER = "dgd-admission"
 """Our field manager, and the value of `MANAGED_BY_LABEL` on everything that we create."""

@@ -33,6 +33,10 @@ class Problem(NamedTuple):
         return f"{format_path(self.path)}: {self.message}"
 
 
+class UnknownField(Problem):
+    """A field that its object does not have."""
+
+
 class PolicyError(ValueError):
     """An invalid policy, with all of its problems."""
 
@@ -98,8 +102,8 @@ def unknown_field(path: FieldPath, known: tuple[str, ...]) -> Problem:
     names = {plain(name): name for name in known}
     likely = difflib.get_close_matches(plain(str(path[-1])), names, n=1, cutoff=0.7)
     if likely:
-        return Problem(path, f"unknown field; did you mean `{names[likely[0]]}`?")
-    return Problem(path, f"unknown field; the fields here are {', '.join(known)}")
+        return UnknownField(path, f"unknown field; did you mean `{names[likely[0]]}`?")
+    return UnknownField(path, f"unknown field; the fields here are {', '.join(known)}")
 
 
 def _locate(location: FieldPath) -> tuple[FieldPath, tuple[str, ...]]:

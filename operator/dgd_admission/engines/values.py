@@ -13,7 +13,12 @@ ELIDED = "..."
 MAX_SHADOWED = 8
 """How many overridden settings of one name are kept for the rules to look at."""
 
-_PLACEHOLDER = re.compile(r"\$[{A-Za-z_]|\{\{|<[A-Za-z][\w -]{0,64}>|__[A-Z][A-Z_]{0,64}__")
+ENCRYPTED = "ENC[AES256_GCM,"
+"""How a value begins that SOPS has encrypted. The cluster gets it decrypted."""
+
+_PLACEHOLDER = re.compile(
+    r"\$[{A-Za-z_]|\{\{|<[A-Za-z][\w -]{0,64}>|__[A-Z][A-Z_]{0,64}__|" + re.escape(ENCRYPTED)
+)
 _NUMBER_LIKE = re.compile(r"[-+ \d._,]{0,20}[A-Za-z]?\d?\s?")
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.names import DGD_KIND, POLICY_KIND, Json
-from dgd_admission.manifests.nodes import Composer, Node, ParseError, json_spans
+from dgd_admission.manifests.nodes import Composer, Node, ParseError, YamlSyntaxError, json_spans
 from dgd_admission.manifests.sources import Source, Unreadable
 
 MAX_DOCUMENT_LENGTH = 32 * 2**20
@@ -159,7 +159,7 @@ def _explain(document: Document, error: ParseError) -> str:
     above = text.rfind("\n", 0, max(0, text.rfind("\n", 0, error.index))) + 1
     near = text[above : error.index] + text[error.index :].partition("\n")[0]
     hints = [hint for sign, hint in _HINTS.items() if sign in near]
-    return f"{error}; {hints[0]}" if hints and "invalid YAML" in str(error) else str(error)
+    return f"{error}; {hints[0]}" if hints and isinstance(error, YamlSyntaxError) else str(error)
 
 
 def _objects(value: Any, document: Document, path: FieldPath) -> Iterator[Manifest]:

@@ -35,6 +35,11 @@ class ParseError(Exception):
         self.index = index
 
 
+class YamlSyntaxError(ParseError):
+    def __init__(self, index: int, problem: str) -> None:
+        super().__init__(index, f"invalid YAML: {problem}")
+
+
 @dataclass(slots=True, eq=False)
 class Node:
     value: Any
@@ -108,9 +113,9 @@ class Composer:
             if error.context_mark and (index >= len(text) or "simple key" in str(error.context)):
                 index = error.context_mark.index
             problem = " ".join(filter(None, (error.problem, error.context)))
-            raise ParseError(index, f"invalid YAML: {problem}") from None
+            raise YamlSyntaxError(index, problem) from None
         except UnicodeDecodeError:
-            raise ParseError(0, "invalid YAML: a tag is not UTF-8") from None
+            raise YamlSyntaxError(0, "a tag is not UTF-8") from None
 
     def _build(self, events: Iterator[Any]) -> Node | None:
         anchors: dict[str, Node] = {}

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from dgd_admission.api.policy import Duration, seconds
 from dgd_admission.cli import cluster
 from dgd_admission.cli.compare.arms import CURRENT, NONE
+from dgd_admission.cli.options import add_output_argument
 from dgd_admission.clients import prometheus_settings
 
 
@@ -20,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("b", nargs="?", metavar="B", help="the same")
     add("--url", type=url, help="the graph's frontend, such as http://chat-frontend:8000")
     add("-y", "--yes", action="store_true", help="restart the graph's pods without asking")
-    add("-o", "--output", choices=["text", "json"], default="text", help="default: text")
+    add_output_argument(parser)
     add("--report", type=Path, metavar="FILE", help="the HTML page (default: compare-DGD.html)")
     add("--restore", action="store_true", help="only undo a comparison that was killed")
     add("--rollout-timeout", type=duration, default="1h", metavar="TIME", help="default: 1h")

@@ -15,6 +15,7 @@ from dgd_admission.api.status import PolicyStatus
 from dgd_admission.api.tuning_status import GraphAdvice, Rates
 from dgd_admission.cli import cluster
 from dgd_admission.cli.errors import EXIT_OK, EXIT_UNUSABLE, CommandError
+from dgd_admission.cli.options import add_output_argument
 from dgd_admission.cli.terminal import paint, printable, table
 from dgd_admission.clients import prometheus_settings
 from dgd_admission.clients.kube.api import Api, ApiError
@@ -35,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("name", nargs="?", metavar="DGD", help="only this DGD (default: all with an objective)")
     add("--ttft", metavar="DURATION", help="the longest time to first token, such as 1s")
     add("--itl", metavar="DURATION", help="the longest mean inter-token latency, such as 100ms")
-    add("-o", "--output", choices=["text", "json"], default="text", help="default: text")
+    add_output_argument(parser)
     cluster.add_arguments(parser)
     prometheus_settings.add_arguments(parser)
 

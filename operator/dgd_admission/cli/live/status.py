@@ -11,6 +11,7 @@ from dgd_admission.api.names import Json
 from dgd_admission.cli import cluster
 from dgd_admission.cli.errors import EXIT_OK, CommandError
 from dgd_admission.cli.live.overview import Overview, gather
+from dgd_admission.cli.options import add_output_argument
 from dgd_admission.clients.kube.api import Api, ApiError
 from dgd_admission.clients.kube.kinds import DGD, POLICY, Kind
 
@@ -25,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("name", nargs="?", metavar="DGD", help="only this DGD (default: all in the namespace)")
     add("-A", "--all-namespaces", action="store_true", help="look in every namespace")
     add("-w", "--watch", action="store_true", help="print it again after each change")
-    add("-o", "--output", choices=["text", "json"], default="text", help="default: text")
+    add_output_argument(parser)
     cluster.add_arguments(parser)
 
 

@@ -4,11 +4,12 @@ import argparse
 
 from dgd_admission.cli.offline import inputs, output
 from dgd_admission.cli.offline.review import review
+from dgd_admission.cli.options import add_output_argument
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     inputs.add_arguments(parser)
-    output.add_output_argument(parser, "text", "json", "github")
+    add_output_argument(parser, "github")
     parser.epilog = "Exit 0: no error. 1: an error finding. 2: input that cannot be read."
 
 

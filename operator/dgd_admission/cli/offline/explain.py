@@ -9,12 +9,13 @@ from dgd_admission.admission.plan import PoolPlan
 from dgd_admission.api.limits import GATE_LIMITS, SCOPES, UNSET, Limit, Origin
 from dgd_admission.cli.offline import inputs, output
 from dgd_admission.cli.offline.review import Reviewed, review
+from dgd_admission.cli.options import add_output_argument
 from dgd_admission.cli.terminal import counted, paint, printable, table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     inputs.add_arguments(parser)
-    output.add_output_argument(parser, "text", "json")
+    add_output_argument(parser)
     parser.epilog = "The exit code and the JSON are those of `check`."
 
 

@@ -13,12 +13,12 @@ from typing import Any
 from dgd_admission.admission.dialects import GATE_VARIABLES
 from dgd_admission.api.crds.conform import structural_problems
 from dgd_admission.api.meta import FieldPath
-from dgd_admission.api.names import DGD_GROUP, Json
-from dgd_admission.api.parse import Problem, unknown_field
+from dgd_admission.api.names import DGD_GROUP, DGD_VERSIONS, Json
+from dgd_admission.api.parse import Problem, UnknownField, unknown_field
 from dgd_admission.engines.flags import LIMIT_FLAGS
 from dgd_admission.graph.model import Shape
 
-_API_VERSIONS = (f"{DGD_GROUP}/v1alpha1", f"{DGD_GROUP}/v1beta1")
+_API_VERSIONS = [f"{DGD_GROUP}/{version}" for version in DGD_VERSIONS]
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
 _GRAPH_ENV = {"v1alpha1": ("envs", "env"), "v1beta1": ("env", "envs")}
 """Each shape's name for the graph's variables, and the other shape's."""
@@ -47,7 +47,7 @@ def _unread_fields(dgd: Json, shape: Shape) -> Iterator[Problem]:
     own, other = _GRAPH_ENV[shape]
     if other in spec:
         yield Problem(("spec", other), f"{shape} calls this field `{own}`")
-    yield from (p for p in structural_problems(dgd) if p.message.startswith("unknown field"))
+    yield from (p for p in structural_problems(dgd) if isinstance(p, UnknownField))
 
 
 def _at(dgd: Any, path: FieldPath) -> Any:

@@ -1,6 +1,5 @@
 """A review as text for people, as JSON, and as GitHub's annotations."""
 
-import argparse
 import json
 import sys
 from collections.abc import Iterator
@@ -13,10 +12,6 @@ from dgd_admission.api.names import Json
 from dgd_admission.cli.offline.review import Located, Review, Reviewed
 from dgd_admission.cli.terminal import counted, paint, printable
 from dgd_admission.manifests.sources import STDIN
-
-
-def add_output_argument(parser: argparse.ArgumentParser, *formats: str) -> None:
-    parser.add_argument("-o", "--output", choices=formats, default=formats[0], help="the format")
 
 
 def place(file: str, line: int | None) -> str:

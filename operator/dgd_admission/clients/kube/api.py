@@ -16,10 +16,10 @@ from yarl import URL
 
 from dgd_admission import __version__
 from dgd_admission.api.meta import Key, key_of
-from dgd_admission.api.names import DGD_GROUP, MANAGER, Json
+from dgd_admission.api.names import DGD_GROUP, DGD_VERSIONS, MANAGER, Json
 from dgd_admission.clients.kube.errors import ApiError as ApiError
 from dgd_admission.clients.kube.errors import NotLeaderError as NotLeaderError
-from dgd_admission.clients.kube.kinds import DGD, DGD_VERSIONS, Kind, kind_of
+from dgd_admission.clients.kube.kinds import DGD, Kind, kind_of
 from dgd_admission.clients.kube.wire import decode
 
 REQUEST_TIMEOUT = 10

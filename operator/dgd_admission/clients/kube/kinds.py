@@ -3,7 +3,14 @@
 from typing import NamedTuple
 
 from dgd_admission.api.meta import Key
-from dgd_admission.api.names import DGD_GROUP, DGD_KIND, POLICY_API_VERSION, POLICY_KIND, Json
+from dgd_admission.api.names import (
+    DGD_GROUP,
+    DGD_KIND,
+    DGD_VERSIONS,
+    POLICY_API_VERSION,
+    POLICY_KIND,
+    Json,
+)
 
 
 class Kind(NamedTuple):
@@ -16,10 +23,8 @@ class Kind(NamedTuple):
         return {"apiVersion": self.api_version, "kind": self.kind, "metadata": metadata, **fields}
 
 
-DGD_VERSIONS = ("v1beta1", "v1alpha1")
-"""In order of preference. `Api` addresses `DGD` by the first that the cluster serves."""
-
 DGD = Kind(f"{DGD_GROUP}/{DGD_VERSIONS[0]}", DGD_KIND, "dynamographdeployments")
+"""`Api` addresses it by the first of `DGD_VERSIONS` that the cluster serves."""
 POLICY = Kind(POLICY_API_VERSION, POLICY_KIND, "dynamoadmissionpolicies")
 WORKER_METADATA = Kind(f"{DGD_GROUP}/v1alpha1", "DynamoWorkerMetadata", "dynamoworkermetadatas")
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")

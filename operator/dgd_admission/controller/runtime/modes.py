@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from dgd_admission.api.crds.definitions import dgd_crd, is_ours, worker_metadata_crd
 from dgd_admission.api.meta import condition_of
-from dgd_admission.api.names import DGD_GROUP, Json
+from dgd_admission.api.names import DGD_GROUP, DGD_VERSIONS, Json
 from dgd_admission.clients.kube.api import Api, ApiError
-from dgd_admission.clients.kube.kinds import CRD, DGD, DGD_VERSIONS
+from dgd_admission.clients.kube.kinds import CRD, DGD
 from dgd_admission.controller.runtime.settings import OperatingMode, SetupError
 
 log = logging.getLogger(__name__)
