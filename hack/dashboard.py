@@ -4,6 +4,7 @@ import json
 from typing import NamedTuple
 
 from dgd_admission.api.names import Json
+from dgd_admission.tuning.queries import SHED, rejected
 
 _GRAPH = 'namespace="$namespace",dgd="$dgd"'
 _GENERATE = ',dynamo_endpoint="generate"'
@@ -46,16 +47,21 @@ def _gauge(metric: str, matcher: str = "") -> str:
     return f"avg_over_time({metric}{{{_GRAPH}{matcher}}}[$__rate_interval])"
 
 
+def _where_on(query: str) -> str:
+    """A gate that has no limit is off, and its series stay at zero."""
+    admitted = f"max_over_time({_GATE}request_admit_total{{{_GRAPH}}}[$__rate_interval])"
+    return f"{query} and on (pod) {admitted} > 0"
+
+
 _RUNNING = (
-    _gauge(f"{_GATE}engine_request_count"),
+    _where_on(_gauge(f"{_GATE}engine_request_count")),
     _gauge("dynamo_component_inflight_requests", _GENERATE),
 )
 _QUEUED = (_gauge(f"{_GATE}request_queue_count"), _gauge("dynamo_request_queue"))
 _ADMITTED = (
-    _rate(f"{_GATE}request_admit_total"),
+    _where_on(_rate(f"{_GATE}request_admit_total")),
     _rate("dynamo_component_requests_total", _GENERATE),
 )
-_UNPLACED = _frontend("requests_total", ',error_type="unavailable"')
 
 PANELS = (
     Panel(
@@ -65,8 +71,9 @@ PANELS = (
         {
             "offered": _frontend("requests_started_total"),
             "completed": _frontend("requests_total", ',status="success"'),
-            "rejected": f"({_frontend('model_rejection_total')} or vector(0))"
-            f" + ({_UNPLACED} or vector(0))",
+            "rejected": rejected(
+                _frontend("requests_total", f",{SHED}"), _frontend("model_rejection_total")
+            ),
         },
     ),
     Panel(

@@ -755,7 +755,7 @@ spec:
                             type: object
                           type: array
                         predicted:
-                          description: The result expected of `pools`.
+                          description: The result expected of `pools`, if measured near them.
                           properties:
                             goodput:
                               description: Requests a second that meet the objective; an estimate.

@@ -1,13 +1,20 @@
 rule_files: [../../charts/dgd-admission/files/alerts.yaml]
 evaluation_interval: 1m
 tests:
-- name: shedding, as a rejection or as "unavailable"; a few rejections and no traffic are quiet
+- name: shedding in any form counts once; a few rejections and no traffic are quiet
   interval: 1m
   input_series:
   - {series: 'dynamo_frontend_requests_started_total{namespace="a", dgd="busy"}', values: 0+600x30}
   - {series: 'dynamo_frontend_model_rejection_total{namespace="a", dgd="busy"}', values: 0+60x30}
+  - series: 'dynamo_frontend_requests_total{namespace="a", dgd="busy", error_type="overload"}'
+    values: 0+60x30
   - series: 'dynamo_frontend_requests_total{namespace="a", dgd="busy", error_type="unavailable"}'
     values: 0+90x30
+  - {series: 'dynamo_frontend_requests_started_total{namespace="a", dgd="router"}', values: 0+600x30}
+  - series: 'dynamo_frontend_requests_total{namespace="a", dgd="router", error_type="overload"}'
+    values: 0+120x30
+  - {series: 'dynamo_frontend_requests_started_total{namespace="a", dgd="odd-code"}', values: 0+600x30}
+  - {series: 'dynamo_frontend_model_rejection_total{namespace="a", dgd="odd-code"}', values: 0+60x30}
   - {series: 'dynamo_frontend_requests_started_total{namespace="a", dgd="calm"}', values: 0+600x30}
   - {series: 'dynamo_frontend_model_rejection_total{namespace="a", dgd="calm"}', values: 0+6x30}
   - {series: 'dynamo_frontend_requests_started_total{namespace="a", dgd="idle"}', values: 9+0x30}
@@ -20,6 +27,14 @@ tests:
     - exp_labels: {namespace: a, dgd: busy, severity: warning}
       exp_annotations:
         summary: DGD a/busy rejects 25% of its requests.
+        description: Run `dgd-admission recommend` to learn whether it needs other limits or more replicas.
+    - exp_labels: {namespace: a, dgd: router, severity: warning}
+      exp_annotations:
+        summary: DGD a/router rejects 20% of its requests.
+        description: Run `dgd-admission recommend` to learn whether it needs other limits or more replicas.
+    - exp_labels: {namespace: a, dgd: odd-code, severity: warning}
+      exp_annotations:
+        summary: DGD a/odd-code rejects 10% of its requests.
         description: Run `dgd-admission recommend` to learn whether it needs other limits or more replicas.
 - name: a long queue
   interval: 1m

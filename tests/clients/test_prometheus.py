@@ -63,7 +63,7 @@ async def test_a_certificate_from_an_unknown_authority_is_refused(gateway):
 
 
 async def test_samples_that_are_not_numbers_are_left_out(gateway):
-    gateway.reply = lambda: vector("NaN", "+Inf", "0")
+    gateway.reply = lambda: vector("NaN", "+Inf", "0", isPartial=False)
     assert [series.value for series in await gateway.reader().instant("up", 1)] == [0]
 
 
@@ -75,6 +75,7 @@ async def test_samples_that_are_not_numbers_are_left_out(gateway):
         (lambda: web.Response(text="<html>Sign in</html>"), "not from the Prometheus API"),
         (lambda: web.Response(status=302, headers={"Location": "/login"}), "redirect"),
         (lambda: vector("1", warnings=["a store is down"]), "partial.*a store is down"),
+        (lambda: vector("1", isPartial=True), "partial"),
     ],
 )
 async def test_anything_short_of_a_whole_answer_is_an_error_after_one_try(gateway, reply, cause):

@@ -48,14 +48,15 @@ def test_overload_under_the_defaults_gets_limits_with_their_evidence():
     assert "(extrapolated)" in pool.basis
     assert report.evidence.offered == pytest.approx(30, rel=0.05)
     assert report.observed.goodput == 0
-    assert report.predicted.goodput > 0
+    assert report.predicted is None
+    assert "first estimate" in report.message
     assert "replicas of worker" in report.hints[0]
     assert f"worker: {{requestLimit: {pool.request_limit}, waitingLimit:" in text_of(report)
 
 
 def test_near_a_measurement_the_prediction_comes_true():
     world = World()
-    advice = advice_for(world, GateLimits(14, 2), known=[Point(40, 0.47, 0.047)])
+    advice = advice_for(world, GateLimits(14, 2), known=[Point(34, 0.422, 0.0422)])
     goodput, seen = world.run(advice.gates["worker"])
     assert advice.report.predicted.goodput == pytest.approx(goodput, rel=0.1)
     rejected = seen.current.rejected / seen.current.offered
@@ -73,6 +74,25 @@ def test_earlier_windows_give_the_slope_that_one_window_cannot():
     blind, informed = (world.run(advice.gates["worker"])[0] for advice in advices)
     assert informed > 1.1 * blind
     assert "extrapolated" not in advices[1].report.pools[0].basis
+
+
+def test_an_earlier_window_that_blends_calm_and_overload_is_no_measurement():
+    world = World()
+    seen = world.run(GateLimits(256, 512))[1]
+    swinging = dataclasses.replace(
+        BASELINE.current.pools["worker"], running=20, running_variance=900
+    )
+    blend = dataclasses.replace(BASELINE.current, pools={"worker": swinging})
+    with_blend = dataclasses.replace(seen, earlier=(blend,))
+    assert advise(world.subject(), with_blend, {}) == advise(world.subject(), seen, {})
+
+
+def test_misses_that_the_load_does_not_explain_are_not_called_the_best_there_is():
+    world = World(rate=5)
+    backlog = dataclasses.replace(BASELINE, ttft_buckets={1: 0.35, 22: 5, math.inf: 5})
+    report = advise(world.subject(GateLimits(16, 16)), backlog, {}).report
+    assert report.reason == TuningReason.NOT_ENOUGH_DATA
+    assert report.message.startswith("7% of the requests")
 
 
 def test_a_graph_that_meets_its_objective_is_left_alone():

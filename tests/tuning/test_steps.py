@@ -89,12 +89,20 @@ def test_the_cooldown_holds_back_a_step_that_is_due():
     ]
 
 
-@pytest.mark.parametrize("doubt", [{"window": WINDOW // 2}, {"drift": 2.0}])
-def test_no_step_rests_on_a_short_window_or_on_changing_traffic(doubt):
+def test_no_step_rests_on_a_short_window():
     tuner = Tuner(World())
-    report = tuner.look(**doubt)
+    report = tuner.look(window=WINDOW // 2)
     assert (report.reason, tuner.annotations) == (TuningReason.COOLING_DOWN, {})
     assert report.pools
+
+
+@pytest.mark.parametrize("may_apply", [False, True])
+def test_changing_traffic_gets_no_advice_and_no_figure(may_apply):
+    seen = dataclasses.replace(World().run(GateLimits(256, 512))[1], drift=2.0)
+    decision = decide(Situation(World().subject(), State(), "", may_apply, 1, START), seen)
+    report = decision.report
+    assert (report.reason, decision.annotations) == (TuningReason.NOT_ENOUGH_DATA, {})
+    assert (report.pools, report.observed, report.predicted) == ((), None, None)
 
 
 def test_a_step_that_made_things_worse_is_undone_and_not_tried_again():

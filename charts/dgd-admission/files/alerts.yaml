@@ -2,11 +2,17 @@ groups:
 - name: dgd-admission
   rules:
   - alert: DynamoGraphShedsLoad
-    # Whatever HTTP code the frontend sends. A migrated rejection can end as "unavailable".
+    # The greater of two counts: the first misses an unusual HTTP code, and the second the
+    # router's queue and a migrated request that finds no other worker.
     expr: |
-      sum by (namespace, dgd) (
-        rate(dynamo_frontend_model_rejection_total{dgd!=""}[5m])
-        or rate(dynamo_frontend_requests_total{dgd!="", error_type="unavailable"}[5m])
+      max by (namespace, dgd) (
+        sum by (namespace, dgd) (
+          rate(dynamo_frontend_requests_total{dgd!="", error_type=~"overload|unavailable"}[5m])
+        )
+        or label_replace(
+          sum by (namespace, dgd) (rate(dynamo_frontend_model_rejection_total{dgd!=""}[5m])),
+          "count", "second", "", ""
+        )
       )
       / sum by (namespace, dgd) (rate(dynamo_frontend_requests_started_total{dgd!=""}[5m]))
       > 0.05

@@ -687,7 +687,7 @@ spec:
                               description: The share of requests that is rejected, 0 to 1.
                         predicted:
                           type: object
-                          description: The result expected of `pools`.
+                          description: The result expected of `pools`, if measured near them.
                           properties:
                             goodput:
                               type: number

@@ -89,7 +89,9 @@ class GraphAdvice(Stored):
     message: str = Field(description="The conclusion, and what to do about it.")
     evidence: Evidence | None = Field(default=None, description="The observed traffic.")
     observed: Rates | None = Field(default=None, description="The result of today's limits.")
-    predicted: Rates | None = Field(default=None, description="The result expected of `pools`.")
+    predicted: Rates | None = Field(
+        default=None, description="The result expected of `pools`, if measured near them."
+    )
     pools: tuple[PoolAdvice, ...] = Field(default=(), description="The recommended limits.")
     hints: tuple[str, ...] = Field(
         default=(), description="Changes other than limits that would help."

@@ -48,9 +48,15 @@ class Prometheus:
         found = (Series(item["metric"], float(item["value"][1])) for item in result)
         return [series for series in found if math.isfinite(series.value)]
 
-    async def range(self, query: str, start: float, end: float, step: float) -> list[History]:
-        """The values of `query` every `step` seconds. The times are rounded to whole seconds."""
-        span = [datetime.fromtimestamp(moment, UTC) for moment in (start, end)]
+    async def range(self, query: str, start: int, end: int, step: int) -> list[History]:
+        """The values of `query` at each multiple of `step` from `start` up to `end`, exclusive.
+
+        Query frontends, such as Thanos's, round any other time down to such a multiple.
+        """
+        times = range(math.ceil(start / step) * step, end, step)
+        if not times:
+            return []
+        span = [datetime.fromtimestamp(moment, UTC) for moment in (times[0], times[-1])]
         result = await asyncio.to_thread(self._ask, "custom_query_range", query, *span, str(step))
         return [History(item["metric"], _finite(item["values"])) for item in result]
 
@@ -78,7 +84,7 @@ def _finite(samples: list[tuple[float, str]]) -> dict[float, float]:
 
 
 def _require_complete(response: requests.Response, **_: Any) -> None:
-    """Looks at the whole reply: the client drops `warnings`, which mark partial data."""
+    """Looks at the whole reply: the client drops the fields that mark partial data."""
     if response.is_redirect:
         # `requests` would pass the tenant headers on to whichever host this names.
         raise PrometheusError("it answers with a redirect; set the URL that serves its API")
@@ -96,6 +102,8 @@ def _require_complete(response: requests.Response, **_: Any) -> None:
         raise PrometheusError("the reply is not from the Prometheus API; check the URL")
     if body.get("warnings"):
         raise PrometheusError(f"the reply is partial: {body['warnings']!s:.200}")
+    if body.get("isPartial"):  # VictoriaMetrics' word for it.
+        raise PrometheusError("the reply is partial: a storage node did not answer")
 
 
 def _cause(error: BaseException) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from dgd_admission.api.tuning_status import Evidence, GraphAdvice, PoolAdvice, Rates, TuningReason
-from dgd_admission.tuning.observation import Observation
+from dgd_admission.tuning.observation import Observation, Sample
 from dgd_admission.tuning.queueing import search
 from dgd_admission.tuning.queueing.model import Gates, Prediction, QueueModel, fit, observed
 from dgd_admission.tuning.queueing.points import (
@@ -23,6 +23,8 @@ _SATISFIED = 0.95
 """With this share of the requests good, nothing needs to change."""
 _HOPELESS = 0.1
 _NO_LOSS = 0.01
+_UNEXPLAINED = 0.7
+"""Below this share of what the model expects of today's limits, it does not fit the traffic."""
 
 
 @dataclass(frozen=True)
@@ -70,16 +72,23 @@ def advise(
     gates = search.bounded(model, _fewest_restarts(model, best, offered))
     unchanged = all(pool.gate == gates[pool.component] for pool in subject.pools)
     if not must_move and (unchanged or baseline >= (1 - dead_band) * peak.goodput):
+        if today.goodput < _UNEXPLAINED * baseline:
+            message = (
+                f"{report.message}, which steady traffic at this rate does not explain; look for "
+                "bursts, a backlog or a slow pod"
+            )
+            return conclude({}, reason=TuningReason.NOT_ENOUGH_DATA, message=message)
         if shortage:
             message = f"other limits would gain next to nothing, and {shortage}"
             return conclude({}, reason=TuningReason.ADD_CAPACITY, message=message, hints=hints)
         return conclude({}, message=f"{report.message}; no limits would do better", hints=hints)
-    predicted = _rates(model.predict(gates, offered))
+    # Goodput falls off a cliff just above the right limit, so a figure needs a measurement near it.
+    known_ground = _is_level(seen.current) and model.is_measured(gates, offered)
+    predicted = _rates(model.predict(gates, offered)) if known_ground else None
     return conclude(
         gates,
         reason=TuningReason.RECOMMENDED,
-        message=f"{describe(gates)} should take goodput from {today.goodput:.2f} to "
-        f"{predicted.goodput:.2f} requests a second, with {predicted.rejected_share:.0%} rejected",
+        message=f"{describe(gates)} {_outlook(today, predicted)}",
         predicted=predicted,
         pools=tuple(_pool_advice(model, pool, gates) for pool in subject.pools),
         hints=(shortage, *hints) if shortage else hints,
@@ -90,12 +99,30 @@ def describe(gates: Gates) -> str:
     return " and ".join(f"{component} {gate}" for component, gate in gates.items())
 
 
+def _outlook(today: Prediction, predicted: Rates | None) -> str:
+    if predicted is None:
+        return (
+            "is a first estimate, as nothing has been measured near these limits; goodput is now "
+            f"{today.goodput:.2f} requests a second"
+        )
+    return (
+        f"should take goodput from {today.goodput:.2f} to {predicted.goodput:.2f} requests a "
+        f"second, with {predicted.rejected_share:.0%} rejected"
+    )
+
+
+def _is_level(sample: Sample) -> bool:
+    return all(pool.level for pool in sample.pools.values())
+
+
 def _points(
     subject: Subject, seen: Observation, known: Mapping[str, Sequence[Point]]
 ) -> dict[str, tuple[Point, ...]]:
     shape = TrafficShape.of(seen.current)
     alike = [
-        sample for sample in reversed(seen.earlier) if TrafficShape.of(sample).resembles(shape)
+        sample
+        for sample in reversed(seen.earlier)
+        if TrafficShape.of(sample).resembles(shape) and _is_level(sample)
     ]
     earlier = [points_of(sample, subject) for sample in alike]
     return {

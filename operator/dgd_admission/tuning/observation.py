@@ -5,8 +5,12 @@ import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from dgd_admission.tuning.steadiness import is_steady
+
 NORMAL = statistics.NormalDist()
 _LULL = 0.8
+_SWING = 5
+"""Random arrivals give a variance equal to the mean, and more where requests slow each other."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,11 @@ class PoolSample:
     def wait(self) -> float:
         """The mean time in the queue, by Little's law."""
         return self.queued / self.admitted
+
+    @property
+    def level(self) -> bool:
+        """Whether one concurrency describes the window: it swung little, or as chance has it."""
+        return self.running_variance <= max((self.running / 2) ** 2, _SWING * self.running)
 
 
 @dataclass(frozen=True)
@@ -59,13 +68,12 @@ class Observation:
     """The mean inter-token latency and the token rate, from one scrape to the next."""
     scrape_interval: float
     drift: float
-    """The greatest factor by which the rate or a length differs between the window's halves."""
+    """That of the window's `steadiness.Change`, in the rate or in a length."""
 
     @property
     def steady(self) -> bool:
         """Whether the means describe one kind of traffic, and not a blend of two."""
-        noise = 2 / math.sqrt(self.current.offered * self.window)
-        return math.log(self.drift) < max(math.log(1.25), 2.5 * noise)
+        return is_steady(self.drift, self.current.offered * self.window)
 
     def ttft_share(self, limit: float) -> float:
         """The share of first tokens within `limit`, which need not be the edge of a bucket.

@@ -11,9 +11,12 @@ from collections.abc import Iterable
 _FRONTEND = "dynamo_frontend_"
 _GATE = "dynamo_backend_admission_"
 
-FRONTEND_HEARTBEAT = f"{_FRONTEND}disconnected_clients"
-WORKER_HEARTBEAT = "dynamo_component_inflight_requests"
-"""Series that exist from start-up, unlike most, which appear with the first request."""
+FRONTEND_HEARTBEATS = (f"{_FRONTEND}disconnected_clients", f"{_FRONTEND}model_ready")
+WORKER_HEARTBEATS = ("dynamo_component_inflight_requests",)
+"""Series that need no request in order to appear, unlike most. Any one of them will do."""
+
+SHED = 'error_type=~"overload|unavailable"'
+"""Matches the refusals among the frontend's `requests_total`."""
 
 
 def pods_selector(namespace: str, pods: Iterable[str]) -> str:
@@ -32,42 +35,58 @@ def per_pod(expression: str, *labels: str) -> str:
     return f"avg by ({by}) (sum by ({by},job,prometheus,prometheus_replica) ({expression}))"
 
 
-def scrapes(heartbeat: str, selector: str, seconds: int) -> str:
+def scrapes(heartbeats: Iterable[str], selector: str, seconds: int) -> str:
     """How often each pod was scraped."""
-    return f"max by (pod) (count_over_time({heartbeat}{{{selector}}}[{seconds}s]))"
+    return " or ".join(
+        f"max by (pod) (count_over_time({metric}{{{selector}}}[{seconds}s]))"
+        for metric in heartbeats
+    )
+
+
+def rejected(by_outcome: str, by_counter: str) -> str:
+    """The greater of the frontend's two counts of refusals, each of which can miss some.
+
+    `model_rejection_total` misses those of the router's queue, and a migrated request that finds
+    no other worker. `SHED` goes by the HTTP code, and misses an unusual one.
+    """
+    return f"({by_outcome} > {by_counter} or {by_counter} or {by_outcome} or vector(0))"
 
 
 def frontend(selector: str, seconds: int) -> dict[str, str]:
     """The queries for the fields of `observation.Sample`."""
 
+    def read(function: str, metric: str, matcher: str = "") -> str:
+        return per_pod(f"{function}({_FRONTEND}{metric}{{{selector}{matcher}}}[{seconds}s])")
+
     def total(function: str, metric: str, matcher: str = "") -> str:
-        return (
-            f"sum({per_pod(f'{function}({_FRONTEND}{metric}{{{selector}{matcher}}}[{seconds}s])')})"
-        )
+        return f"sum({read(function, metric, matcher)})"
 
     def mean(histogram: str) -> str:
         return f"{total('rate', f'{histogram}_sum')} / {total('rate', f'{histogram}_count')}"
 
-    # The rejection counter is the same whichever HTTP code the frontend is set to send. It misses
-    # one case: with the kv router, a migrated rejection that finds no other worker ends as
-    # "unavailable".
-    rejected = total("rate", "model_rejection_total")
-    unplaced = total("rate", "requests_total", ',error_type="unavailable"')
-    open_requests = total("avg_over_time", "inflight_requests")
+    def gauge(metric: str, matcher: str = "") -> str:
+        return read("avg_over_time", metric, matcher)
+
+    # In each pair, the first is deprecated in favour of the second.
+    open_requests = f"sum({gauge('inflight_requests')} or {gauge('active_requests')})"
+    stages = gauge("stage_requests", ',stage=~"preprocess|route|dispatch"')
+    before_first_token = f"sum({gauge('queued_requests')} or {stages})"
     return {
         "offered": total("rate", "requests_started_total"),
         "completed": total("rate", "requests_total", ',status="success"'),
-        "rejected": f"({rejected} or vector(0)) + ({unplaced} or vector(0))",
+        "rejected": rejected(
+            total("rate", "requests_total", f",{SHED}"), total("rate", "model_rejection_total")
+        ),
         "ttft": mean("time_to_first_token_seconds"),
         "itl": mean("inter_token_latency_seconds"),
         "input_tokens": mean("input_sequence_tokens"),
         "output_tokens": mean("output_sequence_tokens"),
-        "streams": f"{open_requests} - {total('avg_over_time', 'queued_requests')}",
+        "streams": f"{open_requests} - {before_first_token}",
     }
 
 
 def pool(selector: str, seconds: int) -> dict[str, str]:
-    """The queries for the fields of `observation.PoolSample`, on either kind of gate."""
+    """The queries for the fields of `observation.PoolSample`, on either kind of gate or none."""
 
     def read(function: str, metric: str, matcher: str = "") -> str:
         return per_pod(f"{function}({metric}{{{selector}{matcher}}}[{seconds}s])")
@@ -75,9 +94,11 @@ def pool(selector: str, seconds: int) -> dict[str, str]:
     def component(function: str, metric: str) -> str:
         return read(function, f"dynamo_component_{metric}", ',dynamo_endpoint="generate"')
 
-    def engine(function: str) -> str:
-        gate = read(function, f"{_GATE}engine_request_count")
-        return f"{gate} or {component(function, 'inflight_requests')}"
+    def counted(function: str, at_gate: str, at_handler: str) -> str:
+        """A gate that has no limit is off, and its series stay at zero."""
+        gate_is_on = f"{read('max_over_time', f'{_GATE}request_admit_total')} > 0"
+        gate = f"{read(function, f'{_GATE}{at_gate}')} and {gate_is_on}"
+        return f"({gate}) or {component(function, at_handler)}"
 
     # The legacy gate holds one more request outside its queue, waiting for a permit.
     legacy_queued = (
@@ -87,11 +108,12 @@ def pool(selector: str, seconds: int) -> dict[str, str]:
     queued = read("avg_over_time", f"{_GATE}request_queue_count")
     duration = component("rate", "request_duration_seconds_sum")
     by_pod = {
-        "running": engine("avg_over_time"),
-        "running_variance": engine("stdvar_over_time"),
+        "running": counted("avg_over_time", "engine_request_count", "inflight_requests"),
+        "running_variance": counted(
+            "stdvar_over_time", "engine_request_count", "inflight_requests"
+        ),
         "queued": f"{queued} or {legacy_queued}",
-        "admitted": f"{read('rate', f'{_GATE}request_admit_total')}"
-        f" or {component('rate', 'requests_total')}",
+        "admitted": counted("rate", "request_admit_total", "requests_total"),
         # Only the per-rank gate counts its queue in a request's duration.
         "held": f"({duration} and {queued}) or {duration} + {legacy_queued}",
     }

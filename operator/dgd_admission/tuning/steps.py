@@ -81,6 +81,13 @@ def require_settled(situation: Situation) -> None:
 
 def decide(situation: Situation, seen: Observation) -> StepDecision:
     subject = situation.subject
+    if not seen.steady:
+        message = (
+            f"the traffic has changed within the last {seen.window} s; advice needs a minute or "
+            "more of one rate and one mix of lengths"
+        )
+        reason = TuningReason.NOT_ENOUGH_DATA
+        return StepDecision(GraphAdvice(name=subject.name, reason=reason, message=message), {})
     state = _still_valid(situation, seen)
     # What is left to gain after a few steps is mostly noise, so each must promise more.
     dead_band = DEAD_BAND * min(max(1, (state.steps + 1) / 2), _WIDEST_DEAD_BAND)
@@ -92,10 +99,6 @@ def decide(situation: Situation, seen: Observation) -> StepDecision:
     if seen.window < situation.window:
         left = f"a step needs {situation.window} s of evidence from the present pods"
         return StepDecision(_waiting(advice, left), {})
-    if not seen.steady:
-        return StepDecision(
-            _waiting(advice, "the traffic is changing, so no step is made on it"), {}
-        )
     if before and _is_worse(subject, advice, seen.current.offered, before):
         return _undo(situation, state, advice, before)
     checked = (

@@ -17,6 +17,7 @@ from dgd_admission.api.policy import MAX_LIMIT, Bounds, Tuning, seconds
 from dgd_admission.api.tuning_status import TuningReason
 from dgd_admission.engines import Role
 from dgd_admission.graph.model import Component
+from dgd_admission.in_force.pod_state import is_ready
 
 _MOST_PER_POD = 4096
 """The search takes time in proportion to the requests in a pod, and a DGD can claim any number."""
@@ -213,8 +214,8 @@ def _ready_pods(component: Component, pods: Sequence[Json]) -> dict[str, float]:
             raise HoldError(
                 TuningReason.ROLLOUT_IN_PROGRESS, f"pod {metadata['name']} is still ending"
             )
-        if (condition := condition_of(pod, "Ready")).get("status") == "True":
-            since = datetime.fromisoformat(condition["lastTransitionTime"])
+        if is_ready(pod):
+            since = datetime.fromisoformat(condition_of(pod, "Ready")["lastTransitionTime"])
             ready[metadata["name"]] = since.timestamp()
     if not ready:
         raise HoldError(TuningReason.NOT_ENOUGH_DATA, f"no pod of {component.name} is ready")

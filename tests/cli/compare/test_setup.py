@@ -74,7 +74,7 @@ def test_another_image_or_pod_count_makes_the_arms_incomparable():
     before = pods(["old"], "sha256:1")
     assert pods(["new"], "sha256:1").differs_from(before) is None
     assert "another image" in pods(["new"], "sha256:2").differs_from(before)
-    assert "from 1 to 2 pods" in pods(["x", "y"], "sha256:1").differs_from(before)
+    assert "from 1 to 2 ready pods" in pods(["x", "y"], "sha256:1").differs_from(before)
 
 
 async def test_a_missing_or_failing_load_generator_is_explained():

@@ -14,6 +14,7 @@ from dgd_admission.cli.errors import CommandError
 from dgd_admission.clients.kube.api import Api
 from dgd_admission.clients.kube.kinds import POD
 from dgd_admission.graph.model import Graph
+from dgd_admission.in_force.pod_state import is_ready
 
 _POLL_SECONDS = 2
 _STALL_SECONDS = 60
@@ -22,7 +23,7 @@ _STALL_SECONDS = 60
 
 @dataclass(frozen=True)
 class Pods:
-    """By component."""
+    """Those that serve, by component."""
 
     names: dict[str, list[str]]
     images: dict[str, list[str]]
@@ -34,7 +35,10 @@ class Pods:
         for component in sorted(self.names.keys() | other.names.keys()):
             now, before = (len(pods.names.get(component, ())) for pods in (self, other))
             if now != before:
-                return f"{component} went from {before} to {now} pods; pause whatever scales it"
+                return (
+                    f"{component} went from {before} to {now} ready pods; pause whatever scales "
+                    "it, or see why a pod failed"
+                )
             if self.images[component] != other.images[component]:
                 return f"{component} now runs another image; pin it by digest"
         return None
@@ -44,7 +48,7 @@ async def list_pods(api: Api, graph: Graph) -> Pods:
     pods = await api.list(POD, graph.namespace, label_selector=f"{DYNAMO_GRAPH_LABEL}={graph.name}")
     names, images, restarts = defaultdict(list), defaultdict[str, set[str]](set), 0
     for pod in pods:
-        if pod["status"].get("phase") == "Running":
+        if is_ready(pod):
             component = pod["metadata"]["labels"].get(DYNAMO_COMPONENT_LABEL, "")
             containers = pod["status"].get("containerStatuses", ())
             names[component].append(pod["metadata"]["name"])

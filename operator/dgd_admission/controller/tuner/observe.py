@@ -2,29 +2,30 @@
 
 import math
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from dgd_admission.api.tuning_status import TuningReason
 from dgd_admission.clients.prometheus import Prometheus, PrometheusError
-from dgd_admission.tuning import queries
+from dgd_admission.tuning import queries, steadiness
 from dgd_admission.tuning.observation import Observation, PoolSample, Sample
 from dgd_admission.tuning.subject import HoldError, Subject
 
 MIN_REQUESTS = 100
 _SHORTEST_WINDOW = 30
+_SHORTEST_AFTER_A_CHANGE = 60
 _LONGEST_WINDOW = 3600
 _EARLIER_WINDOWS = 23
 _LONGEST_GAP = 90
 _MOMENTS = 120
 _SETTLED_SHARE = 0.8
-"""The rest of the time since the pods became ready is their warm-up."""
+"""The rest of the time since the pods became ready, or the traffic changed, is for settling."""
 
 Table = dict[str, Mapping[float, float]]
 """Values by field, then by time."""
 
 
 async def observe(prometheus: Prometheus, subject: Subject, wanted: int, now: float) -> Observation:
-    """The last `wanted` seconds: fewer if the pods are younger, more if the traffic is thin."""
+    """The last `wanted` seconds: fewer after a change of pods or traffic, more if it is thin."""
     reader = _Reader(prometheus, subject, end=math.floor(now))
     available = int((now - subject.serving_since) * _SETTLED_SHARE)
     try:
@@ -32,7 +33,9 @@ async def observe(prometheus: Prometheus, subject: Subject, wanted: int, now: fl
             await prometheus.instant("vector(1)", now)  # An outage is the more useful news.
             raise HoldError(TuningReason.NOT_ENOUGH_DATA, "its pods have only just become ready")
         window = await reader.window(min(wanted, available), min(available, _LONGEST_WINDOW))
-        return await reader.observation(window, min(available // window - 1, _EARLIER_WINDOWS))
+        window, drift = await reader.steady_part(window)
+        earlier = min(available // window - 1, _EARLIER_WINDOWS)
+        return await reader.observation(window, drift, earlier)
     except PrometheusError as error:
         raise HoldError(TuningReason.PROMETHEUS_UNAVAILABLE, str(error)) from error
 
@@ -54,7 +57,7 @@ class _Reader:
                 )
             raise HoldError(TuningReason.IDLE, "no request has arrived lately")
         window = shortest
-        while (await self._frontend("completed", window) or 0) * window < MIN_REQUESTS:
+        while not await self._holds_enough(window):
             if window >= longest:
                 raise HoldError(
                     TuningReason.NOT_ENOUGH_DATA,
@@ -63,7 +66,15 @@ class _Reader:
             window = min(window * 3 // 2, longest)
         return window
 
-    async def observation(self, window: int, earlier: int) -> Observation:
+    async def steady_part(self, window: int) -> tuple[int, float]:
+        """The window, or what follows a change in it once that is enough; and its drift."""
+        change, steady = await self._change(window)
+        since = min(int((self._end - change.at) * _SETTLED_SHARE), window)
+        if steady or since < _SHORTEST_AFTER_A_CHANGE or not await self._holds_enough(since):
+            return window, change.drift
+        return since, (await self._change(since))[0].drift
+
+    async def observation(self, window: int, drift: float, earlier: int) -> Observation:
         interval = await self._scrape_interval(window)
         start = self._end - earlier * window
         frontend = await self._table(queries.frontend(self._frontends, window), start, window)
@@ -78,7 +89,7 @@ class _Reader:
         current = _sample(frontend, pools, self._end)
         if isinstance(current, str):
             raise HoldError(TuningReason.NOT_ENOUGH_DATA, f"Prometheus has no value for {current}")
-        past = [_sample(frontend, pools, at) for at in range(start, self._end, window)]
+        past = [_sample(frontend, pools, at) for at in sorted(frontend["offered"])[:-1]]
         return Observation(
             window=window,
             current=current,
@@ -90,41 +101,50 @@ class _Reader:
             ttft_buckets=await self._ttft_buckets(window),
             itl_moments=await self._itl_moments(window, interval),
             scrape_interval=interval,
-            drift=await self._drift(window),
+            drift=drift,
         )
 
     async def _scrape_interval(self, window: int) -> float:
         """Makes sure that every pod was scraped all through the window, up to its end."""
         subject, step = self._subject, min(window // 4, _LONGEST_GAP)
         slices = window // step
-        groups = [(queries.FRONTEND_HEARTBEAT, subject.frontends, len(subject.frontends))]
-        groups += [(queries.WORKER_HEARTBEAT, pool.pods, pool.replicas) for pool in subject.pools]
+        groups: list[tuple[Sequence[str], Sequence[str], int]] = [
+            (queries.FRONTEND_HEARTBEATS, subject.frontends, len(subject.frontends)),
+            *((queries.WORKER_HEARTBEATS, pool.pods, pool.replicas) for pool in subject.pools),
+        ]
         counts: list[float] = []
-        for heartbeat, pods, needed in groups:
-            query = queries.scrapes(heartbeat, queries.pods_selector(subject.namespace, pods), step)
-            found = await self._prometheus.range(
-                query, self._end - (slices - 1) * step, self._end, step
-            )
-            whole = {s.labels["pod"]: s.values for s in found if len(s.values) == slices}
-            if len(whole) < needed:  # Of a replica that spans nodes, only the leader has metrics.
+        for heartbeats, pods, needed in groups:
+            selector = queries.pods_selector(subject.namespace, pods)
+            query = queries.scrapes(heartbeats, selector, step)
+            found = await self._by_pod(query, self._end - (slices - 1) * step, step)
+            whole = {pod: values for pod, values in found.items() if len(values) == slices}
+            if len(whole) < needed:  # A pod that has no gate has no metrics.
                 pod = min(set(pods) - whole.keys())
                 raise HoldError(
                     TuningReason.NOT_ENOUGH_DATA,
                     f"the samples of pod {pod} are stale or have gaps"
-                    if any(series.labels["pod"] == pod for series in found)
-                    else f"Prometheus has no recent {heartbeat} with the labels "
+                    if pod in found
+                    else f"Prometheus has no recent {heartbeats[0]} with the labels "
                     f"namespace={subject.namespace} and pod={pod}; check that it scrapes this pod",
                 )
             counts += [count for values in whole.values() for count in values.values()]
         return step / statistics.fmean(counts)
 
-    async def _drift(self, window: int) -> float:
-        half = window // 2
-        by_field = queries.frontend(self._frontends, half)
+    async def _holds_enough(self, window: int) -> bool:
+        return (await self._frontend("completed", window) or 0) * window >= MIN_REQUESTS
+
+    async def _change(self, window: int) -> tuple[steadiness.Change, bool]:
+        """The sharpest change in a window, and whether it counts as steady all the same."""
+        offered = await self._frontend("offered", window) or MIN_REQUESTS / window
+        interval = await self._scrape_interval(window)
+        step = steadiness.slice_seconds(window, interval, offered)
+        # A rate is taken between a range's first and last sample, so this spans the whole slice.
+        span = step + round(interval)
+        by_field = queries.frontend(self._frontends, span)
         traffic = {field: by_field[field] for field in ("offered", "input_tokens", "output_tokens")}
-        table = await self._table(traffic, self._end - half, half)
-        halves = [[value for value in values.values() if value > 0] for values in table.values()]
-        return max(max(pair) / min(pair) if len(pair) == 2 else math.inf for pair in halves)
+        table = await self._table(traffic, self._end - window + step, step)
+        change = steadiness.sharpest_change(table.values())
+        return change, steadiness.is_steady(change.drift, offered * window)
 
     async def _ttft_buckets(self, window: int) -> dict[float, float]:
         query = queries.ttft_buckets(self._frontends, window)
@@ -158,11 +178,20 @@ class _Reader:
         return found[0].value if found else None
 
     async def _table(self, by_field: Mapping[str, str], start: int, step: int) -> Table:
-        table: Table = {}
-        for field, query in by_field.items():
-            found = await self._prometheus.range(query, start, self._end, step)
-            table[field] = found[0].values if found else {}
-        return table
+        return {
+            field: (await self._by_pod(query, start, step)).get("", {})
+            for field, query in by_field.items()
+        }
+
+    async def _by_pod(self, query: str, start: int, step: int) -> dict[str, dict[float, float]]:
+        """The values at round times since `start`, and right now. A total is under the pod ""."""
+        found = {
+            history.labels.get("pod", ""): dict(history.values)
+            for history in await self._prometheus.range(query, start, self._end, step)
+        }
+        for series in await self._prometheus.instant(query, self._end):
+            found.setdefault(series.labels.get("pod", ""), {})[self._end] = series.value
+        return found
 
 
 _POSITIVE = {
@@ -171,7 +200,7 @@ _POSITIVE = {
 """The fields that cannot be zero while requests are served."""
 
 
-def _sample(frontend: Table, pools: Mapping[str, Table], at: int) -> Sample | str:
+def _sample(frontend: Table, pools: Mapping[str, Table], at: float) -> Sample | str:
     """The sample at a time, or else what it lacks."""
     for owner, table in (("the frontend", frontend), *pools.items()):
         for field, values in table.items():

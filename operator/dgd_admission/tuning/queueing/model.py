@@ -48,11 +48,8 @@ class QueueModel:
     """The variance of the time to first token, relative to that of the chain."""
 
     def predict(self, gates: Gates, offered: float) -> Prediction:
-        subject, arrivals = self.subject, offered
-        stages = []
-        for pool in subject.pools:
-            stages.append(self._flow(pool, gates[pool.component], arrivals / pool.replicas))
-            arrivals *= stages[-1].accepted
+        subject, stages = self.subject, self._stages(gates, offered)
+        arrivals = offered * math.prod(stage.accepted for stage in stages)
         prompt = sum(
             self._in_time(delays) for delays in itertools.product(*(s.delays for s in stages))
         )
@@ -62,6 +59,13 @@ class QueueModel:
             # and takes the place of a punctual one.
             goodput *= stages[-1].accepted
         return Prediction(goodput, 1 - arrivals / offered, 1 - prompt)
+
+    def is_measured(self, gates: Gates, offered: float) -> bool:
+        """Whether each pool has been seen near the concurrency that these limits would give it."""
+        return all(
+            self.engines[pool.component].is_measured(stage.running / pool.ranks)
+            for pool, stage in zip(self.subject.pools, self._stages(gates, offered), strict=True)
+        )
 
     def ceiling(self, pool: TunedPool) -> int:
         """The highest request limit that is allowed, of any use, and within the evidence."""
@@ -81,6 +85,13 @@ class QueueModel:
             and pool.gate.queue <= 16 * pool.gate.request
         }
         return gates if len(gates) == len(self.subject.pools) else None
+
+    def _stages(self, gates: Gates, arrivals: float) -> list[Flow]:
+        stages = []
+        for pool in self.subject.pools:
+            stages.append(self._flow(pool, gates[pool.component], arrivals / pool.replicas))
+            arrivals *= stages[-1].accepted
+        return stages
 
     def _flow(self, pool: TunedPool, gate: GateLimits, arrivals: float) -> Flow:
         engine = self.engines[pool.component]

@@ -66,7 +66,7 @@ def points_of(sample: Sample, subject: Subject) -> dict[str, Point]:
 def newest_points(seen: Observation, subject: Subject) -> dict[str, Point]:
     points, name = points_of(seen.current, subject), subject.generating.component
     shedding = seen.current.rejected > seen.current.offered / 5
-    if seen.steady and shedding:
+    if shedding:
         unrest = itl_variation(seen, subject) * math.sqrt(points[name].load)
         points[name] = points[name]._replace(unrest=unrest)
     return points

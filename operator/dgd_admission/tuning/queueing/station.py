@@ -15,6 +15,7 @@ from dgd_admission.tuning.queueing.points import Point
 from dgd_admission.tuning.subject import GateLimits, Objective
 
 _QUEUE_CLASSES = 6
+_NEAR = 1.25
 _NEGLIGIBLE = 1e-6
 _FIRST_TOKEN_VARIATION = 0.5
 """Midway between constant (0) and exponential (1) times. `Model.dispersion` corrects it."""
@@ -50,6 +51,10 @@ class Engine:
 
     def service(self, running: int) -> float:
         return self.first(running) + self._steps * self.itl(running)
+
+    def is_measured(self, load: float) -> bool:
+        """Whether a point lies near this concurrency of one rank."""
+        return any(1 / _NEAR <= point.load / max(load, 1) <= _NEAR for point in self.points)
 
     def _first_at(self, running: int) -> float:
         return max(self._first(max(running / self.ranks, 1)), self.itl(running))
