@@ -84,7 +84,7 @@ resources:
   requests: {cpu: 50m, memory: 128Mi}
   limits: {memory: 512Mi}
 
-# On OpenShift, set the two ids to null.
+# On OpenShift, set the two ids to null. The DGDs need a setting too: see docs/install.md.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532

@@ -2,13 +2,13 @@
 
 from e2e.cluster.kubectl import condition
 from e2e.harness import graphs
-from e2e.images.recipes import LEGACY_ENGINE
+from e2e.images.recipes import ENGINE, LEGACY_ENGINE
 
 
 def test_an_image_that_ignores_the_limits_is_caught_also_after_a_restart(
     cluster, operator, kube, legacy_image
 ):
-    impostor = cluster.load(LEGACY_ENGINE, "1.7.0")
+    impostor = cluster.load(LEGACY_ENGINE, ENGINE.tag)
     kube.apply(
         graphs.policy("chat", defaults={"requestLimit": 4, "queueLimit": 2}),
         graphs.dgd(

@@ -3,6 +3,7 @@
 import pytest
 
 from dgd_admission.companion.nvidia import (
+    GROVE_STRATEGY,
     MAX_SURGE,
     MAX_UNAVAILABLE,
     STRATEGY,
@@ -39,9 +40,10 @@ def test_progress(status, rolling, unsettled):
     assert (progress.rolling, progress.unsettled) == (rolling, unsettled)
 
 
-def risks(replicas, annotations=None, kind="Deployment", shape=dict, **fields):
+def risks(replicas, annotations=None, kind="Deployment", shape=dict, grove=None, **fields):
     pool = worker(resources=GPU) | {"replicas": replicas, **fields}
     graph = shape(dgd(pool, annotations=annotations or {}))
+    graph["metadata"]["annotations"] = {GROVE_STRATEGY: grove} if grove else {}
     graph["status"] = {"components": {"worker": {"componentKind": kind}}}
     return " ".join(restart_risks(graph, plan_of(graph, DRAINING)))
 
@@ -78,6 +80,34 @@ def test_two_replicas_with_no_surge_leave_a_gap(options):
 def test_replacing_all_pods_at_once_is_an_outage():
     assert "every old pod goes" in risks(1, kind="PodClique")
     assert "every old pod goes" in risks(8, {STRATEGY: "Recreate"})
+
+
+@pytest.mark.parametrize(("kind", "said"), [("PodClique", True), ("LeaderWorkerSet", False)])
+def test_pods_that_grove_replaces_only_on_delete_are_named_at_apply_and_in_the_wait(kind, said):
+    status = seen("pending") | {"services": {"worker": {"componentKind": kind}}}
+    metadata = {"generation": 2, "annotations": {GROVE_STRATEGY: "OnDelete"}}
+    waiting = progress_of({"metadata": metadata, "status": status}).message
+
+    warned = risks(1, kind=kind, grove="OnDelete")
+
+    assert ("until you delete it" in waiting, "until you delete it" in warned) == (said, said)
+    assert ("every old pod goes" in warned) != said
+
+
+@pytest.mark.parametrize(
+    ("grove", "fields", "outage"),
+    [
+        ("Coherent", {}, False),
+        ("Coherent", {"minAvailable": 4}, True),
+        ("Coherent", {"providerOverride": {"value": {"minAvailable": 4}}}, True),
+        ("Coherent", {"providerOverride": {"value": {"spec": {"minAvailable": 4}}}}, True),
+        (None, {"minAvailable": 4}, False),
+        (None, {"providerOverride": {"value": {"rollingUpdate": {"maxUnavailable": 4}}}}, True),
+        (None, {"providerOverride": {"value": {"rollingUpdate": "all"}}}, False),
+    ],
+)
+def test_grove_takes_away_as_many_replicas_as_its_budget_allows(grove, fields, outage):
+    assert ("every old pod goes" in risks(4, kind="PodClique", grove=grove, **fields)) == outage
 
 
 def test_an_undrained_rollout_compares_the_grace_period_with_the_requests():

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from dgd_admission.admission.dialects import BUNDLED_VERSION
 from dgd_admission.in_force.verdict import in_force, worst
 from dgd_admission.in_force.worker_report import (
     Registration,
@@ -64,8 +65,33 @@ def test_old_pods_in_a_rollout_raise_no_alarm():
     assert (verdict.status, verdict.reason) == ("Unknown", "RollingOut")
 
 
-def test_an_image_that_ignores_the_variables_is_caught():
-    assert "requestLimit is not applied, and should be 4" in judge(OPEN).message
+@pytest.mark.parametrize("tag", [BUNDLED_VERSION, "1.6.1"])
+def test_an_image_that_ignores_the_variables_is_caught(tag):
+    verdict = judge(OPEN, mocker("aggregated", image=f"dynamo:{tag}"))
+    assert "requestLimit is not applied, and should be 4" in verdict.message
+
+
+@pytest.mark.parametrize("tag", ["1.7.0", "1.8.0", "my-tag"])
+@pytest.mark.parametrize(
+    "log",
+    [
+        OPEN,
+        legacy_line(30000, 40000),
+        f"INFO x: Admission control enabled request_limit=4\n{OPEN}",
+        gate_line(4, 4, 2).replace("request_queue_limit", "queue"),
+    ],
+)
+def test_a_log_in_words_that_nobody_has_seen_is_no_fault(tag, log):
+    verdict = judge(log, mocker("aggregated", image=f"dynamo:{tag}"))
+    assert (verdict.status, verdict.reason) == ("Unknown", "NotReported")
+
+
+@pytest.mark.parametrize("form", ["{}", "Some({})", '"{}"'])
+def test_the_values_that_a_later_release_does_log_are_compared(form):
+    worker = mocker("aggregated", image="dynamo:1.8.0")
+    assert judge(gate_line(*map(form.format, (4, 4, 2))), worker).status == "True"
+    wrong = judge(gate_line(form.format(64), "None", "None"), worker)
+    assert "requestLimit is 64, not 4. Check" in wrong.message
 
 
 @pytest.mark.parametrize("image", ["dynamo:1.6.1", "dynamo:my-tag"])

@@ -35,6 +35,13 @@ def test_each_pool_gets_its_own_limits_and_the_frontend_none():
     assert templates["decode"]["metadata"]["labels"]["dgd-admission.dev/role"] == "decode"
 
 
+def test_an_empty_security_context_leaves_the_ids_to_the_cluster():
+    own = {"securityContext": {}}
+    graphs = (beta(), beta(pod=own), alpha({"extraPodSpec": {"mainContainer": VLLM, **own}}))
+    found = [pods(graph)["Worker"]["spec"]["securityContext"] for graph in graphs]
+    assert found == [{"fsGroup": 1000}, {}, {}]
+
+
 def test_rendering_leaves_its_input_alone():
     graph = disaggregated()
     before = copy.deepcopy(graph)

@@ -67,6 +67,10 @@ class Runtime(NamedTuple):
     """The newest vLLM that any of these versions ships with."""
     evidence: str = "measured"
 
+    @property
+    def measured(self) -> bool:
+        return self.evidence == "measured"
+
 
 UNKNOWN_RUNTIME = Runtime("no version", Dialect.UNKNOWN, Defaults.UNKNOWN, evidence="")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dgd_admission.admission.plan import Plan
-from dgd_admission.api.meta import condition_of
+from dgd_admission.api.meta import annotations_of, condition_of
 from dgd_admission.api.names import Json
 from dgd_admission.graph.model import Component, Graph
 from dgd_admission.graph.template import needs_gpu, written_template
@@ -15,7 +15,13 @@ from dgd_admission.injection.drain import GRACE_SECONDS
 STRATEGY = "nvidia.com/deployment-strategy"
 MAX_SURGE = "nvidia.com/deployment-rolling-update-max-surge"
 MAX_UNAVAILABLE = "nvidia.com/deployment-rolling-update-max-unavailable"
+GROVE_STRATEGY = "nvidia.com/grove-update-strategy"
 
+_GROVE_KINDS = ("PodClique", "PodCliqueScalingGroup")
+_BY_HAND = (
+    f"{GROVE_STRATEGY} is OnDelete, so a pod keeps its old limits until you delete it. Delete the "
+    "workers' pods one at a time, or remove that annotation"
+)
 _DEFAULT_BUDGET = "25%"
 _DEFAULT_GRACE_SECONDS = 60
 
@@ -43,6 +49,8 @@ def progress_of(dgd: Json) -> NvidiaRollout:
         message = f"NVIDIA's operator has yet to take up generation {generation}"
     else:
         message = f"NVIDIA's operator reports {state}: {ready.get('message', 'no reason given')}"
+        if state == "pending" and any(_on_delete(dgd, name) for name in _reported(dgd)):
+            message += f". {_BY_HAND}"
     return NvidiaRollout(rolling, rolling or state != "successful", state == "failed", message)
 
 
@@ -62,19 +70,10 @@ def _risks(
 ) -> Iterator[str]:
     template = written_template(dgd["spec"], graph.shape, component)
     pod = template["spec"]
-    surge, unavailable = _budget(dgd, component, template["metadata"]["annotations"])
-    if not unavailable and needs_gpu(pod):
-        yield (
-            "the rollout hangs unless a GPU is free for an extra pod. If none is, set the "
-            f'annotation {MAX_UNAVAILABLE}: "1" on the pods'
-        )
-    if not surge and component.replicas <= unavailable:
-        yield "every old pod goes before a new one starts, so requests fail until then"
-    elif not surge and component.replicas <= 2 * unavailable:
-        yield (
-            "the last old pod goes as soon as a new one is Ready, which is before frontends route "
-            "to it, so requests can fail with 404 or 503. Add a replica first"
-        )
+    if _on_delete(dgd, component.name):
+        yield _BY_HAND
+    else:
+        yield from _budget_risks(dgd, component, template)
 
     default_grace = GRACE_SECONDS if drains else _DEFAULT_GRACE_SECONDS
     grace = pod.get("terminationGracePeriodSeconds", default_grace)
@@ -91,17 +90,63 @@ def _risks(
         )
 
 
+def _budget_risks(dgd: Json, component: Component, template: Json) -> Iterator[str]:
+    surge, unavailable = _budget(dgd, component, template["metadata"]["annotations"])
+    if not unavailable and needs_gpu(template["spec"]):
+        yield (
+            "the rollout hangs unless a GPU is free for an extra pod. If none is, set the "
+            f'annotation {MAX_UNAVAILABLE}: "1" on the pods'
+        )
+    if not surge and component.replicas <= unavailable:
+        yield "every old pod goes before a new one starts, so requests fail until then"
+    elif not surge and component.replicas <= 2 * unavailable:
+        yield (
+            "the last old pod goes as soon as a new one is Ready, which is before frontends route "
+            "to it, so requests can fail with 404 or 503. Add a replica first"
+        )
+
+
+def _reported(dgd: Json) -> dict[str, str]:
+    """The kind of workload that runs each component."""
+    status = dgd.get("status") or {}
+    components = status.get("components") or status.get("services") or {}
+    return {name: each.get("componentKind", "Deployment") for name, each in components.items()}
+
+
+def _on_delete(dgd: Json, component: str) -> bool:
+    under_grove = _reported(dgd).get(component) in _GROVE_KINDS
+    return under_grove and annotations_of(dgd).get(GROVE_STRATEGY) == "OnDelete"
+
+
 def _budget(dgd: Json, component: Component, annotations: Json) -> tuple[int, int]:
     """The pods that it may add to a pool, and those that it may take away."""
-    status = dgd.get("status") or {}
-    reported = (status.get("components") or status.get("services") or {}).get(component.name) or {}
-    if component.nodes > 1 or reported.get("componentKind", "Deployment") != "Deployment":
+    kind = _reported(dgd).get(component.name, "Deployment")
+    if kind in _GROVE_KINDS:
+        return 0, _grove_budget(dgd, component)
+    if component.nodes > 1 or kind != "Deployment":
         return 0, 1
     if annotations.get(STRATEGY) == "Recreate":
         return 0, component.replicas
     surge = math.ceil(_share(annotations.get(MAX_SURGE), component.replicas))
     unavailable = math.floor(_share(annotations.get(MAX_UNAVAILABLE), component.replicas))
     return (surge, unavailable) if surge or unavailable else (1, 0)
+
+
+def _grove_budget(dgd: Json, component: Component) -> int:
+    """The component's own, or else one replica, or all that `Coherent` replaces together."""
+    override = _at(component.raw, "providerOverride", "value")
+    budgets = [_at(override, "rollingUpdate", "maxUnavailable")]
+    if annotations_of(dgd).get(GROVE_STRATEGY) == "Coherent":
+        holders = (component.raw, override, _at(override, "spec"))
+        budgets += [_at(holder, "minAvailable") for holder in holders]
+    return next((budget for budget in budgets if type(budget) is int and budget > 0), 1)
+
+
+def _at(value: object, *path: str) -> object:
+    """`providerOverride.value` is free-form."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
 
 
 def _share(budget: str | None, replicas: int) -> float:

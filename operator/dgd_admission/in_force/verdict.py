@@ -35,11 +35,7 @@ def in_force(pool: PoolPlan, reports: Mapping[str, WorkerReport], changing: bool
                 return verdict(InForceReason.ROLLING_OUT, "old pods still serve")
             return verdict(InForceReason.LIMITS_DIFFER, f"pod {pod}: {differences}. {_FIX}")
     for pod, report in sorted(reports.items()):
-        if meant and not report.gate:
-            why = report.unread or (
-                "its log does not show them. If DYN_LOG is set, add "
-                "`dynamo_llm::admission_gate=info` and `dynamo_runtime::pipeline=info` to it"
-            )
+        if meant and (why := _unreported(pool, meant, report)):
             return verdict(InForceReason.NOT_REPORTED, f"pod {pod} reported no limits: {why}")
     said = "the workers report these limits" if meant else "no limit of the gate is set"
     return verdict(InForceReason.CONFIRMED, said)
@@ -78,11 +74,37 @@ def cap_above_capacity(pool: PoolPlan, capacity: int | None) -> str:
     )
 
 
+def _unreported(pool: PoolPlan, meant: Mapping[Limit, int], report: WorkerReport) -> str:
+    if not report.gate:
+        return report.unread or (
+            "its log does not show them. If DYN_LOG is set, add "
+            "`dynamo_llm::admission_gate=info` and `dynamo_runtime::pipeline=info` to it"
+        )
+    if unread := _illegible(pool, meant, report.gate):
+        return (
+            f"its log does not show {', '.join(unread)}. Either its Dynamo words that differently, "
+            f"or the image ignores them. {_FIX}"
+        )
+    return ""
+
+
+def _illegible(pool: PoolPlan, meant: Mapping[Limit, int], gate: Gate) -> list[Limit]:
+    """The limits that a log leaves open, because nobody has seen how that Dynamo words them."""
+    if pool.runtime.measured:
+        return []
+    if gate.dialect == Dialect.PER_RANK:
+        return [limit for limit in meant if limit not in gate.limits]
+    # Every Dynamo logs its dispatcher, whose sizes are limits only under the legacy gate.
+    return [] if gate.dialect == Dialect.LEGACY and pool.dialect != Dialect.PER_RANK else [*meant]
+
+
 def _differences(pool: PoolPlan, meant: Mapping[Limit, int], report: WorkerReport) -> Iterator[str]:
     registration = report.registration
     if report.gate:
         ranks = (registration and registration.ranks) or pool.ranks or 1
-        yield from _gate_differences(meant, report.gate, ranks, pool.dialect)
+        unread = _illegible(pool, meant, report.gate)
+        shown = {limit: value for limit, value in meant.items() if limit not in unread}
+        yield from _gate_differences(shown, report.gate, ranks, pool.dialect)
     stated = pool.limits[Limit.MAX_NUM_SEQS].origin != Origin.DEFAULT
     capacity = registration and registration.capacity
     if stated and pool.capacity and capacity and capacity != pool.capacity:

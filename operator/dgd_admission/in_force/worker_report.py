@@ -15,7 +15,8 @@ from dgd_admission.api.status import StatusModel
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _GATE_LINE = re.compile(r"Backend admission (?:gate created|limits updated)")
 _DISPATCHER = re.compile(r"TCP server with dispatcher \(concurrency=(\d{1,9}), queue=(\d{1,9})\)")
-_OPEN_DISPATCHER = (10000, 40000)
+_TCP_QUEUE = 40000
+"""The dispatcher's own default, which the legacy gate always replaces."""
 _FIELDS = {
     Limit.REQUEST_LIMIT: "engine_request_limit",
     Limit.WAITING_LIMIT: "engine_request_waiting_limit",
@@ -64,14 +65,14 @@ def gate_in(log: str) -> Gate | None:
     # The last line is the one in force: the first is written before the capacity is known.
     for line in filter(_GATE_LINE.search, reversed(lines)):
         found = {
-            limit: re.search(rf'\b{name}(?:=|":)(\d{{1,9}})\b', line)
+            limit: re.search(rf'\b{name}(?:=|":)"?(?:Some\()?(\d{{1,9}})\b', line)
             for limit, name in _FIELDS.items()
         }
         limits = {limit: int(match[1]) for limit, match in found.items() if match}
         return Gate(dialect=Dialect.PER_RANK, limits=limits)
     for match in filter(None, map(_DISPATCHER.search, lines)):
         concurrency, queue = int(match[1]), int(match[2])
-        if (concurrency, queue) == _OPEN_DISPATCHER:
+        if queue == _TCP_QUEUE:
             return Gate(dialect=Dialect.NONE)
         limits = {Limit.REQUEST_LIMIT: concurrency, Limit.QUEUE_LIMIT: queue + 1}
         return Gate(dialect=Dialect.LEGACY, limits=limits)
