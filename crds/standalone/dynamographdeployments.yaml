@@ -119,6 +119,7 @@ spec:
                       - decode
                       - planner
                       - epp
+                      - lpx
                       description: What the component does.
                     podTemplate:
                       type: object
@@ -1516,6 +1517,7 @@ spec:
                       - decode
                       - planner
                       - epp
+                      - lpx
                       description: What the component does.
                     podTemplate:
                       type: object

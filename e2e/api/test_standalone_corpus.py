@@ -96,7 +96,12 @@ def results(control_plane, local_operator, graphs):
 
 def cause(refusal):
     """The first of these reasons that the webhook gave."""
-    for pattern in (r"`(multinode|epp|planner)`", r"does not support `(\w+)`", r"has only `(\w+)`"):
+    for pattern in (
+        r"`(multinode|epp|planner)`",
+        r"does not support `(\w+)`",
+        r"has only `(\w+)`",
+        "(ETCD_ENDPOINTS)",
+    ):
         if found := re.search(pattern, refusal.message):
             return found[1]
     return refusal.message

@@ -58,7 +58,7 @@ def test_every_engine_is_found_with_the_role_and_capacity_that_its_command_state
 def test_a_policy_goes_into_every_graph_and_comes_out_again():
     for name, graph in graphs().items():
         if graph.get("spec"):
-            plan = plan_of(graph, {"requestLimit": 4, "maxNumSeqs": 8})
+            plan = plan_of(graph, {"requestLimit": 4, "maxNumSeqs": 64})
             injected = inject(graph, plan)
             again = plan_of(injected)
             assert not plan.errors + again.errors, name

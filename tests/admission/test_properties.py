@@ -1,10 +1,12 @@
 """What holds for every graph and policy. `test_against_bash.py` has the property of scripts."""
 
+import copy
 import random
 
 import pytest
 
 from dgd_admission.injection.edit import inject, strip
+from dgd_admission.standalone.unsupported import unsupported
 from tests.support.builders import as_v1alpha1, plan_of
 from tests.support.generators import any_graph, any_policy
 
@@ -31,10 +33,11 @@ def test_injecting_twice_equals_injecting_once(cases):
 
 
 def test_reading_what_was_injected_gives_back_the_limits(cases):
-    for seed, _, plan, injected in cases:
-        if not plan.errors:
-            again = plan_of(injected)
-            assert (values(again), again.errors) == (values(plan), ()), seed
+    valid = [case for case in cases if not case[2].errors]
+    assert len(valid) > 100
+    for seed, _, plan, injected in valid:
+        again = plan_of(injected)
+        assert (values(again), again.errors) == (values(plan), ()), seed
 
 
 def test_removing_the_policy_restores_the_original(cases):
@@ -53,3 +56,17 @@ def test_both_api_versions_give_the_same_result(cases):
         alpha_plan = plan_of(alpha, plan.policy)
         assert outcome(alpha_plan) == outcome(plan), seed
         assert inject(alpha, alpha_plan) == as_v1alpha1(injected), seed
+
+
+def test_no_finding_or_limit_depends_on_the_replicas(cases):
+    """The webhook admits a change of replicas without planning the graph."""
+
+    def outcome(graph, plan):
+        pools = [(pool.limits, pool.injections) for pool in plan.pools]
+        return pools, plan.findings, unsupported(graph, plan.graph)
+
+    for seed, graph, plan, _ in cases:
+        rng, scaled = random.Random(seed), copy.deepcopy(graph)
+        for component in scaled["spec"]["components"]:
+            component["replicas"] = rng.choice([0, 2, 3, 1000])
+        assert outcome(scaled, plan_of(scaled, plan.policy)) == outcome(graph, plan), seed

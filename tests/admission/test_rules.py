@@ -43,6 +43,16 @@ def prefill_behind(front):
 
 
 CASES = {
+    "gate-never-fills": [
+        (worker("--max-num-seqs 900 -dp 4"), AUTO),
+        (worker(env={"DYN_TCP_WORKER_POOL_SIZE": "12"}), FOUR),
+        (worker(env={REQUEST: "10000"}), None),
+    ],
+    "variable-not-passed": [
+        (scripted(f"{ENGINE}\nexport {REQUEST}=8"), None),
+        (scripted(f"{ENGINE} &\nexport {OLD_REQUEST}=8\nwait", tag="1.6.1"), None),
+        (scripted(f"{QUEUE}=8 cd /w && {ENGINE}"), None),
+    ],
     "active-cap-above-capacity!": [
         (worker(f"{CAPPED} 129"), None),
         (worker("--max-num-seqs 128"), {"maxNumActiveSeqs": 129}),

@@ -212,7 +212,7 @@ def test_both_sidecar_layouts(backend, engine, sidecar_flags, engine_is_main):
     main, init = reversed(pair) if engine_is_main else pair
     pool = pool_of(component("w", "worker", main, pod={"initContainers": [init]}))
     found = pool.component.worker
-    assert (found.gate_container, found.engine_container) == names
+    assert (found.gate_container, found.pods[0].engine.name) == names
     assert (pool.backend, pool.role, pool.capacity, pool.dialect) == (
         backend,
         "prefill",

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from dgd_admission.api.limits import Limit
+from dgd_admission.engines.dynamo import WorkerSettings
 
 BUNDLED_VERSION = "1.7.0.dev20261026"
 """The Dynamo in the bundled engine image, which a component with no image runs."""
@@ -32,7 +33,14 @@ GATE_VARIABLES = {
 LEGACY_MIN_QUEUE = 2
 LEGACY_DEFAULT_QUEUE = 16
 
+TCP_POOL_VARIABLE = "DYN_TCP_WORKER_POOL_SIZE"
+TCP_DEFAULT_POOL = 10_000
+
 Version: TypeAlias = tuple[int, int]
+Release: TypeAlias = tuple[int, int, int]
+
+SGLANG_ROUNDS_UP_SINCE = (0, 5, 23)
+"""From here on a capacity below the number of ranks gives each rank one sequence, not none."""
 
 VLLM_FLAG_SINCE: Mapping[Limit, Version] = {
     Limit.MAX_NUM_QUEUED_REQS: (0, 30),
@@ -66,6 +74,12 @@ class Runtime(NamedTuple):
     vllm: Version | None = None
     """The newest vLLM that any of these versions ships with."""
     evidence: str = "measured"
+    sglang: Release | None = None
+    """The newest SGLang that any of these versions ships with."""
+    gateways: bool = False
+    """Whether SGLang's `--tokenizer-worker-num` starts that many processes, each with a gate."""
+    way_to_gate: str = "upgrade the image"
+    """What to do about a dialect of `none`."""
 
     @property
     def measured(self) -> bool:
@@ -77,24 +91,45 @@ UNKNOWN_RUNTIME = Runtime("no version", Dialect.UNKNOWN, Defaults.UNKNOWN, evide
 # Version order does not give the behaviour: 1.6.0.dev20261023 has the per-rank gate and 1.6.1
 # does not. So releases and nightlies each have their own rows, keyed by where a row begins.
 RELEASES: Mapping[Version, Runtime] = {
-    (0, 0): Runtime("up to 1.2", Dialect.NONE, Defaults.NO_GATE, (0, 28)),
-    (1, 3): Runtime("1.3 to 1.5", Dialect.LEGACY, Defaults.LEGACY, (0, 28)),
-    (1, 6): Runtime("1.6", Dialect.LEGACY, Defaults.LEGACY, (0, 31)),
-    (1, 7): Runtime("1.7 and later", Dialect.PER_RANK, Defaults.UNLIMITED, (0, 32), "documented"),
+    (0, 0): Runtime("up to 1.2", Dialect.NONE, Defaults.NO_GATE, (0, 28), sglang=(0, 5, 11)),
+    (1, 3): Runtime("1.3 to 1.5", Dialect.LEGACY, Defaults.LEGACY, (0, 28), sglang=(0, 5, 18)),
+    (1, 6): Runtime(
+        "1.6", Dialect.LEGACY, Defaults.LEGACY, (0, 31), sglang=(0, 5, 21), gateways=True
+    ),
+    (1, 7): Runtime(
+        "1.7 and later",
+        Dialect.PER_RANK,
+        Defaults.UNLIMITED,
+        (0, 33),
+        "documented",
+        sglang=(0, 5, 23),
+        gateways=True,
+    ),
 }
 NIGHTLIES: Mapping[int, Runtime] = {
     20261013: Runtime("nightly of 2026-10-13", Dialect.NONE, Defaults.NO_GATE),
     20261014: UNKNOWN_RUNTIME._replace(versions="other nightlies"),
     20261023: Runtime(
-        "nightlies of 2026-10-23 to 2026-10-26", Dialect.PER_RANK, Defaults.FROM_CAPACITY, (0, 32)
+        "nightlies of 2026-10-23 to 2026-10-26",
+        Dialect.PER_RANK,
+        Defaults.FROM_CAPACITY,
+        (0, 32),
+        sglang=(0, 5, 22),
+        gateways=True,
     ),
-    20261027: Runtime("later nightlies", Dialect.PER_RANK, Defaults.UNKNOWN, (0, 32), "inferred"),
+    20261027: Runtime(
+        "later nightlies", Dialect.PER_RANK, Defaults.UNKNOWN, (0, 33), "inferred", gateways=True
+    ),
 }
 
 _VERSION = re.compile(r"v?([0-9])\.([0-9]{1,3})(\.[0-9]{1,3})?(?![0-9])(.*)")
 _NIGHTLY = re.compile(r"[.-]?dev[.-]?(20[0-9]{6})")
-_STOCK_VLLM = re.compile(r"(^|/)vllm(-openai[\w-]*|-cpu[\w-]*)?$")
-_STOCK_ENGINE = re.compile(r"(^|/)(sglang|tensorrt-llm/\w+|pytorch|python|cuda|ubuntu)$")
+_STOCK_VLLM = re.compile(r"(^|/)(vllm(-openai[\w-]*|-cpu[\w-]*)?|vllm/vllm-(?!runtime)[\w-]+)$")
+_STOCK_SGLANG = re.compile(r"(^|/)(sglang|lmsysorg/sglang[\w-]*)$")
+_STOCK_ENGINE = re.compile(
+    r"(^|/)(sglang|(vllm|lmsysorg)/(?![\w-]+-runtime)[\w-]+"
+    r"|tensorrt-llm/\w+|pytorch|python|cuda|ubuntu)$"
+)
 
 
 @lru_cache(maxsize=256)
@@ -113,6 +148,29 @@ def runtime_of(version: str | None) -> Runtime:
     return RELEASES[max(first for first in RELEASES if first <= release)]
 
 
+def runtime_for(runtime: Runtime, worker: WorkerSettings) -> Runtime:
+    """The runtime as one worker has it: not every request passes the gate that it may have."""
+    if runtime.dialect == Dialect.LEGACY and worker.off_tcp:
+        how, fix = "off the TCP request plane", "set DYN_REQUEST_PLANE=tcp or upgrade to 1.7"
+    elif runtime.dialect in (Dialect.PER_RANK, Dialect.UNKNOWN) and worker.bypasses_gate:
+        how, fix = "with Triton or another raw engine", "limit the engine's own queue"
+    else:
+        return runtime
+    known = runtime.dialect != Dialect.UNKNOWN
+    return runtime._replace(
+        versions=f"{runtime.versions} {how}" if known else how,
+        dialect=Dialect.NONE,
+        defaults=Defaults.NO_GATE,
+        way_to_gate=fix,
+    )
+
+
+def release_of(version: str | None) -> Version | None:
+    """The first two numbers of a version of Dynamo."""
+    match = _VERSION.fullmatch(version or "")
+    return (int(match[1]), int(match[2])) if match else None
+
+
 def dynamo_version(image: str | None) -> str | None:
     """The Dynamo version in an image's tag. An engine's own image carries the engine's."""
     if image is None:
@@ -129,6 +187,14 @@ def stock_vllm_version(image: str | None) -> Version | None:
     repository, tag = _split(image or "")
     match = _VERSION.fullmatch(tag)
     return (int(match[1]), int(match[2])) if match and _STOCK_VLLM.search(repository) else None
+
+
+def stock_sglang_version(image: str | None) -> Release | None:
+    repository, tag = _split(image or "")
+    match = _VERSION.fullmatch(tag)
+    if not match or not match[3] or not _STOCK_SGLANG.search(repository):
+        return None
+    return int(match[1]), int(match[2]), int(match[3][1:])
 
 
 def _split(image: str) -> tuple[str, str]:

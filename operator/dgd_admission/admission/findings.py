@@ -29,6 +29,8 @@ class Rule(StrEnum):
     PREFILL_LIMIT_UNDER_ROUND_ROBIN = "prefill-limit-under-round-robin"
     ENGINE_REJECTS_BEFORE_GATE = "engine-rejects-before-gate"
     LIMIT_NOT_EXPRESSIBLE = "limit-not-expressible"
+    GATE_NEVER_FILLS = "gate-never-fills"
+    VARIABLE_NOT_PASSED = "variable-not-passed"
     UNKNOWN_VARIABLE = "unknown-variable"
     UNKNOWN_COMPONENT = "unknown-component"
     SHADOWED_VALUE = "shadowed-value"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from dgd_admission.admission.dialects import Dialect, Runtime, dynamo_version, runtime_of
 from dgd_admission.admission.findings import Finding, Rule, Severity
 from dgd_admission.admission.resolve import Injection, Resolution
+from dgd_admission.admission.routing import router_of
 from dgd_admission.admission.rules import engine, gate, placement, runtime, values
 from dgd_admission.admission.rules.case import Case
 from dgd_admission.admission.wanted import tuned_limits, wanted_limits
@@ -20,16 +21,21 @@ _RULES = (
     engine.flag_faults,
     engine.active_cap_above_capacity,
     engine.capacity_above_batched_tokens,
+    engine.capacity_below_ranks,
     engine.flag_not_written,
+    engine.flag_over_unread_settings,
+    engine.flag_for_unknown_program,
     values.unresolved_value,
     values.shadowed_value,
     engine.flag_unsupported,
     placement.wrong_container,
+    placement.variable_not_passed,
     runtime.limit_ignored_by_runtime,
     gate.queue_without_engine_limit,
     gate.gate_above_active_cap,
     gate.waiting_above_request_limit,
     gate.long_queue,
+    gate.gate_never_fills,
     gate.prefill_limit_under_round_robin,
     engine.engine_rejects_before_gate,
     runtime.limit_not_expressible,
@@ -134,7 +140,6 @@ def make_plan(
     tuned = tuned_limits(graph, policy)
     if tuned is None:
         findings.append(_DAMAGED_TUNING)
-    round_robin = any(component.router_mode == "round-robin" for component in graph.components)
     pools = []
     for component in graph.components:
         if not (worker := component.worker):
@@ -145,8 +150,9 @@ def make_plan(
             own_tuned = (tuned or {}).get(component.name, {})
             wanted = wanted_limits(policy, component.name, worker, own_tuned)
         resolutions = _resolve(component, worker, wanted or {}, runtime_version)
+        router = router_of(graph, component, runtime_version)
         for resolution in resolutions:
-            case = Case(component.name, worker, policy, resolution, round_robin)
+            case = Case(component.name, worker, policy, resolution, router)
             findings += [finding for rule in _RULES for finding in rule(case)]
         pools.append(_pool(component, worker, resolutions))
     if policy:

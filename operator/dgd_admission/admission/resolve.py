@@ -8,10 +8,13 @@ from dgd_admission.admission.dialects import (
     LEGACY_MIN_QUEUE,
     LEGACY_NAMES,
     PER_RANK_NAMES,
+    SGLANG_ROUNDS_UP_SINCE,
     VLLM_FLAG_SINCE,
     Defaults,
     Dialect,
     Runtime,
+    runtime_for,
+    stock_sglang_version,
     stock_vllm_version,
 )
 from dgd_admission.admission.hand_written import Written, written_limits
@@ -46,8 +49,12 @@ class Resolution:
     def __init__(self, pod: Pod, ranks: int | None, runtime: Runtime, wanted: Limits) -> None:
         self.pod = pod
         self.ranks = ranks
-        self.runtime = runtime
-        self.dialect = runtime.dialect
+        self.runtime = runtime_for(runtime, pod.dynamo)
+        self.dialect = self.runtime.dialect
+        settings = pod.settings
+        implied = settings.gates == 1 and runtime.gateways
+        self.gates = settings.tokenizer_workers if implied else settings.gates
+        """The processes in front of the engine. Each has its own gate, with the same limits."""
         self.wanted = wanted
         self.written = written_limits(pod, self.dialect)
         self.sources: dict[Limit, Written] = {}
@@ -77,6 +84,12 @@ class Resolution:
         version = version or (self.runtime.vllm if in_process else None)
         return None if version is None else version >= VLLM_FLAG_SINCE[limit]
 
+    def rounds_capacity_up(self) -> bool | None:
+        """Whether SGLang gives each rank a sequence at least; None where its version would tell."""
+        version = stock_sglang_version(self.pod.engine.image)
+        version = version or (self.runtime.sglang if self.pod.engine is self.pod.gate else None)
+        return None if version is None else version >= SGLANG_ROUNDS_UP_SINCE
+
     def variable(self, limit: Limit) -> str | None:
         """The name under which this runtime reads one of the gate's limits."""
         return (LEGACY_NAMES if self.dialect == Dialect.LEGACY else PER_RANK_NAMES).get(limit)
@@ -101,7 +114,7 @@ class Resolution:
         total = self.limits[Limit.MAX_NUM_SEQS].value
         if total is None or not self.pod.settings.shares_capacity:
             return total
-        return total // self.ranks or None if self.ranks else None
+        return max(total // self.ranks, 1) if self.ranks else None
 
     def _intended_gate_limits(self) -> dict[Limit, Resolved]:
         limits = {}
@@ -128,7 +141,8 @@ class Resolution:
         source = self.sources.get(Limit.MAX_NUM_ACTIVE_SEQS)
         if cap is None and source and not source.unsets:
             return None
-        return min((bound for bound in (cap, self.capacity) if bound), default=None)
+        runs = min((bound for bound in (cap, self.capacity) if bound), default=None)
+        return max(runs // self.gates, 1) if runs and self.gates else None
 
     def _gate_source(self, limit: Limit) -> Written | None:
         # What a policy injects outranks `envFrom`, which the cluster cannot see into.

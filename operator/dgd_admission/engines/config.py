@@ -1,10 +1,11 @@
 """An engine's YAML or JSON configuration, from a file or from a flag."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import yaml
 
-from dgd_admission.engines.settings import Launch
+from dgd_admission.engines.flags import LIMIT_FLAGS, Flags, config_key
+from dgd_admission.engines.settings import Fault, Launch, first
 from dgd_admission.engines.values import ELIDED, Setting, Value
 
 _MAX_LENGTH = 256 * 1024
@@ -15,14 +16,16 @@ YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class Config:
-    """The top-level scalars of a configuration. Hyphens and underscores in keys are alike."""
+    """The top-level scalars of a configuration."""
 
     def __init__(
         self, source: Setting | None = None, text: str | None = None, section: str | None = None
     ) -> None:
         self._source = source
         scalars = None if text is None else _scalars(text, section)
-        self._scalars = scalars or {}
+        self._written = scalars or {}
+        self._scalars = {key.replace("-", "_"): text for key, text in self._written.items()}
+        self.faults: tuple[Fault, ...] = ()
         self.hidden = source if scalars is None else None
         """The flag that names this configuration, if it cannot be read."""
 
@@ -34,12 +37,70 @@ class Config:
             return cls()
         return cls(source, launch.read_file(source.value.text), section)
 
+    @classmethod
+    def from_config_flag(
+        cls,
+        flags: Flags,
+        launch: Launch,
+        names: Mapping[str, str],
+        flexible: Mapping[str, str] = {},
+    ) -> "Config":
+        """The file after `--config`, which vLLM and SGLang look for by that very word."""
+        source = first(flags.all("--config"))
+        if source is None:
+            return cls()
+        config = cls.from_file(source, launch).as_flags(names, flexible)
+        words = sum(arg.text == "--config" for arg in launch.args)
+        if not words:
+            problem = "is never read, because the engine ignores `--config=FILE`"
+            return config._lost(problem, "write `--config FILE`")
+        if words > 1:
+            return config._lost("is never read: the engine takes one `--config`", "merge the files")
+        if source.value.known and not source.value.text.lower().endswith((".yaml", ".yml")):
+            return config._lost("is in a file that the engine refuses", "end its name in .yaml")
+        return config
+
+    def as_flags(self, names: Mapping[str, str], flexible: Mapping[str, str] = {}) -> "Config":
+        """For an engine that turns each `KEY` into `--KEY`, and hands that to its flag parser."""
+        if self._source is None:
+            return self
+        name, source = self._source
+        words = [Value(f"--{key}=", source.path, via=name) for key in self._written]
+        parser = Flags(words, names, flexible)
+        self._scalars = {
+            config_key(flag): text
+            for key, text in self._written.items()
+            if (flag := parser.name_of(f"--{key}"))
+        }
+        faults = [fault for fault in parser.faults() if fault.unsupported]
+        misspelt = {
+            fault.flag.value.text[2:]: fault.flag.name
+            for fault in parser.faults()
+            if not fault.unsupported
+        }
+        for key in self._written:
+            if not parser.name_of(f"--{key}") and (
+                meant := parser.name_of(f"--{key}".replace("_", "-")) or misspelt.get(key)
+            ):
+                entry = Setting(f"{key} in {name}", Value("", source.path, ELIDED, via=name))
+                problem = f"becomes the flag --{key}, which the engine does not take"
+                faults.append(Fault(entry, problem, f"write {meant[2:]}"))
+        self.faults = tuple(faults)
+        return self
+
+    def _lost(self, problem: str, fix: str) -> "Config":
+        """What is left of a file that the engine does not read: a fault for each limit in it."""
+        lost = Config()
+        limits = self.all(*map(config_key, LIMIT_FLAGS))
+        lost.faults = tuple(Fault(limit, problem, fix) for limit in limits)
+        return lost
+
     def all(self, *keys: str) -> tuple[Setting, ...]:
         if self._source is None:
             return ()
         name, source = self._source
         return tuple(
-            Setting(f"{key} in {name}", Value(self._scalars[key], source.path, ELIDED))
+            Setting(f"{key} in {name}", Value(self._scalars[key], source.path, ELIDED, via=name))
             for key in keys
             if key in self._scalars
         )
@@ -59,7 +120,7 @@ def _scalars(text: str, section: str | None) -> dict[str, str] | None:
     if not isinstance(root, yaml.MappingNode):
         return None
     return {
-        key.replace("-", "_"): node.value
+        key: node.value
         for key, node in _entries(root)
         if isinstance(node, yaml.ScalarNode) and not node.tag.endswith(":null")
     }

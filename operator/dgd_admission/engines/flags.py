@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from dgd_admission.engines.settings import Fault
-from dgd_admission.engines.values import MAX_SHADOWED, Setting, Value
+from dgd_admission.engines.values import MAX_SHADOWED, OPTIONAL, UNKNOWN, Setting, Value
 
 GATE_FLAG = "--engine-request-limit"
 LIMIT_FLAGS = (
@@ -66,6 +66,7 @@ class Flags:
         self._values: dict[str, tuple[Setting, ...]] = {}
         self._bare: dict[str, Value] = {}
         self._unread: list[Value] = []
+        self._positions: dict[str, int] = {}
         self.hidden: Setting | None = None
         """A word such as `$EXTRA_ARGS`, which may turn into any flags."""
 
@@ -74,8 +75,12 @@ class Flags:
         takes_value = False
         for index, arg in enumerate(args[:end]):
             written, equals, inline = arg.text.partition("=")
-            name = names.get(written) or flexible.get(written.replace("_", "-"))
-            if name is None:
+            name = self.name_of(written)
+            if name:
+                self._positions[name] = index
+            if arg.text.startswith(OPTIONAL):
+                self._add_optional(arg)
+            elif name is None:
                 self._skip(arg, takes_value)
             elif equals:
                 self._add(name, arg._replace(text=inline))
@@ -88,14 +93,31 @@ class Flags:
     def _add(self, name: str, value: Value) -> None:
         self._values[name] = (Setting(name, value), *self.all(name)[:MAX_SHADOWED])
 
+    def _add_optional(self, arg: Value) -> None:
+        """A flag that only some branches add has no value that holds for all."""
+        for name in filter(None, map(self.name_of, arg.text.split(OPTIONAL))):
+            self._add(name, arg)
+            self.hidden = self.hidden or Setting(str(arg), arg)
+
     def _skip(self, arg: Value, is_value: bool) -> None:
-        if not is_value and not arg.text.startswith("-") and not arg.known:
+        any_flag = arg.text.startswith(("-" + UNKNOWN, "--" + UNKNOWN))
+        if any_flag or (not is_value and not arg.text.startswith("-") and not arg.known):
             self.hidden = self.hidden or Setting(str(arg), arg)
         elif not is_value or _BEGINS_LIKE_A_FLAG.match(arg.text):
             self._unread.append(arg)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._values or name in self._bare
+        return name in self._positions
+
+    def name_of(self, written: str) -> str | None:
+        """The full name of a flag that we read, if this parser takes that spelling for it."""
+        names, flexible = self._names
+        return names.get(written) or flexible.get(written.replace("_", "-"))
+
+    def switch(self, name: str) -> bool | None:
+        """Whether the last of `--NAME` and `--no-NAME` turns it on; None where neither is given."""
+        on, off = (self._positions.get(flag, -1) for flag in (name, f"--no-{name[2:]}"))
+        return None if on == off else on > off
 
     def all(self, name: str) -> tuple[Setting, ...]:
         """Every value of a flag, the last one first, because that one wins."""

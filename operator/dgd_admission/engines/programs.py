@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dgd_admission.engines import Backend, Role, mocker, sglang, trtllm, vllm
 from dgd_admission.engines.flags import Flags, spellings
-from dgd_admission.engines.settings import EngineSettings, Launch, first, is_on, role_from
+from dgd_admission.engines.settings import EngineSettings, Launch, role_from
 from dgd_admission.engines.values import UNKNOWN
 
 
@@ -27,6 +27,10 @@ class Program(NamedTuple):
     backend: Backend
     start: int
     """The index of its first argument."""
+    passes_on: bool = False
+    """Whether what follows `--` reaches the engine as flags, as under `vllm-rs serve`."""
+    bypasses_gate: bool = False
+    """A worker on Dynamo's `RawEngine`, such as Triton's sidecar, which has no per-rank gate."""
 
 
 _READERS = {
@@ -38,7 +42,11 @@ _READERS = {
 _DYNAMO_MODULE = re.compile(r"dynamo\.(\w+)((?:\.\w+)*)")
 _MODULE_OPTION = re.compile(r"-[bBEIOPqsSu]*m")
 _DYNAMO_SCRIPT = re.compile(r"(?:^|/)dynamo/(\w+)/(?:main|__main__)\.py$")
-_SIDECAR = re.compile(r"dynamo-(vllm|sglang|trtllm)-sidecar")
+_SIDECAR = re.compile(r"dynamo-(?:(vllm|sglang|trtllm|lpx|triton)-)?sidecar")
+_SIDECAR_ENGINES = {
+    **{backend.value: backend for backend in (Backend.VLLM, Backend.SGLANG, Backend.TRTLLM)},
+    **dict.fromkeys(("lpx", "triton"), Backend.UNKNOWN),
+}
 _STOCK = {
     "vllm": Backend.VLLM,
     "vllm-rs": Backend.VLLM,
@@ -56,12 +64,11 @@ _NOT_LAUNCHER = re.compile(
     r"echo|printf|logger|:|p?grep|pkill|which|type|test|pip3?|ls|cat|chmod|cp|mv|ln|sed|patch"
 )
 _SIDECAR_NAMES = spellings("--disaggregation-mode")
-_FRONTEND_NAMES = spellings("--router-mo[de]", "--load-aware", "--no-load-aware")
 
 
 def recognise(words: Sequence[str]) -> Program | None:
     """The program that a command runs, behind any launcher such as `numactl` or `mpirun`."""
-    if not words or _NOT_LAUNCHER.fullmatch(basename(words[0])) or "--help" in words:
+    if not may_launch(words):
         return None
     for index, word in enumerate(words):
         is_module = index > 0 and _MODULE_OPTION.fullmatch(words[index - 1])
@@ -71,13 +78,24 @@ def recognise(words: Sequence[str]) -> Program | None:
         if script := _DYNAMO_SCRIPT.search(word):
             return _dynamo(script[1], "", index + 1)
         if sidecar := _SIDECAR.fullmatch(name):
-            return Program(ProgramKind.SIDECAR, Backend(sidecar[1]), index + 1)
+            # The image that holds all sidecars has one program, which takes the engine's name.
+            engine = sidecar[1] or "".join(words[index + 1 : index + 2])
+            if engine in _SIDECAR_ENGINES:
+                backend, start = _SIDECAR_ENGINES[engine], index + 1 + (not sidecar[1])
+                return Program(
+                    ProgramKind.SIDECAR, backend, start, bypasses_gate=engine == "triton"
+                )
         serves = tuple(words[index + 1 : index + 2]) == ("serve",)
         if serves and word.endswith(UNKNOWN):  # As in `"$(find-the-binary)" serve`.
-            return Program(ProgramKind.STOCK, Backend.UNKNOWN, index + 2)
+            return Program(ProgramKind.STOCK, Backend.UNKNOWN, index + 2, passes_on=True)
         if name in _STOCK and (serves or name not in _NEED_SERVE):
-            return Program(ProgramKind.STOCK, _STOCK[name], index + 1 + serves)
+            return Program(ProgramKind.STOCK, _STOCK[name], index + 1 + serves, name == "vllm-rs")
     return None
+
+
+def may_launch(words: Sequence[str]) -> bool:
+    """False for a command that only prints, copies or looks for what its arguments name."""
+    return bool(words) and not _NOT_LAUNCHER.fullmatch(basename(words[0])) and "--help" not in words
 
 
 def basename(word: str) -> str:
@@ -91,9 +109,8 @@ def _dynamo(package: str, submodule: str, start: int) -> Program:
     if package == "frontend":
         return Program(ProgramKind.FRONTEND, Backend.UNKNOWN, start)
     is_service = package.endswith(("router", "planner", "profiler", "relay", "agent"))
-    return Program(
-        ProgramKind.SERVICE if is_service else ProgramKind.WORKER, Backend.UNKNOWN, start
-    )
+    kind = ProgramKind.SERVICE if is_service else ProgramKind.WORKER
+    return Program(kind, Backend.UNKNOWN, start, bypasses_gate="sample_diffusion" in submodule)
 
 
 def read_engine(backend: Backend, launch: Launch) -> EngineSettings:
@@ -103,15 +120,3 @@ def read_engine(backend: Backend, launch: Launch) -> EngineSettings:
 def sidecar_role(launch: Launch) -> Role | None:
     modes = Flags(launch.args, _SIDECAR_NAMES).all("--disaggregation-mode")
     return role_from(modes + launch.variable("DYN_DISAGGREGATION_MODE"))
-
-
-def router_mode(launch: Launch) -> str | None:
-    """How a frontend picks workers, or None where that is only known at run time."""
-    flags = Flags(launch.args, _FRONTEND_NAMES)
-    load_aware = "--load-aware" in flags or is_on(launch.variable("DYN_ROUTER_LOAD_AWARE"))
-    if load_aware and "--no-load-aware" not in flags:
-        return "kv"
-    mode = first(flags.all("--router-mode") + launch.variable("DYN_ROUTER_MODE"))
-    if mode is None:
-        return None if flags.hidden else "round-robin"
-    return mode.value.text if mode.value.known else None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dgd_admission.api.limits import Limit
 from dgd_admission.engines import Role
-from dgd_admission.engines.values import UNKNOWN, Setting, Value
+from dgd_admission.engines.values import OPTIONAL, UNKNOWN, Setting, Value
 
 
 class Launch(NamedTuple):
@@ -18,8 +18,9 @@ class Launch(NamedTuple):
     """The text at a path in the container, or None where the input does not hold it."""
     stock: bool = False
     """The engine's own server, beside a Dynamo sidecar, and not `python -m dynamo.ENGINE`."""
-    node_gpus: int | None = None
-    """The GPUs of each node, where NVIDIA's operator spreads one command over several nodes."""
+    node_gpus: int | None = 0
+    """The GPUs of each node, where NVIDIA's operator spreads one command over several nodes.
+    None where it does so, and the DGD does not tell their number."""
 
     def variable(self, name: str) -> tuple[Setting, ...]:
         """The variable that stands in for a flag, if it is set."""
@@ -52,12 +53,18 @@ class EngineSettings:
     flags: Mapping[Limit, str] = field(default_factory=dict)
     """The flag to write for each limit that this engine has."""
     ranks: int | None = None
+    ranks_are_local: bool = False
+    """Whether each node serves its own ranks, and not the leader all of them."""
     role: Role | None = None
     shares_capacity: bool = False
     """Whether `maxNumSeqs` is, or may be, a total that the ranks divide among them."""
     default_capacity: int | None = None
     batched_tokens: int | None = None
     """A ceiling on `maxNumSeqs` that the engine checks at start-up."""
+    gates: int | None = 1
+    """The processes that Dynamo is told to put in front of the engine, each with its own gate."""
+    tokenizer_workers: int | None = 1
+    """SGLang's. A Dynamo that has gateway processes starts one for each."""
     hidden: Setting | None = None
     """A file or variable that cannot be read, and may hold more settings."""
     hidden_wins: bool = False
@@ -97,7 +104,11 @@ def is_on(settings: Sequence[Setting]) -> bool:
 
 def model_card(**entries: Sequence[Setting]) -> tuple[tuple[str, str], ...]:
     """The strongest setting of each entry. What is unknown counts as it is written."""
-    card = {name: settings[0].value for name, settings in entries.items() if settings}
+    card = {
+        name: settings[0].value
+        for name, settings in entries.items()
+        if settings and not settings[0].value.text.startswith(OPTIONAL)
+    }
     return tuple(
         (name, (value.written or value.text) if UNKNOWN in value.text else value.text)
         for name, value in sorted(card.items())

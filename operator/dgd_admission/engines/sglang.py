@@ -30,10 +30,14 @@ _STOCK_NAMES = spellings(
     "--chat-template --custom-jinja-template",
     "--context-length",
     "--page-size",
+    "--tokenizer-w[orker-num]",
     "--config",
     *_ENCODER_FLAGS,
 )
-_NAMES = {**_STOCK_NAMES, **spellings(GATE_FLAG, "--disagg-config", "--disagg-config-key")}
+_NAMES = {
+    **_STOCK_NAMES,
+    **spellings(GATE_FLAG, "--disagg-config", "--disagg-config-key", "--gat[eway-workers]"),
+}
 
 
 def read(launch: Launch) -> EngineSettings:
@@ -41,26 +45,29 @@ def read(launch: Launch) -> EngineSettings:
     config = _config(flags, launch)
     hidden = config.hidden or flags.hidden
 
-    def option(flag: str, *aliases: str) -> tuple[Setting, ...]:
-        return flags.all(flag) + config.all(config_key(flag), *aliases)
+    def option(flag: str) -> tuple[Setting, ...]:
+        return flags.all(flag) + config.all(config_key(flag))
 
-    replicas = size_from(option("--dp-size", "data_parallel_size", "dp"), hidden)
+    replicas = size_from(option("--dp-size"), hidden)
     groups = size_from(option("--attn-dp-size"))
     ranks = replicas * groups if replicas and groups else None
     shared = (
         groups != 1 or "--enable-dp-attention" in flags or is_on(option("--enable-dp-attention"))
     )
     encodes = any(flag in flags for flag in _ENCODER_FLAGS)
+    gateways = flags.all("--gateway-workers") + launch.variable("DYN_SGL_GATEWAY_WORKERS")
     return EngineSettings(
         limits={Limit.MAX_NUM_SEQS: option(_CAPACITY), Limit.REQUEST_LIMIT: flags.all(GATE_FLAG)},
         flags={Limit.MAX_NUM_SEQS: _CAPACITY},
         ranks=ranks,
         role=Role.ENCODE if encodes else role_from(option("--disaggregation-mode")),
         shares_capacity=shared or config.hidden is not None,
+        gates=1 if launch.stock else size_from(gateways),
+        tokenizer_workers=1 if launch.stock else size_from(option("--tokenizer-worker-num")),
         hidden=hidden,
-        faults=flags.faults(),
+        faults=flags.faults() + config.faults,
         model_card=model_card(
-            model=option("--model-path", "model"),
+            model=option("--model-path"),
             served_name=option("--served-model-name"),
             tokenizer=option("--tokenizer-path"),
             revision=option("--revision"),
@@ -75,5 +82,5 @@ def _config(flags: Flags, launch: Launch) -> Config:
     file = first(flags.all("--disagg-config") + launch.variable("DYN_SGL_DISAGG_CONFIG"))
     key = first(flags.all("--disagg-config-key") + launch.variable("DYN_SGL_DISAGG_CONFIG_KEY"))
     if file and key and not launch.stock:
-        return Config.from_file(file, launch, section=key.value.text)
-    return Config.from_file(first(flags.all("--config")), launch)
+        return Config.from_file(file, launch, section=key.value.text).as_flags(_STOCK_NAMES)
+    return Config.from_config_flag(flags, launch, _STOCK_NAMES)

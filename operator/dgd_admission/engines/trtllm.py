@@ -1,10 +1,16 @@
-"""TensorRT-LLM. Its flags are the weakest source: a file beats them, and overrides beat that."""
+"""TensorRT-LLM. Under Dynamo a file beats the flags, and overrides beat the file.
+
+Under `trtllm-serve` a flag beats the file.
+"""
+
+from collections.abc import Iterator
 
 from dgd_admission.api.limits import Limit
 from dgd_admission.engines.config import Config
 from dgd_admission.engines.flags import GATE_FLAG, Flags, config_key, spellings
 from dgd_admission.engines.settings import (
     EngineSettings,
+    Fault,
     Launch,
     first,
     is_on,
@@ -12,13 +18,15 @@ from dgd_admission.engines.settings import (
     role_from,
     size_from,
 )
-from dgd_admission.engines.values import Setting
+from dgd_admission.engines.values import Setting, Value
 
+_ATTENTION_DP = "--enable-attention-dp"
 _OVERRIDABLE = ("max_batch_size", "tensor_parallel_size", "enable_attention_dp", "max_seq_len")
 _NAMES = spellings(
     "--max-ba[tch-size]",
     "--tensor-p[arallel-size]",
-    "--enable-attention-dp",
+    "--enable-a[ttention-dp]",
+    "--no-enable-a[ttention-dp]",
     "--extra-e[ngine-args]",
     "--override-e[ngine-args]",
     "--disaggregation-m[ode]",
@@ -36,7 +44,7 @@ _STOCK_NAMES = spellings(
     _STOCK_CAPACITY,
     "--tensor-parallel-size --tensor_parallel_size --tp_size",
     "--enable-attention-dp --enable_attention_dp",
-    "--extra-engine-args --extra_llm_api_options --config",
+    "--config --extra_llm_api_options",
     "--served-model-name --served_model_name",
     "--tokenizer",
     "--max-seq-len --max_seq_len",
@@ -48,14 +56,21 @@ def read(launch: Launch) -> EngineSettings:
 
     def flag(name: str) -> tuple[Setting, ...]:
         variable = "DYN_TRTLLM_" + config_key(name).upper()
-        return flags.all(name) + (() if launch.stock else launch.variable(variable))
+        default = () if launch.stock else launch.variable(variable)
+        if name == _ATTENTION_DP and (on := flags.switch(name)) is not None:
+            return (Setting(name, Value(str(on), ())), *default)
+        return flags.all(name) + default
 
-    file = Config.from_file(first(flag("--extra-engine-args")), launch)
+    file = Config.from_file(
+        first(flag("--config" if launch.stock else "--extra-engine-args")), launch
+    )
     inline = first(flag("--override-engine-args"))
     overrides = Config(inline, inline.value.text) if inline else Config()
 
     def option(key: str, name: str) -> tuple[Setting, ...] | None:
         """None where a source that cannot be read may beat all that we found."""
+        if launch.stock:
+            return flag(name) + file.all(key) or (None if file.hidden else ())
         found = flags.all(f"--trtllm.{key}") + overrides.all(key)
         if not found and (overrides.hidden or file.hidden):
             return None
@@ -64,12 +79,12 @@ def read(launch: Launch) -> EngineSettings:
     capacity_flag = _STOCK_CAPACITY if launch.stock else "--max-batch-size"
     hidden = overrides.hidden or file.hidden
     capacity = option("max_batch_size", capacity_flag)
-    attention_dp = option("enable_attention_dp", "--enable-attention-dp")
+    attention_dp = option("enable_attention_dp", _ATTENTION_DP)
     tensor_size = option("tensor_parallel_size", "--tensor-parallel-size")
     ranks: int | None = 1
     if attention_dp is None or (attention_dp and not attention_dp[0].value.known):
         ranks = None
-    elif is_on(attention_dp) or (not attention_dp and "--enable-attention-dp" in flags):
+    elif is_on(attention_dp):
         ranks = None if tensor_size is None else size_from(tensor_size, flags.hidden)
     return EngineSettings(
         limits={
@@ -80,8 +95,8 @@ def read(launch: Launch) -> EngineSettings:
         ranks=ranks,
         role=role_from(flag("--disaggregation-mode")),
         hidden=hidden or flags.hidden,
-        hidden_wins=capacity is None,
-        faults=flags.faults(),
+        hidden_wins=capacity is None and not launch.stock,
+        faults=(*flags.faults(), *_refused_overrides(launch, inline)),
         model_card=model_card(
             model=flag("--model") or launch.positional_model(),
             served_name=flag("--served-model-name"),
@@ -91,3 +106,15 @@ def read(launch: Launch) -> EngineSettings:
             block_size=flag("--kv-block-size"),
         ),
     )
+
+
+def _refused_overrides(launch: Launch, inline: Setting | None) -> Iterator[Fault]:
+    """`dynamo.trtllm` exits at a `--trtllm.KEY` with `=`, or beside overrides in JSON."""
+    dotted = [] if launch.stock else [a for a in launch.args if a.text.startswith("--trtllm.")]
+    for word in dotted:
+        name, equals, _ = word.text.partition("=")
+        if equals and name in _NAMES:
+            yield Fault(Setting(name, word), "takes no `=`", "make the value the next argument")
+    if dotted and inline and inline.value.text and inline.value.known:
+        problem = "stands beside a --trtllm.KEY flag, so the worker exits"
+        yield Fault(inline, problem, "give all overrides in one of the two ways")

@@ -8,6 +8,9 @@ from dgd_admission.api.meta import FieldPath
 
 UNKNOWN = "\ue000"
 """Stands in text for a part that is only known at run time. It is a private-use character."""
+OPTIONAL = UNKNOWN + "\ue001"
+"""Begins a word that stands for flags which only some branches of a script add. It lists their
+names, each after this mark."""
 ELIDED = "..."
 """Stands for the manifest's own text where a value's way from there is not tracked."""
 MAX_SHADOWED = 8
@@ -31,6 +34,10 @@ class Value(NamedTuple):
     """The manifest's own text, where expansion made `text` out of it."""
     quoted: bool = True
     """False for a YAML number or boolean in a field that Kubernetes wants as a string."""
+    exported: bool = True
+    """False for a variable that only the script's own shell has."""
+    via: str = ""
+    """For an entry of a configuration, the flag or variable that names the configuration."""
 
     @property
     def known(self) -> bool:
@@ -40,6 +47,11 @@ class Value(NamedTuple):
     def is_imported(self) -> bool:
         """Whether it comes through `envFrom`, and so loses to any `env` entry."""
         return self.path[-2:-1] == ("envFrom",)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it is in the graph's `env` or under `envFrom`, and so may be meant for others."""
+        return self.path[:2] in (("spec", "env"), ("spec", "envs")) or self.is_imported
 
     @property
     def integer(self) -> int | None:

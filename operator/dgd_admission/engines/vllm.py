@@ -1,5 +1,6 @@
 """vLLM, whose parser takes underscores, `=`, unique prefixes and a `--config` file."""
 
+import re
 from collections.abc import Callable
 
 from dgd_admission.api.limits import Limit
@@ -8,7 +9,6 @@ from dgd_admission.engines.config import Config
 from dgd_admission.engines.flags import GATE_FLAG, Flags, config_key, spellings
 from dgd_admission.engines.settings import (
     EngineSettings,
-    Fault,
     Launch,
     first,
     is_on,
@@ -16,7 +16,7 @@ from dgd_admission.engines.settings import (
     role_from,
     size_from,
 )
-from dgd_admission.engines.values import Setting
+from dgd_admission.engines.values import Setting, Value
 
 SMALLEST_GPU_DEFAULT = 256
 """The default `max_num_seqs` on the smaller GPUs. On the larger ones it is 1024."""
@@ -46,6 +46,9 @@ _ENGINE_NAMES = spellings(
     "--tensor-[parallel-size] -tp",
     "--pi[peline-parallel-size] -pp",
     "--enable-elastic-ep",
+    "--no-data-parallel-h[ybrid-lb]",
+    "--no-data-parallel-e[xternal-lb]",
+    "--no-enable-elastic-ep",
     "--model",
     "--served-m[odel-name]",
     "--tokenizer",
@@ -58,11 +61,12 @@ _ENGINE_NAMES = spellings(
 _DYNAMO_NAMES = spellings(
     GATE_FLAG, "--disaggregation-mode", "--custom-jinja-template", *_OLD_ROLE_FLAGS
 )
+_SUFFIXED = re.compile(r"\s*([0-9]{1,12}(?:\.[0-9]{1,12})?)([kmgtKMGT])\s*")
 
 
 def read(launch: Launch) -> EngineSettings:
     flags = Flags(launch.args, {} if launch.stock else _DYNAMO_NAMES, flexible=_ENGINE_NAMES)
-    config, faults = _config(flags, launch)
+    config = Config.from_config_flag(flags, launch, {}, _ENGINE_NAMES)
     hidden = config.hidden or flags.hidden
 
     def option(flag: str) -> tuple[Setting, ...]:
@@ -71,17 +75,19 @@ def read(launch: Launch) -> EngineSettings:
     modes = flags.all("--disaggregation-mode") + launch.variable("DYN_VLLM_DISAGGREGATION_MODE")
     old_roles = (role for flag, role in _OLD_ROLE_FLAGS.items() if flag in flags)
     batched_tokens = first(option("--max-num-batched-tokens"))
+    ranks, ranks_are_local = _ranks(flags, option, hidden, launch.node_gpus)
     return EngineSettings(
         limits={
             **{limit: option(flag) for limit, flag in _FLAGS.items()},
             Limit.REQUEST_LIMIT: flags.all(GATE_FLAG),
         },
         flags=_FLAGS,
-        ranks=_ranks(flags, option, hidden, launch.node_gpus),
+        ranks=ranks,
+        ranks_are_local=ranks_are_local,
         role=role_from(modes) or next(old_roles, None),
-        batched_tokens=batched_tokens.value.integer if batched_tokens else None,
+        batched_tokens=_token_count(batched_tokens.value) if batched_tokens else None,
         hidden=hidden,
-        faults=flags.faults() + faults,
+        faults=flags.faults() + config.faults,
         model_card=model_card(
             model=option("--model") or launch.positional_model(),
             served_name=option("--served-model-name"),
@@ -99,35 +105,38 @@ def _ranks(
     option: Callable[[str], tuple[Setting, ...]],
     hidden: Setting | None,
     node_gpus: int | None,
-) -> int | None:
-    """The data-parallel ranks that one pod serves."""
+) -> tuple[int | None, bool]:
+    """The data-parallel ranks that one pod serves, and whether every node serves its own."""
 
     def switch(flag: str) -> bool:
-        return flag in flags or is_on(option(flag))
+        typed = flags.switch(flag)
+        return is_on(option(flag)) if typed is None else typed
 
     ranks = size_from(option("--data-parallel-size"), hidden)
     local = option("--data-parallel-size-local")
     hybrid = switch("--data-parallel-hybrid-lb")
     if switch("--data-parallel-external-lb") or option("--data-parallel-rank"):
-        return 1
+        return 1, True
     if local and (hybrid or option("--data-parallel-start-rank")):
-        return size_from(local)
-    if node_gpus and ranks and ranks > 1 and not switch("--enable-elastic-ep"):
+        return size_from(local), True
+    if node_gpus != 0 and ranks and ranks > 1 and not switch("--enable-elastic-ep"):
         # NVIDIA's operator adds hybrid load balancing, with as many ranks as fit on a node.
         tensor = size_from(option("--tensor-parallel-size"))
         pipeline = size_from(option("--pipeline-parallel-size"))
-        if not tensor or not pipeline:
-            return None
+        if not tensor or not pipeline or node_gpus is None:
+            return None, False
         if fit := node_gpus // (tensor * pipeline):
-            return size_from(local) if local else min(fit, ranks)
-    return None if hybrid and ranks != 1 else ranks
+            return size_from(local) if local else min(fit, ranks), True
+    return None if hybrid and ranks != 1 else ranks, hybrid
 
 
-def _config(flags: Flags, launch: Launch) -> tuple[Config, tuple[Fault, ...]]:
-    source = first(flags.all("--config"))
-    config = Config.from_file(source, launch)
-    if source is None or any(arg.text == "--config" for arg in launch.args):
-        return config, ()
-    lost = config.all(*map(config_key, _FLAGS.values()))
-    problem = "is never read, because vLLM ignores `--config=FILE`"
-    return Config(), tuple(Fault(flag, problem, "write `--config FILE`") for flag in lost)
+def _token_count(value: Value) -> int | None:
+    """vLLM takes suffixes here: `1.5k` is 1,500, and `2K` is 2,048."""
+    match = _SUFFIXED.fullmatch(value.text)
+    if not match:
+        return value.integer
+    number, suffix = match.groups()
+    power = "kmgt".index(suffix.lower()) + 1
+    if suffix.islower():
+        return int(float(number) * 1000**power)
+    return None if "." in number else int(number) << 10 * power

@@ -5,15 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from dgd_admission.engines.flags import limit_flags_in
-from dgd_admission.engines.programs import Program, basename, recognise
+from dgd_admission.engines.programs import Program, ProgramKind, basename, may_launch, recognise
 from dgd_admission.engines.settings import Fault
-from dgd_admission.engines.values import ELIDED, UNKNOWN, Value
+from dgd_admission.engines.values import ELIDED, UNKNOWN, Setting, Value
 from dgd_admission.graph.budget import Budget
 from dgd_admission.graph.env import lookup_in, offset_before_expansion
 from dgd_admission.graph.model import Slot
 from dgd_admission.graph.shell.scope import Scope, Word
 
 _SHELLS = frozenset(("sh", "bash", "dash", "ash", "zsh", "ksh"))
+_LAUNCHERS = frozenset(("exec", "env", "nohup", "setsid", "stdbuf", "time", "tini", "dumb-init"))
 _PYTHON = re.compile(r"python[\d.]*")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _MAX_SHELLS = 4
@@ -38,7 +39,10 @@ class Start(NamedTuple):
 
     @property
     def args(self) -> tuple[Value, ...]:
-        return tuple(self.process.words[self.program.start :])
+        args = list(self.process.words[self.program.start :])
+        if self.program.passes_on and (end := next((a for a in args if a.text == "--"), None)):
+            args.remove(end)
+        return tuple(args)
 
 
 class CommandReader:
@@ -53,6 +57,10 @@ class CommandReader:
         self.starts: list[Start] = []
         self.faults: list[Fault] = []
         """Flags that are written near the engine's command, but are not a part of it."""
+        self.unclaimed: list[Value] = []
+        """The arguments of the programs that we do not know."""
+        self.unpassed: list[Setting] = []
+        """The variables that a script sets, but not for the worker that it starts."""
 
     def read_file(self, scope: Scope, path: str) -> str | None:
         path = scope.absolute(path)
@@ -73,6 +81,8 @@ class CommandReader:
             problem = "starts a command of its own, because the line before it does not continue"
             fix = "end that line with a backslash, with no space or comment after it"
             self.faults += [Fault(flag, problem, fix) for flag in limit_flags_in(process.words)]
+        elif may_launch(texts):
+            self.unclaimed += process.words[1:]
 
     def _script_in(
         self, process: Process, texts: list[str]
@@ -86,15 +96,18 @@ class CommandReader:
                 False,
             )
         shell = next((i for i, text in enumerate(texts) if basename(text) in _SHELLS), None)
-        index, inline = (0, False) if shell is None else _skip_shell_options(words, shell + 1)
-        if shell is None and texts[:1] == ["exec"]:
-            index = 1
+        if shell is None:
+            index, inline = _skip_launchers(texts), False
+        else:
+            index, inline = _skip_shell_options(words, shell + 1)
         if index >= len(words):
             return None
         if inline:
             return words[index], words[index + 1 :], True
         text = self.read_file(process.scope, words[index].text)
-        if text is None or (shell is None and not _is_shell_script(text)):
+        # The kernel refuses a file with no `#!`. A shell, or a launcher, then runs it as a script.
+        falls_back = bool(process.depth or index) and "/" in words[index].text
+        if text is None or (shell is None and not _is_shell_script(text, falls_back)):
             return None
         return Value(text, words[index].path, ELIDED), words[index:], False
 
@@ -111,18 +124,32 @@ class CommandReader:
             scope.variables["@"] = tuple(word.text for word in arguments) or ("sh",)
         scope.assigned = set()
         before, faults = len(self.starts), len(self.faults)
-        parsed = Script(script.text, self._budget)
+        parsed = Script(script.text, self._budget, self.read_file)
+        assigned: dict[str, Value] = {}
         for command in parsed.commands(scope):
             words = [_value(word, script) for word in command.words]
             editable = inline and process.depth == 0
             starts_one = editable and recognise([word.text for word in words])
             slot = self._slot(script, command.end) if starts_one else None
             self._budget.spend(len(command.scope.assigned) // 4, len(script.written))
-            set_here = {**process.set_here, **_set_in(command.scope, script)}
+            own = _set_in(command.scope, script)
+            assigned |= own
+            set_here = {**process.set_here, **own}
             self.follow(Process(words, command.scope, set_here, slot, process.depth + 1))
         if not parsed.well_formed:
             del self.faults[faults:]  # The parser's guess at a broken script proves nothing.
+        else:
+            self._note_unpassed(assigned | _set_in(scope, script), self.starts[before:])
         self._check_forwarded(arguments, before, process)
+
+    def _note_unpassed(self, assigned: Mapping[str, Value], starts: Sequence[Start]) -> None:
+        gates = (ProgramKind.WORKER, ProgramKind.SIDECAR)
+        if seen := [start.process.set_here for start in starts if start.program.kind in gates]:
+            self.unpassed += [
+                Setting(name, value)
+                for name, value in assigned.items()
+                if not any(name in passed for passed in seen)
+            ]
 
     def _slot(self, script: Value, end: int | None) -> Slot | None:
         if end is not None and script.written:
@@ -181,9 +208,20 @@ def _skip_shell_options(words: Sequence[Value], index: int) -> tuple[int, bool]:
     return index, inline
 
 
-def _is_shell_script(text: str) -> bool:
+def _skip_launchers(texts: Sequence[str]) -> int:
+    """The index of the program behind `exec`, `env A=1`, `tini --` and their like."""
+    for index, text in enumerate(texts):
+        is_option = index > 0 and (text.startswith("-") or _ASSIGNMENT.fullmatch(text))
+        if basename(text) not in _LAUNCHERS and not is_option:
+            return index
+    return len(texts)
+
+
+def _is_shell_script(text: str, by_default: bool) -> bool:
     first_line = text.partition("\n")[0]
-    return first_line.startswith("#!") and any(basename(w) in _SHELLS for w in first_line.split())
+    if not first_line.startswith("#!"):
+        return by_default
+    return any(basename(word) in _SHELLS for word in first_line[2:].split())
 
 
 def _set_in(scope: Scope, script: Value) -> dict[str, Value]:
@@ -192,7 +230,7 @@ def _set_in(scope: Scope, script: Value) -> dict[str, Value]:
         if name not in scope.variables:
             values[name] = Value(UNKNOWN, script.path, f"unset {name}")
         elif name not in scope.exported:
-            values[name] = Value(UNKNOWN, script.path, f"{name}=... without export")
+            values[name] = Value(UNKNOWN, script.path, f"{name}=... without export", exported=False)
         else:
             values[name] = Value("".join(scope.variables[name][:1]), script.path, f"{name}=...")
     return values

@@ -1,10 +1,12 @@
 """Reads one container: its environment, its files and the programs that it starts."""
 
 import posixpath
+import re
 from collections.abc import Sequence
 from functools import partial
 
 from dgd_admission.engines import Backend
+from dgd_admission.engines.flags import limit_flags_in
 from dgd_admission.engines.programs import Program, ProgramKind
 from dgd_admission.engines.settings import Launch
 from dgd_admission.engines.values import UNKNOWN, Value
@@ -15,6 +17,8 @@ from dgd_admission.graph.fields import Field
 from dgd_admission.graph.model import ConfigMaps, Container, Slot
 from dgd_admission.graph.shapes import ContainerSpec
 from dgd_admission.graph.shell.scope import Scope
+
+_LIMIT_WORD = re.compile("max|limit")
 
 
 class ContainerReader:
@@ -61,7 +65,7 @@ class ContainerReader:
         """The arguments, taken as those of a stock engine that is the image's entrypoint."""
         return Start(Program(ProgramKind.STOCK, backend, 0), self._process)
 
-    def launch(self, start: Start | None, node_gpus: int | None = None) -> Launch:
+    def launch(self, start: Start | None, node_gpus: int | None = 0) -> Launch:
         process = start.process if start else self._process
         return Launch(
             args=start.args if start else (),
@@ -80,7 +84,17 @@ class ContainerReader:
             if first is None or any(other is None or other.text != first.text for other in others):
                 first = Value(UNKNOWN, self._process.words[-1].path, f"{name}=...")
             env[name] = (first, *env.get(name, ()))
-        return Container(self.name, self._fields.path, self.image, env, self._env.unread)
+        gateless = self.starts(ProgramKind.FRONTEND, ProgramKind.SERVICE)
+        words = [*(word for start in gateless for word in start.args), *self._reader.unclaimed]
+        return Container(
+            self.name,
+            self._fields.path,
+            self.image,
+            env,
+            self._env.unread,
+            tuple(self._reader.unpassed),
+            tuple(limit_flags_in(word for word in words if _LIMIT_WORD.search(word.text))),
+        )
 
     def _mounted(self, path: str) -> str | None:
         """The text of a file that a ConfigMap of the input provides."""

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from dgd_admission.api.meta import FieldPath, format_path
 from dgd_admission.api.names import Json
 from dgd_admission.engines import Backend, Role
+from dgd_admission.engines.dynamo import WorkerSettings
 from dgd_admission.engines.settings import EngineSettings
 from dgd_admission.engines.values import Setting, Value
 
@@ -42,6 +43,10 @@ class Container:
     """Every setting of each variable from the graph down to a script, the one that wins first."""
     env_from: tuple[Setting, ...] = ()
     """The ConfigMaps under `envFrom` that the input does not hold."""
+    unpassed: tuple[Setting, ...] = ()
+    """The variables that a script sets too late, or for another command than the worker."""
+    limit_flags: tuple[Setting, ...] = ()
+    """The limits' flags that it gives to a frontend, a router or a program that is not known."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,7 @@ class Pod:
     """Every container but the gate's."""
     backend: Backend
     settings: EngineSettings
+    dynamo: WorkerSettings
     slot: Slot | None
     """None where the engine's command cannot be edited with certainty."""
     why_no_slot: str = ""
@@ -69,6 +75,8 @@ class Worker:
     """The leader first."""
     serves_model: bool = True
     """False for one of Dynamo's routers or planners that is declared as a worker."""
+    gate_in_every_pod: bool = False
+    """Whether each pod of a multinode replica has a gate, and not only the leader."""
 
     @property
     def backend(self) -> Backend:
@@ -77,10 +85,6 @@ class Worker:
     @property
     def gate_container(self) -> str:
         return self.pods[0].gate.name
-
-    @property
-    def engine_container(self) -> str:
-        return self.pods[0].engine.name
 
     @property
     def image(self) -> str | None:
@@ -111,7 +115,9 @@ class Component:
     gateless: bool = False
     """Whether it is certain that no container runs a gate."""
     router_mode: str | None = None
-    """A frontend's `--router-mode`, where it can be known."""
+    """A frontend's `--router-mode`, where it can be known. `router_of` tells a pool's."""
+    router_policy_alone: bool = False
+    """Whether a frontend has a router policy file and no `--router-mode`."""
     migration_flag: Value | None = None
     """The value of a frontend's `--migration-limit`, where it has that flag."""
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from dgd_admission.api.limits import Limit
 from dgd_admission.engines import Backend
-from dgd_admission.engines.flags import Flags, spellings
-from dgd_admission.engines.programs import ProgramKind, read_engine, router_mode, sidecar_role
+from dgd_admission.engines.dynamo import FrontendSettings, read_frontend, read_worker
+from dgd_admission.engines.programs import ProgramKind, read_engine, sidecar_role
 from dgd_admission.engines.settings import EngineSettings, Fault, Launch
-from dgd_admission.engines.values import UNKNOWN, Setting, Value
+from dgd_admission.engines.values import UNKNOWN, Setting
 from dgd_admission.graph.budget import Budget
 from dgd_admission.graph.command import Start
 from dgd_admission.graph.containers import ContainerReader
@@ -16,7 +16,6 @@ from dgd_admission.graph.model import ConfigMaps, Container, Pod, Slot
 from dgd_admission.graph.shapes import RUNTIME, Template
 
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
-_MIGRATION_NAMES = spellings("--migration-l[imit]")
 
 
 class PodReader:
@@ -44,17 +43,13 @@ class PodReader:
     def containers(self) -> tuple[Container, ...]:
         return tuple(container.container() for container in self._all)
 
-    def router_mode(self) -> str | None:
-        frontend = self.running(ProgramKind.FRONTEND)
-        if frontend:
-            return router_mode(frontend.launch(frontend.starts(ProgramKind.FRONTEND)[0]))
-        return None if self._main.has_command else router_mode(self._main.launch(None))
-
-    def migration_flag(self) -> Value | None:
-        frontend = self.running(ProgramKind.FRONTEND)
-        args = frontend.starts(ProgramKind.FRONTEND)[0].args if frontend else ()
-        flags = Flags(args, _MIGRATION_NAMES).all("--migration-limit")
-        return flags[0].value if flags else None
+    def frontend(self, declared: bool) -> FrontendSettings:
+        """Of the frontend that the pod runs, or that a `declared` one with no command gets."""
+        if frontend := self.running(ProgramKind.FRONTEND):
+            return read_frontend(frontend.launch(frontend.starts(ProgramKind.FRONTEND)[0]))
+        if declared and not self._main.has_command:
+            return read_frontend(self._main.launch(None))
+        return FrontendSettings()
 
     def pod(self, framework: Backend, node_gpus: int | None) -> Pod:
         """`framework` is the DGD's word on the backend, which counts where there is no command."""
@@ -73,6 +68,7 @@ class PodReader:
         role = sidecar_role(gate.launch(sidecar)) if sidecar or gate is runtime else None
         containers = dict(zip(self._all, self.containers(), strict=True))
         slot, why_no_slot = _slot(starts if backend != Backend.UNKNOWN else [])
+        own = next(iter(gate.starts(ProgramKind.WORKER)), sidecar)
         return Pod(
             role_name=self.template.role_name,
             gate=containers[gate],
@@ -82,6 +78,7 @@ class PodReader:
             settings=replace(
                 settings, role=role or settings.role, faults=settings.faults + engine.faults
             ),
+            dynamo=read_worker(gate.launch(own), own is not None and own.program.bypasses_gate),
             slot=slot,
             why_no_slot=why_no_slot,
         )

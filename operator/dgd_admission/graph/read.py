@@ -12,7 +12,7 @@ from dgd_admission.graph.model import Component, ConfigMaps, Graph, Shape, Worke
 from dgd_admission.graph.pods import PodReader
 from dgd_admission.graph.shapes import components_of, shape_of, templates_of, type_of
 
-_WORKER_TYPES = ("worker", "prefill", "decode")
+_WORKER_TYPES = ("worker", "prefill", "decode", "lpx")
 _GATELESS_TYPES = ("frontend", "planner", "epp")
 _FRAMEWORKS = {backend.value: backend for backend in Backend}
 _ROLE_IN_NAME = re.compile("prefill|decode|encode")
@@ -48,6 +48,7 @@ def _component(
     is_frontend = kind == "frontend" or (leader.main_runs(ProgramKind.FRONTEND) and not has_gate)
     gateless = is_frontend or kind in _GATELESS_TYPES
 
+    frontend = leader.frontend(is_frontend)
     worker = None
     if not gateless and (has_gate or kind in _WORKER_TYPES):
         framework = _FRAMEWORKS.get(spec.at("backendFramework").text(), Backend.UNKNOWN)
@@ -65,10 +66,9 @@ def _component(
         worker=worker,
         containers=() if worker else leader.containers(),
         gateless=gateless and not has_gate,
-        router_mode=leader.router_mode()
-        if is_frontend or leader.running(ProgramKind.FRONTEND)
-        else None,
-        migration_flag=leader.migration_flag(),
+        router_mode=frontend.router_mode,
+        router_policy_alone=frontend.policy_file_alone,
+        migration_flag=frontend.migration_flag,
     )
 
 
@@ -78,7 +78,7 @@ def _worker(
     leader = readers[0]
     gpus = leader.template.gpus
     rewritten = nodes > 1 and leader.template.role_name is None
-    pods = tuple(reader.pod(framework, gpus if rewritten else None) for reader in readers)
+    pods = tuple(reader.pod(framework, gpus if rewritten else 0) for reader in readers)
     settings = pods[0].settings
     ranks = settings.ranks
     if gpus == 1 and nodes == 1 and pods[0].backend != Backend.MOCKER:
@@ -88,7 +88,7 @@ def _worker(
     serves_model = bool(leader.running(ProgramKind.WORKER)) or not leader.main_runs(
         ProgramKind.SERVICE
     )
-    return Worker(role, ranks, pods, serves_model)
+    return Worker(role, ranks, pods, serves_model, nodes > 1 and settings.ranks_are_local)
 
 
 def _declared_role(declared: str, name: str) -> Role:

@@ -1,7 +1,9 @@
 """Where each API version keeps a component's containers."""
 
+import re
 from typing import NamedTuple
 
+from dgd_admission.api.names import Json
 from dgd_admission.graph.fields import Field
 from dgd_admission.graph.model import GraphError, Shape
 
@@ -9,6 +11,9 @@ MAIN = "main"
 RUNTIME = "runtime"
 FRONTEND_SIDECAR = "sidecar-frontend"
 GPU = "nvidia.com/gpu"
+
+_ANY_GPU = re.compile(r"(^|/)(gpu$|mig-)|\.com/gpu", re.IGNORECASE)
+"""The resources that NVIDIA's operator counts as GPUs."""
 
 
 class ContainerSpec(NamedTuple):
@@ -25,8 +30,18 @@ class Template(NamedTuple):
     pod: Field
     containers: tuple[ContainerSpec, ...]
     """`main` first, also where the DGD does not spell it out."""
-    gpus: int | None
-    """The GPUs that `main` asks for."""
+    resources: Json
+    """Those of `main`, as a pod has them."""
+
+    @property
+    def gpus(self) -> int | None:
+        """The GPUs that `main` asks for; None where a claim or a placeholder hides their number."""
+        for side in ("requests", "limits"):
+            amounts = Field(self.resources, (*self.containers[0].fields.path, "resources")).at(side)
+            named = [amount for name, amount in amounts.entries() if _ANY_GPU.search(name)]
+            if named:
+                return max(named, key=lambda amount: amount.path[-1] == GPU).value().integer
+        return None if self.resources.get("claims") else 0
 
     @property
     def has_runtime_sidecar(self) -> bool:
@@ -78,7 +93,7 @@ def templates_of(spec: Field, component: Field, shape: Shape) -> list[Template]:
         return sorted(templates, key=lambda template: template.role_name != "leader")
     if shape == "v1beta1":
         return [_pod_template(None, component, graph_env)]
-    return [_service(component, graph_env)]
+    return [service_template(component, graph_env)]
 
 
 def _pod_template(role_name: str | None, owner: Field, graph_env: Field) -> Template:
@@ -89,18 +104,36 @@ def _pod_template(role_name: str | None, owner: Field, graph_env: Field) -> Temp
         listed = pod.at("containers")
         main = ContainerSpec(MAIN, Field(None, (*listed.path, len(listed.items()))), (graph_env,))
     others = [container for container in containers if container is not main]
-    return Template(role_name, pod, (main, *others), _gpus(main.fields))
+    return Template(role_name, pod, (main, *others), main.fields.at("resources").mapping())
 
 
-def _service(service: Field, graph_env: Field) -> Template:
+def service_template(service: Field, graph_env: Field) -> Template:
+    """Of v1alpha1, where a service's own fields lie beneath those of its `mainContainer`."""
     pod = service.at("extraPodSpec")
     fields = pod.at("mainContainer")
     main = ContainerSpec(MAIN, fields, (graph_env, service.at("envs"), fields.at("env")))
     others = _listed(pod, graph_env)
     if (sidecar := service.at("frontendSidecar")).raw:
         others.append(ContainerSpec(FRONTEND_SIDECAR, sidecar, (sidecar.at("envs"),)))
-    gpus = _gpus(fields) or service.at("resources", "limits", "gpu").value().integer
-    return Template(None, pod, (main, *others), gpus)
+    resources = _resources(service.at("resources"), fields.at("resources"))
+    return Template(None, pod, (main, *others), resources)
+
+
+def _resources(written: Field, overlay: Field) -> Json:
+    requests, limits = written.at("requests"), written.at("limits")
+    gpu = limits.at("gpuType").text() or requests.at("gpuType").text() or GPU
+    resources = {"claims": overlay.at("claims").raw or written.at("claims").raw}
+    for side, field in (("requests", requests), ("limits", limits)):
+        amounts = field.mapping()
+        named = {
+            "cpu": amounts.get("cpu"),
+            "memory": amounts.get("memory"),
+            # Kubernetes refuses a request for a device that comes with no limit.
+            gpu: amounts.get("gpu", requests.at("gpu").raw),
+        }
+        stated = {name: amount for name, amount in named.items() if amount}
+        resources[side] = stated | field.at("custom").mapping() | overlay.at(side).mapping()
+    return {name: value for name, value in resources.items() if value}
 
 
 def _listed(pod: Field, graph_env: Field) -> list[ContainerSpec]:
@@ -111,7 +144,3 @@ def _listed(pod: Field, graph_env: Field) -> list[ContainerSpec]:
             inherited = (graph_env,) if name == reached else ()
             containers.append(ContainerSpec(name, fields, (*inherited, fields.at("env"))))
     return containers
-
-
-def _gpus(container: Field) -> int | None:
-    return container.at("resources", "limits", GPU).value().integer

@@ -4,15 +4,12 @@ import re
 from collections.abc import Iterable
 
 from dgd_admission.api.names import Json
+from dgd_admission.graph.fields import Field
 from dgd_admission.graph.model import Component, Shape
-from dgd_admission.graph.shapes import FRONTEND_SIDECAR, GPU, MAIN
+from dgd_admission.graph.shapes import FRONTEND_SIDECAR, MAIN, Template, service_template
 
 HTTP_PORT = 8000
-
-
 SYSTEM_PORT = 9090
-
-
 RESTART_ANNOTATION = "nvidia.com/restartAt"
 
 _SHARED_MEMORY = "shared-memory"
@@ -101,9 +98,10 @@ def _add_volumes(pod: Json, main: Json, shared_memory: object) -> None:
 
 
 def _from_v1alpha1(service: Json) -> Json:
-    pod = dict(service.get("extraPodSpec") or {})
-    main = _v1alpha1_main(service, pod.pop("mainContainer", None) or {})
-    pod["containers"] = [main, *(pod.get("containers") or [])]
+    """The v1beta1 form of what `service_template` reads, with the fields that no limit needs."""
+    template = service_template(Field(service), Field(None))
+    pod = {key: value for key, value in template.pod.mapping().items() if key != "mainContainer"}
+    pod["containers"] = [_v1alpha1_main(service, template), *(pod.get("containers") or [])]
     if sidecar := service.get("frontendSidecar"):
         fields = {"image": sidecar.get("image"), "args": sidecar.get("args")}
         fields |= {"env": sidecar.get("envs"), "envFrom": _secret_env(sidecar)}
@@ -124,7 +122,9 @@ def _from_v1alpha1(service: Json) -> Json:
     return component
 
 
-def _v1alpha1_main(service: Json, overlay: Json) -> Json:
+def _v1alpha1_main(service: Json, template: Template) -> Json:
+    main = template.containers[0]
+    overlay = main.fields.mapping()
     mounts = [
         {"name": mount["name"], "mountPath": mount.get("mountPoint") or _DEFAULT_CACHE_PATH}
         for mount in service.get("volumeMounts") or []
@@ -133,27 +133,11 @@ def _v1alpha1_main(service: Json, overlay: Json) -> Json:
     beneath = {probe: service.get(probe) for probe in ("livenessProbe", "readinessProbe")}
     merged = {
         "name": MAIN,
-        "env": merged_env(service.get("envs"), overlay.get("env")),
-        "resources": _resources(service.get("resources") or {}, overlay.get("resources") or {}),
+        "env": merged_env(*(layer.raw for layer in main.env_lists)),
+        "resources": template.resources,
         "volumeMounts": list({mount.get("mountPath"): mount for mount in mounts}.values()),
     }
     return _present(beneath | {"envFrom": _secret_env(service)}) | overlay | _present(merged)
-
-
-def _resources(written: Json, overlay: Json) -> Json:
-    requests, limits = (written.get(side) or {} for side in ("requests", "limits"))
-    gpu = limits.get("gpuType") or requests.get("gpuType") or GPU
-    # Kubernetes refuses a request for a device that comes with no limit.
-    limits = _present({"gpu": requests.get("gpu")}) | limits
-    resources = {"claims": overlay.get("claims") or written.get("claims")}
-    for side, amounts in (("requests", requests), ("limits", limits)):
-        named = {
-            "cpu": amounts.get("cpu"),
-            "memory": amounts.get("memory"),
-            gpu: amounts.get("gpu"),
-        }
-        resources[side] = _present(named) | (amounts.get("custom") or {}) | overlay.get(side, {})
-    return _present(resources)
 
 
 def _secret_env(holder: Json) -> list[Json]:

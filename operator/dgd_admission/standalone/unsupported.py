@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from dgd_admission.admission.dialects import dynamo_version, release_of
 from dgd_admission.admission.findings import Finding, Severity
 from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.names import Json
@@ -22,12 +23,17 @@ _COMPONENT_FIELDS = {
     *("resources", "runtimeVersionOverride", "serviceName", "sharedMemory", "sharedMemorySize"),
     *("subComponentType", "type", "volumeMounts"),
 }
-_TYPES = ("planner", "epp")
+_TYPES = ("planner", "epp", "lpx")
 _ANNOTATIONS = {
     "nvidia.com/dynamo-discovery-backend": "kubernetes",
     "nvidia.com/dynamo-kube-discovery-mode": "pod",
 }
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_DYNAMOS_IMAGE = re.compile(
+    r"(^|/)(ai-dynamo/[\w.-]+|(vllm|sglang|tensorrtllm)-runtime|dynamo-frontend):"
+)
+_SERVERS = {"ETCD_ENDPOINTS": (0, 7), "NATS_SERVER": (0, 8)}
+"""The variable that names a server, and the first Dynamo that starts without that server."""
 _FIX = "Remove it, or run this graph under NVIDIA's operator with dgd-admission beside it"
 
 
@@ -64,6 +70,7 @@ def _of_component(
         yield (), "the name must fit in a label: use up to 63 letters, digits, `-`, `_` and `.`"
     if component.type in _TYPES:
         yield (), f"standalone mode does not run a component of type `{component.type}`. {_FIX}"
+    yield from _missing_servers(component)
     for field in sorted(component.raw.keys() - _COMPONENT_FIELDS):
         if _switched_on(component.raw[field], graph):
             yield (field,), f"standalone mode does not support `{field}`. {_FIX}"
@@ -75,6 +82,24 @@ def _of_component(
     sidecar = frontend_sidecar(component)
     if sidecar and all(container.get("name") != sidecar for container in all_containers(pod)):
         yield ("frontendSidecar",), f"the pod has no container `{sidecar}`: name one that it has"
+
+
+def _missing_servers(component: Component) -> Iterator[tuple[FieldPath, str]]:
+    """Only NVIDIA's images count: the tag of another may be its owner's own version."""
+    container = component.worker.pods[0].gate if component.worker else component.containers[0]
+    tag = dynamo_version(container.image) if _DYNAMOS_IMAGE.search(container.image or "") else None
+    release = release_of(component.runtime_version_override or tag)
+    missing = [
+        name
+        for name, since in _SERVERS.items()
+        if release and release < since and name not in container.env
+    ]
+    if release and missing:
+        yield (
+            (*container.path[len(component.path) :], "image"),
+            f"Dynamo {release[0]}.{release[1]} stops without servers that standalone mode does not "
+            f"run. Upgrade the image, or name your own in {' and '.join(missing)}",
+        )
 
 
 def _switched_on(value: object, graph: Graph) -> bool:

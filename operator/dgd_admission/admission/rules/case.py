@@ -23,8 +23,8 @@ class Case:
     worker: Worker
     policy: Policy | None
     resolution: Resolution
-    round_robin: bool
-    """Whether a frontend of the graph is known to route round-robin."""
+    router: str | None
+    """The mode of the router in front of the pool, where it is known."""
 
     def value(self, limit: Limit) -> int | None:
         return self.resolution.limits[limit].value
@@ -70,7 +70,7 @@ class Case:
         pod = self.resolution.pod
         found = self.resolution.sources.get(place) if isinstance(place, Limit) else place
         if found is not None:
-            return found.value.path, message, found.name.rpartition(" in ")[2]
+            return found.value.path, message, found.value.via or found.name
         if place not in ENGINE_LIMITS:
             return (*pod.gate.path, "env"), message, ""
         return pod.slot.path if pod.slot else pod.engine.path, message, ""

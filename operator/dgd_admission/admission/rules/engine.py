@@ -60,6 +60,24 @@ def capacity_above_batched_tokens(case: Case) -> Iterator[Finding]:
         yield case.error(Rule.INVALID_LIMIT, CAPACITY, message, capacity, tokens)
 
 
+def capacity_below_ranks(case: Case) -> Iterator[Finding]:
+    resolution, total = case.resolution, case.value(CAPACITY)
+    settings, ranks = resolution.pod.settings, resolution.ranks
+    if not (settings.shares_capacity and total and ranks and total < ranks):
+        return
+    rounds_up = resolution.rounds_capacity_up()
+    stops = rounds_up is False and not settings.hidden
+    outcome = "runs one on each, more than was asked" if rounds_up else "would stop at start-up"
+    message = (
+        f"{case.describe(CAPACITY)} is a total that {ranks} ranks share, so SGLang "
+        f"{'' if stops or rounds_up else 'before 0.5.23 '}{outcome}; raise it to {ranks} or more"
+    )
+    if stops:
+        yield case.error(Rule.INVALID_LIMIT, CAPACITY, message, total, ranks)
+    else:
+        yield case.warning(Rule.INVALID_LIMIT, CAPACITY, message)
+
+
 def flag_faults(case: Case) -> Iterator[Finding]:
     pod = case.resolution.pod
     for fault in pod.settings.faults:
@@ -121,6 +139,29 @@ def flag_not_written(case: Case) -> Iterator[Finding]:
         if unwritten and (limit in settings.flags or not settings.flags):
             message = f"{case.describe_wanted(limit)} is not applied: {why}; set it there by hand"
             yield case.warning(Rule.UNRESOLVED_VALUE, limit, message)
+
+
+def flag_over_unread_settings(case: Case) -> Iterator[Finding]:
+    """A hand-written value wins only where it can be seen."""
+    settings = case.resolution.pod.settings
+    for limit, flag in settings.flags.items():
+        if settings.hidden and flag in case.resolution.injection.flags:
+            message = (
+                f"{settings.hidden.name} cannot be read and may set {flag} too, in which case "
+                f"{case.describe_wanted(limit)} overrides it; write the engine's limits out"
+            )
+            yield case.warning(Rule.UNRESOLVED_VALUE, limit, message)
+
+
+def flag_for_unknown_program(case: Case) -> Iterator[Finding]:
+    pod = case.resolution.pod
+    is_unknown = pod.backend == Backend.UNKNOWN and not pod.settings.faults
+    for flag in pod.engine.limit_flags if is_unknown else ():
+        message = (
+            f"{flag.name} goes to a program that is not known, so it is not checked and no limit "
+            "is derived from it; start the engine directly, or from a script in a ConfigMap"
+        )
+        yield case.warning(Rule.UNRESOLVED_VALUE, flag, message)
 
 
 def engine_rejects_before_gate(case: Case) -> Iterator[Finding]:

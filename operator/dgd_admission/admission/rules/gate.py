@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from dgd_admission.admission.dialects import Defaults, Dialect
+from dgd_admission.admission.dialects import TCP_DEFAULT_POOL, TCP_POOL_VARIABLE, Defaults, Dialect
 from dgd_admission.admission.findings import Finding, Rule
 from dgd_admission.admission.rules.case import Case
 from dgd_admission.api.limits import GATE_LIMITS, Limit, Origin
 from dgd_admission.engines import Role
+from dgd_admission.engines.dynamo import ROUND_ROBIN
 from dgd_admission.engines.vllm import SMALLEST_GPU_DEFAULT
 
 REQUEST, WAITING, QUEUE = GATE_LIMITS
@@ -36,8 +37,11 @@ def gate_above_active_cap(case: Case) -> Iterator[Finding]:
     runs, request = cap or capacity, case.value(REQUEST)
     if runs is None or case.resolution.dialect == Dialect.NONE:
         return
-    if request is not None and request > runs:
-        admitted = f"{case.describe(REQUEST)} admits more than"
+    gates = case.resolution.gates or 1
+    each = max(runs // gates, 1)
+    if request is not None and request > each:
+        where = f", in each of {gates} gateway processes," if gates > 1 else ""
+        admitted = f"{case.describe(REQUEST)}{where} admits more than"
     elif cap and cap < (capacity or cap + 1) and request is None and not case.is_set(REQUEST):
         admitted = "no request limit is set, and the gate never learns of"
     else:
@@ -46,7 +50,7 @@ def gate_above_active_cap(case: Case) -> Iterator[Finding]:
     message = (
         f"{admitted} the {runs} per rank that the engine runs ({case.describe(bound)}), so the "
         f"excess waits inside the engine, where nothing sheds it; set {case.how_to_set(REQUEST)} "
-        f"to {runs} per rank"
+        f"to {each} per rank"
     )
     place = REQUEST if case.is_set(REQUEST) else bound
     yield case.warning(Rule.GATE_ABOVE_ACTIVE_CAP, place, message)
@@ -84,9 +88,28 @@ def long_queue(case: Case) -> Iterator[Finding]:
         yield case.warning(Rule.LONG_QUEUE, QUEUE if case.is_set(QUEUE) else REQUEST, message)
 
 
+def gate_never_fills(case: Case) -> Iterator[Finding]:
+    """A request holds a place in the TCP server's pool while it is at the per-rank gate."""
+    resolution, request = case.resolution, case.value(REQUEST)
+    if resolution.dialect != Dialect.PER_RANK or resolution.pod.dynamo.off_tcp:
+        return
+    stated = resolution.pod.gate.env.get(TCP_POOL_VARIABLE)
+    pool = stated[0].integer if stated else TCP_DEFAULT_POOL
+    if not (pool and request and case.is_set(REQUEST)):
+        return
+    ranks, queue = resolution.ranks or 1, case.value(QUEUE) or 0
+    if (places := ranks * (request + queue)) >= pool:
+        message = (
+            f"{case.describe(REQUEST)} and a queue of {queue} per rank make {places} places, and "
+            f"Dynamo's TCP server lets {pool} requests reach the gate, so it never fills and sheds "
+            f"nothing; lower the limits, or set {TCP_POOL_VARIABLE} above {places}"
+        )
+        yield case.warning(Rule.GATE_NEVER_FILLS, REQUEST, message)
+
+
 def prefill_limit_under_round_robin(case: Case) -> Iterator[Finding]:
     limit = next((limit for limit in (REQUEST, WAITING) if case.is_set(limit)), None)
-    if limit and case.round_robin and case.worker.role == Role.PREFILL:
+    if limit and case.router == ROUND_ROBIN and case.worker.role == Role.PREFILL:
         message = (
             f"{case.describe(limit)} limits a prefill pool behind the round-robin router, which "
             "leaves a worker idle for a second after each rejection; start the frontend with "
@@ -105,6 +128,8 @@ def capacity_unknown(case: Case) -> Iterator[Finding]:
         return
     hidden = resolution.pod.settings.hidden
     why = f" ({hidden.name} cannot be read)" if hidden else ""
+    if resolution.capacity and not resolution.gates:
+        why = " for each gateway process"
     outcome = "no request limit" if WAITING in resolution.intended else "no gate limit"
     message = (
         f"the engine's capacity per rank is not known{why}, so {outcome} is injected; "

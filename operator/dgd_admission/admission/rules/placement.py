@@ -12,7 +12,8 @@ from dgd_admission.admission.wanted import wanted_limits
 from dgd_admission.api.limits import Limit
 from dgd_admission.api.policy import Policy
 from dgd_admission.engines import Role
-from dgd_admission.engines.values import Setting, Value
+from dgd_admission.engines.flags import GATE_FLAG
+from dgd_admission.engines.values import Setting
 from dgd_admission.graph.model import Component, Container, Graph
 
 _MAY_BE_A_GATE_VARIABLE = re.compile(r"(?=.{15,80}$).*(REQ|ADMIS|QUEUE|WAIT)", re.IGNORECASE)
@@ -36,6 +37,13 @@ def limit_on_frontend(component: Component) -> Iterator[Finding]:
             yield Finding(
                 Rule.LIMIT_ON_FRONTEND, Severity.ERROR, component.name, value.path, message, name
             )
+        for name, value in container.limit_flags:
+            message = f"{name} is given to {kind}, which runs no engine; move it to the workers"
+            # A frontend that borrows an engine's tokenizer takes that engine's flags.
+            severity = Severity.ERROR if name == GATE_FLAG else Severity.WARNING
+            yield Finding(
+                Rule.LIMIT_ON_FRONTEND, severity, component.name, value.path, message, name
+            )
 
 
 def wrong_container(case: Case) -> Iterator[Finding]:
@@ -50,16 +58,22 @@ def wrong_container(case: Case) -> Iterator[Finding]:
                 yield case.error(Rule.WRONG_CONTAINER, variable, message)
 
 
+def variable_not_passed(case: Case) -> Iterator[Finding]:
+    for variable in case.resolution.pod.gate.unpassed:
+        if variable.name in GATE_VARIABLES:
+            message = (
+                f"the script sets {variable.name} after it starts the worker, or for another "
+                "command, so the gate never gets that value; export it before the worker's line"
+            )
+            yield case.warning(Rule.VARIABLE_NOT_PASSED, variable, message)
+
+
 def _own_gate_variables(container: Container) -> Iterator[Setting]:
     """Leaves out the graph's `env` and `envFrom`, which are there to be shared."""
     for name in GATE_VARIABLES:
         for value in container.env.get(name, ())[:1]:
-            if not _is_shared(value):
+            if not value.is_shared:
                 yield Setting(name, value)
-
-
-def _is_shared(value: Value) -> bool:
-    return value.path[:2] in (("spec", "env"), ("spec", "envs")) or value.is_imported
 
 
 def unknown_variable(case: Case) -> Iterator[Finding]:

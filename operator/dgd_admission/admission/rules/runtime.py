@@ -25,7 +25,7 @@ def limit_ignored_by_runtime(case: Case) -> Iterator[Finding]:
         ):
             continue
         if resolution.dialect == Dialect.NONE:
-            outcome, fix = "has no gate", "upgrade the image, or remove the limit"
+            outcome, fix = "has no gate", f"{resolution.runtime.way_to_gate}, or remove the limit"
         elif limit == WAITING and case.is_set(REQUEST):
             yield from _lost_waiting_limit(case, written)
             continue
@@ -38,7 +38,10 @@ def limit_ignored_by_runtime(case: Case) -> Iterator[Finding]:
             f"{written} would be ignored in silence, because Dynamo "
             f"{resolution.runtime.versions} {outcome}; {fix}. {_WRONG_VERSION}"
         )
-        yield case.error(Rule.LIMIT_IGNORED_BY_RUNTIME, written, message, written.name)
+        if resolution.pod.dynamo.bypasses_gate and written.value.is_shared:
+            yield case.warning(Rule.LIMIT_NOT_EXPRESSIBLE, written, message)
+        else:
+            yield case.error(Rule.LIMIT_IGNORED_BY_RUNTIME, written, message, written.name)
 
 
 def _lost_waiting_limit(case: Case, written: Written) -> Iterator[Finding]:
@@ -62,7 +65,7 @@ def limit_not_expressible(case: Case) -> Iterator[Finding]:
     if resolution.dialect == Dialect.NONE and resolution.wanted.keys() & GATE_LIMITS:
         message = (
             f"Dynamo {resolution.runtime.versions} has no gate, so no request, waiting or queue "
-            f"limit is injected; upgrade the image. {_WRONG_VERSION}"
+            f"limit is injected; {resolution.runtime.way_to_gate}. {_WRONG_VERSION}"
         )
         yield case.warning(rule, REQUEST, message)
     if resolution.dialect == Dialect.LEGACY:
@@ -90,6 +93,12 @@ def _legacy_losses(case: Case) -> Iterator[Finding]:
         message = (
             f"the pool's data-parallel size is not known, and {runtime} counts per process, so "
             f"it gets no limit; state the size, write {LEGACY_NAMES[REQUEST]} by hand, or {way_out}"
+        )
+        yield case.warning(rule, REQUEST, message)
+    if resolution.pod.dynamo.off_tcp and (case.is_set(REQUEST) or case.is_set(WAITING)):
+        message = (
+            f"{runtime} has no gate off the TCP request plane; set DYN_REQUEST_PLANE=tcp, or "
+            f"{way_out}"
         )
         yield case.warning(rule, REQUEST, message)
     if (short := _queue_below_minimum(case)) is not None:

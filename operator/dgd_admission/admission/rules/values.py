@@ -9,9 +9,6 @@ from dgd_admission.admission.rules.case import Case
 from dgd_admission.api.limits import Limit, Origin
 from dgd_admission.api.meta import format_path
 
-_NOT_EXPORTED = "=... without export"
-"""How the reader describes a variable that only the script's own shell has."""
-
 
 def invalid_limit(case: Case) -> Iterator[Finding]:
     for limit, settings in case.resolution.written.items():
@@ -38,7 +35,7 @@ def invalid_limit(case: Case) -> Iterator[Finding]:
 
 def unresolved_value(case: Case) -> Iterator[Finding]:
     for source in case.resolution.sources.values():
-        if source.value.written.endswith(_NOT_EXPORTED):
+        if not source.value.exported:
             message = (
                 f"the script sets {source.name} without exporting it, so the worker gets it only "
                 "if the image defines it too; put `export` before it"

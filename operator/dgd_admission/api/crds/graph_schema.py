@@ -54,7 +54,7 @@ _COMPONENT = fields(
         "The component's name, unique in its graph whatever the case.",
     ),
     type=described(
-        one_of("frontend", "worker", "prefill", "decode", "planner", "epp"),
+        one_of("frontend", "worker", "prefill", "decode", "planner", "epp", "lpx"),
         "What the component does.",
     ),
     podTemplate=described(

@@ -1,11 +1,13 @@
 """What simple commands do to the shell's variables and to the files that an engine may read."""
 
+import re
 from collections.abc import Sequence
 
 from dgd_admission.engines.values import UNKNOWN
 from dgd_admission.graph.shell.scope import Scope
 
 _SETTERS = ("read", "mapfile", "readarray", "getopts", "let")
+_READ = re.compile(r"\s*read\s+(?:-r\s+)?([A-Za-z_][\w ]*);?\s*")
 _EDITORS = ("sed", "yq", "jq", "cp", "mv", "ln", "install", "patch", "perl")
 
 
@@ -37,6 +39,22 @@ def _set(args: list[str], scope: Scope) -> None:
             "a" in arg or args[index + 1 : index + 2] == ["allexport"]
         ):
             scope.export_all = arg.startswith("-")
+
+
+def read_lines(words: Sequence[str], stdin: str | None, scope: Scope) -> None:
+    """`mapfile -t NAME`, where its input is known."""
+    if stdin is not None and words[0] in ("mapfile", "readarray") and words[1:-1] == ["-t"]:
+        scope.assign(words[-1], tuple(stdin.removesuffix("\n").split("\n")) if stdin else ())
+
+
+def read_fields(command: str, stdin: str) -> list[dict[str, str]] | None:
+    """What a plain `read A B` assigns for each whole line; None for any other command."""
+    read = _READ.fullmatch(command)
+    if not read or "\\" in stdin or UNKNOWN in stdin:
+        return None
+    names = read[1].split()
+    lines = (line.strip(" \t").split(maxsplit=len(names) - 1) for line in stdin.split("\n")[:-1])
+    return [dict(zip(names, [*fields, *[""] * len(names)], strict=False)) for fields in lines]
 
 
 def write_files(

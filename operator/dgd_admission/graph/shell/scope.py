@@ -1,12 +1,15 @@
 """What a shell knows at one point of a script."""
 
 import posixpath
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple, Self
 
-from dgd_admission.engines.values import UNKNOWN
+from dgd_admission.engines.values import OPTIONAL, UNKNOWN
+
+_FLAG = re.compile(r"(--?[A-Za-z][\w.-]{0,80})(?:=|$)")
 
 
 class Word(NamedTuple):
@@ -64,7 +67,9 @@ class Scope:
         for name in (*self.assigned, "@"):
             ours, theirs = self.variables.get(name), other.variables.get(name)
             if ours != theirs:
-                self.variables[name] = _common(ours or (), theirs or ())
+                self.variables[name] = (
+                    (UNKNOWN,) if ours is None or theirs is None else _common(ours, theirs)
+                )
             elif (name in self.exported) != (name in other.exported):
                 self.exported.discard(name)
                 other.exported.discard(name)
@@ -86,4 +91,26 @@ def _common(ours: tuple[str, ...], theirs: tuple[str, ...]) -> tuple[str, ...]:
 
 def _shared(ours: Sequence[str], theirs: Sequence[str]) -> tuple[str, ...]:
     pairs = takewhile(lambda pair: pair[0] == pair[1], zip(ours, theirs, strict=False))
-    return (*(word for word, _ in pairs), UNKNOWN)
+    shared = [word for word, _ in pairs]
+    one, other = (_flags_in(words[len(shared) :]) for words in (ours, theirs))
+    if one is None or other is None or not one | other:
+        return (*shared, UNKNOWN)
+    return (*shared, "".join(OPTIONAL + flag for flag in sorted(one | other)))
+
+
+def _flags_in(words: Sequence[str]) -> set[str] | None:
+    """The flags' names, where the words are nothing but flags, each with one value at most."""
+    flags: set[str] = set()
+    takes_value = False
+    for word in filter(None, words):
+        if word.startswith(OPTIONAL):
+            flags.update(filter(None, word.split(OPTIONAL)))
+            takes_value = False
+        elif flag := _FLAG.match(word):
+            flags.add(flag[1])
+            takes_value = "=" not in word
+        elif takes_value and not word.startswith("-"):
+            takes_value = False
+        else:
+            return None
+    return flags

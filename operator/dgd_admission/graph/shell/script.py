@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from dgd_admission.engines.values import UNKNOWN
-from dgd_admission.graph.budget import Budget
-from dgd_admission.graph.shell.builtins import run_builtin, write_files
+from dgd_admission.engines.values import ELIDED, UNKNOWN
+from dgd_admission.graph.budget import MAX_SCRIPT, Budget
+from dgd_admission.graph.shell.builtins import read_fields, read_lines, run_builtin, write_files
 from dgd_admission.graph.shell.scope import Scope, Word
 from dgd_admission.graph.shell.syntax import depth_of, flatten_list, parse
-from dgd_admission.graph.shell.words import Expander
+from dgd_admission.graph.shell.words import Expander, ReadFile
 
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 _ASSIGNMENTS = ("variable_assignment", "variable_assignments", "declaration_command")
@@ -25,6 +25,9 @@ _SEQUENCES = (
 )
 _LOOPS = ("while_statement", "for_statement", "c_style_for_statement")
 _ARITHMETIC_TARGET = re.compile(r"\b([A-Za-z_]\w*) *(?:[-+*/%]?=(?!=)|\+\+|--)")
+_LEAVES_LOOP = re.compile(r"\b(break|continue|exit|return|read)\b")
+_SOURCE_DEPTH = 16
+"""What one `source` counts for, of the depth to which a script may nest."""
 _LEADING_TABS = re.compile(r"^\t+", re.MULTILINE)
 
 
@@ -38,12 +41,14 @@ class Command(NamedTuple):
 class Script:
     """One script. Conditions are not evaluated: every branch may run."""
 
-    def __init__(self, text: str, budget: Budget) -> None:
+    def __init__(self, text: str, budget: Budget, read_file: ReadFile) -> None:
         self._written = text.encode(errors="replace")
         self._root, self._source = parse(self._written, budget)
-        self._expand = Expander(self._source, budget)
+        self._expand = Expander(self._source, budget, read_file)
+        self._read_file = read_file
+        self._sourced = False
         self._budget = budget
-        self._functions: dict[str, Node] = {}
+        self._functions: dict[str, tuple[Script, Node]] = {}
         self._commands: list[Command] = []
         self._depth = 0
         self.well_formed = not self._root.has_error
@@ -69,9 +74,10 @@ class Script:
         elif kind in ("variable_assignment", "declaration_command", "unset_command"):
             self._declare(node, scope)
         elif kind == "function_definition":
-            self._functions[self._expand.source(node.named_children[0])] = node
+            self._functions[self._expand.source(node.named_children[0])] = self, node
         else:
-            self._compound(node, scope)
+            if kind != "while_statement" or not self._read_loop(node, scope, redirects):
+                self._compound(node, scope)
             self._forget_files(scope, redirects)
 
     def _compound(self, node: Node, scope: Scope) -> None:
@@ -145,6 +151,21 @@ class Script:
             self._sequence(node.children, inner)
             scope.merge(inner)
 
+    def _read_loop(self, node: Node, scope: Scope, redirects: Sequence[Node]) -> bool:
+        """Runs `while read A B; do ...; done < FILE` line by line, if every turn runs whole."""
+        text, body = self._input(redirects, scope), node.child_by_field_name("body")
+        if text is None or body is None or node.children[0].type != "while":
+            return False
+        condition = self._expand.between(node.children[0].end_byte, body.start_byte)
+        turns = read_fields(condition, text) if "IFS" not in scope.variables else None
+        if turns is None or _LEAVES_LOOP.search(self._expand.source(body)):
+            return False
+        for fields in turns:
+            for name, value in fields.items():
+                scope.assign(name, (value,))
+            self._run(body, scope)
+        return True
+
     def _redirected(self, node: Node, scope: Scope, outer: Sequence[Node]) -> None:
         own = [child for child in node.children if child.type in _REDIRECTS]
         # The grammar nests the rest of the line under a here-document.
@@ -217,16 +238,37 @@ class Script:
             if child.type == "variable_assignment":
                 self._assign(child, own, own, export=True)
         if function := self._functions.get(words[0].text):
-            self._call(function, words, scope, own)
+            function[0]._call(function[1], words, scope, own)
             return
+        texts = [word.text for word in words]
+        if texts[0] in ("source", ".") and self._source_file(texts[1:], scope):
+            return
+        if self._sourced:  # Its text is not the manifest's, so no message may show it.
+            words = [Word(text, ELIDED) for text in texts]
         self._commands.append(Command(words, own, self._end(nodes[-1])))
-        run_builtin([word.text for word in words], scope)
-        write_files(
-            [word.text for word in words],
-            self._input(redirects, scope),
-            self._outputs(redirects, scope),
-            scope,
-        )
+        stdin = self._input(redirects, scope)
+        run_builtin(texts, scope)
+        read_lines(texts, stdin, scope)
+        write_files(texts, stdin, self._outputs(redirects, scope), scope)
+
+    def _source_file(self, args: Sequence[str], scope: Scope) -> bool:
+        """Runs a file in this shell, if its text is known."""
+        text = self._read_file(scope, args[0]) if args else None
+        if text is None or len(text) > MAX_SCRIPT:
+            return False
+        self._budget.check_depth(self._depth + _SOURCE_DEPTH)
+        file = Script(text, self._budget, self._read_file)
+        if not file.well_formed:
+            return False
+        file._functions, file._commands = self._functions, self._commands
+        file._sourced, file._depth = True, self._depth + _SOURCE_DEPTH
+        arguments = scope.variables["@"]
+        if args[1:]:
+            scope.variables["@"] = (*arguments[:1], *args[1:])
+        file._run(file._root, scope)
+        if args[1:]:
+            scope.variables["@"] = arguments
+        return True
 
     def _call(self, function: Node, words: list[Word], scope: Scope, own: Scope) -> None:
         arguments = scope.variables["@"]
@@ -244,17 +286,21 @@ class Script:
             scope.become(own)
 
     def _end(self, last: Node) -> int | None:
+        if self._sourced:
+            return None
         # A number that touches `<` or `>` would turn into a file descriptor.
         if self._source[last.end_byte : last.end_byte + 1] in (b"<", b">") or not self.well_formed:
             return None
         return len(self._written[: last.end_byte].decode(errors="replace"))
 
     def _input(self, redirects: Sequence[Node], scope: Scope) -> str | None:
-        """The text of a here-document or here-string."""
+        """The text of a here-document, a here-string or a file that is known."""
         for redirect in redirects:
             parts = {child.type: child for child in redirect.children}
             if redirect.type == "herestring_redirect":
                 return self._expand.string(redirect.children[-1], scope) + "\n"
+            if "<" in parts and (file := redirect.child_by_field_name("destination")):
+                return self._read_file(scope, self._expand.string(file, scope))
             if "heredoc_body" in parts and "heredoc_start" in parts:
                 body = parts["heredoc_body"]
                 literal = self._expand.source(parts["heredoc_start"]).startswith(("'", '"', "\\"))

@@ -15,7 +15,8 @@ _MISREAD = re.compile(rb"`#[^`\n]*`|(?<![<\w])<[A-Za-z][\w.-]*>|\{\{ [^{}\n]* \}
 _TO_PLAIN = bytes(b if 0 < b < 128 and b not in b"\r\v\f" else ord("%") for b in range(256))
 """The grammar's scanner hands characters to C's `isdigit`, and crashes on those beyond a byte.
 It also takes a carriage return for a blank, which to a shell is a part of a word."""
-_ESCAPE = re.compile(rb"\\.")
+_ESCAPE = re.compile(rb"\\.|\\\n(?=[ \t]*(?:\n|\Z))")
+"""An escaped character, or a continuation that nothing follows."""
 _CHUNK = 128
 
 
@@ -71,5 +72,10 @@ def _mask(match: re.Match[bytes]) -> bytes:
 
 
 def _keep_blank(escape: re.Match[bytes]) -> bytes:
-    """The grammar drops an escaped blank at the start of a word, and a shell does not."""
+    """The grammar drops an escaped blank at the start of a word, and a shell does not.
+
+    It also takes a continuation before an empty line, or at the end, for an error.
+    """
+    if escape[0] == b"\\\n":
+        return b"  "
     return b"\\%" if escape[0] in (b"\\ ", b"\\\t") else escape[0]

@@ -4,13 +4,17 @@ import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
+from typing import TypeAlias
 
 from tree_sitter import Node
 
-from dgd_admission.engines.values import UNKNOWN
+from dgd_admission.engines.values import OPTIONAL, UNKNOWN
 from dgd_admission.graph.budget import Budget
 from dgd_admission.graph.env import MAX_TEXT
 from dgd_admission.graph.shell.scope import Scope, Word
+
+ReadFile: TypeAlias = Callable[[Scope, str], str | None]
+"""The text at a path, as a shell in that state finds it; None where it is not known."""
 
 _CONTINUATIONS = re.compile(r"(\\\n)*")
 _BARE_ESCAPE = re.compile(r"\\(.)", re.DOTALL)
@@ -20,6 +24,7 @@ _BLANKS = re.compile(r"[ \t\n]+")
 _BRACE_EXPANSION = re.compile(r"\{[^{}]*(,|\.\.)[^{}]*\}")
 _EXPANSIONS = ("simple_expansion", "expansion", "command_substitution", "arithmetic_expansion")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*|[0-9@*]")
+_FILE_TEXT = re.compile(r"""(?:\$\(|`)\s*(?:cat\s+|<\s*)(["']?)([\w./-]+)\1\s*[)`]""")
 _SPECIAL = re.compile(r"[\\~{]")
 _DECIMAL = re.compile(r"0|[1-9][0-9]{0,9}")
 _GROUPS = ("arithmetic_expansion", "parenthesized_expression", "binary_expression")
@@ -46,8 +51,9 @@ _Pieces = Iterator[tuple[str, _Is]]
 class Expander:
     """Expands nodes of one script. What only a running shell could tell becomes `UNKNOWN`."""
 
-    def __init__(self, source: bytes, budget: Budget) -> None:
+    def __init__(self, source: bytes, budget: Budget, read_file: ReadFile) -> None:
         self._source = source
+        self._read_file = read_file
         self._budget = budget
 
     def between(self, start: int, end: int) -> str:
@@ -179,8 +185,13 @@ class Expander:
             number = self._arithmetic(node, scope)
             yield UNKNOWN if number is None else str(number), how
             return
+        if node.type == "command_substitution":
+            file = _FILE_TEXT.fullmatch(self.source(node).strip())
+            text = self._read_file(scope, file[2]) if file else None
+            yield UNKNOWN if text is None else text.rstrip("\n"), how
+            return
         parts = node.children[1:-1] if node.type == "expansion" else node.children[1:]
-        if node.type == "command_substitution" or not parts or not parts[0].is_named:
+        if not parts or not parts[0].is_named:
             yield UNKNOWN, how
             return
         name = self.source(parts[0])
@@ -198,7 +209,7 @@ class Expander:
         """`${NAME:-default}` and its relatives."""
         sign = parts[0].type
         is_set = items is not None and (any(items) or not sign.startswith(":"))
-        doubtful = scope.incomplete if items is None else set("".join(items)) == {UNKNOWN}
+        doubtful = scope.incomplete if items is None else _may_be_empty("".join(items))
         action = sign.removeprefix(":")
         if action not in ("-", "=", "+", "?") or doubtful or (action == "?" and not is_set):
             yield UNKNOWN, how
@@ -242,6 +253,10 @@ class Expander:
         else:
             text = self.string(node, scope)
         return int(text) if _DECIMAL.fullmatch(text) else None
+
+
+def _may_be_empty(text: str) -> bool:
+    return set(text) == {UNKNOWN} or text.lstrip().startswith(OPTIONAL)
 
 
 def _parts(node: Node) -> list[Node]:

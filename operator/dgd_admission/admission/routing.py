@@ -1,0 +1,44 @@
+"""Which router picks among the workers of a pool."""
+
+from dgd_admission.admission.dialects import Version, dynamo_version, release_of
+from dgd_admission.engines.dynamo import KV, ROUND_ROBIN
+from dgd_admission.graph.model import Component, Graph
+
+_WORKER_CHOOSES_SINCE = (1, 5)
+_POLICY_FILE_ROUTES_SINCE = (1, 8)
+
+
+def router_of(graph: Graph, pool: Component, runtime_version: str | None = None) -> str | None:
+    """The pool's own `--router-mode`, else that of the frontends. None where it is not known.
+
+    Of frontends that differ, a round-robin one counts: it is the one that idles workers.
+    """
+    own = pool.worker.pods[0].dynamo.router_mode if pool.worker else None
+    if own and own.text:
+        release = _release(pool, runtime_version)
+        if release is None or release >= _WORKER_CHOOSES_SINCE:
+            return own.text if own.known else None
+    modes = {
+        _frontends_router(component, runtime_version)
+        for component in graph.components
+        if component.is_frontend or component.router_mode
+    }
+    if ROUND_ROBIN in modes:
+        return ROUND_ROBIN
+    return modes.pop() if len(modes) == 1 else None
+
+
+def _frontends_router(frontend: Component, runtime_version: str | None) -> str | None:
+    if not frontend.router_policy_alone:
+        return frontend.router_mode
+    release = _release(frontend, runtime_version)
+    if release is None:
+        return None
+    return KV if release >= _POLICY_FILE_ROUTES_SINCE else frontend.router_mode
+
+
+def _release(component: Component, runtime_version: str | None) -> Version | None:
+    image = component.worker.image if component.worker else component.containers[0].image
+    return release_of(
+        runtime_version or component.runtime_version_override or dynamo_version(image)
+    )
