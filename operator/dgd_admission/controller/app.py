@@ -79,7 +79,7 @@ class Operator:
         self.synced = asyncio.Event()
         self.webhooks = Webhooks(self.ctx, self.synced)
         metrics.LEADER.set_function(self.election.is_leader)
-        metrics.WATCH_AGE.set_function(lambda: max(health.ages("watch").values(), default=0))
+        metrics.WATCH_AGE.set_function(lambda: max(health.watch_ages().values(), default=0))
 
     async def run(self) -> None:
         settings, loop = self.ctx.settings, asyncio.get_running_loop()
@@ -138,7 +138,7 @@ class Operator:
         while True:
             if (view := self.crd.view) is None:
                 log.info("waiting for the CRD %s", modes.DGD_CRD)
-                self.health.beat("watch of the DGD CRD")
+                self.health.watch_beat("watch of the DGD CRD")
                 await self.crd.change_from(None)
                 self.health.rest("watch of the DGD CRD")
                 continue

@@ -16,12 +16,12 @@ def health(clock):
 
 
 def test_a_silent_watch_fails_readiness_and_then_liveness(health, clock):
-    health.beat("watch of pods")
+    health.watch_beat("watch of pods")
     clock.now = UNREADY_AFTER + 1
     assert (health.stale_watches(), health.stalled()) == (["watch of pods"], [])
     clock.now = DEAD_AFTER + 1
     assert health.stalled() == ["watch of pods"]
-    health.beat("watch of pods")
+    health.watch_beat("watch of pods")
     assert (health.stale_watches(), health.stalled()) == ([], [])
 
 
@@ -34,9 +34,16 @@ def test_a_stuck_worker_fails_liveness_and_an_idle_one_does_not(health, clock):
 
 
 def test_an_api_server_outage_restarts_nothing(health, clock):
-    health.beat("watch of pods")
+    health.watch_beat("watch of pods")
     clock.now = 10 * DEAD_AFTER
     health.outage()
     assert health.stalled() == []
     clock.now += DEAD_AFTER + 1
     assert health.stalled() == ["watch of pods"]
+
+
+def test_a_loops_name_does_not_make_it_a_watch(health, clock):
+    health.beat("watchdog")
+    health.watch_beat("pods")
+    clock.now = UNREADY_AFTER + 1
+    assert health.stale_watches() == ["pods"]

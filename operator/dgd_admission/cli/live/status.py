@@ -4,7 +4,7 @@ import argparse
 import asyncio
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
@@ -12,13 +12,13 @@ from dgd_admission.cli import cluster
 from dgd_admission.cli.errors import EXIT_OK, CommandError
 from dgd_admission.cli.live.overview import Overview, gather
 from dgd_admission.cli.options import add_output_argument
-from dgd_admission.clients.kube.api import Api, ApiError
+from dgd_admission.clients.kube.api import Api
+from dgd_admission.clients.kube.errors import ApiError
+from dgd_admission.clients.kube.follower import Follower
 from dgd_admission.clients.kube.kinds import DGD, POLICY, Kind
 
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 _SETTLE_SECONDS = 0.3
-_RETRY_SECONDS = 3
-_GONE = 410
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,52 +38,38 @@ def run(args: argparse.Namespace) -> int:
     return EXIT_OK
 
 
-class _Mirror:
+class _Mirror(Follower):
     """The objects of one kind, as the cluster has them."""
 
-    def __init__(self, api: Api, kind: Kind, namespace: str | None) -> None:
-        self._api, self._kind, self._namespace = api, kind, namespace
-        self._version = ""
+    def __init__(self, api: Api, kind: Kind, namespace: str | None, changed: asyncio.Event) -> None:
+        super().__init__(api, kind, namespace)
+        self._changed = changed
         self.objects: dict[Key, Json] = {}
 
-    async def load(self) -> None:
-        objects: dict[Key, Json] = {}
-        async for items, version in self._api.pages(self._kind, self._namespace):
-            objects |= {key_of(item): item for item in items}
-            self._version = version
-        self.objects = objects
+    def on_object(self, obj: Json) -> None:
+        self.objects[key_of(obj)] = obj
+        self._changed.set()
 
-    async def follow(self, changed: Callable[[], None]) -> None:
-        """Outlasts a restart of the API server, since rollouts are watched for a long time."""
-        while True:
-            try:
-                await self._watch(changed)
-            except ApiError as error:
-                self._version = ""
-                if error.status != _GONE:
-                    print(f"warning: {error.message}; trying again", file=sys.stderr)
-                    await asyncio.sleep(_RETRY_SECONDS)
+    def on_deleted(self, obj: Json) -> None:
+        self.objects.pop(key_of(obj), None)
+        self._changed.set()
 
-    async def _watch(self, changed: Callable[[], None]) -> None:
-        if not self._version:
-            await self.load()
-            changed()
-        async for event, obj in self._api.watch(self._kind, self._namespace, self._version):
-            self._version = obj["metadata"]["resourceVersion"]
-            if event == "DELETED":
-                self.objects.pop(key_of(obj), None)
-            elif event != "BOOKMARK":
-                self.objects[key_of(obj)] = obj
-            changed()
+    def on_listed(self, keys: Collection[Key], version: str) -> None:
+        self.objects = {key: obj for key, obj in self.objects.items() if key in keys}
+        self._changed.set()
+
+    def on_error(self, error: ApiError) -> None:
+        print(f"warning: {error.message}; trying again", file=sys.stderr)
 
 
 async def _show(api: Api, namespace: str | None, args: argparse.Namespace) -> None:
-    dgds, policies = mirrors = [_Mirror(api, kind, namespace) for kind in (DGD, POLICY)]
+    changed = asyncio.Event()
+    dgds, policies = mirrors = [_Mirror(api, kind, namespace, changed) for kind in (DGD, POLICY)]
     for mirror in mirrors:
         try:
-            await mirror.load()
+            await mirror.relist()
         except ApiError as error:
-            if error.status == 404:
+            if error.not_found:
                 raise CommandError("dgd-admission is not installed in this cluster") from error
             raise
     nothing = f"no DGD{f' named {args.name}' if args.name else ''} in " + (
@@ -100,27 +86,23 @@ async def _show(api: Api, namespace: str | None, args: argparse.Namespace) -> No
         return current().to_text() or nothing
 
     if args.watch:
-        await _print_changes(mirrors, text, as_text=args.output == "text")
+        printing = _print_changes(changed, text, as_text=args.output == "text")
+        await asyncio.gather(printing, *(mirror.run() for mirror in mirrors))
     elif args.name and not current().graphs:
         raise CommandError(nothing)
     else:
         print(text())
 
 
-async def _print_changes(mirrors: list[_Mirror], text: Callable[[], str], as_text: bool) -> None:
-    changed = asyncio.Event()
-
-    async def repaint() -> None:
-        last = None
-        while True:
-            changed.clear()
-            if (now := text()) != last:
-                if as_text and sys.stdout.isatty():
-                    print(_CLEAR_SCREEN, end="")
-                elif as_text and last is not None:
-                    print("\n---\n")
-                print(last := now, flush=True)
-            await changed.wait()
-            await asyncio.sleep(_SETTLE_SECONDS)  # A DGD and its policy change in quick succession.
-
-    await asyncio.gather(repaint(), *(mirror.follow(changed.set) for mirror in mirrors))
+async def _print_changes(changed: asyncio.Event, text: Callable[[], str], as_text: bool) -> None:
+    last = None
+    while True:
+        changed.clear()
+        if (now := text()) != last:
+            if as_text and sys.stdout.isatty():
+                print(_CLEAR_SCREEN, end="")
+            elif as_text and last is not None:
+                print("\n---\n")
+            print(last := now, flush=True)
+        await changed.wait()
+        await asyncio.sleep(_SETTLE_SECONDS)  # A DGD and its policy change in quick succession.

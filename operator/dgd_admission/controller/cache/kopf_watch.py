@@ -58,7 +58,7 @@ async def run(
         try:
             while thread.is_alive():
                 await asyncio.sleep(2)
-                ages = health.ages()
+                ages = health.watch_ages()
                 silence = min(max(ages[name] for name in gaps), time.monotonic() - started)
                 if silence > RESTART_AFTER:
                     break
@@ -129,7 +129,8 @@ class _Bridge:
             request.url = request.url.update_query(fieldSelector=_NOTHING)
         response = await send(request)
         if response.ok:
-            self._hand_over(partial(self._health.beat, name) if watching else self._gaps[name].set)
+            beat = partial(self._health.watch_beat, name)
+            self._hand_over(beat if watching else self._gaps[name].set)
         return response
 
     def _hand_over(self, action: Callable[[], None]) -> None:

@@ -6,89 +6,84 @@ an event as the cache does.
 
 import asyncio
 import logging
-import time
-from dataclasses import dataclass, field
+import math
+from collections.abc import Collection
 
 from dgd_admission.api.meta import Key, key_of
-from dgd_admission.api.names import DYNAMO_GRAPH_LABEL, MANAGED_BY_LABEL, MANAGER
-from dgd_admission.clients.kube.api import Api, ApiError
+from dgd_admission.api.names import DYNAMO_GRAPH_LABEL, MANAGED_BY_LABEL, MANAGER, Json
+from dgd_admission.clients.kube.api import Api
+from dgd_admission.clients.kube.errors import ApiError
+from dgd_admission.clients.kube.follower import Follower
 from dgd_admission.clients.kube.kinds import CHILDREN, DGD, POD, POLICY, Kind
 from dgd_admission.controller.cache import kopf_watch
-from dgd_admission.controller.cache.store import Cache
+from dgd_admission.controller.cache.store import Cache, version_of
 from dgd_admission.controller.runtime.health import Health
 from dgd_admission.controller.runtime.settings import OperatingMode, Settings
 from dgd_admission.controller.runtime.tasks import forever, race, wait_for
 
 log = logging.getLogger(__name__)
 
-RETRY_SECONDS = 2
+_BY_KOPF = (DGD, POLICY)
 _SELECTORS = {
     POD: DYNAMO_GRAPH_LABEL,
     **dict.fromkeys(CHILDREN, f"{DYNAMO_GRAPH_LABEL},{MANAGED_BY_LABEL}={MANAGER}"),
 }
 
 
-async def relist(api: Api, cache: Cache, kind: Kind, namespace: str | None) -> str:
-    """Replace what the cache holds of a kind. Returns the listing's resource version."""
-    listed: set[Key] = set()
-    version = ""
-    pages = api.pages(kind, namespace, label_selector=_SELECTORS.get(kind))
-    async for items, version in pages:  # noqa: B007
-        for item in items:
-            listed.add(key_of(item))
-            cache.put(kind, item)
-    cache.prune(kind, namespace, listed, int(version))
-    return version
+async def relist(api: Api, cache: Cache, kind: Kind, namespace: str | None) -> None:
+    """Replace what the cache holds of a kind."""
+    await _Feed(api, cache, kind, namespace, Health(), math.inf).relist()
 
 
-@dataclass
-class _Source:
+class _Feed(Follower):
     """One kind, in one namespace or in all."""
 
-    api: Api
-    cache: Cache
-    settings: Settings
-    health: Health
-    kind: Kind
-    namespace: str | None
-    listed: asyncio.Event = field(default_factory=asyncio.Event)
-    gap: asyncio.Event = field(default_factory=asyncio.Event)
+    def __init__(
+        self,
+        api: Api,
+        cache: Cache,
+        kind: Kind,
+        namespace: str | None,
+        health: Health,
+        resync_seconds: float,
+    ) -> None:
+        super().__init__(
+            api, kind, namespace, label_selector=_SELECTORS.get(kind), resync_seconds=resync_seconds
+        )
+        self._cache, self._health = cache, health
+        self.name = kopf_watch.watch_name(kind.plural, namespace)
+        self.listed, self.gap = asyncio.Event(), asyncio.Event()
 
-    @property
-    def name(self) -> str:
-        return kopf_watch.watch_name(self.kind.plural, self.namespace)
+    def on_object(self, obj: Json) -> None:
+        self._cache.put(self.kind, obj)
+
+    def on_deleted(self, obj: Json) -> None:
+        self._cache.remove(self.kind, key_of(obj), version_of(obj))
+
+    def on_listed(self, keys: Collection[Key], version: str) -> None:
+        self._cache.prune(self.kind, self.namespace, keys, int(version))
+        self.listed.set()
+
+    def on_error(self, error: ApiError) -> None:
+        log.warning("%s failed: %s", self.name, error)
 
     async def run(self) -> None:
-        self.health.beat(self.name)
+        self._health.watch_beat(self.name)
         try:
-            while True:
-                await self._round()
+            await super().run()
         finally:
-            self.health.rest(self.name)
+            self._health.rest(self.name)
 
-    async def _round(self) -> None:
-        try:
+    async def until_resync(self) -> None:
+        if self.kind in _BY_KOPF:
+            await wait_for(self.gap, self.resync_seconds)
             self.gap.clear()
-            version = await relist(self.api, self.cache, self.kind, self.namespace)
-            self.listed.set()
-            if self.kind in _SELECTORS:
-                await self._follow(version)
-            else:
-                await wait_for(self.gap, self.settings.resync_seconds)
-        except ApiError as error:
-            if error.status != 410:
-                log.warning("%s failed: %s", self.name, error)
-            await asyncio.sleep(RETRY_SECONDS)
+        else:
+            await super().until_resync()
 
-    async def _follow(self, version: str) -> None:
-        api, cache, selector = self.api, self.cache, _SELECTORS[self.kind]
-        until = time.monotonic() + self.settings.resync_seconds
-        while time.monotonic() < until:
-            self.health.beat(self.name)
-            events = api.watch(self.kind, self.namespace, version, label_selector=selector)
-            async for change, obj in events:
-                version = obj["metadata"]["resourceVersion"]
-                cache.on_event(self.kind, change, obj)
+    async def watch_once(self) -> None:
+        self._health.watch_beat(self.name)
+        await super().watch_once()
 
 
 async def watch(
@@ -103,11 +98,11 @@ async def watch(
     kinds = (DGD, POLICY, POD, *(CHILDREN if mode == OperatingMode.STANDALONE else ()))
     namespaces: tuple[str | None, ...] = settings.namespaces or (None,)
     sources = [
-        _Source(api, cache, settings, health, kind, namespace)
+        _Feed(api, cache, kind, namespace, health, settings.resync_seconds)
         for kind in kinds
         for namespace in namespaces
     ]
-    by_kopf = {source.name: source for source in sources if source.kind not in _SELECTORS}
+    by_kopf = {source.name: source for source in sources if source.kind in _BY_KOPF}
 
     async def run_kopf() -> None:
         # kopf discovers the kinds once, and a listing shows that they are served.

@@ -12,11 +12,17 @@ class Health:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._beats: dict[str, float] = {}
+        self._watches: set[str] = set()
         self._last_outage = clock()
 
     def beat(self, loop: str) -> None:
         """The loop has made progress, and is expected to go on doing so."""
         self._beats[loop] = self._clock()
+
+    def watch_beat(self, loop: str) -> None:
+        """The beat of a loop that feeds the cache, whose silence also makes the replica unready."""
+        self._watches.add(loop)
+        self.beat(loop)
 
     def rest(self, loop: str) -> None:
         """Nothing is expected of the loop until its next beat."""
@@ -26,12 +32,11 @@ class Health:
         """The API server did not answer."""
         self._last_outage = self._clock()
 
-    def ages(self, prefix: str = "") -> dict[str, float]:
-        now = self._clock()
-        return {loop: now - at for loop, at in self._beats.items() if loop.startswith(prefix)}
+    def watch_ages(self) -> dict[str, float]:
+        return {loop: age for loop, age in self._ages().items() if loop in self._watches}
 
     def stale_watches(self) -> list[str]:
-        return [loop for loop, age in self.ages("watch").items() if age > UNREADY_AFTER]
+        return [loop for loop, age in self.watch_ages().items() if age > UNREADY_AFTER]
 
     def stalled(self) -> list[str]:
         """The loops that call for a restart.
@@ -41,4 +46,8 @@ class Health:
         """
         if self._clock() - self._last_outage <= DEAD_AFTER:
             return []
-        return [loop for loop, age in self.ages().items() if age > DEAD_AFTER]
+        return [loop for loop, age in self._ages().items() if age > DEAD_AFTER]
+
+    def _ages(self) -> dict[str, float]:
+        now = self._clock()
+        return {loop: now - at for loop, at in self._beats.items()}

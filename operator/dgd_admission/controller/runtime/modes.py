@@ -2,19 +2,21 @@
 
 import asyncio
 import logging
+from collections.abc import Collection
 from typing import NamedTuple
 
 from dgd_admission.api.crds.definitions import dgd_crd, is_ours, worker_metadata_crd
-from dgd_admission.api.meta import condition_of
+from dgd_admission.api.meta import Key, condition_of
 from dgd_admission.api.names import DGD_GROUP, DGD_VERSIONS, Json
-from dgd_admission.clients.kube.api import Api, ApiError
+from dgd_admission.clients.kube.api import Api
+from dgd_admission.clients.kube.errors import ApiError
+from dgd_admission.clients.kube.follower import Follower
 from dgd_admission.clients.kube.kinds import CRD, DGD
 from dgd_admission.controller.runtime.settings import OperatingMode, SetupError
 
 log = logging.getLogger(__name__)
 
 DGD_CRD = f"{DGD.plural}.{DGD_GROUP}"
-_RETRY_SECONDS = 2
 
 
 class View(NamedTuple):
@@ -80,9 +82,9 @@ async def upgrade(api: Api) -> None:
             log.info("upgraded the CRD %s", name)
 
 
-class CrdWatch:
+class CrdWatch(Follower):
     def __init__(self, api: Api) -> None:
-        self._api = api
+        super().__init__(api, CRD, None, name=DGD_CRD)
         self._changed = asyncio.Event()
         self.view: View | None = None
 
@@ -91,23 +93,18 @@ class CrdWatch:
             self._changed.clear()
             await self._changed.wait()
 
-    async def run(self) -> None:
-        while True:
-            try:
-                await self._follow()
-            except ApiError as error:
-                if error.status != 410:
-                    log.warning("the watch of the CRD %s failed: %s", DGD_CRD, error)
-                await asyncio.sleep(_RETRY_SECONDS)
+    def on_object(self, obj: Json) -> None:
+        self._take(obj)
 
-    async def _follow(self) -> None:
-        [(found, version)] = [page async for page in self._api.pages(CRD, None, name=DGD_CRD)]
-        self._take(found[0] if found else None)
-        while True:
-            async for change, crd in self._api.watch(CRD, None, version, name=DGD_CRD):
-                version = crd["metadata"]["resourceVersion"]
-                if change != "BOOKMARK":
-                    self._take(None if change == "DELETED" else crd)
+    def on_deleted(self, obj: Json) -> None:
+        self._take(None)
+
+    def on_listed(self, keys: Collection[Key], version: str) -> None:
+        if not keys:
+            self._take(None)
+
+    def on_error(self, error: ApiError) -> None:
+        log.warning("the watch of the CRD %s failed: %s", DGD_CRD, error)
 
     def _take(self, crd: Json | None) -> None:
         self.view = view_of(crd)
