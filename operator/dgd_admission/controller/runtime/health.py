@@ -33,7 +33,7 @@ class Health:
         self._last_outage = self._clock()
 
     def watch_ages(self) -> dict[str, float]:
-        return {loop: age for loop, age in self._ages().items() if loop in self._watches}
+        return {loop: age for loop, age in self.ages().items() if loop in self._watches}
 
     def stale_watches(self) -> list[str]:
         return [loop for loop, age in self.watch_ages().items() if age > UNREADY_AFTER]
@@ -46,8 +46,8 @@ class Health:
         """
         if self._clock() - self._last_outage <= DEAD_AFTER:
             return []
-        return [loop for loop, age in self._ages().items() if age > DEAD_AFTER]
+        return [loop for loop, age in self.ages().items() if age > DEAD_AFTER]
 
-    def _ages(self) -> dict[str, float]:
+    def ages(self) -> dict[str, float]:
         now = self._clock()
         return {loop: now - at for loop, at in self._beats.items()}

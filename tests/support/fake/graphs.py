@@ -1,0 +1,46 @@
+"""A small graph for the fake cluster, and questions about its pods."""
+
+from dgd_admission.api.meta import key_of
+from tests.support import dgds
+from tests.support.builders import REQUEST
+from tests.support.fake.dynamo import gate_limits
+from tests.support.fake.nodes import is_ready
+
+IMAGE = "example.com/dynamo:1.7.0"
+
+
+def graph(name="chat", *flags, replicas=2, image=IMAGE):
+    """A frontend, and the pool `aggregated` with a GPU for each pod."""
+    pool = dgds.mocker("aggregated", *flags, replicas=replicas, image=image)
+    return dgds.dgd(name, dgds.frontend(image=IMAGE), pool)
+
+
+def limiting(request_limit, name="chat", **spec):
+    return dgds.policy(name, defaults={"requestLimit": request_limit}, **spec)
+
+
+def serving(cluster, request_limit=4, **options):
+    """Brings up `graph()` under a policy, and forgets the writes that it took."""
+    cluster.apply(limiting(request_limit), graph(**options))
+    cluster.settle()
+    cluster.writes()
+    return cluster
+
+
+def request_limits(cluster, name="chat", component="aggregated"):
+    """Of each ready pod. None stands for no limit."""
+    pods = cluster.pods(name, component, ready=True)
+    return [gate_limits(pod["spec"]["containers"][0]).get(REQUEST) for pod in pods]
+
+
+def pod_names(cluster, name="chat", component=None):
+    return {key_of(pod).name for pod in cluster.pods(name, component)}
+
+
+def ready_counts(cluster, name="chat", component="aggregated"):
+    """A list that goes on growing: the number of ready pods after each change in the cluster."""
+    counts = []
+    cluster.store.listeners.append(
+        lambda _: counts.append(sum(map(is_ready, cluster.pods(name, component))))
+    )
+    return counts
