@@ -1225,6 +1225,37 @@ metadata:
     app.kubernetes.io/instance: dgd-admission
     app.kubernetes.io/version: 0.1.0
 webhooks:
+- name: keep.dgd-admission.dev
+  admissionReviewVersions:
+  - v1
+  sideEffects: None
+  timeoutSeconds: 10
+  clientConfig:
+    service:
+      name: dgd-admission
+      namespace: dgd-admission
+      path: /keep
+  failurePolicy: Fail
+  reinvocationPolicy: Never
+  rules:
+  - apiGroups:
+    - nvidia.com
+    apiVersions:
+    - v1alpha1
+    - v1beta1
+    resources:
+    - dynamographdeployments
+    operations:
+    - CREATE
+    - UPDATE
+    scope: Namespaced
+  matchConditions:
+  - name: not-being-deleted
+    expression: oldObject == null || !has(oldObject.metadata.deletionTimestamp)
+  - name: loses-tuned-limits
+    expression: oldObject != null && has(oldObject.metadata.annotations) && 'dgd-admission.dev/tuned'
+      in oldObject.metadata.annotations && !(has(object.metadata.annotations) && 'dgd-admission.dev/tuned'
+      in object.metadata.annotations)
 - name: mutate.dgd-admission.dev
   admissionReviewVersions:
   - v1

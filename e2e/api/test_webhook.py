@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from dgd_admission.api.names import TUNED_ANNOTATION, TUNER_STATE_ANNOTATION
 from dgd_admission.clients.kube.wire import MAX_DEPTH
 from e2e.harness import graphs, metrics
 from e2e.harness.graphs import DGD, POLICY
@@ -122,6 +123,21 @@ def test_a_write_in_standalone_mode_calls_one_webhook(kube):
     assert kube.exists("mutatingwebhookconfiguration", "dgd-admission")
     assert metrics.total(page, calls, name="validate.dgd-admission.dev") >= 6
     assert metrics.total(page, calls, name="mutate.dgd-admission.dev") == 0
+    assert metrics.total(page, calls, name="keep.dgd-admission.dev") == 0
+
+
+def test_tuned_limits_outlast_a_replace_but_can_be_removed(kube):
+    def tuned():
+        return kube.get(DGD, "chat")["metadata"].get("annotations", {}).get(TUNED_ANNOTATION)
+
+    limits = '{"decode":{"requestLimit":12}}'
+    kube.apply(graphs.policy("chat", tuning={"mode": "Apply", "ttft": "1s"}), chat())
+    kube("annotate", DGD, "chat", f"{TUNED_ANNOTATION}={limits}", f"{TUNER_STATE_ANNOTATION}={{}}")
+
+    kube("replace", "--filename=-", stdin=json.dumps(chat()))
+    assert tuned() == limits
+    kube("annotate", DGD, "chat", f"{TUNED_ANNOTATION}-")
+    assert tuned() is None
 
 
 def hostile(name, **fields):

@@ -175,10 +175,10 @@ def test_validation_can_be_opened_and_mutation_cannot():
     def policies(**values):
         return {name: hook["failurePolicy"] for name, hook in webhooks_of(**values).items()}
 
-    assert policies() == {"validate": "Fail", "mutate": "Fail", "delete": "Ignore"}
+    assert policies() == {"validate": "Fail", "keep": "Fail", "mutate": "Fail", "delete": "Ignore"}
     opened = policies(webhook={"failurePolicy": "Ignore"})
-    assert opened == {"validate": "Ignore", "mutate": "Fail", "delete": "Ignore"}
-    assert "mutate" not in policies(operatingMode="standalone")
+    assert opened == {"validate": "Ignore", "keep": "Ignore", "mutate": "Fail", "delete": "Ignore"}
+    assert policies(operatingMode="standalone").keys() == {"validate", "keep", "delete"}
 
 
 def test_webhooks_match_only_graphs_and_policies():

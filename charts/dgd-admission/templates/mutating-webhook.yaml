@@ -1,4 +1,3 @@
-{{- if ne .Values.operatingMode "standalone" -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -6,6 +5,23 @@ metadata:
   labels:
     {{- include "dgd-admission.labels" . | nindent 4 }}
 webhooks:
+  # It comes first, so that the others see the tuned limits.
+  - name: keep.dgd-admission.dev
+    {{- include "dgd-admission.webhook" (dict "root" . "path" "/keep") | nindent 4 }}
+    failurePolicy: {{ .Values.webhook.failurePolicy }}
+    reinvocationPolicy: Never
+    rules:
+      - {{ include "dgd-admission.graphRule" . | indent 8 | trim }}
+    matchConditions:
+      - {{ include "dgd-admission.notBeingDeleted" . | indent 8 | trim }}
+      - name: loses-tuned-limits
+        expression: >-
+          oldObject != null
+          && has(oldObject.metadata.annotations)
+          && 'dgd-admission.dev/tuned' in oldObject.metadata.annotations
+          && !(has(object.metadata.annotations)
+          && 'dgd-admission.dev/tuned' in object.metadata.annotations)
+  {{- if ne .Values.operatingMode "standalone" }}
   - name: mutate.dgd-admission.dev
     {{- include "dgd-admission.webhook" (dict "root" . "path" "/mutate") | nindent 4 }}
     # One apply past it would strip the limits and restart every pool.
@@ -20,4 +36,4 @@ webhooks:
       - name: not-standalone
         expression: "!has(object.status) || !has(object.status.managedBy)"
       {{- end }}
-{{- end }}
+  {{- end }}

@@ -31,6 +31,8 @@ LAST_APPLIED_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
 
 TUNED_ANNOTATION = f"{GROUP}/tuned"
 """On a DGD, the limits that the tuner applied: `{"decode": {"requestLimit": 16}}`."""
+TUNED_FOR_ANNOTATION = f"{GROUP}/tuned-for"
+"""On a DGD, the policy that its tuned limits belong to, and the numbers that they replace."""
 TUNER_STATE_ANNOTATION = f"{GROUP}/tuner-state"
 """On a DGD, what the tuner remembers of it."""
 

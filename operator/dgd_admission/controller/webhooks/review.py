@@ -1,4 +1,4 @@
-"""The AdmissionReview protocol around `validate` and `mutate`.
+"""The AdmissionReview protocol around `validate`, `mutate` and `keep`.
 
 kopf's webhook server is not used: it loads its certificate once, and allows any request to a path
 that it does not know.
@@ -21,6 +21,7 @@ from dgd_admission.clients.kube.wire import MAX_DEPTH, decode, too_deep
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.runtime import metrics
 from dgd_admission.controller.runtime.tasks import off_loop_if_large, wait_for
+from dgd_admission.controller.webhooks.keep import keep_tuning
 from dgd_admission.controller.webhooks.mutate import mutate
 from dgd_admission.controller.webhooks.pending_policies import RecentPolicies
 from dgd_admission.controller.webhooks.validate import (
@@ -48,6 +49,7 @@ class Webhooks:
         app = web.Application(client_max_size=_MAX_REQUEST)
         app.router.add_post("/validate", partial(self._serve, "validate", self._validate))
         app.router.add_post("/mutate", partial(self._serve, "mutate", self._mutate))
+        app.router.add_post("/keep", partial(self._serve, "keep", _keep))
         return app
 
     async def _serve(
@@ -117,6 +119,10 @@ class Webhooks:
             log.exception("the injection crashed, so the request is denied", extra=_where(request))
             denial = "dgd-admission failed to inject this DGD's limits; its log says where"
             return AdmissionResponse([denial], crashed=True)
+
+
+async def _keep(request: Json) -> AdmissionResponse:
+    return AdmissionResponse(patch=keep_tuning(request))
 
 
 def _response(verdict: AdmissionResponse) -> Json:
