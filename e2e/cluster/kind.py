@@ -6,12 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from e2e.cluster.base import GPUS_PER_NODE, Cluster
-from e2e.host.commands import Argument, HostLimitError, run, step
+from e2e.host.commands import Argument, CommandError, HostLimitError, run, step
 from e2e.host.programs import program
 from e2e.images import docker
 from e2e.images.recipes import Recipe
 
 CONFIG = Path(__file__).with_name("kind.yaml")
+NODE_IMAGE = (
+    "kindest/node:v1.34.3@sha256:08497ee19eace7b4b5348db5c6a1591d7752b164530a36f855cb0f2bdcbadd48"
+)
+"""The Kubernetes of the other providers. kind's default, 1.35, does not start on cgroup v1."""
 
 
 class KindCluster(Cluster):
@@ -20,15 +24,22 @@ class KindCluster(Cluster):
         engine = docker.running_engine()
         if engine is None:
             raise HostLimitError("kind needs Docker or Podman, and neither is running")
-        self._engine = engine
+        # Podman can be installed as `docker`, which kind's provider for Docker cannot drive.
+        self._engine = "podman" if run(engine, "--version").startswith("podman") else engine
         self._loaded: set[str] = set()
 
     def is_up(self) -> bool:
-        return self.name in self._kind("get", "clusters").split()
+        """`kind get clusters` also lists one whose containers have stopped."""
+        try:
+            self.kubectl("get", "--raw", "/readyz", "--request-timeout=30s")
+        except CommandError:
+            return False
+        return True
 
     def start(self, images: Sequence[Recipe], *, keep: bool) -> None:
         with step("Starting a kind cluster"):
-            self._kind("create", "cluster", *self._identity, "--config", CONFIG)
+            nodes = ("--config", CONFIG, "--image", NODE_IMAGE)
+            self._kind("create", "cluster", *self._identity, *nodes)
             self.kubectl("wait", "nodes", "--all", "--for=condition=Ready", "--timeout=300s")
             self.set_gpus(GPUS_PER_NODE)
 
