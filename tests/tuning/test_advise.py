@@ -106,6 +106,20 @@ def test_at_the_best_limits_only_capacity_helps():
     assert "at least 3 replicas of worker (now 1)" in report.message
 
 
+def test_capacity_is_asked_for_in_replicas_and_not_in_gates():
+    subject = World().subject(GateLimits(30, 0))
+    pool = dataclasses.replace(subject.generating, gate_count=2, gates_per_replica=2)
+    seen = World().run(GateLimits(30, 0))[1]
+    rates = ("offered", "completed", "rejected", "streams")
+    twice = dataclasses.replace(seen.current, **{r: 2 * getattr(seen.current, r) for r in rates})
+    advice = advise(
+        dataclasses.replace(subject, generating=pool),
+        dataclasses.replace(seen, current=twice),
+        {"worker": [Point(64, 0.66, 0.066)]},
+    )
+    assert "at least 3 replicas of worker (now 1)" in str(advice.report)
+
+
 @pytest.mark.parametrize(
     ("objective", "field"),
     [(Objective(1, 0.005), "tuning.itl"), (Objective(0.02, 1), "tuning.ttft")],

@@ -130,7 +130,7 @@ def test_a_change_in_load_is_not_blamed_on_the_step(rate):
 def test_lost_replicas_are_not_blamed_on_the_step(replicas, undone):
     def look(state, gate, replicas, seen):
         subject = World().subject(gate)
-        pool = dataclasses.replace(subject.generating, replicas=replicas)
+        pool = dataclasses.replace(subject.generating, gate_count=replicas)
         subject = dataclasses.replace(subject, generating=pool)
         tuned = state.last_step.tuned if state.last_step else ""
         return decide(Situation(subject, state, tuned, True, 1, START), seen)

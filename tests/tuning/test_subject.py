@@ -43,8 +43,35 @@ def test_only_ready_pods_count_and_the_newest_dates_the_evidence():
     newest = pod("worker", "b", since="1970-01-01T00:05:00Z")
     pods = [pod("frontend"), pod("worker"), newest, pod("worker", "c", ready="False")]
     found = subject(frontend(), worker(), pods=pods)
-    assert (found.generating.pods, found.generating.replicas) == (("worker-a", "worker-b"), 2)
+    assert (found.generating.pods, found.generating.gate_count) == (("worker-a", "worker-b"), 2)
     assert (found.serving_since, found.objective) == (300, (1, math.inf))
+
+
+@pytest.mark.parametrize(
+    ("flags", "gates", "ranks"),
+    [
+        ("--data-parallel-size 4 --data-parallel-size-local 2 --data-parallel-hybrid-lb", 4, 2),
+        ("--tensor-parallel-size 16", 2, 1),
+    ],
+)
+def test_a_multinode_replica_has_a_gate_in_each_pod_that_serves_ranks(flags, gates, ranks):
+    spread = worker(flags) | {"replicas": 2, "multinode": {"nodeCount": 2}}
+    pods = [pod("frontend"), *(pod("worker", suffix) for suffix in "abcd")]
+    found = subject(frontend(), spread, pods=pods).generating
+    assert (found.gate_count, found.ranks) == (gates, ranks)
+
+
+@pytest.mark.parametrize(
+    ("frontends", "prefills", "decodes", "router"),
+    [
+        ("", "--router-mode kv", "", "kv"),
+        ("", "", "--router-mode kv", "round-robin"),
+        ("--router-mode kv", "--router-mode round-robin", "", "round-robin"),
+    ],
+)
+def test_the_back_off_is_that_of_the_prefill_pools_own_router(frontends, prefills, decodes, router):
+    prefill = worker(f"--disaggregation-mode prefill {prefills}", name="prefill")
+    assert subject(frontend(frontends), prefill, worker(decodes)).router_mode == router
 
 
 def test_a_pod_that_is_still_ending_holds_the_tuner():

@@ -173,8 +173,9 @@ def _shortage(model: QueueModel, best: Gates, peak: Prediction, offered: float) 
     needs = []
     for pool in model.subject.pools:
         served = search.pool_capacity(model, pool, search.fullest_gate(model, pool))
-        if (replicas := math.ceil(pool.replicas * offered / served / _SATISFIED)) > pool.replicas:
-            needs.append(f"at least {replicas} replicas of {pool.component} (now {pool.replicas})")
+        now = math.ceil(pool.gate_count / pool.gates_per_replica)
+        if (replicas := math.ceil(now * offered / served / _SATISFIED)) > now:
+            needs.append(f"at least {replicas} replicas of {pool.component} (now {now})")
     if not needs:
         if peak.rejected < 1 - _SATISFIED:
             return None
@@ -191,8 +192,8 @@ def _router_hints(model: QueueModel, peak: Prediction, offered: float) -> Iterat
         goodput = steady.predict(search.best_gates(steady, offered), offered).goodput
         if (1 - DEAD_BAND) * goodput > peak.goodput:
             yield (
-                f"`--router-mode kv` on the frontend could raise goodput to {goodput:.2f} requests "
-                "a second: other modes leave a prefill worker idle for a second after a rejection"
+                "`--router-mode kv` for the prefill pool or its frontend should raise goodput: "
+                "other modes leave a prefill worker idle for a second after a rejection"
             )
 
 

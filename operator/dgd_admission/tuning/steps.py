@@ -110,7 +110,7 @@ def decide(situation: Situation, seen: Observation) -> StepDecision:
         tuned=situation.tuned,
         goodput=advice.goodput,
         offered=seen.current.offered,
-        replicas={pool.component: pool.replicas for pool in subject.pools},
+        replicas={pool.component: pool.gate_count for pool in subject.pools},
     )
     if any(pool.out_of_bounds for pool in subject.pools):
         before = None  # There is no going back there, however this step turns out.
@@ -156,7 +156,7 @@ def _is_worse(subject: Subject, advice: Advice, offered: float, before: Before) 
     if before.goodput < before.offered / 20:
         return False  # Next to nothing met the objective, and the ratio would be noise.
     # Nor is the step to blame for replicas that have gone since.
-    left = (p.replicas / before.replicas.get(p.component, p.replicas) for p in subject.pools)
+    left = (p.gate_count / before.replicas.get(p.component, p.gate_count) for p in subject.pools)
     return advice.goodput < _WORSE * before.goodput * min(1.0, offered / before.offered, *left)
 
 

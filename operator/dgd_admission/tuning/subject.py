@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from dgd_admission.admission.dialects import LEGACY_MIN_QUEUE, Dialect
 from dgd_admission.admission.plan import Plan, PoolPlan
+from dgd_admission.admission.routing import router_of
 from dgd_admission.api.limits import ENGINE_LIMITS, GATE_LIMITS, Limit, Origin
 from dgd_admission.api.meta import condition_of
 from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, Json
@@ -73,7 +74,8 @@ class Reported(NamedTuple):
 class TunedPool:
     component: str
     pods: tuple[str, ...]
-    replicas: int
+    gate_count: int
+    """The pods that take requests: of a multinode replica, the leader or all of them."""
     ranks: int
     gate: GateLimits | None
     """The limits that its pods run with. None where there are none, or this cannot hold them."""
@@ -85,6 +87,7 @@ class TunedPool:
     """Whether the DGD itself sets a gate limit, which no tuned value would replace."""
     out_of_bounds: bool = False
     """Whether an earlier step has left a limit that the bounds or the engine no longer allow."""
+    gates_per_replica: int = 1
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,7 @@ class Subject:
     cooldown: float
     frontends: tuple[str, ...]
     router_mode: str | None
+    """That of the prefill pool, the only one whose back-off counts."""
     prefill: TunedPool | None
     generating: TunedPool
     """The decode pool, or the aggregated one."""
@@ -139,7 +143,7 @@ def subject_of(
         objective=Objective(*(seconds(t) if t else math.inf for t in (tuning.ttft, tuning.itl))),
         cooldown=seconds(tuning.cooldown),
         frontends=tuple(pod for component in frontends for pod in ready[component.name]),
-        router_mode=frontends[0].router_mode,
+        router_mode=router_of(plan.graph, prefill[0].component) if prefill else None,
         prefill=tuned(prefill[0]) if prefill else None,
         generating=tuned(generating[0]),
         serving_since=max(since for by_pod in ready.values() for since in by_pod.values()),
@@ -188,10 +192,12 @@ def _tuned_pool(
     lowest = min(bounds.min_request_limit or 1, highest)
     tuned = pool.limits[Limit.REQUEST_LIMIT].origin == Origin.TUNED
     may_be_legacy = pool.dialect != Dialect.PER_RANK
+    nodes, worker = pool.component.nodes, pool.component.worker
+    gates_per_replica = nodes if worker and worker.gate_in_every_pod else 1
     return TunedPool(
         component=name,
         pods=pods,
-        replicas=max(1, len(pods) // pool.component.nodes),
+        gate_count=max(1, len(pods) * gates_per_replica // nodes),
         ranks=pool.ranks,
         gate=reported.gate,
         lowest=lowest,
@@ -199,6 +205,7 @@ def _tuned_pool(
         shortest_queue=math.ceil(LEGACY_MIN_QUEUE / pool.ranks) if may_be_legacy else 0,
         hand_written=not pool.hand_written.isdisjoint(GATE_LIMITS),
         out_of_bounds=tuned and not lowest <= (reported.request or lowest) <= highest,
+        gates_per_replica=gates_per_replica,
     )
 
 

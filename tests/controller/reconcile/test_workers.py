@@ -42,6 +42,23 @@ async def gathered(ctx):
     return [each.report for each in found.workers["worker"]], found.recheck
 
 
+@pytest.mark.parametrize(
+    ("flags", "asked"),
+    [
+        ("--tensor-parallel-size 16", PODS // 2),
+        ("--data-parallel-size 4 --data-parallel-size-local 2 --data-parallel-hybrid-lb", PODS),
+    ],
+)
+async def test_a_follower_is_asked_only_if_it_serves_ranks_of_its_own(ctx, flags, asked):
+    key = Key("default", "chat")
+    for number, pod in enumerate(ctx.cache.of_graph(POD, key)):
+        index = {"leaderworkerset.sigs.k8s.io/worker-index": str(number % 2)}
+        metadata = {"resourceVersion": "2", "labels": pod["metadata"]["labels"] | index}
+        ctx.cache.put(POD, pod | {"metadata": pod["metadata"] | metadata})
+    graph = read_graph(dgd(worker(flags) | {"multinode": {"nodeCount": 2}}))
+    assert len((await workers.gather_reports(ctx, key, graph)).workers["worker"]) == asked
+
+
 @pytest.mark.parametrize("status", [403, 500])
 async def test_a_report_counts_even_if_another_webhook_refuses_to_store_it(ctx, status):
     ctx.api.patch.side_effect = ApiError(status, "denied")

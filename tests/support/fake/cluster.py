@@ -26,6 +26,7 @@ from dgd_admission.api.names import (
     GROUP,
     LAST_APPLIED_ANNOTATION,
     MANAGER,
+    TUNED_ANNOTATION,
 )
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.controller.runtime.settings import Settings
@@ -217,6 +218,8 @@ class Cluster:
             new["status"] = old["status"]
         if request.kind != DGD_KIND:
             return new
+        if old and TUNED_ANNOTATION in annotations_of(old).keys() - annotations_of(new).keys():
+            new = await self._review("/keep", request, old, new)
         if not self.standalone:
             return await self._review("/mutate", request, old, new)
         for problem in structural_problems(new):

@@ -65,7 +65,7 @@ def test_extreme_loads_on_a_large_pod_stay_finite(arrivals):
 def test_retries_on_other_replicas_fill_the_pods_and_spare_the_bursts(seen):
     subject = World().subject()
     subject = dataclasses.replace(
-        subject, generating=dataclasses.replace(subject.generating, replicas=3)
+        subject, generating=dataclasses.replace(subject.generating, gate_count=3)
     )
     points = {"worker": [Point(10, 0.2, 0.02)]}
     alone, pooled = (

@@ -48,6 +48,7 @@ class Reports:
 
 async def gather_reports(ctx: Context, key: Key, graph: Graph) -> Reports:
     gates = {c.name: c.worker.gate_container for c in graph.components if c.worker}
+    everywhere = {c.name for c in graph.components if c.worker and c.worker.gate_in_every_pod}
     slots = asyncio.Semaphore(_AT_ONCE)
     workers: dict[str, list[WorkerPod]] = {name: [] for name in gates}
     waits: list[float] = []
@@ -70,14 +71,15 @@ async def gather_reports(ctx: Context, key: Key, graph: Graph) -> Reports:
             if is_ready(pod)
             if (component := pod["metadata"]["labels"].get(DYNAMO_COMPONENT_LABEL)) in gates
             for container in container_statuses(pod)
-            if container["name"] == gates[component] and _runs_a_gate(pod)
+            if container["name"] == gates[component]
+            if component in everywhere or _leads(pod)
         )
     )
     return Reports(workers, min(waits, default=None))
 
 
-def _runs_a_gate(pod: Json) -> bool:
-    """Of a multinode replica only the leader does."""
+def _leads(pod: Json) -> bool:
+    """Whether it is the first or only pod of its replica."""
     labels = pod["metadata"]["labels"]
     follower = labels.get("leaderworkerset.sigs.k8s.io/worker-index", "0") != "0"
     return not (follower or labels.get("grove.io/podclique", "").endswith("-wkr"))

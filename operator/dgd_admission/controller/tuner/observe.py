@@ -110,7 +110,7 @@ class _Reader:
         slices = window // step
         groups: list[tuple[Sequence[str], Sequence[str], int]] = [
             (queries.FRONTEND_HEARTBEATS, subject.frontends, len(subject.frontends)),
-            *((queries.WORKER_HEARTBEATS, pool.pods, pool.replicas) for pool in subject.pools),
+            *((queries.WORKER_HEARTBEATS, pool.pods, pool.gate_count) for pool in subject.pools),
         ]
         counts: list[float] = []
         for heartbeats, pods, needed in groups:

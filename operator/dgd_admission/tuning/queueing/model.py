@@ -89,14 +89,16 @@ class QueueModel:
     def _stages(self, gates: Gates, arrivals: float) -> list[Flow]:
         stages = []
         for pool in self.subject.pools:
-            stages.append(self._flow(pool, gates[pool.component], arrivals / pool.replicas))
+            stages.append(self._flow(pool, gates[pool.component], arrivals / pool.gate_count))
             arrivals *= stages[-1].accepted
         return stages
 
     def _flow(self, pool: TunedPool, gate: GateLimits, arrivals: float) -> Flow:
         engine = self.engines[pool.component]
         result = flow(engine, gate, arrivals, self.pause if pool is self.subject.prefill else 0.0)
-        tries = 1 if self.subject.prefill else min(self.subject.migration_limit + 1, pool.replicas)
+        tries = (
+            1 if self.subject.prefill else min(self.subject.migration_limit + 1, pool.gate_count)
+        )
         if tries == 1:
             return result
         # Each pod is also offered what the others have rejected, and so stays fuller.
@@ -145,7 +147,7 @@ def fit(subject: Subject, seen: Observation, points: Mapping[str, Sequence[Point
         return model
     if (pool := subject.prefill) and now.rejected > now.offered / 10:
         engine, gate = engines[pool.component], gates[pool.component]
-        arrivals = now.offered / pool.replicas
+        arrivals = now.offered / pool.gate_count
         accepted = now.pools[pool.component].admitted / arrivals
         if accepted < _OPEN:
             pause = _closest(

@@ -79,14 +79,14 @@ def itl_variation(seen: Observation, subject: Subject) -> float:
     """
     pool, now = subject.generating, seen.current
     lives = 1 + seen.scrape_interval / (2 * now.itl * now.output_tokens)
-    return seen.itl_variation * math.sqrt(pool.replicas * lives)
+    return seen.itl_variation * math.sqrt(pool.gate_count * lives)
 
 
 def _generating(sample: Sample, subject: Subject, before: float) -> Point:
     tuned = subject.generating
     pool = sample.pools[tuned.component]
     first = sample.ttft - before - pool.wait
-    starting = pool.running - sample.streams / tuned.replicas
+    starting = pool.running - sample.streams / tuned.gate_count
     if any(each.queued > each.running / 2 for each in sample.pools.values()):
         # Behind a long queue that is a small difference of large numbers, so count instead.
         first = starting / pool.admitted
@@ -101,7 +101,7 @@ def _generating(sample: Sample, subject: Subject, before: float) -> Point:
         or (not pool.kv_usage and starting > pool.running / 3)
     )
     if cramped and backlog > max(tuned.ranks, pool.running / 10):
-        load = max(sample.streams, 0) / tuned.replicas / tuned.ranks + 1
+        load = max(sample.streams, 0) / tuned.gate_count / tuned.ranks + 1
         return Point(load, longest, sample.itl, room=load)
     load = _as_met(pool.running, pool.running_variance) / tuned.ranks
     room = pool.running / pool.kv_usage / tuned.ranks if pool.kv_usage else 0.0

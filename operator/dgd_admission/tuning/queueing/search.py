@@ -36,7 +36,7 @@ def capacity(model: QueueModel, gates: Gates) -> float:
 
 def pool_capacity(model: QueueModel, pool: TunedPool, gate: GateLimits) -> float:
     running = gate.request * pool.ranks
-    return pool.replicas * running / model.engines[pool.component].service(running)
+    return pool.gate_count * running / model.engines[pool.component].service(running)
 
 
 def bounded(model: QueueModel, gates: Gates) -> dict[str, GateLimits]:
