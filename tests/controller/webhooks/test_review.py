@@ -14,7 +14,8 @@ from prometheus_client import REGISTRY
 
 from dgd_admission.api.meta import Key
 from dgd_admission.api.names import DGD_KIND, INJECTED_ANNOTATION, TUNED_ANNOTATION
-from dgd_admission.clients.kube.api import Api, new_session
+from dgd_admission.clients.kube.api import Api
+from dgd_admission.clients.kube.connection import Connection
 from dgd_admission.clients.kube.kinds import DGD, POLICY
 from dgd_admission.controller.cache.store import Cache
 from dgd_admission.controller.context import Context
@@ -77,11 +78,11 @@ async def ctx():
     app = web.Application()
     app.router.add_get("/{path:.*}", unavailable)
     async with TestServer(app) as server:
-        configuration = Configuration(str(server.make_url("")))
-        async with new_session(configuration) as session:
+        connection = Connection(Configuration(str(server.make_url(""))))
+        async with connection.session() as session:
             cache = Cache()
             cache.put(POLICY, stored(POLICY, POLICY_SPEC))
-            api, ignore = Api(session, configuration), lambda key: None
+            api, ignore = Api(session, connection), lambda key: None
             yield Context(api, cache, Settings(), OperatingMode.STANDALONE, ignore, ignore)
 
 

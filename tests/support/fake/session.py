@@ -2,14 +2,15 @@
 
 import asyncio
 from contextlib import asynccontextmanager
-from types import SimpleNamespace
 
 import aiohttp
 import orjson
+from kubernetes.aio.client import Configuration
 
 from dgd_admission.api.meta import Key
 from dgd_admission.clients.kube import kinds
 from dgd_admission.clients.kube.api import Api
+from dgd_admission.clients.kube.connection import Connection
 from dgd_admission.clients.kube.errors import ApiError
 from tests.support.fake.server import WRITES, Request, not_found
 from tests.support.fake.store import labels_of
@@ -33,11 +34,7 @@ class Session:
         self.cut_off = False
 
     def api(self):
-        async def auth_settings():
-            return {}
-
-        settings = {"host": "https://fake.invalid", "tls_server_name": None}
-        return Api(self, SimpleNamespace(auth_settings=auth_settings, **settings))
+        return Api(self, Connection(Configuration("https://fake.invalid")))
 
     @asynccontextmanager
     async def request(self, method, url, *, data, headers, **_):

@@ -89,7 +89,7 @@ async def _until_signalled(work: Coroutine[Any, Any, None]) -> bool:
 def _confirm(experiment: Experiment, args: argparse.Namespace) -> None:
     report, runs = experiment.report, 2 * _LOADS * args.repeats
     minutes = math.ceil(runs * (args.warmup + args.duration) / 60)
-    server = experiment.loan.api.configuration.host
+    server = experiment.loan.api.connection.configuration.host
     for line in _arm_lines(report):
         _say(line)
     if report.arms["a"].limits == report.arms["b"].limits:

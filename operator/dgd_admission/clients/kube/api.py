@@ -1,22 +1,20 @@
 """The Kubernetes API as raw JSON. The client's model classes cost far more than the requests."""
 
-import os
+import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import Any, Protocol, TypeAlias
 from urllib.parse import quote
 
 import aiohttp
 import orjson
-from kubernetes.aio import config
-from kubernetes.aio.client import Configuration
-from kubernetes.aio.client.rest import RESTClientObject
 from yarl import URL
 
-from dgd_admission import __version__
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import DGD_GROUP, DGD_VERSIONS, MANAGER, Json
+from dgd_admission.clients.kube.connection import Connection, find_cluster, no_cluster
 from dgd_admission.clients.kube.errors import ApiError as ApiError
 from dgd_admission.clients.kube.errors import NotLeaderError as NotLeaderError
 from dgd_admission.clients.kube.kinds import DGD, Kind, kind_of
@@ -27,6 +25,7 @@ WATCH_SECONDS = 15
 """The server ends each watch after this long, so one that lasts longer has gone silent."""
 WATCH_TIMEOUT = WATCH_SECONDS + 5
 _PAGE_SIZE = 100
+_RETRIES = 10
 
 Objects: TypeAlias = list[Json]
 Patch: TypeAlias = Json | list[Json]
@@ -45,7 +44,7 @@ class Observer(Protocol):
 @dataclass
 class Api:
     session: aiohttp.ClientSession
-    configuration: Configuration
+    connection: Connection
     may_write: Callable[[], bool] = lambda: True
     observer: Observer | None = None
     dgd_version: str | None = field(default=None, init=False)
@@ -194,11 +193,6 @@ class Api:
                     return version
         raise ApiError(404, f"the cluster serves no {DGD.kind}; is the operator installed?")
 
-    async def authorization(self) -> str | None:
-        """The current Authorization header. A pod's token is read again as it rotates."""
-        bearer = (await self.configuration.auth_settings()).get("BearerToken")
-        return bearer["value"] if bearer else None
-
     async def _path(
         self, kind: Kind, namespace: str | None, *rest: str | None, like: Json | None = None
     ) -> str:
@@ -240,56 +234,58 @@ class Api:
         media_type: str = "application/json",
         timeout: float = REQUEST_TIMEOUT,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        headers = {"Content-Type": media_type}
-        if authorization := await self.authorization():
-            headers["Authorization"] = authorization
-        if method != "GET" and not self.may_write():
-            raise NotLeaderError(f"{method} {path}: this replica is not the leader")
-        try:
-            async with self.session.request(
-                method,
-                URL(self.configuration.host + path + _query_string(query or {}), encoded=True),
-                data=None if body is None else orjson.dumps(body),
-                headers=headers,
-                server_hostname=self.configuration.tls_server_name,
-                timeout=aiohttp.ClientTimeout(total=timeout),
-            ) as response:
-                if response.status >= 400:
-                    raise ApiError.from_response(response.status, await response.read())
-                yield response
-        except (aiohttp.ClientError, TimeoutError) as error:
-            cause = str(error) or f"no answer in {timeout} s"
-            raise ApiError(0, f"{method} {path}: {cause}") from error
+        """Tries again, as kubectl does, when the server asks for it or a token has run out."""
+        configuration = self.connection.configuration
+        url = URL(configuration.host + path + _query_string(query or {}), encoded=True)
+        retries, renewed = _RETRIES, False
+        while True:
+            headers = {"Content-Type": media_type}
+            if authorization := await self.connection.authorization():
+                headers["Authorization"] = authorization
+            if method != "GET" and not self.may_write():
+                raise NotLeaderError(f"{method} {path}: this replica is not the leader")
+            try:
+                async with self.session.request(
+                    method,
+                    url,
+                    data=None if body is None else orjson.dumps(body),
+                    headers=headers,
+                    server_hostname=configuration.tls_server_name,
+                    timeout=aiohttp.ClientTimeout(total=timeout),
+                ) as response:
+                    if response.status < HTTPStatus.BAD_REQUEST:
+                        yield response
+                        return
+                    refusal = ApiError.from_response(response.status, await response.read())
+            except (aiohttp.ClientError, TimeoutError) as error:
+                raise ApiError(0, f"{method} {path}: {_cause(error, timeout)}") from error
+            wait = response.headers.get("Retry-After", "")
+            if refusal.transient and wait.isdecimal() and retries:
+                retries -= 1
+                await asyncio.sleep(int(wait))
+            elif refusal.status == HTTPStatus.UNAUTHORIZED and not renewed:
+                renewed = True
+                if not await self.connection.renew(authorization):
+                    raise refusal
+            else:
+                raise refusal
 
 
 @asynccontextmanager
 async def connect(kubeconfig: str | None = None, context: str | None = None) -> AsyncIterator[Api]:
-    """Reach the cluster that a kubeconfig names or, in a pod with none, the pod's own."""
-    configuration = Configuration()
-    kubeconfig = kubeconfig or os.environ.get("KUBECONFIG")
+    connection = await find_cluster(kubeconfig, context)
     try:
-        if not kubeconfig and not context and "KUBERNETES_SERVICE_HOST" in os.environ:
-            config.load_incluster_config(configuration)
-        else:
-            await config.load_kube_config(kubeconfig, context, configuration, persist_config=False)
-        session = new_session(configuration)
-    except (config.ConfigException, OSError) as error:
-        raise ApiError(0, f"no cluster to talk to ({error}); set KUBECONFIG") from error
+        session = connection.session()
+    except OSError as error:
+        raise no_cluster(error) from error
     async with session:
-        yield Api(session, configuration)
+        yield Api(session, connection)
 
 
-def new_session(
-    configuration: Configuration, *middlewares: aiohttp.ClientMiddlewareType
-) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        # No cap on connections: a write must not wait for one after its leadership was checked.
-        connector=aiohttp.TCPConnector(ssl=RESTClientObject(configuration).ssl_context, limit=0),
-        headers={"User-Agent": f"{MANAGER}/{__version__}", "Accept-Encoding": "identity"},
-        cookie_jar=aiohttp.DummyCookieJar(),
-        proxy=configuration.proxy,
-        middlewares=middlewares,
-    )
+def _cause(error: Exception, timeout: float) -> str:
+    if isinstance(error, aiohttp.ClientHttpProxyError):  # Its text has the proxy's password.
+        return f"the proxy answered {error.status} {error.message}"
+    return str(error) or f"no answer in {timeout} s"
 
 
 def _selecting(labels: str | None, name: str | None) -> dict[str, str | None]:

@@ -109,16 +109,18 @@ class _Bridge:
         self._hand_over(partial(self._cache.on_event, param, event["type"], obj))
 
     async def _login(self, **_: Any) -> kopf.AiohttpSession:
-        configuration = self._api.configuration
-        session = api.new_session(configuration, self._on_request)
+        configuration = self._api.connection.configuration
+        session = self._api.connection.session(self._on_request)
         return kopf.AiohttpSession(server=configuration.host, aiohttp_session=session)
 
     async def _on_request(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
         """Signs kopf's requests, and reads from them the two things that kopf does not report."""
-        request.server_hostname = self._api.configuration.tls_server_name
-        if authorization := await self._api.authorization():
+        connection = self._api.connection
+        request.server_hostname = connection.configuration.tls_server_name
+        asking = asyncio.run_coroutine_threadsafe(connection.authorization(), self._home)
+        if authorization := await asyncio.wrap_future(asking):
             request.headers["Authorization"] = authorization
         *scope, plural = request.url.parts
         name = watch_name(plural, scope[-1] if scope[-2:-1] == ["namespaces"] else None)
