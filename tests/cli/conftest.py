@@ -18,6 +18,19 @@ class Result(NamedTuple):
     def graphs(self):
         return json.loads(self.out)["graphs"]
 
+    @property
+    def findings(self):
+        """Those about the input, and then those of each graph."""
+        document = json.loads(self.out)
+        return [f for each in (document, *self.graphs) for f in each.get("findings", ())]
+
+    @property
+    def rules(self):
+        return [finding["rule"] for finding in self.findings]
+
+    def limits(self, name="requestLimit"):
+        return [pool[name]["value"] for graph in self.graphs for pool in graph["workers"]]
+
 
 @pytest.fixture
 def cli(capsysbinary, monkeypatch, tmp_path):

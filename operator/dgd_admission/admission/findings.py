@@ -37,6 +37,7 @@ class Rule(StrEnum):
     UNRESOLVED_VALUE = "unresolved-value"
     CAPACITY_UNKNOWN = "capacity-unknown"
     MANIFEST_OVERRIDES_POLICY = "manifest-overrides-policy"
+    UNPROTECTED_POOL = "unprotected-pool"
 
 
 @dataclass(frozen=True)

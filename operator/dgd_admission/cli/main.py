@@ -1,6 +1,8 @@
 """The entry point. Only the chosen command's module is imported, so `check` starts quickly."""
 
 import argparse
+import contextlib
+import errno
 import importlib
 import io
 import os
@@ -26,6 +28,7 @@ COMMANDS = {
     "ping": ("live.ping", "wait until the API server reaches the operator's webhook"),
     "completion": ("completion", "print a shell's completion script"),
 }
+_WRITE_ERRORS = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 
 def build_parser(words: Sequence[str]) -> argparse.ArgumentParser:
@@ -58,16 +61,26 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     words = sys.argv[1:] if argv is None else argv
     try:
-        args = build_parser(words).parse_args(words)
-        code: int = args.handler(args)
-        sys.stdout.flush()
+        if sys.stdout is None:
+            raise CommandError("standard output is closed; send it to /dev/null instead")
+        try:
+            args = build_parser(words).parse_args(words)
+            code: int = args.handler(args)
+        finally:
+            sys.stdout.flush()
     except CommandError as error:
         print(f"error: {error}", file=sys.stderr)
         return EXIT_UNUSABLE
     except KeyboardInterrupt:
         return EXIT_INTERRUPTED
-    except BrokenPipeError:
-        # The reader, such as `head`, has gone. Without this the flush at exit fails again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        if error.errno not in _WRITE_ERRORS or error.filename:
+            raise
+        if error.errno != errno.EPIPE:  # A reader such as `head` has what it wanted.
+            with contextlib.suppress(OSError):
+                cause = os.strerror(error.errno).lower()
+                print(f"error: the output cannot be written: {cause}", file=sys.stderr)
+        for stream in (sys.stdout, sys.stderr):  # Or the flush at exit fails again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         return EXIT_UNUSABLE
     return code

@@ -1,15 +1,16 @@
 """A file's documents, split as kubectl splits them, and the Kubernetes objects in each."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.names import DGD_KIND, POLICY_KIND, Json
 from dgd_admission.manifests.nodes import Composer, Node, ParseError, YamlSyntaxError, json_spans
-from dgd_admission.manifests.sources import Source, Unreadable
+from dgd_admission.manifests.sources import STDIN, Source, Unreadable
 
 MAX_DOCUMENT_LENGTH = 32 * 2**20
 MAX_DOCUMENT_LINES = 1_000_000
@@ -17,6 +18,7 @@ MAX_DOCUMENT_LINES = 1_000_000
 # A byte order mark inside a stream comes from `cat` on files saved by Windows.
 _SEPARATOR = re.compile(r"^\ufeff?---(?=\s|#|\Z)[ \t]*(?:#.*)?(?P<rest>.*)\n?", re.MULTILINE)
 _DIRECTIVE = re.compile(r"(?:\s|#.*)*+%")
+_HELM_SOURCE = re.compile(r"\s*# Source: (.*\S)")
 _HINTS = {
     "\t": "indent with spaces, not tabs",
     "\xa0": "there is a no-break space here or just above; type a plain one",
@@ -26,6 +28,28 @@ _HINTS = {
 }
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
+
+
+class Place(NamedTuple):
+    """Where something is written."""
+
+    file: str
+    line: int | None = None
+    template: str | None = None
+    """The chart's template that Helm made the text from."""
+    kustomization: str | None = None
+    """The folder whose build the file is a part of."""
+
+    def __str__(self) -> str:
+        name = "<stdin>" if self.file == STDIN else self.file
+        return f"{name}:{self.line}" if self.line else name
+
+    @property
+    def remark(self) -> str:
+        """For the end of a message."""
+        if self.kustomization:
+            return f" (as built by {self.kustomization})"
+        return f" (from {self.template})" if self.template else ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +64,18 @@ class Document:
     def text(self) -> str:
         return self.source.text[self.start : self.end]
 
+    @property
+    def template(self) -> str | None:
+        found = _HELM_SOURCE.match(self.source.text, self.start, self.end)
+        return found[1] if found else None
+
     def line_at(self, index: int) -> int:
-        text, end = self.source.text, min(self.start + index, self.end - 1)
-        return self.first_line + text.count("\n" if "\n" in text else "\r", self.start, end)
+        return self.first_line + bisect_left(self._line_ends, min(index, self.end - self.start - 1))
+
+    @cached_property
+    def _line_ends(self) -> list[int]:
+        newline = "\n" if "\n" in self.source.text else "\r"
+        return [match.start() for match in re.finditer(newline, self.text)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +98,22 @@ class Manifest:
             index = max(index, self.document.text.rfind(near, node.start, node.end))
         return self.document.line_at(index)
 
+    @property
+    def whereabouts(self) -> Place:
+        """With no line, which takes a second parse to find."""
+        return Place(self.file, template=self.document.template)
+
+    def place(self, path: FieldPath = (), near: str = "") -> Place:
+        return self.whereabouts._replace(line=self.line(path, near))
+
     def unreadable(self, path: FieldPath, message: str) -> Unreadable:
-        return Unreadable(self.file, self.line(path), message)
+        place = self.place(path)
+        return Unreadable(place.file, place.line, message + place.remark)
+
+    def metadata(self, key: str) -> str:
+        """Empty where it is absent."""
+        metadata = self.obj.get("metadata")
+        return str(metadata.get(key) or "") if isinstance(metadata, dict) else ""
 
 
 def parse(text: str, *, is_json: bool, composer: Composer | None = None) -> Node | None:
@@ -102,7 +149,8 @@ def read_manifests(source: Source) -> Iterator[Manifest | Unreadable]:
         try:
             root = parse(document.text, is_json=document.is_json, composer=composer)
         except ParseError as error:
-            yield Unreadable(source.name, document.line_at(error.index), _explain(document, error))
+            message = _explain(document, error) + Place("", template=document.template).remark
+            yield Unreadable(source.name, document.line_at(error.index), message)
             continue
         if root and (kind := _overridden_kind(root)):
             message = (

@@ -1,23 +1,18 @@
 """Files, folders and standard input as text."""
 
-import codecs
+import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 MAX_FILE_BYTES = 64 * 2**20
 STDIN = "-"
 SUFFIXES = (".yaml", ".yml", ".json")
-
-_ENCODINGS = (
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (b"", "utf-8"),
-)
+KUSTOMIZATION_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 
 
 class Unreadable(NamedTuple):
@@ -33,68 +28,88 @@ class Source:
     name: str
     text: str
     """Without its byte order mark. Bytes that are not UTF-8 are kept, as surrogates."""
-    bom: bytes = b""
     encoding: str = "utf-8"
+    in_folder: bool = False
+    """Whether the search of a folder finds it, so that it may be about anything."""
 
     def encode(self, text: str) -> bytes:
         """`text` saved the way that this file was."""
-        return self.bom + text.encode(self.encoding, "surrogateescape")
+        return text.encode(self.encoding, "surrogateescape")
 
 
-def read_sources(names: Sequence[str]) -> Iterator[Source | Unreadable]:
+def read_sources(
+    names: Sequence[str], exclude: Sequence[str] = ()
+) -> Iterator[Source | Unreadable]:
     """Each file that `names` lead to, once."""
-    seen = set()
+    files: dict[str | Unreadable, str | Unreadable] = {}
+    in_folders = set()
     for name in names:
-        for file in _files_in(name) if name != STDIN and os.path.isdir(name) else [name]:  # noqa: PTH112 (Path raises on some names)
-            if isinstance(file, Unreadable):
-                yield file
-            elif (identity := os.path.realpath(file)) not in seen:
-                seen.add(identity)
-                yield _read(file)
+        if _is_excluded(name, exclude):
+            continue
+        is_folder = name != STDIN and os.path.isdir(name)  # noqa: PTH112 (Path raises on some names)
+        for file in _files_in(name, exclude) if is_folder else [name]:
+            identity = os.path.realpath(file) if isinstance(file, str) else file
+            files.setdefault(identity, file)
+            if is_folder:
+                in_folders.add(identity)
+    for identity, file in files.items():
+        found = identity in in_folders
+        yield read_source(file, in_folder=found) if isinstance(file, str) else file
 
 
-def _files_in(folder: str) -> list[str | Unreadable]:
-    found: list[str | Unreadable] = []
-
-    def failed(error: OSError) -> None:
-        found.append(Unreadable(error.filename, None, _describe(error)))
-
-    for parent, folders, files in os.walk(folder, onerror=failed):
-        # Hidden names are .git, editors' lock files and macOS's ._ companions.
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        wanted = (name for name in files if name.lower().endswith(SUFFIXES) and name[0] != ".")
-        found.extend(str(Path(parent, name)) for name in sorted(wanted))
-    return found or [Unreadable(folder, None, f"holds no {', '.join(SUFFIXES)} file")]
-
-
-def _read(name: str) -> Source | Unreadable:
+def read_source(name: str, *, in_folder: bool = False) -> Source | Unreadable:
     try:
         if name == STDIN:
-            return _decode(name, sys.stdin.buffer)
-        with Path(name).open("rb") as stream:
-            return _decode(name, stream)
+            data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1) if sys.stdin else b""
+        else:
+            with Path(name).open("rb") as stream:
+                data = stream.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         return Unreadable(name, None, _describe(error))
-
-
-def _decode(name: str, stream: BinaryIO) -> Source | Unreadable:
-    data = stream.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         limit = MAX_FILE_BYTES // 2**20
         return Unreadable(name, None, f"is larger than the limit of {limit} MiB; split it")
     if name == STDIN and not data.strip():
         return Unreadable(name, None, "is empty; did the command before the pipe fail?")
-    bom, encoding = next(pair for pair in _ENCODINGS if data.startswith(pair[0]))
+    encoding = json.detect_encoding(data)  # YAML tells its encodings apart as JSON does.
     try:
-        text = data[len(bom) :].decode(
-            encoding, "strict" if "16" in encoding else "surrogateescape"
-        )
+        return Source(name, data.decode(encoding, "surrogateescape"), encoding, in_folder)
     except UnicodeDecodeError:
-        return Unreadable(name, None, "is damaged UTF-16; save it as UTF-8")
-    if "\0" in text:
-        message = "is not text in UTF-8, or in UTF-16 with a byte order mark; save it as UTF-8"
-        return Unreadable(name, None, message)
-    return Source(name, text, bom, encoding)
+        return Unreadable(name, None, f"is damaged {encoding.upper()}; save it as UTF-8")
+
+
+def _files_in(folder: str, exclude: Sequence[str]) -> list[str | Unreadable]:
+    found: list[str | Unreadable] = []
+    entered = set()
+
+    def failed(error: OSError) -> None:
+        found.append(Unreadable(error.filename, None, _describe(error)))
+
+    def wanted(parent: str, names: list[str]) -> list[str]:
+        # Hidden names are .git, editors' lock files and macOS's ._ companions.
+        shown = (name for name in sorted(names) if not name.startswith("."))
+        return [name for name in shown if not _is_excluded(f"{parent}/{name}", exclude)]
+
+    for parent, folders, files in os.walk(folder, onerror=failed, followlinks=True):
+        if (identity := os.path.realpath(parent)) in entered:  # Links may lead in a circle.
+            folders.clear()
+            continue
+        entered.add(identity)
+        folders[:] = wanted(parent, folders)
+        found += (
+            str(Path(parent, name))
+            for name in wanted(parent, files)
+            if name.lower().endswith(SUFFIXES) or name in KUSTOMIZATION_NAMES
+        )
+    return found or [Unreadable(folder, None, f"holds no {', '.join(SUFFIXES)} file")]
+
+
+def _is_excluded(name: str, patterns: Sequence[str]) -> bool:
+    """A pattern matches whole parts of a path, wherever in it they stand."""
+    return any(
+        fnmatchcase(f"/{Path(name).as_posix()}/", f"*/{Path(pattern).as_posix().strip('/')}/*")
+        for pattern in patterns
+    )
 
 
 def _describe(error: OSError) -> str:

@@ -99,7 +99,7 @@ def test_merged_pools_are_both_checked(cli):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
 def test_windows_files_give_the_same_findings_and_lines(cli, encoding, newline):
     plain = stream(GRAPH, BROKEN)
     expected = cli("check", "-o", "json", "-", stdin=plain)
@@ -120,8 +120,7 @@ def test_every_item_of_a_list_is_checked_and_counted(cli, dump, kind):
 @pytest.mark.parametrize(
     ("content", "problem"),
     [
-        ("a: 1\n b: 2\n", "bad.yaml:2: error: invalid YAML"),
-        (GRAPH.encode("utf-16-le"), "bad.yaml: error: is not text in UTF-8"),
+        ("kind: DynamoGraphDeployment\n b: 2\n", "bad.yaml:2: error: invalid YAML"),
         (GRAPH.encode("utf-16")[:-1], "bad.yaml: error: is damaged UTF-16"),
         (GRAPH.replace("Deployment", "Deploymnet"), "bad.yaml:3: error: unknown kind"),
         (GRAPH.partition("components")[0] + "components: 3\n", "bad.yaml:7: error: spec.comp"),
@@ -253,15 +252,16 @@ def test_a_config_map_is_read_unless_two_files_disagree_about_it(cli):
 
 def test_a_policy_that_applies_to_nothing_is_noted(cli):
     text = stream(GRAPH, policy(name="limits, namespace: prod"))
-    assert "policy prod/limits targets no DGD" in cli("check", "-", stdin=text).err
-    assert "chat is in namespace default" in cli("check", "-", stdin=text).err
-    assert cli("check", "-n", "prod", "-", stdin=text).err == ""
+    assert "policy prod/limits targets no DGD" in cli("check", "-", stdin=text).out
+    assert "chat is in namespace default" in cli("check", "-", stdin=text).out
+    assert cli("check", "-n", "prod", "-", stdin=text).out.endswith(" 0 warnings.\n")
     beaten = stream(GRAPH, policy(target="{selector: {}}", name="all"), policy())
     assert "follows policy limits, so policy all does not" in cli("check", "-", stdin=beaten).err
 
 
 def test_github_annotations_escape_what_would_end_them(cli):
-    out = cli("check", "-o", "github", ".", files={"a,b%.yaml": BROKEN, "c.yaml": "[\n"}).out
+    files = {"a,b%.yaml": BROKEN, "c.yaml": "[\n"}
+    out = cli("check", "-o", "github", *files, files=files).out
     assert "::error file=a%2Cb%25.yaml,line=21,title=active-cap-above-capacity::decode: " in out
     assert "::error file=c.yaml,line=1,title=unreadable input::invalid YAML" in out
 

@@ -115,7 +115,7 @@ def test_several_files_make_one_stream(cli):
     assert kinds == ["DynamoGraphDeployment", "DynamoAdmissionPolicy"]
 
 
-@pytest.mark.parametrize(("other", "code"), [(BROKEN, 1), ("[", 2)])
+@pytest.mark.parametrize(("other", "code"), [(BROKEN, 1), (f"{GRAPH}[", 2)])
 def test_after_an_error_nothing_is_printed_or_changed(cli, other, code):
     result = cli("render", ".", files={"a.yaml": stream(GRAPH, policy()), "b.yaml": other})
     assert (result.code, result.out) == (code, "")

@@ -9,7 +9,7 @@ from dgd_admission.api.parse import parse_policy
 from dgd_admission.api.policy import Mode, Policy
 from dgd_admission.cli.compare.report.comparison import Arm
 from dgd_admission.cli.errors import CommandError
-from dgd_admission.cli.offline.inputs import read_inputs
+from dgd_admission.cli.offline.gather import read_inputs
 from dgd_admission.cli.offline.output import place
 from dgd_admission.graph.model import Graph
 

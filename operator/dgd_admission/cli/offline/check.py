@@ -2,7 +2,10 @@
 
 import argparse
 
+from dgd_admission.admission.protection import unprotected_pools
 from dgd_admission.cli.offline import inputs, output
+from dgd_admission.cli.offline.gather import read_inputs
+from dgd_admission.cli.offline.notices import POLICY_IN_DOUBT, InputRule
 from dgd_admission.cli.offline.review import review
 from dgd_admission.cli.options import add_output_argument
 
@@ -10,11 +13,23 @@ from dgd_admission.cli.options import add_output_argument
 def configure(parser: argparse.ArgumentParser) -> None:
     inputs.add_arguments(parser)
     add_output_argument(parser, "github")
+    parser.add_argument("--strict", action="store_true", help="fail on warnings too")
+    parser.add_argument(
+        "--require-limits",
+        action="store_true",
+        help="fail unless every pool has a limit or `tuning.mode: Live`",
+    )
     parser.epilog = "Exit 0: no error. 1: an error finding. 2: input that cannot be read."
 
 
 def run(args: argparse.Namespace) -> int:
-    result = review(inputs.read_inputs(args.files, args.namespace), args.runtime_version)
+    result = review(read_inputs(args.files, args.namespace, args.exclude), args.runtime_version)
+    result.strict = args.strict
+    if args.require_limits:
+        result.make_errors({*POLICY_IN_DOUBT, InputRule.NOT_CHECKED})
+        for graph in result.graphs:
+            for finding in unprotected_pools(graph.plan):
+                graph.add(finding)
     if args.output == "json":
         output.print_json(result)
     elif args.output == "github":
@@ -23,6 +38,8 @@ def run(args: argparse.Namespace) -> int:
         for graph in result.graphs:
             for line in output.finding_lines(graph):
                 print(line)
+        for line in output.notice_lines(result):
+            print(line)
     output.print_problems(result)
     if args.output != "json":
         print(output.summary(result))

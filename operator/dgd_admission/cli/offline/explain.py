@@ -8,6 +8,7 @@ from dgd_admission.admission.dialects import Defaults
 from dgd_admission.admission.plan import PoolPlan
 from dgd_admission.api.limits import GATE_LIMITS, SCOPES, UNSET, Limit, Origin
 from dgd_admission.cli.offline import inputs, output
+from dgd_admission.cli.offline.gather import read_inputs
 from dgd_admission.cli.offline.review import Reviewed, review
 from dgd_admission.cli.options import add_output_argument
 from dgd_admission.cli.terminal import counted, paint, printable, table
@@ -20,13 +21,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    result = review(inputs.read_inputs(args.files, args.namespace), args.runtime_version)
+    result = review(read_inputs(args.files, args.namespace, args.exclude), args.runtime_version)
     if args.output == "json":
         output.print_json(result)
         output.print_problems(result)
     else:
         for graph in result.graphs:
             print(*_sections(graph), sep="\n\n", end="\n\n")
+        for line in output.notice_lines(result):
+            print(line)
         output.print_problems(result)
         print(output.summary(result))
     return result.exit_code
@@ -38,7 +41,8 @@ def _sections(reviewed: Reviewed) -> Iterator[str]:
     if reviewed.plan.audits:
         governed += " (Audit: this is what it would set)"
     name = paint(printable(f"{graph.namespace}/{graph.name}"), "bold")
-    yield f"{name} in {output.place(reviewed.manifest.file, None)}, {governed}"
+    at = reviewed.manifest.whereabouts
+    yield f"{name} in {printable(f'{at}{at.remark}')}, {governed}"
     for pool in reviewed.plan.pools:
         yield textwrap.indent("\n".join(_pool_lines(pool)), "  ")
     if not reviewed.plan.pools:

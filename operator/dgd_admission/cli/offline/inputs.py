@@ -1,15 +1,15 @@
-"""The DGDs, policies and ConfigMaps in the files that a command was given."""
+"""The DGDs, policies and ConfigMaps that a command was given."""
 
 import argparse
 import difflib
 import os
 import re
-from collections import ChainMap, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 from dgd_admission.admission.dialects import UNKNOWN_RUNTIME, runtime_of
+from dgd_admission.api.meta import format_path
 from dgd_admission.api.names import (
     DGD_GROUP,
     DGD_KIND,
@@ -19,14 +19,20 @@ from dgd_admission.api.names import (
     Json,
 )
 from dgd_admission.api.parse import PolicyError, parse_policy
-from dgd_admission.api.policy import Policy
-from dgd_admission.graph.model import ConfigMaps
-from dgd_admission.manifests.documents import Manifest, read_manifests
-from dgd_admission.manifests.sources import Source, Unreadable, read_sources
+from dgd_admission.api.policy import Policy, PolicySpec
+from dgd_admission.cli.offline.catalog import Catalog, Definition, Reach
+from dgd_admission.cli.offline.notices import InputRule, Notice
+from dgd_admission.engines.values import ENCRYPTED
+from dgd_admission.manifests import sops
+from dgd_admission.manifests.documents import Manifest
+from dgd_admission.manifests.kustomize import Build, Built
+from dgd_admission.manifests.sources import Source, Unreadable
 
-Reach: TypeAlias = tuple[str, str | None]
-"""A namespace, and a file, a folder, or None for the whole input."""
+PLAIN_FILES = ("all plain files",)
+BUILDS = ("all builds",)
+"""The widest parts of the input. Tuples, so that no file can have their names."""
 
+_POLICY_FIELDS = {each.alias for each in PolicySpec.model_fields.values()}
 _VAGUE_VERSION = re.compile(r"unknown|v?\d\.\d.*(dev|nightly).*")
 
 
@@ -35,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "files",
         nargs="+",
         metavar="FILE",
-        help="YAML or JSON files, folders of them, or - for standard input",
+        help="YAML or JSON files, folders of them, kustomizations, or - for standard input",
     )
     parser.add_argument(
         "-n", "--namespace", default="default", help="the namespace of objects that name none"
@@ -45,6 +51,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="V",
         type=_version,
         help="assume this Dynamo version, such as 1.6.1, whatever the image tags say",
+    )
+    parser.add_argument(
+        "--exclude",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="leave out files and folders, such as vendor or '*.tmpl.yaml'; may be repeated",
     )
 
 
@@ -56,16 +69,23 @@ def _version(text: str) -> str:
 
 @dataclass
 class Inputs:
-    """Where files define one name more than once, as overlays do, a DGD sees the nearest."""
-
     namespace: str
     sources: list[Source] = field(default_factory=list)
+    """The files that are read as they are written."""
+    builds: dict[Build, list[Built]] = field(default_factory=dict)
+    given: dict[str, Source] = field(default_factory=dict)
+    """Every file that the command's arguments lead to, by its real path."""
     graphs: list[Manifest] = field(default_factory=list)
-    policies: list[Policy] = field(default_factory=list)
+    catalog: Catalog = field(default_factory=Catalog)
+    unlisted: dict[Source, str] = field(default_factory=dict)
+    """Files in the folder of a kustomization that leaves them out, with its file."""
     unreadable: list[Unreadable] = field(default_factory=list)
-    _policies: dict[Reach, dict[str, Policy]] = field(default_factory=lambda: defaultdict(dict))
-    _config_maps: dict[Reach, dict[str, Json]] = field(default_factory=lambda: defaultdict(dict))
-    _by_target: dict[str | None, set[str]] = field(default_factory=lambda: defaultdict(set))
+    notices: list[Notice] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def policies(self) -> list[Policy]:
+        return [definition.policy for definition in self.catalog.definitions]
 
     def namespaced(self, obj: Json) -> Json:
         """The object in the namespace that `kubectl apply` would put it in."""
@@ -74,77 +94,67 @@ class Inputs:
             return obj
         return obj | {"metadata": metadata | {"namespace": self.namespace}}
 
-    def policies_for(self, manifest: Manifest, name: str) -> list[Policy]:
-        """The policies that may target a DGD, found without a pass over all of them."""
-        visible = ChainMap(*(self._policies[scope] for scope in self._scopes(manifest)))
-        names = self._by_target[name] | self._by_target[None]
-        return [visible[policy] for policy in names if policy in visible]
+    def seen_from(self, manifest: Manifest) -> list[Reach]:
+        """Where a DGD looks for policies and ConfigMaps, the nearest first."""
+        return self._reaches(manifest, [BUILDS if isinstance(manifest, Built) else PLAIN_FILES])
 
-    def config_maps_for(self, manifest: Manifest) -> ConfigMaps:
-        return ChainMap(*(self._config_maps[scope] for scope in self._scopes(manifest)))
-
-    def add(self, manifest: Manifest) -> None:
+    def add(self, manifest: Manifest, serves: Sequence[Hashable]) -> None:
+        """A policy or ConfigMap serves its own file, folder or build, and the parts in `serves`."""
         kind = manifest.obj.get("kind")
         if kind == DGD_KIND:
             self.graphs.append(manifest)
         elif kind == POLICY_KIND:
-            self._add_policy(manifest)
-        elif kind == "ConfigMap":
-            self._add_config_map(manifest)
+            self._add_policy(manifest, self._reaches(manifest, serves))
+        elif kind == "ConfigMap" and isinstance(data := manifest.obj.get("data"), dict):
+            texts = {key: value for key, value in data.items() if isinstance(value, str)}
+            reaches = self._reaches(manifest, serves)
+            self.catalog.add_config_map(manifest.metadata("name"), texts, reaches)
+        elif str(kind).startswith(ENCRYPTED):
+            self._add_encrypted(manifest)
         elif likely := _likely_kind(manifest.obj):
             found = f"unknown kind {kind!r}" if kind else "there is no `kind`"
             self.unreadable.append(manifest.unreadable(("kind",), f"{found}; write {likely}"))
 
-    def _add_policy(self, manifest: Manifest) -> None:
+    def _add_policy(self, manifest: Manifest, reaches: list[Reach]) -> None:
+        if hidden := next(sops.encrypted_paths(manifest.obj.get("spec"), ("spec",)), None):
+            message = (
+                f"{format_path(hidden)} is encrypted, so policy {manifest.metadata('name')} is "
+                f"left out and its limits are not known; {sops.ADVICE}"
+            )
+            self.notices.append(Notice(InputRule.ENCRYPTED_POLICY, manifest.place(hidden), message))
+            return
         if manifest.obj.get("apiVersion") != POLICY_API_VERSION:
             message = f"a policy's apiVersion must be {POLICY_API_VERSION}"
             self.unreadable.append(manifest.unreadable(("apiVersion",), message))
+        obj = {key: value for key, value in manifest.obj.items() if key != sops.METADATA_KEY}
         try:
-            policy = parse_policy(self.namespaced(manifest.obj))
+            policy = parse_policy(self.namespaced(obj))
         except PolicyError as error:
             self.unreadable += (manifest.unreadable(p.path, str(p)) for p in error.problems)
+        else:
+            self.catalog.add_policy(Definition(policy, manifest, reaches))
+
+    def _add_encrypted(self, manifest: Manifest) -> None:
+        """By default SOPS encrypts every value, the kind too. The keys still tell what it is."""
+        spec = manifest.obj.get("spec")
+        keys = spec.keys() if isinstance(spec, dict) else ()
+        if "services" in keys or "components" in keys:
+            rule, what = InputRule.NOT_CHECKED, "a DGD"
+        elif "target" in keys and set(keys) <= _POLICY_FIELDS:
+            rule, what = InputRule.ENCRYPTED_POLICY, "a policy"
+        else:
             return
-        self.policies.append(policy)
-        self._by_target[policy.spec.target.name].add(policy.metadata.name)
-        for scope in self._scopes(manifest):
-            self._policies[scope][policy.metadata.name] = policy
+        message = f"this looks like {what}, but it is encrypted whole and left out; {sops.ADVICE}"
+        self.notices.append(Notice(rule, manifest.place(), message))
 
-    def _add_config_map(self, manifest: Manifest) -> None:
-        name, data = _metadata(manifest.obj, "name"), manifest.obj.get("data")
-        if not isinstance(data, dict):
-            return
-        data = {key: value for key, value in data.items() if isinstance(value, str)}
-        own_file, *wider = self._scopes(manifest)
-        self._config_maps[own_file][name] = data
-        for scope in wider:
-            # Which of two files gets applied is not known, so keep what they agree on.
-            other = self._config_maps[scope].get(name, data)
-            self._config_maps[scope][name] = dict(data.items() & other.items())
-
-    def _scopes(self, manifest: Manifest) -> Iterator[Reach]:
-        namespace = _metadata(manifest.obj, "namespace") or self.namespace
-        for place in (manifest.file, manifest.file.rpartition(os.sep)[0], None):
-            yield namespace, place
-
-
-def read_inputs(files: Sequence[str], namespace: str = "default") -> Inputs:
-    inputs = Inputs(namespace)
-    for source in read_sources(files):
-        if isinstance(source, Unreadable):
-            inputs.unreadable.append(source)
-            continue
-        inputs.sources.append(source)
-        for manifest in read_manifests(source):
-            if isinstance(manifest, Unreadable):
-                inputs.unreadable.append(manifest)
-            else:
-                inputs.add(manifest)
-    return inputs
-
-
-def _metadata(obj: Json, key: str) -> str:
-    metadata = obj.get("metadata")
-    return str(metadata.get(key) or "") if isinstance(metadata, dict) else ""
+    def _reaches(self, manifest: Manifest, wider: Sequence[Hashable]) -> list[Reach]:
+        own: list[Hashable] = (
+            [manifest.build]
+            if isinstance(manifest, Built)
+            else [manifest.file, manifest.file.rpartition(os.sep)[0]]
+        )
+        namespace = manifest.metadata("namespace") or self.namespace
+        return [(namespace, part) for part in (*own, *wider)]
 
 
 def _likely_kind(obj: Mapping[str, Any]) -> str | None:

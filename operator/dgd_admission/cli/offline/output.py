@@ -11,21 +11,34 @@ from dgd_admission.api.meta import format_path
 from dgd_admission.api.names import Json
 from dgd_admission.cli.offline.review import Located, Review, Reviewed
 from dgd_admission.cli.terminal import counted, paint, printable
+from dgd_admission.manifests.documents import Place
 from dgd_admission.manifests.sources import STDIN
 
 
 def place(file: str, line: int | None) -> str:
-    name = "<stdin>" if file == STDIN else printable(file)
-    return f"{name}:{line}" if line else name
+    return printable(str(Place(file, line)))
 
 
 def finding_lines(graph: Reviewed, *, colour: bool = True) -> Iterator[str]:
-    for finding, line in sorted(graph.findings, key=lambda located: located.line):
-        where, severity = place(graph.manifest.file, line), str(finding.severity)
-        if colour:
-            where = paint(where, "bold")
-            severity = paint(severity, "red" if finding.severity == Severity.ERROR else "yellow")
-        yield f"{where}: {severity}: {printable(str(finding))}"
+    for finding, at in sorted(
+        graph.findings, key=lambda each: (each.place.file, each.place.line or 0)
+    ):
+        yield _line(at, finding.severity, str(finding), colour=colour)
+
+
+def notice_lines(review: Review, *, colour: bool = True) -> Iterator[str]:
+    for notice in review.notices:
+        yield _line(notice.place, notice.severity, str(notice), colour=colour)
+
+
+def _line(at: Place | None, severity: Severity, message: str, *, colour: bool) -> str:
+    where, level = printable(str(at)), str(severity)
+    if colour:
+        where = paint(where, "bold")
+        level = paint(level, "red" if severity == Severity.ERROR else "yellow")
+    if at is None:
+        return f"{level}: {printable(message)}"
+    return f"{where}: {level}: {printable(message + at.remark)}"
 
 
 def summary(review: Review) -> str:
@@ -34,10 +47,16 @@ def summary(review: Review) -> str:
     read = f"{counted(len(review.graphs), 'graph')} ({counted(pools, 'pool')})"
     if inputs.policies:
         read += f" and {counted(len(inputs.policies), 'policy')}"
+    parts = [counted(len(inputs.builds), "kustomization")] if inputs.builds else []
+    if inputs.sources or not parts:
+        parts.append(counted(len(inputs.sources), "file"))
     found = [counted(review.count(severity), severity) for severity in Severity]
     if broken := {problem.file for problem in review.unreadable}:
         found.append(f"{counted(len(broken), 'file')} with unreadable input")
-    return f"Checked {read} in {counted(len(inputs.sources), 'file')}: {', '.join(found)}."
+    verdict = (
+        " With --strict, warnings fail." if review.strict and review.count(Severity.WARNING) else ""
+    )
+    return f"Checked {read} in {' and '.join(parts)}: {', '.join(found)}.{verdict}"
 
 
 def print_problems(review: Review) -> None:
@@ -50,34 +69,60 @@ def print_problems(review: Review) -> None:
 
 
 def print_json(review: Review) -> None:
-    print(json.dumps({"graphs": [_graph_json(graph) for graph in review.graphs]}, indent=2))
+    document: Json = {"graphs": [_graph_json(graph) for graph in review.graphs]}
+    findings = [
+        _notice_json("unreadable-input", Severity.ERROR, Place(file, line), message)
+        for file, line, message in review.unreadable
+    ]
+    findings += (_notice_json(n.rule, n.severity, n.place, n.message) for n in review.notices)
+    print(json.dumps(document | ({"findings": findings} if findings else {}), indent=2))
 
 
 def print_annotations(review: Review) -> None:
     for file, line, message in review.unreadable:
-        print(_annotation("error", file, line, "unreadable input", message))
+        print(_annotation("error", Place(file, line), "unreadable input", message))
     for graph in review.graphs:
         for finding, at in graph.findings:
-            print(_annotation(finding.severity, graph.manifest.file, at, finding.rule, finding))
+            print(_annotation(finding.severity, at, finding.rule, str(finding)))
+    for notice in review.notices:
+        print(_annotation(notice.severity, notice.place, notice.rule, str(notice)))
 
 
-def _annotation(level: str, file: str, line: int | None, title: str, message: object) -> str:
+def _annotation(level: str, at: Place | None, title: str, message: str) -> str:
     def escape(text: object, special: str) -> str:
         return str(text).translate({ord(char): f"%{ord(char):02X}" for char in f"%\r\n{special}"})
 
-    properties = {"file": file, "line": line} if file != STDIN else {}
+    at = at or Place(STDIN)
+    # A line of Helm's output is not a line of its template.
+    properties = {"file": at.template} if at.file == STDIN else {"file": at.file, "line": at.line}
     listed = (f"{k}={escape(v, ':,')}" for k, v in (properties | {"title": title}).items() if v)
-    return printable(f"::{level} {','.join(listed)}::{escape(message, '')}")
+    return printable(f"::{level} {','.join(listed)}::{escape(message + at.remark, '')}")
 
 
 def _graph_json(graph: Reviewed) -> Json:
+    file = graph.manifest.file
     return {
-        "file": graph.manifest.file,
+        "file": file,
+        **_maker_json(graph.manifest.whereabouts),
         "namespace": graph.plan.graph.namespace,
         "name": graph.plan.graph.name,
         "workers": [_pool_json(pool) for pool in graph.plan.pools],
-        "findings": [_finding_json(located) for located in graph.findings],
+        "findings": [_finding_json(located, file) for located in graph.findings],
     }
+
+
+def _maker_json(at: Place) -> Json:
+    makers = {"kustomization": at.kustomization, "template": at.template}
+    return {key: value for key, value in makers.items() if value}
+
+
+def _notice_json(rule: str, severity: Severity, at: Place | None, message: str) -> Json:
+    where = (
+        {"file": at.file, "line": at.line, **_maker_json(at)}
+        if at
+        else {"file": None, "line": None}
+    )
+    return {"rule": rule, "severity": severity, **where, "message": message}
 
 
 def _pool_json(pool: PoolPlan) -> Json:
@@ -91,13 +136,14 @@ def _pool_json(pool: PoolPlan) -> Json:
     }
 
 
-def _finding_json(located: Located) -> Json:
-    finding = located.finding
+def _finding_json(located: Located, graph_file: str) -> Json:
+    finding, at = located
     return {
         "rule": finding.rule,
         "severity": finding.severity,
         "component": finding.component or None,
         "path": format_path(finding.path),
-        "line": located.line,
+        **({"file": at.file} if at.file != graph_file else {}),
+        "line": at.line,
         "message": finding.message,
     }

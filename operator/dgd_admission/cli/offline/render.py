@@ -1,15 +1,9 @@
 """`dgd-admission render`: the input with its limits written in, or the workloads that it means."""
 
 import argparse
-import copy
-import shutil
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import groupby
-from pathlib import Path
-from typing import Any
 
 from dgd_admission.admission.dialects import DEFAULT_ENGINE_IMAGE
 from dgd_admission.admission.plan import make_plan
@@ -18,14 +12,17 @@ from dgd_admission.api.names import DGD_GROUP, RENDERED_ANNOTATION, Json
 from dgd_admission.api.parse import Problem
 from dgd_admission.cli.errors import EXIT_OK, CommandError
 from dgd_admission.cli.offline import inputs, output
+from dgd_admission.cli.offline.edits import Rendered, new_texts, through_builds
+from dgd_admission.cli.offline.gather import read_inputs
+from dgd_admission.cli.offline.notices import POLICY_IN_DOUBT
 from dgd_admission.cli.offline.outline import slips
 from dgd_admission.cli.offline.review import Review, Reviewed, review
 from dgd_admission.cli.terminal import printable
 from dgd_admission.injection.wanted import injected
-from dgd_admission.manifests.documents import Document, tree
 from dgd_admission.manifests.emit import Style
-from dgd_admission.manifests.sources import STDIN, Source
-from dgd_admission.manifests.splice import SpliceError, splice
+from dgd_admission.manifests.kustomize import Built
+from dgd_admission.manifests.saving import SaveError, save_all
+from dgd_admission.manifests.sources import STDIN
 from dgd_admission.standalone.rollout.desired import render_workloads
 from dgd_admission.standalone.unsupported import unsupported
 
@@ -52,10 +49,11 @@ def run(args: argparse.Namespace) -> int:
     if args.in_place and STDIN in args.files:
         raise CommandError("--in-place cannot change standard input; name files, or leave it out")
     result = review(
-        inputs.read_inputs(args.files, args.namespace),
+        read_inputs(args.files, args.namespace, args.exclude, use_unlisted=not args.workloads),
         args.runtime_version,
         rerender=not args.workloads,
     )
+    result.make_errors(POLICY_IN_DOUBT)
     for graph in result.graphs:
         if args.workloads:
             _check_for_standalone(graph, result)
@@ -66,17 +64,17 @@ def run(args: argparse.Namespace) -> int:
             )
         for line in output.finding_lines(graph, colour=False):
             print(line, file=sys.stderr)
+    for line in output.notice_lines(result, colour=False):
+        print(line, file=sys.stderr)
     output.print_problems(result)
     if result.exit_code != EXIT_OK:
         print(output.summary(result), "Nothing was rendered.", file=sys.stderr)
     elif args.workloads:
         _print(_workloads(result, args.engine_image))
     elif args.in_place:
-        for source, text in _render(result).items():
-            if text != source.text:
-                _save(source, text)
+        _save(result)
     else:
-        _print(_render(result).values())
+        _print(_texts(result))
     return result.exit_code
 
 
@@ -103,8 +101,8 @@ def _building_pods(graph: Reviewed) -> Iterator[None]:
             f"lacks the field {error}" if isinstance(error, KeyError) else f"is malformed ({error})"
         )
         problem = [*structural_problems(graph.dgd), Problem(("spec",), f"a pod {cause}")][0]
-        where = output.place(graph.manifest.file, graph.manifest.line(problem.path))
-        raise CommandError(f"{where}: {printable(str(problem))}") from error
+        at = graph.manifest.place(problem.path)
+        raise CommandError(printable(f"{at}: {problem}{at.remark}")) from error
 
 
 def _workloads(result: Review, engine_image: str) -> Iterator[str]:
@@ -115,39 +113,33 @@ def _workloads(result: Review, engine_image: str) -> Iterator[str]:
         with _building_pods(graph):
             objects = render_workloads(result.inputs.namespaced(graph.dgd), plan, engine_image)
         for obj in objects:
-            yield "\n".join([*Style().block(obj), ""])
+            yield _as_text(obj)
 
 
-def _render(result: Review) -> dict[Source, str]:
-    """The new text of every file."""
-    texts = {source: source.text for source in result.inputs.sources}
-    for source, in_file in groupby(result.graphs, lambda graph: graph.manifest.document.source):
-        parts, done = [], 0
-        for document, graphs in groupby(in_file, lambda graph: graph.manifest.document):
-            parts += [source.text[done : document.start], _render_document(document, list(graphs))]
-            done = document.end
-        texts[source] = "".join([*parts, source.text[done:]])
-    return texts
+def _as_text(obj: Json) -> str:
+    return "\n".join([*Style().block(obj), ""])
 
 
-def _render_document(document: Document, graphs: list[Reviewed]) -> str:
-    changed = [(g.manifest.path, dgd) for g in graphs if (dgd := _rendered(g)) != g.manifest.obj]
-    if not changed:
-        return document.text
-    holder = [copy.deepcopy(tree(document).value)]
-    for path, dgd in changed:
-        *parents, last = 0, *path
-        parent: Any = holder
-        for step in parents:
-            parent = parent[step]
-        parent[last] = dgd
+def _texts(result: Review) -> Iterator[str]:
+    """Each file as it is written, and then each build."""
+    rendered = {graph.manifest: _rendered(graph) for graph in result.graphs}
+    changed = new_texts(each for each in rendered.items() if not isinstance(each[0], Built))
+    yield from (changed.get(source, source.text) for source in result.inputs.sources)
+    for objects in result.inputs.builds.values():
+        yield from (_as_text(rendered.get(each, each.obj)) for each in objects)
+
+
+def _save(result: Review) -> None:
+    rendered = [Rendered(graph, _rendered(graph)) for graph in result.graphs]
+    plain = ((graph.manifest, dgd) for graph, dgd in rendered)
+    texts = new_texts(each for each in plain if not isinstance(each[0], Built))
+    texts |= through_builds(rendered, result.inputs)
     try:
-        return splice(document.text, holder[0], is_json=document.is_json)
-    except SpliceError:
-        raise CommandError(
-            f"{output.place(document.source.name, document.first_line)}: this document's layout "
-            "cannot be edited with certainty; write its workers as plain block YAML"
-        ) from None
+        save_all(texts)
+    except SaveError as error:
+        raise CommandError(printable(str(error))) from None
+    for source in texts:
+        print(f"changed {output.place(source.name, None)}", file=sys.stderr)
 
 
 def _rendered(graph: Reviewed) -> Json:
@@ -168,17 +160,3 @@ def _print(texts: Iterable[str]) -> None:
         )
     # As bytes, so that line ends stay as they are and the locale has no say.
     sys.stdout.buffer.write(stream.encode("utf-8", "surrogateescape"))
-
-
-def _save(source: Source, text: str) -> None:
-    """Replaces a file in one step, so that a full disk or Ctrl-C cannot leave half of it."""
-    path = Path(source.name).resolve()
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
-            new = Path(folder, path.name)
-            new.write_bytes(source.encode(text))
-            shutil.copymode(path, new)
-            new.replace(path)
-    except OSError as error:
-        raise CommandError(f"{source.name} cannot be written: {error.strerror}") from None
-    print(f"changed {output.place(source.name, None)}", file=sys.stderr)

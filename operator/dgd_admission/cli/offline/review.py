@@ -1,26 +1,36 @@
 """Plans each DGD of the input under its policy, as the webhook and the controller would."""
 
+import difflib
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dgd_admission.admission.choose import choose_policy
+from dgd_admission.admission.choose import choose_policy, targets
 from dgd_admission.admission.findings import Finding, Severity
 from dgd_admission.admission.plan import Plan, make_plan
+from dgd_admission.api.meta import FieldPath, format_path
 from dgd_admission.api.names import DGD_GROUP, INJECTED_ANNOTATION, RENDERED_ANNOTATION, Json
 from dgd_admission.api.policy import Policy
 from dgd_admission.cli.errors import EXIT_FINDINGS, EXIT_OK, EXIT_UNUSABLE
+from dgd_admission.cli.offline.catalog import Definition
 from dgd_admission.cli.offline.inputs import Inputs
+from dgd_admission.cli.offline.notices import InputRule, Notice
 from dgd_admission.cli.offline.outline import slips
 from dgd_admission.graph.model import Graph, GraphError
 from dgd_admission.graph.read import read_graph
 from dgd_admission.injection.edit import strip
-from dgd_admission.manifests.documents import Manifest
+from dgd_admission.manifests import sops
+from dgd_admission.manifests.documents import Manifest, Place
+from dgd_admission.manifests.kustomize import Built
 from dgd_admission.manifests.sources import Unreadable
+
+_MAX_HINTS = 20
+"""Each takes a pass over all DGDs."""
 
 
 class Located(NamedTuple):
     finding: Finding
-    line: int
+    place: Place
 
 
 @dataclass
@@ -29,10 +39,12 @@ class Reviewed:
     dgd: Json
     """As its author wrote it: without the values that the plan puts in again."""
     plan: Plan
+    policies: list[Definition]
+    """All that target it."""
     findings: list[Located] = field(default_factory=list)
 
     def add(self, finding: Finding) -> None:
-        self.findings.append(Located(finding, self.manifest.line(finding.path, finding.near)))
+        self.findings.append(Located(finding, self.manifest.place(finding.path, finding.near)))
 
 
 @dataclass
@@ -40,60 +52,101 @@ class Review:
     inputs: Inputs
     graphs: list[Reviewed]
     unreadable: list[Unreadable]
+    notices: list[Notice]
     notes: list[str]
-    """What a person may have meant otherwise, though nothing is wrong with any one DGD."""
+    """What a person may have meant otherwise, though nothing is wrong."""
+    strict: bool = False
 
     def count(self, severity: Severity) -> int:
         findings = (located.finding for graph in self.graphs for located in graph.findings)
-        return sum(finding.severity == severity for finding in findings)
+        return sum(each.severity == severity for each in findings) + sum(
+            each.severity == severity for each in self.notices
+        )
+
+    def make_errors(self, rules: Collection[InputRule]) -> None:
+        self.notices = [
+            each._replace(severity=Severity.ERROR) if each.rule in rules else each
+            for each in self.notices
+        ]
 
     @property
     def exit_code(self) -> int:
         if self.unreadable:
             return EXIT_UNUSABLE
-        return EXIT_FINDINGS if self.count(Severity.ERROR) else EXIT_OK
+        fails = self.count(Severity.ERROR) or (self.strict and self.count(Severity.WARNING))
+        return EXIT_FINDINGS if fails else EXIT_OK
 
 
 def review(inputs: Inputs, runtime_version: str | None, *, rerender: bool = False) -> Review:
     """With `rerender`, an earlier `render` is undone. To the cluster its values are the user's."""
-    result = Review(inputs, [], list(inputs.unreadable), [])
-    used = set()
+    result = Review(inputs, [], list(inputs.unreadable), list(inputs.notices), list(inputs.notes))
+    used: set[Definition] = set()
     for manifest in inputs.graphs:
-        config_maps = inputs.config_maps_for(manifest)
+        reaches = inputs.seen_from(manifest)
+        config_maps = inputs.catalog.config_maps_for(reaches)
+        hidden = sops.hidden_outline(manifest)
         try:
             dgd = strip(manifest.obj, annotation=RENDERED_ANNOTATION) if rerender else manifest.obj
             graph = read_graph(inputs.namespaced(dgd), config_maps)
-            policy, losers = choose_policy(graph, inputs.policies_for(manifest, graph.name))
+            found = list(_policies(graph, manifest, result, used))
+            policy, losers = choose_policy(graph, (each.policy for each in found))
             # Without its policy, a DGD from a cluster is shown with the limits that it has.
             if policy and INJECTED_ANNOTATION in graph.annotations:
                 dgd = strip(dgd)
                 graph = read_graph(inputs.namespaced(dgd), config_maps)
         except GraphError as error:
-            result.unreadable.append(manifest.unreadable(error.path, str(error)))
+            if error.path in sops.encrypted_paths(manifest.obj):
+                result.notices.append(_encrypted(manifest, error.path, "this DGD is not checked"))
+            else:
+                result.unreadable.append(manifest.unreadable(error.path, str(error)))
             continue
+        if hidden:
+            result.notices.append(_encrypted(manifest, hidden, "a limit may go unseen"))
         result.unreadable += (manifest.unreadable(p.path, str(p)) for p in slips(dgd, graph.shape))
         if not rerender and (note := _version_note(dgd, graph)):
             result.notes.append(note)
-        reviewed = Reviewed(
-            manifest, dgd, make_plan(graph, policy, runtime_version=runtime_version)
-        )
-        for finding in reviewed.plan.findings:
+        plan = make_plan(graph, policy, runtime_version=runtime_version)
+        result.graphs.append(reviewed := Reviewed(manifest, dgd, plan, found))
+        for finding in plan.findings:
             reviewed.add(finding)
-        result.graphs.append(reviewed)
         if policy:
-            used |= {(graph.namespace, each.metadata.name) for each in (policy, *losers)}
             result.notes += (
                 f"{graph.namespace}/{graph.name} follows policy {policy.metadata.name}, "
                 f"so policy {loser.metadata.name} does not apply to it"
                 for loser in losers
             )
-    namespaces = {each.plan.graph.name: each.plan.graph.namespace for each in result.graphs}
-    result.notes += (
-        _unused_note(policy, namespaces)
-        for policy in inputs.policies
-        if not result.unreadable and (policy.metadata.namespace, policy.metadata.name) not in used
-    )
+    if not result.unreadable:  # Or what is missing may be what cannot be read.
+        result.notices += _missing(result, used)
     return result
+
+
+def _policies(
+    graph: Graph, manifest: Manifest, result: Review, used: set[Definition]
+) -> Iterator[Definition]:
+    inputs = result.inputs
+    for alike in inputs.catalog.policies_for(graph, inputs.seen_from(manifest)):
+        aimed = [each for each in alike if targets(each.policy, graph)]
+        used.update(aimed)
+        last = alike[-1]
+        # Within one file the last is applied last. Between files that is not known.
+        rivals = {each.manifest.document.source: each for each in alike}.values()
+        rival = next((each for each in rivals if each.policy.spec != last.policy.spec), None)
+        if aimed and rival:
+            places = (each.manifest.place() for each in (rival, last))
+            one, other = (f"{place}{place.remark}" for place in places)
+            message = (
+                f"policy {last.policy.metadata.name} is defined differently in {one} and {other}, "
+                f"and which of them {graph.name} gets is not known, so the second is assumed; "
+                "give each its own run, or list them in kustomizations"
+            )
+            result.notices.append(Notice(InputRule.AMBIGUOUS_POLICY, manifest.place(), message))
+        if last in aimed:
+            yield last
+
+
+def _encrypted(manifest: Manifest, path: FieldPath, outcome: str) -> Notice:
+    message = f"{format_path(path)} is encrypted, so {outcome}; {sops.ADVICE}"
+    return Notice(InputRule.NOT_CHECKED, manifest.place(path), message)
 
 
 def _version_note(dgd: Json, graph: Graph) -> str | None:
@@ -106,12 +159,49 @@ def _version_note(dgd: Json, graph: Graph) -> str | None:
     )
 
 
-def _unused_note(policy: Policy, namespaces: dict[str, str]) -> str:
-    """`namespaces` has the namespace of each DGD, by its name."""
-    note = f"policy {policy.metadata.namespace}/{policy.metadata.name} targets no DGD of this input"
-    name = policy.spec.target.name
-    if name in namespaces and namespaces[name] != policy.metadata.namespace:
-        return (
-            f"{note}: {name} is in namespace {namespaces[name]}, and a policy reaches only its own"
+def _missing(result: Review, used: set[Definition]) -> Iterator[Notice]:
+    unused = (each for each in result.inputs.catalog.definitions if each not in used)
+    for count, definition in enumerate(unused):
+        metadata = definition.policy.metadata
+        hint = _hint(definition, result) if count < _MAX_HINTS else None
+        message = (
+            f"policy {metadata.namespace}/{metadata.name} targets no DGD of this input: "
+            f"{hint or 'correct its target, or add its DGD to the input'}"
         )
-    return note
+        place = definition.manifest.place(("spec", "target"))
+        yield Notice(InputRule.POLICY_WITHOUT_TARGET, place, message)
+    if not result.graphs:
+        message = "no DGD was checked; give the files or folders that hold them, or pipe them in"
+        yield Notice(InputRule.NO_GRAPH, None, message)
+
+
+def _hint(definition: Definition, result: Review) -> str | None:
+    policy, manifest = definition.policy, definition.manifest
+    name = policy.spec.target.name
+    if kustomization := result.inputs.unlisted.get(manifest.document.source):
+        return f"{kustomization} does not list this file; add it to `resources`"
+    graphs = result.graphs
+    if isinstance(manifest, Built):
+        own = [each for each in graphs if each.manifest.document.source is manifest.build.source]
+        graphs = own or graphs
+    for each in graphs:
+        graph, written = each.plan.graph, each.manifest
+        origin = written.origin if isinstance(written, Built) else None
+        if origin and origin.metadata("name") == name != graph.name:
+            return (
+                f"kustomize renames {name} to {graph.name}, but not in a policy's target; "
+                "use `target.selector`, or tell kustomize of the field with a `nameReference`"
+            )
+    return _near_miss(policy, [each.plan.graph for each in graphs])
+
+
+def _near_miss(policy: Policy, graphs: list[Graph]) -> str | None:
+    name, selector = policy.spec.target.name, policy.spec.target.selector
+    aimed = [g for g in graphs if (selector.matches(g.labels) if selector else g.name == name)]
+    if any(graph.namespace == policy.metadata.namespace for graph in aimed):
+        return "the DGD that it would target uses another overlay's policies, or a nearer namesake"
+    if aimed:
+        graph = aimed[0]
+        return f"{graph.name} is in namespace {graph.namespace}, and a policy reaches only its own"
+    close = difflib.get_close_matches(name, [graph.name for graph in graphs], n=1) if name else ()
+    return f"did you mean `{close[0]}`?" if close else None

@@ -1,0 +1,45 @@
+"""Whether anything keeps overload from a pool."""
+
+from collections.abc import Iterator
+
+from dgd_admission.admission.dialects import Dialect
+from dgd_admission.admission.findings import Finding, Rule, Severity
+from dgd_admission.admission.plan import Plan, PoolPlan
+from dgd_admission.api.limits import Limit, Origin
+
+# The others only size the engine's batch or the gate's queue: alone they refuse nothing.
+_REFUSING = (Limit.REQUEST_LIMIT, Limit.WAITING_LIMIT, Limit.MAX_NUM_QUEUED_REQS)
+
+
+def is_protected(pool: PoolPlan, plan: Plan) -> bool:
+    """By a limit that reaches its pods, whether or not its value is known, or by `Live`."""
+    if plan.audits:
+        return not pool.hand_written.isdisjoint(_REFUSING)
+    return _is_live(plan) or any(pool.limits[each].origin != Origin.DEFAULT for each in _REFUSING)
+
+
+def unprotected_pools(plan: Plan) -> Iterator[Finding]:
+    for pool in plan.pools:
+        worker = pool.component.worker
+        if worker and worker.serves_model and not is_protected(pool, plan):
+            message = f"it has neither a limit nor `tuning.mode: Live`: {_cause(pool, plan)}"
+            name, path = pool.component.name, pool.component.path
+            yield Finding(Rule.UNPROTECTED_POOL, Severity.ERROR, name, path, message)
+
+
+def _is_live(plan: Plan) -> bool:
+    tuning = plan.policy.spec.tuning if plan.policy else None
+    return tuning is not None and str(tuning.mode) == "Live"
+
+
+def _cause(pool: PoolPlan, plan: Plan) -> str:
+    if pool.dialect == Dialect.NONE:
+        return f"Dynamo {pool.runtime.versions} has no gate; use a later image"
+    if plan.policy is None:
+        return "no policy targets this DGD; add one that sets `requestLimit`"
+    name = plan.policy.metadata.name
+    if plan.audits:
+        return f"policy {name} only audits; set `mode: Enforce`, or render its limits into the DGD"
+    if pool.wanted:
+        return f"the limits of policy {name} cannot be written; see this pool's other findings"
+    return f"policy {name} sets none for it; add `requestLimit` under `{pool.role}` or `defaults`"

@@ -1,0 +1,32 @@
+"""Findings about the input as a whole, where a `Finding` is about one DGD."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from dgd_admission.admission.findings import Severity
+from dgd_admission.manifests.documents import Place
+
+
+class InputRule(StrEnum):
+    NO_GRAPH = "no-graph"
+    POLICY_WITHOUT_TARGET = "policy-without-target"
+    AMBIGUOUS_POLICY = "ambiguous-policy"
+    ENCRYPTED_POLICY = "encrypted-policy"
+    NOT_BUILT = "not-built"
+    NOT_CHECKED = "not-checked"
+
+
+POLICY_IN_DOUBT = frozenset(
+    {InputRule.AMBIGUOUS_POLICY, InputRule.ENCRYPTED_POLICY, InputRule.NOT_BUILT}
+)
+"""With these, the cluster may give a pool other limits than the input shows."""
+
+
+class Notice(NamedTuple):
+    rule: InputRule
+    place: Place | None
+    message: str
+    severity: Severity = Severity.WARNING
+
+    def __str__(self) -> str:
+        return f"{self.message} [{self.rule}]"

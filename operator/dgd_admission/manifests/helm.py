@@ -1,0 +1,16 @@
+"""Telling a chart's templates from manifests."""
+
+from pathlib import Path
+
+from dgd_admission.manifests.sources import STDIN, Source
+
+
+def chart_of(source: Source) -> str | None:
+    """The folder of the chart that `source` is a raw template of."""
+    if source.name == STDIN or "{{" not in source.text:
+        return None
+    for paths in (Path(source.name).parents, Path(source.name).resolve().parents):
+        for folder in paths:
+            if folder.name == "templates" and (folder.parent / "Chart.yaml").exists():
+                return str(folder.parent)
+    return None

@@ -1,0 +1,41 @@
+"""What SOPS has encrypted. Nothing here decrypts."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from dgd_admission.api.meta import FieldPath
+from dgd_admission.engines.values import ENCRYPTED
+from dgd_admission.manifests.documents import Manifest, read_manifests
+from dgd_admission.manifests.sources import Source
+
+METADATA_KEY = "sops"
+ADVICE = "pipe `sops decrypt` into `check -`"
+
+_OUTLINE = frozenset({"args", "command", "componentType", "env", "envFrom", "envs", "type"})
+
+
+def encrypted_paths(value: Any, path: FieldPath = ()) -> Iterator[FieldPath]:
+    if isinstance(value, str) and value.startswith(ENCRYPTED):
+        yield path
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from encrypted_paths(item, (*path, key))
+
+
+def is_sealed(source: Source) -> bool:
+    """SOPS's checksum covers the plain values too, so that after any edit the file is refused."""
+    return METADATA_KEY in source.text and (
+        ENCRYPTED in source.text
+        or any(
+            isinstance(each, Manifest) and METADATA_KEY in each.obj
+            for each in read_manifests(source)
+        )
+    )
+
+
+def hidden_outline(dgd: Manifest) -> FieldPath | None:
+    """The first encrypted value that tells what runs, or which variables it is given."""
+    if METADATA_KEY not in dgd.obj:
+        return None
+    paths = encrypted_paths(dgd.obj.get("spec"), ("spec",))
+    return next((p for p in paths if p[-1] != "value" and not _OUTLINE.isdisjoint(p)), None)

@@ -1,0 +1,10 @@
+import pytest
+
+from e2e.host.programs import program
+
+
+@pytest.fixture
+def kubectl(monkeypatch):
+    """The only kustomize on PATH is the one in the pinned kubectl."""
+    monkeypatch.setenv("PATH", str(program("kubectl").parent))
+    return program("kubectl")
