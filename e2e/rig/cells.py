@@ -59,14 +59,15 @@ class Runner:
         install()
         _RESULTS.mkdir(parents=True, exist_ok=True)
 
-    async def result(self, cell: Cell) -> Json:
+    async def result(self, cell: Cell, keep: bool = False) -> Json:
+        """`keep`: an earlier run's result will do, even without `resume`."""
         if repr(cell) not in self._runs:
-            self._runs[repr(cell)] = asyncio.create_task(self._load_or_run(cell))
+            self._runs[repr(cell)] = asyncio.create_task(self._load_or_run(cell, keep))
         return await self._runs[repr(cell)]
 
-    async def _load_or_run(self, cell: Cell) -> Json:
+    async def _load_or_run(self, cell: Cell, keep: bool) -> Json:
         kept = _RESULTS / f"{hashlib.sha256(repr(cell).encode()).hexdigest()[:20]}.json"
-        if not (self._resume and kept.exists()):
+        if not ((keep or self._resume) and kept.exists()):
             async with self._slots:
                 async with self._starting:
                     await asyncio.sleep(_START_GAP_SECONDS)

@@ -44,6 +44,9 @@ class RunningGraph:
         self.frontend = await self._processes.frontend(
             ["--router-mode", self.rig.router], {"DYN_MIGRATION_LIMIT": str(migration_limit)}
         )
+        await self.start_workers(envs)
+
+    async def start_workers(self, envs: Mapping[str, Env]) -> None:
         for pool in self.rig.pools:
             await self.replace(pool, envs.get(pool.role, {}))
         await answers(f"{self.frontend.url}/v1/models", f'"{MODEL_NAME}"')

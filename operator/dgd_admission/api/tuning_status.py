@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import Self
 
-from pydantic import AwareDatetime, ConfigDict, Field
+from pydantic import AwareDatetime, Field
 
-from dgd_admission.api.policy import Model
+from dgd_admission.api.stored import Stored
 
 
 class TuningReason(StrEnum):
@@ -36,12 +36,6 @@ class TuningReason(StrEnum):
             TuningReason.PROMETHEUS_NOT_CONFIGURED,
             TuningReason.PROMETHEUS_UNAVAILABLE,
         )
-
-
-class Stored(Model):
-    """Built by field name, and read back whichever release wrote it. Its numbers are finite."""
-
-    model_config = ConfigDict(populate_by_name=True, extra="ignore", allow_inf_nan=False)
 
 
 class Rates(Stored):

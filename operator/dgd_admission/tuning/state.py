@@ -14,7 +14,8 @@ from pydantic import (
 
 from dgd_admission.api.limits import Limit
 from dgd_admission.api.names import TUNER_STATE_ANNOTATION
-from dgd_admission.api.tuning_status import LastStep, Stored
+from dgd_admission.api.stored import Stored
+from dgd_admission.api.tuning_status import LastStep
 from dgd_admission.tuning.queueing.points import Point, TrafficShape
 from dgd_admission.tuning.subject import GateLimits
 

@@ -1,0 +1,61 @@
+"""What `tuning.mode: Live` reports of each model, and what it keeps there for the next leader."""
+
+from typing import Self
+
+from pydantic import Field
+
+from dgd_admission.api.stored import Stored
+
+_NO_TOKEN_LIMIT = 2**53
+_NO_BATCH_LIMIT = 1e9
+
+
+class Thresholds(Stored):
+    """A frontend sends no request to a rank above any of these. The defaults refuse nothing."""
+
+    kv_share: float = Field(default=1.0, ge=0, le=1, description="Its KV cache in use, 0 to 1.")
+    prefill_tokens: int = Field(
+        default=_NO_TOKEN_LIMIT, ge=0, description="Its prompt tokens that are not yet prefilled."
+    )
+    prefill_batches: float = Field(
+        default=_NO_BATCH_LIMIT, ge=0, description="The same, in batches of the engine."
+    )
+
+    @classmethod
+    def of(cls, kv_share: float | None, tokens: float | None, batches: float | None) -> Self:
+        """A frontend cannot unset a threshold, so none is a value that is never reached."""
+        return cls(
+            kv_share=1.0 if kv_share is None else round(kv_share, 6),
+            prefill_tokens=_NO_TOKEN_LIMIT if tokens is None else int(min(tokens, _NO_TOKEN_LIMIT)),
+            prefill_batches=_NO_BATCH_LIMIT if batches is None else batches,
+        )
+
+    @property
+    def token_limit(self) -> int | None:
+        return self.prefill_tokens if self.prefill_tokens < _NO_TOKEN_LIMIT else None
+
+
+class Learned(Stored):
+    """The loop's estimates. They are no interface: a release may start again without them."""
+
+    step_cost: tuple[float, ...] = Field(default=(), description="The weights of a step's cost.")
+    values: dict[str, float] = Field(default={}, description="Its other estimates, by name.")
+
+
+class LiveModel(Stored):
+    """One served model under `Live`."""
+
+    name: str = Field(description="The model's name, as clients send it.")
+    kv_threshold: float = Field(
+        description="The share of a rank's KV cache above which it takes no request."
+    )
+    prefill_tokens_threshold: int | None = Field(
+        default=None,
+        description="The prompt tokens waiting at a rank above which it takes no request. "
+        "Absent where there is no such limit.",
+    )
+    offered: float = Field(description="Requests a second, refused ones included.")
+    shed_share: float = Field(description="The share of them that is refused, 0 to 1.")
+    mean_ttft_seconds: float | None = Field(default=None, description="Of the latest requests.")
+    mean_itl_seconds: float | None = Field(default=None, description="Of the latest requests.")
+    learned: Learned | None = Field(default=None, description="What the next leader starts from.")

@@ -1,0 +1,1 @@
+"""Holds latency objectives live, by setting the frontends' busy thresholds once a second."""

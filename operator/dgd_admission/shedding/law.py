@@ -1,0 +1,76 @@
+"""The thresholds of one model, as a function of what was learned, a sample and the time."""
+
+from dataclasses import dataclass, field, replace
+
+from dgd_admission.api.live_status import Thresholds
+from dgd_admission.shedding import decode, prefill, reach
+from dgd_admission.shedding.decode import Decode
+from dgd_admission.shedding.prefill import Prefill
+from dgd_admission.shedding.reach import Reach
+from dgd_admission.shedding.sample import Sample
+from dgd_admission.shedding.traffic import Tick, Traffic
+
+_STUCK_TICKS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Objective:
+    """In seconds. None: that half is not held."""
+
+    ttft: float | None
+    itl: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    traffic: Traffic = field(default_factory=Traffic)
+    decode: Decode = field(default_factory=Decode)
+    prefill: Prefill = field(default_factory=Prefill)
+    ttft_reach: Reach = field(default_factory=Reach)
+    itl_reach: Reach = field(default_factory=Reach)
+    idle_refusals: int = 0
+    """Ticks on end in which all was refused although nothing ran."""
+    at: float | None = None
+
+    @property
+    def stuck(self) -> bool:
+        """Workers report only on change, so one that was last seen busy can stay so while idle."""
+        return self.idle_refusals >= _STUCK_TICKS
+
+    @property
+    def thresholds(self) -> Thresholds:
+        if self.stuck:
+            return Thresholds()
+        return Thresholds.of(self.decode.threshold, self.prefill.threshold, None)
+
+
+def step(state: State, sample: Sample, objective: Objective, now: float) -> State:
+    """A sample with no traffic changes no threshold."""
+    if state.at is None or now <= state.at:
+        return replace(state, at=now)
+    seconds = now - state.at
+    tick = Tick(sample, state.traffic.add(sample, seconds), now, seconds)
+    state = replace(state, traffic=tick.traffic, at=now)
+    if not (sample.active or sample.offered or sample.finished):
+        return state
+    state = _judge(state, tick, objective)
+    ttft = None if state.ttft_reach.misses(objective.ttft) else objective.ttft
+    itl = None if state.itl_reach.misses(objective.itl) else objective.itl
+    return replace(
+        state,
+        decode=decode.step(state.decode, tick, itl, no_queue=ttft is not None),
+        prefill=prefill.step(state.prefill, tick, ttft),
+    )
+
+
+def _judge(state: State, tick: Tick, objective: Objective) -> State:
+    sample, prompt = tick.sample, tick.traffic.prompt.value
+    ttft, itl = state.ttft_reach, state.itl_reach
+    if objective.ttft and sample.ttft.count:
+        alone = reach.least_idle_ttft(tick, state.prefill.threshold)
+        ttft = reach.step(ttft, sample.ttft.mean, alone, prompt, objective.ttft)
+    if objective.itl and sample.itl.count:
+        itl = reach.step(itl, sample.itl.mean, reach.least_idle_itl(tick), prompt, objective.itl)
+    served = sample.active or sample.finished or sample.ttft.count
+    idle_refusals = 0 if served else state.idle_refusals + (sample.refused > 0)
+    return replace(state, ttft_reach=ttft, itl_reach=itl, idle_refusals=idle_refusals)
