@@ -92,7 +92,7 @@ def test_what_was_learned_protects_from_the_first_second_of_the_next_leader():
     assert recalled.thresholds.kv_share == pytest.approx(state.thresholds.kv_share, rel=0.01)
     storm = day(replace(BURST, seconds=10))
     assert outcome(storm, state=recalled)["on_time"] >= 0.9
-    assert outcome(storm)["on_time"] < 0.6
+    assert outcome(storm)["on_time"] < 0.8
 
 
 @pytest.mark.parametrize("cost", [(), (1, 2), (0, 0, 0, 0, 0), (1, -1, 1, 1, 1)])

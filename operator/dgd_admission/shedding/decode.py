@@ -84,7 +84,7 @@ def step(state: Decode, tick: Tick, objective: float | None, no_queue: bool) -> 
     allowed = math.inf
     if objective and state.cost:
         allowed = _allowed(state, state.cost, tick, objective)
-    elif objective and min(held.gap for held in state.history[-2:]) > objective:
+    elif objective and sum(held.gap for held in state.history[-2:]) > 2 * objective:
         # A storm before the first count of tokens: let it grow no further.
         allowed = max(min(held.requests for held in state.history[-2:]), 1)
     if no_queue and (sample.pool.prefill_ranks or not sample.bookings):
@@ -193,7 +193,9 @@ def _adjust_margin(state: Decode, tick: Tick, objective: float) -> Decode:
     if late < LATE_SHARE and not _binds(state, tick):
         return state
     answers = min(max(sample.itl.count / tokens, sample.finished), REQUESTS)
-    change = math.exp(_MARGIN_GAIN * answers * (LATE_SHARE - late))
+    # Lateness alone is too rare a signal to find its way up from far below.
+    slack = math.log(objective / sample.itl.mean) - 4 * unseen if _binds(state, tick) else 0
+    change = math.exp(_MARGIN_GAIN * answers * (LATE_SHARE - late + clamp(slack, 0, 0.1) / 2))
     return replace(state, margin=clamp(state.margin * change, *MARGINS))
 
 
