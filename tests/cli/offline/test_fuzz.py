@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 
 import pytest
 import yaml
@@ -10,6 +11,8 @@ import yaml
 from tests.support.samples import GRAPH, MERGED, policy, stream, with_variable
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "150"))
+ERROR = re.compile(r"^(.*: )?error: \S", re.MULTILINE)
+"""A line that says what is wrong. The summary, with its "0 errors", is none."""
 SAMPLES = [
     stream(with_variable('"8"'), policy()),
     stream(MERGED, policy("prefill: {maxNumActiveSeqs: 8}\n  rollout: {drain: true}")),
@@ -52,6 +55,6 @@ def test_no_damage_crashes_a_command(cli, damage):
         data = damage(rng, rng.choice(SAMPLES))
         command = rng.choice([["explain"], ["render"], ["render", "--workloads"]])
         result = cli(*command, "-", stdin=data)
-        assert result.code == 0 or "error" in result.err + result.out, data
+        assert bool(ERROR.search(result.err + result.out)) == (result.code != 0), data
         codes.add(result.code)
     assert {0, 2} <= codes
