@@ -3,7 +3,13 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+E2E := $(BIN)/pytest --verbose --durations=10
 ARGS ?=
+
+# The tests with nodes mostly wait, so `make test` shares them between two clusters. These go to the
+# second, and are chosen to take about as long as the rest.
+SECOND_CLUSTER := $(patsubst %,e2e/nodes/test_%.py,dialects in_force main_path rollouts turns)
+NODE_LANES := $(if $(filter existing,$(CLUSTER)),e2e-nodes,e2e-nodes-1 e2e-nodes-2)
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 export UV_PYTHON_DOWNLOADS := never
@@ -12,8 +18,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help demo down test lint format unit e2e generate pins dist
-.PHONY: test-active-cap test-compare test-gpu-image test-vllm
+.PHONY: help demo down test lint format unit generate pins dist
+.PHONY: e2e e2e-api e2e-nodes e2e-nodes-1 e2e-nodes-2
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9%-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -24,7 +30,8 @@ demo: $(INSTALLED) ## Watch real Dynamo pools shed overload; KEEP=1 leaves the c
 down: $(INSTALLED) ## Remove the clusters that KEEP=1 left up
 	@$(BIN)/python -m e2e.cluster.providers
 
-test: lint unit e2e ## Run all that CI runs
+test: $(INSTALLED) ## Run all that CI runs, in lanes
+	@$(BIN)/python -m hack.lanes $(NODE_LANES) lint,unit,e2e-api
 
 lint: $(INSTALLED) ## Check style, types, layers, the chart, scripts, workflows and generated files
 	@$(BIN)/python -m hack.lint
@@ -36,20 +43,23 @@ format: $(INSTALLED) ## Mend what ruff can
 unit: $(INSTALLED) ## Run the tests that need no cluster; ARGS go to pytest
 	$(BIN)/pytest $(ARGS)
 
-e2e: $(INSTALLED) ## Run the tests on a real cluster; ARGS go to pytest
-	$(BIN)/pytest -o testpaths=e2e --verbose --durations=10 $(ARGS)
+e2e: $(INSTALLED) ## Run the e2e tests one after another, or those that ARGS name
+	$(E2E) -o testpaths=e2e $(ARGS)
 
-test-compare: $(INSTALLED) ## Run `compare` with real aiperf; its report lands in .cluster/compare
-	$(BIN)/pytest --capture=no --verbose e2e/opt_in/test_compare.py $(ARGS)
+e2e-api: $(INSTALLED) ## Run the e2e tests that need only an API server
+	$(E2E) -o testpaths=e2e/api $(ARGS)
 
-test-gpu-image: $(INSTALLED) ## Build the gpu engine image, check its vLLM, and delete it again
-	$(BIN)/pytest -s e2e/opt_in/test_gpu_image.py $(ARGS)
+e2e-nodes: $(INSTALLED) ## Run the e2e tests that need a cluster with nodes
+	$(E2E) -o testpaths=e2e/nodes $(ARGS)
 
-test-vllm: $(INSTALLED) ## Compare the flag reader with real vLLM's parser; installs about 8 GB
-	$(BIN)/pytest -s e2e/opt_in/test_vllm.py $(ARGS)
+e2e-nodes-1: $(INSTALLED)
+	$(E2E) -o testpaths=e2e/nodes $(addprefix --ignore=,$(SECOND_CLUSTER)) $(ARGS)
 
-test-active-cap: $(INSTALLED) ## Show a policy's cap at work in real vLLM on the CPU; installs 6 GB
-	$(BIN)/pytest -s e2e/opt_in/test_active_cap.py $(ARGS)
+e2e-nodes-2: $(INSTALLED)
+	E2E_CLUSTER_NAME=e2e-2 $(E2E) $(SECOND_CLUSTER) $(ARGS)
+
+test-%: $(INSTALLED) ## Run e2e/opt_in/test_%.py, which CI leaves out; see CONTRIBUTING.md
+	$(E2E) --capture=no e2e/opt_in/test_$(subst -,_,$*).py $(ARGS)
 
 bench-%: $(INSTALLED) ## Run e2e/bench/%.py; its last line is its figures as JSON
 	@$(BIN)/python -m e2e.bench.$(subst -,_,$*) $(ARGS)

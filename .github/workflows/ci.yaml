@@ -33,6 +33,10 @@ jobs:
   e2e:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        target: [e2e-api, e2e-nodes-1, e2e-nodes-2]
     env:
       CLUSTER: kind # Named, so that a cluster that cannot start is a failure and not a skip.
     steps:
@@ -42,4 +46,4 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: make e2e
+      - run: make ${{ matrix.target }}

@@ -104,6 +104,8 @@ def assert_targets_exist(words):
     targets = re.findall(r"^([a-z0-9-]+):", (REPOSITORY / "Makefile").read_text(), re.MULTILINE)
     benchmarks = (REPOSITORY / "e2e" / "bench").glob("*.py")
     targets += [f"bench-{file.stem.replace('_', '-')}" for file in benchmarks]
+    opt_in = (REPOSITORY / "e2e" / "opt_in").glob("test_*.py")
+    targets += [file.stem.replace("_", "-") for file in opt_in]
     assert {word for word in words if "=" not in word} <= set(targets)
 
 
