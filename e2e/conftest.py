@@ -1,6 +1,7 @@
 """Fixtures for the tests that need a real cluster."""
 
 import contextlib
+import os
 
 import pytest
 
@@ -12,22 +13,22 @@ from e2e.harness.local_operator import LocalOperator
 from e2e.harness.release import Release
 from e2e.host.commands import HostLimitError
 from e2e.images import recipes
-from e2e.stand_in import nvidia
 
 IMAGES_OF_FIXTURES = {"legacy_image": recipes.LEGACY_ENGINE, "prometheus_image": recipes.PROMETHEUS}
 
 
 @pytest.fixture(scope="session")
 def cluster(request):
-    """One cluster with nodes for the whole run."""
-    wanted = {name for item in request.session.items for name in item.fixturenames}
+    """One cluster with nodes for the whole run. Runs under different names can overlap."""
+    name = os.environ.get("E2E_CLUSTER_NAME", "e2e")
+    wanted = {fixture for item in request.session.items for fixture in item.fixturenames}
     images = [recipes.OPERATOR, recipes.ENGINE]
-    images += [image for name, image in IMAGES_OF_FIXTURES.items() if name in wanted]
+    images += [image for fixture, image in IMAGES_OF_FIXTURES.items() if fixture in wanted]
     shown = request.config.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled
     with contextlib.ExitStack() as exits:
         with shown():
             print()
-            running = exits.enter_context(running_cluster("e2e", images))
+            running = exits.enter_context(running_cluster(name, images))
         yield running
 
 
@@ -40,12 +41,6 @@ def legacy_image(cluster):
 @pytest.fixture(scope="session")
 def prometheus_image(cluster):
     return cluster.load(recipes.PROMETHEUS)
-
-
-@pytest.fixture(scope="session")
-def nvidias_crds():
-    """Name it before `cluster`, to skip without them before a cluster is started."""
-    nvidia.crds(nvidia.VERSIONS[0])
 
 
 @pytest.fixture(scope="module")

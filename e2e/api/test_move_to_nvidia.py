@@ -33,7 +33,7 @@ def children(kube, graph):
 
 
 @pytest.mark.parametrize("version", nvidia.VERSIONS)
-def test_the_move_loses_no_dgd_and_no_workload(nvidias_crds, version, tmp_path):
+def test_the_move_loses_no_dgd_and_no_workload(version, tmp_path):
     export, orphan, create, clean_up = re.findall(r"```sh\n(.*?)```", PAGE, flags=re.DOTALL)
     [other] = set(nvidia.VERSIONS) - {version}
     # Our CRD takes a shape under the wrong version too, and the export must mend that.

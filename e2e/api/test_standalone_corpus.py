@@ -6,7 +6,6 @@ import json
 import re
 
 import pytest
-import yaml
 
 from dgd_admission.admission.plan import make_plan
 from dgd_admission.api.crds.definitions import dgd_crd
@@ -85,8 +84,7 @@ def stored_whole(plane, crd, owner, graphs):
 
 @pytest.fixture(scope="module")
 def valid(control_plane, graphs):
-    text = (corpus.UPSTREAM_CRDS / "nvidia.com_dynamographdeployments.yaml").read_text()
-    return stored_whole(control_plane, yaml.load(text, yaml.CSafeLoader), "nvidia", graphs)
+    return stored_whole(control_plane, corpus.crd("dynamographdeployments"), "nvidia", graphs)
 
 
 @pytest.fixture(scope="module")

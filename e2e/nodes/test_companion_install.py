@@ -18,9 +18,9 @@ from e2e.stand_in.pods import start_pods
 CRDS = (nvidia.DGD_CRD, nvidia.METADATA_CRD)
 
 
-@pytest.fixture(scope="module", params=nvidia.VERSIONS)
-def site(request, nvidias_crds, cluster):
-    version = request.param
+@pytest.fixture(scope="module")
+def site(cluster):
+    version = "v1alpha1"  # Every other test with pods reads v1beta1, and e2e/api runs both.
 
     def foreign():
         """What is NVIDIA's, or has no policy. Any write would change a resourceVersion."""

@@ -133,7 +133,7 @@ def test_a_client_with_too_few_connections_is_found_out(compare, monkeypatch):
 
 
 def test_beside_nvidias_crds_it_compares_pods_with_their_labels(
-    nvidias_crds, cluster, prometheus_image, tmp_path
+    cluster, prometheus_image, tmp_path
 ):
     with nvidia.their_cluster(cluster, "v1alpha1") as (kube, release):
         release.install()

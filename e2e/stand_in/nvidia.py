@@ -1,8 +1,7 @@
-"""NVIDIA's CRDs without their operator, and DGDs to store in them."""
+"""Stands in for NVIDIA's CRDs and the status that its operator writes, with DGDs to store."""
 
 import contextlib
-import copy
-import functools
+from pathlib import Path
 
 import pytest
 import yaml
@@ -13,7 +12,6 @@ from e2e.harness.graphs import DGD, POLICY
 from e2e.harness.release import Release
 from e2e.host.wait import wait_until
 from tests.support.builders import REQUEST, as_v1alpha1, env_of
-from tests.support.corpus import UPSTREAM_CRDS
 
 VERSIONS = ("v1alpha1", "v1beta1")
 DGD_CRD = f"dynamographdeployments.{DGD_GROUP}"
@@ -21,28 +19,21 @@ METADATA_CRD = f"dynamoworkermetadatas.{DGD_GROUP}"
 LIMITS = {"prefill": {"requestLimit": 4}, "decode": {"requestLimit": 16, "maxNumSeqs": 64}}
 OTHER_LIMITS = {"prefill": {"requestLimit": 8}, "decode": {"requestLimit": 32, "maxNumSeqs": 96}}
 
-
-@functools.cache
-def _published(name):
-    path = UPSTREAM_CRDS / f"{DGD_GROUP}_{name.partition('.')[0]}.yaml"
-    if not path.is_file():
-        pytest.skip(f"COMPANION MODE NOT TESTED: NVIDIA's CRDs are not in {UPSTREAM_CRDS}")
-    return yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+one_version = pytest.mark.parametrize("version", VERSIONS[-1:], indirect=True, scope="package")
+"""For a test in e2e/api/companion of something that the DGD's shape has no part in."""
 
 
-def crds(version):
-    """NVIDIA's conversion webhook is absent, so only this version is served and stored."""
-    crd = copy.deepcopy(_published(DGD_CRD))
-    crd["spec"]["conversion"] = {"strategy": "None"}
-    for each in crd["spec"]["versions"]:
-        each["served"] = each["storage"] = each["name"] == version
-    return [crd, _published(METADATA_CRD)]
+def stand_in_crds():
+    return list(yaml.safe_load_all(Path(__file__).with_name("crds.yaml").read_bytes()))
 
 
-def install_crds(kube, version):
-    """As NVIDIA's operator does when it starts: over whatever is there."""
+def install_crds(kube, version, crds=None):
+    """As NVIDIA's operator does when it starts: over whatever is there.
+
+    Its conversion webhook is absent, so a DGD is served and stored in this version alone.
+    """
     options = ["--server-side", "--force-conflicts", "--field-manager=dynamo-crd-apply"]
-    kube.apply(*crds(version), options=options)
+    kube.apply(*(_serving(crd, version) for crd in crds or stand_in_crds()), options=options)
     wait_until(lambda: _serves_only(kube, version), f"NVIDIA's CRD to serve {version}")
 
 
@@ -62,6 +53,13 @@ def their_cluster(cluster, version):
             yield kube, release
     finally:
         clear()
+
+
+def _serving(crd, version):
+    versions = crd["spec"]["versions"]
+    only = version if crd["metadata"]["name"] == DGD_CRD else versions[0]["name"]
+    versions = [v | dict.fromkeys(("served", "storage"), v["name"] == only) for v in versions]
+    return crd | {"spec": crd["spec"] | {"versions": versions, "conversion": {"strategy": "None"}}}
 
 
 def _serves_only(kube, version):

@@ -4,6 +4,7 @@ import functools
 from pathlib import Path
 
 import pytest
+import yaml
 
 from dgd_admission.api.names import DGD_KIND
 from dgd_admission.manifests.documents import Manifest, read_manifests
@@ -17,6 +18,13 @@ needs_corpus = pytest.mark.skipif(
     not (CORPUS.is_dir() and UPSTREAM_CRDS.is_dir()),
     reason=f"NVIDIA's manifests and CRDs are not in {SHARED}",
 )
+
+
+@functools.cache
+def crd(plural):
+    """One of NVIDIA's CRDs. Do not change it."""
+    text = (UPSTREAM_CRDS / f"nvidia.com_{plural}.yaml").read_bytes()
+    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 
 
 @functools.cache

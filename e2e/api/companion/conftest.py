@@ -1,4 +1,4 @@
-"""A real API server with NVIDIA's CRDs, once for each API version."""
+"""A real API server with stand-ins for NVIDIA's CRDs, once for each API version."""
 
 import pytest
 
@@ -7,8 +7,8 @@ from e2e.harness.local_operator import LocalOperator
 from e2e.stand_in import nvidia
 
 
-@pytest.fixture(scope="package", params=nvidia.VERSIONS)
-def version(request, nvidias_crds):
+@pytest.fixture(scope="package", params=nvidia.VERSIONS[::-1])
+def version(request):
     return request.param
 
 

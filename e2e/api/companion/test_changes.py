@@ -24,6 +24,7 @@ from e2e.stand_in.nvidia import (
     graph,
     limits,
     main,
+    one_version,
     pool_status,
     report,
     wait_for_limits,
@@ -116,6 +117,7 @@ def test_a_change_waits_for_nvidias_rollout_and_no_other_write_lands_it(kube, ve
     wait_for_reason(kube, "Applied")
 
 
+@one_version
 def test_deleting_the_policy_waits_for_the_rollout_too(kube, version):
     kube.apply(policy("chat", **LIMITS), graph(version))
     report(kube, "InProgress")
@@ -131,6 +133,7 @@ def test_deleting_the_policy_waits_for_the_rollout_too(kube, version):
     assert wait_for_limits(kube, NONE)["spec"] == graph(version)["spec"]
 
 
+@one_version
 def test_a_selector_rolls_a_bounded_number_of_graphs_also_across_a_restart(
     kube, version, companion
 ):
@@ -162,6 +165,7 @@ def test_a_selector_rolls_a_bounded_number_of_graphs_also_across_a_restart(
     wait_until(lambda: changed(4), "the last graph to change")
 
 
+@one_version
 def test_audit_shows_what_would_change_and_changes_nothing(kube, version):
     kube.apply(graph(version))
     before = kube.get(DGD, "chat")
@@ -192,6 +196,7 @@ def test_tuned_limits_land_like_a_policys_and_outlast_a_replace(kube, version):
     assert TUNED_ANNOTATION in stored["metadata"]["annotations"]
 
 
+@one_version
 def test_injected_values_are_checked_as_the_policys(kube, version):
     def vllm(flags):
         return json.loads(json.dumps(graph(version, flags=flags)).replace(".mocker", ".vllm"))
@@ -217,6 +222,7 @@ def test_a_multinode_pool_gets_its_limits_with_no_shell_added(kube, version):
     assert stored["args"] == [*written["args"], "--max-num-seqs", "8"]
 
 
+@one_version
 def test_a_write_that_another_webhook_refuses_is_reported(kube, version):
     freeze = {"metadata": {"name": kube.namespace}, "apiVersion": "admissionregistration.k8s.io/v1"}
     rule = {"apiGroups": ["nvidia.com"], "apiVersions": ["*"], "resources": ["*"]}
@@ -247,6 +253,7 @@ def test_a_write_that_another_webhook_refuses_is_reported(kube, version):
     assert limits(kube.get(DGD, "chat")) == NONE
 
 
+@one_version
 def test_a_surge_pod_with_no_gpu_is_named_with_the_ways_out(kube, version):
     kube.apply(policy("chat", **LIMITS), graph(version))
     labels = {DYNAMO_GRAPH_LABEL: "chat", DYNAMO_COMPONENT_LABEL: "decode"}

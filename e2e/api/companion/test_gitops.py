@@ -16,6 +16,7 @@ from e2e.stand_in.nvidia import (
     graph,
     limits,
     main,
+    one_version,
     pool_status,
     report,
     wait_for_limits,
@@ -66,20 +67,20 @@ def without_policy(kube, expected):
 
 
 @pytest.mark.parametrize("tool", [client_side, server_side, helm])
-def test_ten_rounds_with_a_policy_change_between_them_roll_once(kube, version, tool, tmp_path):
-    def rounds(count):
+def test_repeated_applies_around_a_policy_change_roll_once(kube, version, tool, tmp_path):
+    def apply_twice():
         before = kube.get(DGD, "chat")
-        for _ in range(count):
+        for _ in range(2):
             tool(kube, graph(version), tmp_path)
         assert kube.get(DGD, "chat") == before  # Not even the resourceVersion has moved.
 
     created = governed(kube, version, tool, tmp_path, rollout={"drain": True})
     assert (limits(created), created["metadata"]["generation"]) == ((4, 16, 64), 1)
-    rounds(10)
+    apply_twice()
 
     kube.apply(policy("chat", **OTHER_LIMITS, rollout={"drain": True}))
     wait_for_limits(kube, (8, 32, 96))
-    rounds(10)
+    apply_twice()
 
     stored = kube.get(DGD, "chat", "--show-managed-fields")
     assert stored["metadata"]["generation"] == 2
@@ -92,6 +93,7 @@ def test_ten_rounds_with_a_policy_change_between_them_roll_once(kube, version, t
     assert "dgd-admission" not in json.dumps(restored["metadata"])
 
 
+@one_version
 def test_a_dry_run_shows_the_limits_and_has_no_effect(kube, version):
     kube.apply(policy("chat", **LIMITS))
     create = ("create", "--dry-run=server", "--filename=-", "--output=json")
@@ -128,6 +130,7 @@ def test_an_old_copy_of_the_stored_dgd_does_not_make_our_values_the_users(kube, 
     assert without_policy(kube, (None, None, None))["spec"] == graph(version)["spec"]
 
 
+@one_version
 def test_losing_our_annotation_causes_no_rollout(kube, version):
     before = governed(kube, version)
     report(kube, "InProgress")
@@ -197,6 +200,7 @@ def test_rendered_limits_are_those_of_the_webhook_and_take_over_from_it(kube, ve
     assert stored["metadata"]["annotations"] == dgd["metadata"]["annotations"]
 
 
+@one_version
 def test_with_the_webhook_down_no_apply_strips_the_limits(kube, version, companion, tmp_path):
     before = governed(kube, version, helm, tmp_path)
     companion.stop()

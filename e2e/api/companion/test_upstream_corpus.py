@@ -1,23 +1,34 @@
-"""NVIDIA's own manifests through the webhooks. `pytest -rP` shows the counts.
-
-It leaves hundreds of DGDs behind, so its name makes it the last module on each API server.
-"""
+"""NVIDIA's own manifests and CRDs with our webhooks. `pytest -rP` shows the counts."""
 
 import contextlib
 import json
 from collections import Counter
+
+import pytest
 
 from dgd_admission.admission.dialects import Dialect
 from dgd_admission.admission.plan import make_plan
 from dgd_admission.api.limits import Limit
 from dgd_admission.api.names import INJECTED_ANNOTATION
 from dgd_admission.graph.read import read_graph
+from e2e.cluster.control_plane import control_plane
 from e2e.harness.graphs import DGD, policy
 from e2e.harness.local_operator import LocalOperator
 from e2e.host.commands import CommandError
+from e2e.stand_in import nvidia
 from tests.support import corpus
 
+pytestmark = corpus.needs_corpus
+
 LIMITS = {Limit.REQUEST_LIMIT: 16, Limit.MAX_NUM_SEQS: 64}
+
+
+@pytest.fixture
+def plane(version):
+    with control_plane() as plane:
+        published = map(corpus.crd, ("dynamographdeployments", "dynamoworkermetadatas"))
+        nvidia.install_crds(plane.kubectl, version, list(published))
+        yield plane
 
 
 def manifests(version):
@@ -56,10 +67,32 @@ def tally(dgd, counts):
             counts["pools with the request limit"] += 1
 
 
-@corpus.needs_corpus
+def fields(schema, path=""):
+    """What decides how each field of a schema is stored and merged, by its path."""
+    merging = schema.get("x-kubernetes-list-type", "atomic")
+    keys = schema.get("x-kubernetes-list-map-keys")
+    found = {path: (schema.get("type"), merging, keys, schema.get("default") or None)}
+    inner = {key: schema[key] for key in ("items", "additionalProperties") if key in schema}
+    for name, child in (schema.get("properties", {}) | inner).items():
+        found |= fields(child, f"{path}.{name}")
+    return found
+
+
+def test_the_stand_in_stores_and_merges_each_of_its_fields_as_nvidias_crd_does(version):
+    def of(crd):
+        [found] = (each for each in crd["spec"]["versions"] if each["name"] == version)
+        return fields(found["schema"]["openAPIV3Schema"])
+
+    ours, theirs = of(nvidia.stand_in_crds()[0]), of(corpus.crd("dynamographdeployments"))
+
+    assert len(ours) > 30
+    assert ours == {path: theirs.get(path) for path in ours}
+
+
 def test_the_corpus_is_stored_unchanged_or_with_its_limits(plane, version):
     every = manifests(version)
-    before, plain, limited = (namespace(plane, name) for name in ("before", "plain", "limited"))
+    names = ("before", "plain", "limited", "drained")
+    before, plain, limited, drained = (namespace(plane, name) for name in names)
     with contextlib.suppress(CommandError):  # Some do not fit NVIDIA's schema.
         create(before, every.values())
     without_us = stored(before)
@@ -72,7 +105,11 @@ def test_the_corpus_is_stored_unchanged_or_with_its_limits(plane, version):
         limited.apply(*accepted)
         first = stored(limited)
         limited.apply(*accepted)
+        # The stand-in lets any hook through, so only this schema can show that it keeps ours.
+        drained.apply(policy("chat", **nvidia.LIMITS, rollout={"drain": True}))
+        drained.apply(nvidia.graph(version))
 
+    assert nvidia.main(drained.get(DGD, "chat"), "decode")["lifecycle"]["preStop"]
     assert stored(limited) == first
     assert stored(before) == without_us
     for name, dgd in stored(plain).items():

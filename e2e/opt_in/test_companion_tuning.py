@@ -15,7 +15,7 @@ from tests.support.builders import REQUEST, env_of
 
 
 @pytest.fixture
-def kube(nvidias_crds, cluster, prometheus_image):
+def kube(cluster, prometheus_image):
     image = cluster.load(ENGINE)
     worker = graphs.mocker("aggregated", *overload.ENGINE, image=image)
     with nvidia.their_cluster(cluster, "v1beta1") as (kube, release):
