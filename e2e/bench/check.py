@@ -15,6 +15,9 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import yaml
+
+from dgd_admission.api.names import DGD_KIND, POLICY_API_VERSION, POLICY_KIND
 from e2e.host.cache import REPOSITORY
 from e2e.host.commands import say
 
@@ -25,7 +28,15 @@ import pathlib, sys, yaml
 for path in pathlib.Path(sys.argv[1]).rglob("*.y*ml"):
     list(yaml.load_all(path.read_bytes(), yaml.CSafeLoader))
 """
-_TARGETS = {"start_ratio": 3, "corpus_ratio": 8, "time_growth": 11, "memory_growth": 11}
+_TARGETS = {
+    "start_ratio": 3,
+    "corpus_ratio": 8,
+    "time_growth": 11,
+    "memory_growth": 11,
+    "fleet_ratio": 8,
+    "fleet_growth": 11,
+}
+_FLEET = 10_000
 
 
 class Cost(NamedTuple):
@@ -62,6 +73,33 @@ def copies(folder: Path, count: int, destination: Path) -> Path:
     return destination
 
 
+def fleet(count: int, destination: Path) -> Path:
+    """DGDs of one namespace, each with a policy: by name, or by a common and a rare label."""
+    text = (REPOSITORY / "manifests" / "vllm" / "disaggregated.yaml").read_text()
+    graph = next(obj for obj in yaml.safe_load_all(text) if obj["kind"] == DGD_KIND)
+    graph["metadata"] = {"name": "NAME", "labels": {"app": "llm", "model": "NAME"}}
+    targets = [
+        {"name": "NAME"},
+        {"selector": {"matchLabels": graph["metadata"]["labels"]}},
+        {
+            "selector": {
+                "matchExpressions": [{"key": "model", "operator": "In", "values": ["NAME"]}]
+            }
+        },
+    ]
+    head = {"apiVersion": POLICY_API_VERSION, "kind": POLICY_KIND, "metadata": {"name": "NAME"}}
+    policies = [
+        yaml.safe_dump(head | {"spec": {"target": target, "defaults": {"requestLimit": 8}}})
+        for target in targets
+    ]
+    for folder, texts in (("graphs", [yaml.safe_dump(graph)]), ("policies", policies)):
+        (destination / folder).mkdir(parents=True)
+        for number in range(count):
+            text = texts[number % len(texts)].replace("NAME", f"model-{number}")
+            (destination / folder / f"{number}.yaml").write_text(text)
+    return destination
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--corpus", type=Path, default=REPOSITORY.parent / "shared" / "corpus")
@@ -78,21 +116,29 @@ def main() -> None:
         if not corpus.is_dir():
             say(f"{corpus} is absent: using copies of this repository's examples")
             corpus = copies(REPOSITORY / "manifests" / "vllm", 200, Path(scratch, "one"))
+        large = str(fleet(_FLEET, Path(scratch, "large")))
         commands = {
             "libyaml": [sys.executable, "-c", _LOAD, str(corpus)],
             "corpus": [*_CHECK, str(corpus)],
             "ten times": [*_CHECK, str(copies(corpus, 10, Path(scratch, "ten")))],
+            "fleet yaml": [sys.executable, "-c", _LOAD, large],
+            "fleet/10": [*_CHECK, str(fleet(_FLEET // 10, Path(scratch, "small")))],
+            "fleet": [*_CHECK, large],
         }
         costs |= medians(commands, args.rounds)
-    imports, one, libyaml, whole, tenfold = costs.values()
+    imports, one, libyaml, whole, tenfold, fleet_libyaml, tenth, whole_fleet = costs.values()
     figures = {
         "start_ratio": one.seconds / imports.seconds,
         "corpus_ratio": whole.seconds / libyaml.seconds,
         "time_growth": tenfold.seconds / whole.seconds,
         "memory_growth": tenfold.peak_mb / whole.peak_mb,
+        "fleet_ratio": whole_fleet.seconds / fleet_libyaml.seconds,
+        "fleet_growth": whole_fleet.seconds / tenth.seconds,
         "start_cpu_ratio": one.cpu_seconds / imports.cpu_seconds,
         "corpus_cpu_ratio": whole.cpu_seconds / libyaml.cpu_seconds,
         "cpu_growth": tenfold.cpu_seconds / whole.cpu_seconds,
+        "fleet_cpu_ratio": whole_fleet.cpu_seconds / fleet_libyaml.cpu_seconds,
+        "fleet_cpu_growth": whole_fleet.cpu_seconds / tenth.cpu_seconds,
     }
     missed = [name for name, target in _TARGETS.items() if figures[name] > target]
     print(json.dumps({name: round(x, 2) for name, x in figures.items()} | {"missed": missed}))
