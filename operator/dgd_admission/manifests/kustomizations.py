@@ -25,6 +25,8 @@ class Kustomization:
     resources: list[Path] = field(default_factory=list)
     patches: list[Path] = field(default_factory=list)
     """With the other files that hold no whole object, such as a generated ConfigMap's."""
+    generated: list[str] = field(default_factory=list)
+    """The ConfigMaps that it generates, by their names before any prefix or hash."""
     children: list["Kustomization"] = field(default_factory=list)
 
     @property
@@ -75,6 +77,10 @@ class Kustomizations:
     def _fill(self, kustomization: Kustomization, spec: dict[str, Any]) -> None:
         kustomization.is_component = spec.get("kind") == "Component"
         kustomization.fetches = bool(spec.get("helmCharts"))
+        generators = spec.get("configMapGenerator")
+        for generator in generators if isinstance(generators, list) else ():
+            if isinstance(generator, dict):
+                kustomization.generated.append(str(generator.get("name")))
         for key, value in spec.items():
             for text in _strings(value):
                 path = _existing(kustomization.folder, text)

@@ -1,12 +1,14 @@
 """Folders with a kustomization, built by the real program."""
 
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 
+from e2e.host.cache import REPOSITORY
 from tests.support.samples import BROKEN, GRAPH, REQUEST, policy, stream
 
 pytestmark = pytest.mark.usefixtures("kubectl")
@@ -88,6 +90,22 @@ def test_a_generated_config_map_and_a_component_are_part_of_the_build(cli):
     result = cli("check", "-o", "json", ".", files=files)
     assert (result.code, result.limits(), result.limits("maxNumSeqs")) == (0, [40], [256])
     assert "big is not checked" in cli("check", "big").err
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"configMapGenerator": [{"name": "gate", "literals": [f"{REQUEST}=40"]}]},
+        {"namePrefix": "eu-", "resources": ["../base", "gate.yaml"]},
+    ],
+    ids=["hash", "prefix"],
+)
+def test_a_config_map_that_is_renamed_behind_a_graphs_back_is_named(cli, fields):
+    gate = f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: gate}}\ndata: {{{REQUEST}: '40'}}\n"
+    files = base(f"{BASE}          envFrom: [configMapRef: {{name: gate}}]\n")
+    files |= overlay("eu", **fields) | {"eu/gate.yaml": gate}
+    [finding] = cli("check", "-o", "json", ".", files=files).findings
+    assert (finding["rule"], finding["line"]) == ("renamed-config-map", 15)
 
 
 def test_one_overlays_policy_does_not_protect_another(cli):
@@ -177,6 +195,15 @@ def test_render_in_place_edits_the_base_and_never_a_patch(cli, kubectl, listed):
     assert f'{REQUEST} value: "7"' in " ".join(built.split())
     assert "# measured" in Path("base/graph.yaml").read_text()
     assert "changed" not in cli("render", "-i", ".").err
+
+
+def test_render_in_place_keeps_the_names_that_kustomize_will_hash(cli):
+    shutil.copytree(REPOSITORY / "manifests" / "kustomize", "chat")
+    assert "shared by chat/prod" in cli("render", "-i", "chat").err
+    assert cli("render", "-i", "--exclude", "prod", "chat").code == 0
+    graph = Path("chat/base/graph.yaml").read_text()
+    assert REQUEST in graph
+    assert "engine-" not in graph
 
 
 def test_render_in_place_takes_limits_out_of_the_base_again(cli):

@@ -3,17 +3,16 @@
 Kustomizations are built. Patches, a chart's templates and unrelated files are set aside.
 """
 
-import json
 import os
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 from dgd_admission.api.names import DGD_GROUP, DGD_KIND, GROUP, POLICY_KIND
 from dgd_admission.cli.offline.inputs import BUILDS, PLAIN_FILES, Inputs
 from dgd_admission.cli.offline.notices import InputRule, Notice
+from dgd_admission.cli.offline.overlays import set_patches_aside, stale_references
 from dgd_admission.manifests import helm, kustomize
 from dgd_admission.manifests.documents import Manifest, Place, read_manifests
 from dgd_admission.manifests.kustomizations import Kustomization, Kustomizations
@@ -71,7 +70,7 @@ def read_inputs(
         _add_file(source, serves, inputs)
     for build in builds:
         _add_build(build, inputs)
-    _set_patches_aside(inputs)
+    set_patches_aside(inputs)
     return inputs
 
 
@@ -145,40 +144,4 @@ def _add_build(build: Build, inputs: Inputs) -> None:
     is_shared = all(each.obj.get("kind") != DGD_KIND for each in objects)
     for each in objects:
         inputs.add(each, [PLAIN_FILES, BUILDS] if is_shared else [])
-
-
-def _set_patches_aside(inputs: Inputs) -> None:
-    """Those that no kustomization here lists, as Flux and Argo CD apply them."""
-    partial = {each for each in inputs.graphs if not isinstance(each, Built) and _is_partial(each)}
-    whole = {each.metadata("name"): each for each in inputs.graphs if each not in partial}
-    patches = set()
-    for manifest in (each for each in inputs.graphs if each in partial):
-        name = manifest.metadata("name")
-        if name in whole or manifest.document.source in inputs.unlisted:
-            patches.add(manifest)
-            message = (
-                f"{name} has no command here, so this is taken for a patch, and is not checked; "
-                "list it in a kustomization, or pipe the patched DGD into `check -`"
-            )
-            inputs.notices.append(Notice(InputRule.NOT_CHECKED, manifest.place(), message))
-    inputs.graphs = [each for each in inputs.graphs if each not in patches]
-
-
-def _is_partial(dgd: Manifest) -> bool:
-    """Whether no container in it says what it runs."""
-    return not any(
-        each.get("command") or (each.get("args") and (each.get("image") or _names_dynamo(each)))
-        for each in _mappings(dgd.obj.get("spec"))
-    )
-
-
-def _names_dynamo(container: dict[str, Any]) -> bool:
-    return "dynamo." in json.dumps(container["args"])
-
-
-def _mappings(value: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(value, dict):
-        yield value
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _mappings(item)
+    inputs.notices += stale_references(build, objects)

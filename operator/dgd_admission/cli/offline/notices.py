@@ -12,6 +12,7 @@ class InputRule(StrEnum):
     POLICY_WITHOUT_TARGET = "policy-without-target"
     AMBIGUOUS_POLICY = "ambiguous-policy"
     ENCRYPTED_POLICY = "encrypted-policy"
+    RENAMED_CONFIG_MAP = "renamed-config-map"
     NOT_BUILT = "not-built"
     NOT_CHECKED = "not-checked"
 

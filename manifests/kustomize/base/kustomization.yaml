@@ -1,0 +1,5 @@
+resources: [graph.yaml, policy.yaml]
+configurations: [names.yaml]
+configMapGenerator:
+  - name: engine
+    files: [engine.yaml]

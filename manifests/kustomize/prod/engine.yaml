@@ -1,0 +1,1 @@
+max-num-seqs: 128

@@ -1,0 +1,3 @@
+namespace: staging
+namePrefix: staging-
+resources: [../base]

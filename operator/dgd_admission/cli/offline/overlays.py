@@ -1,0 +1,67 @@
+"""What overlays get wrong: a patch that stands alone, and a name that kustomize left behind."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from dgd_admission.api.meta import FieldPath
+from dgd_admission.api.names import DGD_KIND, Json
+from dgd_admission.cli.offline.inputs import Inputs
+from dgd_admission.cli.offline.notices import InputRule, Notice
+from dgd_admission.manifests.documents import Manifest
+from dgd_admission.manifests.kustomize import Build, Built
+
+_CONFIG_MAP_FIELDS = ("configMap", "configMapRef", "configMapKeyRef")
+
+
+def set_patches_aside(inputs: Inputs) -> None:
+    """Those that no kustomization here lists, such as one that Flux or Argo CD applies."""
+    partial = {each for each in inputs.graphs if not isinstance(each, Built) and _is_partial(each)}
+    whole = {each.metadata("name") for each in inputs.graphs if each not in partial}
+    graphs = []
+    for each in inputs.graphs:
+        name = each.metadata("name")
+        if each in partial and (name in whole or each.document.source in inputs.unlisted):
+            message = (
+                f"{name} has no command here, so this is taken for a patch, and is not checked; "
+                "list it in a kustomization, or pipe the patched DGD into `check -`"
+            )
+            inputs.notices.append(Notice(InputRule.NOT_CHECKED, each.place(), message))
+        else:
+            graphs.append(each)
+    inputs.graphs = graphs
+
+
+def _is_partial(dgd: Manifest) -> bool:
+    return not any(_says_what_runs(each) for _, each in _mappings(dgd.obj.get("spec"), ()))
+
+
+def _says_what_runs(container: Json) -> bool:
+    args = container.get("args")
+    by_args = args and (container.get("image") or "dynamo." in json.dumps(args))
+    return bool(container.get("command") or by_args)
+
+
+def stale_references(build: Build, objects: list[Built]) -> Iterator[Notice]:
+    """Kustomize carries a ConfigMap's new name only into the kinds that it knows."""
+    config_maps = [each for each in objects if each.obj.get("kind") == "ConfigMap"]
+    renamed = {name for each in build.kustomization.tree for name in each.generated}
+    renamed |= {each.origin.metadata("name") for each in config_maps if each.origin}
+    renamed -= {each.metadata("name") for each in config_maps}
+    for dgd in (each for each in objects if renamed and each.obj.get("kind") == DGD_KIND):
+        for path, reference in _mappings(dgd.obj.get("spec"), ("spec",)):
+            if path[-1] in _CONFIG_MAP_FIELDS and (name := str(reference.get("name"))) in renamed:
+                message = (
+                    f"kustomize renames ConfigMap {name}, but {dgd.metadata('name')} still asks "
+                    "for that name, so its pods will not find it; tell kustomize of the field "
+                    "with a `nameReference`, or for a hash set `disableNameSuffixHash`"
+                )
+                yield Notice(InputRule.RENAMED_CONFIG_MAP, dgd.place((*path, "name")), message)
+
+
+def _mappings(value: Any, path: FieldPath) -> Iterator[tuple[FieldPath, Json]]:
+    if isinstance(value, dict):
+        yield path, value
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _mappings(item, (*path, key))
