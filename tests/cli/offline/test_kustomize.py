@@ -172,7 +172,9 @@ def test_a_patch_that_no_kustomization_lists_is_not_judged_or_edited(cli, patch)
 
 def test_render_prints_the_build_with_its_limits(cli):
     files = base() | overlay("prod", own_policy=limit(7), namespace="prod")
-    out = cli("render", "prod", files=files).out
+    out = cli("render", "prod", files=files | {"prod/old.yaml": GRAPH.replace("chat", "old")}).out
+    assert "name: old" not in out
+    assert "old-decode" not in cli("render", "--workloads", "prod").out
     [dgd] = [each for each in yaml.safe_load_all(out) if "services" in each["spec"]]
     assert (dgd["metadata"]["namespace"], dgd["spec"]["services"]["decode"]["replicas"]) == (
         "prod",

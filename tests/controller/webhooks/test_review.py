@@ -28,7 +28,7 @@ EXAMPLES = [
     document
     for path in sorted(MANIFESTS.glob("*/*.yaml"))
     for document in yaml.load_all(path.read_text(), yaml.CSafeLoader)
-    if document and document["kind"] == DGD_KIND
+    if document and document.get("kind") == DGD_KIND
 ]
 SERVICES = {
     "Frontend": {"componentType": "frontend", "envs": [{"name": "A", "value": "1"}]},

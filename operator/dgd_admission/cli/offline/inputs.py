@@ -87,6 +87,10 @@ class Inputs:
     def policies(self) -> list[Policy]:
         return [definition.policy for definition in self.catalog.definitions]
 
+    def is_left_out(self, source: Source) -> bool:
+        """Whether applying the folder that was asked for would not apply this file of it."""
+        return source.in_folder and source in self.unlisted
+
     def namespaced(self, obj: Json) -> Json:
         """The object in the namespace that `kubectl apply` would put it in."""
         metadata = obj.get("metadata")

@@ -107,6 +107,8 @@ def _building_pods(graph: Reviewed) -> Iterator[None]:
 
 def _workloads(result: Review, engine_image: str) -> Iterator[str]:
     for graph in result.graphs:
+        if result.inputs.is_left_out(graph.manifest.document.source):
+            continue
         plan = graph.plan
         if plan.audits:
             plan = make_plan(plan.graph, None)
@@ -124,7 +126,9 @@ def _texts(result: Review) -> Iterator[str]:
     """Each file as it is written, and then each build."""
     rendered = {graph.manifest: _rendered(graph) for graph in result.graphs}
     changed = new_texts(each for each in rendered.items() if not isinstance(each[0], Built))
-    yield from (changed.get(source, source.text) for source in result.inputs.sources)
+    for source in result.inputs.sources:
+        if not result.inputs.is_left_out(source):
+            yield changed.get(source, source.text)
     for objects in result.inputs.builds.values():
         yield from (_as_text(rendered.get(each, each.obj)) for each in objects)
 
