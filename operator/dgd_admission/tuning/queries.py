@@ -47,7 +47,7 @@ def rejected(by_outcome: str, by_counter: str) -> str:
     """The greater of the frontend's two counts of refusals, each of which can miss some.
 
     `model_rejection_total` misses those of the router's queue, and a migrated request that finds
-    no other worker. `SHED` goes by the HTTP code, and misses an unusual one.
+    no other worker. `SHED` goes by the HTTP code in older releases, and misses an unusual one.
     """
     return f"({by_outcome} > {by_counter} or {by_counter} or {by_outcome} or vector(0))"
 
