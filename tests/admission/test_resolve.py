@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from dgd_admission.admission.choose import choose_policy
+from dgd_admission.admission.choose import rank_policies
 from dgd_admission.admission.dialects import BUNDLED_VERSION, runtime_of
 from dgd_admission.api.limits import Limit
 from dgd_admission.api.names import TUNED_ANNOTATION
@@ -235,5 +235,5 @@ def test_naming_beats_selecting_and_then_the_oldest_wins():
         policy("labelled", target={"selector": {"matchLabels": {"a": "b"}}}),
     ]
     graph = read_graph(dgd(worker()))
-    assert choose_policy(graph, [*strangers, *reversed(ranked)]) == (ranked[0], tuple(ranked[1:]))
-    assert choose_policy(graph, strangers) == (None, ())
+    assert rank_policies(graph, [*strangers, *reversed(ranked)]) == tuple(ranked)
+    assert rank_policies(graph, strangers) == ()

@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from dgd_admission.in_force.pod_state import Phase, refused_replica, replica_of
+from dgd_admission.in_force.stopwatch import Stopwatch
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 
@@ -11,7 +12,10 @@ def seen(after, conditions=(), container=None, not_routed="", **status):
     status["conditions"] = [{"lastTransitionTime": START.isoformat()} | c for c in conditions]
     status["containerStatuses"] = [{"name": "main"} | (container or {})]
     pod = {"metadata": {"name": "p", "creationTimestamp": START.isoformat()}, "status": status}
-    return replica_of(pod, START + timedelta(seconds=after), not_routed)
+    watch = Stopwatch(START)
+    replica_of(pod, watch)
+    watch.lap(START + timedelta(seconds=after))
+    return replica_of(pod, watch, not_routed)
 
 
 def test_ready_alone_is_not_serving():
@@ -26,7 +30,7 @@ def test_one_crash_may_be_bad_luck(restarts, phase):
     end = {"terminated": {"exitCode": 1, "reason": "Error", "message": "a\nValueError: no\n"}}
     replica = seen(9, container={"restartCount": restarts, "lastState": end})
     assert replica.phase == phase
-    assert replica.cause.endswith("exit code 1)\nValueError: no") == (phase == Phase.FAILING)
+    assert (replica.detail == "ValueError: no") == (phase == Phase.FAILING)
 
 
 def test_a_registry_gets_a_minute():
@@ -51,16 +55,18 @@ def test_only_a_lack_of_room_is_mended_by_giving_up_a_pod(message, crowded):
 def test_a_quota_counts_as_no_spare_gpu():
     message = 'pods "p" is forbidden: exceeded quota: q, requested: requests.nvidia.com/gpu=1'
     failure = {"type": "ReplicaFailure", "reason": "FailedCreate", "message": message}
-    assert refused_replica({"metadata": {"name": "d"}, "status": {"conditions": [failure]}}).crowded
+    deployment = {"metadata": {"name": "d"}, "status": {"conditions": [failure]}}
+    assert refused_replica(deployment, Stopwatch(START)).crowded
 
 
-def test_a_pod_that_was_ready_a_moment_ago_has_not_been_starting_for_an_hour():
-    blip = {"type": "Ready", "status": "False", "lastTransitionTime": "2030-01-01T01:59:50Z"}
-    assert seen(7200, [blip]).age == 10
+@pytest.mark.parametrize("year", [2020, 2040])
+def test_a_state_has_lasted_since_we_saw_it_whatever_the_nodes_clock_says(year):
+    unready = {"type": "Ready", "status": "False", "lastTransitionTime": f"{year}-01-01T00:00:00Z"}
+    assert seen(10, [unready]).age == 10
 
 
 def test_a_pod_on_a_dead_node_is_not_waited_for():
     pod = {"metadata": {"name": "p", "deletionTimestamp": START.isoformat()}}
     pod["spec"] = {"nodeName": "node"}
-    assert replica_of(pod, START).phase == Phase.LEAVING
-    assert replica_of(pod, START + timedelta(minutes=2)) is None
+    assert replica_of(pod, Stopwatch(START)).phase == Phase.LEAVING
+    assert replica_of(pod, Stopwatch(START + timedelta(minutes=2))) is None

@@ -63,7 +63,7 @@ class World:
 
     @property
     def reasons(self):
-        return {name: progress.reason for name, progress in self.step.progress.items()}
+        return {name: progress.readiness.reason for name, progress in self.step.progress.items()}
 
     def usable(self):
         """By pool, the pods that requests can reach: seen by each frontend, and with partners."""

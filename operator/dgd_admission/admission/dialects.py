@@ -182,6 +182,16 @@ def dynamo_version(image: str | None) -> str | None:
     return None if _STOCK_ENGINE.search(repository) else tag
 
 
+def engine_image_version(image: str) -> str:
+    """The Dynamo in the image for components that name none.
+
+    People tag their builds of the bundled engine as they like, and none is without a gate.
+    """
+    version = dynamo_version(image)
+    known = runtime_of(version).dialect in (Dialect.LEGACY, Dialect.PER_RANK)
+    return version if version and known else BUNDLED_VERSION
+
+
 def stock_vllm_version(image: str | None) -> Version | None:
     """The version of one of vLLM's own images, such as `vllm/vllm-openai:v0.32.0`."""
     repository, tag = _split(image or "")

@@ -1,8 +1,9 @@
 """From a graph and its policy to each pool's limits and all findings."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from dgd_admission.admission.choose import Ranked, limits_policy, rollout_policy, tuning_policy
 from dgd_admission.admission.dialects import Dialect, Runtime, dynamo_version, runtime_of
 from dgd_admission.admission.findings import Finding, Rule, Severity
 from dgd_admission.admission.resolve import Injection, Resolution
@@ -12,7 +13,7 @@ from dgd_admission.admission.rules.case import Case
 from dgd_admission.admission.wanted import tuned_limits, wanted_limits
 from dgd_admission.api.limits import ENGINE_LIMITS, Limit, Limits, Origin
 from dgd_admission.api.names import TUNED_ANNOTATION
-from dgd_admission.api.policy import Mode, Policy, Rollout
+from dgd_admission.api.policy import Policy, Rollout
 from dgd_admission.engines import Backend, Role
 from dgd_admission.graph.model import Component, Graph, Worker
 
@@ -71,6 +72,13 @@ class PoolPlan:
     """One for each of `component.worker.pods`."""
     wanted: Limits
     """What the policy and the tuner ask for, before the manifest and the runtime have their say."""
+    policy: Policy | None = None
+    """The one that has the say over its limits."""
+
+    @property
+    def audited(self) -> bool:
+        """Its pods keep the limits that they have, whatever is wanted."""
+        return self.policy is not None and self.policy.audits
 
     @property
     def dialect(self) -> Dialect:
@@ -94,6 +102,22 @@ class PoolPlan:
         }
 
     @property
+    def unwritten(self) -> list[Limit]:
+        """The limits that are asked for by name, and that its pods do not get."""
+        request = self.limits[Limit.REQUEST_LIMIT].value
+
+        def matters(limit: Limit, value: int | None) -> bool:
+            if limit == Limit.WAITING_LIMIT:  # It never binds unless it is the lower one.
+                return value is not None and (request is None or value < request)
+            return value is not None or limit == Limit.REQUEST_LIMIT
+
+        return [
+            limit
+            for limit, wanted in self.wanted.items()
+            if self.limits[limit].origin == Origin.DEFAULT and matters(limit, wanted.value)
+        ]
+
+    @property
     def hand_written(self) -> frozenset[Limit]:
         """The limits that the DGD itself sets, and that no policy or tuner can move."""
         return frozenset(
@@ -104,19 +128,52 @@ class PoolPlan:
 @dataclass(frozen=True)
 class Plan:
     graph: Graph
-    policy: Policy | None
+    policies: Ranked
     pools: tuple[PoolPlan, ...]
     findings: tuple[Finding, ...]
+    versions: Mapping[str, str] = field(default_factory=dict)
+    """By component, the Dynamo version that was assumed in place of the DGD's own."""
+    held: Mapping[str, Limits] = field(default_factory=dict)
+    """By component, the limits that stand in for its policy's."""
+
+    @property
+    def policy(self) -> Policy | None:
+        """The strongest that gives a pool its limits, or else the strongest of all."""
+        giving = {pool.policy.ref for pool in self.pools if pool.policy}
+        return min(self.policies, key=lambda policy: policy.ref not in giving, default=None)
+
+    @property
+    def tuning_policy(self) -> Policy | None:
+        return tuning_policy(self.policies)
 
     @property
     def audits(self) -> bool:
-        """Whether its policy only reports what it would change."""
-        return self.policy is not None and self.policy.spec.mode == Mode.AUDIT
+        """Whether any pool keeps its limits because its policy only reports."""
+        return any(pool.audited for pool in self.pools)
 
     @property
     def rollout(self) -> Rollout:
-        """The policy's rules for a rollout, or with no policy the defaults."""
-        return self.policy.spec.rollout if self.policy else Rollout()
+        """The rules for a rollout, or the defaults where no policy sets any."""
+        policy = rollout_policy(self.policies)
+        return policy.spec.rollout if policy else Rollout()
+
+    def holding(self, held: Mapping[str, Limits]) -> "Plan":
+        """This plan, where the pools that `held` names have those limits and not their policy's."""
+        differing = {
+            pool.component.name: limits
+            for pool in self.pools
+            if (limits := held.get(pool.component.name, pool.wanted)) != pool.wanted
+        }
+        if not differing:
+            return self
+        return make_plan(
+            self.graph, self.policies, versions=self.versions, held={**self.held, **differing}
+        )
+
+    def enforced(self, held: Mapping[str, Limits] = {}) -> "Plan":
+        """What pods get: an audited pool keeps what it holds, which may be nothing."""
+        audited = (pool.component.name for pool in self.pools if pool.audited)
+        return self.holding({name: held.get(name, {}) for name in audited})
 
     @property
     def errors(self) -> tuple[Finding, ...]:
@@ -125,19 +182,23 @@ class Plan:
 
 def make_plan(
     graph: Graph,
-    policy: Policy | None,
+    policies: Ranked | Policy | None,
     *,
     runtime_version: str | None = None,
+    versions: Mapping[str, str] = {},
     held: Mapping[str, Limits] = {},
 ) -> Plan:
-    """Resolves and checks a graph, whatever the policy's mode.
+    """Resolves and checks a graph, whatever the policies' modes.
 
     Everything in the graph counts as hand-written, so `strip` a DGD before reading it.
-    `runtime_version` replaces each worker's own. `held` stands in for the policy in the pools
-    that it names: it is an earlier plan's `Pool.wanted`.
+    `runtime_version` replaces each worker's own, and `versions` that of the ones that it names.
+    `held` stands in for the policies in the pools that it names: an earlier `PoolPlan.wanted`.
     """
+    ranked = (policies,) if isinstance(policies, Policy) else policies or ()
+    if runtime_version:
+        versions = {component.name: runtime_version for component in graph.components}
     findings: list[Finding] = []
-    tuned = tuned_limits(graph, policy)
+    tuned = tuned_limits(graph, tuning_policy(ranked))
     if tuned is None:
         findings.append(_DAMAGED_TUNING)
     pools = []
@@ -145,19 +206,30 @@ def make_plan(
         if not (worker := component.worker):
             findings += placement.limit_on_frontend(component)
             continue
-        wanted = held.get(component.name)
+        name = component.name
+        own_tuned = (tuned or {}).get(name, {})
+        policy = _governing(ranked, name, worker, bool(own_tuned))
+        wanted = held.get(name)
         if wanted is None and policy:
-            own_tuned = (tuned or {}).get(component.name, {})
-            wanted = wanted_limits(policy, component.name, worker, own_tuned)
-        resolutions = _resolve(component, worker, wanted or {}, runtime_version)
-        router = router_of(graph, component, runtime_version)
+            wanted = wanted_limits(policy, name, worker, own_tuned)
+        resolutions = _resolve(component, worker, wanted or {}, versions.get(name))
+        router = router_of(graph, component, versions.get(name))
         for resolution in resolutions:
-            case = Case(component.name, worker, policy, resolution, router)
+            case = Case(name, worker, None if name in held else policy, resolution, router)
             findings += [finding for rule in _RULES for finding in rule(case)]
-        pools.append(_pool(component, worker, resolutions))
-    if policy:
-        findings += placement.policy_components(graph, policy)
-    return Plan(graph, policy, tuple(pools), tuple(dict.fromkeys(findings)))
+        pools.append(_pool(component, worker, resolutions, policy))
+    for each in ranked:
+        findings += placement.policy_components(graph, each)
+    return Plan(graph, ranked, tuple(pools), tuple(dict.fromkeys(findings)), versions, held)
+
+
+def _governing(policies: Ranked, name: str, worker: Worker, is_tuned: bool) -> Policy | None:
+    """Where nobody sets limits, an audit still keeps those that are there."""
+    return (
+        limits_policy(policies, name, worker)
+        or (tuning_policy(policies) if is_tuned else None)
+        or min(policies, key=lambda policy: not policy.audits, default=None)
+    )
 
 
 def _resolve(
@@ -178,7 +250,9 @@ def _resolve(
     ]
 
 
-def _pool(component: Component, worker: Worker, resolutions: list[Resolution]) -> PoolPlan:
+def _pool(
+    component: Component, worker: Worker, resolutions: list[Resolution], policy: Policy | None
+) -> PoolPlan:
     leader = resolutions[0]
     return PoolPlan(
         component=component,
@@ -190,4 +264,5 @@ def _pool(component: Component, worker: Worker, resolutions: list[Resolution]) -
         capacity=leader.capacity,
         injections=tuple(resolution.injection for resolution in resolutions),
         wanted=leader.wanted,
+        policy=policy,
     )

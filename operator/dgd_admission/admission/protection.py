@@ -13,8 +13,8 @@ _REFUSING = (Limit.REQUEST_LIMIT, Limit.WAITING_LIMIT, Limit.MAX_NUM_QUEUED_REQS
 
 def is_protected(pool: PoolPlan, plan: Plan) -> bool:
     """By a limit that reaches its pods, whether or not its value is known, or by `Live`."""
-    if plan.audits:
-        return not pool.hand_written.isdisjoint(_REFUSING)
+    if pool.audited:
+        return _is_live(plan) or not pool.hand_written.isdisjoint(_REFUSING)
     return _is_live(plan) or any(pool.limits[each].origin != Origin.DEFAULT for each in _REFUSING)
 
 
@@ -28,17 +28,17 @@ def unprotected_pools(plan: Plan) -> Iterator[Finding]:
 
 
 def _is_live(plan: Plan) -> bool:
-    tuning = plan.policy.spec.tuning if plan.policy else None
+    tuning = policy.spec.tuning if (policy := plan.tuning_policy) and not policy.audits else None
     return tuning is not None and str(tuning.mode) == "Live"
 
 
 def _cause(pool: PoolPlan, plan: Plan) -> str:
     if pool.dialect == Dialect.NONE:
         return f"Dynamo {pool.runtime.versions} has no gate; use a later image"
-    if plan.policy is None:
+    if pool.policy is None:
         return "no policy targets this DGD; add one that sets `requestLimit`"
-    name = plan.policy.metadata.name
-    if plan.audits:
+    name = pool.policy.metadata.name
+    if pool.audited:
         return f"policy {name} only audits; set `mode: Enforce`, or render its limits into the DGD"
     if pool.wanted:
         return f"the limits of policy {name} cannot be written; see this pool's other findings"

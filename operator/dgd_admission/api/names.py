@@ -63,4 +63,6 @@ ORIGINAL_ANNOTATION = f"{GROUP}/before-compare"
 
 
 GENERATION_ANNOTATION = f"{GROUP}/generation"
-"""On a Deployment, the generation that our last write gave it. Any other means drift."""
+"""On a Deployment, a generation at which nobody else had changed it."""
+ACCEPTED_ANNOTATION = f"{GROUP}/accepted"
+"""On a Deployment, the digest of its spec as the API server stored ours. Any other means drift."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from enum import StrEnum
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, model_validator
 from pydantic.alias_generators import to_camel
@@ -74,8 +74,8 @@ class Target(Model):
     )
     selector: Selector | None = Field(
         default=None,
-        description="A label selector over DGDs. A policy that names a DGD beats one that "
-        "selects it; among equals the oldest wins.",
+        description="A label selector over DGDs. A pool takes its limits from the strongest "
+        "policy that sets any for it: one that names the DGD, then the oldest that selects it.",
     )
 
     @model_validator(mode="after")
@@ -253,6 +253,13 @@ class Metadata(Model):
     generation: int = 0
 
 
+class PolicyRef(NamedTuple):
+    """Identifies a policy."""
+
+    namespace: str
+    name: str
+
+
 class Policy(Model):
     """Admission limits for the workers of one or more DynamoGraphDeployments."""
 
@@ -260,3 +267,12 @@ class Policy(Model):
 
     metadata: Metadata
     spec: PolicySpec
+
+    @property
+    def ref(self) -> PolicyRef:
+        return PolicyRef(self.metadata.namespace, self.metadata.name)
+
+    @property
+    def audits(self) -> bool:
+        """Whether it only reports what it would change."""
+        return self.spec.mode == Mode.AUDIT

@@ -1,6 +1,7 @@
 """Why a condition has its status. `docs/troubleshooting.md` has an entry for each reason."""
 
 from enum import StrEnum
+from typing import NamedTuple
 
 
 class ReadyReason(StrEnum):
@@ -12,18 +13,24 @@ class ReadyReason(StrEnum):
     AUDITED = "Audited"
 
     NO_TARGET = "NoTarget"
+    WAITING_FOR_CHANGES = "WaitingForChanges"
     WAITING_FOR_TURN = "WaitingForTurn"
     WAITING_FOR_ROLLOUT = "WaitingForRollout"
     STARTING = "Starting"
     ROLLING_OUT = "RollingOut"
+    RETRYING = "Retrying"
 
+    LIMITS_NOT_WRITTEN = "LimitsNotWritten"
     UNSCHEDULABLE = "Unschedulable"
     INSUFFICIENT_GPU = "InsufficientGPU"
     NO_SPARE_GPU = "NoSpareGPU"
     PODS_FAILING = "PodsFailing"
     ROLLOUT_HALTED = "RolloutHalted"
     POLICY_CONFLICT = "PolicyConflict"
+    CONTESTED = "Contested"
+    UNREADABLE_RECORD = "UnreadableRecord"
     WRITE_REFUSED = "WriteRefused"
+    INTERNAL_ERROR = "InternalError"
     UNSUPPORTED = "Unsupported"
     INVALID_LIMITS = "InvalidLimits"
     INVALID_GRAPH = "InvalidGraph"
@@ -40,10 +47,28 @@ class ReadyReason(StrEnum):
     @property
     def stalled(self) -> bool:
         """Whether it takes a person, or new capacity, to get on."""
-        return self.gravity >= ReadyReason.UNSCHEDULABLE.gravity
+        return self.gravity >= ReadyReason.LIMITS_NOT_WRITTEN.gravity
 
 
 _GRAVITY = {reason: index for index, reason in enumerate(ReadyReason)}
+
+
+class Readiness(NamedTuple):
+    """Where something stands, and why."""
+
+    reason: ReadyReason
+    message: str = ""
+    detail: str = ""
+    """Quotes a container or the API server. It may hold a secret, so no event or log repeats it."""
+
+    def of(self, name: str) -> "Readiness":
+        """The same, as said of a part by the whole."""
+        return self._replace(message=f"{name}: {self.message}")
+
+
+def gravest(*states: Readiness) -> Readiness:
+    """The first of the worst."""
+    return max(states, key=lambda state: state.reason.gravity)
 
 
 class InForceReason(StrEnum):

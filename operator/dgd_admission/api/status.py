@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from dgd_admission.api.names import MANAGER, Json
-from dgd_admission.api.policy import Model
+from dgd_admission.api.stored import Stored
 from dgd_admission.api.tuning_status import TuningStatus
 
 MAX_GRAPHS = 20
@@ -14,11 +14,7 @@ MAX_FINDINGS = 10
 Truth = Literal["True", "False", "Unknown"]
 
 
-class StatusModel(Model):
-    """Built in code by field name, and read back whichever release wrote it."""
-
-    model_config = ConfigDict(populate_by_name=True, extra="ignore")
-
+class StatusModel(Stored):
     def to_json(self) -> Json:
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 
@@ -62,6 +58,7 @@ class PoolStatus(StatusModel):
     component: str = Field(description="The component's name in the DGD.")
     role: str = Field(description="`prefill`, `decode`, `aggregated` or `encode`.")
     dialect: str = Field(description="Which gate variables the runtime reads.")
+    policy: str | None = Field(default=None, description="The policy that gives it its limits.")
     limits: dict[str, LimitStatus] = Field(description="The limits that pods are given.")
     pending_limits: dict[str, LimitStatus] | None = Field(
         default=None, description="The limits that the policy asks for, while they are held back."

@@ -6,9 +6,9 @@ engines' own settings change, and when the reconciler asks for it by `REVISION_A
 """
 
 from collections.abc import Mapping
-from hashlib import sha256
 
-from dgd_admission.admission.plan import Plan, make_plan
+from dgd_admission.admission.choose import Ranked
+from dgd_admission.admission.plan import make_plan
 from dgd_admission.api.meta import annotations_of
 from dgd_admission.api.names import (
     INJECTED_ANNOTATION,
@@ -20,22 +20,24 @@ from dgd_admission.api.names import (
 )
 from dgd_admission.api.policy import Policy
 from dgd_admission.companion.ownership import claimed
+from dgd_admission.companion.wanted import enforced_plan, enforced_record, revision_of, split
 from dgd_admission.graph.model import Graph
 from dgd_admission.graph.read import read_graph
-from dgd_admission.injection.edit import strip, take_out, write
+from dgd_admission.injection.edit import strip, write
 from dgd_admission.injection.record import Injected, dump_record, items_of, only, read_record
-from dgd_admission.injection.wanted import wanted_record
 
 
-def mutated(old: Json | None, new: Json, policy: Policy | None, writer: str | None = None) -> Json:
+def mutated(
+    old: Json | None, new: Json, policies: Ranked | Policy | None, writer: str | None = None
+) -> Json:
     """The DGD to store. `old` is None on creation, and `writer` is the request's field manager."""
     stored, carried = read_record(old) if old else {}, read_record(new)
     asked = annotations_of(new).get(REVISION_ANNOTATION)
-    if new["metadata"].get("deletionTimestamp") or not (policy or stored or carried or asked):
+    if new["metadata"].get("deletionTimestamp") or not (policies or stored or carried or asked):
         return new
     if old is None:
         base, held = split(_tidied(new, {}))
-        return write(base, _from_policy(base, policy, held))
+        return write(base, _on_creation(base, policies, held))
 
     if writer != MANAGER and asked == annotations_of(old).get(REVISION_ANNOTATION):
         asked = None  # Stored while the webhook was not called. Its moment may have passed.
@@ -44,38 +46,23 @@ def mutated(old: Json | None, new: Json, policy: Policy | None, writer: str | No
     new = _tidied(new, _lost_tuning(old, new))
     # An old copy of the DGD brings the values of its day along with its own record.
     base = strip(strip(new, held), only(carried, items_of(carried) - items_of(stored)))
-    if asked and revision_of(wanted := _from_policy(base, policy, held)) == asked:
+    if asked and revision_of(wanted := _from_policy(base, policies, held)) == asked:
         return write(base, wanted)
     if without_replicas(new) == without_replicas(old):
         return _annotated(new, {INJECTED_ANNOTATION: dump_record(held) if held else None})
     if _engines(read_graph(base)) != _engines(read_graph(old_base)):
-        return write(base, _from_policy(base, policy, held))
+        return write(base, _from_policy(base, policies, held))
     return write(base, held)
 
 
-def split(dgd: Json) -> tuple[Json, Injected]:
-    """A DGD as its author wrote it, and those of the recorded values that it really holds.
-
-    The two differ where a DGD was applied while the operator was uninstalled.
-    """
-    record = read_record(dgd)
-    base, found = take_out(dgd, record)
-    return base, only(record, found)
+def _from_policy(base: Json, policies: Ranked | Policy | None, held: Injected) -> Injected:
+    plan = make_plan(read_graph(base), policies)
+    return held if enforced_plan(base, plan, held).errors else enforced_record(base, plan, held)
 
 
-def revision_of(record: Injected) -> str:
-    """Names the values asked for, so that a replica with an older policy cannot write others."""
-    return sha256(dump_record(record).encode()).hexdigest()[:16]
-
-
-def is_enforced(plan: Plan) -> bool:
-    """Otherwise the DGD keeps the limits that it has. With no policy, it is to have none."""
-    return not (plan.errors or plan.audits)
-
-
-def _from_policy(base: Json, policy: Policy | None, held: Injected) -> Injected:
-    plan = make_plan(read_graph(base), policy)
-    return wanted_record(base, plan, held) if is_enforced(plan) else held
+def _on_creation(base: Json, policies: Ranked | Policy | None, carried: Injected) -> Injected:
+    """A restore may bring a DGD before its policy. The reconciler strips it if none follows."""
+    return {**carried, **_from_policy(base, policies, carried)}
 
 
 def _engines(graph: Graph) -> dict[str, object]:

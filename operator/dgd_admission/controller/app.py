@@ -15,9 +15,12 @@ from dgd_admission.clients.kube.api import Api, ApiError, NotLeaderError, connec
 from dgd_admission.clients.kube.kinds import DGD, POLICY
 from dgd_admission.controller.cache import watches
 from dgd_admission.controller.cache.store import Cache
-from dgd_admission.controller.context import Context
+from dgd_admission.controller.context import Context, Mode
 from dgd_admission.controller.reconcile import triggers
-from dgd_admission.controller.reconcile.graph import reconcile_graph, reconcile_policy
+from dgd_admission.controller.reconcile.companion import Companion
+from dgd_admission.controller.reconcile.graph import reconcile_graph
+from dgd_admission.controller.reconcile.policy import reconcile_policy
+from dgd_admission.controller.reconcile.standalone.sync import Standalone
 from dgd_admission.controller.runtime import metrics, modes, server
 from dgd_admission.controller.runtime.health import Health
 from dgd_admission.controller.runtime.lease import Election
@@ -35,10 +38,11 @@ LeaderTask = Callable[[Context], Coroutine[Any, Any, None]]
 DRAIN_SECONDS = 5
 """After SIGTERM the Service still sends requests here for a moment."""
 _RETRY_SECONDS = 5
+MODES: dict[OperatingMode, Mode] = {Standalone.name: Standalone(), Companion.name: Companion()}
 
 
 async def upgrade_crds(ctx: Context) -> None:
-    if ctx.mode == OperatingMode.STANDALONE:
+    if ctx.mode.runs_pods:
         await modes.upgrade(ctx.api)
 
 
@@ -64,10 +68,10 @@ class Operator:
         self.policies = WorkQueue("policies", health, workers=2, pause=100)
         cache = Cache()
         self.ctx = Context(
-            api=replace(api, may_write=self.election.is_leader, observer=cache),
+            api=replace(api, may_write=self._may_write, observer=cache),
             cache=cache,
             settings=settings,
-            mode=OperatingMode.COMPANION,
+            mode=MODES[OperatingMode.COMPANION],
             enqueue_graph=self.graphs.add,
             enqueue_policy=self.policies.add,
         )
@@ -76,6 +80,7 @@ class Operator:
         self._install_crds = partial(modes.install, api, settings.mode)
         self.certificates = Certificates(api, settings, self.ctx.now)
         self.crd = modes.CrdWatch(api)
+        self._leading_in: modes.View | None = None
         self.synced = asyncio.Event()
         self.webhooks = Webhooks(self.ctx, self.synced)
         metrics.LEADER.set_function(self.election.is_leader)
@@ -96,6 +101,10 @@ class Operator:
                 await race(self._operate(terminated), interrupted.wait())
             finally:
                 await self.election.resign()
+
+    def _may_write(self) -> bool:
+        """A pass that began under one DGD CRD writes nothing under the next."""
+        return self.election.is_leader() and self.crd.view == self._leading_in
 
     def unhealthy(self) -> list[str]:
         return [f"the {loop} has stalled" for loop in self.health.stalled()]
@@ -143,7 +152,7 @@ class Operator:
                 self.health.rest("watch of the DGD CRD")
                 continue
             log.info("running in %s mode", view.mode, extra={"dgdVersion": view.version})
-            ctx.mode, ctx.api.dgd_version = view
+            ctx.mode, ctx.api.dgd_version = MODES[view.mode], view.version
             ctx.cache.clear()
             metrics.INFO.clear()
             metrics.INFO.labels(__version__, view.mode).set(1)
@@ -159,8 +168,8 @@ class Operator:
     async def _lead(self) -> None:
         while True:
             await self.synced.wait()
-            view = self.crd.view
-            if problem := modes.contradiction(self.ctx.settings.mode, self.ctx.mode):
+            view = self._leading_in = self.crd.view
+            if problem := modes.contradiction(self.ctx.settings.mode, self.ctx.mode.name):
                 log.error("reconciling has stopped: %s", problem)
             try:
                 await race(forever() if problem else self._work(), self.crd.change_from(view))

@@ -4,20 +4,44 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Literal, Protocol
 
+from dgd_admission.admission.choose import Ranked
+from dgd_admission.admission.decision import Decision
 from dgd_admission.api.meta import Key, key_of, timestamp
 from dgd_admission.api.names import MANAGER, Json
-from dgd_admission.api.status import GraphStatus
-from dgd_admission.api.tuning_status import TuningStatus
-from dgd_admission.clients.kube.api import Api, ApiError
+from dgd_admission.clients.kube.api import Api
+from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import EVENT
 from dgd_admission.controller.cache.store import Cache
+from dgd_admission.controller.memory.results import GraphResult, Results
+from dgd_admission.controller.memory.timers import GraphMemory
+from dgd_admission.controller.memory.turns import Turns
 from dgd_admission.controller.runtime.settings import OperatingMode, Settings
+from dgd_admission.injection.stored import StoredDgd
 
 log = logging.getLogger(__name__)
 
 _MAX_EVENT_MESSAGE = 1024
+
+
+class Mode(Protocol):
+    """All that differs between standalone and companion mode."""
+
+    name: OperatingMode
+    runs_pods: bool
+    """The pods are ours, so a DGD that we cannot read is run by nobody."""
+
+    def preview(
+        self, ctx: "Context", graph: Key, previous: Json | None
+    ) -> Callable[[StoredDgd, Ranked], Decision]:
+        """The mode's `decide` on what runs now. It reads no cache, so any thread may call it."""
+
+    async def reconcile(self, ctx: "Context", dgd: Json) -> tuple[GraphResult, float | None]:
+        """Carries the decision out. Also returns the seconds until another pass is due."""
+
+    async def report(self, ctx: "Context", dgd: Json, result: GraphResult) -> None:
+        """Tells of a result where the DGD's author looks."""
 
 
 @dataclass
@@ -25,31 +49,34 @@ class Context:
     api: Api
     cache: Cache
     settings: Settings
-    mode: OperatingMode
-    """It changes when another DGD CRD replaces ours, so read it afresh each time."""
+    mode: Mode
+    """It is chosen anew when another DGD CRD replaces ours."""
     enqueue_graph: Callable[[Key], None]
     enqueue_policy: Callable[[Key], None]
     now: Callable[[], datetime] = lambda: datetime.now(UTC)
-    results: dict[Key, GraphStatus] = field(default_factory=dict)
-    """By graph, what its last reconcile found."""
-    advice: dict[Key, TuningStatus] = field(default_factory=dict)
-    """By policy, what the tuner last found."""
-    turns: dict[Key, set[Key]] = field(default_factory=dict)
-    """By policy, the graphs that are taking its change now."""
-    calm_since: dict[Key, datetime | None] = field(default_factory=dict)
-    """By graph, when a pod last gave up its place on a node; None while one is doing so."""
+    results: Results = field(default_factory=Results)
+    turns: Turns = field(default_factory=Turns)
+    _memories: dict[Key, GraphMemory] = field(default_factory=dict)
+
+    def memory(self, dgd: Json) -> GraphMemory:
+        key, uid = key_of(dgd), dgd["metadata"]["uid"]
+        if key not in self._memories or self._memories[key].uid != uid:
+            self._memories[key] = GraphMemory(uid)
+        return self._memories[key]
+
+    def forget_graph(self, key: Key) -> None:
+        self.results.discard(key)
+        self.turns.release(key)
+        self._memories.pop(key, None)
 
     def forget(self) -> None:
         """Drop what only a leader knows: another may change it before this one leads again."""
-        for remembered in (self.results, self.advice, self.turns, self.calm_since):
-            remembered.clear()
+        self.results, self.turns, self._memories = Results(), Turns(), {}
 
     async def event(
         self, obj: Json, type_: Literal["Normal", "Warning"], reason: str, message: str
     ) -> None:
         """Log a transition and record it as an Event. A lost Event fails nothing."""
-        # What follows the first line quotes a container or the API server, and may hold secrets.
-        message = message.partition("\n")[0]
         key, now = key_of(obj), timestamp(self.now())
         where = {"kind": obj["kind"], "object": str(key), "reason": reason}
         log.log(logging.INFO if type_ == "Normal" else logging.WARNING, message, extra=where)
@@ -78,5 +105,5 @@ class Context:
         try:
             await self.api.create(event)
         except ApiError as error:
-            if "being terminated" not in error.message:
+            if not error.namespace_terminating:
                 log.warning("could not record an event: %s", error, extra=where)

@@ -6,6 +6,8 @@ from enum import Enum, auto
 
 from dgd_admission.api.meta import condition_of
 from dgd_admission.api.names import Json
+from dgd_admission.in_force.scheduling import Refusal, refusal_in
+from dgd_admission.in_force.stopwatch import Stopwatch
 
 MIN_READY_SECONDS = 5
 """A frontend takes a moment to add a worker, and must have done so before it loses another."""
@@ -19,7 +21,6 @@ _PATIENCE_SECONDS = {
     "CreateContainerConfigError": 60,
     "CreateContainerError": 60,
 }
-_CROWDING = ("Insufficient ", "exceeded quota", "free ports", "anti-affinity", "cannot allocate")
 _OVERDUE_SECONDS = 60
 _MAX_QUOTE = 300
 
@@ -35,19 +36,31 @@ class Phase(Enum):
     EVICTED = auto()
 
 
+PLACED = (Phase.STARTING, Phase.JOINING, Phase.SERVING, Phase.FAILING)
+
+
 @dataclass(frozen=True)
 class Replica:
     name: str
     phase: Phase
     age: float = 0
-    """Seconds since it was refused or given a node or, if it is starting, since it was ready."""
+    """Seconds since it was refused a node or, if it is starting, since it was ready."""
     cause: str = ""
-    """Why it is not serving. A second line quotes the container, so no event may repeat it."""
+    """Why it is not serving."""
+    detail: str = ""
+    """The container's last words, which may hold a secret."""
+    node: str = ""
+    uncreated: bool = False
+    """The API server would not create it, as under a ResourceQuota."""
+
+    @property
+    def refusal(self) -> Refusal:
+        return refusal_in(self.cause if self.phase == Phase.UNPLACED else "")
 
     @property
     def crowded(self) -> bool:
-        """It would find a place if another pod gave up its own."""
-        return self.phase == Phase.UNPLACED and any(sign in self.cause for sign in _CROWDING)
+        """It might find a place if another pod gave up its own."""
+        return self.refusal.crowded
 
 
 def is_ready(pod: Json) -> bool:
@@ -64,55 +77,62 @@ def container_statuses(pod: Json) -> list[Json]:
     return [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
 
 
-def replica_of(pod: Json, now: datetime, not_routed: str = "") -> Replica | None:
+def replica_of(
+    pod: Json, watch: Stopwatch, not_routed: str = "", *, proven: bool = False
+) -> Replica | None:
     """None for a pod that holds nothing and never will.
 
-    `not_routed` says why a pod, even if it is ready, is not known to take requests.
+    `not_routed` says why a pod, even if it is ready, is not known to take requests. A ready pod of
+    a `proven` revision that was there before we looked counts as serving at once.
     """
     name, status = pod["metadata"]["name"], pod.get("status", {})
+    node = pod.get("spec", {}).get("nodeName", "")
     ended = status.get("phase") in ("Failed", "Succeeded")
     if pod["metadata"].get("deletionTimestamp"):
-        holds_node = pod.get("spec", {}).get("nodeName") and not ended
-        # The timestamp is the end of the grace period. A pod on a dead node stays for ever.
-        overdue = _since(pod["metadata"]["deletionTimestamp"], now) > _OVERDUE_SECONDS
-        return Replica(name, Phase.LEAVING) if holds_node and not overdue else None
+        # The API server's timestamp is the end of the grace period. On a dead node a pod stays.
+        overdue = _since(pod["metadata"]["deletionTimestamp"], watch.now) > _OVERDUE_SECONDS
+        return Replica(name, Phase.LEAVING) if node and not (ended or overdue) else None
     if ended:
         return Replica(name, Phase.EVICTED, cause=f"ended: {status.get('message', '')}")
     scheduled = condition_of(pod, "PodScheduled")
-    age = _since(scheduled.get("lastTransitionTime") or pod["metadata"]["creationTimestamp"], now)
     if scheduled.get("reason") == "Unschedulable" and not status.get("nominatedNodeName"):
         cause = scheduled.get("message", "").partition(" preemption:")[0]
+        age = watch.seconds((name, Phase.UNPLACED))
         return Replica(name, Phase.UNPLACED, age, cause.partition(" no new claims")[0])
+    state = name, is_ready(pod), condition_of(pod, "Ready").get("lastTransitionTime")
+    age = watch.seconds(state)
     if is_ready(pod):
-        joined = ready_for(pod, now) > MIN_READY_SECONDS and not not_routed
-        return Replica(name, Phase.SERVING if joined else Phase.JOINING, age, not_routed)
+        joined = age > MIN_READY_SECONDS or (proven and watch.inherited(state))
+        phase = Phase.SERVING if joined and not not_routed else Phase.JOINING
+        return Replica(name, phase, age, not_routed, node=node)
     for container in container_statuses(pod):
-        if cause := _failure(container, age):
-            return Replica(name, Phase.FAILING, age, cause)
-    unready_for = _since(condition_of(pod, "Ready").get("lastTransitionTime"), now) or age
-    return Replica(name, Phase.STARTING, unready_for, "is not ready")
+        if failure := _failure(container, age):
+            return Replica(name, Phase.FAILING, age, *failure, node=node)
+    return Replica(name, Phase.STARTING, age, "is not ready", node=node)
 
 
-def refused_replica(deployment: Json) -> Replica | None:
-    """Stands for a pod that the API server would not create, as under a ResourceQuota."""
-    failure = condition_of(deployment, "ReplicaFailure")
+def refused_replica(deployment: Json, watch: Stopwatch) -> Replica | None:
+    """Stands for a pod that the API server would not create."""
+    failure, name = condition_of(deployment, "ReplicaFailure"), deployment["metadata"]["name"]
     if failure.get("reason") != "FailedCreate":
         return None
     cause = failure.get("message", "").rpartition(" is forbidden: ")[2]
-    return Replica(deployment["metadata"]["name"], Phase.UNPLACED, float("inf"), cause)
+    age = watch.seconds((name, failure.get("lastTransitionTime")))
+    return Replica(name, Phase.UNPLACED, age, cause, uncreated=True)
 
 
-def _failure(container: Json, age: float) -> str:
+def _failure(container: Json, age: float) -> tuple[str, str] | None:
+    """The cause, and the container's last words."""
     waiting = container.get("state", {}).get("waiting", {})
     if age >= _PATIENCE_SECONDS.get(waiting.get("reason"), float("inf")):
-        return f"cannot start container {container['name']}: {waiting.get('message', '')}"
+        return f"cannot start container {container['name']}: {waiting.get('message', '')}", ""
     states = (container.get("state", {}), container.get("lastState", {}))
     end = next((state["terminated"] for state in states if "terminated" in state), None)
     if container.get("ready") or container.get("restartCount", 0) < _CRASHES or not end:
-        return ""
+        return None
     last_words = end.get("message", "").strip().rpartition("\n")[2][-_MAX_QUOTE:]
     how = f"{end.get('reason', 'Error')}, exit code {end.get('exitCode')}"
-    return f"keeps crashing in container {container['name']} ({how})\n{last_words}".strip()
+    return f"keeps crashing in container {container['name']} ({how})", last_words
 
 
 def _since(timestamp: str | None, now: datetime) -> float:

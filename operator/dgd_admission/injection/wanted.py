@@ -20,7 +20,7 @@ def wanted_record(dgd: Json, plan: Plan, held: Injected) -> dict[str, InjectedEn
         return record
     # Neither scaling nor a new release of ours is worth a restart, so a drain that is in place is
     # renewed only together with the limits.
-    same_limits = items_of(record) == set(filter(_is_limit, items_of(held)))
+    same_limits = items_of(record) == set(filter(is_limit, items_of(held)))
     for key, entry in _drain(dgd, plan).items():
         limits = record.get(key, InjectedEntry())
         if same_limits and _drains(held.get(key, InjectedEntry())):
@@ -31,12 +31,12 @@ def wanted_record(dgd: Json, plan: Plan, held: Injected) -> dict[str, InjectedEn
     return record
 
 
-def _is_limit(item: Item) -> bool:
+def is_limit(item: Item) -> bool:
     return item.name not in ("", drain.MIGRATION_VARIABLE)
 
 
 def _drains(entry: InjectedEntry) -> bool:
-    return not all(map(_is_limit, items_of({"": entry})))
+    return not all(map(is_limit, items_of({"": entry})))
 
 
 def _drain(dgd: Json, plan: Plan) -> dict[str, InjectedEntry]:

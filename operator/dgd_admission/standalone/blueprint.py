@@ -13,6 +13,7 @@ from dgd_admission.api.names import MODEL_REVISION_ANNOTATION, Json
 from dgd_admission.graph.model import Component, Graph
 from dgd_admission.graph.template import RESTART_ANNOTATION, frontend_sidecar, written_template
 from dgd_admission.injection.edit import inject
+from dgd_admission.standalone.compare import normalised
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Blueprint:
     template: Json
     limits: Limits
     """What the policy asks for in this pool."""
+    known_as: str = ""
+    """The `spec` of a running revision that spells the same pod in another way."""
 
     @property
     def name(self) -> str:
@@ -45,10 +48,23 @@ class Blueprint:
     def spec(self) -> str:
         """Changes exactly when the pods must be replaced.
 
-        It covers what users write and none of our defaults, so a new release restarts nothing.
+        It covers what users write and not what `pod_template` adds, so a new release restarts
+        nothing.
         """
-        flags = (self.metrics, self.is_global, frontend_sidecar(self.component))
-        return digest(self.template, self.component.type, flags)
+        return self.known_as or digest(self.template, *self._traits)
+
+    @cached_property
+    def meaning(self) -> str:
+        return digest(normalised(self.template), *self._traits)
+
+    @property
+    def _traits(self) -> tuple[object, ...]:
+        return self.component.type, (self.metrics, self.is_global, frontend_sidecar(self.component))
+
+    @cached_property
+    def model(self) -> str:
+        card = dict(self.component.worker.model_card if self.component.worker else ())
+        return digest(card.get("served_name") or card.get("model"))
 
     @cached_property
     def card(self) -> str:

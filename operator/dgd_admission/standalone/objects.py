@@ -1,6 +1,6 @@
 """The Kubernetes objects that run a graph."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from dgd_admission.api.names import (
     DYNAMO_COMPONENT_LABEL,
@@ -35,18 +35,28 @@ _DISCOVERY_RULES = [
 _NEVER = 2**31 - 1
 
 
-def objects_of(dgd: Json, revisions: Sequence[Revision]) -> list[Json]:
-    """The Deployments come last. A component has its Service for as long as it has a revision."""
+def objects_of(
+    dgd: Json, revisions: Sequence[Revision], replicas: Mapping[str, int] = {}
+) -> list[Json]:
+    """The Deployments come last. A component has its Service for as long as it has a revision.
+
+    `replicas` has the pods that each component is meant to have, apart from a rollout's extra ones.
+    """
     latest = {revision.record.component: revision.record for revision in revisions}
     objects = _discovery_rbac(dgd) if latest else []
-    objects += [
-        _claim(dgd, pvc) for pvc in (dgd.get("spec") or {}).get("pvcs") or [] if pvc.get("create")
-    ]
+    objects += claims_of(dgd)
     for record in latest.values():
         if not _yields_service(record, latest.values(), revisions):
             objects.append(_service(dgd, record))
-        objects.append(_disruption_budget(dgd, record))
+        running = [r for r in revisions if r.record.component == record.component and r.replicas]
+        wanted = replicas.get(record.component) if len(running) > 1 else None
+        objects.append(_disruption_budget(dgd, record, wanted))
     return objects + [_deployment(dgd, revision) for revision in revisions]
+
+
+def claims_of(dgd: Json) -> list[Json]:
+    pvcs = (dgd.get("spec") or {}).get("pvcs") or []
+    return [_claim(dgd, pvc) for pvc in pvcs if pvc.get("create")]
 
 
 def _yields_service(
@@ -68,10 +78,11 @@ def _yields_service(
 
 def _deployment(dgd: Json, revision: Revision) -> Json:
     record = revision.record
-    name = naming.deployment_name(dgd["metadata"]["name"], record.component, record.id)
     labels = {key: record.labels[key] for key in (DYNAMO_COMPONENT_LABEL, ROLE_LABEL)}
-    obj = _object("apps/v1", "Deployment", dgd, name, labels | {REVISION_LABEL: record.id})
-    obj["metadata"]["annotations"] = {RECORD_ANNOTATION: record.model_dump_json()}
+    obj = _object(
+        "apps/v1", "Deployment", dgd, record.deployment_name, labels | {REVISION_LABEL: record.id}
+    )
+    obj["metadata"]["annotations"] = {RECORD_ANNOTATION: record.stored()}
     obj["spec"] = {
         "replicas": revision.replicas,
         "minReadySeconds": MIN_READY_SECONDS,
@@ -109,10 +120,11 @@ def _service(dgd: Json, record: RevisionRecord) -> Json:
     return service | {"spec": spec | {"selector": _selector(record)}}
 
 
-def _disruption_budget(dgd: Json, record: RevisionRecord) -> Json:
+def _disruption_budget(dgd: Json, record: RevisionRecord, rolling_to: int | None) -> Json:
+    """One pod may be evicted. In a rollout `maxUnavailable` would count a waiting new pod as it."""
     name = naming.unique_name(dgd["metadata"]["name"], record.component)
     spec = {
-        "maxUnavailable": 1,
+        **({"minAvailable": rolling_to - 1} if rolling_to else {"maxUnavailable": 1}),
         "unhealthyPodEvictionPolicy": "AlwaysAllow",
         "selector": {"matchLabels": _selector(record)},
     }
@@ -138,7 +150,9 @@ def _claim(dgd: Json, pvc: Json) -> Json:
     }
     if pvc.get("storageClass"):
         spec["storageClassName"] = pvc["storageClass"]
-    return _object("v1", "PersistentVolumeClaim", dgd, pvc["name"]) | {"spec": spec}
+    claim = _object("v1", "PersistentVolumeClaim", dgd, pvc["name"])
+    claim["metadata"].pop("ownerReferences", None)  # It holds data, so it outlives the DGD.
+    return claim | {"spec": spec}
 
 
 def _object(

@@ -6,22 +6,26 @@ operator restarts, and a later release repairs a revision with the template that
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypedDict, Unpack
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from dgd_admission.api.limits import Limit, Resolved
 from dgd_admission.api.meta import digest
 from dgd_admission.api.names import (
     DYNAMO_COMPONENT_LABEL,
+    DYNAMO_GRAPH_LABEL,
+    GRAPH_LABEL,
     RECORD_ANNOTATION,
     REVISION_LABEL,
     ROLE_LABEL,
     Json,
 )
 from dgd_admission.graph.template import RESTART_ANNOTATION, all_containers
-from dgd_admission.in_force.pod_state import Phase, Replica
+from dgd_admission.in_force.pod_state import PLACED, Phase, Replica
+from dgd_admission.standalone.naming import deployment_name
 
+_LABELS = {DYNAMO_COMPONENT_LABEL, DYNAMO_GRAPH_LABEL, GRAPH_LABEL, REVISION_LABEL, ROLE_LABEL}
 _PLACEMENT_FIELDS = (
     *("affinity", "nodeSelector", "priorityClassName", "resourceClaims", "runtimeClassName"),
     *("schedulerName", "tolerations", "topologySpreadConstraints", "volumes"),
@@ -34,7 +38,11 @@ class RevisionRecord(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     spec: str
+    meaning: str = ""
+    """Like `spec`, but equal for all spellings of one pod."""
     card: str
+    model: str = ""
+    """A digest of the name that its pods serve."""
     scope: str
     """The Dynamo namespace that its pods join or, for a frontend, the prefix that they serve."""
     migration_limit: int = 0
@@ -44,16 +52,40 @@ class RevisionRecord(BaseModel):
     """Highest on the revision that its component is heading for."""
     proven: bool = False
     """It has served at full strength, so a failed successor can fall back on it."""
+    served: int = 0
+    """Until it is proven, how many of its pods have been ready at once."""
+    attempt: int = 0
+    """Any change makes Kubernetes try again at once to create a pod that was refused."""
     halted: str = ""
     """Why it was given up."""
+    halted_detail: str = ""
     template: Json
+
+    @model_validator(mode="before")
+    @classmethod
+    def _detail_apart(cls, stored: object) -> object:
+        """A record may hold the detail as a second line of `halted`."""
+        if isinstance(stored, dict) and "\n" in (halted := str(stored.get("halted"))):
+            message, _, detail = halted.partition("\n")
+            return stored | {"halted": message, "halted_detail": detail}
+        return stored
 
     @classmethod
     def of(cls, deployment: Json) -> Self | None:
         try:
-            return cls.model_validate_json(deployment["metadata"]["annotations"][RECORD_ANNOTATION])
-        except (KeyError, ValidationError):
+            text = deployment["metadata"]["annotations"][RECORD_ANNOTATION]
+            record = cls.model_validate_json(text)
+            whole = record.template["spec"]["containers"] and record.labels.keys() >= _LABELS
+            return record if whole and "annotations" in record.template["metadata"] else None
+        except (LookupError, TypeError, AttributeError, ValidationError):
             return None
+
+    def stored(self) -> str:
+        return self.model_dump_json()
+
+    @property
+    def deployment_name(self) -> str:
+        return deployment_name(self.labels[DYNAMO_GRAPH_LABEL], self.component, self.id)
 
     @property
     def labels(self) -> dict[str, str]:
@@ -100,6 +132,20 @@ def last_restarts(records: Iterable[RevisionRecord]) -> dict[str, str]:
     return {component: id_ for component, id_ in last.items() if id_}
 
 
+class _Notes(TypedDict, total=False):
+    """The fields of a record that change over a revision's life."""
+
+    meaning: str
+    model: str
+    limits: dict[Limit, Resolved]
+    serial: int
+    proven: bool
+    served: int
+    attempt: int
+    halted: str
+    halted_detail: str
+
+
 @dataclass(frozen=True)
 class Revision:
     record: RevisionRecord
@@ -109,7 +155,9 @@ class Revision:
     def scaled(self, replicas: int) -> Self:
         return replace(self, replicas=replicas)
 
-    def noting(self, **fields: object) -> Self:
+    def noting(self, **fields: Unpack[_Notes]) -> Self:
+        if all(getattr(self.record, name) == value for name, value in fields.items()):
+            return self
         return replace(self, record=self.record.model_copy(update=fields))
 
     def pods_in(self, *phases: Phase) -> list[Replica]:
@@ -122,7 +170,26 @@ class Revision:
 
     @property
     def placed(self) -> int:
-        return len(self.pods_in(Phase.STARTING, Phase.JOINING, Phase.SERVING, Phase.FAILING))
+        return len(self.pods_in(*PLACED))
+
+    @property
+    def established(self) -> int:
+        """The replicas that stand for pods which have served, whether or not they do just now."""
+        if not self.record.proven:
+            return min(self.replicas, self.record.served)
+        unplaced = len(self.pods_in(Phase.UNPLACED))
+        return min(self.replicas, max(self.placed, self.replicas - unplaced))
+
+    @property
+    def served(self) -> int:
+        """Those of the established replicas that have a pod."""
+        return min(self.established, self.placed)
+
+    def counting_ready_pods(self) -> Self:
+        if self.record.proven:
+            return self
+        ready = len(self.pods_in(Phase.JOINING, Phase.SERVING))
+        return self.noting(served=min(self.replicas, max(self.record.served, ready)))
 
     @property
     def leaving(self) -> bool:

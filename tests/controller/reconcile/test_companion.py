@@ -1,175 +1,124 @@
-"""The reconciler's write, and each way in which it can fail. e2e has the rest."""
-
-from unittest.mock import ANY, AsyncMock, Mock
+"""The reconciler's write beside NVIDIA's operator, and each way in which it can fail."""
 
 import pytest
 
-from dgd_admission.api.limits import Limit
-from dgd_admission.api.meta import key_of
-from dgd_admission.api.names import REVISION_ANNOTATION
-from dgd_admission.clients.kube.api import ApiError
-from dgd_admission.companion.mutation import mutated
-from dgd_admission.controller.cache.store import Cache
-from dgd_admission.controller.context import Context
-from dgd_admission.controller.reconcile import companion
-from dgd_admission.controller.reconcile.results import full_result, graph_result
-from dgd_admission.controller.reconcile.workers import Reports, WorkerPod
-from dgd_admission.controller.runtime.settings import OperatingMode, Settings
+from dgd_admission.api.names import (
+    REVISION_ANNOTATION,
+)
+from dgd_admission.clients.kube.errors import ApiError
+from dgd_admission.clients.kube.kinds import DGD, POLICY
 from dgd_admission.controller.webhooks.mutate import mutate
-from dgd_admission.in_force.worker_report import Gate, WorkerReport
-from dgd_admission.injection.edit import strip
-from tests.support.builders import QUEUE, dgd, plan_of, policy, worker
-
-FIRST, SECOND = policy(defaults={"requestLimit": 4}), policy(defaults={"requestLimit": 8})
-METADATA = {"name": "chat", "namespace": "default", "uid": "u", "resourceVersion": "7"}
-
-
-@pytest.fixture
-def ctx():
-    return Context(AsyncMock(), Cache(), Settings(), OperatingMode.COMPANION, Mock(), Mock())
+from tests.support.builders import QUEUE
+from tests.support.fake.graphs import (
+    graph,
+    limiting,
+    pod_spec,
+    readiness,
+    request_limits,
+    serving,
+)
 
 
-def stored(under=FIRST, **fields):
-    return mutated(None, dgd(worker(**fields)) | {"metadata": METADATA | {"generation": 3}}, under)
+def events(cluster):
+    return [event["reason"] for event in cluster.all("Event") if event["type"] == "Warning"]
 
 
-async def sync(ctx, obj, wanted):
-    return await companion.sync(ctx, obj, plan_of(strip(obj), wanted), lambda: True)
+def in_force(cluster):
+    condition = cluster.condition(POLICY, "chat", "InForce")
+    return condition["status"], condition["reason"]
 
 
-def request_limit(outcome):
-    return outcome.given.pools[0].limits[Limit.REQUEST_LIMIT].value
+def test_the_write_is_one_annotation_guarded_by_the_resource_version(companion):
+    serving(companion).apply(limiting(8))
+    companion.settle()
+    (write,) = (each for each in companion.writes() if each.kind == DGD.kind)
+    assert write.body.keys() == {"metadata"}
+    assert write.body["metadata"].keys() == {"resourceVersion", "annotations"}
+    assert write.body["metadata"]["annotations"].keys() == {REVISION_ANNOTATION}
+    assert (request_limits(companion), in_force(companion)[0]) == ([8, 8], "True")
 
 
-def events(ctx):
-    return [call.args[0]["reason"] for call in ctx.api.create.await_args_list]
-
-
-async def test_the_write_is_one_annotation_guarded_by_the_resource_version(ctx):
-    ctx.api.patch.return_value = stored(SECOND)
-    ctx.api.patch.return_value["metadata"]["generation"] = 4
-
-    outcome = await sync(ctx, stored(), SECOND)
-
-    [call] = ctx.api.patch.await_args_list
-    [metadata] = call.args[-1].values()
-    assert metadata == {"resourceVersion": "7", "annotations": {REVISION_ANNOTATION: ANY}}
-    assert (outcome.reason, request_limit(outcome)) == ("Applied", 8)
-
-
-async def test_a_dgd_that_has_its_limits_is_not_written(ctx):
-    draining = policy(defaults={"requestLimit": 4}, rollout={"drain": True})
-    partly_by_hand = stored(draining, pod={"terminationGracePeriodSeconds": 90})
-
-    assert (await sync(ctx, stored(), FIRST)).reason == "Applied"
-    assert (await sync(ctx, partly_by_hand, draining)).reason == "Applied"
-    assert not ctx.api.mock_calls
-
-
-def unanswered():
-    obj = stored()
-    obj["metadata"]["annotations"][REVISION_ANNOTATION] = "0"
-    return obj
+def test_what_the_dgd_sets_by_hand_is_not_asked_for_again_and_again(companion):
+    dgd = graph()
+    pod_spec(dgd)["terminationGracePeriodSeconds"] = 90
+    companion.apply(limiting(4, rollout={"drain": True}), dgd)
+    companion.settle()
+    assert not [each for each in companion.writes() if each.kind == DGD.kind]
 
 
 @pytest.mark.parametrize(
-    ("answer", "reason", "said"),
+    ("error", "reason"),
     [
-        (ApiError(409, "conflict"), "Starting", "changed meanwhile"),
-        (ApiError(403, "frozen"), "WriteRefused", "refused\nfrozen"),
-        (stored(), "Starting", "yet to see this policy"),
-        (unanswered(), "WriteRefused", "webhook was not called"),
+        (ApiError(409, "conflict"), "Starting"),
+        (ApiError(403, "frozen"), "WriteRefused"),
+        (ApiError(500, "away"), "Retrying"),
     ],
 )
-async def test_a_write_that_does_not_land_is_reported_and_tried_again(ctx, answer, reason, said):
-    ctx.api.patch.side_effect = [answer]
+def test_a_write_that_does_not_land_is_reported_and_tried_again(companion, error, reason):
+    failure = serving(companion).fail(DGD, error=error)
+    companion.apply(limiting(8))
+    companion.run(20)
+    assert readiness(companion)[0] == reason
+    assert in_force(companion) == ("Unknown", "RollingOut")
 
-    outcome = await sync(ctx, stored(), SECOND)
-
-    assert (outcome.reason, request_limit(outcome), outcome.changing) == (reason, 4, False)
-    assert said in outcome.message
-    assert outcome.recheck
-    assert not events(ctx)
-
-
-async def test_limits_stay_where_the_dgd_would_break_without_them_and_an_event_says_so(ctx):
-    obj = stored(env={QUEUE: "8"})
-
-    outcome = await sync(ctx, obj, None)
-    ctx.results[key_of(obj)] = graph_result(obj, None, outcome.reason, outcome.message)
-    await sync(ctx, obj, None)
-
-    assert "queue-without-engine-limit" in outcome.message
-    assert events(ctx) == ["InvalidLimits"]
-    ctx.api.patch.assert_not_awaited()
+    failure.end()
+    companion.settle(quiet=70)
+    assert request_limits(companion) == [8, 8]
 
 
-async def test_no_event_quotes_a_refusal_which_may_hold_any_value_of_the_dgd(ctx):
-    ctx.api.patch.side_effect = ApiError(422, 'Invalid value: "HF_TOKEN=abc"')
-
-    outcome = await sync(ctx, stored(), None)
-
-    assert events(ctx) == ["WriteRefused"]
-    assert "HF_TOKEN" not in str(ctx.api.create.await_args)
-    assert "HF_TOKEN" in outcome.message
+def test_a_mutating_webhook_that_is_not_called_is_named(companion):
+    serving(companion).server.mutators.clear()
+    companion.apply(limiting(8))
+    companion.run(20)
+    assert "webhook was not called" in readiness(companion)[1]
 
 
-@pytest.mark.parametrize(("generation", "changing"), [(1, False), (3, True)])
-async def test_a_new_leader_counts_an_unsettled_graph_as_changing(ctx, generation, changing):
-    obj = stored() | {"status": {"state": "pending"}}
-    obj["metadata"]["generation"] = generation
-    selecting = policy(defaults={"requestLimit": 4}, target={"selector": {}})
-
-    assert (await sync(ctx, obj, selecting)).changing == changing
-
-
-async def in_force(ctx, obj, wanted, running, may_change=True):
-    """The verdict on a pod that reports the limits of the policy `running`."""
-    gate = Gate(dialect="per-rank", limits=plan_of(strip(obj), running).pools[0].stated)
-    pod = WorkerPod({"metadata": {"name": "pod"}}, "", WorkerReport(container="c", gate=gate))
-    plan = plan_of(strip(obj), wanted)
-    outcome = await companion.sync(ctx, obj, plan, lambda: may_change)
-    return full_result(obj, plan, outcome, Reports({"worker": [pod]}, None)).pools[0].in_force
+def test_limits_stay_where_the_dgd_would_break_without_them_and_one_event_says_so(companion):
+    dgd = graph()
+    pod_spec(dgd)["containers"][0]["env"] = [{"name": QUEUE, "value": "8"}]
+    companion.apply(limiting(4), dgd)
+    companion.settle()
+    companion.delete(POLICY, "chat")
+    companion.run(300)
+    assert (request_limits(companion), events(companion)) == ([4, 4], ["InvalidLimits"])
 
 
-@pytest.mark.parametrize("may_change", [False, True])
-@pytest.mark.parametrize("under", [None, FIRST])
-async def test_limits_that_have_yet_to_land_are_not_in_force(ctx, under, may_change):
-    ctx.api.patch.side_effect = ApiError(409, "conflict")
-    verdict = await in_force(ctx, stored(under), SECOND, under, may_change)
-    assert (verdict.status, verdict.reason) == ("Unknown", "RollingOut")
+def test_no_event_quotes_a_refusal_which_may_hold_any_value_of_the_dgd(companion):
+    serving(companion).fail(DGD, error=ApiError(422, 'Invalid value: "HF_TOKEN=abc"'))
+    companion.apply(limiting(8))
+    companion.run(60)
+    assert "HF_TOKEN" in readiness(companion)[1]
+    assert "WriteRefused" in events(companion)
+    assert "HF_TOKEN" not in str(companion.all("Event"))
 
 
-async def test_an_audit_confirms_the_limits_that_the_dgd_has(ctx):
-    auditing = policy(mode="Audit", defaults={"requestLimit": 8})
-    assert (await in_force(ctx, stored(), auditing, FIRST)).status == "True"
+def test_an_audit_confirms_the_limits_that_the_dgd_has(companion):
+    serving(companion).apply(limiting(8, mode="Audit"))
+    companion.settle()
+    assert "Enforcing it would change aggregated" in readiness(companion)[1]
+    assert (request_limits(companion), in_force(companion)[0]) == ([4, 4], "True")
 
 
-@pytest.mark.parametrize(
-    ("status", "reason"),
-    [
-        ({"state": "pending", "rollingUpdate": {"phase": "InProgress"}}, "RollingOut"),
-        ({"state": "pending"}, "RollingOut"),
-        ({"state": "successful"}, "LimitsDiffer"),
-    ],
-)
-async def test_old_pods_are_no_fault_in_a_rollout_that_the_dgds_author_began(ctx, status, reason):
-    selecting = policy(defaults={"requestLimit": 8}, target={"selector": {}})
-    obj = stored(selecting) | {"status": status}
-    ctx.results[key_of(obj)] = Mock()
+@pytest.mark.parametrize("mode", ["Enforce", "Audit"])
+def test_a_restored_dgd_that_comes_before_its_policy_keeps_its_limits(companion, mode):
+    stored = serving(companion).get(DGD, "chat")
+    kept = {key: stored["metadata"][key] for key in ("name", "annotations")}
+    companion.delete(DGD, "chat")
+    companion.delete(POLICY, "chat")
+    companion.settle()
 
-    assert (await in_force(ctx, obj, selecting, FIRST)).reason == reason
+    companion.create(stored | {"metadata": kept})
+    companion.run(30)
+    companion.apply(limiting(4, mode=mode))
+    companion.settle(quiet=100)
+
+    assert companion.get(DGD, "chat")["metadata"]["generation"] == 1
+    assert request_limits(companion) == [4, 4]
 
 
-@pytest.mark.parametrize(("under", "denied"), [(None, False), (FIRST, True)])
-def test_an_unreadable_update_is_denied_only_where_it_would_lose_limits(ctx, under, denied):
-    old = stored(under)
-    request = {
-        "namespace": "default",
-        "oldObject": old,
-        "object": old | {"spec": {"components": 1}},
-    }
-
-    verdict = mutate(ctx, request)
-
-    assert (bool(verdict.denials), verdict.patch) == (denied, [])
+@pytest.mark.parametrize("limited", [False, True])
+def test_an_unreadable_update_is_denied_only_where_it_would_lose_limits(companion, limited):
+    companion.apply(*([limiting(4)] if limited else []), graph())
+    request = {"oldObject": (old := companion.get(DGD, "chat"))}
+    answer = mutate(request | {"object": old | {"spec": {"components": 1}}}, ())
+    assert (bool(answer.denials), answer.patch) == (limited, [])

@@ -9,10 +9,11 @@ from dgd_admission.api.meta import Key
 from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, DYNAMO_GRAPH_LABEL
 from dgd_admission.clients.kube.api import ApiError
 from dgd_admission.clients.kube.kinds import POD
+from dgd_admission.controller.app import MODES
 from dgd_admission.controller.cache.store import Cache
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.reconcile import workers
-from dgd_admission.controller.runtime.settings import OperatingMode, Settings
+from dgd_admission.controller.runtime.settings import Settings
 from dgd_admission.graph.read import read_graph
 from tests.support.builders import dgd, worker
 
@@ -21,7 +22,7 @@ PODS = 40
 
 @pytest.fixture
 def ctx():
-    ctx = Context(AsyncMock(), Cache(), Settings(), OperatingMode.STANDALONE, Mock(), Mock())
+    ctx = Context(AsyncMock(), Cache(), Settings(), MODES["standalone"], Mock(), Mock())
     ctx.api.get.return_value = {"spec": {"data": {"endpoints": {"a": {"instance_id": 1}}}}}
     ctx.api.log.return_value = "Backend admission gate created engine_request_limit=4"
     status = {

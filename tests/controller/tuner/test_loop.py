@@ -7,14 +7,17 @@ import pytest
 
 from dgd_admission.api.meta import Key
 from dgd_admission.api.names import POLICY_API_VERSION, POLICY_KIND, TUNED_ANNOTATION
-from dgd_admission.api.status import GraphStatus, PoolStatus, Verdict
+from dgd_admission.api.parse import parse_policy
+from dgd_admission.api.reasons import Readiness, ReadyReason
+from dgd_admission.api.status import Verdict
 from dgd_admission.api.tuning_status import GraphAdvice, TuningReason
-from dgd_admission.clients.kube.api import ApiError
+from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import DGD, POLICY
 from dgd_admission.clients.prometheus_settings import PrometheusSettings
+from dgd_admission.controller.app import MODES
 from dgd_admission.controller.cache.store import Cache
 from dgd_admission.controller.context import Context
-from dgd_admission.controller.runtime.settings import OperatingMode
+from dgd_admission.controller.memory.results import GraphResult, PoolResult
 from dgd_admission.controller.tuner import loop
 from dgd_admission.tuning.steps import StepDecision
 from tests.support.builders import dgd, frontend, worker
@@ -39,34 +42,28 @@ def graph(version=1):
     return dgd(frontend(), worker()) | {"metadata": metadata(version)}
 
 
-def result(reason="Serving", in_force="True", generation=1):
+def result(reason="Serving", in_force="True", under=None):
     verdict = Verdict(status=in_force, reason="Any")
-    pool = PoolStatus(component="worker", role="", dialect="", limits={}, in_force=verdict)
-    return GraphStatus(
-        name="chat",
-        observed_generation=1,
-        policy="chat",
-        policy_generation=generation,
-        reason=reason,
-        pools=(pool,),
-    )
+    pool = PoolResult("worker", "aggregated", "per-rank", None, {}, None, verdict)
+    seen = parse_policy(under or policy())
+    return GraphResult(KEY, 1, Readiness(ReadyReason(reason)), (seen,), seen, pools=(pool,))
 
 
 @pytest.fixture
 def ctx(monkeypatch):
     monkeypatch.setattr(loop, "look", AsyncMock(return_value=STEP))
     settings = SimpleNamespace(prometheus=PrometheusSettings("http://127.0.0.1:1"))
-    ctx = Context(AsyncMock(), Cache(), settings, OperatingMode.STANDALONE, Mock(), Mock())
+    ctx = Context(AsyncMock(), Cache(), settings, MODES["standalone"], Mock(), Mock())
     ctx.cache.put(POLICY, policy())
     ctx.cache.put(DGD, graph())
-    ctx.results[KEY] = result()
+    ctx.results.publish(result())
     return ctx
 
 
 async def reason_after_a_look(ctx):
     assert await loop.tune(ctx, KEY, ctx.cache.policy(KEY))
     ctx.enqueue_policy.assert_called_with(KEY)
-    return ctx.advice[KEY].reason
+    return ctx.results.advice[KEY].reason
 
 
 async def test_a_step_is_one_guarded_patch_of_annotations_and_an_event(ctx):
@@ -85,7 +82,7 @@ async def test_a_step_is_one_guarded_patch_of_annotations_and_an_event(ctx):
     ],
 )
 async def test_a_graph_that_is_not_at_rest_gets_no_step(ctx, state, reason):
-    ctx.results[KEY] = state
+    ctx.results.publish(state)
     assert await reason_after_a_look(ctx) == reason
     ctx.api.patch.assert_not_called()
 
@@ -101,7 +98,7 @@ async def test_a_dgd_that_the_reconciler_has_yet_to_see_gets_no_step(ctx):
     [
         lambda ctx: ctx.cache.put(DGD, graph(2)),
         lambda ctx: ctx.cache.put(POLICY, policy(2, tuning="Recommend")),
-        lambda ctx: ctx.results.update({KEY: result("RollingOut")}),
+        lambda ctx: ctx.results.publish(result("RollingOut")),
     ],
 )
 async def test_a_change_while_prometheus_is_read_cancels_the_step(ctx, meanwhile):
@@ -122,7 +119,7 @@ async def test_a_step_that_was_not_written_is_not_reported_as_applied(ctx, statu
 async def test_only_apply_under_enforce_may_step(ctx, spec):
     ctx.cache.put(POLICY, policy(2, **spec))
     assert not await loop.tune(ctx, KEY, ctx.cache.policy(KEY))
-    ctx.results[KEY] = result(generation=2)
+    ctx.results.publish(result(under=policy(2, **spec)))
     await reason_after_a_look(ctx)
     assert loop.look.await_args.kwargs["may_apply"] is False
 
@@ -130,11 +127,11 @@ async def test_only_apply_under_enforce_may_step(ctx, spec):
 async def test_without_prometheus_the_chart_value_is_named(ctx):
     ctx.settings.prometheus = None
     assert await reason_after_a_look(ctx) == TuningReason.PROMETHEUS_NOT_CONFIGURED
-    assert "prometheus.url" in ctx.advice[KEY].message
+    assert "prometheus.url" in ctx.results.advice[KEY].message
 
 
 async def test_stored_advice_outlasts_a_restart_but_not_its_graph(ctx):
-    ctx.results.clear()
+    ctx.forget()
     ctx.cache.put(POLICY, policy(2) | {"status": {"graphs": [{"name": "chat", "policy": "chat"}]}})
     assert not await loop.tune(ctx, KEY, ctx.cache.policy(KEY))
     ctx.cache.put(POLICY, policy(3) | {"status": {"graphs": []}})

@@ -17,6 +17,7 @@ from dgd_admission.api.names import DGD_KIND, INJECTED_ANNOTATION, TUNED_ANNOTAT
 from dgd_admission.clients.kube.api import Api
 from dgd_admission.clients.kube.connection import Connection
 from dgd_admission.clients.kube.kinds import DGD, POLICY
+from dgd_admission.controller.app import MODES
 from dgd_admission.controller.cache.store import Cache
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.runtime.settings import OperatingMode, Settings
@@ -83,7 +84,7 @@ async def ctx():
             cache = Cache()
             cache.put(POLICY, stored(POLICY, POLICY_SPEC))
             api, ignore = Api(session, connection), lambda key: None
-            yield Context(api, cache, Settings(), OperatingMode.STANDALONE, ignore, ignore)
+            yield Context(api, cache, Settings(), MODES["standalone"], ignore, ignore)
 
 
 @pytest.fixture
@@ -120,7 +121,7 @@ def crashes():
 
 @pytest.mark.parametrize("mode", OperatingMode)
 async def test_no_scrambled_graph_or_policy_crashes_a_webhook(ctx, client, mode):
-    ctx.mode, rng, before, answers = mode, random.Random(7), crashes(), set()
+    ctx.mode, rng, before, answers = MODES[mode], random.Random(7), crashes(), set()
     for version in range(2, 200):
         spec = rng.choice(SPECS)
         text = rng.choice(("{}", "[", '{"decode": {"requestLimit": -1, "env": 3}}'))

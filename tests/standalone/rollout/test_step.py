@@ -59,7 +59,7 @@ def test_a_single_pod_with_no_spare_gpu_waits_and_names_the_ways_out():
     world = running(1, 1, spare=0)
     world.want(disaggregated(), defaults=OLD, decode=NEW).run()
     assert world.reasons["decode"] == "NoSpareGPU"
-    assert "allowDowntime" in world.step.progress["decode"].message
+    assert "allowDowntime" in world.step.progress["decode"].readiness.message
     assert world.lowest == {"prefill": 1, "decode": 1}
 
     world.want(disaggregated(), defaults=OLD, decode=NEW, rollout={"allowDowntime": True}).run()
@@ -78,7 +78,9 @@ def test_a_bad_revision_halts_and_the_pool_returns_to_strength(spare, fault):
     world = running(1, 3, spare)
     world.want(disaggregated(1, 3, fault), defaults=OLD, rollout={"readyTimeout": "50s"}).run()
     assert world.reasons["decode"] == "RolloutHalted"
-    assert ("crashing" if fault == CRASH else "after 50 s") in world.step.progress["decode"].message
+    assert ("crashing" if fault == CRASH else "after 50 s") in world.step.progress[
+        "decode"
+    ].readiness.message
     assert world.lowest["decode"] == 2 + spare
     assert world.usable()["decode"] == 3
 

@@ -1,6 +1,7 @@
 """A small graph for the fake cluster, and questions about its pods."""
 
 from dgd_admission.api.meta import key_of
+from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL
 from tests.support import dgds
 from tests.support.builders import REQUEST
 from tests.support.fake.dynamo import gate_limits
@@ -44,3 +45,36 @@ def ready_counts(cluster, name="chat", component="aggregated"):
         lambda _: counts.append(sum(map(is_ready, cluster.pods(name, component))))
     )
     return counts
+
+
+def pod_spec(dgd, component="aggregated"):
+    """To be edited in place."""
+    (found,) = (each for each in dgd["spec"]["components"] if each["name"] == component)
+    return found["podTemplate"]["spec"]
+
+
+def selecting(request_limit, name="all", labels=None, **spec):
+    target = {"selector": {"matchLabels": labels or {}}}
+    return limiting(request_limit, name, target=target, **spec)
+
+
+def started(cluster):
+    """A list that goes on growing: the component of each pod that is created from now on."""
+    components = []
+
+    def note(change):
+        if change.kind == "Pod" and not change.old:
+            components.append(change.new["metadata"]["labels"][DYNAMO_COMPONENT_LABEL])
+
+    cluster.store.listeners.append(note)
+    return components
+
+
+def readiness(cluster, kind="DynamoAdmissionPolicy", name="chat"):
+    condition = cluster.condition(kind, name)
+    return condition["reason"], condition["message"]
+
+
+def deployments(cluster, component="aggregated"):
+    found = cluster.all("Deployment")
+    return [d for d in found if d["metadata"]["labels"].get(DYNAMO_COMPONENT_LABEL) == component]

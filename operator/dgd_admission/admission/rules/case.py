@@ -47,6 +47,8 @@ class Case:
         if origin == Origin.POLICY and self.policy:
             field = policy_field(self.policy, self.component, self.worker, limit) or limit
             return f"{field} {value} of policy {self.policy.metadata.name}"
+        if origin == Origin.POLICY:
+            return f"the {limit} of {value} that the pods hold"
         return f"the {origin} {limit} of {value}"
 
     def how_to_set(self, limit: Limit) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 import aiohttp
 
-from dgd_admission.admission.choose import choose_policy
+from dgd_admission.admission.choose import rank_policies
 from dgd_admission.api.meta import Key
 from dgd_admission.api.parse import valid_policies
 from dgd_admission.api.policy import Policy, seconds
@@ -43,7 +43,7 @@ async def prepare(
         graph = read_graph(as_written(dgd))
     except GraphError as error:
         raise CommandError(f"DGD {key.name} cannot be read: {error}") from None
-    current = choose_policy(graph, valid_policies(stored)).winner
+    current = next(iter(rank_policies(graph, valid_policies(stored))), None)
     settings = {s: arms.setting(getattr(args, s), files[s], graph, current) for s in SIDES}
     workload = _workload(args, [*files.values(), current])
     program, model = find_program(args.aiperf), await _model(args.url, args.model)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import yaml
 
-from dgd_admission.admission.choose import choose_policy
+from dgd_admission.admission.choose import rank_policies, tuning_policy
 from dgd_admission.admission.plan import make_plan
 from dgd_admission.api.names import DYNAMO_GRAPH_LABEL, POLICY_API_VERSION, POLICY_KIND, Json
 from dgd_admission.api.parse import PolicyError, parse_policy, valid_policies
@@ -93,7 +93,8 @@ async def _advice(
     prometheus: Prometheus | None,
     args: argparse.Namespace,
 ) -> GraphAdvice | None:
-    policy = choose_policy(graph, valid_policies(stored.values())).winner
+    ranked = rank_policies(graph, valid_policies(stored.values()))
+    policy = tuning_policy(ranked) or next(iter(ranked), None)
     raw = stored[policy.metadata.name] if policy else {}
     status = PolicyStatus.model_validate(raw["status"]) if raw.get("status") else None
     if prometheus is None:
@@ -106,7 +107,7 @@ async def _advice(
     pods = await api.list(POD, graph.namespace, label_selector=f"{DYNAMO_GRAPH_LABEL}={graph.name}")
     decision = await look(
         prometheus,
-        make_plan(graph, policy),
+        make_plan(graph, (policy, *(each for each in ranked if each.ref != policy.ref))),
         pods,
         datetime.now(UTC),
         may_apply=False,

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from dgd_admission.admission.dialects import DEFAULT_ENGINE_IMAGE
-from dgd_admission.admission.plan import make_plan
 from dgd_admission.api.crds.conform import structural_problems
 from dgd_admission.api.names import DGD_GROUP, RENDERED_ANNOTATION, Json
 from dgd_admission.api.parse import Problem
@@ -109,9 +108,7 @@ def _workloads(result: Review, engine_image: str) -> Iterator[str]:
     for graph in result.graphs:
         if result.inputs.is_left_out(graph.manifest.document.source):
             continue
-        plan = graph.plan
-        if plan.audits:
-            plan = make_plan(plan.graph, None)
+        plan = graph.plan.enforced()
         with _building_pods(graph):
             objects = render_workloads(result.inputs.namespaced(graph.dgd), plan, engine_image)
         for obj in objects:

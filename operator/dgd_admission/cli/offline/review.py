@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dgd_admission.admission.choose import choose_policy, targets
+from dgd_admission.admission.choose import overrides, rank_policies, targets
 from dgd_admission.admission.findings import Finding, Severity
 from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.meta import FieldPath, format_path
@@ -89,9 +89,9 @@ def review(inputs: Inputs, runtime_version: str | None, *, rerender: bool = Fals
             dgd = strip(manifest.obj, annotation=RENDERED_ANNOTATION) if rerender else manifest.obj
             graph = read_graph(inputs.namespaced(dgd), config_maps)
             found = list(_policies(graph, manifest, result, used))
-            policy, losers = choose_policy(graph, (each.policy for each in found))
+            policies = rank_policies(graph, (each.policy for each in found))
             # Without its policy, a DGD from a cluster is shown with the limits that it has.
-            if policy and INJECTED_ANNOTATION in graph.annotations:
+            if policies and INJECTED_ANNOTATION in graph.annotations:
                 dgd = strip(dgd)
                 graph = read_graph(inputs.namespaced(dgd), config_maps)
         except GraphError as error:
@@ -105,16 +105,16 @@ def review(inputs: Inputs, runtime_version: str | None, *, rerender: bool = Fals
         result.unreadable += (manifest.unreadable(p.path, str(p)) for p in slips(dgd, graph.shape))
         if not rerender and (note := _version_note(dgd, graph)):
             result.notes.append(note)
-        plan = make_plan(graph, policy, runtime_version=runtime_version)
+        plan = make_plan(graph, policies, runtime_version=runtime_version)
         result.graphs.append(reviewed := Reviewed(manifest, dgd, plan, found))
         for finding in plan.findings:
             reviewed.add(finding)
-        if policy:
-            result.notes += (
-                f"{graph.namespace}/{graph.name} follows policy {policy.metadata.name}, "
-                f"so policy {loser.metadata.name} does not apply to it"
-                for loser in losers
-            )
+        result.notes += (
+            f"{graph.namespace}/{graph.name} takes {what} from policy {winner.metadata.name}, "
+            f"and not from policy {policy.metadata.name}"
+            for policy in policies[1:]
+            for what, winner in overrides(graph, policies, policy)
+        )
     if not result.unreadable:  # Or what is missing may be what cannot be read.
         result.notices += _missing(result, used)
     return result

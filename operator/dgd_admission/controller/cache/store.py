@@ -6,9 +6,12 @@ the cache are shared: never change one.
 
 import marshal
 import time
+import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
+
+import orjson
 
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import DYNAMO_GRAPH_LABEL, LAST_APPLIED_ANNOTATION, Json
@@ -24,6 +27,8 @@ Listener = Callable[[Kind, Json | None, Json | None], None]
 
 _CACHED = frozenset((DGD, POLICY, POD, *CHILDREN))
 _KEPT_SPEC = {DEPLOYMENT: "replicas", POD: "nodeName"}
+_SPEC_DIGEST = "specDigest"
+_UNREADABLE: Json = {"mode": Mode.AUDIT, "defaults": {"queueLimit": "auto"}}
 _TOMBSTONE_SECONDS = 120
 
 
@@ -201,7 +206,8 @@ class Cache:
             self._problems[POLICY, key] = str(error)
             if self._policies.get(key) is None:
                 # As after a restart. With no policy its graphs would lose their limits.
-                spec = {"target": new.get("spec", {}).get("target"), "mode": Mode.AUDIT}
+                # It may set limits for any pool, so no weaker policy takes its place.
+                spec = _UNREADABLE | {"target": new.get("spec", {}).get("target")}
                 with suppress(PolicyError):
                     self._policies.put(key, parse_policy(new | {"spec": spec}))
         else:
@@ -210,6 +216,14 @@ class Cache:
 
 def version_of(obj: Json) -> int:
     return int(obj["metadata"]["resourceVersion"])
+
+
+def spec_digest(deployment: Json) -> str:
+    """Of all but the replicas. The cache keeps it in place of the spec."""
+    if _SPEC_DIGEST in deployment:
+        return str(deployment[_SPEC_DIGEST])
+    spec = deployment.get("spec", {}) | {"replicas": 0}
+    return f"{zlib.crc32(orjson.dumps(spec, option=orjson.OPT_SORT_KEYS)):08x}"
 
 
 def graph_of(obj: Json | None) -> Key | None:
@@ -238,6 +252,8 @@ def _slim(kind: Kind, obj: Json) -> Json:
     slim = {**obj, "metadata": metadata}
     if kept := _KEPT_SPEC.get(kind):
         slim["spec"] = {name: value for name, value in obj.get("spec", {}).items() if name == kept}
+    if kind == DEPLOYMENT:
+        slim[_SPEC_DIGEST] = spec_digest(obj)
     return slim
 
 

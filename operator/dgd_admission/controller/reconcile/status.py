@@ -4,31 +4,28 @@ from collections.abc import Mapping, Sequence
 
 from dgd_admission.api.meta import condition_of, key_of, timestamp
 from dgd_admission.api.names import Json
-from dgd_admission.api.reasons import ReadyReason
+from dgd_admission.api.reasons import Readiness
 from dgd_admission.api.status import (
     MAX_GRAPHS,
     ComponentStatus,
     Condition,
     DgdStatus,
-    GraphStatus,
     PolicyStatus,
-    Progress,
     Truth,
     Verdict,
 )
 from dgd_admission.api.tuning_status import TuningStatus
-from dgd_admission.clients.kube.api import ApiError
+from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import kind_of
 from dgd_admission.controller.context import Context
-from dgd_admission.controller.reconcile.results import summary
+from dgd_admission.controller.memory.results import GraphResult
+from dgd_admission.controller.reconcile.serialise import full_message, graph_status, summary
 from dgd_admission.in_force.verdict import worst
 
 
-async def write_graph_status(
-    ctx: Context, dgd: Json, result: GraphStatus, progress: Mapping[str, Progress]
-) -> None:
-    reason = ReadyReason(result.reason)
-    verdicts = _kstatus(reason, result.message)
+async def write_graph_status(ctx: Context, dgd: Json, result: GraphResult) -> None:
+    reason = result.readiness.reason
+    verdicts = _kstatus(result.readiness)
     verdicts["InForce"] = worst((pool.component, pool.in_force) for pool in result.pools)
     status = DgdStatus(
         state="successful" if reason.ready else "failed" if reason.stalled else "pending",
@@ -38,44 +35,43 @@ async def write_graph_status(
             name: ComponentStatus(
                 replicas=pods.replicas, updated_replicas=pods.updated, ready_replicas=pods.serving
             )
-            for name, pods in progress.items()
+            for name, pods in result.progress.items()
         },
-        admission=result,
+        admission=graph_status(result),
     )
-    await _write(ctx, dgd, status.to_json())
+    await _write(ctx, dgd, status.to_json(), result.readiness)
 
 
 async def write_policy_status(
     ctx: Context,
     policy: Json,
-    standing: tuple[ReadyReason, str],
-    results: Sequence[GraphStatus],
+    readiness: Readiness,
+    results: Sequence[GraphResult],
     tuning: TuningStatus | None,
 ) -> None:
-    verdicts = _kstatus(*standing)
+    verdicts = _kstatus(readiness)
     verdicts["InForce"] = worst(
-        (f"{result.name}/{pool.component}", pool.in_force)
+        (f"{result.key.name}/{pool.component}", pool.in_force)
         for result in results
         for pool in result.pools
     )
     if tuning:
         healthy = _truth(not tuning.reason.needs_attention)
         verdicts["Tuning"] = Verdict(status=healthy, reason=tuning.reason, message=tuning.message)
-    worst_first = sorted(
-        results, key=lambda result: (-ReadyReason(result.reason).gravity, result.name)
-    )
+    worst_first = sorted(results, key=lambda result: (-result.readiness.reason.gravity, result.key))
     status = PolicyStatus(
         observed_generation=policy["metadata"]["generation"],
         conditions=_conditions(ctx, policy, verdicts),
         summary=summary(results),
-        graphs=tuple(worst_first[:MAX_GRAPHS]),
+        graphs=tuple(map(graph_status, worst_first[:MAX_GRAPHS])),
         tuning=tuning,
     )
-    await _write(ctx, policy, status.to_json())
+    await _write(ctx, policy, status.to_json(), readiness)
 
 
-def _kstatus(reason: ReadyReason, message: str) -> dict[str, Verdict]:
+def _kstatus(readiness: Readiness) -> dict[str, Verdict]:
     """kstatus wants `Reconciling` and `Stalled` absent while all is well."""
+    reason, message = readiness.reason, full_message(readiness)
     verdicts = {"Ready": Verdict(status=_truth(reason.ready), reason=reason, message=message)}
     if not reason.ready:
         abnormal = "Stalled" if reason.stalled else "Reconciling"
@@ -101,7 +97,7 @@ def _conditions(ctx: Context, obj: Json, verdicts: Mapping[str, Verdict]) -> tup
     )
 
 
-async def _write(ctx: Context, obj: Json, status: Json) -> None:
+async def _write(ctx: Context, obj: Json, status: Json, readiness: Readiness) -> None:
     if status == obj.get("status"):
         return
     namespace, name = key_of(obj)
@@ -113,19 +109,22 @@ async def _write(ctx: Context, obj: Json, status: Json) -> None:
     try:
         await ctx.api.patch(kind_of(obj), namespace, name, patch, "status")
     except ApiError as error:
-        if error.status == 404:
+        if error.not_found:
             return
         raise
-    await _record_transitions(ctx, obj, obj | {"status": status})
+    await _record_transitions(ctx, obj, obj | {"status": status}, readiness)
 
 
-async def _record_transitions(ctx: Context, before: Json, after: Json) -> None:
+async def _record_transitions(
+    ctx: Context, before: Json, after: Json, readiness: Readiness
+) -> None:
     for type_ in ("Ready", "InForce", "Tuning"):
         now, was = condition_of(after, type_), condition_of(before, type_)
         if not now or now["status"] == "Unknown" or now["reason"] == was.get("reason"):
             continue
         bad = condition_of(after, "Stalled") if type_ == "Ready" else now["status"] == "False"
-        await ctx.event(before, "Warning" if bad else "Normal", now["reason"], now["message"])
+        message = readiness.message if type_ == "Ready" else now["message"]
+        await ctx.event(before, "Warning" if bad else "Normal", now["reason"], message)
 
 
 def _truth(value: bool) -> Truth:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from dgd_admission.api.meta import Key
 from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, REPORT_ANNOTATION, Json
-from dgd_admission.clients.kube.api import ApiError
+from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import POD, WORKER_METADATA
 from dgd_admission.controller.context import Context
 from dgd_admission.graph.model import Graph

@@ -52,7 +52,7 @@ async def look(
 
     `result` and `last_step` come from the policy's status, where there is one.
     """
-    policy, annotations = plan.policy, plan.graph.annotations
+    policy, annotations = plan.tuning_policy, plan.graph.annotations
     assert policy is not None
     assert policy.spec.tuning is not None
     state = State.read(annotations, last_step)
@@ -94,7 +94,7 @@ def migration_limit(plan: Plan, pods: Sequence[Json]) -> int:
             if value := component.migration_flag or next(iter(variable), None):
                 return max(value.integer or 0, 0)
     rendered = any(GRAPH_LABEL in pod["metadata"].get("labels", {}) for pod in pods)
-    if rendered or (plan.policy and plan.policy.spec.rollout.drain):
+    if rendered or plan.rollout.drain:
         return drain.migration_limit(max(pool.component.replicas for pool in plan.pools))
     return 0
 

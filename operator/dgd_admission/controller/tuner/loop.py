@@ -4,16 +4,20 @@ import asyncio
 import logging
 from collections import Counter
 
+from dgd_admission.admission.choose import identity_of, rank_policies
 from dgd_admission.admission.plan import make_plan
 from dgd_admission.api.meta import Key
 from dgd_admission.api.names import TUNED_ANNOTATION, Json
-from dgd_admission.api.policy import Policy, TuningMode, seconds
-from dgd_admission.api.status import MAX_GRAPHS, GraphStatus
+from dgd_admission.api.policy import Policy, PolicyRef, TuningMode, seconds
+from dgd_admission.api.status import MAX_GRAPHS
 from dgd_admission.api.tuning_status import GraphAdvice, LastStep, TuningReason, TuningStatus
 from dgd_admission.clients.kube.api import ApiError, NotLeaderError
 from dgd_admission.clients.kube.kinds import DGD, POD, POLICY
 from dgd_admission.clients.prometheus import Prometheus
 from dgd_admission.controller.context import Context
+from dgd_admission.controller.memory.results import GraphResult
+from dgd_admission.controller.reconcile.policy import current_advice
+from dgd_admission.controller.reconcile.serialise import graph_status
 from dgd_admission.controller.runtime import metrics
 from dgd_admission.controller.tuner.look import applies, holding, look, require_at_rest
 from dgd_admission.graph.read import read_graph
@@ -38,12 +42,12 @@ async def run(ctx: Context) -> None:
             tuned = {key: policy for key, policy in policies.items() if policy and _pause(policy)}
             for key in looked.keys() - tuned.keys():
                 del looked[key]
-                ctx.advice.pop(key, None)
+                ctx.results.advice.pop(PolicyRef(*key), None)
             for key, policy in tuned.items():
                 last, due = looked.get(key, (None, 0.0))
                 if (policy != last or clock() >= due) and await _tune_safely(ctx, key, policy):
                     looked[key] = policy, clock() + _pause(policy)
-            _count(Counter(advice.reason for advice in ctx.advice.values()))
+            _count(Counter(advice.reason for advice in ctx.results.advice.values()))
             await asyncio.sleep(_TICK_SECONDS)
     finally:
         _count(Counter())
@@ -74,28 +78,27 @@ async def _tune_safely(ctx: Context, key: Key, policy: Policy) -> bool:
 
 async def tune(ctx: Context, key: Key, policy: Policy) -> bool:
     """One look at a policy's graphs. False if the reconciler has yet to catch up with it."""
-    governed = sorted(
-        graph
-        for graph, result in ctx.results.items()
-        if graph.namespace == key.namespace and result.policy == key.name
-    )
-    if not all(_is_current(ctx.results[graph], policy) for graph in governed):
+    governed = ctx.results.tuned_by(policy.ref)
+    if any(result.tuning_policy != policy for result in governed):
         return False
-    steps = _last_steps(ctx, key)
+    steps = _last_steps(ctx, policy)
     reports = [
-        await _tune_graph(ctx, graph, policy, steps.get(graph.name))
-        for graph in governed[:MAX_GRAPHS]
+        await _tune_graph(ctx, result.key, policy, steps.get(result.key.name))
+        for result in governed[:MAX_GRAPHS]
     ]
     if reports:
         advice = TuningStatus.of(reports)
-    elif any(graph.get("policy") == key.name for graph in _status(ctx, key).get("graphs", ())):
+    elif any(
+        not ctx.results.get(Key(key.namespace, graph["name"]))
+        for graph in _status(ctx, key).get("graphs", ())
+    ):
         return False  # The reconciler has not been round since this replica became the leader.
     else:
         advice = TuningStatus(
-            reason=TuningReason.NOT_ENOUGH_DATA, message="the policy governs no DGD"
+            reason=TuningReason.NOT_ENOUGH_DATA, message="no DGD takes its tuning from this policy"
         )
-    if advice != ctx.advice.get(key):
-        ctx.advice[key] = advice
+    if advice != ctx.results.advice.get(policy.ref):
+        ctx.results.advice[policy.ref] = advice
         ctx.enqueue_policy(key)
     return True
 
@@ -104,14 +107,8 @@ def _status(ctx: Context, key: Key) -> Json:
     return dict((ctx.cache.get(POLICY, key) or {}).get("status") or {})
 
 
-def _is_current(result: GraphStatus, policy: Policy) -> bool:
-    metadata = policy.metadata
-    return (result.policy, result.policy_generation) == (metadata.name, metadata.generation)
-
-
-def _last_steps(ctx: Context, key: Key) -> dict[str, LastStep | None]:
-    stored = _status(ctx, key).get("tuning")
-    advice = ctx.advice.get(key) or (TuningStatus.model_validate(stored) if stored else None)
+def _last_steps(ctx: Context, policy: Policy) -> dict[str, LastStep | None]:
+    advice = current_advice(ctx, policy)
     return {graph.name: graph.last_step for graph in advice.graphs} if advice else {}
 
 
@@ -125,11 +122,11 @@ async def _tune_graph(ctx: Context, key: Key, policy: Policy, step: LastStep | N
         dgd, result = _at_rest(ctx, key, policy)
         decision = await look(
             Prometheus(ctx.settings.prometheus),
-            make_plan(read_graph(as_written(dgd)), policy),
+            make_plan(read_graph(as_written(dgd)), result.policies),
             ctx.cache.of_graph(POD, key),
             ctx.now(),
             may_apply=applies(policy),
-            result=result,
+            result=graph_status(result),
             last_step=step,
         )
         if decision.annotations:
@@ -139,15 +136,15 @@ async def _tune_graph(ctx: Context, key: Key, policy: Policy, step: LastStep | N
     return decision.report
 
 
-def _at_rest(ctx: Context, key: Key, policy: Policy) -> tuple[Json, GraphStatus]:
+def _at_rest(ctx: Context, key: Key, policy: Policy) -> tuple[Json, GraphResult]:
     """Raises unless the graph's pods all run what this generation of the policy gives them."""
     dgd, result = ctx.cache.get(DGD, key), ctx.results.get(key)
-    unchanged = ctx.cache.policy(Key(key.namespace, policy.metadata.name)) == policy
-    if not (dgd and result and unchanged and _is_current(result, policy)):
+    policies = rank_policies(identity_of(dgd), ctx.cache.policies(key)) if dgd else ()
+    if not (dgd and result and result.policies == policies and result.tuning_policy == policy):
         raise HoldError(TuningReason.ROLLOUT_IN_PROGRESS, "the DGD or its policy has just changed")
-    if result.observed_generation != dgd["metadata"]["generation"]:
+    if result.generation != dgd["metadata"]["generation"]:
         raise HoldError(TuningReason.ROLLOUT_IN_PROGRESS, "the DGD has just changed")
-    require_at_rest(result)
+    require_at_rest(graph_status(result))
     return dgd, result
 
 

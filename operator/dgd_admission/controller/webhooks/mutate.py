@@ -1,11 +1,9 @@
 """What the mutating webhook says to a write of a DGD."""
 
-from dgd_admission.admission.choose import choose_policy, identity_of
-from dgd_admission.api.meta import key_of
+from dgd_admission.admission.choose import Ranked
 from dgd_admission.api.names import Json
 from dgd_admission.clients.kube.wire import too_deep
 from dgd_admission.companion.mutation import mutated
-from dgd_admission.controller.context import Context
 from dgd_admission.controller.webhooks.validate import AdmissionResponse
 from dgd_admission.graph.model import GraphError
 from dgd_admission.injection.record import read_record
@@ -13,21 +11,19 @@ from dgd_admission.injection.record import read_record
 _EDITED = (("spec",), ("metadata", "annotations"), ("metadata", "managedFields"))
 
 
-def mutate(ctx: Context, request: Json) -> AdmissionResponse:
+def mutate(request: Json, policies: Ranked) -> AdmissionResponse:
     """It has no side effect, so a dry run gets the same answer."""
     new, old = request["object"], request.get("oldObject")
-    policy = choose_policy(identity_of(new), ctx.cache.policies(key_of(new))).winner
     writer = (request.get("options") or {}).get("fieldManager")
     try:
         if too_deep(new):
             raise GraphError((), "it is nested too deeply")
-        result = mutated(old, new, policy, writer)
+        result = mutated(old, new, policies, writer)
     except GraphError as error:
         if old and read_record(old):
             return AdmissionResponse([f"the injected limits cannot be kept in this DGD: {error}"])
-        return (
-            AdmissionResponse()
-        )  # NVIDIA's operator may know the shape. The validating webhook warns.
+        # NVIDIA's operator may know the shape. The validating webhook warns.
+        return AdmissionResponse()
     return AdmissionResponse(patch=_patch(new, result))
 
 

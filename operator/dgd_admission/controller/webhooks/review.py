@@ -14,7 +14,8 @@ from functools import partial
 import orjson
 from aiohttp import web
 
-from dgd_admission.api.meta import annotations_of
+from dgd_admission.admission.choose import identity_of, rank_policies
+from dgd_admission.api.meta import annotations_of, key_of
 from dgd_admission.api.names import PING_ANNOTATION, PING_ANSWER, Json
 from dgd_admission.clients.kube.kinds import POLICY
 from dgd_admission.clients.kube.wire import MAX_DEPTH, decode, too_deep
@@ -94,9 +95,7 @@ class Webhooks:
                 )
             await self._recent.catch_up(request["namespace"])
             if request["kind"]["kind"] != POLICY.kind:
-                return await off_loop_if_large(
-                    request["object"], partial(review_graph, self._ctx, old, request["object"])
-                )
+                return await review_graph(self._ctx, old, request["object"])
             verdict = await review_policy(self._ctx, old, new)
             if not (verdict.denials or request.get("dryRun")):
                 self._recent.allowed(old, new)
@@ -114,7 +113,9 @@ class Webhooks:
             await self._recent.catch_up(
                 request["namespace"], everything=request["operation"] == "CREATE"
             )
-            return await off_loop_if_large(request["object"], partial(mutate, self._ctx, request))
+            new = request["object"]
+            policies = rank_policies(identity_of(new), self._ctx.cache.policies(key_of(new)))
+            return await off_loop_if_large(new, partial(mutate, request, policies))
         except Exception:
             log.exception("the injection crashed, so the request is denied", extra=_where(request))
             denial = "dgd-admission failed to inject this DGD's limits; its log says where"

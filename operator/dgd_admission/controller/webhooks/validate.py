@@ -7,32 +7,35 @@ is already broken can still be scaled, mended or deleted.
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from dgd_admission.admission.choose import choose_policy, identity_of, targets
+from dgd_admission.admission.choose import (
+    Ranked,
+    has_a_say,
+    identity_of,
+    overrides,
+    rank_policies,
+    targets,
+)
+from dgd_admission.admission.decision import Decision
 from dgd_admission.admission.findings import Finding, Severity, new_errors
-from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
 from dgd_admission.api.parse import PolicyError, parse_policy
-from dgd_admission.api.policy import Policy
-from dgd_admission.clients.kube.api import ApiError
+from dgd_admission.api.policy import Policy, PolicyRef
+from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.clients.kube.wire import too_deep
 from dgd_admission.companion.mutation import without_replicas
 from dgd_admission.controller.context import Context
-from dgd_admission.controller.reconcile.companion import restart_warnings
-from dgd_admission.controller.runtime.settings import OperatingMode
 from dgd_admission.controller.runtime.tasks import off_loop_if_large
-from dgd_admission.controller.webhooks.restarts import standalone_warnings
+from dgd_admission.controller.webhooks.announce import announcements, unprotected_by_audit
 from dgd_admission.graph.model import GraphError
-from dgd_admission.graph.read import read_graph
-from dgd_admission.injection.edit import as_written
-from dgd_admission.standalone.unsupported import unsupported
+from dgd_admission.injection.stored import StoredDgd, read_stored
 
 _SELECTION_SECONDS = 2
 """A selector can match more graphs than there is time to plan, and only warnings depend on them."""
@@ -46,30 +49,62 @@ class AdmissionResponse:
     crashed: bool = False
 
 
-class _Outlook(NamedTuple):
+class _Preview(NamedTuple):
     """A DGD under a set of policies."""
 
     findings: Sequence[Finding]
-    """Of what would really run, which a policy in Audit does not change."""
-    plan: Plan | None = None
-    audit: Sequence[Finding] = ()
-    """What enforcing that policy would add."""
+    """Of what would really run."""
+    decision: Decision | None = None
+
+    @property
+    def audit(self) -> list[str]:
+        """What enforcing the policies that only audit would add."""
+        wanted = self.decision.wanted.findings if self.decision else ()
+        return [f"in Audit: {finding}" for finding in wanted if finding not in self.findings]
 
 
-def review_graph(ctx: Context, old: Json | None, new: Json) -> AdmissionResponse:
+class _Judge(NamedTuple):
+    """All that the cache knows of one graph, so that a large one can be judged on a thread."""
+
+    decide: Callable[[StoredDgd, Ranked], Decision]
+    policies: Sequence[Policy]
+    runs_pods: bool
+
+    @classmethod
+    def of(cls, ctx: Context, graph: Key, previous: Json | None) -> "_Judge":
+        decide = ctx.mode.preview(ctx, graph, previous)
+        return cls(decide, ctx.cache.policies(graph), ctx.mode.runs_pods)
+
+    def preview(self, dgd: Json, policies: Sequence[Policy]) -> _Preview:
+        try:
+            decision = self.decide(read_stored(dgd), rank_policies(identity_of(dgd), policies))
+        except GraphError as error:
+            # NVIDIA's operator may well know a shape that we do not.
+            severity = Severity.ERROR if self.runs_pods else Severity.WARNING
+            return _Preview([Finding("unreadable", severity, "", error.path, error.message)])
+        return _Preview(decision.findings, decision)
+
+
+async def review_graph(ctx: Context, old: Json | None, new: Json) -> AdmissionResponse:
     edited = old is not None and _unscaled(old) != _unscaled(new)
     if old and not edited and old.get("spec") != new.get("spec"):
         return AdmissionResponse()  # Autoscalers write often, and no rule depends on the replicas.
-    policies = ctx.cache.policies(key_of(new))
-    after = _outlook(ctx, new, policies)
+    judge = _Judge.of(ctx, key_of(new), old)
+    return await off_loop_if_large(new, partial(_graph_effect, judge, old, new, edited))
+
+
+def _graph_effect(judge: _Judge, old: Json | None, new: Json, edited: bool) -> AdmissionResponse:
+    after = judge.preview(new, judge.policies)
     errors = new_errors((), after.findings)
     if errors and old:
-        errors = new_errors(_outlook(ctx, old, policies).findings, errors)
+        errors = new_errors(judge.preview(old, judge.policies).findings, errors)
     if errors:
         return AdmissionResponse([str(error) for error in errors])
-    warnings = [*map(str, after.findings), *(f"in Audit: {each}" for each in after.audit)]
-    if edited and ctx.mode == OperatingMode.STANDALONE:
-        warnings[:0] = _restarts(ctx, new, after.plan)
+    warnings = [*map(str, after.findings), *after.audit]
+    if after.decision and (edited or not old):
+        warnings[:0] = announcements(after.decision, own_values=True)
+    if after.decision and not old:
+        warnings[:0] = unprotected_by_audit(after.decision)
     return AdmissionResponse(warnings=warnings)
 
 
@@ -94,12 +129,12 @@ async def review_policy(ctx: Context, old: Json | None, new: Json | None) -> Adm
     ]
     verdict, deadline = AdmissionResponse(), time.monotonic() + _SELECTION_SECONDS
     if dgd:
-        verdict = await off_loop_if_large(dgd, partial(_effect, ctx, dgd, key.name, policy))
+        verdict = await _effect_on(ctx, dgd, PolicyRef(*key), policy)
     for done, other in enumerate(others):
         if time.monotonic() > deadline:
             verdict.warnings.insert(0, f"{len(others) - done} more DGDs were not checked in time")
             break
-        effect = await off_loop_if_large(other, partial(_effect, ctx, other, key.name, policy))
+        effect = await _effect_on(ctx, other, PolicyRef(*key), policy)
         verdict.warnings += effect.denials + effect.warnings
         await asyncio.sleep(0)
     return verdict
@@ -115,47 +150,37 @@ async def _latest(ctx: Context, key: Key) -> Json | None:
     return ctx.cache.get(DGD, key)
 
 
-def _effect(ctx: Context, dgd: Json, replaced: str, policy: Policy | None) -> AdmissionResponse:
-    """What it does to one graph when `policy`, or nothing, takes the place of that name."""
-    before = ctx.cache.policies(key_of(dgd))
-    after = [each for each in before if each.metadata.name != replaced]
-    after += [policy] if policy else []
-    was, will_be = _outlook(ctx, dgd, before), _outlook(ctx, dgd, after)
+async def _effect_on(
+    ctx: Context, dgd: Json, replaced: PolicyRef, policy: Policy | None
+) -> AdmissionResponse:
+    judge = _Judge.of(ctx, key_of(dgd), None)
+    return await off_loop_if_large(dgd, partial(_policy_effect, judge, dgd, replaced, policy))
+
+
+def _policy_effect(
+    judge: _Judge, dgd: Json, replaced: PolicyRef, policy: Policy | None
+) -> AdmissionResponse:
+    """What it does to one graph when `policy`, or nothing, takes the place of `replaced`."""
+    after = [each for each in judge.policies if each.ref != replaced] + ([policy] if policy else [])
+    will_be = judge.preview(dgd, after)
+    known = judge.preview(dgd, judge.policies).findings if will_be.findings else ()
     name = f"{DGD.kind} {dgd['metadata']['name']}"
-    if errors := new_errors(was.findings, will_be.findings):
+    if errors := new_errors(known, will_be.findings):
         return AdmissionResponse([f"{name}: {error}" for error in errors])
-    notes = _restarts(ctx, dgd, will_be.plan)
-    notes += [str(finding) for finding in will_be.findings if finding not in was.findings]
-    notes += [f"in Audit: {finding}" for finding in will_be.audit]
-    winner = will_be.plan and will_be.plan.policy
-    if policy and winner and winner is not policy and targets(policy, identity_of(dgd)):
-        notes.append(f"the policy {winner.metadata.name} governs it, so this one has no effect")
+    notes = [*(str(each) for each in will_be.findings if each not in known), *will_be.audit]
+    if decision := will_be.decision:
+        notes[:0] = announcements(decision, own_values=False)
+        notes += _in_vain(decision, policy) if policy in decision.wanted.policies and policy else []
     return AdmissionResponse(warnings=[f"{name}: {note}" for note in notes])
 
 
-def _outlook(ctx: Context, dgd: Json, policies: list[Policy]) -> _Outlook:
-    standalone = ctx.mode == OperatingMode.STANDALONE
-    try:
-        graph = read_graph(as_written(dgd))
-    except GraphError as error:
-        # NVIDIA's operator may well know a shape that we do not.
-        severity = Severity.ERROR if standalone else Severity.WARNING
-        return _Outlook([Finding("unreadable", severity, "", error.path, error.message)])
-    plan = make_plan(graph, choose_policy(graph, policies).winner)
-    refused = unsupported(dgd, graph) if standalone else []
-    if plan.audits:
-        kept = make_plan(read_graph(dgd), None)
-        audit = [finding for finding in plan.findings if finding not in kept.findings]
-        return _Outlook([*refused, *kept.findings], plan, audit)
-    return _Outlook([*refused, *plan.findings], plan)
-
-
-def _restarts(ctx: Context, dgd: Json, plan: Plan | None) -> list[str]:
-    if plan is None:
-        return []
-    if ctx.mode == OperatingMode.STANDALONE:
-        return standalone_warnings(ctx, as_written(dgd), plan)
-    return restart_warnings(ctx, dgd, plan)
+def _in_vain(decision: Decision, policy: Policy) -> list[str]:
+    graph, policies = decision.wanted.graph, decision.wanted.policies
+    lost = overrides(graph, policies, policy)
+    if has_a_say(graph, policies, policy):
+        return [f"it takes {what} from policy {winner.ref.name}" for what, winner in lost]
+    winner = lost[0].winner if lost else policies[0]
+    return [f"the policy {winner.ref.name} governs it, so this one has no effect"]
 
 
 def _unscaled(dgd: Json) -> list[object]:

@@ -1,28 +1,57 @@
 """From a DGD and its plan to what should run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from dgd_admission.admission.plan import Plan
 from dgd_admission.api.names import Json
-from dgd_admission.standalone.blueprint import blueprints
+from dgd_admission.api.policy import seconds
+from dgd_admission.graph.template import all_containers
+from dgd_admission.standalone.blueprint import Blueprint, blueprints
 from dgd_admission.standalone.objects import objects_of
 from dgd_admission.standalone.revision import RevisionRecord, last_restarts
-from dgd_admission.standalone.rollout.step import Desired, next_step
+from dgd_admission.standalone.rollout.step import READY_SECONDS, Desired, next_step
+
+_PROBE_DEFAULTS = {"initialDelaySeconds": 0, "periodSeconds": 10, "failureThreshold": 3}
 
 
 def desired_of(
     dgd: Json, plan: Plan, engine_image: str, running: Iterable[RevisionRecord] = ()
 ) -> Desired:
+    records = list(running)
     replicas = {component.name: component.replicas for component in plan.graph.components}
     strategy = ((dgd.get("spec") or {}).get("restart") or {}).get("strategy") or {}
     order = [*(strategy.get("order") or []), *sorted(replicas)]
+    wanted = [_as_known(b, records) for b in blueprints(dgd, plan, last_restarts(records))]
+    timeout = plan.rollout.ready_timeout
     return Desired(
         replicas,
-        blueprints(dgd, plan, last_restarts(running)),
+        wanted,
         engine_image,
         plan.rollout,
         () if strategy.get("type") == "Parallel" else tuple(dict.fromkeys(order)),
+        {b.name: seconds(timeout) if timeout else max(_startup_seconds(b)) for b in wanted},
     )
+
+
+def _as_known(blueprint: Blueprint, records: Sequence[RevisionRecord]) -> Blueprint:
+    """Another spelling of a pod that runs is no new revision."""
+    own = [record for record in reversed(records) if record.component == blueprint.name]
+    if not own or own[0].spec == blueprint.spec:
+        return blueprint
+    same = next((record for record in own if record.meaning == blueprint.meaning), None)
+    return replace(blueprint, known_as=same.spec) if same else blueprint
+
+
+def _startup_seconds(blueprint: Blueprint) -> Iterator[float]:
+    yield READY_SECONDS
+    for container in all_containers(blueprint.template["spec"]):
+        probe = _PROBE_DEFAULTS | {
+            name: value
+            for name, value in (container.get("startupProbe") or {}).items()
+            if value is not None
+        }
+        yield probe["initialDelaySeconds"] + probe["periodSeconds"] * probe["failureThreshold"]
 
 
 def render_workloads(dgd: Json, plan: Plan, engine_image: str) -> list[Json]:

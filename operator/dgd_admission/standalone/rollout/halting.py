@@ -1,12 +1,13 @@
 """Giving up a revision that fails, and going back to the last good one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from dgd_admission.in_force.pod_state import Phase
+from dgd_admission.in_force.pod_state import Phase, Replica
 from dgd_admission.standalone.rollout.pool import PoolRollout
 
 _UNPLACED_PATIENCE_SECONDS = 30
+_RETRY_SECONDS = 3
 _EVICTIONS = 2
 
 
@@ -16,8 +17,19 @@ def halted_if_failing(
     """Only a pool that has something to go back to halts; any other keeps trying."""
     if pool.target.record.halted or not pool.last_good:
         return pool
-    cause = _cause(pool, ready_timeout, seconds_since_pod_left)
-    return replace(pool, target=pool.target.noting(halted=cause)) if cause else pool
+    for pod, cause in _failures(pool, ready_timeout, seconds_since_pod_left):
+        halted = pool.target.noting(halted=f"pod {pod.name} {cause}", halted_detail=pod.detail)
+        return replace(pool, target=halted)
+    return pool
+
+
+def retried_if_refused(pool: PoolRollout, seconds_since_pod_left: float) -> PoolRollout:
+    """Kubernetes backs off for minutes from a pod that a quota refused, even once there is room."""
+    for pod in pool.unplaced:
+        waited = min(pod.age, seconds_since_pod_left)
+        if pod.uncreated and pool.old and waited < _UNPLACED_PATIENCE_SECONDS:
+            return replace(pool, target=pool.target.noting(attempt=int(waited // _RETRY_SECONDS)))
+    return pool
 
 
 def fallen_back(pools: Sequence[PoolRollout]) -> list[PoolRollout]:
@@ -34,7 +46,7 @@ def on_last_good(pool: PoolRollout) -> PoolRollout:
         return pool
     if good := pool.last_good:
         return replace(pool.heading_for(good), halted=pool.target)
-    return replace(pool, target=pool.target.noting(halted=""))
+    return replace(pool, target=pool.target.noting(halted="", halted_detail=""))
 
 
 def _back_to_scope(pool: PoolRollout, failed: PoolRollout, scope: str) -> PoolRollout:
@@ -47,21 +59,22 @@ def _back_to_scope(pool: PoolRollout, failed: PoolRollout, scope: str) -> PoolRo
     return replace(pool, replicas=0, halted=pool.target)
 
 
-def _cause(pool: PoolRollout, ready_timeout: float, seconds_since_pod_left: float) -> str:
+def _failures(
+    pool: PoolRollout, ready_timeout: float, seconds_since_pod_left: float
+) -> Iterator[tuple[Replica, str]]:
     target = pool.target
     evicted = target.pods_in(Phase.EVICTED)
     for pod in target.pods_in(Phase.FAILING) or evicted[_EVICTIONS - 1 :]:
-        return f"pod {pod.name} {pod.cause}"
+        yield pod, pod.cause
     # A pod that has long been ready may drop out of a frontend's view for a moment.
     late = target.pods_in(Phase.STARTING) + (
         [] if target.serving else target.pods_in(Phase.JOINING)
     )
     for pod in late:
         if pod.age > ready_timeout and not target.record.proven:
-            return f"pod {pod.name} {pod.cause} after {ready_timeout:g} s"
+            yield pod, f"{pod.cause} after {ready_timeout:g} s"
     # Where the old pods ask for the same, they would wait for a node just as long.
     if pool.short and pool.last_good and pool.last_good.record.placement != target.record.placement:
         for pod in pool.unplaced:
             if min(pod.age, seconds_since_pod_left) > _UNPLACED_PATIENCE_SECONDS:
-                return f"pod {pod.name} does not fit where the old one ran: {pod.cause}"
-    return ""
+                yield pod, f"does not fit where the old one ran: {pod.cause}"

@@ -78,7 +78,7 @@ class Move:
 
         def swept(old: Revision) -> Revision:
             if self._is_elsewhere(old) and (over or (crowded and self._is_mute(old.record.scope))):
-                return old.scaled(0).noting(proven=False)
+                return old.scaled(0).noting(proven=False, served=0)
             return old
 
         return [replace(pool, old=tuple(map(swept, pool.old))) for pool in self.pools]
@@ -86,6 +86,6 @@ class Move:
     def _is_mute(self, scope: str) -> bool:
         """It has pools for prefill or for decode, and none of them has ever served."""
         there = [r for pool in self.pools for r in pool.revisions if r.record.scope == scope]
-        worked = {r.record.role for r in there if r.record.proven or r.serving}
+        worked = {r.record.role for r in there if r.record.proven or r.record.served}
         idle = {r.record.role for r in there} - worked
         return Role.AGGREGATED not in worked and bool(idle & {Role.PREFILL, Role.DECODE})

@@ -20,6 +20,8 @@ class PoolRollout:
     """The DGD no longer names it."""
     waiting: str = ""
     """Why it does not get on."""
+    made_room: bool = False
+    """In this step it gives up one pod whose successor cannot serve before."""
 
     @property
     def name(self) -> str:
@@ -63,12 +65,12 @@ class PoolRollout:
         others = tuple(r for r in self.revisions if r.record.id != revision.record.id)
         return replace(self, target=revision, old=others)
 
-    def without_idle_old_pods(self) -> Self:
-        """Drop the old pods that do not serve, where they never did or their place is needed."""
+    def without_unserved_old_pods(self) -> Self:
+        """Drop the old pods that have never served, where they never should or are in the way."""
         return replace(
             self,
             old=tuple(
-                old.scaled(old.serving)
+                old.scaled(old.established)
                 if self.unplaced or old.record.halted or not old.record.proven
                 else old
                 for old in self.old
@@ -76,15 +78,18 @@ class PoolRollout:
         )
 
     def keeping(self, count: int) -> Self:
-        """Scale the old revisions down to `count` pods: idle pods first, then the least proven."""
+        """Scale the old revisions down to `count` pods.
+
+        Pods that never served go first, then idle ones, and of each kind the least proven.
+        """
         excess = self.old_replicas - max(count, 0)
         replicas = {old.record.id: old.replicas for old in self.old}
         order = sorted(self.old, key=lambda old: (old.record.proven, old.record.serial))
-        for spare_serving in (True, False):
-            for old in order:
-                floor = old.serving if spare_serving else 0
-                cut = max(0, min(excess, replicas[old.record.id] - floor))
-                replicas[old.record.id] -= cut
+        floors = [(old.record.id, (old.served, old.serving, 0)) for old in order]
+        for tier in range(3):
+            for id_, floor in floors:
+                cut = max(0, min(excess, replicas[id_] - floor[tier]))
+                replicas[id_] -= cut
                 excess -= cut
         return replace(self, old=tuple(old.scaled(replicas[old.record.id]) for old in self.old))
 

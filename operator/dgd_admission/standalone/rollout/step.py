@@ -3,21 +3,26 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Rollout, seconds
-from dgd_admission.api.status import Progress
-from dgd_admission.graph.template import all_containers
 from dgd_admission.injection import drain
 from dgd_admission.standalone.blueprint import Blueprint
 from dgd_admission.standalone.naming import GLOBAL_SCOPE
 from dgd_admission.standalone.revision import Revision
-from dgd_admission.standalone.rollout.halting import fallen_back, halted_if_failing, on_last_good
+from dgd_admission.standalone.rollout.halting import (
+    fallen_back,
+    halted_if_failing,
+    on_last_good,
+    retried_if_refused,
+)
 from dgd_admission.standalone.rollout.model_change import Move
 from dgd_admission.standalone.rollout.pool import PoolRollout
-from dgd_admission.standalone.rollout.progress import progress_of
+from dgd_admission.standalone.rollout.progress import PoolProgress, progress_of
+from dgd_admission.standalone.rollout.safety import check_step
 from dgd_admission.standalone.rollout.scarcity import Scarcity
 from dgd_admission.standalone.rollout.targets import Fleet, Targets, graph_prefix, most_recent
 
-_READY_SECONDS = 3600
+READY_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Desired:
     rules: Rollout = field(default_factory=Rollout)
     restart_order: Sequence[str] = ()
     """The components that take `spec.restart` one after another."""
+    ready_seconds: Mapping[str, float] = field(default_factory=dict)
+    """By component, how long a new pod may take to serve."""
 
 
 @dataclass(frozen=True)
@@ -39,11 +46,17 @@ class Step:
     revisions: list[Revision]
     """All that should exist after the step."""
     pools: list[PoolRollout]
-    progress: dict[str, Progress]
+    progress: dict[str, PoolProgress]
 
 
-def next_step(desired: Desired, fleet: Fleet, seconds_since_pod_left: float = float("inf")) -> Step:
+def next_step(
+    desired: Desired,
+    fleet: Fleet,
+    seconds_since_pod_left: float = float("inf"),
+    nodes: Mapping[str, Json] = {},
+) -> Step:
     """`seconds_since_pod_left`: since a pod of the graph last gave up its place on a node."""
+    fleet = {name: [r.counting_ready_pods() for r in each] for name, each in fleet.items()}
     if not desired.blueprints:
         # An edit that cannot be carried out must not remove what it was to replace.
         sizes = {name: max(r.replicas for r in revisions) for name, revisions in fleet.items()}
@@ -61,13 +74,20 @@ def next_step(desired: Desired, fleet: Fleet, seconds_since_pod_left: float = fl
     pools = [*move.pools, *frontends]
     paced = [_paced(pool, pools, desired, move, holding) for pool in pools]
     scarcity = Scarcity(
-        paced, seconds_since_pod_left, desired.rules.allow_downtime, holding, in_view or not holding
+        paced,
+        seconds_since_pod_left,
+        desired.rules.allow_downtime,
+        holding,
+        in_view or not holding,
+        nodes,
     )
     stepped = [_noted(pool, holding or move.undecided) for pool in scarcity.stepped()]
 
     after = replace(scarcity, pools=stepped)
+    kept = [revision for pool in stepped for revision in _worth_keeping(pool, desired)]
+    check_step(fleet, stepped, kept)
     return Step(
-        [revision for pool in stepped for revision in _worth_keeping(pool)],
+        kept,
         stepped,
         {pool.name: progress_of(pool, after) for pool in stepped if not pool.removed},
     )
@@ -84,7 +104,7 @@ def _workers(desired: Desired, targets: Targets, seconds_since_pod_left: float) 
     pools = Move(pools, scope or _scope_of(pools, scope)).without_dead_scopes()
     pools = fallen_back([_checked(pool, desired, seconds_since_pod_left) for pool in pools])
     scope = _scope_of(pools, scope)
-    return Move([pool.without_idle_old_pods() for pool in pools], scope)
+    return Move([pool.without_unserved_old_pods() for pool in pools], scope)
 
 
 def _scope_of(pools: Sequence[PoolRollout], default: str) -> str:
@@ -110,7 +130,7 @@ def _frontends(
             limit = max(limit, needed)
         pools.append(targets.pool(blueprint, view or move.scope, limit))
     return [
-        on_last_good(_checked(pool, desired, seconds_since_pod_left)).without_idle_old_pods()
+        on_last_good(_checked(pool, desired, seconds_since_pod_left)).without_unserved_old_pods()
         for pool in pools
     ]
 
@@ -130,16 +150,10 @@ def _without_blueprint(desired: Desired, targets: Targets, frontends: bool) -> l
 
 
 def _checked(pool: PoolRollout, desired: Desired, seconds_since_pod_left: float) -> PoolRollout:
-    if desired.rules.ready_timeout:
-        return halted_if_failing(pool, seconds(desired.rules.ready_timeout), seconds_since_pod_left)
-    written = (b.template["spec"] for b in desired.blueprints if b.name == pool.name)
-    probes = [c.get("startupProbe") or {} for pod in written for c in all_containers(pod)]
-    allowed = (
-        probe.get("initialDelaySeconds", 0)
-        + probe.get("periodSeconds", 10) * probe.get("failureThreshold", 3)
-        for probe in probes
-    )
-    return halted_if_failing(pool, max(_READY_SECONDS, *allowed, 0), seconds_since_pod_left)
+    timeout = desired.rules.ready_timeout
+    allowed = desired.ready_seconds.get(pool.name, seconds(timeout) if timeout else READY_SECONDS)
+    pool = retried_if_refused(pool, seconds_since_pod_left)
+    return halted_if_failing(pool, allowed, seconds_since_pod_left)
 
 
 def _paced(
@@ -152,7 +166,8 @@ def _paced(
     if holding and is_worker:
         return pool.keeping(pool.replicas).grown(move.most(pool))
     if move.under_way and is_worker:
-        return pool.keeping(0).grown()
+        # The frontends have moved on, so a last old pod only keeps a GPU from its successor.
+        return replace(pool.keeping(0).grown(), made_room=True)
     pool = pool.keeping(pool.replicas - pool.target.serving)
     if before := _restarting_before(pool, pools, desired.restart_order):
         return replace(pool.grown(most=0), waiting=f"{before} restarts first")
@@ -161,14 +176,14 @@ def _paced(
 
 def _still_needed(removed: PoolRollout, pools: Sequence[PoolRollout], holding: bool) -> int:
     """A removed component's pods may be all that serves until those that replace them do."""
-    serving = removed.target.serving + removed.old_serving
-    role = removed.target.record.role
-    newcomers = [pool for pool in pools if pool.replicas and not pool.old]
-    unborn = (not pool.target.serving and not pool.target.record.proven for pool in newcomers)
+    established = sum(revision.established for revision in removed.revisions)
+    staying = [pool for pool in pools if pool.replicas]
+    unborn = (not any(r.serving or r.record.proven for r in pool.revisions) for pool in staying)
     if holding or _move_called_off(pools) or any(unborn):
-        return serving
-    heirs = (pool for pool in newcomers if pool.target.record.role == role)
-    return min(serving, sum(pool.replicas - pool.target.serving for pool in heirs))
+        return established
+    heirs = (pool for pool in staying if pool.target.record.role == removed.target.record.role)
+    missing = (max(0, pool.replicas - pool.target.serving - pool.old_serving) for pool in heirs)
+    return min(established, sum(missing))
 
 
 def _restarting_before(
@@ -189,13 +204,15 @@ def _noted(pool: PoolRollout, on_trial: bool) -> PoolRollout:
     return most_recent(pool)
 
 
-def _worth_keeping(pool: PoolRollout) -> list[Revision]:
+def _worth_keeping(pool: PoolRollout, desired: Desired) -> list[Revision]:
     """An empty revision stays as the way back, or as the record of why the wanted one failed."""
     if pool.removed:
         return [revision for revision in pool.revisions if not revision.gone]
     kept = {pool.target.record.id}
     if pool.halted:
         kept.add(pool.halted.record.id)
+    if not desired.blueprints:
+        kept.update(old.record.id for old in pool.old if old.record.halted)
     if pool.last_good and not pool.target.record.proven:
         kept.add(pool.last_good.record.id)
     return [r for r in pool.revisions if r.record.id in kept or not r.gone]

@@ -42,7 +42,7 @@ class Targets:
         id_ = digest(graph, blueprint.name, blueprint.spec, scope, migration_limit)
         target = next((revision for revision in existing if revision.record.id == id_), None)
         if target is None:
-            image = self._bundled_image(blueprint)
+            image = self.bundled_image(blueprint.name, restart_id(blueprint.template))
             template = pod_template(blueprint, scope, migration_limit, image)
             template["metadata"]["labels"][REVISION_LABEL] = id_
             record = RevisionRecord(
@@ -54,9 +54,10 @@ class Targets:
                 template=template,
             )
             target = Revision(record)
+        meaning = target.record.meaning or blueprint.meaning
         return PoolRollout(
             blueprint.component.replicas,
-            target.noting(limits=dict(blueprint.limits)),
+            target.noting(limits=dict(blueprint.limits), meaning=meaning, model=blueprint.model),
             tuple(revision for revision in existing if revision is not target),
         )
 
@@ -77,7 +78,10 @@ class Targets:
         if len(known) < len(members):
             # A component that replaces another under a new name may bring a new model too.
             cards = {member.card for member in members}
-            if any(record.card not in cards for record in records):
+            models = {member.model for member in members if member not in known}
+            replaced = [record for record in records if record.card not in cards]
+            # Beside pools that stay, only another card under the same name is in anybody's way.
+            if any(not known or record.model in models or not record.model for record in replaced):
                 return False
         return all(
             any(
@@ -88,11 +92,11 @@ class Targets:
             for member in known
         )
 
-    def _bundled_image(self, blueprint: Blueprint) -> str:
+    def bundled_image(self, name: str, restart: str | None) -> str:
         """A pool keeps the bundled engine that it started with, until `spec.restart`."""
-        for revision in reversed(self.fleet.get(blueprint.name, ())):
+        for revision in reversed(self.fleet.get(name, ())):
             record = revision.record
-            if record.proven and record.restart_id == restart_id(blueprint.template):
+            if record.proven and record.restart_id == restart:
                 return record.bundled_image
         return self.engine_image
 

@@ -1,56 +1,77 @@
-"""Makes a graph's objects what they should be, and writes nothing where they already are."""
+"""Makes a graph's objects what they should be. Nothing else in the operator deletes anything."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from dgd_admission.api.meta import key_of
-from dgd_admission.api.names import GENERATION_ANNOTATION, Json
-from dgd_admission.clients.kube.api import ApiError
+from dgd_admission.api.meta import Key, annotations_of, digest, key_of
+from dgd_admission.api.names import MANAGER, RECORD_ANNOTATION, Json
+from dgd_admission.api.reasons import Readiness, ReadyReason
 from dgd_admission.clients.kube.kinds import CHILDREN, DEPLOYMENT, PVC, ROLE_BINDING, Kind, kind_of
+from dgd_admission.controller.cache.store import spec_digest
 from dgd_admission.controller.context import Context
-from dgd_admission.controller.runtime.settings import OperatingMode
+from dgd_admission.controller.reconcile.standalone import claims, deployments
+from dgd_admission.controller.reconcile.standalone.ownership import labelled, owner_of
+from dgd_admission.controller.reconcile.standalone.writes import (
+    NotYetError,
+    RefusedError,
+    Setback,
+    create,
+    holds,
+    refusals,
+    title,
+)
+from dgd_admission.standalone.decide import Running
+from dgd_admission.standalone.revision import RevisionRecord
 
-_REPLACED_WHOLE = ("rules", "selector", "subjects")
-_NO_SUCH_VERSION = "1"
 _STAGES = {ROLE_BINDING: 1, DEPLOYMENT: 2}
 """After all else: a binding only once its Role and account are ours, and pods last."""
 _AT_ONCE = 8
 
 
-class RefusedError(Exception):
-    """An object cannot be written, and trying again at once would not help."""
-
-
-class NotYetError(Exception):
-    """Something that is being deleted stands in the way."""
-
-
-def owned(ctx: Context, dgd: Json, kind: Kind) -> list[Json]:
-    """The graph's objects, with orphans and without those of an earlier DGD of its name."""
-    return [
-        obj
-        for obj in ctx.cache.of_graph(kind, key_of(dgd))
-        if _owner(obj) in (None, dgd["metadata"]["uid"])
-        and not obj["metadata"].get("deletionTimestamp")
-    ]
-
-
-async def converge(ctx: Context, dgd: Json, wanted: Sequence[Json]) -> None:
+async def converge(
+    ctx: Context, dgd: Json, wanted: Sequence[Json], running: Running
+) -> list[Setback]:
     """Create, then update, then delete, so that a refusal comes before anything is given up."""
-    live = {(kind, key_of(obj)): obj for kind in CHILDREN for obj in owned(ctx, dgd, kind)}
-    pairs = [(obj, live.pop((kind_of(obj), key_of(obj)), None)) for obj in wanted]
+    setbacks: list[Setback] = []
+    for claim in (obj for obj in wanted if kind_of(obj) == PVC):
+        setbacks += await claims.provide(ctx, claim)
+    live = {
+        (kind, key_of(obj)): obj
+        for kind in CHILDREN
+        if kind != PVC
+        for obj in labelled(ctx, key_of(dgd), dgd["metadata"]["uid"], kind)
+    }
+    pairs = [(o, live.pop((kind_of(o), key_of(o)), None)) for o in wanted if kind_of(o) != PVC]
     for wave in _waves([obj for obj, old in pairs if not old]):
-        writes = (_write(ctx, dgd, obj, None) for obj in wave)
-        for failure in await asyncio.gather(*writes, return_exceptions=True):
-            if failure:
-                raise failure
+        writes = (_create(ctx, dgd, obj) for obj in wave)
+        for found in await asyncio.gather(*writes, return_exceptions=True):
+            if isinstance(found, BaseException):
+                raise found
+            setbacks += found
     for obj, old in pairs:
         if old:
-            await _write(ctx, dgd, obj, old)
-    for kind, key in live:
-        # A claim holds data, so it goes only with the DGD.
-        if kind != PVC and ctx.mode == OperatingMode.STANDALONE:
-            await ctx.api.delete(kind, *key)
+            unread = obj["metadata"]["name"] in running.unreadable
+            setbacks += await _update(ctx, dgd, _at_its_size(obj, old) if unread else obj, old)
+    await _delete_surplus(ctx, dgd, live, running)
+    return setbacks
+
+
+async def _delete_surplus(
+    ctx: Context, dgd: Json, surplus: Mapping[tuple[Kind, Key], Json], running: Running
+) -> None:
+    """Only what the graph owns and, of Deployments, only a revision that the step has judged."""
+    judged = {record.deployment_name for record in running.records}
+    memory = ctx.memory(dgd)
+    for (kind, key), obj in surplus.items():
+        # An unreadable Deployment's pods may need any Service or account.
+        known = key.name in judged if kind == DEPLOYMENT else not running.unreadable
+        if known and owner_of(obj) == dgd["metadata"]["uid"]:
+            await ctx.api.delete(kind, *key, uid=obj["metadata"]["uid"])
+            memory.repeats.pop((kind.kind, key.name), None)
+            memory.accepted.pop(obj["metadata"]["uid"], None)
+        elif known and kind == DEPLOYMENT and obj["spec"]["replicas"]:
+            # An orphan is not ours to delete, but must not start pods of an abandoned revision.
+            await ctx.api.patch(kind, *key, {"spec": {"replicas": 0}})
 
 
 def _waves(missing: Sequence[Json]) -> Iterator[Sequence[Json]]:
@@ -60,97 +81,75 @@ def _waves(missing: Sequence[Json]) -> Iterator[Sequence[Json]]:
         yield from (objects[at : at + _AT_ONCE] for at in range(0, len(objects), _AT_ONCE))
 
 
-async def _write(ctx: Context, dgd: Json, obj: Json, live: Json | None) -> None:
-    if ctx.mode != OperatingMode.STANDALONE:
-        return
-    try:
-        await (_update(ctx, dgd, obj, live) if live else _create(ctx, dgd, obj))
-    except ApiError as error:
-        # Somebody's webhook can stay down for hours, and the status should say so.
-        if not (error.refused or error.webhook_down):
-            raise
-        if "is being terminated" in error.message:
-            raise NotYetError("the namespace is being deleted") from error
-        what = f"{obj['kind']} {obj['metadata']['name']}"
-        raise RefusedError(f"the API server refused {what}\n{error.message}") from error
-
-
-async def _create(ctx: Context, dgd: Json, obj: Json) -> None:
-    """An apply with a version that nothing has can create an object, but not take one over."""
-    first = _stamped(obj, 1)
-    try:
-        await ctx.api.apply(
-            first | {"metadata": first["metadata"] | {"resourceVersion": _NO_SUCH_VERSION}}
-        )
-        return
-    except ApiError as error:
-        if error.status not in (409, 422):
-            raise
-        other = await ctx.api.get(kind_of(obj), *key_of(obj))
-        if other is None:
-            raise
-    if kind_of(obj) == PVC and not other["metadata"].get("deletionTimestamp"):
-        return
-    owners = other["metadata"].get("ownerReferences", [])
-    if _owner(other) == dgd["metadata"]["uid"] and not other["metadata"].get("deletionTimestamp"):
-        await _update(ctx, dgd, obj, other)
-    elif any((o["kind"], o["name"]) == (dgd["kind"], dgd["metadata"]["name"]) for o in owners):
-        raise NotYetError(f"{obj['kind']} {obj['metadata']['name']} is still being deleted")
-    else:
-        raise RefusedError(
-            f"{obj['kind']} {obj['metadata']['name']} exists and belongs to something else: "
-            "delete it, or rename the DGD or the component"
-        )
-
-
-async def _update(ctx: Context, dgd: Json, obj: Json, live: Json) -> None:
-    kind = kind_of(obj)
-    if kind == DEPLOYMENT:
-        await _update_deployment(ctx, dgd, obj, live)
-    elif kind == PVC:
-        if _owner(live) is None:
-            owners = {"ownerReferences": obj["metadata"]["ownerReferences"]}
-            await ctx.api.patch(PVC, *key_of(obj), {"metadata": owners})
-    elif not _holds(live, obj):
-        await ctx.api.apply(obj)
-
-
-async def _update_deployment(ctx: Context, dgd: Json, obj: Json, live: Json) -> None:
+async def _create(ctx: Context, dgd: Json, obj: Json) -> list[Setback]:
+    is_deployment = kind_of(obj) == DEPLOYMENT
+    with refusals(obj):
+        live, new = await create(ctx, deployments.stamped(obj) if is_deployment else obj)
     metadata = live["metadata"]
-    if metadata.get("annotations", {}).get(GENERATION_ANNOTATION) != str(metadata["generation"]):
-        # An apply would leave what others have added, such as one more variable.
-        patch = [{"op": "replace", "path": "/spec", "value": obj["spec"]}]
-        repaired = (await ctx.api.patch(DEPLOYMENT, *key_of(obj), patch))["metadata"]
-        if repaired["generation"] != metadata["generation"]:
-            message = f"Deployment {metadata['name']} was edited, and has been set back"
-            await ctx.event(dgd, "Normal", "DriftRepaired", message)
-        metadata = repaired
-    elif _holds(metadata, obj["metadata"]) and live["spec"]["replicas"] == obj["spec"]["replicas"]:
-        return
-    await ctx.api.apply(_stamped(obj, metadata["generation"] + 1))
+    if new:
+        if is_deployment:
+            ctx.memory(dgd).accepted[metadata["uid"]] = spec_digest(live)
+        return []
+    if owner_of(live) == dgd["metadata"]["uid"] and not metadata.get("deletionTimestamp"):
+        return await _update(ctx, dgd, _at_its_size(obj, live) if is_deployment else obj, live)
+    owners = metadata.get("ownerReferences", [])
+    if any((o["kind"], o["name"]) == (dgd["kind"], dgd["metadata"]["name"]) for o in owners):
+        raise NotYetError(f"{title(obj)} is still being deleted")
+    raise RefusedError(
+        f"{title(obj)} exists and belongs to something else: "
+        "delete it, or rename the DGD or the component"
+    )
 
 
-def _stamped(obj: Json, generation: int) -> Json:
+def _at_its_size(obj: Json, live: Json) -> Json:
+    """For a Deployment that the step knew nothing of: the next step judges its pods."""
     if kind_of(obj) != DEPLOYMENT:
         return obj
-    annotations = obj["metadata"]["annotations"] | {GENERATION_ANNOTATION: str(generation)}
-    return obj | {"metadata": obj["metadata"] | {"annotations": annotations}}
+    metadata, record = obj["metadata"], RevisionRecord.of(live)
+    if record and record.deployment_name == metadata["name"]:
+        kept = {RECORD_ANNOTATION: annotations_of(live)[RECORD_ANNOTATION]}
+        metadata = metadata | {"annotations": kept}
+    return obj | {
+        "metadata": metadata,
+        "spec": obj["spec"] | {"replicas": live["spec"]["replicas"]},
+    }
 
 
-def _holds(live: object, wanted: object) -> bool:
-    """Whether `live` has all of `wanted`. The API server and others may have added to it."""
-    if live == wanted:
-        return True
-    if isinstance(wanted, dict) and isinstance(live, dict):
-        return all(
-            live.get(key) == value if key in _REPLACED_WHOLE else _holds(live.get(key), value)
-            for key, value in wanted.items()
+async def _update(ctx: Context, dgd: Json, obj: Json, live: Json) -> list[Setback]:
+    is_deployment = kind_of(obj) == DEPLOYMENT
+    if deployments.is_current(ctx, dgd, obj, live) if is_deployment else holds(live, obj):
+        return []
+    memory, child, write = ctx.memory(dgd), (obj["kind"], key_of(obj).name), digest(obj)
+    last = memory.repeats.get(child)
+    if last and last.write == write and (pause := last.pause(ctx.now())):
+        last.rival = last.rival or await _rival(ctx, obj)
+        message = (
+            f"{last.rival} keeps changing {title(obj)}, so it is set back only now and then. "
+            "Make that leave it alone, and change the DGD instead"
         )
-    if isinstance(wanted, list) and isinstance(live, list):
-        return all(any(_holds(item, value) for item in live) for value in wanted)
-    return False
+        return [Setback(Readiness(ReadyReason.CONTESTED, message), pause)]
+    with refusals(obj):
+        await (deployments.update(ctx, dgd, obj, live) if is_deployment else ctx.api.apply(obj))
+    memory.wrote(child, write, ctx.now())
+    stored = ctx.cache.get(kind_of(obj), key_of(obj))
+    # A write that a webhook turns into none brings no event.
+    undone = stored and stored["metadata"]["resourceVersion"] == live["metadata"]["resourceVersion"]
+    return (
+        [Setback(Readiness(ReadyReason.STARTING, f"{title(obj)} is as it was"), 1)]
+        if undone
+        else []
+    )
 
 
-def _owner(obj: Json) -> str | None:
-    references = obj["metadata"].get("ownerReferences", [])
-    return next((owner["uid"] for owner in references if owner.get("controller")), None)
+async def _rival(ctx: Context, obj: Json) -> str:
+    """Whoever else has last written its spec. A webhook changes our own write, and has no name."""
+    live = await ctx.api.get(kind_of(obj), *key_of(obj)) or {"metadata": {}}
+    entries = [
+        entry
+        for entry in live["metadata"].get("managedFields") or ()
+        if entry.get("manager") != MANAGER and entry.get("subresource") != "status"
+        if (entry.get("fieldsV1") or {}).keys() - {"f:metadata", "f:status"}
+    ]
+    # An entry for `scale` may have no time.
+    last = max(entries, key=lambda entry: entry.get("time") or "~", default=None)
+    return str(last["manager"]) if last else "a mutating admission webhook"

@@ -1,115 +1,104 @@
-"""Reads a graph's Deployments and pods as revisions, with the evidence that each pod serves."""
+"""Reads a graph's Deployments and pods as revisions."""
 
-import asyncio
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from datetime import datetime
+from contextlib import suppress
 
-from dgd_admission.api.meta import key_of
-from dgd_admission.api.names import MODEL_REVISION_ANNOTATION, REVISION_LABEL, Json
-from dgd_admission.clients.frontend import known_workers
-from dgd_admission.clients.kube.kinds import DEPLOYMENT, POD
+from dgd_admission.api.meta import Key, key_of
+from dgd_admission.api.names import Json
+from dgd_admission.clients.kube.errors import ApiError
+from dgd_admission.clients.kube.kinds import DEPLOYMENT, DGD, NODE, POD
 from dgd_admission.controller.context import Context
-from dgd_admission.controller.reconcile.standalone.apply import owned
+from dgd_admission.controller.reconcile.standalone.evidence import Evidence
+from dgd_admission.controller.reconcile.standalone.ownership import (
+    deployment_of,
+    labelled,
+    owner_of,
+)
 from dgd_admission.controller.reconcile.workers import Reports
-from dgd_admission.graph.template import all_containers, port_of
-from dgd_admission.in_force.pod_state import Phase, Replica, is_ready, refused_replica, replica_of
-from dgd_admission.in_force.worker_report import Registration
+from dgd_admission.in_force.pod_state import is_ready, refused_replica
+from dgd_admission.in_force.worker_report import WorkerReport
+from dgd_admission.injection.stored import StoredDgd
+from dgd_admission.standalone.decide import Running
 from dgd_admission.standalone.revision import Revision, RevisionRecord
 from dgd_admission.standalone.rollout.targets import Fleet
 
-_OTHER_MODEL = (
-    "registered another model card than the old pods, so frontends refuse it. To move all pools "
-    f"to the new model together, give the DGD's annotation {MODEL_REVISION_ANNOTATION} a new value"
-)
 
-
-async def observe(ctx: Context, dgd: Json, reports: Reports) -> Fleet:
+async def observe(ctx: Context, dgd: StoredDgd, reports: Reports) -> Running:
+    key, memory = key_of(dgd.stored), ctx.memory(dgd.stored)
+    known, unreadable = _deployments(ctx, key, dgd.stored["metadata"]["uid"])
+    ids = {record.deployment_name: record.id for record, _ in known}
     pods: dict[str, list[Json]] = {}
-    for pod in ctx.cache.of_graph(POD, key_of(dgd)):
-        pods.setdefault(pod["metadata"]["labels"].get(REVISION_LABEL, ""), []).append(pod)
-    found = [
-        (RevisionRecord.of(deployment), deployment) for deployment in owned(ctx, dgd, DEPLOYMENT)
-    ]
-    known = sorted(((r, d) for r, d in found if r), key=lambda pair: pair[0].serial)
+    for pod in sorted(ctx.cache.of_graph(POD, key), key=_age):
+        pods.setdefault(ids.get(deployment_of(pod) or "", ""), []).append(pod)
     registrations = {
         worker.name: worker.report.registration
         for workers in reports.workers.values()
         for worker in workers
     }
-    evidence = _Evidence([record for record, _ in known], pods, registrations)
+    names = {component.name for component in dgd.graph.components}
+    for record, _ in known:
+        if record.component not in names:  # Nobody asks its pods any more, but they have answered.
+            for pod in filter(is_ready, pods.get(record.id, ())):
+                report = WorkerReport.of(pod)
+                registrations[pod["metadata"]["name"]] = report.registration if report else None
+    evidence = Evidence([record for record, _ in known], names, pods, registrations)
     await evidence.ask_frontends()
 
+    watch = memory.stopwatch(ctx.now())
     fleet: dict[str, list[Revision]] = {}
     for record, deployment in known:
-        seen = (evidence.replica(record, pod, ctx.now()) for pod in pods.get(record.id, ()))
-        replicas = tuple(filter(None, (*seen, refused_replica(deployment))))
+        seen = (evidence.replica(record, pod, watch) for pod in pods.get(record.id, ()))
+        replicas = tuple(filter(None, (*seen, refused_replica(deployment, watch))))
         revision = Revision(record, deployment["spec"]["replicas"], replicas)
         fleet.setdefault(record.component, []).append(revision)
-    return fleet
+    leaving = any(revision.leaving for revisions in fleet.values() for revision in revisions)
+    return Running(
+        fleet,
+        ctx.settings.engine_image,
+        unreadable,
+        memory.seconds_since_pod_left(leaving, ctx.now()),
+        await _nodes(ctx, fleet, replacing=len(known) > len(names & fleet.keys())),
+    )
 
 
-@dataclass
-class _Evidence:
-    """Ready is not enough for a pod that is to replace another: it must be one that gets work."""
-
-    records: Sequence[RevisionRecord]
-    pods: Mapping[str, list[Json]]
-    """By revision."""
-    registrations: Mapping[str, Registration | None]
-    """By the name of each ready worker."""
-    routes: list[tuple[str, set[int]]] = field(default_factory=list)
-    """For each frontend, its prefix and the workers that it knows."""
-
-    async def ask_frontends(self) -> None:
-        if not any(self._registered(record) and self._replaced(record) for record in self.records):
-            return
-        frontends = [
-            (record, pod["status"]["podIP"])
-            for record in self.records
-            for pod in self.pods.get(record.id, ())
-            if record.is_frontend and is_ready(pod) and "podIP" in pod["status"]
-        ]
-        answers = await asyncio.gather(
-            *(
-                known_workers(address, port_of(record.template["spec"]["containers"][0], "http"))
-                for record, address in frontends
-            )
-        )
-        self.routes = [(r.scope, known) for (r, _), known in zip(frontends, answers, strict=True)]
-
-    def replica(self, record: RevisionRecord, pod: Json, now: datetime) -> Replica | None:
-        name, replaced = pod["metadata"]["name"], self._replaced(record)
-        if not replaced or name not in self.registrations or _uses_etcd(record):
-            return replica_of(pod, now)
-        if not (own := self.registrations[name]):
-            return replica_of(pod, now, "has not registered for discovery")
-        peers = [
-            peer for old in replaced if old.scope == record.scope for peer in self._registered(old)
-        ]
-        # A frontend that lists none of the old pods is not one that this pool's requests pass.
-        unknown = any(
-            record.scope.startswith(prefix)
-            and any(known.intersection(peer.instances) for peer in peers)
-            and not known.intersection(own.instances)
-            for prefix, known in self.routes
-        )
-        replica = replica_of(pod, now, "is not known to every frontend" if unknown else "")
-        cards = {peer.card for peer in peers if peer.card}
-        if replica and own.card and cards and own.card not in cards:
-            return replace(replica, phase=Phase.FAILING, cause=_OTHER_MODEL)
-        return replica
-
-    def _replaced(self, record: RevisionRecord) -> list[RevisionRecord]:
-        """The good revisions that one on trial is to take over from."""
-        others = (other for other in self.records if other.component == record.component)
-        return [] if record.proven else [other for other in others if other.proven]
-
-    def _registered(self, record: RevisionRecord) -> list[Registration]:
-        names = (pod["metadata"]["name"] for pod in self.pods.get(record.id, ()))
-        return list(filter(None, map(self.registrations.get, names)))
+def revisions_only(ctx: Context, graph: Key, dgd: Json | None) -> Running:
+    """Enough to tell what a change restarts. Pods only tell how fast."""
+    dgd = dgd or ctx.cache.get(DGD, graph)
+    known, unreadable = _deployments(ctx, graph, dgd["metadata"].get("uid") if dgd else None)
+    fleet: dict[str, list[Revision]] = {}
+    for record, deployment in known:
+        revision = Revision(record, deployment["spec"]["replicas"])
+        fleet.setdefault(record.component, []).append(revision)
+    return Running(fleet, ctx.settings.engine_image, unreadable)
 
 
-def _uses_etcd(record: RevisionRecord) -> bool:
-    env = (e for c in all_containers(record.template["spec"]) for e in c.get("env") or [])
-    return any(e["name"] == "DYN_DISCOVERY_BACKEND" and e.get("value") != "kubernetes" for e in env)
+def _deployments(
+    ctx: Context, graph: Key, uid: str | None
+) -> tuple[list[tuple[RevisionRecord, Json]], list[str]]:
+    """Those that are revisions, the most recent last, and the names of our unreadable ones."""
+    known, unreadable = [], []
+    deployments = labelled(ctx, graph, uid, DEPLOYMENT)
+    names = {deployment["metadata"]["name"] for deployment in deployments}
+    for deployment in deployments:
+        record, name = RevisionRecord.of(deployment), deployment["metadata"]["name"]
+        if record and record.deployment_name == name:
+            known.append((record, deployment))
+        # Somebody's copy of one of ours has its record, and perhaps its owner.
+        elif owner_of(deployment) and not (record and record.deployment_name in names):
+            unreadable.append(name)
+    return sorted(known, key=lambda pair: pair[0].serial), unreadable
+
+
+def _age(pod: Json) -> tuple[str, str]:
+    return pod["metadata"].get("creationTimestamp", ""), pod["metadata"]["name"]
+
+
+async def _nodes(ctx: Context, fleet: Fleet, replacing: bool) -> dict[str, Json]:
+    """They are read only while an old pod may have to make room for a new one."""
+    pods = [pod for revisions in fleet.values() for each in revisions for pod in each.pods]
+    nodes = {}
+    if replacing and any(pod.crowded for pod in pods):
+        for name in {pod.node for pod in pods if pod.node}:
+            with suppress(ApiError):  # The scheduler's words then have to do.
+                if node := await ctx.api.get(NODE, None, name):
+                    nodes[name] = node
+    return nodes

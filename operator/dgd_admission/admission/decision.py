@@ -1,0 +1,105 @@
+"""What a mode decides for a graph. The reconciler carries it out, and the webhook prints it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+from dgd_admission.admission.findings import Finding
+from dgd_admission.admission.plan import Plan, PoolPlan
+from dgd_admission.api.limits import Limit, Limits
+from dgd_admission.api.reasons import Readiness, ReadyReason
+
+
+class Hold(Enum):
+    """What the reconciler cannot allow just now."""
+
+    NOTHING = auto()
+    LIMITS = auto()
+    """Other graphs have the turn."""
+    RESTARTS = auto()
+    """More changes may be about to come."""
+
+
+WAITING = {
+    Hold.LIMITS: Readiness(
+        ReadyReason.WAITING_FOR_TURN, "other DGDs take the policy's change first"
+    ),
+    Hold.RESTARTS: Readiness(
+        ReadyReason.WAITING_FOR_CHANGES,
+        "no pod is started for a moment, so that changes which belong together make one rollout",
+    ),
+}
+
+
+class Change(NamedTuple):
+    """A difference that a pod would see. None is a value that is not set."""
+
+    field: str
+    old: str | None = None
+    new: str | None = None
+    public: bool = False
+    """Its values are limits, which may be shown to somebody who cannot read the DGD."""
+
+    def __str__(self) -> str:
+        if self.old == self.new:
+            return self.field
+        return f"{self.field} {self.old or 'unset'} -> {self.new or 'unset'}"
+
+
+class Restart(NamedTuple):
+    """A component whose pods are replaced."""
+
+    component: str
+    changes: Sequence[Change]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    wanted: Plan
+    """What the policies ask for, those that only audit included."""
+    given: Plan
+    """The limits that pods get now."""
+    readiness: Readiness
+    findings: Sequence[Finding]
+    """Of what would really run. A write that adds an error to them is denied."""
+    restarts: Sequence[Restart] = ()
+    risks: Sequence[str] = ()
+    """What can go wrong in those restarts."""
+    lost: Mapping[str, Limits] = field(default_factory=dict)
+    """By pool, the limits that it has, where it is left with none."""
+    changing: Sequence[PoolPlan] = ()
+    """The pools that are about to get other limits."""
+    goal: object = None
+    """Equal for two decisions that head for the same pods."""
+
+
+def limit_changes(old: Limits, new: Limits) -> list[Change]:
+    changes = (Change(limit, _shown(old, limit), _shown(new, limit), True) for limit in Limit)
+    return [change for change in changes if change.old != change.new]
+
+
+def describe_limits(limits: Limits) -> str:
+    return ", ".join(f"{limit} {_shown(limits, limit)}" for limit in Limit if limit in limits)
+
+
+def first_finding(findings: Sequence[Finding]) -> str:
+    more = f" (and {len(findings) - 1} more)" if len(findings) > 1 else ""
+    return f"{findings[0]}{more}"
+
+
+def unwritten(plan: Plan) -> Iterator[Readiness]:
+    """A graph is not ready while a limit that a policy enforces does not reach its pods."""
+    for pool in plan.pools:
+        if not pool.audited and (limits := pool.unwritten):
+            name = pool.component.name
+            own = [finding for finding in plan.findings if finding.component == name]
+            why = f": {first_finding(own)}" if own else ""
+            message = f"{', '.join(limits)} cannot be written{why}"
+            yield Readiness(ReadyReason.LIMITS_NOT_WRITTEN, message).of(name)
+
+
+def _shown(limits: Limits, limit: Limit) -> str | None:
+    if limit not in limits:
+        return None
+    return "auto" if limits[limit].value is None else str(limits[limit].value)

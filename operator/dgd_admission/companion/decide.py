@@ -1,0 +1,209 @@
+"""Companion mode's decision: whether a policy's change lands on a DGD now, and what restarts."""
+
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
+
+from dgd_admission.admission.choose import Ranked
+from dgd_admission.admission.decision import (
+    WAITING,
+    Change,
+    Decision,
+    Hold,
+    Restart,
+    first_finding,
+    unwritten,
+)
+from dgd_admission.admission.dialects import GATE_VARIABLES
+from dgd_admission.admission.plan import Plan, make_plan
+from dgd_admission.api.limits import Limits
+from dgd_admission.api.names import Json
+from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
+from dgd_admission.companion import nvidia
+from dgd_admission.companion.wanted import (
+    component_of,
+    enforced_plan,
+    enforced_record,
+    held_limits,
+    revision_of,
+    split,
+)
+from dgd_admission.graph.read import read_graph
+from dgd_admission.in_force.pod_state import Phase, Replica
+from dgd_admission.injection.edit import write
+from dgd_admission.injection.record import Injected, Item, items_of, read_record
+from dgd_admission.injection.stored import StoredDgd
+from dgd_admission.injection.wanted import is_limit, wanted_record
+
+_SIBLING = Change("NVIDIA's operator restarts every worker pool on any change")
+_FIELDS = {"pre_stop": "the preStop hook", "grace_period": "terminationGracePeriodSeconds"}
+
+
+@dataclass(frozen=True)
+class Running:
+    """What is known of a graph beside its DGD."""
+
+    pods: Sequence[Replica] = ()
+    ours: bool = False
+    """If its pods are being replaced, that may be for a change of ours."""
+    request_seconds: float | None = None
+    """How long the mean request takes."""
+    previous: Json | None = None
+    """The DGD that this one is about to replace."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompanionDecision(Decision):
+    record: Injected | None
+    """What to have injected now. None: nothing is written."""
+    effect: str
+    """What enforcing the policies does, in a few words."""
+    under_way: bool
+    """A change of ours has yet to reach all pods."""
+    replacing: bool
+    """NVIDIA's operator may be replacing pods, whoever asked for that."""
+
+
+def decide(
+    dgd: StoredDgd, policies: Ranked, running: Running, hold: Hold = Hold.NOTHING
+) -> CompanionDecision:
+    base, held = split(dgd.stored)
+    wanted = make_plan(dgd.graph, policies)
+    enforced = enforced_plan(base, wanted, held)
+    record = held if enforced.errors else enforced_record(base, wanted, held)
+    has, will_have = items_of(held), _written(base, record, held)
+    pending = has ^ will_have
+    rollout = nvidia.progress_of(dgd.stored)
+    named = any(policy.spec.target.name for policy in policies)
+    under_way = rollout.unsettled and (running.ours or named)
+
+    states = [*_of_rollout(rollout, under_way, running.pods), *unwritten(enforced)]
+    if enforced.errors:
+        message = f"no limit is changed: {first_finding(enforced.errors)}"
+        states.append(Readiness(ReadyReason.INVALID_LIMITS, message))
+    elif wanted.audits:
+        states.append(_audit(base, wanted, held, will_have))
+    waits = _waiting(rollout, hold) if pending else None
+    # What holds a change up says more than that pods roll, and less than a fault.
+    states = [waits, *(s for s in states if s.reason.stalled)] if waits else states
+    due = bool(pending) and not waits
+
+    behind = wanted.audits or enforced.errors or (pending and not due)
+    had = items_of(read_record(running.previous)) if running.previous else has
+    restarts = _restarts(wanted, had, will_have)
+    changed = set(map(component_of, pending))
+    return CompanionDecision(
+        wanted=wanted,
+        given=_given(base, wanted, held, enforced, waits) if behind else wanted,
+        readiness=gravest(Readiness(ReadyReason.APPLIED, "the DGD has its limits"), *states),
+        findings=enforced.findings,
+        restarts=restarts,
+        risks=nvidia.restart_risks(base, wanted, running.request_seconds) if restarts else (),
+        lost=_lost(running.previous or dgd.stored, wanted, had, will_have),
+        changing=[p for p in wanted.pools if p.component.name in changed] if due else (),
+        goal=revision_of(record),
+        record=record if due else None,
+        effect=_effect(pending),
+        under_way=under_way,
+        replacing=rollout.unsettled,
+    )
+
+
+def _written(base: Json, record: Injected, held: Injected) -> frozenset[Item]:
+    """Whatever the DGD sets by hand is wanted, but never written."""
+    items = items_of(record)
+    return items if items == items_of(held) else items_of(read_record(write(base, record)))
+
+
+def _given(
+    base: Json, wanted: Plan, held: Injected, enforced: Plan, waits: Readiness | None
+) -> Plan:
+    return wanted.holding(held_limits(base, wanted, held)) if waits or enforced.errors else enforced
+
+
+def _waiting(rollout: nvidia.NvidiaRollout, hold: Hold) -> Readiness | None:
+    if rollout.rolling:
+        message = f"{rollout.message}, and a write now could delete serving workers"
+        return Readiness(ReadyReason.WAITING_FOR_ROLLOUT, message)
+    return WAITING.get(hold)
+
+
+def _audit(base: Json, wanted: Plan, held: Injected, enforced: Set[Item]) -> Readiness:
+    if wanted.errors:
+        effect = f"be refused: {wanted.errors[0]}"
+    else:
+        effect = _effect(enforced ^ _written(base, wanted_record(base, wanted, held), held))
+    return Readiness(ReadyReason.AUDITED, f"the policy only audits. Enforcing it would {effect}")
+
+
+def _effect(changes: Set[Item]) -> str:
+    names = ", ".join(sorted(set(map(component_of, changes))))
+    return f"change {names}; {_SIBLING}" if changes else "change nothing"
+
+
+def _of_rollout(
+    rollout: nvidia.NvidiaRollout, under_way: bool, pods: Sequence[Replica]
+) -> Iterator[Readiness]:
+    if not (under_way or rollout.rolling):
+        return
+    freeing = any(pod.phase == Phase.LEAVING for pod in pods)
+    for pod in sorted(pods, key=lambda pod: pod.name):
+        if pod.phase == Phase.FAILING:
+            yield Readiness(ReadyReason.PODS_FAILING, f"pod {pod.name} {pod.cause}", pod.detail)
+        elif pod.crowded and not freeing:
+            gpu = pod.refusal.lacks_gpu
+            yield Readiness(
+                ReadyReason.NO_SPARE_GPU if gpu else ReadyReason.UNSCHEDULABLE,
+                f"pod {pod.name} has no place: {pod.cause} Free or add "
+                f"{'a GPU' if gpu else 'a node'}, or set the annotation "
+                f'{nvidia.MAX_UNAVAILABLE}: "1" on its pool, so an old pod goes first',
+            )
+    reason = ReadyReason.PODS_FAILING if rollout.failed else ReadyReason.ROLLING_OUT
+    yield Readiness(reason, rollout.message)
+
+
+def _restarts(plan: Plan, before: Set[Item], after: Set[Item]) -> list[Restart]:
+    changes = {c.name: list(_changes(c.name, before, after)) for c in plan.graph.components}
+    workers_roll = any(changes[pool.component.name] for pool in plan.pools)
+    return [
+        Restart(c.name, changes[c.name] or [_SIBLING])
+        for c in plan.graph.components
+        if changes[c.name] or (c.worker and workers_roll)
+    ]
+
+
+def _changes(component: str, before: Set[Item], after: Set[Item]) -> Iterator[Change]:
+    if before == after:
+        return
+    old, new = (_values(component, items) for items in (before, after))
+    for name in sorted(old.keys() | new.keys()):
+        if old.get(name) != new.get(name):
+            yield Change(name, old.get(name), new.get(name), public=True)
+
+
+def _values(component: str, items: Set[Item]) -> Mapping[str, str]:
+    """A variable goes by its limit's name. Where a limit has two, the per-rank one is first."""
+    own = sorted((item for item in items if item.key == component), key=str, reverse=True)
+    return {
+        str(GATE_VARIABLES.get(item.name) or item.name or _FIELDS[item.field]): (
+            "set" if isinstance(item.value, tuple) else str(item.value)
+        )
+        for item in own
+    }
+
+
+def _lost(before: Json, plan: Plan, had: Set[Item], will_have: Set[Item]) -> dict[str, Limits]:
+    """A new pool counts as the heir of a removed one of its role."""
+    limited = [{component_of(i) for i in items if is_limit(i)} for items in (had, will_have)]
+    if limited[0] <= limited[1]:
+        return {}
+    base, held = split(before)
+    old = make_plan(read_graph(base), None)
+    limits = held_limits(base, old, held)
+    names = {pool.component.name for pool in plan.pools}
+    removed = {p.role: p.component.name for p in old.pools if p.component.name not in names}
+    return {
+        name: gone
+        for pool in plan.pools
+        if (name := pool.component.name) not in limited[1] and not pool.hand_written
+        if (gone := limits.get(name if name in limits else removed.get(pool.role, "")))
+    }

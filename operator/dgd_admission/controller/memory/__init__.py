@@ -1,0 +1,1 @@
+"""What only the leader knows. None of it has to outlast the process."""

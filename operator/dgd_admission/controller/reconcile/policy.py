@@ -1,0 +1,65 @@
+"""One pass over a policy: it sums up what the passes over its graphs have found."""
+
+from collections.abc import Sequence
+
+from dgd_admission.admission.choose import identity_of, targets
+from dgd_admission.api.meta import Key, key_of
+from dgd_admission.api.names import Json
+from dgd_admission.api.policy import Policy, TuningMode
+from dgd_admission.api.reasons import Readiness, ReadyReason
+from dgd_admission.api.tuning_status import TuningStatus
+from dgd_admission.clients.kube.kinds import DGD, POLICY
+from dgd_admission.controller.context import Context
+from dgd_admission.controller.memory.results import GraphResult
+from dgd_admission.controller.reconcile.results import as_seen_by
+from dgd_admission.controller.reconcile.status import write_policy_status
+
+
+async def reconcile_policy(ctx: Context, key: Key) -> float | None:
+    stored, policy = ctx.cache.get(POLICY, key), ctx.cache.policy(key)
+    if stored is None:
+        return None
+    if (problem := ctx.cache.problem(POLICY, key)) or policy is None:
+        invalid = Readiness(ReadyReason.INVALID_POLICY, problem or "")
+        await write_policy_status(ctx, stored, invalid, (), None)
+        return None
+    found = [ctx.results.get(key_of(dgd)) for dgd in _targeted(ctx, policy)]
+    results = [as_seen_by(policy, each) for each in found if each and policy in each.policies]
+    # A graph that has yet to see this generation enqueues the policy once it has.
+    if len(results) == len(found):
+        tuning = current_advice(ctx, policy)
+        await write_policy_status(ctx, stored, _readiness(policy, results), results, tuning)
+    return None
+
+
+def current_advice(ctx: Context, policy: Policy) -> TuningStatus | None:
+    """Until the tuner has had its first look after a restart, the stored advice stands."""
+    if not policy.spec.tuning or policy.spec.tuning.mode == TuningMode.DISABLED:
+        return None
+    return ctx.results.advice.get(policy.ref) or stored_advice(ctx, policy)
+
+
+def stored_advice(ctx: Context, policy: Policy) -> TuningStatus | None:
+    """What every replica knows, and not only the leader."""
+    stored = ctx.cache.get(POLICY, Key(*policy.ref)) or {}
+    return TuningStatus.or_none((stored.get("status") or {}).get("tuning"))
+
+
+def _targeted(ctx: Context, policy: Policy) -> list[Json]:
+    namespace, name = policy.metadata.namespace, policy.spec.target.name
+    found = (
+        [ctx.cache.get(DGD, Key(namespace, name))]
+        if name
+        else ctx.cache.in_namespace(DGD, namespace)
+    )
+    live = (dgd for dgd in found if dgd and not dgd["metadata"].get("deletionTimestamp"))
+    return [dgd for dgd in live if targets(policy, identity_of(dgd))]
+
+
+def _readiness(policy: Policy, results: Sequence[GraphResult]) -> Readiness:
+    if not results:
+        name = policy.spec.target.name
+        missing = f"there is no DGD {name}" if name else "the selector matches no DGD"
+        return Readiness(ReadyReason.NO_TARGET, f"{missing} in namespace {policy.ref.namespace}")
+    worst = max(results, key=lambda result: (result.readiness.reason.gravity, result.key))
+    return worst.readiness.of(worst.key.name)

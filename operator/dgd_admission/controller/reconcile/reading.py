@@ -1,0 +1,21 @@
+"""How a pass in either mode begins."""
+
+from functools import partial
+
+from dgd_admission.admission.choose import Ranked, identity_of, rank_policies
+from dgd_admission.api.meta import key_of
+from dgd_admission.api.names import Json
+from dgd_admission.clients.kube.kinds import DGD
+from dgd_admission.controller.context import Context
+from dgd_admission.controller.runtime.tasks import off_loop_if_large
+from dgd_admission.graph.model import GraphError
+from dgd_admission.injection.stored import StoredDgd, read_stored
+
+
+async def read(ctx: Context, dgd: Json) -> tuple[StoredDgd, Ranked]:
+    """A cached DGD, and its policies. Raises `GraphError`."""
+    key = key_of(dgd)
+    if problem := ctx.cache.problem(DGD, key):
+        raise GraphError((), problem)
+    policies = rank_policies(identity_of(dgd), ctx.cache.policies(key))
+    return await off_loop_if_large(dgd, partial(read_stored, dgd)), policies

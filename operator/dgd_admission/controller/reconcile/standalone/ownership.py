@@ -1,0 +1,28 @@
+"""Which objects are a graph's own. Anybody can copy labels, so only the owner counts."""
+
+from dgd_admission.api.meta import Key
+from dgd_admission.api.names import Json
+from dgd_admission.clients.kube.kinds import Kind
+from dgd_admission.controller.context import Context
+
+
+def owner_of(obj: Json) -> str | None:
+    references = obj["metadata"].get("ownerReferences") or ()
+    return next((owner["uid"] for owner in references if owner.get("controller")), None)
+
+
+def labelled(ctx: Context, graph: Key, uid: str | None, kind: Kind) -> list[Json]:
+    """The objects with the graph's labels that are its own, or nobody's."""
+    return [
+        obj
+        for obj in ctx.cache.of_graph(kind, graph)
+        if owner_of(obj) in (None, uid) and not obj["metadata"].get("deletionTimestamp")
+    ]
+
+
+def deployment_of(pod: Json) -> str | None:
+    """The name of the Deployment that made a pod. Its ReplicaSet has that name and a hash."""
+    for owner in pod["metadata"].get("ownerReferences") or ():
+        if owner.get("controller") and owner["kind"] == "ReplicaSet":
+            return str(owner["name"]).rpartition("-")[0]
+    return None

@@ -1,0 +1,32 @@
+"""A decision as the warnings that `kubectl apply` prints."""
+
+from collections.abc import Iterator
+
+from dgd_admission.admission.decision import Decision, Restart, describe_limits
+
+_MAX_CHANGES = 4
+
+
+def announcements(decision: Decision, own_values: bool) -> Iterator[str]:
+    """`own_values`: the reader has written the DGD, so its values are no news to them."""
+    for name, limits in decision.lost.items():
+        yield f"{name} loses its limits ({describe_limits(limits)}), and will admit everything"
+    if decision.restarts:
+        names = ", ".join(restart.component for restart in decision.restarts)
+        yield f"this change restarts the pods of {names}"
+    yield from (_cause(restart, own_values) for restart in decision.restarts)
+    yield from decision.risks
+
+
+def unprotected_by_audit(decision: Decision) -> Iterator[str]:
+    """For a new DGD, which may be an old one that was deleted with the limits that it held."""
+    for wanted, given in zip(decision.wanted.pools, decision.given.pools, strict=True):
+        if wanted.policy and wanted.audited and wanted.wanted and not given.stated:
+            name, policy = wanted.component.name, wanted.policy.ref.name
+            yield f"{name} starts with no limits, because policy {policy} only audits"
+
+
+def _cause(restart: Restart, own_values: bool) -> str:
+    shown = [str(c) if c.public or own_values else c.field for c in restart.changes[:_MAX_CHANGES]]
+    more = len(restart.changes) - len(shown)
+    return f"{restart.component}: {', '.join(shown)}" + (f", and {more} more" if more else "")

@@ -1,0 +1,100 @@
+"""Why a pod has no place, and whether a node would take it.
+
+The default scheduler and quotas give their verdict only as prose, which is read here and nowhere
+else. Another scheduler's words match nothing, so no pod is given up on its say.
+"""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from dgd_admission.api.meta import condition_of
+from dgd_admission.api.names import Json
+from dgd_admission.api.quantity import quantity
+
+_CROWDING = ("Insufficient ", "exceeded quota", "free ports", "anti-affinity", "cannot allocate")
+_CLOSED = ("were unschedulable", "node.kubernetes.io/", "ToBeDeleted")
+_MISMATCHED = ("node affinity", "untolerated taint")
+
+
+class Refusal(NamedTuple):
+    crowded: bool
+    """Some node, or a quota, has too little left. It need not be a node that would do otherwise."""
+    lacks_gpu: bool
+    closed_nodes: bool
+    """Some nodes are cordoned or out of order."""
+    mismatched_nodes: bool
+    """Some nodes do not suit the pod's selector or tolerations."""
+
+
+@lru_cache(maxsize=64)
+def refusal_in(verdict: str) -> Refusal:
+    crowded, closed, mismatched = (
+        any(sign in verdict for sign in signs) for signs in (_CROWDING, _CLOSED, _MISMATCHED)
+    )
+    return Refusal(crowded, crowded and "gpu" in verdict.lower(), closed, mismatched)
+
+
+def obstacle(node: Json, pod: Json) -> str:
+    """Why a pod with this spec could not start on the node, even if that were empty."""
+    found = next(_obstacles(node, pod), "")
+    return found and f"node {node['metadata']['name']} {found}"
+
+
+def _obstacles(node: Json, pod: Json) -> Iterator[str]:
+    spec = node.get("spec") or {}
+    if spec.get("unschedulable"):
+        yield "is cordoned"
+    if condition_of(node, "Ready").get("status", "True") != "True":
+        yield "is not ready"
+    for taint in spec.get("taints") or ():
+        tolerated = any(_tolerates(each, taint) for each in pod.get("tolerations") or ())
+        if taint["effect"] != "PreferNoSchedule" and not tolerated:
+            yield f"has the taint {taint['key']}"
+    if not _selects(pod, node):
+        yield "does not match the new pod's selector"
+    allocatable = (node.get("status") or {}).get("allocatable") or {}
+    for name, available in allocatable.items():
+        if sum(_request(c, name) for c in pod["containers"]) > (quantity(available) or 0):
+            yield f"has less {name} than the new pod asks for"
+
+
+def _tolerates(toleration: Json, taint: Json) -> bool:
+    return (
+        toleration.get("key", "") in ("", taint["key"])
+        and toleration.get("effect", "") in ("", taint["effect"])
+        and (
+            toleration.get("operator") == "Exists"
+            or toleration.get("value", "") == taint.get("value", "")
+        )
+    )
+
+
+def _selects(pod: Json, node: Json) -> bool:
+    labels = node["metadata"].get("labels") or {}
+    affinity = (pod.get("affinity") or {}).get("nodeAffinity") or {}
+    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}
+    fields = {"metadata.name": node["metadata"]["name"]}
+    return (pod.get("nodeSelector") or {}).items() <= labels.items() and any(
+        all(_holds(each, labels) for each in term.get("matchExpressions") or ())
+        and all(_holds(each, fields) for each in term.get("matchFields") or ())
+        for term in required.get("nodeSelectorTerms") or [{}]
+    )
+
+
+def _holds(requirement: Json, labels: Mapping[str, str]) -> bool:
+    value, values = labels.get(requirement["key"]), requirement.get("values") or []
+    operator = requirement["operator"]
+    if operator in ("Gt", "Lt"):
+        found, bound = quantity(value), quantity(values[0])
+        if found is None or bound is None:
+            return False
+        return found > bound if operator == "Gt" else found < bound
+    matches = value in values if operator in ("In", "NotIn") else value is not None
+    return matches == (operator in ("In", "Exists"))
+
+
+def _request(container: Json, name: str) -> float:
+    resources = container.get("resources") or {}
+    amounts = (resources.get("limits") or {}) | (resources.get("requests") or {})
+    return float(quantity(amounts.get(name)) or 0)

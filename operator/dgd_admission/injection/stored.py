@@ -1,0 +1,23 @@
+"""A DGD from the cluster, read once for all who judge it."""
+
+from typing import NamedTuple
+
+from dgd_admission.api.names import Json
+from dgd_admission.graph.model import Graph
+from dgd_admission.graph.read import read_graph
+from dgd_admission.injection.edit import as_written
+
+
+class StoredDgd(NamedTuple):
+    stored: Json
+    """As the API server holds it, or is about to."""
+    written: Json
+    """As its author wrote it: without what we injected."""
+    graph: Graph
+    """Of `written`."""
+
+
+def read_stored(dgd: Json) -> StoredDgd:
+    """Raises `GraphError`."""
+    written = as_written(dgd)
+    return StoredDgd(dgd, written, read_graph(written))

@@ -1,0 +1,179 @@
+"""Standalone mode's decision: which limits the pods get, which pools restart, and why."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from dgd_admission.admission.choose import Ranked
+from dgd_admission.admission.decision import WAITING, Decision, Hold, first_finding, unwritten
+from dgd_admission.admission.dialects import engine_image_version
+from dgd_admission.admission.findings import Finding
+from dgd_admission.admission.plan import Plan, PoolPlan, make_plan
+from dgd_admission.api.limits import Limit, Limits, Origin, Resolved
+from dgd_admission.api.names import Json
+from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
+from dgd_admission.api.status import DgdStatus
+from dgd_admission.injection.stored import StoredDgd
+from dgd_admission.standalone.probes import invalid_probes
+from dgd_admission.standalone.restarts import lost_limits, restarts_of, risks_of
+from dgd_admission.standalone.revision import RevisionRecord, last_restarts
+from dgd_admission.standalone.rollout.desired import desired_of
+from dgd_admission.standalone.rollout.step import Desired, Step, next_step
+from dgd_admission.standalone.rollout.targets import Fleet, Targets
+from dgd_admission.standalone.unsupported import unsupported
+
+_OURS = (Origin.TUNED, Origin.POLICY, Origin.DERIVED)
+_SERVING = Readiness(ReadyReason.SERVING, "every pool serves")
+
+
+@dataclass(frozen=True)
+class Running:
+    """What there is of a graph."""
+
+    fleet: Fleet
+    engine_image: str
+    unreadable: Sequence[str] = ()
+    """The names of its Deployments whose record is missing or damaged."""
+    seconds_since_pod_left: float = float("inf")
+    nodes: Mapping[str, Json] = field(default_factory=dict)
+
+    @property
+    def records(self) -> list[RevisionRecord]:
+        return [revision.record for revisions in self.fleet.values() for revision in revisions]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StandaloneDecision(Decision):
+    step: Step
+
+
+def decide(
+    dgd: StoredDgd, policies: Ranked, running: Running, hold: Hold = Hold.NOTHING
+) -> StandaloneDecision:
+    fleet = running.fleet
+    wanted = make_plan(dgd.graph, policies, versions=_engine_versions(dgd, running))
+    held = _held(dgd, fleet)
+    enforced = wanted.enforced(held)
+    refused = [*unsupported(dgd.written, dgd.graph), *invalid_probes(dgd.graph)]
+    plan, readiness = _renderable(enforced, refused, held, bool(fleet))
+    changing = _changing(plan, fleet) if plan else []
+    if plan and hold == Hold.LIMITS:
+        plan = _until_its_turn(dgd, plan, held, running)
+        changing = [pool for pool in changing if pool not in plan.pools]
+        readiness = gravest(readiness, WAITING[hold]) if changing else readiness
+
+    desired = _desired(dgd, plan or wanted, running, rendered=plan is not None)
+    goal = [(blueprint.name, blueprint.spec, blueprint.card) for blueprint in desired.blueprints]
+    if hold == Hold.RESTARTS:
+        desired, readiness = replace(desired, blueprints=()), gravest(readiness, WAITING[hold])
+    step = next_step(desired, fleet, running.seconds_since_pod_left, running.nodes)
+    restarts = restarts_of(fleet, desired, step)
+    limits: dict[str, Limits] = {pool.component.name: {} for pool in wanted.pools}
+    limits |= {pool.name: pool.target.record.limits for pool in step.pools}
+    states = (progress.readiness.of(name) for name, progress in step.progress.items())
+    return StandaloneDecision(
+        wanted=wanted,
+        given=(plan or wanted).holding(limits),
+        readiness=gravest(readiness, *unwritten(enforced), *states, *_unreadable(running, step)),
+        findings=[*refused, *enforced.findings],
+        restarts=restarts,
+        risks=list(risks_of(restarts, fleet, desired)),
+        lost=lost_limits(fleet, step),
+        changing=changing,
+        goal=goal,
+        step=step,
+    )
+
+
+def _renderable(
+    plan: Plan, refused: Sequence[Finding], held: Mapping[str, Limits], exists: bool
+) -> tuple[Plan | None, Readiness]:
+    """The plan to render, or None to keep the revisions that exist."""
+    if not plan.graph.components:
+        message = "the DGD has no components, so nothing is changed. Add some, or delete it"
+        return None, Readiness(ReadyReason.INVALID_GRAPH, message)
+    if refused:
+        return None, Readiness(ReadyReason.UNSUPPORTED, first_finding(refused))
+    if plan.errors:
+        kept = plan.holding(held)
+        usable = not kept.errors and all(pool.component.name in held for pool in plan.pools)
+        what = "pods keep their last good limits" if exists or usable else "no pod is created"
+        message = f"{what}: {first_finding(plan.errors)}"
+        return kept if usable else None, Readiness(ReadyReason.INVALID_LIMITS, message)
+    if audited := [pool.component.name for pool in plan.pools if pool.audited]:
+        which = "" if len(audited) == len(plan.pools) else f" in {', '.join(audited)}"
+        message = f"the policy only audits, so no limit changes{which}"
+        return plan, Readiness(ReadyReason.AUDITED, message)
+    return plan, _SERVING
+
+
+def _desired(dgd: StoredDgd, plan: Plan, running: Running, rendered: bool) -> Desired:
+    if rendered:
+        return desired_of(dgd.written, plan, running.engine_image, running.records)
+    return Desired({c.name: c.replicas for c in dgd.graph.components}, rules=plan.rollout)
+
+
+def _until_its_turn(
+    dgd: StoredDgd, plan: Plan, held: Mapping[str, Limits], running: Running
+) -> Plan:
+    """Pools keep their limits, unless they restart anyway and would have to do so twice."""
+    kept = plan.holding(held)
+    if kept.errors:
+        return plan
+    desired = _desired(dgd, kept, running, rendered=True)
+    restarts = restarts_of(running.fleet, desired, next_step(desired, running.fleet))
+    restarting = {restart.component for restart in restarts}
+    return plan.holding({name: limits for name, limits in held.items() if name not in restarting})
+
+
+def _changing(plan: Plan, fleet: Fleet) -> list[PoolPlan]:
+    """The running pools that would get limits which none of their revisions has."""
+    return [
+        pool
+        for pool in plan.pools
+        if (revisions := fleet.get(pool.component.name))
+        and all(values_of(r.record.limits) != values_of(pool.wanted) for r in revisions)
+    ]
+
+
+def values_of(limits: Limits) -> frozenset[tuple[Limit, int | None]]:
+    return frozenset((limit, resolved.value) for limit, resolved in limits.items())
+
+
+def _held(dgd: StoredDgd, fleet: Fleet) -> dict[str, Limits]:
+    """The limits that each pool has. The status knows them where its Deployments are gone."""
+    held: dict[str, Limits] = {name: each[-1].record.limits for name, each in fleet.items()}
+    if all(component.name in held for component in dgd.graph.components):
+        return held
+    status = DgdStatus.or_none(dgd.stored.get("status"))
+    for pool in status.admission.pools if status and status.admission else ():
+        if pool.rollout and pool.component not in held:
+            held[pool.component] = {
+                limit: Resolved(stored.value, Origin(stored.origin))
+                for limit in Limit
+                if (stored := pool.limits.get(limit)) and stored.origin in _OURS
+            }
+    return held
+
+
+def _engine_versions(dgd: StoredDgd, running: Running) -> dict[str, str]:
+    """The Dynamo version of each worker that names no image, by the one that it will run."""
+    targets = Targets(running.fleet, running.engine_image)
+    restarts = last_restarts(running.records)
+    asked = ((dgd.written.get("spec") or {}).get("restart") or {}).get("id")
+    images = {
+        c.name: targets.bundled_image(c.name, asked or restarts.get(c.name))
+        for c in dgd.graph.components
+        if c.worker and c.worker.image is None and not c.runtime_version_override
+    }
+    return {name: engine_image_version(image) for name, image in images.items()}
+
+
+def _unreadable(running: Running, step: Step) -> Iterator[Readiness]:
+    """A record that is wanted as it was is simply written again."""
+    rewritten = {revision.record.deployment_name for revision in step.revisions}
+    for name in sorted(set(running.unreadable) - rewritten):
+        yield Readiness(
+            ReadyReason.UNREADABLE_RECORD,
+            f"Deployment {name} has no readable record, so it is left as it is, with its pods. "
+            "Restore the annotation, or delete the Deployment once other pods serve",
+        )

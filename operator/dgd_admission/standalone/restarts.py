@@ -1,0 +1,109 @@
+"""Which pods a step replaces, which fields cause that, and at what risk."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from dgd_admission.admission.decision import Change, Restart, limit_changes
+from dgd_admission.admission.dialects import GATE_VARIABLES
+from dgd_admission.api.limits import Limits
+from dgd_admission.graph.template import needs_gpu
+from dgd_admission.standalone.blueprint import Blueprint
+from dgd_admission.standalone.compare import differences
+from dgd_admission.standalone.naming import GLOBAL_SCOPE
+from dgd_admission.standalone.revision import RevisionRecord
+from dgd_admission.standalone.rollout.pool import PoolRollout
+from dgd_admission.standalone.rollout.step import Desired, Step
+from dgd_admission.standalone.rollout.targets import Fleet
+
+_LONG_REQUEST_SECONDS = 120
+_MOVE = Change("the graph moves to a new Dynamo namespace, as a change of model needs")
+_TOGETHER = Change("rollout.together starts a second copy of the whole graph")
+
+
+def restarts_of(fleet: Fleet, desired: Desired, step: Step) -> list[Restart]:
+    """The components with pods that the step sends towards another revision than their last."""
+    blueprints = {blueprint.name: blueprint for blueprint in desired.blueprints}
+    running = [pool for pool in step.pools if any(r.replicas for r in fleet.get(pool.name, ()))]
+    scopes = {record.scope for record in _latest(fleet) if not record.is_frontend}
+    moves = any(
+        pool.replicas and pool.target.record.scope not in (*scopes, GLOBAL_SCOPE)
+        for pool in step.pools
+        if not pool.target.record.is_frontend
+    )
+    move = _TOGETHER if desired.rules.together else _MOVE
+    restarts = []
+    for pool in running:
+        old, blueprint = fleet[pool.name][-1].record, blueprints.get(pool.name)
+        if pool.removed:
+            restarts.append(Restart(pool.name, [_removal(pool, fleet, step)]))
+        elif blueprint and pool.replicas and _replaces(pool, old, blueprint, moves):
+            changes = _changes(old, pool.target.record, blueprint)
+            restarts.append(Restart(pool.name, changes or [move]))
+    order = list(blueprints)
+    return sorted(restarts, key=lambda r: order.index(r.component) if r.component in order else -1)
+
+
+def lost_limits(fleet: Fleet, step: Step) -> dict[str, Limits]:
+    """A new component counts as the heir of a removed one of its role."""
+    removed = {p.target.record.role: p.target.record for p in step.pools if p.removed}
+    lost: dict[str, Limits] = {}
+    for pool in step.pools:
+        new = pool.target.record
+        old = fleet[pool.name][-1].record if pool.name in fleet else removed.get(new.role)
+        if old and old.limits and not new.limits:
+            lost[pool.name] = old.limits
+    return lost
+
+
+def risks_of(restarts: Sequence[Restart], fleet: Fleet, desired: Desired) -> Iterator[str]:
+    blueprints: Mapping[str, Blueprint] = {b.name: b for b in desired.blueprints}
+    for name in (restart.component for restart in restarts):
+        grace = fleet[name][-1].record.template["spec"]["terminationGracePeriodSeconds"]
+        if grace < _LONG_REQUEST_SECONDS:
+            yield (
+                f"{name}: a stream that outlasts the grace period of {grace} s is cut. Set "
+                "terminationGracePeriodSeconds above the longest request, or leave it out"
+            )
+        new = blueprints.get(name)
+        if new and new.component.replicas == 1 and needs_gpu(new.template["spec"]):
+            down = desired.rules.allow_downtime
+            without = "is down until its new pod is ready" if down else "waits for one"
+            yield (
+                f"{name}: its only pod needs a spare GPU to be replaced; with none, "
+                f"the pool {without}"
+            )
+
+
+def _latest(fleet: Fleet) -> Iterator[RevisionRecord]:
+    return (revisions[-1].record for revisions in fleet.values())
+
+
+def _replaces(pool: PoolRollout, old: RevisionRecord, blueprint: Blueprint, moves: bool) -> bool:
+    if pool.target.record.id != old.id:
+        return True
+    # In a move the frontends go last, when the new workers serve.
+    later = old.is_frontend and not pool.halted
+    return later and (old.spec != blueprint.spec or (moves and not blueprint.is_global))
+
+
+def _changes(old: RevisionRecord, new: RevisionRecord, blueprint: Blueprint) -> list[Change]:
+    if old.spec == blueprint.spec:
+        if old.scope == new.scope and old.migration_limit != new.migration_limit:
+            limits = str(old.migration_limit), str(new.migration_limit)
+            return [Change("the migration limit", *limits, public=True)]
+        return []
+    limits_changed = limit_changes(old.limits, blueprint.limits)
+    written = blueprint.template
+    if new.spec == blueprint.spec:
+        fields = differences(old.template, new.template, written)
+    else:  # It is not rendered yet, so what it lacks may be ours to add.
+        fields = [c for c in differences(old.template, written, written) if c.new is not None]
+    if limits_changed:
+        fields = [c for c in fields if not any(f"[{name}]" in c.field for name in GATE_VARIABLES)]
+    return [*limits_changed, *fields] or [Change("the component's type or annotations")]
+
+
+def _removal(pool: PoolRollout, fleet: Fleet, step: Step) -> Change:
+    role = pool.target.record.role
+    heirs = (p.name for p in step.pools if p.name not in fleet and p.target.record.role == role)
+    heir = next(heirs, None)
+    return Change("name", pool.name, heir) if heir else Change("the DGD no longer names it")
