@@ -70,8 +70,9 @@ spec:
                     maxLength: 253
                   selector:
                     type: object
-                    description: A label selector over DGDs. A policy that names a DGD beats one that
-                      selects it; among equals the oldest wins.
+                    description: 'A label selector over DGDs. A pool takes its limits from the strongest
+                      policy that sets any for it: one that names the DGD, then the oldest that selects
+                      it.'
                     properties:
                       matchLabels:
                         type: object
@@ -556,6 +557,9 @@ spec:
                           dialect:
                             type: string
                             description: Which gate variables the runtime reads.
+                          policy:
+                            type: string
+                            description: The policy that gives it its limits.
                           limits:
                             type: object
                             description: The limits that pods are given.

@@ -369,8 +369,9 @@ spec:
                     minLength: 1
                     type: string
                   selector:
-                    description: A label selector over DGDs. A policy that names a DGD beats one that
-                      selects it; among equals the oldest wins.
+                    description: 'A label selector over DGDs. A pool takes its limits from the strongest
+                      policy that sets any for it: one that names the DGD, then the oldest that selects
+                      it.'
                     properties:
                       matchExpressions:
                         description: Conditions that must all hold.
@@ -618,6 +619,9 @@ spec:
                               type: object
                             description: The limits that the policy asks for, while they are held back.
                             type: object
+                          policy:
+                            description: The policy that gives it its limits.
+                            type: string
                           reportedCapacity:
                             description: The lowest `max_num_seqs` that a worker registered, per rank.
                             type: integer
@@ -822,6 +826,12 @@ rules:
   - customresourcedefinitions
   verbs:
   - create
+- apiGroups:
+  - ''
+  resources:
+  - nodes
+  verbs:
+  - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -904,7 +914,6 @@ rules:
   resources:
   - services
   - serviceaccounts
-  - persistentvolumeclaims
   verbs:
   - get
   - list
@@ -912,6 +921,16 @@ rules:
   - create
   - patch
   - delete
+- apiGroups:
+  - ''
+  resources:
+  - persistentvolumeclaims
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
 - apiGroups:
   - policy
   resources:

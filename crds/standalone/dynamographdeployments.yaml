@@ -1338,6 +1338,9 @@ spec:
                         dialect:
                           type: string
                           description: Which gate variables the runtime reads.
+                        policy:
+                          type: string
+                          description: The policy that gives it its limits.
                         limits:
                           type: object
                           description: The limits that pods are given.
@@ -2736,6 +2739,9 @@ spec:
                         dialect:
                           type: string
                           description: Which gate variables the runtime reads.
+                        policy:
+                          type: string
+                          description: The policy that gives it its limits.
                         limits:
                           type: object
                           description: The limits that pods are given.

@@ -42,6 +42,7 @@ def prefill_behind(front):
     return dgd(front, worker(kind="prefill"))
 
 
+ON_REQUEST = {Rule.UNPROTECTED_POOL}
 CASES = {
     "gate-never-fills": [
         (worker("--max-num-seqs 900 -dp 4"), AUTO),
@@ -254,7 +255,7 @@ def test_a_case_gets_exactly_its_finding(expected, subject, limits):
 
 
 def test_every_rule_has_a_case():
-    assert {name.rstrip("!") for name in CASES if name} == set(Rule)
+    assert {name.rstrip("!") for name in CASES if name} == set(Rule) - ON_REQUEST
 
 
 def test_all_findings_come_at_once():

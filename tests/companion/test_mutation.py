@@ -183,7 +183,10 @@ def test_an_old_copy_of_the_dgd_neither_brings_back_its_values_nor_makes_them_th
 
 def test_a_restored_backup_gets_the_limits_of_the_day(stored):
     assert mutated(None, stored, SECOND) == mutated(None, manifest(), SECOND)
-    assert mutated(None, stored, None) == manifest()
+
+
+def test_a_backup_that_is_restored_before_its_policy_keeps_its_limits(stored):
+    assert requests(mutated(None, stored, None)) == requests(stored)
 
 
 def test_an_edited_value_is_the_users_and_outlasts_the_policy(stored):

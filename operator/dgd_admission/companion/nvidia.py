@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from dgd_admission.admission.plan import Plan
@@ -59,7 +60,10 @@ def restart_risks(dgd: Json, plan: Plan, request_seconds: float | None = None) -
     drains = plan.rollout.drain
     pools: dict[str, list[str]] = {}
     for pool in plan.pools:
-        if pool.component.replicas:
+        if not pool.component.replicas:
+            continue
+        # NVIDIA's schema judges the fields that no limit depends on.
+        with suppress(AttributeError, KeyError, TypeError, ValueError):
             for risk in _risks(dgd, plan.graph, pool.component, drains, request_seconds):
                 pools.setdefault(risk, []).append(pool.component.name)
     return [f"{', '.join(sorted(names))}: {risk}" for risk, names in pools.items()]

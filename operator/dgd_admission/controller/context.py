@@ -33,7 +33,7 @@ class Mode(Protocol):
     """The pods are ours, so a DGD that we cannot read is run by nobody."""
 
     def preview(
-        self, ctx: "Context", graph: Key, previous: Json | None
+        self, ctx: "Context", subject: Json, previous: Json | None
     ) -> Callable[[StoredDgd, Ranked], Decision]:
         """The mode's `decide` on what runs now. It reads no cache, so any thread may call it."""
 

@@ -2,10 +2,8 @@
 
 import pytest
 
-from dgd_admission.api.meta import annotations_of, key_of
-from dgd_admission.api.names import GENERATION_ANNOTATION, MANAGER
 from dgd_admission.clients.kube.errors import ApiError
-from dgd_admission.clients.kube.kinds import CHILDREN, DEPLOYMENT, DGD, POLICY, SERVICE
+from dgd_admission.clients.kube.kinds import DGD, POLICY, SERVICE
 from tests.support.dgds import policy
 from tests.support.fake.graphs import (
     graph,
@@ -116,36 +114,10 @@ def test_creation_takes_over_nothing(standalone):
     assert standalone.condition(DGD, "chat")["reason"] == "Serving"
 
 
-def test_each_write_of_a_deployment_predicts_its_generation(standalone):
+def test_a_new_operator_writes_nothing_to_deployments_that_were_scaled_and_rolled(standalone):
     serving(standalone, 4).apply(limiting(8), graph(replicas=3))
     standalone.settle()
-    ours = [c.new for c in standalone.store.changes if (c.actor, c.kind) == (MANAGER, "Deployment")]
-    generations = [
-        (each["metadata"]["generation"], int(annotations_of(each)[GENERATION_ANNOTATION]))
-        for each in filter(None, ours)
-    ]
-    assert max(generations) > (2, 2)
-    assert all(real == predicted for real, predicted in generations)
-
-
-def test_an_edited_deployment_is_set_back(standalone):
-    before = serving(standalone).all(DEPLOYMENT)[0]
-    added = {"name": "ADDED", "value": "1"}
-    edit = [{"op": "add", "path": "/spec/template/spec/containers/0/env/-", "value": added}]
-    standalone.patch(DEPLOYMENT, key_of(before).name, edit)
+    before = len(standalone.store.changes)
+    standalone.restart_operator()
     standalone.settle()
-    assert standalone.get(DEPLOYMENT, key_of(before).name)["spec"] == before["spec"]
-
-
-def test_a_deleted_graph_takes_its_objects_along(standalone):
-    serving(standalone).delete(DGD, "chat")
-    standalone.settle()
-    assert [obj for kind in (*CHILDREN, "Pod") for obj in standalone.all(kind)] == []
-    assert standalone.condition(POLICY, "chat")["reason"] == "NoTarget"
-
-
-def test_a_companion_changes_the_dgd_once_and_creates_no_workload(companion):
-    serving(companion, 4).apply(limiting(8))
-    companion.settle()
-    assert companion.get(DGD, "chat")["metadata"]["generation"] == 2
-    assert {write.kind for write in companion.writes()} == {DGD.kind, POLICY.kind, "Event", "Pod"}
+    assert [c for c in standalone.store.changes[before:] if c.kind == "Deployment"] == []

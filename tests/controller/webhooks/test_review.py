@@ -151,7 +151,7 @@ async def test_scaling_alone_repeats_no_warning_and_hides_no_edit(client):
 
 
 async def test_a_bug_in_the_reader_allows_with_a_warning_and_is_counted(client, monkeypatch):
-    monkeypatch.setattr(validate, "read_graph", lambda dgd: 1 / 0)
+    monkeypatch.setattr(validate, "read_stored", lambda dgd: 1 / 0)
     before = crashes()
     response = await review(client, stored(DGD, SPECS[0]))
     assert response["allowed"]

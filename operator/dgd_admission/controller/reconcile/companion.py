@@ -39,9 +39,9 @@ class Companion:
     runs_pods = False
 
     def preview(
-        self, ctx: Context, graph: Key, previous: Json | None
+        self, ctx: Context, subject: Json, previous: Json | None
     ) -> Callable[[StoredDgd, Ranked], Decision]:
-        running = Running(request_seconds=_request_seconds(ctx, graph), previous=previous)
+        running = Running(request_seconds=_request_seconds(ctx, key_of(subject)), previous=previous)
         return lambda dgd, policies: decide(dgd, policies, running)
 
     async def reconcile(self, ctx: Context, dgd: Json) -> tuple[GraphResult, float | None]:

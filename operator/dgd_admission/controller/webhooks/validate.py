@@ -71,9 +71,9 @@ class _Judge(NamedTuple):
     runs_pods: bool
 
     @classmethod
-    def of(cls, ctx: Context, graph: Key, previous: Json | None) -> "_Judge":
-        decide = ctx.mode.preview(ctx, graph, previous)
-        return cls(decide, ctx.cache.policies(graph), ctx.mode.runs_pods)
+    def of(cls, ctx: Context, dgd: Json, previous: Json | None) -> "_Judge":
+        decide = ctx.mode.preview(ctx, dgd, previous)
+        return cls(decide, ctx.cache.policies(key_of(dgd)), ctx.mode.runs_pods)
 
     def preview(self, dgd: Json, policies: Sequence[Policy]) -> _Preview:
         try:
@@ -89,7 +89,7 @@ async def review_graph(ctx: Context, old: Json | None, new: Json) -> AdmissionRe
     edited = old is not None and _unscaled(old) != _unscaled(new)
     if old and not edited and old.get("spec") != new.get("spec"):
         return AdmissionResponse()  # Autoscalers write often, and no rule depends on the replicas.
-    judge = _Judge.of(ctx, key_of(new), old)
+    judge = _Judge.of(ctx, new, old)
     return await off_loop_if_large(new, partial(_graph_effect, judge, old, new, edited))
 
 
@@ -153,7 +153,7 @@ async def _latest(ctx: Context, key: Key) -> Json | None:
 async def _effect_on(
     ctx: Context, dgd: Json, replaced: PolicyRef, policy: Policy | None
 ) -> AdmissionResponse:
-    judge = _Judge.of(ctx, key_of(dgd), None)
+    judge = _Judge.of(ctx, dgd, None)
     return await off_loop_if_large(dgd, partial(_policy_effect, judge, dgd, replaced, policy))
 
 

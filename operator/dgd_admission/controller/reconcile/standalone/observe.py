@@ -5,7 +5,7 @@ from contextlib import suppress
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
 from dgd_admission.clients.kube.errors import ApiError
-from dgd_admission.clients.kube.kinds import DEPLOYMENT, DGD, NODE, POD
+from dgd_admission.clients.kube.kinds import DEPLOYMENT, NODE, POD
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.reconcile.standalone.evidence import Evidence
 from dgd_admission.controller.reconcile.standalone.ownership import (
@@ -60,10 +60,9 @@ async def observe(ctx: Context, dgd: StoredDgd, reports: Reports) -> Running:
     )
 
 
-def revisions_only(ctx: Context, graph: Key, dgd: Json | None) -> Running:
+def revisions_only(ctx: Context, dgd: Json) -> Running:
     """Enough to tell what a change restarts. Pods only tell how fast."""
-    dgd = dgd or ctx.cache.get(DGD, graph)
-    known, unreadable = _deployments(ctx, graph, dgd["metadata"].get("uid") if dgd else None)
+    known, unreadable = _deployments(ctx, key_of(dgd), dgd["metadata"].get("uid"))
     fleet: dict[str, list[Revision]] = {}
     for record, deployment in known:
         revision = Revision(record, deployment["spec"]["replicas"])

@@ -5,7 +5,7 @@ from functools import partial
 
 from dgd_admission.admission.choose import Ranked
 from dgd_admission.admission.decision import Decision, Hold
-from dgd_admission.api.meta import Key, key_of
+from dgd_admission.api.meta import key_of
 from dgd_admission.api.names import Json
 from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
 from dgd_admission.controller.context import Context
@@ -35,9 +35,9 @@ class Standalone:
     runs_pods = True
 
     def preview(
-        self, ctx: Context, graph: Key, previous: Json | None
+        self, ctx: Context, subject: Json, previous: Json | None
     ) -> Callable[[StoredDgd, Ranked], Decision]:
-        running = revisions_only(ctx, graph, previous)
+        running = revisions_only(ctx, previous or subject)
         return lambda dgd, policies: decide(dgd, policies, running)
 
     async def reconcile(self, ctx: Context, dgd: Json) -> tuple[GraphResult, float | None]:
