@@ -133,6 +133,7 @@ def test_named_namespaces_leave_no_right_over_any_other():
     values = {"watchNamespaces": ["team-a"], "rbac": {"aggregate": False}}
     assert {name for rule in rules_of("ClusterRole", **values) for name in rule["resources"]} == {
         "customresourcedefinitions",
+        "nodes",
         "mutatingwebhookconfigurations",
         "validatingwebhookconfigurations",
     }

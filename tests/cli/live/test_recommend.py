@@ -9,6 +9,7 @@ import pytest
 from dgd_admission.cli import cluster
 from dgd_admission.cli.main import main
 from dgd_admission.clients.kube.kinds import DGD, POD, POLICY
+from dgd_admission.controller.reconcile.serialise import graph_status
 from dgd_admission.controller.tuner import look
 from dgd_admission.tuning.subject import GateLimits
 from tests.controller.tuner.test_loop import graph, policy, result
@@ -29,7 +30,7 @@ def test_pods_that_do_not_run_their_limits_get_no_advice(monkeypatch, capsys, st
     status = {"observedGeneration": 1, "conditions": [], "summary": summary}
     stored = {
         DGD: [graph()],
-        POLICY: [policy() | {"status": status | {"graphs": [state.to_json()]}}],
+        POLICY: [policy() | {"status": status | {"graphs": [graph_status(state).to_json()]}}],
         POD: [pod("frontend"), pod("worker")],
     }
     api = AsyncMock()

@@ -256,7 +256,7 @@ def test_a_policy_that_applies_to_nothing_is_noted(cli):
     assert "chat is in namespace default" in cli("check", "-", stdin=text).out
     assert cli("check", "-n", "prod", "-", stdin=text).out.endswith(" 0 warnings.\n")
     beaten = stream(GRAPH, policy(target="{selector: {}}", name="all"), policy())
-    assert "follows policy limits, so policy all does not" in cli("check", "-", stdin=beaten).err
+    assert "from policy limits, and not from policy all" in cli("check", "-", stdin=beaten).err
 
 
 def test_github_annotations_escape_what_would_end_them(cli):
