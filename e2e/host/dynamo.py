@@ -38,7 +38,9 @@ def model(*, weights: bool = False) -> Path:
     files = (*MODEL_FILES, "model.safetensors") if weights else MODEL_FILES
 
     def download(folder: Path) -> None:
-        run(python().with_name("hf"), "download", MODEL, *files, "--local-dir", folder)
+        # Several files at once need a listing of the repository, which not every mirror serves.
+        for file in files:
+            run(python().with_name("hf"), "download", MODEL, file, "--local-dir", folder)
 
     name, part = ("model-weights", "weights") if weights else ("model", "tokenizer")
     return cached(name, f"Downloading the {part} of {MODEL}", download)

@@ -19,8 +19,10 @@ ARG HF_ENDPOINT
 ARG HF_HUB_DISABLE_XET
 ARG HF_HUB_DOWNLOAD_TIMEOUT
 ARG HF_HUB_ETAG_TIMEOUT
-RUN hf download HuggingFaceTB/SmolLM2-135M-Instruct \
-        config.json tokenizer.json tokenizer_config.json --local-dir /opt/model \
+# Several files at once need a listing of the repository, which not every mirror serves.
+RUN for file in config.json tokenizer.json tokenizer_config.json; do \
+        hf download HuggingFaceTB/SmolLM2-135M-Instruct "$file" --local-dir /opt/model || exit; \
+    done \
     && rm -rf /opt/model/.cache /tmp/.cache \
     && chmod -R a+rX /opt/model
 USER 1000:1000
