@@ -336,9 +336,8 @@ spec:
                     type: boolean
                   drain:
                     default: false
-                    description: 'Companion mode and `render`: also write request migration and a draining
-                      preStop hook into the DGD, which restarts its pods once. Standalone mode always
-                      drains.'
+                    description: 'Companion mode and `render`: also drain workers, by a preStop hook and
+                      a grace period in the DGD, which restarts them once. Standalone mode always drains.'
                     type: boolean
                   maxConcurrentGraphs:
                     default: 1
@@ -356,8 +355,8 @@ spec:
                   together:
                     default: false
                     description: 'Standalone mode: on any change to a worker, start a second copy of the
-                      whole graph and switch the frontends over, as a change of model does. With GPUs
-                      for that copy no request needs migrating, which structured output cannot be.'
+                      whole graph and switch the frontends over, as a change of model does. It needs GPUs
+                      for that copy.'
                     type: boolean
                 type: object
               target:
@@ -886,10 +885,12 @@ rules:
   - dynamoworkermetadatas
   verbs:
   - get
+  - patch
 - apiGroups:
   - ''
   resources:
   - events
+  - services
   verbs:
   - create
 - apiGroups:

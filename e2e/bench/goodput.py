@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from dgd_admission.api.names import Json
-from dgd_admission.injection.drain import migration_limit
 from e2e.host.cache import REPOSITORY, fingerprint
 from e2e.rig import cells, plot, rigs, sweep
 from e2e.rig.rigs import MAX_NUM_SEQS, Rig
@@ -31,16 +30,15 @@ SWEEPS: dict[Rig, list[Limits]] = {
 SHIFTS = {rigs.AGGREGATED: (rigs.AGGREGATED_LONGER, grid("aggregated", (8, 9, 10, 11), (0,)))}
 """In one of a rig's runs, its traffic then turns into another rig's, which has its own sweep."""
 
+MIGRATION_LIMIT = 0
+"""Dynamo's default, which rendered frontends keep."""
+
 _PACKAGE = REPOSITORY / "operator" / "dgd_admission"
 _SOURCE = fingerprint(*sorted(_PACKAGE.glob("tuning/*.py")), _PACKAGE / "controller/observer.py")
 
 
-def _migrations(rig: Rig) -> int:
-    return migration_limit(max(pool.replicas for pool in rig.pools))
-
-
 async def _tuner(runner: cells.Runner, rig: Rig) -> Json:
-    cell = Tuned(rig, _migrations(rig), _SOURCE)
+    cell = Tuned(rig, MIGRATION_LIMIT, _SOURCE)
     then = SHIFTS[rig][0].traffic if rig in SHIFTS else None
     first, second, third = SEEDS
     runs = await asyncio.gather(
@@ -63,13 +61,12 @@ def _figures(runs: Sequence[Json]) -> Json:
 
 
 async def measure(runner: cells.Runner, rig: Rig) -> Json:
-    migrations = _migrations(rig)
     nvidia = {pool.role: (MAX_NUM_SEQS, 2 * MAX_NUM_SEQS) for pool in rig.pools}
     tuner, defaults, starting_point, best = await asyncio.gather(
         _tuner(runner, rig),
-        sweep.repeat(runner, rig, {}, migrations),
-        sweep.repeat(runner, rig, nvidia, migrations),
-        sweep.best(runner, rig, SWEEPS[rig], migrations),
+        sweep.repeat(runner, rig, {}, MIGRATION_LIMIT),
+        sweep.repeat(runner, rig, nvidia, MIGRATION_LIMIT),
+        sweep.best(runner, rig, SWEEPS[rig], MIGRATION_LIMIT),
     )
     result = {
         "offered": rig.traffic.rate,
@@ -78,7 +75,9 @@ async def measure(runner: cells.Runner, rig: Rig) -> Json:
         **_compared(tuner, best),
     }
     if shifted := tuner.pop("shifted"):
-        result["shift"] = _compared(shifted, await sweep.best(runner, *SHIFTS[rig], migrations))
+        result["shift"] = _compared(
+            shifted, await sweep.best(runner, *SHIFTS[rig], MIGRATION_LIMIT)
+        )
     return result
 
 

@@ -1,4 +1,4 @@
-"""What request migration costs under overload, where the frontend also retries rejections."""
+"""What a migration limit costs under overload. Rendered frontends have Dynamo's default, 0."""
 
 import argparse
 import asyncio
@@ -33,9 +33,7 @@ async def measure(runner: cells.Runner, case: str, limit: int) -> Json:
     result = await runner.result(Fixed(*CASES[case], migration_limit=limit))
     admitted = result["admitted"]
     prefills = admitted["prefill"] / admitted["decode"] if "prefill" in admitted else 1.0
-    figures = {key: result[key] for key in ("goodput", "ttft_p95", "lag_p99")}
-    # With the kv router, a migrated rejection ends as HTTP 503.
-    figures["refused"] = result["rejected"] + result["failed"]
+    figures = {key: result[key] for key in ("goodput", "rejected", "failed", "ttft_p95", "lag_p99")}
     return {"case": case, "migration_limit": limit, **figures, "prefills_per_answer": prefills}
 
 
@@ -50,7 +48,7 @@ async def main() -> None:
     for row in rows:
         print(
             "{case:32} migration {migration_limit}  goodput {goodput:5.2f}/s  "
-            "refused {refused:4.0%}  p95 TTFT {ttft_p95:5.2f} s  "
+            "529 {rejected:4.0%}  other errors {failed:4.0%}  p95 TTFT {ttft_p95:5.2f} s  "
             "prefills per answer {prefills_per_answer:4.2f}  lag {lag_p99:.3f} s".format(**row)
         )
     print(json.dumps({"runs": rows}))

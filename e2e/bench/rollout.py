@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from dgd_admission.admission.dialects import PER_RANK_NAMES
 from dgd_admission.api.limits import Limit
 from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, Json
-from dgd_admission.injection.drain import MIGRATION_VARIABLE
+from dgd_admission.standalone.naming import drain_service_name
 from e2e.cluster.base import NODES, Cluster
 from e2e.cluster.kubectl import Kubectl
 from e2e.cluster.providers import running_cluster
@@ -51,6 +51,7 @@ class Scenario(NamedTuple):
         ]
 
 
+FRONTEND = Scenario("frontend", 2, True)
 SCENARIOS = [
     *(
         Scenario(pool, replicas, spare)
@@ -58,7 +59,7 @@ SCENARIOS = [
         for pool in ("decode", "prefill", "aggregated")
     ),
     Scenario("decode", 4, True),
-    Scenario("frontend", 2, True),
+    FRONTEND,
 ]
 BASELINES = [
     Scenario("decode", 1, True),
@@ -80,17 +81,18 @@ def by_the_operator(chat: Fleet, scenario: Scenario, policy: Json) -> Callable[[
             pool = policy[scenario.pool] | {"requestLimit": LIMIT + 1}
             chat.govern(**policy | {scenario.pool: pool})
         chat.wait_for()
-        assert not before & chat.pods(scenario.pool), "the rollout replaced nothing"
+        wait_until(lambda: not before & chat.pods(scenario.pool), "the old pods to go", timeout=600)
 
     return roll
 
 
 def by_plain_deployments(chat: Fleet, scenario: Scenario, _: Json) -> Callable[[], None]:
-    """The same pods with Kubernetes' and Dynamo's defaults: no hook, migration or settling time."""
+    """The same pods with Kubernetes' and Dynamo's defaults: no hook, hold or settling time."""
     kube, name = chat.kube, f"plain-{scenario.pool}"
     deployments = [_plain(d, scenario.spare) for d in kube.list("deployments")]
     kube.delete(graphs.DGD, NAME, "--cascade=orphan")
     kube("delete", "deployments", "--all", "--cascade=foreground")
+    kube.delete("service", drain_service_name(NAME))
     kube.apply(*deployments)
     kube("wait", "deployments", "--all", "--for=condition=Available", "--timeout=5m")
     kube("rollout", "status", f"deployment/{name}", "--timeout=5m")
@@ -111,7 +113,6 @@ def _plain(deployment: Json, spare: bool) -> Json:
     del template["spec"]["terminationGracePeriodSeconds"]
     (main,) = template["spec"]["containers"]
     del main["lifecycle"]
-    main["env"] = [entry for entry in main["env"] if entry["name"] != MIGRATION_VARIABLE]
     spec = {key: deployment["spec"][key] for key in ("replicas", "selector")}
     if not spare:  # The default strategy would wait for a GPU for ever.
         spec["strategy"] = {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
@@ -129,11 +130,11 @@ def measure(
     label: str,
     scenario: Scenario,
     rollout: Rollout = by_the_operator,
-    policy: Json | None = None,
+    reuse: bool = False,
     **request: Any,
 ) -> Tally:
-    policy = {"defaults": limits(64), scenario.busy: limits(LIMIT)} | (policy or {})
-    queue_at = scenario.busy if policy[scenario.busy]["queueLimit"] else None
+    """`reuse`: all the busy clients keep their connections, and not only `under_load`'s one."""
+    policy = {"defaults": limits(64), scenario.busy: limits(LIMIT)}
     gpus = scenario.replicas // NODES + scenario.spare
     with (
         cluster.gpus(gpus),
@@ -144,7 +145,8 @@ def measure(
         chat.apply(*scenario.components())
         chat.wait_for()
         roll = rollout(chat, scenario, policy)
-        with chat.under_load(CLIENTS_PER_POD * scenario.replicas, queue_at, **request) as tally:
+        clients = CLIENTS_PER_POD * scenario.replicas
+        with chat.under_load(clients, scenario.busy, reuse, **request) as tally:
             roll()
         _end(kube)
     print(f"{label:<22} {scenario!s:<28} {len(tally):>5} sent: {tally}", flush=True)
@@ -157,45 +159,46 @@ def _end(kube: Kubectl) -> None:
     kube("delete", "deployments,replicasets,pods", "--all", "--grace-period=1")
 
 
-def rounds(cluster: Cluster, at_least: int) -> Iterator[Tally]:
-    """Every scenario once, and then round again until enough requests have been sent."""
-    sent = 0
-    for count, scenario in enumerate(itertools.cycle(SCENARIOS)):
-        if count >= len(SCENARIOS) and sent >= at_least:
-            return
-        tally = measure(cluster, "dgd-admission", scenario)
-        sent += len(tally)
-        yield tally
+def ours(cluster: Cluster) -> Iterator[Tally]:
+    for scenario in SCENARIOS:
+        yield measure(cluster, "dgd-admission", scenario, reuse=scenario != FRONTEND)
 
 
-def figures(prefix: str, tallies: list[Tally]) -> dict[str, int]:
+def structured(cluster: Cluster) -> Iterator[Tally]:
+    yield measure(cluster, "structured output", STRUCTURED_SCENARIO, reuse=True, **STRUCTURED)
+
+
+def busy_connections(cluster: Cluster) -> Iterator[Tally]:
+    """The old frontend never has a moment without a request, so Dynamo answers some with 503."""
+    yield measure(cluster, "busy connections", FRONTEND, reuse=True)
+
+
+def baseline(cluster: Cluster) -> Iterator[Tally]:
+    for scenario in BASELINES:
+        yield measure(cluster, "plain Deployment", scenario, by_plain_deployments)
+
+
+PARTS = {part.__name__: part for part in (ours, structured, busy_connections, baseline)}
+LOSSLESS = ("ours", "structured")
+
+
+def figures(tallies: list[Tally]) -> dict[str, int]:
     replies = Tally(itertools.chain.from_iterable(tallies))
     outcomes = (Outcome.FAILED, Outcome.CUT, Outcome.REJECTED)
-    counts = {"sent": len(replies)} | {str(o): len(replies.of(o)) for o in outcomes}
-    return {f"{prefix}{name}": count for name, count in counts.items()}
+    counts = {str(outcome): len(replies.of(outcome)) for outcome in outcomes}
+    return {"rollouts": len(tallies), "sent": len(replies), **counts}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--requests", type=int, default=15_000, help="send at least this many")
-    at_least = parser.parse_args().requests
-    structured: dict[str, Json] = {
-        "structured": {},
-        "structured_no_queue": {"decode": limits(LIMIT, queue_limit=0)},
-        "structured_together": {"rollout": {"together": True}},
-    }
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parts = parser.parse_args().parts
     with running_cluster("bench") as cluster:
         Release(cluster).install()
         say("Rolling each pool under load; this takes up to 40 minutes on two cores")
-        plain = [measure(cluster, "plain Deployment", s, by_plain_deployments) for s in BASELINES]
-        result = figures("baseline_", plain)
-        for name, policy in structured.items():
-            tally = measure(cluster, name, STRUCTURED_SCENARIO, policy=policy, **STRUCTURED)
-            result |= figures(f"{name}_", [tally])
-        ours = list(rounds(cluster, at_least))
-    result = figures("", ours) | {"rollouts": len(ours)} | result
+        result = {name: figures(list(PARTS[name](cluster))) for name in parts}
     print(json.dumps(result))
-    return int(result["failed"] + result["cut"] > 0)
+    return int(any(result[n]["failed"] + result[n]["cut"] for n in LOSSLESS if n in result))
 
 
 if __name__ == "__main__":

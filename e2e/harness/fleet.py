@@ -82,20 +82,24 @@ class Fleet:
 
     @contextlib.contextmanager
     def under_load(
-        self, clients: int, queue_at: str | None = None, **request: Any
+        self, clients: int, queue_at: str | None = None, reuse: bool = False, **request: Any
     ) -> Iterator[Tally]:
-        """Short streams from `clients`, and long ones from one more. The tally fills at the end."""
+        """Short streams from `clients`, who `reuse` their connections or not, and two more clients:
+        one sends long streams, and one always reuses its connection. The tally fills at the end.
+        """
         tally = Tally()
         wait_until_serving(self.url)
+        request = {"tokens": 12, **request}
         with (
-            Traffic(self.url, clients, pause=0.02, **{"tokens": 12, **request}) as short,
-            Traffic(self.url, 1, **{**request, "tokens": LONG_STREAM}) as long,
+            Traffic(self.url, clients, pause=0.02, reuse=reuse, **request) as short,
+            Traffic(self.url, 1, **request | {"tokens": LONG_STREAM}) as long,
+            Traffic(self.url, 1, reuse=True, **request) as reusing,
         ):
             short.wait_for_answers()
             if queue_at:
                 wait_until(lambda: self.queued(queue_at), f"a queue at {queue_at}")
             yield tally
-        tally += short.tally + long.tally
+        tally += short.tally + long.tally + reusing.tally
 
 
 @contextlib.contextmanager

@@ -107,8 +107,12 @@ class Traffic:
     LONGEST = 1800
     """Seconds after which the clients stop by themselves."""
 
-    def __init__(self, url: str, clients: int = 2, pause: float = 0.2, **request: Any) -> None:
+    def __init__(
+        self, url: str, clients: int = 2, pause: float = 0.2, reuse: bool = False, **request: Any
+    ) -> None:
+        """With `reuse`, a connection lasts until the frontend closes it."""
         self.tally = Tally()
+        self._reuse = reuse
         self._url, self._clients, self._pause = url, clients, pause
         self._request = Request(**request)
         self._stopping = self._abandoning = False
@@ -141,7 +145,7 @@ class Traffic:
                 self.tally.append(await _send(session, self._url, self._request))
                 await asyncio.sleep(self._pause)
 
-        async with _session() as session:
+        async with _session(self._reuse) as session:
             running = {asyncio.create_task(client(session)) for _ in range(self._clients)}
             while running and not self._abandoning:
                 done, running = await asyncio.wait(running, timeout=0.2)
@@ -151,9 +155,9 @@ class Traffic:
                 task.cancel()
 
 
-def _session() -> aiohttp.ClientSession:
-    """A connection for each request, so that the Service spreads them and nothing is retried."""
-    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, force_close=True))
+def _session(reuse: bool = False) -> aiohttp.ClientSession:
+    """The Service spreads connections, not requests. Either way, aiohttp retries no POST."""
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, force_close=not reuse))
 
 
 async def _send(session: aiohttp.ClientSession, url: str, request: Request) -> Reply:

@@ -1,37 +1,41 @@
 """The operator as users run it: pods that Helm installs, from the images of this checkout."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 from dgd_admission.api.names import MANAGER, Json
 from e2e.cluster.base import Cluster
 from e2e.harness.chart import CHART
-from e2e.host.cache import fingerprint
+from e2e.host.cache import REPOSITORY, fingerprint
 from e2e.host.commands import CommandError
-from e2e.images.recipes import ENGINE, OPERATOR
+from e2e.images import recipes
 
 NAME = MANAGER
 """Of the release, its namespace and its Deployment."""
 
 
 class Release:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, checkout: Path = REPOSITORY) -> None:
+        """`checkout` has the operator's source and its chart."""
+        self._image = recipes.operator(checkout)
+        self._chart = checkout / CHART.relative_to(REPOSITORY)
         self._cluster = cluster
         self.kube = cluster.kubectl.within(NAME)
 
     def image_values(self) -> Json:
         """Loads this checkout's images, and returns the chart's values that name them."""
-        repository, _, tag = self._cluster.load(OPERATOR).rpartition(":")
-        engine = self._cluster.load(ENGINE)
+        repository, _, tag = self._cluster.load(self._image).rpartition(":")
+        engine = self._cluster.load(recipes.ENGINE)
         return {"image": {"repository": repository, "tag": tag}, "engineImage": engine}
 
     def install(self, **values: Any) -> None:
         """Installs or upgrades to these values over the defaults, unless it has them already."""
         document = json.dumps({**self.image_values(), **values}, sort_keys=True)
-        description = f"e2e {fingerprint(CHART, document)}"
+        description = f"e2e {fingerprint(self._chart, document)}"
         if self._description() != description:
             self.kube.helm(
-                *("upgrade", "--install", NAME, CHART, "--create-namespace", "--values=-"),
+                *("upgrade", "--install", NAME, self._chart, "--create-namespace", "--values=-"),
                 *("--wait", "--timeout=8m", "--force-conflicts", "--description", description),
                 stdin=document,
             )

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dgd_admission.api.names import Json
-from e2e.host.cache import CACHE, REPOSITORY, cached, locked
+from e2e.host.cache import CACHE, cached, locked
 from e2e.host.commands import Argument, HostLimitError, run
 from e2e.host.programs import require_debian_packages
 from e2e.images.recipes import Recipe
@@ -117,7 +117,7 @@ def _context(recipe: Recipe) -> Iterator[Path]:
         context = Path(scratch, "context")
         context.mkdir()
         for source in recipe.inputs:
-            copy = context / source.relative_to(REPOSITORY)
+            copy = context / source.relative_to(recipe.context)
             copy.parent.mkdir(parents=True, exist_ok=True)
             if source.is_dir():
                 shutil.copytree(source, copy, ignore=shutil.ignore_patterns("__pycache__"))

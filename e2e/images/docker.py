@@ -2,7 +2,6 @@
 
 import functools
 
-from e2e.host.cache import REPOSITORY
 from e2e.host.commands import CommandError, run, step
 from e2e.images.recipes import Recipe
 
@@ -17,7 +16,7 @@ def build(engine: str, recipe: Recipe) -> str:
     """Returns the image's name."""
     if not _succeeds(engine, "image", "inspect", recipe.named()):
         with step(f"Building the image {recipe.name}:{recipe.tag}"):
-            run(engine, "build", "--tag", recipe.named(), *recipe.build_options, REPOSITORY)
+            run(engine, "build", "--tag", recipe.named(), *recipe.build_options, recipe.context)
     return recipe.named()
 
 

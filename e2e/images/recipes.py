@@ -20,6 +20,7 @@ class Recipe:
     arguments: tuple[str, ...] = ()
     program: str | None = None
     """One of `e2e.host.programs`. Its folder is the build context `program`."""
+    context: Path = REPOSITORY
 
     @functools.cached_property
     def unique_name(self) -> str:
@@ -54,23 +55,22 @@ def _test_image(target: str, *inputs: Path) -> Recipe:
     return Recipe(target, "dev", Path(__file__).with_name("Dockerfile"), target, inputs)
 
 
-OPERATOR = Recipe(
-    name="dgd-admission",
-    tag="dev",
-    dockerfile=DOCKERFILES / "operator" / "Dockerfile",
-    target="operator",
-    inputs=tuple(
-        REPOSITORY / path
-        for path in (
-            "LICENSE",
-            "README.md",
-            "pyproject.toml",
-            "operator/dgd_admission",
-            "requirements/build.txt",
-            "requirements/operator.txt",
-        )
-    ),
-)
+def operator(checkout: Path = REPOSITORY) -> Recipe:
+    inputs = (
+        *("LICENSE", "README.md", "pyproject.toml", "operator/dgd_admission"),
+        *("requirements/build.txt", "requirements/operator.txt"),
+    )
+    return Recipe(
+        name="dgd-admission",
+        tag="dev",
+        dockerfile=checkout / DOCKERFILES.relative_to(REPOSITORY) / "operator" / "Dockerfile",
+        target="operator",
+        inputs=tuple(checkout / path for path in inputs),
+        context=checkout,
+    )
+
+
+OPERATOR = operator()
 ENGINE = engine()
 LEGACY_ENGINE = engine(dynamo.LEGACY)
 PAUSE = _test_image("pause")

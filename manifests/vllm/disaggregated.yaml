@@ -15,7 +15,6 @@ spec:
           containers:
             - name: main
               command: [python3, -m, dynamo.frontend]
-              # With this router and request migration, a shed request gets HTTP 503, not 529.
               args: [--router-mode, kv]
     - name: prefill
       type: prefill

@@ -270,25 +270,23 @@ def test_a_variable_that_nvidias_conversion_moved_is_still_ours():
     assert landed(stored, None) == as_v1alpha1(manifest())
 
 
-def test_the_drain_is_a_hook_and_a_grace_period_on_workers_and_migration_on_the_frontend():
+def test_the_drain_is_a_hook_and_a_grace_period_on_workers_and_nothing_on_the_frontend():
     stored = mutated(None, manifest(env={"DYN_SYSTEM_PORT": "9191"}, replicas=6), DRAINING)
 
     assert "9191" in main_of(stored, DECODE)["lifecycle"]["preStop"]["exec"]["command"]
     pod = stored["spec"]["components"][DECODE]["podTemplate"]["spec"]
     assert pod["terminationGracePeriodSeconds"] == 600
-    assert env_of(main_of(stored, FRONTEND)) == {"DYN_MIGRATION_LIMIT": "8"}
+    assert "env" not in main_of(stored, FRONTEND)
 
 
 def test_the_drain_yields_to_the_dgds_own_settings():
     hook = {"preStop": {"sleep": {"seconds": 9}}}
     own = manifest(lifecycle=hook, pod={"terminationGracePeriodSeconds": 45})
-    own["spec"]["env"] = [{"name": "DYN_MIGRATION_LIMIT", "value": "0"}]
 
     stored = mutated(None, own, DRAINING)
 
     pod = stored["spec"]["components"][DECODE]["podTemplate"]["spec"]
     assert (pod["containers"][0]["lifecycle"], pod["terminationGracePeriodSeconds"]) == (hook, 45)
-    assert "env" not in main_of(stored, FRONTEND)
     assert landed(stored, None) == own
 
 
@@ -309,14 +307,19 @@ def test_beside_a_runtime_sidecar_the_hook_holds_the_engine():
     assert landed(stored, None) == dgd(pool)
 
 
-def test_the_migration_limit_grows_only_when_the_workers_restart_anyway():
-    stored = mutated(None, manifest(), DRAINING)
-    scaled = mutated(stored, manifest(replicas=16), DRAINING)
-    changed = landed(scaled, policy(defaults={"requestLimit": 5}, rollout={"drain": True}))
+@pytest.mark.parametrize(
+    ("pool", "then"), [("prefill", {"DYN_MIGRATION_LIMIT": "3"}), ("decode", {})]
+)
+def test_a_stored_migration_limit_goes_only_with_new_limits_that_it_would_harm(pool, then):
+    def limiting(pool, limit):
+        return policy(**{pool: {"requestLimit": limit}}, rollout={"drain": True})
 
-    assert landed(scaled, DRAINING) == scaled
-    assert env_of(main_of(scaled, FRONTEND)) == {"DYN_MIGRATION_LIMIT": "3"}
-    assert env_of(main_of(changed, FRONTEND)) == {"DYN_MIGRATION_LIMIT": "16"}
+    before = limiting("prefill", 4)
+    stored = injected(manifest(), make_plan(read_graph(manifest()), before))
+
+    assert env_of(main_of(stored, FRONTEND)) == {"DYN_MIGRATION_LIMIT": "3"}
+    assert landed(stored, before) == stored
+    assert env_of(main_of(landed(stored, limiting(pool, 5)), FRONTEND)) == then
 
 
 def test_turning_the_drain_off_leaves_only_the_limits():

@@ -1,36 +1,63 @@
 """The hooks under a real shell, against a server on loopback. Only `sleep` is made to hurry."""
 
+import contextlib
 import http.server
+import json
 import shutil
+import signal
+import ssl
 import subprocess
 import sys
 import threading
+from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
+from dgd_admission.api.meta import digest
+from dgd_admission.controller.webhooks.tls import self_signed
 from dgd_admission.injection import drain
 
 IDLE = 'dynamo_component_inflight_requests{a="b c"} 0\ndynamo_component_requests_total 7\n'
 
 
-@pytest.fixture
-def server():
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            page = httpd.pages[min(httpd.asked, len(httpd.pages) - 1)]
-            httpd.asked += 1
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(page.encode())
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        httpd = self.server
+        page = httpd.pages[min(httpd.asked, len(httpd.pages) - 1)]
+        httpd.asked += 1
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(page.encode())
 
-        def log_message(self, *_):
-            pass
+    def do_PATCH(self):
+        patch = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        headers = self.headers["Authorization"], self.headers["Content-Type"]
+        self.server.patches.append((self.path, *headers, patch))
+        self.send_response(200)
+        self.end_headers()
 
+    def log_message(self, *_):
+        pass
+
+
+@contextlib.contextmanager
+def serving(pair=None):
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as httpd:
-        httpd.asked = 0
+        httpd.asked, httpd.patches = 0, []
+        if pair:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            pair.load_into(context)
+            httpd.socket = context.wrap_socket(httpd.socket, server_side=True)
         threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
         yield httpd
         httpd.shutdown()
+
+
+@pytest.fixture
+def server():
+    with serving() as httpd:
+        yield httpd
 
 
 @pytest.fixture(params=["python3", "curl", "wget"])
@@ -44,9 +71,8 @@ def run(request, tmp_path):
         (tmp_path / tool).symlink_to(shutil.which(tool))
     (tmp_path / "sleep").write_text("#!/bin/sh\n")
     (tmp_path / "sleep").chmod(0o755)
-    env = {"PATH": str(tmp_path)}
-    return lambda handler: subprocess.run(
-        handler["exec"]["command"], env=env, timeout=120, check=True
+    return lambda handler, **env: subprocess.run(
+        handler["exec"]["command"], env={"PATH": str(tmp_path), **env}, timeout=120, check=True
     )
 
 
@@ -64,10 +90,45 @@ def test_a_worker_drains_until_it_has_been_empty_five_times_in_a_row(run, server
     assert server.asked == 2 + 5
 
 
-def test_a_frontend_with_its_own_metric_prefix_drains_too(run, server):
-    server.pages = ['llm_v2_inflight_requests{model="m"} 1', ""]
-    run(drain.frontend_hook(server.server_port))
-    assert server.asked == 1 + 5
+def test_a_worker_withdraws_its_model_cards_before_it_waits(run, server, tmp_path):
+    if (tmp_path / "wget").exists():
+        pytest.skip("such an image leaves the withdrawal to the operator")
+    pair = self_signed(["127.0.0.1"], datetime.now(UTC))
+    for name, text in {"ca.crt": pair.authority, "token": b"t0ken", "namespace": b"prod"}.items():
+        (tmp_path / name).write_bytes(text)
+    server.pages = [IDLE]
+    with serving(pair) as api:
+        run(
+            drain.worker_hook(server.server_port, str(tmp_path)),
+            KUBERNETES_SERVICE_HOST="127.0.0.1",
+            KUBERNETES_SERVICE_PORT=str(api.server_port),
+            POD_NAME="decode-0",
+        )
+    path = "/apis/nvidia.com/v1alpha1/namespaces/prod/dynamoworkermetadatas/decode-0"
+    assert api.patches == [(path, "Bearer t0ken", "application/json-patch+json", drain.WITHDRAWAL)]
+    assert server.asked == 5
+
+
+def stop_when_idle(server, name):
+    """Runs the frontend's hook beside a process of that name, and returns how that one ended."""
+    with subprocess.Popen([name], executable="cat", stdin=subprocess.PIPE) as process:
+        hook = drain.frontend_hook(server.server_port, process.pid, settle_seconds=0)
+        path = {"PATH": str(Path(sys.executable).parent)}
+        subprocess.run(hook["exec"]["command"], env=path, timeout=120, check=True)
+    return process.returncode
+
+
+@pytest.mark.parametrize("gauge", ["llm_v2_inflight_requests", "dynamo_frontend_active_requests"])
+def test_a_frontend_is_stopped_the_moment_that_it_has_no_open_request(server, gauge):
+    booked_by_others = 'dynamo_frontend_worker_active_requests{worker_id="1"} 9\n'
+    server.pages = [f'{booked_by_others}{gauge}{{model="m"}} {count}' for count in (2, 1, 0, 1)]
+    assert stop_when_idle(server, "dynamo.frontend") == -signal.SIGTERM
+    assert server.asked == 3
+
+
+def test_the_frontends_hook_signals_no_other_program(server):
+    server.pages = [""]
+    assert stop_when_idle(server, "pause") == 0
 
 
 def test_a_worker_that_no_longer_listens_is_not_waited_for(run, server):
@@ -82,6 +143,6 @@ def test_a_frontend_with_a_model_has_started(run, server):
     assert server.asked == 1
 
 
-@pytest.mark.parametrize(("pool", "limit"), [(0, 3), (3, 3), (4, 4), (5, 8), (33, 64)])
-def test_the_migration_limit_covers_the_pool(pool, limit):
-    assert drain.migration_limit(pool) == limit
+def test_the_hook_that_render_writes_stays_the_same_across_releases():
+    """A change here would restart every pool whose manifest is rendered again."""
+    assert digest(drain.waiting_hook()) == "d1ff6f04"

@@ -63,7 +63,7 @@ def test_graphs_with_like_names_share_no_worker_and_no_object(one, other):
 @pytest.mark.parametrize("name", ["7b.instruct", "x" * 63])
 def test_any_name_gives_valid_services(name):
     services = [obj for obj in rendered(disaggregated(name=name)) if obj["kind"] == "Service"]
-    assert len(services) == 3
+    assert len(services) == 4
     for service in services:
         assert re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", service["metadata"]["name"])
 
@@ -110,18 +110,21 @@ def test_the_default_grace_period_outlasts_a_two_minute_request():
     for template in templates.values():
         assert template["spec"]["terminationGracePeriodSeconds"] > 120
         assert "preStop" in main(template)["lifecycle"]
-    assert env(main(templates["frontend"]))["DYN_MIGRATION_LIMIT"] == "3"
+
+
+def test_a_frontend_retries_no_rejection():
+    assert "DYN_MIGRATION_LIMIT" not in env(main(pods(disaggregated())["frontend"]))
 
 
 def test_what_the_dgd_sets_itself_wins():
     hook, probe = {"preStop": {"sleep": {"seconds": 9}}}, {"tcpSocket": {"port": 1}}
     graph = beta({"lifecycle": hook, "livenessProbe": probe}, {"terminationGracePeriodSeconds": 7})
-    graph["spec"]["components"].append(frontend(env={"DYN_MIGRATION_LIMIT": "0"}))
+    graph["spec"]["components"].append(frontend(env={"DYN_MIGRATION_LIMIT": "2"}))
     templates = pods(graph)
     assert templates["Worker"]["spec"]["terminationGracePeriodSeconds"] == 7
     assert main(templates["Worker"])["lifecycle"] == hook
     assert main(templates["Worker"])["livenessProbe"] == probe
-    assert env(main(templates["frontend"]))["DYN_MIGRATION_LIMIT"] == "0"
+    assert env(main(templates["frontend"]))["DYN_MIGRATION_LIMIT"] == "2"
 
 
 def test_a_frontends_admin_api_is_closed_unless_the_dgd_opens_it():

@@ -4,9 +4,8 @@ import math
 
 import pytest
 
-from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, GRAPH_LABEL, TUNED_ANNOTATION
+from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, TUNED_ANNOTATION
 from dgd_admission.api.tuning_status import TuningReason
-from dgd_admission.controller.tuner.look import migration_limit
 from dgd_admission.tuning.state import tuned_text
 from dgd_admission.tuning.subject import GateLimits, HoldError, Reported, subject_of
 from tests.support.builders import (
@@ -150,33 +149,3 @@ def test_a_model_that_changes_in_the_graphs_env_changes_the_fingerprint():
     components = frontend(), worker("--model $(MODEL)")
     small, large = (subject(*components, env={"MODEL": name}) for name in ("small", "large"))
     assert small.engines != large.engines
-
-
-@pytest.mark.parametrize(
-    ("env", "drain", "labels", "limit"),
-    [
-        (None, False, {}, 0),
-        (None, True, {}, 3),
-        (None, False, {GRAPH_LABEL: "chat"}, 3),
-        ({"DYN_MIGRATION_LIMIT": "0"}, True, {GRAPH_LABEL: "chat"}, 0),
-        ({"DYN_MIGRATION_LIMIT": "5"}, False, {}, 5),
-    ],
-)
-def test_the_migration_limit_is_the_dgds_or_the_one_that_we_set(env, drain, labels, limit):
-    plan = plan_of(dgd(frontend(env=env), worker()), policy(rollout={"drain": drain}))
-    assert migration_limit(plan, [{"metadata": {"labels": labels}}]) == limit
-
-
-@pytest.mark.parametrize(
-    ("flags", "limit"),
-    [
-        ("--migration-limit 0", 0),
-        ("--migration-limit 1 --migration-limit=2", 2),
-        ("--migration-lim 7", 7),
-        ("--migration-limit $(ELSEWHERE)", 0),
-        ("--migration-max-seq-len 9", 5),
-    ],
-)
-def test_the_frontends_migration_flag_beats_its_variable(flags, limit):
-    plan = plan_of(dgd(frontend(flags, env={"DYN_MIGRATION_LIMIT": "5"}), worker()))
-    assert migration_limit(plan, []) == limit

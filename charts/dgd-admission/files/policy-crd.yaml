@@ -356,15 +356,14 @@ spec:
                     default: false
                   drain:
                     type: boolean
-                    description: 'Companion mode and `render`: also write request migration and a draining
-                      preStop hook into the DGD, which restarts its pods once. Standalone mode always
-                      drains.'
+                    description: 'Companion mode and `render`: also drain workers, by a preStop hook and
+                      a grace period in the DGD, which restarts them once. Standalone mode always drains.'
                     default: false
                   together:
                     type: boolean
                     description: 'Standalone mode: on any change to a worker, start a second copy of the
-                      whole graph and switch the frontends over, as a change of model does. With GPUs
-                      for that copy no request needs migrating, which structured output cannot be.'
+                      whole graph and switch the frontends over, as a change of model does. It needs GPUs
+                      for that copy.'
                     default: false
                   readyTimeout:
                     type: string

@@ -17,9 +17,9 @@
   verbs: [get]
 - apiGroups: [nvidia.com]
   resources: [dynamoworkermetadatas]
-  verbs: [get]
+  verbs: [get, patch]
 - apiGroups: [""]
-  resources: [events]
+  resources: [events, services]
   verbs: [create]
 {{- if ne .Values.operatingMode "companion" }}
 - apiGroups: [nvidia.com]

@@ -22,6 +22,9 @@ GRAPH_LABEL = f"{GROUP}/graph"
 ROLE_LABEL = f"{GROUP}/role"
 REVISION_LABEL = f"{GROUP}/revision"
 
+HELD_LABEL = f"{GROUP}/held"
+"""On a ready worker, in both modes: it stays in Dynamo's discovery while it drains."""
+
 # Pods carry these whichever operator made them.
 DYNAMO_GRAPH_LABEL = "nvidia.com/dynamo-graph-deployment-name"
 DYNAMO_COMPONENT_LABEL = "nvidia.com/dynamo-component"

@@ -131,14 +131,14 @@ class Rollout(Model):
     )
     drain: StrictBool = Field(
         default=False,
-        description="Companion mode and `render`: also write request migration and a draining "
-        "preStop hook into the DGD, which restarts its pods once. Standalone mode always drains.",
+        description="Companion mode and `render`: also drain workers, by a preStop hook and a "
+        "grace period in the DGD, which restarts them once. Standalone mode always drains.",
     )
     together: StrictBool = Field(
         default=False,
         description="Standalone mode: on any change to a worker, start a second copy of the whole "
-        "graph and switch the frontends over, as a change of model does. With GPUs for that copy "
-        "no request needs migrating, which structured output cannot be.",
+        "graph and switch the frontends over, as a change of model does. It needs GPUs for that "
+        "copy.",
     )
     ready_timeout: Duration | None = Field(
         default=None,

@@ -12,12 +12,13 @@ from typing import Any
 from dgd_admission import __version__
 from dgd_admission.api.meta import Key
 from dgd_admission.clients.kube.api import Api, ApiError, NotLeaderError, connect
-from dgd_admission.clients.kube.kinds import DGD, POLICY
+from dgd_admission.clients.kube.kinds import DGD, POD, POLICY
 from dgd_admission.controller.cache import watches
 from dgd_admission.controller.cache.store import Cache
 from dgd_admission.controller.context import Context, Mode
 from dgd_admission.controller.reconcile import triggers
 from dgd_admission.controller.reconcile.companion import Companion
+from dgd_admission.controller.reconcile.drains import Drains
 from dgd_admission.controller.reconcile.graph import reconcile_graph
 from dgd_admission.controller.reconcile.policy import reconcile_policy
 from dgd_admission.controller.reconcile.standalone.sync import Standalone
@@ -66,6 +67,7 @@ class Operator:
         self.graphs = WorkQueue("graphs", health, workers=8)
         # A policy sums up all of its graphs, and each of them asks for that.
         self.policies = WorkQueue("policies", health, workers=2, pause=100)
+        self.pods = WorkQueue("pods", health, workers=4)
         cache = Cache()
         self.ctx = Context(
             api=replace(api, may_write=self._may_write, observer=cache),
@@ -74,6 +76,7 @@ class Operator:
             mode=MODES[OperatingMode.COMPANION],
             enqueue_graph=self.graphs.add,
             enqueue_policy=self.policies.add,
+            enqueue_pod=self.pods.add,
         )
         cache.listener = partial(triggers.on_change, self.ctx)
         # These write as any replica, before there is a leader.
@@ -185,7 +188,8 @@ class Operator:
             await self.policies.run(partial(reconcile_policy, ctx), ctx.cache.keys(POLICY))
 
         graphs = self.graphs.run(partial(reconcile_graph, ctx), ctx.cache.keys(DGD))
-        await race(graphs, policies(), *(self._persist(task) for task in LEADER_TASKS))
+        pods = self.pods.run(Drains(ctx).reconcile, ctx.cache.keys(POD))
+        await race(graphs, pods, policies(), *(self._persist(task) for task in LEADER_TASKS))
 
     async def _persist(self, task: LeaderTask) -> None:
         while True:

@@ -53,6 +53,7 @@ class Context:
     """It is chosen anew when another DGD CRD replaces ours."""
     enqueue_graph: Callable[[Key], None]
     enqueue_policy: Callable[[Key], None]
+    enqueue_pod: Callable[[Key], None] = lambda _: None
     now: Callable[[], datetime] = lambda: datetime.now(UTC)
     results: Results = field(default_factory=Results)
     turns: Turns = field(default_factory=Turns)

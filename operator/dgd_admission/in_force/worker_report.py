@@ -101,6 +101,10 @@ def registration_in(metadata: Json) -> Registration | None:
     )
 
 
+def offers_model(metadata: Json) -> bool:
+    return bool(_mapping(_mapping(_mapping(metadata, "spec"), "data"), "model_cards"))
+
+
 def _card_identity(value: object, depth: int = 0) -> Iterator[object]:
     if isinstance(value, dict) and depth < 6:
         for key in sorted(value):

@@ -1,23 +1,25 @@
 """What lets a Dynamo pod come and go without failing a request. See `docs/rollouts.md`."""
 
-from dgd_admission.api.names import Json
+import json
 
-MIGRATION_VARIABLE = "DYN_MIGRATION_LIMIT"
-MIN_MIGRATION_LIMIT = 3
+from dgd_admission.api.names import Json
 
 GRACE_SECONDS = 600
 """The longest that a drain may take. An idle pod ends after five seconds."""
 
 _FRONTEND_HOOK_SECONDS = 120
-"""A client that reuses its connection keeps a frontend busy for ever, so that hook gives up."""
+"""Clients that reuse their connections can keep a frontend busy for ever, so that hook gives up."""
 FRONTEND_SHUTDOWN_SECONDS = GRACE_SECONDS - _FRONTEND_HOOK_SECONDS - 30
 """The frontend then refuses new requests, and has this long to finish its streams."""
+
+WITHDRAWAL = [{"op": "replace", "path": "/spec/data/model_cards", "value": {}}]
+"""A patch of a pod's DynamoWorkerMetadata. Frontends then send nothing new, and cancel nothing."""
+_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 _WORKER_GAUGES = (
     "dynamo_component_inflight_requests|dynamo_request_queue"
     "|dynamo_backend_admission_(engine_request|request_queue)_count"
 )
-_FRONTEND_GAUGES = "[A-Za-z0-9_]+_inflight_requests"  # The prefix is the user's to choose.
 
 # Plain sh with whichever HTTP client the image has: Dynamo's sidecar images need not hold Python.
 _GET = """\
@@ -42,6 +44,52 @@ while [ $quiet -lt 5 ] && [ $silent -lt 10 ] && [ $left -ne 0 ]; do
 done
 """
 
+# The operator withdraws the pod too, so a failure here costs nothing while the operator runs.
+_WITHDRAW = """\
+account=$4 patch=$5 host=$KUBERNETES_SERVICE_HOST
+case $host in *:*) host=[$host] ;; esac
+url=https://$host:$KUBERNETES_SERVICE_PORT/apis/nvidia.com/v1alpha1/namespaces
+url=$url/$(cat "$account/namespace")/dynamoworkermetadatas/${POD_NAME:-$(cat /etc/hostname)}
+if [ -z "$host" ]; then :
+elif command -v curl >/dev/null; then
+  printf 'Authorization: Bearer %s' "$(cat "$account/token")" |
+    curl -sg -m 5 --noproxy '*' --cacert "$account/ca.crt" -X PATCH -d "$patch" \\
+      -H @- -H 'Content-Type: application/json-patch+json' "$url"
+else python3 -IS -c 'import ssl, sys, urllib.request as web
+url, account, patch = sys.argv[1:]
+headers = {"Authorization": "Bearer " + open(account + "/token").read(),
+  "Content-Type": "application/json-patch+json"}
+tls = web.HTTPSHandler(context=ssl.create_default_context(cafile=account + "/ca.crt"))
+request = web.Request(url, patch.encode(), headers, method="PATCH")
+web.build_opener(web.ProxyHandler({}), tls).open(request, timeout=5)' "$url" "$account" "$patch"
+fi >/dev/null 2>&1
+"""
+
+# After SIGTERM a frontend answers 503 on every open connection until its last request has ended.
+# With none open it closes them at once, which clients take in their stride. The moment may be
+# short, so the hook does not leave the signal to the kubelet. The gauges' prefix is the user's.
+_STOP_WHEN_IDLE = """\
+import http.client, os, re, signal, sys, time
+port, pid, settle, patience = map(int, sys.argv[1:])
+busy = re.compile(rb"^\\w+_(inflight|(?<!worker_)active)_requests({.*})? [1-9]", re.MULTILINE)
+time.sleep(settle)
+is_frontend = b"dynamo.frontend" in open(f"/proc/{pid}/cmdline", "rb").read()
+frontend = http.client.HTTPConnection("127.0.0.1", port, timeout=10)
+deadline = time.monotonic() + patience
+while time.monotonic() < deadline:
+    try:
+        frontend.request("GET", "/metrics")
+        page = frontend.getresponse().read()
+    except (OSError, http.client.HTTPException):
+        break
+    if not busy.search(page):
+        if is_frontend:
+            os.kill(pid, signal.SIGTERM)
+        break
+    time.sleep(0.02)
+"""
+_IN_PYTHON = 'command -v python3 >/dev/null || exec sleep 30; exec python3 -IS -c "$@"'
+
 # Field 22 of /proc/1/stat is when the container started, in hundredths of a second since boot.
 _HAS_MODEL = f"""{_GET}else exit 0; fi
 models=$(get /v1/models 2>/dev/null) || exit 1
@@ -52,14 +100,22 @@ set -- $(cat /proc/1/stat)
 """
 
 
-def worker_hook(port: int = 9090) -> Json:
+def waiting_hook(port: int = 9090) -> Json:
     """A `preStop` handler that returns once the worker on `port` holds no request."""
     return _exec(_DRAIN, port, _WORKER_GAUGES, -1)
 
 
-def frontend_hook(port: int = 8000) -> Json:
-    """A `preStop` handler that returns once the frontend on `port` has no open request."""
-    return _exec(_DRAIN, port, _FRONTEND_GAUGES, _FRONTEND_HOOK_SECONDS)
+def worker_hook(port: int = 9090, account: str = _ACCOUNT) -> Json:
+    """`waiting_hook` for a pod that is held in discovery. It first withdraws its model cards."""
+    return _exec(_WITHDRAW + _DRAIN, port, _WORKER_GAUGES, -1, account, json.dumps(WITHDRAWAL))
+
+
+def frontend_hook(port: int = 8000, pid: int = 1, settle_seconds: int = 5) -> Json:
+    """A `preStop` handler that stops the frontend at a moment when it has no open request.
+
+    The Service goes on sending it new connections for a part of `settle_seconds`.
+    """
+    return _exec(_IN_PYTHON, _STOP_WHEN_IDLE, port, pid, settle_seconds, _FRONTEND_HOOK_SECONDS)
 
 
 def frontend_has_model(port: int) -> Json:
@@ -68,16 +124,6 @@ def frontend_has_model(port: int) -> Json:
     It gives way after a minute, since there may be no worker yet.
     """
     return _exec(_HAS_MODEL, port)
-
-
-def migration_limit(largest_pool: int) -> int:
-    """Enough migrations for a request to meet every old pod of a pool in turn.
-
-    The limit is part of the frontend's pods, so it moves in powers of two and seldom changes.
-    """
-    if largest_pool <= MIN_MIGRATION_LIMIT:
-        return MIN_MIGRATION_LIMIT
-    return 1 << (largest_pool - 1).bit_length()
 
 
 def _exec(script: str, *arguments: object) -> Json:

@@ -1,56 +1,69 @@
 """What a policy writes into a DGD itself, through the mutating webhook or through `render`."""
 
+from collections.abc import Callable
+
 from dgd_admission.admission.plan import Plan
 from dgd_admission.api.names import INJECTED_ANNOTATION, Json
 from dgd_admission.graph.template import all_containers, port_of, written_template
-from dgd_admission.injection import drain
+from dgd_admission.injection import drain, migration
 from dgd_admission.injection.edit import write
 from dgd_admission.injection.record import Injected, InjectedEntry, Item, items_of, record_of
 
 
 def injected(dgd: Json, plan: Plan, annotation: str = INJECTED_ANNOTATION) -> Json:
-    """The DGD that `plan` was made from, with its limits and, under `rollout.drain`, the drain."""
-    return write(dgd, wanted_record(dgd, plan, {}), annotation)
+    """The DGD that `plan` was made from, with its limits and a drain that needs no operator."""
+    record = record_of(plan)
+    if plan.rollout.drain:
+        record |= _drained(dgd, plan, record, drain.waiting_hook)
+    if plan.rollout.drain and migration.is_free(plan):
+        workers = (c for c in plan.graph.components if c.worker and c.worker.serves_model)
+        limit = migration.enough_for(max((c.replicas for c in workers), default=0))
+        entry = InjectedEntry(env={migration.VARIABLE: str(limit)})
+        record |= dict.fromkeys(_frontends(plan), entry)
+    return write(dgd, record, annotation)
 
 
 def wanted_record(dgd: Json, plan: Plan, held: Injected) -> dict[str, InjectedEntry]:
-    """`held` is what the stored DGD has now."""
+    """What the webhook should write. `held` is what the stored DGD has now."""
     record = record_of(plan)
     if not plan.rollout.drain:
         return record
-    # Neither scaling nor a new release of ours is worth a restart, so a drain that is in place is
-    # renewed only together with the limits.
+    # A new release of ours is not worth a restart, so a drain that is in place is renewed only
+    # together with the limits, and a migration limit goes only then and only where it does harm.
     same_limits = items_of(record) == set(filter(is_limit, items_of(held)))
-    for key, entry in _drain(dgd, plan).items():
-        limits = record.get(key, InjectedEntry())
-        if same_limits and _drains(held.get(key, InjectedEntry())):
-            record[key] = held[key].model_copy(update={"empty": {}})
-        else:
-            fields = {"env": limits.env | entry.env, "flags": limits.flags}
-            record[key] = entry.model_copy(update=fields)
-    return record
+    drained = _drained(dgd, plan, record, drain.worker_hook)
+    kept = [*drained] if same_limits else []
+    if same_limits or migration.is_free(plan):
+        kept += _frontends(plan)
+    in_place = (key for key in kept if key in held and _drains(held[key]))
+    return record | drained | {key: held[key].model_copy(update={"empty": {}}) for key in in_place}
 
 
 def is_limit(item: Item) -> bool:
-    return item.name not in ("", drain.MIGRATION_VARIABLE)
+    return item.name not in ("", migration.VARIABLE)
 
 
 def _drains(entry: InjectedEntry) -> bool:
     return not all(map(is_limit, items_of({"": entry})))
 
 
-def _drain(dgd: Json, plan: Plan) -> dict[str, InjectedEntry]:
-    """As much of standalone mode's drain as a DGD can hold. What it sets by hand is skipped."""
+def _frontends(plan: Plan) -> list[str]:
+    return [component.name for component in plan.graph.components if component.is_frontend]
+
+
+def _drained(
+    dgd: Json, plan: Plan, limits: Injected, hook: Callable[[int], Json]
+) -> dict[str, InjectedEntry]:
+    """The workers' entries with a hook and a grace period. What the DGD sets by hand is skipped."""
     graph, record = plan.graph, {}
     workers = [(c, c.worker) for c in graph.components if c.worker and c.worker.serves_model]
     for component, worker in workers:
         pod = written_template(dgd["spec"], graph.shape, component)["spec"]
         gate = next((c for c in all_containers(pod) if c.get("name") == worker.gate_container), {})
-        hook = drain.worker_hook(port_of(gate, "system"))["exec"]["command"]
-        fields = {"preStop": hook, "gracePeriod": drain.GRACE_SECONDS}
-        record[component.name] = InjectedEntry.model_validate(fields)
-    migrations = drain.migration_limit(max((c.replicas for c, _ in workers), default=0))
-    for component in graph.components:
-        if component.is_frontend:
-            record[component.name] = InjectedEntry(env={drain.MIGRATION_VARIABLE: str(migrations)})
+        fields = {
+            "pre_stop": tuple(hook(port_of(gate, "system"))["exec"]["command"]),
+            "grace_period": drain.GRACE_SECONDS,
+        }
+        entry = limits.get(component.name, InjectedEntry())
+        record[component.name] = entry.model_copy(update=fields)
     return record

@@ -25,6 +25,10 @@ def frontend_name(graph: str, component: str) -> str:
     return name if len(name) <= _MAX_LABEL else unique_name(graph, component)
 
 
+def drain_service_name(graph: str) -> str:
+    return _suffixed(f"{graph}-drain", digest(graph), _MAX_LABEL)
+
+
 def account_name(graph: str) -> str:
     return f"{graph}-k8s-service-discovery"
 

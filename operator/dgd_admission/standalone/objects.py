@@ -6,6 +6,7 @@ from dgd_admission.api.names import (
     DYNAMO_COMPONENT_LABEL,
     DYNAMO_GRAPH_LABEL,
     GRAPH_LABEL,
+    HELD_LABEL,
     MANAGED_BY_LABEL,
     MANAGER,
     RECORD_ANNOTATION,
@@ -51,6 +52,8 @@ def objects_of(
         running = [r for r in revisions if r.record.component == record.component and r.replicas]
         wanted = replicas.get(record.component) if len(running) > 1 else None
         objects.append(_disruption_budget(dgd, record, wanted))
+    if not all(record.is_frontend for record in latest.values()):
+        objects.append(drain_service(dgd))
     return objects + [_deployment(dgd, revision) for revision in revisions]
 
 
@@ -118,6 +121,19 @@ def _service(dgd: Json, record: RevisionRecord) -> Json:
         spec["clusterIP"] = "None"
     service = _object("v1", "Service", dgd, name, labels)
     return service | {"spec": spec | {"selector": _selector(record)}}
+
+
+def drain_service(dgd: Json) -> Json:
+    """Lists the held workers for Dynamo's discovery, also once they have been deleted."""
+    graph = dgd["metadata"]["name"]
+    spec = {
+        "clusterIP": "None",
+        "publishNotReadyAddresses": True,
+        "ports": [{"name": "system", "port": SYSTEM_PORT}],
+        "selector": {DYNAMO_GRAPH_LABEL: graph, HELD_LABEL: "true"},
+    }
+    name, labels = naming.drain_service_name(graph), DISCOVERY_LABELS | {HELD_LABEL: "true"}
+    return _object("v1", "Service", dgd, name, labels) | {"spec": spec}
 
 
 def _disruption_budget(dgd: Json, record: RevisionRecord, rolling_to: int | None) -> Json:

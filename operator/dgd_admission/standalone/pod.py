@@ -40,7 +40,7 @@ _STARTUP_SECONDS = 2 * 3600
 _KILL_SOON = {"terminationGracePeriodSeconds": 30}
 
 
-def pod_template(blueprint: Blueprint, scope: str, migration_limit: int, image: str) -> Json:
+def pod_template(blueprint: Blueprint, scope: str, image: str) -> Json:
     """`scope` is the Dynamo namespace to join or, for a frontend, the prefix of those to serve."""
     component, written = blueprint.component, blueprint.template
     pod = dict(written["spec"])
@@ -52,7 +52,7 @@ def pod_template(blueprint: Blueprint, scope: str, migration_limit: int, image: 
     env = _common_env(blueprint, scope)
 
     if component.is_frontend:
-        _as_frontend(main, env, migration_limit)
+        _as_frontend(main, env)
         main.setdefault("startupProbe", _startup(drain.frontend_has_model(port_of(main, "http"))))
     else:
         if main.get("args") and not main.get("command"):
@@ -65,7 +65,7 @@ def pod_template(blueprint: Blueprint, scope: str, migration_limit: int, image: 
             # `main` is stopped before any sidecar, so its hook holds gate and engine alike.
             _add_hook(main, drain.worker_hook(port_of(gate, "system")))
     if sidecar := containers.get(frontend_sidecar(component)):
-        _as_frontend(sidecar, env | {"DYN_COMPONENT": "frontend"}, drain.MIN_MIGRATION_LIMIT)
+        _as_frontend(sidecar, env | {"DYN_COMPONENT": "frontend"})
     main.setdefault("image", image)
     for container in containers.values():
         container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
@@ -114,7 +114,7 @@ def _as_worker(gate: Json) -> None:
     _add_probes(gate, port, startupProbe=_startup(_get("/live", port)))
 
 
-def _as_frontend(container: Json, env: dict[str, str], migration_limit: int) -> None:
+def _as_frontend(container: Json, env: dict[str, str]) -> None:
     if not container.get("command"):
         container["command"] = ["python3"]
         container.setdefault("args", ["-m", "dynamo.frontend"])
@@ -123,7 +123,6 @@ def _as_frontend(container: Json, env: dict[str, str], migration_limit: int) -> 
         "DYNAMO_PORT": str(port),
         "DYN_HTTP_PORT": str(port),
         "DYN_HTTP_GRACEFUL_SHUTDOWN_TIMEOUT_SECS": str(drain.FRONTEND_SHUTDOWN_SECONDS),
-        drain.MIGRATION_VARIABLE: str(migration_limit),
         CLOSE_ADMIN_API_VARIABLE: "true",
     }
     # A prefix would outrank a namespace that the DGD sets by hand.

@@ -87,9 +87,6 @@ def _replaces(pool: PoolRollout, old: RevisionRecord, blueprint: Blueprint, move
 
 def _changes(old: RevisionRecord, new: RevisionRecord, blueprint: Blueprint) -> list[Change]:
     if old.spec == blueprint.spec:
-        if old.scope == new.scope and old.migration_limit != new.migration_limit:
-            limits = str(old.migration_limit), str(new.migration_limit)
-            return [Change("the migration limit", *limits, public=True)]
         return []
     limits_changed = limit_changes(old.limits, blueprint.limits)
     written = blueprint.template

@@ -46,6 +46,7 @@ class RevisionRecord(BaseModel):
     scope: str
     """The Dynamo namespace that its pods join or, for a frontend, the prefix that they serve."""
     migration_limit: int = 0
+    """Part of the id of a frontend that was rendered with one."""
     bundled_image: str = ""
     limits: dict[Limit, Resolved] = {}
     serial: int = 0

@@ -97,9 +97,12 @@ def test_children_follow_their_label(cache):
     assert cache.of_graph(POD, Key("team", "llama-big")) == []
 
 
-def test_a_pod_keeps_no_env(cache):
-    cache.put(POD, stored(POD, 1, spec={"nodeName": "n", "containers": [{"env": ["secret"]}]}))
+def test_a_pod_keeps_no_variable_but_the_migration_limit(cache):
+    secret, limit = ({"name": name, "value": "3"} for name in ("TOKEN", "DYN_MIGRATION_LIMIT"))
+    cache.put(POD, stored(POD, 1, spec={"nodeName": "n", "containers": [{"env": [secret]}]}))
     assert cache.get(POD, KEY)["spec"] == {"nodeName": "n"}
+    cache.put(POD, stored(POD, 2, spec={"containers": [{"env": [secret, limit]}]}))
+    assert cache.get(POD, KEY)["spec"] == {"containers": [{"env": [limit]}]}
 
 
 def test_a_policy_that_becomes_unreadable_keeps_its_last_limits(cache):

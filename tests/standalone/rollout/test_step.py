@@ -2,6 +2,8 @@ import itertools
 
 import pytest
 
+from dgd_admission.api.meta import digest
+from dgd_admission.api.names import REVISION_LABEL
 from dgd_admission.in_force.pod_state import Phase
 from dgd_admission.standalone.objects import objects_of
 from dgd_admission.standalone.rollout.step import Desired
@@ -292,16 +294,26 @@ def test_an_edit_that_cannot_be_rendered_removes_nothing():
     assert world.run().pods == before
 
 
-def test_scaling_restarts_nothing_and_the_next_rollout_raises_the_migration_limit():
-    def migration_limit():
-        (pod,) = (pod for pod in world.pods if pod.record.is_frontend)
-        return env(main(pod.record.template))["DYN_MIGRATION_LIMIT"]
-
+def test_neither_scaling_nor_the_next_rollout_restarts_the_frontend():
     world = running(1, 2, spare=9)
     world.want(disaggregated(1, 6), defaults=OLD).run()
-    assert (world.started, migration_limit()) == (["decode"] * 4, "3")
+    assert world.started == ["decode"] * 4
     world.want(disaggregated(1, 6), defaults=NEW).run()
-    assert migration_limit() == "8"
+    assert set(world.started) == {"prefill", "decode"}
+
+
+def test_a_frontend_that_was_rendered_with_a_migration_limit_stays():
+    world = running(1, 2, spare=9)
+    (pod,) = (pod for pod in world.pods if pod.record.is_frontend)
+    record, replicas = world.revisions.pop(pod.record.id)
+    record.labels[REVISION_LABEL] = digest("chat", "frontend", record.spec, record.scope, 3)
+    pod.record = record.model_copy(update={"migration_limit": 3})
+    world.revisions[record.id] = pod.record, replicas
+
+    world.want(disaggregated(1, 6), defaults=NEW).run()
+
+    assert pod in world.pods
+    assert "frontend" not in world.started
 
 
 def test_a_pool_keeps_its_bundled_image_until_a_restart():

@@ -92,7 +92,10 @@ class Store:
         if grace:
             if "deletionTimestamp" in old["metadata"]:
                 return old
-            marked = old["metadata"] | {"deletionTimestamp": self.clock.timestamp(grace)}
+            marked = old["metadata"] | {
+                "deletionTimestamp": self.clock.timestamp(grace),
+                "deletionGracePeriodSeconds": grace,
+            }
             return self._commit(actor, old, old | {"metadata": marked})
         for dependent in self.dependents(old) if orphan else ():
             self._release(dependent, keep=self._uids - {old["metadata"]["uid"]})

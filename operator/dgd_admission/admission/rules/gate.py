@@ -113,7 +113,7 @@ def prefill_limit_under_round_robin(case: Case) -> Iterator[Finding]:
         message = (
             f"{case.describe(limit)} limits a prefill pool behind the round-robin router, which "
             "leaves a worker idle for a second after each rejection; start the frontend with "
-            "--router-mode kv (with request migration on, clients may then see 503, not 529)"
+            "--router-mode kv"
         )
         yield case.warning(Rule.PREFILL_LIMIT_UNDER_ROUND_ROBIN, limit, message)
 

@@ -21,6 +21,7 @@ from dgd_admission.clients.kube.kinds import CHILDREN, DEPLOYMENT, DGD, POD, POL
 from dgd_admission.clients.kube.wire import too_deep
 from dgd_admission.controller.cache.policy_index import Policies
 from dgd_admission.controller.runtime import metrics
+from dgd_admission.injection import migration
 
 Listener = Callable[[Kind, Json | None, Json | None], None]
 """Told of a change that needs a look: the kind, the object before, and the object after."""
@@ -254,6 +255,8 @@ def _slim(kind: Kind, obj: Json) -> Json:
         slim["spec"] = {name: value for name, value in obj.get("spec", {}).items() if name == kept}
     if kind == DEPLOYMENT:
         slim[_SPEC_DIGEST] = spec_digest(obj)
+    if kind == POD and (env := migration.variables_in(obj)):
+        slim["spec"]["containers"] = [{"env": env}]
     return slim
 
 

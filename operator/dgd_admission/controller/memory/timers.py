@@ -66,6 +66,7 @@ class GraphMemory:
     """By kind and name, the last update of each child."""
     accepted: dict[str, str] = field(default_factory=dict)
     """By uid, the digest of a Deployment's spec as the API server stored our write."""
+    has_drain_service: bool = False
     _watch: Stopwatch | None = None
     _pod_left: datetime | None = None
     _pod_leaving: bool = False

@@ -2,13 +2,15 @@
 
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
-from dgd_admission.clients.kube.kinds import DGD, POLICY, Kind
+from dgd_admission.clients.kube.kinds import DGD, POD, POLICY, Kind
 from dgd_admission.controller.cache.store import graph_of
 from dgd_admission.controller.context import Context
 
 
 def on_change(ctx: Context, kind: Kind, old: Json | None, new: Json | None) -> None:
     key = key_of(new or old or {})
+    if kind == POD:
+        ctx.enqueue_pod(key)
     if kind == DGD:
         ctx.enqueue_graph(key)
     elif kind == POLICY:

@@ -6,14 +6,14 @@ from dataclasses import replace
 from datetime import datetime
 
 from dgd_admission.admission.plan import Plan
-from dgd_admission.api.names import GRAPH_LABEL, TUNED_ANNOTATION, Json
+from dgd_admission.api.names import TUNED_ANNOTATION, Json
 from dgd_admission.api.policy import Mode, Policy, TuningMode
 from dgd_admission.api.reasons import ReadyReason
 from dgd_admission.api.status import GraphStatus
 from dgd_admission.api.tuning_status import GraphAdvice, LastStep, TuningReason
 from dgd_admission.clients.prometheus import Prometheus
 from dgd_admission.controller.tuner.observe import observe
-from dgd_admission.injection import drain
+from dgd_admission.injection import migration
 from dgd_admission.tuning.state import State
 from dgd_admission.tuning.steps import Situation, StepDecision, decide, require_settled
 from dgd_admission.tuning.subject import HoldError, Reported, subject_of
@@ -61,7 +61,7 @@ async def look(
             require_at_rest(result)
         subject = subject_of(plan, policy.spec.tuning, pods, _reported(result))
         situation = Situation(
-            subject=replace(subject, migration_limit=migration_limit(plan, pods)),
+            subject=replace(subject, migration_limit=migration.in_force(plan.graph, pods)),
             state=state,
             tuned=annotations.get(TUNED_ANNOTATION, ""),
             may_apply=may_apply,
@@ -83,20 +83,6 @@ async def look(
 def holding(name: str, hold: HoldError, step: LastStep | None) -> StepDecision:
     report = GraphAdvice(name=name, reason=hold.reason, message=str(hold), last_step=step)
     return StepDecision(report, {})
-
-
-def migration_limit(plan: Plan, pods: Sequence[Json]) -> int:
-    """The frontend's. Its gauge `model_migration_limit` is no guide: that stays 0."""
-    for component in plan.graph.components:
-        if component.is_frontend and component.containers:
-            variable = component.containers[0].env.get(drain.MIGRATION_VARIABLE, ())
-            # The variable is only the flag's default.
-            if value := component.migration_flag or next(iter(variable), None):
-                return max(value.integer or 0, 0)
-    rendered = any(GRAPH_LABEL in pod["metadata"].get("labels", {}) for pod in pods)
-    if rendered or plan.rollout.drain:
-        return drain.migration_limit(max(pool.component.replicas for pool in plan.pools))
-    return 0
 
 
 def _reported(result: GraphStatus | None) -> dict[str, Reported]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Rollout, seconds
-from dgd_admission.injection import drain
 from dgd_admission.standalone.blueprint import Blueprint
 from dgd_admission.standalone.naming import GLOBAL_SCOPE
 from dgd_admission.standalone.revision import Revision
@@ -116,7 +115,6 @@ def _frontends(
     desired: Desired, targets: Targets, move: Move, view: str | None, seconds_since_pod_left: float
 ) -> list[PoolRollout]:
     pools = _without_blueprint(desired, targets, frontends=True)
-    needed = drain.migration_limit(max((pool.replicas for pool in move.pools), default=0))
     for blueprint in (b for b in desired.blueprints if b.component.is_frontend):
         existing = [revision.record for revision in targets.fleet.get(blueprint.name, ())]
         # The frontends' new spec may name a model that has not come up.
@@ -124,11 +122,7 @@ def _frontends(
         if existing and (view is None or went_back):
             pools.append(targets.unchanged(blueprint.name, blueprint.component.replicas))
             continue
-        # Scaling alone restarts no frontend: the limit rises when a rollout needs it to.
-        limit = max((record.migration_limit for record in existing), default=0)
-        if not limit or any(pool.old_replicas for pool in move.pools):
-            limit = max(limit, needed)
-        pools.append(targets.pool(blueprint, view or move.scope, limit))
+        pools.append(targets.pool(blueprint, view or move.scope))
     return [
         on_last_good(_checked(pool, desired, seconds_since_pod_left)).without_unserved_old_pods()
         for pool in pools

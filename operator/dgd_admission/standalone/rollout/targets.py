@@ -35,21 +35,24 @@ class Targets:
         identity = {member.name: (member.card, together and member.spec) for member in members}
         return prefix + digest(identity)
 
-    def pool(self, blueprint: Blueprint, scope: str, migration_limit: int = 0) -> PoolRollout:
+    def pool(self, blueprint: Blueprint, scope: str) -> PoolRollout:
         """A component heading for its blueprint, as an existing revision where there is one."""
         scope = GLOBAL_SCOPE if blueprint.is_global else scope
         graph, existing = blueprint.graph.name, self.fleet.get(blueprint.name, ())
-        id_ = digest(graph, blueprint.name, blueprint.spec, scope, migration_limit)
-        target = next((revision for revision in existing if revision.record.id == id_), None)
+        # A frontend keeps the migration limit that it was started with, and a new one gets none.
+        ids = [
+            digest(graph, blueprint.name, blueprint.spec, scope, limit)
+            for limit in (0, *(revision.record.migration_limit for revision in existing))
+        ]
+        target = next((r for r in reversed(existing) if r.record.id in ids), None)
         if target is None:
             image = self.bundled_image(blueprint.name, restart_id(blueprint.template))
-            template = pod_template(blueprint, scope, migration_limit, image)
-            template["metadata"]["labels"][REVISION_LABEL] = id_
+            template = pod_template(blueprint, scope, image)
+            template["metadata"]["labels"][REVISION_LABEL] = ids[0]
             record = RevisionRecord(
                 spec=blueprint.spec,
                 card=blueprint.card,
                 scope=scope,
-                migration_limit=migration_limit,
                 bundled_image=image,
                 template=template,
             )

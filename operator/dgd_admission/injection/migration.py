@@ -1,0 +1,50 @@
+"""The frontend's migration limit: where we set one, and which one is in force.
+
+Migration sends again what a deleted pod had queued, and also what a gate has rejected. The operator
+holds pods in discovery instead, so only `render`, which runs without it, still sets a limit.
+"""
+
+from collections.abc import Iterable
+
+from dgd_admission.admission.plan import Plan
+from dgd_admission.admission.routing import router_of
+from dgd_admission.api.limits import Limit
+from dgd_admission.api.names import Json
+from dgd_admission.engines.dynamo import KV
+from dgd_admission.graph.model import Graph
+
+VARIABLE = "DYN_MIGRATION_LIMIT"
+_LEAST = 3
+_GATE_LIMITS = {Limit.REQUEST_LIMIT, Limit.WAITING_LIMIT}
+
+
+def is_free(plan: Plan) -> bool:
+    """Under the kv router a retried rejection ends as 503, and one by decode repeats a prefill."""
+    disaggregated = any(pool.role == "prefill" for pool in plan.pools)
+    return not any(
+        router_of(plan.graph, pool.component) == KV
+        or (disaggregated and pool.role != "prefill" and _GATE_LIMITS & pool.stated.keys())
+        for pool in plan.pools
+    )
+
+
+def enough_for(largest_pool: int) -> int:
+    """A request may meet every old pod in turn. In powers of two, so that it seldom changes."""
+    return _LEAST if largest_pool <= _LEAST else 1 << (largest_pool - 1).bit_length()
+
+
+def in_force(graph: Graph, pods: Iterable[Json]) -> int:
+    """The DGD's, or else what its pods were given. The gauge `model_migration_limit` stays 0."""
+    for component in graph.components:
+        if component.is_frontend and component.containers:
+            variable = component.containers[0].env.get(VARIABLE, ())
+            # The variable is only the flag's default.
+            if value := component.migration_flag or next(iter(variable), None):
+                return max(value.integer or 0, 0)
+    values = (str(entry.get("value")) for pod in pods for entry in variables_in(pod))
+    return max((int(value) for value in values if value.isdecimal()), default=0)
+
+
+def variables_in(pod: Json) -> list[Json]:
+    containers = pod.get("spec", {}).get("containers", ())
+    return [e for each in containers for e in each.get("env") or () if e["name"] == VARIABLE]
