@@ -380,16 +380,18 @@ spec:
                     default: 1
               tuning:
                 type: object
-                description: Find limits from Prometheus.
+                description: A latency objective to hold.
                 properties:
                   mode:
                     type: string
-                    description: '`Recommend` reports limits in the status. `Apply` also sets them, which
-                      restarts pods, and needs `target.name`.'
+                    description: '`Live` holds the objective by the frontends'' thresholds, and restarts
+                      no worker. `Recommend` reports limits in the status. `Apply` also sets them, which
+                      restarts pods, and needs `target.name`. These two need Prometheus.'
                     enum:
                     - Disabled
                     - Recommend
                     - Apply
+                    - Live
                     default: Recommend
                   ttft:
                     type: string
@@ -403,7 +405,7 @@ spec:
                     maxLength: 32
                   cooldown:
                     type: string
-                    description: The shortest time between two steps.
+                    description: The shortest time between two steps of `Apply`.
                     pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
                     maxLength: 32
                     default: 30m
@@ -743,6 +745,49 @@ spec:
                             revertedBefore:
                               type: integer
                               description: Earlier steps that something else took back.
+                        models:
+                          type: array
+                          description: Under `Live`, each model's thresholds and traffic.
+                          items:
+                            type: object
+                            description: One served model under `Live`.
+                            properties:
+                              name:
+                                type: string
+                                description: The model's name, as clients send it.
+                              kvThreshold:
+                                type: number
+                                description: The share of a rank's KV cache above which it takes no request.
+                              prefillTokensThreshold:
+                                type: integer
+                                description: The prompt tokens waiting at a rank above which it takes
+                                  no request. Absent where there is no such limit.
+                              offered:
+                                type: number
+                                description: Requests a second, refused ones included.
+                              shedShare:
+                                type: number
+                                description: The share of them that is refused, 0 to 1.
+                              meanTtftSeconds:
+                                type: number
+                                description: Of the latest requests.
+                              meanItlSeconds:
+                                type: number
+                                description: Of the latest requests.
+                              learned:
+                                type: object
+                                description: What the next leader starts from.
+                                properties:
+                                  stepCost:
+                                    type: array
+                                    description: The weights of a step's cost.
+                                    items:
+                                      type: number
+                                  values:
+                                    type: object
+                                    description: Its other estimates, by name.
+                                    additionalProperties:
+                                      type: number
         required:
         - spec
         description: Admission limits for the workers of one or more DynamoGraphDeployments.

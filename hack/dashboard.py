@@ -10,6 +10,7 @@ _GRAPH = 'namespace="$namespace",dgd="$dgd"'
 _GENERATE = ',dynamo_endpoint="generate"'
 _GATE = "dynamo_backend_admission_"
 _POOL = "{{dgd_component}}"
+_MODEL = "{{model}}"
 _SOURCE = {"type": "prometheus", "uid": "${datasource}"}
 
 
@@ -51,6 +52,17 @@ def _where_on(query: str) -> str:
     """A gate that has no limit is off, and its series stay at zero."""
     admitted = f"max_over_time({_GATE}request_admit_total{{{_GRAPH}}}[$__rate_interval])"
     return f"{query} and on (pod) {admitted} > 0"
+
+
+def _live(metric: str, matcher: str = "") -> str:
+    """From the operator, whose leader alone has these series."""
+    graph = f'namespace="$namespace",graph="$dgd"{matcher}'
+    return f"max by (model) (dgd_admission_live_{metric}{{{graph}}})"
+
+
+def _held(latency: str) -> dict[str, str]:
+    objective = _live("objective_seconds", f',latency="{latency}"')
+    return {_MODEL: _live(f"{latency}_seconds"), "objective": objective}
 
 
 _RUNNING = (
@@ -117,6 +129,26 @@ PANELS = (
         "From vLLM and the mocker. Near 100%, a higher request limit only adds waiting.",
         "percentunit",
         {_POOL: f"avg by (dgd_component) ({_gauge('vllm:kv_cache_usage_perc')})"},
+    ),
+    Panel(
+        "Live: share refused",
+        "Of the offered requests. Where it stays above zero, the graph needs more replicas.",
+        "percentunit",
+        {_MODEL: _live("shed_share")},
+    ),
+    Panel(
+        "Live: KV threshold",
+        "A rank whose KV cache is fuller takes no request. It governs inter-token latency.",
+        "percentunit",
+        {_MODEL: _live("kv_threshold")},
+    ),
+    Panel("Live: time to first token", "The mean of the latest requests.", "s", _held("ttft")),
+    Panel("Live: inter-token latency", "The mean of the latest requests.", "s", _held("itl")),
+    Panel(
+        "Live: prefill threshold",
+        "A rank at which more prompt tokens wait takes no request.",
+        "short",
+        {_MODEL: _live("prefill_tokens_threshold")},
     ),
 )
 

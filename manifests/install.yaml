@@ -413,7 +413,7 @@ spec:
                 - message: set exactly one of `name` and `selector`
                   rule: has(self.name) != has(self.selector)
               tuning:
-                description: Find limits from Prometheus.
+                description: A latency objective to hold.
                 properties:
                   bounds:
                     description: Bounds on the tuned limits.
@@ -475,7 +475,7 @@ spec:
                     type: object
                   cooldown:
                     default: 30m
-                    description: The shortest time between two steps.
+                    description: The shortest time between two steps of `Apply`.
                     maxLength: 32
                     pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
                     type: string
@@ -486,12 +486,14 @@ spec:
                     type: string
                   mode:
                     default: Recommend
-                    description: '`Recommend` reports limits in the status. `Apply` also sets them, which
-                      restarts pods, and needs `target.name`.'
+                    description: '`Live` holds the objective by the frontends'' thresholds, and restarts
+                      no worker. `Recommend` reports limits in the status. `Apply` also sets them, which
+                      restarts pods, and needs `target.name`. These two need Prometheus.'
                     enum:
                     - Disabled
                     - Recommend
                     - Apply
+                    - Live
                     type: string
                   ttft:
                     description: The longest time to first token.
@@ -721,6 +723,49 @@ spec:
                         message:
                           description: The conclusion, and what to do about it.
                           type: string
+                        models:
+                          description: Under `Live`, each model's thresholds and traffic.
+                          items:
+                            description: One served model under `Live`.
+                            properties:
+                              kvThreshold:
+                                description: The share of a rank's KV cache above which it takes no request.
+                                type: number
+                              learned:
+                                description: What the next leader starts from.
+                                properties:
+                                  stepCost:
+                                    description: The weights of a step's cost.
+                                    items:
+                                      type: number
+                                    type: array
+                                  values:
+                                    additionalProperties:
+                                      type: number
+                                    description: Its other estimates, by name.
+                                    type: object
+                                type: object
+                              meanItlSeconds:
+                                description: Of the latest requests.
+                                type: number
+                              meanTtftSeconds:
+                                description: Of the latest requests.
+                                type: number
+                              name:
+                                description: The model's name, as clients send it.
+                                type: string
+                              offered:
+                                description: Requests a second, refused ones included.
+                                type: number
+                              prefillTokensThreshold:
+                                description: The prompt tokens waiting at a rank above which it takes
+                                  no request. Absent where there is no such limit.
+                                type: integer
+                              shedShare:
+                                description: The share of them that is refused, 0 to 1.
+                                type: number
+                            type: object
+                          type: array
                         name:
                           description: The DGD's name.
                           type: string

@@ -2,7 +2,7 @@ import argparse
 import sys
 
 from e2e.cluster.providers import running_cluster
-from e2e.demo import in_cluster, locally
+from e2e.demo import in_cluster, live, locally
 from e2e.harness.diagnostics import describe
 from e2e.harness.release import Release
 from e2e.host.commands import HarnessError, HostLimitError, say, step
@@ -15,6 +15,7 @@ def _on_a_new_cluster() -> None:
             release.image_values()
             with step("Installing the operator with Helm"):
                 release.install()
+            live.on_cluster(cluster, cluster.kubectl)
             in_cluster.show(cluster, cluster.kubectl)
         except HarnessError:
             say(describe(release.kube))
@@ -28,6 +29,7 @@ def _show(local: bool) -> None:
             return _on_a_new_cluster()
         except HostLimitError as limit:
             say(f"==> Running the workers as local processes, because {limit}")
+    live.as_processes()
     return locally.show()
 
 

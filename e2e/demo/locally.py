@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import yaml
@@ -20,33 +21,9 @@ _HOST_VARIABLES = ("HTTP", "SYSTEM", "TCP_RPC", "TCP_RESPONSE_STREAM", "EVENT_PL
 
 
 def show() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as for Ctrl-C.
-    in_place_of = {"python3": str(dynamo.python()), MODEL_PATH: str(dynamo.model())}
     limits = cli("explain", MANIFESTS)
     tell("Each pool has its own limits", f"dgd-admission explain {MANIFESTS}", limits)
-
-    tell("Starting what the operator would run", f"dgd-admission render --workloads {MANIFESTS}")
-    workloads = yaml.safe_load_all(cli("render", "--workloads", MANIFESTS))
-    pods = [obj["spec"]["template"] for obj in workloads if obj["kind"] == "Deployment"]
-    port = free_port()
-    url = f"http://127.0.0.1:{port}"
-    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as running:
-        processes = {}
-        for pod in pods:
-            (container,) = pod["spec"]["containers"]
-            words = [*container["command"], *container.get("args", [])]
-            command = [in_place_of.get(word, word) for word in words]
-            log = Path(scratch, f"{pod['metadata']['labels'][ROLE_LABEL]}.log")
-            env = _environment(container, Path(scratch), port)
-            processes[log] = running.enter_context(background(*command, log=log, env=env))
-
-        def serving() -> int:
-            for log, process in processes.items():
-                if process.poll() is not None:
-                    raise HarnessError(f"{log.stem} exited:\n{log.read_text()[-3000:]}")
-            return burst(url, 1, tokens=1).answered
-
-        wait_until(serving, "the first answer", timeout=300)
+    with running(MANIFESTS) as url:
         overload(url)
 
     try:
@@ -56,6 +33,37 @@ def show() -> None:
         tell(heading, f"dgd-admission check {MISTAKE}", refusal.stdout)
     else:
         raise HarnessError(f"`check` found no error in {MISTAKE}")
+
+
+@contextlib.contextmanager
+def running(*manifests: Path) -> Iterator[str]:
+    """Gives the frontend's URL once it answers."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as for Ctrl-C.
+    in_place_of = {"python3": str(dynamo.python()), MODEL_PATH: str(dynamo.model())}
+    command_line = f"dgd-admission render --workloads {' '.join(map(str, manifests))}"
+    tell("Starting what the operator would run", command_line)
+    workloads = yaml.safe_load_all(cli("render", "--workloads", *manifests))
+    pods = [obj["spec"]["template"] for obj in workloads if obj["kind"] == "Deployment"]
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+        processes = {}
+        for pod in pods:
+            (container,) = pod["spec"]["containers"]
+            words = [*container["command"], *container.get("args", [])]
+            command = [in_place_of.get(word, word) for word in words]
+            log = Path(scratch, f"{pod['metadata']['labels'][ROLE_LABEL]}.log")
+            env = _environment(container, Path(scratch), port)
+            processes[log] = stack.enter_context(background(*command, log=log, env=env))
+
+        def serving() -> int:
+            for log, process in processes.items():
+                if process.poll() is not None:
+                    raise HarnessError(f"{log.stem} exited:\n{log.read_text()[-3000:]}")
+            return burst(url, 1, tokens=1).answered
+
+        wait_until(serving, "the first answer", timeout=300)
+        yield url
 
 
 def _environment(container: Json, folder: Path, http_port: int) -> dict[str, str]:

@@ -90,9 +90,10 @@ class Fleet:
         tally = Tally()
         wait_until_serving(self.url)
         request = {"tokens": 12, **request}
+        lasting: Json = request | {"tokens": LONG_STREAM}
         with (
             Traffic(self.url, clients, pause=0.02, reuse=reuse, **request) as short,
-            Traffic(self.url, 1, **request | {"tokens": LONG_STREAM}) as long,
+            Traffic(self.url, 1, **lasting) as long,
             Traffic(self.url, 1, reuse=True, **request) as reusing,
         ):
             short.wait_for_answers()

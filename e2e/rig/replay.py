@@ -1,10 +1,11 @@
 """One run of a workload on real Dynamo, with fixed gate limits or under the live loop."""
 
 import asyncio
+import contextlib
 import itertools
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from yarl import URL
@@ -20,6 +21,7 @@ from dgd_admission.shedding.reading import Layout
 from e2e.rig.fixed import gate_variables
 from e2e.rig.graph import RunningGraph
 from e2e.rig.processes import MODEL_NAME, Processes, answers
+from e2e.rig.rigs import Rig
 from e2e.rig.traffic import Client
 from e2e.rig.workloads import Workload
 
@@ -62,41 +64,52 @@ class LiveReplay:
         await graph.start_workers({})
         for frontend in frontends:
             await answers(f"{frontend.url}/v1/models", f'"{MODEL_NAME}"')
-        journal: list[Json] = []
         urls = [frontend.url for frontend in frontends]
-        async with Frontends() as client, asyncio.TaskGroup() as tasks:
-            shedding = tasks.create_task(self._shed(client, urls, journal))
+        async with shedding(self.workload.rig, urls) as journal:
             result = await replay(self.workload, self.seed, urls)
-            shedding.cancel()
         workers = [pod for pods in graph.workers.values() for pod in pods]
         ended = sum(pod.process.poll() is not None for pod in workers)
         return {**result, "worker_restarts": ended, "journal": journal}
 
-    async def _shed(self, client: Frontends, urls: Sequence[str], journal: list[Json]) -> None:
-        async def record(frontend: Frontend, original: Mapping[str, Thresholds]) -> None:
-            """These frontends end with the run, so nothing is ever given back."""
 
-        rig, shedder = self.workload.rig, GraphShedder(client, record)
-        prefill = sum(pool.replicas for pool in rig.pools if pool.role == "prefill")
-        target = Target(
-            Objective(rig.objective.ttft, rig.objective.itl),
-            tuple(Frontend(url, URL(url)) for url in urls),
-            Layout(sum(pool.replicas for pool in rig.pools) - prefill, prefill),
-        )
+@contextlib.asynccontextmanager
+async def shedding(
+    rig: Rig, urls: Sequence[str], model: str = MODEL_NAME
+) -> AsyncIterator[list[Json]]:
+    """Runs the operator's loop on these frontends. The list gains its report at each tick."""
+    journal: list[Json] = []
+    prefill = sum(pool.replicas for pool in rig.pools if pool.role == "prefill")
+    target = Target(
+        Objective(rig.objective.ttft, rig.objective.itl),
+        tuple(Frontend(url, URL(url)) for url in urls),
+        Layout(sum(pool.replicas for pool in rig.pools) - prefill, prefill),
+    )
+
+    async def record(frontend: Frontend, original: Mapping[str, Thresholds]) -> None:
+        """These frontends end with the run, so nothing is ever given back."""
+
+    async def loop(shedder: GraphShedder) -> None:
         start = time.monotonic()
         while True:
             now = time.monotonic()
             await shedder.tick(target, now)
-            if state := shedder.states.get(MODEL_NAME):
-                report = memory.report(MODEL_NAME, state).model_dump(exclude_none=True)
+            if state := shedder.states.get(model):
+                report = memory.report(model, state).model_dump(exclude_none=True)
                 journal.append({"at": now - start, "troubles": shedder.troubles, **report})
             await asyncio.sleep(now + TICK_SECONDS - time.monotonic())
 
+    async with Frontends() as client, asyncio.TaskGroup() as tasks:
+        running = tasks.create_task(loop(GraphShedder(client, record)))
+        yield journal
+        running.cancel()
 
-async def replay(workload: Workload, seed: int, urls: Sequence[str]) -> Json:
+
+async def replay(
+    workload: Workload, seed: int, urls: Sequence[str], model: str = MODEL_NAME
+) -> Json:
     """Sends the arrivals to these frontends in turn, and returns the fate of each."""
     arrivals, objective = workload.arrivals(seed), workload.rig.objective
-    async with Client(MODEL_NAME, seed) as client:
+    async with Client(model, seed) as client:
         start = time.monotonic()
         for arrival, url in zip(arrivals, itertools.cycle(urls)):
             prompt = client.prompt(arrival.input_tokens)

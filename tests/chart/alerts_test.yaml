@@ -89,3 +89,36 @@ tests:
       exp_annotations:
         summary: The webhook's certificate expires within a week.
         description: After that, writes to DGDs and policies fail. Check what should have renewed it.
+- name: a live graph that is out of reach, late and written to; one that holds is quiet
+  interval: 1m
+  input_series:
+  - {series: 'dgd_admission_live_unreachable_frontends{namespace="a", graph="bad"}', values: 2+0x20}
+  - {series: 'dgd_admission_live_unreachable_frontends{namespace="a", graph="good"}', values: 0+0x20}
+  - {series: 'dgd_admission_live_foreign_writes_total{namespace="a", graph="bad"}', values: 0+1x20}
+  - {series: 'dgd_admission_live_foreign_writes_total{namespace="a", graph="good"}', values: 3+0x20}
+  - {series: 'dgd_admission_live_itl_seconds{namespace="a", graph="bad", model="m"}', values: 0.2+0x20}
+  - {series: 'dgd_admission_live_ttft_seconds{namespace="a", graph="bad", model="m"}', values: 0.5+0x20}
+  - {series: 'dgd_admission_live_objective_seconds{namespace="a", graph="bad", latency="itl"}', values: 0.1+0x20}
+  - {series: 'dgd_admission_live_objective_seconds{namespace="a", graph="bad", latency="ttft"}', values: 1+0x20}
+  alert_rule_test:
+  - alertname: DgdAdmissionCannotSetThresholds
+    eval_time: 15m
+    exp_alerts:
+    - exp_labels: {namespace: a, graph: bad, severity: warning}
+      exp_annotations:
+        summary: Live cannot reach 2 frontends of DGD a/bad.
+        description: They keep their last thresholds. The policy's condition `Tuning` gives the cause.
+  - alertname: DynamoGraphMissesItsObjective
+    eval_time: 15m
+    exp_alerts:
+    - exp_labels: {namespace: a, graph: bad, latency: itl, severity: warning}
+      exp_annotations:
+        summary: DGD a/bad misses its itl objective.
+        description: Live cannot hold it. Run `dgd-admission status` for the cause.
+  - alertname: DynamoThresholdsSetByOthers
+    eval_time: 15m
+    exp_alerts:
+    - exp_labels: {namespace: a, graph: bad, severity: warning}
+      exp_annotations:
+        summary: Somebody else sets busy thresholds on DGD a/bad.
+        description: Live overwrites them within a second. Keep clients from the route /busy_threshold.

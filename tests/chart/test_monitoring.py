@@ -8,6 +8,7 @@ import yaml
 
 from dgd_admission.api.tuning_status import TuningReason
 from dgd_admission.controller.runtime import metrics
+from dgd_admission.controller.shedder.metrics import COLLECTOR
 from e2e.harness.chart import CHART, template
 from e2e.host.commands import run
 from e2e.host.programs import promtool
@@ -41,6 +42,8 @@ def test_the_alerts_fire_when_they_should():
 def test_the_alerts_name_metrics_and_reasons_that_the_operator_has():
     metrics.TUNED_POLICIES.labels(TuningReason.IDLE)
     exported = {family.name for family in prometheus_client.REGISTRY.collect()}
-    assert set(re.findall(r"dgd_admission_\w+", ALERTS)) <= exported
+    assert {family.name for family in COLLECTOR.collect()} <= exported
+    named = re.findall(r"dgd_admission_\w+", ALERTS + (CHART / "files/dashboard.json").read_text())
+    assert {name.removesuffix("_total") for name in named} <= exported
     stopped = set(re.search(r'reason=~"(.*)"', ALERTS)[1].split("|"))
     assert stopped == {reason for reason in TuningReason if reason.needs_attention}

@@ -29,8 +29,9 @@ _OTHER_SERIES = "".join(
 class MockFrontend:
     """Each read of its page is one more second of the same traffic, for each model."""
 
-    def __init__(self, models=("m",), prefix="dynamo_frontend", **start):
+    def __init__(self, models=("m",), prefix="dynamo_frontend", filler=True, **start):
         self.models, self.prefix = models, prefix
+        self._filler = _OTHER_SERIES if filler else ""
         self.active, self.offered, self.refused, self.itl = 8, 3, 0, 0.06
         self.admin_api, self.hangs, self.posts = True, False, []
         self._start = dict.fromkeys(FIELDS) | start
@@ -51,7 +52,7 @@ class MockFrontend:
         lines = ["# TYPE ~disconnected_clients gauge", "~disconnected_clients 0"]
         for worker, model in enumerate(self.models):
             lines += self._series(model, worker)
-        return _OTHER_SERIES + "\n".join(lines).replace("~", f"{self.prefix}_") + "\n"
+        return self._filler + "\n".join(lines).replace("~", f"{self.prefix}_") + "\n"
 
     def _series(self, model, worker):
         done, label = self._totals["done"], f'model="{model}"'

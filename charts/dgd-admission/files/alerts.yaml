@@ -35,10 +35,35 @@ groups:
     annotations:
       summary: Requests wait {{ $value | humanizeDuration }} at the gate of {{ $labels.namespace }}/{{ $labels.dgd }}/{{ $labels.dgd_component }}.
       description: The queue holds requests that will be late. Lower `queueLimit` or add replicas.
+  - alert: DgdAdmissionCannotSetThresholds
+    expr: max by (namespace, graph) (dgd_admission_live_unreachable_frontends) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: Live cannot reach {{ $value }} frontends of DGD {{ $labels.namespace }}/{{ $labels.graph }}.
+      description: They keep their last thresholds. The policy's condition `Tuning` gives the cause.
+  - alert: DynamoGraphMissesItsObjective
+    expr: |
+      max by (namespace, graph, latency) (
+        label_replace(dgd_admission_live_ttft_seconds, "latency", "ttft", "", "")
+        or label_replace(dgd_admission_live_itl_seconds, "latency", "itl", "", "")
+      )
+      > max by (namespace, graph, latency) (dgd_admission_live_objective_seconds)
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: DGD {{ $labels.namespace }}/{{ $labels.graph }} misses its {{ $labels.latency }} objective.
+      description: Live cannot hold it. Run `dgd-admission status` for the cause.
+  - alert: DynamoThresholdsSetByOthers
+    expr: sum by (namespace, graph) (increase(dgd_admission_live_foreign_writes_total[10m])) > 0
+    labels: {severity: warning}
+    annotations:
+      summary: Somebody else sets busy thresholds on DGD {{ $labels.namespace }}/{{ $labels.graph }}.
+      description: Live overwrites them within a second. Keep clients from the route /busy_threshold.
   - alert: DgdAdmissionTuningStopped
     expr: |
       max by (namespace, reason) (dgd_admission_tuned_policies{
-        reason=~"NotTunable|StepsReverted|PrometheusNotConfigured|PrometheusUnavailable"
+        reason=~"NotTunable|FrontendUnreachable|WorkersStuck|StepsReverted|PrometheusNotConfigured|PrometheusUnavailable"
       }) > 0
     for: 30m
     labels: {severity: warning}

@@ -15,6 +15,8 @@ spec:
       {{- include "dgd-admission.selectorLabels" $ | nindent 6 }}
   podMetricsEndpoints:
   - port: metrics
+    # The `namespace` of a graph's series is the graph's, not the operator's.
+    honorLabels: true
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor

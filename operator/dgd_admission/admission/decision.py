@@ -6,8 +6,9 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from dgd_admission.admission.findings import Finding
-from dgd_admission.admission.plan import Plan, PoolPlan
+from dgd_admission.admission.plan import Plan
 from dgd_admission.api.limits import Limit, Limits
+from dgd_admission.api.policy import Policy
 from dgd_admission.api.reasons import Readiness, ReadyReason
 
 
@@ -68,8 +69,8 @@ class Decision:
     """What can go wrong in those restarts."""
     lost: Mapping[str, Limits] = field(default_factory=dict)
     """By pool, the limits that it has, where it is left with none."""
-    changing: Sequence[PoolPlan] = ()
-    """The pools that are about to get other limits."""
+    changing: Mapping[str, Policy | None] = field(default_factory=dict)
+    """The components that are about to take a policy's change, each with that policy."""
     goal: object = None
     """Equal for two decisions that head for the same pods."""
 

@@ -37,6 +37,10 @@ class Rule(StrEnum):
     UNRESOLVED_VALUE = "unresolved-value"
     CAPACITY_UNKNOWN = "capacity-unknown"
     MANIFEST_OVERRIDES_POLICY = "manifest-overrides-policy"
+    LIVE_WITHOUT_FRONTEND = "live-without-frontend"
+    LIVE_ADMIN_API_CLOSED = "live-admin-api-closed"
+    LIVE_WITHOUT_KV_ROUTER = "live-without-kv-router"
+    LIVE_WITHOUT_KV_USE = "live-without-kv-use"
     UNPROTECTED_POOL = "unprotected-pool"
 
 

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from dgd_admission.admission.choose import Ranked, limits_policy, rollout_policy, tuning_policy
 from dgd_admission.admission.dialects import Dialect, Runtime, dynamo_version, runtime_of
 from dgd_admission.admission.findings import Finding, Rule, Severity
+from dgd_admission.admission.live import routable, with_kv_router
 from dgd_admission.admission.resolve import Injection, Resolution
 from dgd_admission.admission.routing import router_of
 from dgd_admission.admission.rules import engine, gate, placement, runtime, values
 from dgd_admission.admission.rules.case import Case
+from dgd_admission.admission.rules.live import live_findings
 from dgd_admission.admission.wanted import tuned_limits, wanted_limits
 from dgd_admission.api.limits import ENGINE_LIMITS, Limit, Limits, Origin
 from dgd_admission.api.names import TUNED_ANNOTATION
@@ -135,6 +137,19 @@ class Plan:
     """By component, the Dynamo version that was assumed in place of the DGD's own."""
     held: Mapping[str, Limits] = field(default_factory=dict)
     """By component, the limits that stand in for its policy's."""
+    live: bool = False
+    """Whether its frontends are set up for `Live`."""
+
+    @property
+    def routed(self) -> frozenset[str]:
+        """The frontends that get the kv router."""
+        return routable(self.graph) if self.live else frozenset()
+
+    @property
+    def live_audited(self) -> bool:
+        """The frontends stay as they are set up, whatever is wanted."""
+        tuning = self.tuning_policy
+        return tuning.audits if tuning else any(policy.audits for policy in self.policies)
 
     @property
     def policy(self) -> Policy | None:
@@ -145,6 +160,11 @@ class Plan:
     @property
     def tuning_policy(self) -> Policy | None:
         return tuning_policy(self.policies)
+
+    def policy_over(self, component: str) -> Policy | None:
+        """The one that has the say over what is injected into a component."""
+        pools = {pool.component.name: pool.policy for pool in self.pools}
+        return pools.get(component, self.tuning_policy or self.policy)
 
     @property
     def audits(self) -> bool:
@@ -157,23 +177,24 @@ class Plan:
         policy = rollout_policy(self.policies)
         return policy.spec.rollout if policy else Rollout()
 
-    def holding(self, held: Mapping[str, Limits]) -> "Plan":
+    def holding(self, held: Mapping[str, Limits], live: bool | None = None) -> "Plan":
         """This plan, where the pools that `held` names have those limits and not their policy's."""
         differing = {
             pool.component.name: limits
             for pool in self.pools
             if (limits := held.get(pool.component.name, pool.wanted)) != pool.wanted
         }
-        if not differing:
+        live = self.live if live is None else live
+        if not differing and live == self.live:
             return self
-        return make_plan(
-            self.graph, self.policies, versions=self.versions, held={**self.held, **differing}
-        )
+        held = {**self.held, **differing}
+        return make_plan(self.graph, self.policies, versions=self.versions, held=held, live=live)
 
-    def enforced(self, held: Mapping[str, Limits] = {}) -> "Plan":
+    def enforced(self, held: Mapping[str, Limits] = {}, was_live: bool = False) -> "Plan":
         """What pods get: an audited pool keeps what it holds, which may be nothing."""
         audited = (pool.component.name for pool in self.pools if pool.audited)
-        return self.holding({name: held.get(name, {}) for name in audited})
+        live = was_live if self.live_audited else None
+        return self.holding({name: held.get(name, {}) for name in audited}, live)
 
     @property
     def errors(self) -> tuple[Finding, ...]:
@@ -187,18 +208,24 @@ def make_plan(
     runtime_version: str | None = None,
     versions: Mapping[str, str] = {},
     held: Mapping[str, Limits] = {},
+    live: bool | None = None,
 ) -> Plan:
     """Resolves and checks a graph, whatever the policies' modes.
 
     Everything in the graph counts as hand-written, so `strip` a DGD before reading it.
     `runtime_version` replaces each worker's own, and `versions` that of the ones that it names.
     `held` stands in for the policies in the pools that it names: an earlier `PoolPlan.wanted`.
+    `live` does so for the frontends.
     """
     ranked = (policies,) if isinstance(policies, Policy) else policies or ()
     if runtime_version:
         versions = {component.name: runtime_version for component in graph.components}
     findings: list[Finding] = []
-    tuned = tuned_limits(graph, tuning_policy(ranked))
+    tuning = tuning_policy(ranked)
+    objective = tuning.live if tuning else None
+    live = objective is not None if live is None else live
+    routing = with_kv_router(graph, routable(graph)) if live else graph
+    tuned = tuned_limits(graph, tuning)
     if tuned is None:
         findings.append(_DAMAGED_TUNING)
     pools = []
@@ -213,14 +240,16 @@ def make_plan(
         if wanted is None and policy:
             wanted = wanted_limits(policy, name, worker, own_tuned)
         resolutions = _resolve(component, worker, wanted or {}, versions.get(name))
-        router = router_of(graph, component, versions.get(name))
+        router = router_of(routing, component, versions.get(name))
         for resolution in resolutions:
             case = Case(name, worker, None if name in held else policy, resolution, router)
             findings += [finding for rule in _RULES for finding in rule(case)]
         pools.append(_pool(component, worker, resolutions, policy))
     for each in ranked:
         findings += placement.policy_components(graph, each)
-    return Plan(graph, ranked, tuple(pools), tuple(dict.fromkeys(findings)), versions, held)
+    if objective and live:
+        findings += live_findings(routing, objective)
+    return Plan(graph, ranked, tuple(pools), tuple(dict.fromkeys(findings)), versions, held, live)
 
 
 def _governing(policies: Ranked, name: str, worker: Worker, is_tuned: bool) -> Policy | None:

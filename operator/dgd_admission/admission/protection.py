@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from dgd_admission.admission.dialects import Dialect
 from dgd_admission.admission.findings import Finding, Rule, Severity
+from dgd_admission.admission.live import with_kv_router
 from dgd_admission.admission.plan import Plan, PoolPlan
+from dgd_admission.admission.rules.live import can_shed
 from dgd_admission.api.limits import Limit, Origin
 
 # The others only size the engine's batch or the gate's queue: alone they refuse nothing.
@@ -13,9 +15,11 @@ _REFUSING = (Limit.REQUEST_LIMIT, Limit.WAITING_LIMIT, Limit.MAX_NUM_QUEUED_REQS
 
 def is_protected(pool: PoolPlan, plan: Plan) -> bool:
     """By a limit that reaches its pods, whether or not its value is known, or by `Live`."""
+    if _is_live(plan) and can_shed(with_kv_router(plan.graph, plan.routed), pool.component):
+        return True
     if pool.audited:
-        return _is_live(plan) or not pool.hand_written.isdisjoint(_REFUSING)
-    return _is_live(plan) or any(pool.limits[each].origin != Origin.DEFAULT for each in _REFUSING)
+        return not pool.hand_written.isdisjoint(_REFUSING)
+    return any(pool.limits[each].origin != Origin.DEFAULT for each in _REFUSING)
 
 
 def unprotected_pools(plan: Plan) -> Iterator[Finding]:
@@ -28,11 +32,12 @@ def unprotected_pools(plan: Plan) -> Iterator[Finding]:
 
 
 def _is_live(plan: Plan) -> bool:
-    tuning = policy.spec.tuning if (policy := plan.tuning_policy) and not policy.audits else None
-    return tuning is not None and str(tuning.mode) == "Live"
+    return plan.live and not plan.live_audited
 
 
 def _cause(pool: PoolPlan, plan: Plan) -> str:
+    if _is_live(plan):
+        return "no threshold can act on it; see the findings about `Live`"
     if pool.dialect == Dialect.NONE:
         return f"Dynamo {pool.runtime.versions} has no gate; use a later image"
     if pool.policy is None:

@@ -50,21 +50,18 @@ REVISION_ANNOTATION = f"{GROUP}/revision"
 RENDERED_ANNOTATION = f"{GROUP}/rendered"
 """The record of what `render` wrote. To the cluster those values are hand-written."""
 
-
 MODEL_REVISION_ANNOTATION = f"{GROUP}/model-revision"
 """On a DGD: a new value declares a change of model that its flags do not show."""
 
-
 REPORT_ANNOTATION = f"{GROUP}/report"
 """On a pod. Log rotation soon removes the lines that a report is read from."""
-
-
-RECORD_ANNOTATION = f"{GROUP}/record"
-
+THRESHOLDS_ANNOTATION = f"{GROUP}/thresholds-before"
+"""On a frontend under `Live`, the thresholds that it started with."""
 
 ORIGINAL_ANNOTATION = f"{GROUP}/before-compare"
 
-
+RECORD_ANNOTATION = f"{GROUP}/record"
+"""On a Deployment, all that is known of its revision."""
 GENERATION_ANNOTATION = f"{GROUP}/generation"
 """On a Deployment, a generation at which nobody else had changed it."""
 ACCEPTED_ANNOTATION = f"{GROUP}/accepted"

@@ -179,6 +179,7 @@ class TuningMode(StrEnum):
     DISABLED = "Disabled"
     RECOMMEND = "Recommend"
     APPLY = "Apply"
+    LIVE = "Live"
 
 
 class Tuning(Model):
@@ -186,14 +187,17 @@ class Tuning(Model):
 
     mode: TuningMode = Field(
         default=TuningMode.RECOMMEND,
-        description="`Recommend` reports limits in the status. `Apply` also sets them, which "
-        "restarts pods, and needs `target.name`.",
+        description="`Live` holds the objective by the frontends' thresholds, and restarts no "
+        "worker. `Recommend` reports limits in the status. `Apply` also sets them, which restarts "
+        "pods, and needs `target.name`. These two need Prometheus.",
     )
     ttft: Duration | None = Field(default=None, description="The longest time to first token.")
     itl: Duration | None = Field(
         default=None, description="The longest mean inter-token latency of a request."
     )
-    cooldown: Duration = Field(default="30m", description="The shortest time between two steps.")
+    cooldown: Duration = Field(
+        default="30m", description="The shortest time between two steps of `Apply`."
+    )
     bounds: RoleBounds | None = Field(default=None, description="Bounds on the tuned limits.")
 
     @model_validator(mode="after")
@@ -233,7 +237,7 @@ class PolicySpec(Model):
     rollout: Rollout = Field(
         default_factory=Rollout, description="How a change of limits reaches the pods."
     )
-    tuning: Tuning | None = Field(default=None, description="Find limits from Prometheus.")
+    tuning: Tuning | None = Field(default=None, description="A latency objective to hold.")
 
     @model_validator(mode="after")
     def _apply_names_one_graph(self) -> Self:
@@ -276,3 +280,9 @@ class Policy(Model):
     def audits(self) -> bool:
         """Whether it only reports what it would change."""
         return self.spec.mode == Mode.AUDIT
+
+    @property
+    def live(self) -> Tuning | None:
+        """Its objective, if that is to be held live."""
+        tuning = self.spec.tuning
+        return tuning if tuning and tuning.mode == TuningMode.LIVE else None

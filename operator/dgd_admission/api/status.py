@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from dgd_admission.api.names import MANAGER, Json
+from dgd_admission.api.names import MANAGER
 from dgd_admission.api.stored import Stored
 from dgd_admission.api.tuning_status import TuningStatus
 
@@ -14,12 +14,7 @@ MAX_FINDINGS = 10
 Truth = Literal["True", "False", "Unknown"]
 
 
-class StatusModel(Stored):
-    def to_json(self) -> Json:
-        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
-
-
-class Verdict(StatusModel):
+class Verdict(Stored):
     """An answer with its cause."""
 
     status: Truth = Field(description="`True`, `False` or `Unknown`.")
@@ -35,14 +30,14 @@ class Condition(Verdict):
     last_transition_time: str = Field(description="When `status` last changed.")
 
 
-class LimitStatus(StatusModel):
+class LimitStatus(Stored):
     """One limit of a pool."""
 
     value: int | None = Field(default=None, description="Absent where unknown or unlimited.")
     origin: str = Field(description="`manifest`, `tuned`, `policy`, `derived` or `default`.")
 
 
-class Progress(StatusModel):
+class Progress(Stored):
     """How far a pool's pods are from what is wanted."""
 
     reason: str = Field(description="Where the pool stands, as one word.")
@@ -52,7 +47,7 @@ class Progress(StatusModel):
     serving: int = Field(description="Serving pods of any revision.")
 
 
-class PoolStatus(StatusModel):
+class PoolStatus(Stored):
     """A worker pool's limits, and whether its pods run with them."""
 
     component: str = Field(description="The component's name in the DGD.")
@@ -73,7 +68,7 @@ class PoolStatus(StatusModel):
     )
 
 
-class GraphStatus(StatusModel):
+class GraphStatus(Stored):
     """The result for one DGD."""
 
     name: str = Field(description="The DGD's name.")
@@ -88,14 +83,14 @@ class GraphStatus(StatusModel):
     )
 
 
-class Summary(StatusModel):
+class Summary(Stored):
     """The gist, for `kubectl get`."""
 
     graphs: str = Field(description="Ready DGDs out of the targeted ones, such as `2/3`.")
     limits: str = Field(description="Request, waiting and queue limits by pool.")
 
 
-class PolicyStatus(StatusModel):
+class PolicyStatus(Stored):
     """What the policy has brought about."""
 
     observed_generation: int = Field(description="The generation that this status describes.")
@@ -107,7 +102,7 @@ class PolicyStatus(StatusModel):
     tuning: TuningStatus | None = Field(default=None, description="What the tuner advises.")
 
 
-class ComponentStatus(StatusModel):
+class ComponentStatus(Stored):
     """A component's pods, under the names that NVIDIA's operator uses."""
 
     replicas: int = Field(description="Pods wanted.")
@@ -115,7 +110,7 @@ class ComponentStatus(StatusModel):
     ready_replicas: int = Field(description="Serving pods of any revision.")
 
 
-class DgdStatus(StatusModel):
+class DgdStatus(Stored):
     """The status of a DGD whose pods we run."""
 
     managed_by: str = Field(default=MANAGER, description="The operator that runs the pods.")

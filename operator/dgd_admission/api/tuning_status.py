@@ -6,15 +6,18 @@ from typing import Self
 
 from pydantic import AwareDatetime, Field
 
+from dgd_admission.api.live_status import LiveModel
 from dgd_admission.api.stored import Stored
 
 
 class TuningReason(StrEnum):
-    """What the tuner concluded, or why it could not. Of several DGDs, the earlier is shown."""
+    """What the tuner or `Live` concluded, or why it could not."""
 
     RECOMMENDED = "Recommended"
     ADD_CAPACITY = "AddCapacity"
     OUT_OF_REACH = "OutOfReach"
+    SHEDDING = "Shedding"
+    HOLDING = "Holding"
     NOTHING_TO_GAIN = "NothingToGain"
     IDLE = "Idle"
     NOT_ENOUGH_DATA = "NotEnoughData"
@@ -23,6 +26,8 @@ class TuningReason(StrEnum):
     APPLIED = "Applied"
     UNDONE = "Undone"
     NOT_TUNABLE = "NotTunable"
+    FRONTEND_UNREACHABLE = "FrontendUnreachable"
+    WORKERS_STUCK = "WorkersStuck"
     STEPS_REVERTED = "StepsReverted"
     PROMETHEUS_NOT_CONFIGURED = "PrometheusNotConfigured"
     PROMETHEUS_UNAVAILABLE = "PrometheusUnavailable"
@@ -32,10 +37,17 @@ class TuningReason(StrEnum):
         """Whether tuning stays stopped until somebody mends the cause."""
         return self in (
             TuningReason.NOT_TUNABLE,
+            TuningReason.FRONTEND_UNREACHABLE,
+            TuningReason.WORKERS_STUCK,
             TuningReason.STEPS_REVERTED,
             TuningReason.PROMETHEUS_NOT_CONFIGURED,
             TuningReason.PROMETHEUS_UNAVAILABLE,
         )
+
+    @property
+    def precedence(self) -> tuple[bool, int]:
+        """Of several DGDs, the lowest speaks for their policy."""
+        return not self.needs_attention, list(TuningReason).index(self)
 
 
 class Rates(Stored):
@@ -91,6 +103,9 @@ class GraphAdvice(Stored):
         default=(), description="Changes other than limits that would help."
     )
     last_step: LastStep | None = Field(default=None, description="The latest change, if any.")
+    models: tuple[LiveModel, ...] = Field(
+        default=(), description="Under `Live`, each model's thresholds and traffic."
+    )
 
 
 class TuningStatus(Stored):
@@ -102,7 +117,6 @@ class TuningStatus(Stored):
 
     @classmethod
     def of(cls, graphs: Sequence[GraphAdvice]) -> Self:
-        order = list(TuningReason)
-        first = min(graphs, key=lambda g: (not g.reason.needs_attention, order.index(g.reason)))
+        first = min(graphs, key=lambda graph: graph.reason.precedence)
         message = f"{first.name}: {first.message}"
         return cls(reason=first.reason, message=message, graphs=tuple(graphs))

@@ -32,7 +32,7 @@ from dgd_admission.in_force.pod_state import Phase, Replica
 from dgd_admission.injection.edit import write
 from dgd_admission.injection.record import Injected, Item, items_of, read_record
 from dgd_admission.injection.stored import StoredDgd
-from dgd_admission.injection.wanted import is_limit, wanted_record
+from dgd_admission.injection.wanted import is_limit, is_router, wanted_record
 
 _SIBLING = Change("NVIDIA's operator restarts every worker pool on any change")
 _FIELDS = {"pre_stop": "the preStop hook", "grace_period": "terminationGracePeriodSeconds"}
@@ -80,7 +80,7 @@ def decide(
     if enforced.errors:
         message = f"no limit is changed: {first_finding(enforced.errors)}"
         states.append(Readiness(ReadyReason.INVALID_LIMITS, message))
-    elif wanted.audits:
+    elif wanted.audits or (wanted.live and wanted.live_audited):
         states.append(_audit(base, wanted, held, will_have))
     waits = _waiting(rollout, hold) if pending else None
     # What holds a change up says more than that pods roll, and less than a fault.
@@ -90,16 +90,16 @@ def decide(
     behind = wanted.audits or enforced.errors or (pending and not due)
     had = items_of(read_record(running.previous)) if running.previous else has
     restarts = _restarts(wanted, had, will_have)
-    changed = set(map(component_of, pending))
+    workers_roll = {r.component for r in restarts} & {p.component.name for p in wanted.pools}
     return CompanionDecision(
         wanted=wanted,
         given=_given(base, wanted, held, enforced, waits) if behind else wanted,
         readiness=gravest(Readiness(ReadyReason.APPLIED, "the DGD has its limits"), *states),
         findings=enforced.findings,
         restarts=restarts,
-        risks=nvidia.restart_risks(base, wanted, running.request_seconds) if restarts else (),
+        risks=nvidia.restart_risks(base, wanted, running.request_seconds) if workers_roll else (),
         lost=_lost(running.previous or dgd.stored, wanted, had, will_have),
-        changing=[p for p in wanted.pools if p.component.name in changed] if due else (),
+        changing={c: wanted.policy_over(c) for c in map(component_of, pending)} if due else {},
         goal=revision_of(record),
         record=record if due else None,
         effect=_effect(pending),
@@ -137,7 +137,9 @@ def _audit(base: Json, wanted: Plan, held: Injected, enforced: Set[Item]) -> Rea
 
 def _effect(changes: Set[Item]) -> str:
     names = ", ".join(sorted(set(map(component_of, changes))))
-    return f"change {names}; {_SIBLING}" if changes else "change nothing"
+    if all(map(is_router, changes)):
+        return f"change {names or 'nothing'}"
+    return f"change {names}; {_SIBLING}"
 
 
 def _of_rollout(

@@ -8,6 +8,7 @@ engines' own settings change, and when the reconciler asks for it by `REVISION_A
 from collections.abc import Mapping
 
 from dgd_admission.admission.choose import Ranked
+from dgd_admission.admission.live import routable
 from dgd_admission.admission.plan import make_plan
 from dgd_admission.api.meta import annotations_of
 from dgd_admission.api.names import (
@@ -25,6 +26,7 @@ from dgd_admission.graph.model import Graph
 from dgd_admission.graph.read import read_graph
 from dgd_admission.injection.edit import strip, write
 from dgd_admission.injection.record import Injected, dump_record, items_of, only, read_record
+from dgd_admission.injection.wanted import is_router
 
 
 def mutated(
@@ -50,7 +52,13 @@ def mutated(
         return write(base, wanted)
     if without_replicas(new) == without_replicas(old):
         return _annotated(new, {INJECTED_ANNOTATION: dump_record(held) if held else None})
-    if _engines(read_graph(base)) != _engines(read_graph(old_base)):
+    graph = read_graph(base)
+    # The kv router would beat a router that the DGD now imports, or drop a model that takes text.
+    routed = routable(graph)
+    held = only(
+        held, {item for item in items_of(held) if item.key in routed or not is_router(item)}
+    )
+    if _engines(graph) != _engines(read_graph(old_base)):
         return write(base, _from_policy(base, policies, held))
     return write(base, held)
 

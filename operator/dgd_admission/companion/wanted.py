@@ -17,7 +17,7 @@ from dgd_admission.injection.record import (
     only,
     read_record,
 )
-from dgd_admission.injection.wanted import is_limit, wanted_record
+from dgd_admission.injection.wanted import is_drain, is_router, wanted_record
 
 
 def split(dgd: Json) -> tuple[Json, Injected]:
@@ -63,7 +63,9 @@ def enforced_record(base: Json, plan: Plan, held: Injected) -> Injected:
     rules = rollout_policy(plan.policies)
 
     def stays(item: Item) -> bool:
-        return component_of(item) in audited or bool(rules and rules.audits and not is_limit(item))
+        if is_router(item):
+            return plan.live_audited
+        return component_of(item) in audited or bool(rules and rules.audits and is_drain(item))
 
     kept = only(held, set(filter(stays, items_of(held))))
     new = only(wanted, {item for item in items_of(wanted) if not stays(item)})

@@ -28,6 +28,7 @@ from dgd_admission.controller.runtime.lease import Election
 from dgd_admission.controller.runtime.queue import WorkQueue
 from dgd_admission.controller.runtime.settings import OperatingMode, Settings, SetupError
 from dgd_admission.controller.runtime.tasks import forever, race, wait_for
+from dgd_admission.controller.shedder import loop as shedder
 from dgd_admission.controller.tuner import loop as tuner
 from dgd_admission.controller.webhooks.certificates import Certificates
 from dgd_admission.controller.webhooks.review import Webhooks
@@ -47,7 +48,7 @@ async def upgrade_crds(ctx: Context) -> None:
         await modes.upgrade(ctx.api)
 
 
-LEADER_TASKS: tuple[LeaderTask, ...] = (upgrade_crds, tuner.run)
+LEADER_TASKS: tuple[LeaderTask, ...] = (upgrade_crds, tuner.run, shedder.run)
 """Started when the Lease is won, again if they raise, and cancelled when it is lost."""
 
 

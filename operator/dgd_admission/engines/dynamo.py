@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from dgd_admission.engines import Backend
 from dgd_admission.engines.flags import Flags, spellings
 from dgd_admission.engines.settings import Launch, first, is_on
 from dgd_admission.engines.values import Setting, Value
@@ -15,8 +16,25 @@ _FRONTEND_NAMES = spellings(
     "--load-aware",
     "--no-load-aware",
     "--migration-l[imit]",
+    "--router-replica-sync",
+    "--no-router-replica-sync",
 )
-_WORKER_NAMES = spellings("--router-mo[de]", "--request-p[lane]")
+_TEXT_SWITCHES = {
+    "--use-vllm-tokenizer": "USE_TOKENIZER",
+    "--use-sglang-tokenizer": "USE_TOKENIZER",
+    "--embedding-worker": "EMBEDDING_WORKER",
+    "--classify-worker": "CLASSIFY_WORKER",
+    "--rerank-worker": "RERANK_WORKER",
+    "--image-diffusion-worker": "IMAGE_DIFFUSION_WORKER",
+    "--video-generation-worker": "VIDEO_GENERATION_WORKER",
+    "--realtime": "REALTIME",
+}
+"""Each with its variable, after `DYN_VLLM_` or `DYN_SGL_`."""
+_WORKER_NAMES = spellings(
+    *("--router-mo[de]", "--request-p[lane]", "--modality", "--config", *_TEXT_SWITCHES),
+    *("--disable-log-stats", "--enable-metrics", "--kv-events-config"),
+    *("--publish-metrics", "--publish-events-and-metrics"),
+)
 
 
 class FrontendSettings(NamedTuple):
@@ -25,6 +43,10 @@ class FrontendSettings(NamedTuple):
     policy_file_alone: bool = False
     """Whether it has a router policy file and no mode."""
     migration_flag: Value | None = None
+    chooses_router: bool = True
+    """False where it is certain that it runs the default router for want of a choice."""
+    shares_bookings: bool | None = None
+    """Its `--router-replica-sync`, where that is set."""
 
 
 class WorkerSettings(NamedTuple):
@@ -32,6 +54,10 @@ class WorkerSettings(NamedTuple):
     """The router that it asks the frontends to use for its pool."""
     request_plane: Value | None = None
     bypasses_gate: bool = False
+    may_take_text: bool = False
+    """Whether it takes requests as they came and not as tokens, or has flags that are hidden."""
+    to_report_kv_use: str = ""
+    """What it would take, where it is known not to tell the frontends its KV use."""
 
     @property
     def off_tcp(self) -> bool:
@@ -42,25 +68,57 @@ class WorkerSettings(NamedTuple):
 
 def read_frontend(launch: Launch) -> FrontendSettings:
     flags = Flags(launch.args, _FRONTEND_NAMES)
-    migration = _value(first(flags.all("--migration-limit")))
-    load_aware = flags.switch("--load-aware")
-    if is_on(launch.variable("DYN_ROUTER_LOAD_AWARE")) if load_aware is None else load_aware:
-        return FrontendSettings(KV, migration_flag=migration)
+    common = FrontendSettings(
+        migration_flag=_value(first(flags.all("--migration-limit"))),
+        shares_bookings=_switch(flags, launch, "--router-replica-sync", "DYN_ROUTER_REPLICA_SYNC"),
+    )
+    if _switch(flags, launch, "--load-aware", "DYN_ROUTER_LOAD_AWARE"):
+        return common._replace(router_mode=KV)
     if mode := _option(flags, launch, "--router-mode", "DYN_ROUTER_MODE"):
-        return FrontendSettings(mode.text if mode.known else None, migration_flag=migration)
+        return common._replace(router_mode=mode.text if mode.known else None)
     file = _option(flags, launch, "--router-policy-config", "DYN_ROUTER_POLICY_CONFIG")
-    return FrontendSettings(
-        None if flags.hidden else ROUND_ROBIN, bool(file and file.text), migration
+    return common._replace(
+        router_mode=None if flags.hidden else ROUND_ROBIN,
+        policy_file_alone=bool(file and file.text),
+        chooses_router=bool(flags.hidden or file),
     )
 
 
-def read_worker(launch: Launch, bypasses_gate: bool) -> WorkerSettings:
+def read_worker(launch: Launch, backend: Backend, bypasses_gate: bool) -> WorkerSettings:
     flags = Flags(launch.args, _WORKER_NAMES)
+    modality = _option(flags, launch, "--modality", "DYN_TRTLLM_MODALITY")
     return WorkerSettings(
         _option(flags, launch, "--router-mode", "DYN_ROUTER_MODE"),
         _option(flags, launch, "--request-plane", "DYN_REQUEST_PLANE"),
         bypasses_gate,
+        may_take_text=bool(flags.hidden or (modality and "diffusion" in modality.text))
+        or any(
+            _switch(flags, launch, flag, f"DYN_{engine}_{variable}")
+            for flag, variable in _TEXT_SWITCHES.items()
+            for engine in ("VLLM", "SGL")
+        ),
+        to_report_kv_use=_to_report_kv_use(flags, launch, backend),
     )
+
+
+def _to_report_kv_use(flags: Flags, launch: Launch, backend: Backend) -> str:
+    if backend == Backend.VLLM and "--disable-log-stats" in flags:
+        return "remove --disable-log-stats"
+    if flags.hidden or "--config" in flags:
+        return ""
+    if backend == Backend.SGLANG:
+        missing = [flag for flag in ("--enable-metrics", "--kv-events-config") if flag not in flags]
+        return f"add {' and '.join(missing)}" if missing else ""
+    publishes = any(
+        _switch(flags, launch, f"--publish-{what}", f"DYN_TRTLLM_PUBLISH_{variable}")
+        for what, variable in (("metrics", "METRICS"), ("events-and-metrics", "EVENTS_AND_METRICS"))
+    )
+    return "add --publish-metrics" if backend == Backend.TRTLLM and not publishes else ""
+
+
+def _switch(flags: Flags, launch: Launch, flag: str, variable: str) -> bool | None:
+    on, setting = flags.switch(flag), launch.variable(variable)
+    return is_on(setting) if on is None and setting else on
 
 
 def _option(flags: Flags, launch: Launch, flag: str, variable: str) -> Value | None:

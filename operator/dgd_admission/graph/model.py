@@ -118,6 +118,10 @@ class Component:
     """A frontend's `--router-mode`, where it can be known. `router_of` tells a pool's."""
     router_policy_alone: bool = False
     """Whether a frontend has a router policy file and no `--router-mode`."""
+    chooses_router: bool = True
+    """False for a frontend that is certain to run the default router for want of a choice."""
+    shares_bookings: bool | None = None
+    """A frontend's `--router-replica-sync`, where that is set."""
     migration_flag: Value | None = None
     """The value of a frontend's `--migration-limit`, where it has that flag."""
 

@@ -78,7 +78,11 @@ class PodReader:
             settings=replace(
                 settings, role=role or settings.role, faults=settings.faults + engine.faults
             ),
-            dynamo=read_worker(gate.launch(own), own is not None and own.program.bypasses_gate),
+            dynamo=read_worker(
+                gate.launch(own),
+                Backend.UNKNOWN if sidecar else backend,
+                own is not None and own.program.bypasses_gate,
+            ),
             slot=slot,
             why_no_slot=why_no_slot,
         )

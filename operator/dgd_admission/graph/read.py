@@ -68,6 +68,8 @@ def _component(
         gateless=gateless and not has_gate,
         router_mode=frontend.router_mode,
         router_policy_alone=frontend.policy_file_alone,
+        chooses_router=frontend.chooses_router,
+        shares_bookings=frontend.shares_bookings,
         migration_flag=frontend.migration_flag,
     )
 

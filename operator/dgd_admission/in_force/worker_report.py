@@ -10,7 +10,7 @@ from dgd_admission.admission.dialects import Dialect
 from dgd_admission.api.limits import Limit
 from dgd_admission.api.meta import digest
 from dgd_admission.api.names import REPORT_ANNOTATION, Json
-from dgd_admission.api.status import StatusModel
+from dgd_admission.api.stored import Stored
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _GATE_LINE = re.compile(r"Backend admission (?:gate created|limits updated)")
@@ -25,13 +25,13 @@ _FIELDS = {
 _CARD_FIELDS = ("display_name", "context_length", "kv_cache_block_size", "checksum")
 
 
-class Gate(StatusModel):
+class Gate(Stored):
     dialect: Dialect
     limits: dict[Limit, int] = {}  # noqa: RUF012 - pydantic copies defaults
     """Per rank, except on the legacy gate, which counts per process."""
 
 
-class Registration(StatusModel):
+class Registration(Stored):
     instances: tuple[int, ...]
     capacity: int | None = None
     ranks: int | None = None
@@ -39,7 +39,7 @@ class Registration(StatusModel):
     """A digest of what frontends require to be equal across a pool."""
 
 
-class WorkerReport(StatusModel):
+class WorkerReport(Stored):
     container: str
     """The ID of the container that it describes: a restart may bring other limits."""
     gate: Gate | None = None

@@ -21,7 +21,7 @@ _GATE_LIMITS = {Limit.REQUEST_LIMIT, Limit.WAITING_LIMIT}
 def is_free(plan: Plan) -> bool:
     """Under the kv router a retried rejection ends as 503, and one by decode repeats a prefill."""
     disaggregated = any(pool.role == "prefill" for pool in plan.pools)
-    return not any(
+    return not plan.routed and not any(
         router_of(plan.graph, pool.component) == KV
         or (disaggregated and pool.role != "prefill" and _GATE_LIMITS & pool.stated.keys())
         for pool in plan.pools

@@ -6,10 +6,11 @@ same input always gives the same DGD.
 
 import json
 from collections.abc import Iterator, Mapping, Set
-from typing import Annotated, NamedTuple, TypeAlias
+from typing import Annotated, Literal, NamedTuple, TypeAlias
 
 from pydantic import Field, StrictInt
 
+from dgd_admission.admission.live import KV_ROUTER
 from dgd_admission.admission.plan import Plan
 from dgd_admission.api.names import INJECTED_ANNOTATION, Json
 from dgd_admission.api.policy import Model
@@ -24,7 +25,7 @@ _SINGLE_FIELDS = ("pre_stop", "grace_period")
 class InjectedEntry(Model):
     """What was added to one pod template."""
 
-    env: dict[str, _Digits] = Field(default_factory=dict)
+    env: dict[str, _Digits | Literal["kv", "true", "false"]] = Field(default_factory=dict)
     """On the gate's container, or on `main` where there is no gate."""
     flags: dict[_Flag, _Digits] = Field(default_factory=dict)
     pre_stop: tuple[str, ...] | None = None
@@ -84,7 +85,7 @@ def entry_key(component: str, pod: Pod) -> str:
 
 def record_of(plan: Plan) -> dict[str, InjectedEntry]:
     """What a plan asks to add."""
-    record = {}
+    record = {frontend: InjectedEntry(env=KV_ROUTER) for frontend in sorted(plan.routed)}
     for pool in plan.pools:
         pods = pool.component.worker.pods if pool.component.worker else ()
         for pod, injection in zip(pods, pool.injections, strict=True):

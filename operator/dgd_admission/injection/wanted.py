@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 
+from dgd_admission.admission.live import KV_ROUTER
 from dgd_admission.admission.plan import Plan
 from dgd_admission.api.names import INJECTED_ANNOTATION, Json
 from dgd_admission.graph.template import all_containers, port_of, written_template
 from dgd_admission.injection import drain, migration
 from dgd_admission.injection.edit import write
-from dgd_admission.injection.record import Injected, InjectedEntry, Item, items_of, record_of
+from dgd_admission.injection.record import Injected, InjectedEntry, Item, items_of, only, record_of
 
 
 def injected(dgd: Json, plan: Plan, annotation: str = INJECTED_ANNOTATION) -> Json:
@@ -30,21 +31,26 @@ def wanted_record(dgd: Json, plan: Plan, held: Injected) -> dict[str, InjectedEn
         return record
     # A new release of ours is not worth a restart, so a drain that is in place is renewed only
     # together with the limits, and a migration limit goes only then and only where it does harm.
-    same_limits = items_of(record) == set(filter(is_limit, items_of(held)))
+    drain_in_place = set(filter(is_drain, items_of(held)))
+    same_limits = items_of(record) == items_of(held) - drain_in_place
     drained = _drained(dgd, plan, record, drain.worker_hook)
     kept = [*drained] if same_limits else []
     if same_limits or migration.is_free(plan):
         kept += _frontends(plan)
-    in_place = (key for key in kept if key in held and _drains(held[key]))
+    in_place = only(held, drain_in_place).keys() & kept
     return record | drained | {key: held[key].model_copy(update={"empty": {}}) for key in in_place}
 
 
+def is_drain(item: Item) -> bool:
+    return item.name in ("", migration.VARIABLE)
+
+
+def is_router(item: Item) -> bool:
+    return item.name in KV_ROUTER
+
+
 def is_limit(item: Item) -> bool:
-    return item.name not in ("", migration.VARIABLE)
-
-
-def _drains(entry: InjectedEntry) -> bool:
-    return not all(map(is_limit, items_of({"": entry})))
+    return not (is_drain(item) or is_router(item))
 
 
 def _frontends(plan: Plan) -> list[str]:

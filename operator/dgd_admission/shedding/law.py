@@ -1,5 +1,6 @@
 """The thresholds of one model, as a function of what was learned, a sample and the time."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 from dgd_admission.api.live_status import Thresholds
@@ -30,6 +31,7 @@ class State:
     itl_reach: Reach = field(default_factory=Reach)
     idle_refusals: int = 0
     """Ticks on end in which all was refused although nothing ran."""
+    refused_at: float = -math.inf
     at: float | None = None
 
     @property
@@ -53,7 +55,7 @@ def step(state: State, sample: Sample, objective: Objective, now: float) -> Stat
     state = replace(state, traffic=tick.traffic, at=now)
     if not (sample.active or sample.offered or sample.finished):
         return state
-    state = _judge(state, tick, objective)
+    state = _judge(replace(state, refused_at=now) if sample.refused else state, tick, objective)
     ttft = None if state.ttft_reach.misses(objective.ttft) else objective.ttft
     itl = None if state.itl_reach.misses(objective.itl) else objective.itl
     return replace(

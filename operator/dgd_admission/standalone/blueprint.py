@@ -6,6 +6,7 @@ from functools import cached_property, reduce
 from operator import getitem
 from typing import Any, cast
 
+from dgd_admission.admission.live import CLOSE_ADMIN_API_VARIABLE
 from dgd_admission.admission.plan import Plan
 from dgd_admission.api.limits import Limits
 from dgd_admission.api.meta import digest
@@ -23,6 +24,8 @@ class Blueprint:
     template: Json
     limits: Limits
     """What the policy asks for in this pool."""
+    live: bool = False
+    """A frontend that is set up for `Live`."""
     known_as: str = ""
     """The `spec` of a running revision that spells the same pod in another way."""
 
@@ -59,7 +62,12 @@ class Blueprint:
 
     @property
     def _traits(self) -> tuple[object, ...]:
-        return self.component.type, (self.metrics, self.is_global, frontend_sidecar(self.component))
+        flags = self.metrics, self.is_global, frontend_sidecar(self.component)
+        return self.component.type, flags, *(["open admin API"] if self.opens_admin_api else ())
+
+    @property
+    def opens_admin_api(self) -> bool:
+        return self.live and CLOSE_ADMIN_API_VARIABLE not in self.component.containers[0].env
 
     @cached_property
     def model(self) -> str:
@@ -77,7 +85,7 @@ def blueprints(dgd: Json, plan: Plan, restarts: Mapping[str, str] = {}) -> list[
     """`restarts` has each component's last restart, which outlasts the `spec.restart` behind it."""
     limits = {pool.component.name: pool.wanted for pool in plan.pools}
     graph, components = plan.graph, plan.graph.components
-    if any(limits.values()):
+    if any(limits.values()) or plan.live:
         # Limits change no role or model card, so the graph need not be read a second time.
         dgd = inject(dgd, plan)
         components = tuple(
@@ -86,4 +94,8 @@ def blueprints(dgd: Json, plan: Plan, restarts: Mapping[str, str] = {}) -> list[
     templates = {c.name: written_template(dgd["spec"], graph.shape, c) for c in components}
     for name in restarts.keys() & templates.keys():
         templates[name]["metadata"]["annotations"].setdefault(RESTART_ANNOTATION, restarts[name])
-    return [Blueprint(graph, c, templates[c.name], limits.get(c.name, {})) for c in components]
+    live = {c.name for c in components if c.is_frontend and plan.live}
+    return [
+        Blueprint(graph, c, templates[c.name], limits.get(c.name, {}), c.name in live)
+        for c in components
+    ]

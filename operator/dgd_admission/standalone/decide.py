@@ -1,15 +1,16 @@
 """Standalone mode's decision: which limits the pods get, which pools restart, and why."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from dgd_admission.admission.choose import Ranked
 from dgd_admission.admission.decision import WAITING, Decision, Hold, first_finding, unwritten
 from dgd_admission.admission.dialects import engine_image_version
 from dgd_admission.admission.findings import Finding
-from dgd_admission.admission.plan import Plan, PoolPlan, make_plan
+from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.limits import Limit, Limits, Origin, Resolved
 from dgd_admission.api.names import Json
+from dgd_admission.api.policy import Policy
 from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
 from dgd_admission.api.status import DgdStatus
 from dgd_admission.injection.stored import StoredDgd
@@ -52,13 +53,15 @@ def decide(
     fleet = running.fleet
     wanted = make_plan(dgd.graph, policies, versions=_engine_versions(dgd, running))
     held = _held(dgd, fleet)
-    enforced = wanted.enforced(held)
+    enforced = wanted.enforced(held, _is_live(fleet))
     refused = [*unsupported(dgd.written, dgd.graph), *invalid_probes(dgd.graph)]
     plan, readiness = _renderable(enforced, refused, held, bool(fleet))
-    changing = _changing(plan, fleet) if plan else []
+    changing = _changing(plan, fleet) if plan else {}
     if plan and hold == Hold.LIMITS:
         plan = _until_its_turn(dgd, plan, held, running)
-        changing = [pool for pool in changing if pool not in plan.pools]
+        changing = {
+            name: changing[name] for name in changing.keys() - _changing(plan, fleet).keys()
+        }
         readiness = gravest(readiness, WAITING[hold]) if changing else readiness
 
     desired = _desired(dgd, plan or wanted, running, rendered=plan is not None)
@@ -116,27 +119,40 @@ def _until_its_turn(
     dgd: StoredDgd, plan: Plan, held: Mapping[str, Limits], running: Running
 ) -> Plan:
     """Pools keep their limits, unless they restart anyway and would have to do so twice."""
-    kept = plan.holding(held)
+    kept = plan.holding(held, _is_live(running.fleet))
     if kept.errors:
         return plan
     desired = _desired(dgd, kept, running, rendered=True)
     restarts = restarts_of(running.fleet, desired, next_step(desired, running.fleet))
     restarting = {restart.component for restart in restarts}
-    return plan.holding({name: limits for name, limits in held.items() if name not in restarting})
+    frontends_restart = any(c.is_frontend and c.name in restarting for c in plan.graph.components)
+    staying = {name: limits for name, limits in held.items() if name not in restarting}
+    return plan.holding(staying, plan.live if frontends_restart else kept.live)
 
 
-def _changing(plan: Plan, fleet: Fleet) -> list[PoolPlan]:
-    """The running pools that would get limits which none of their revisions has."""
-    return [
-        pool
-        for pool in plan.pools
-        if (revisions := fleet.get(pool.component.name))
-        and all(values_of(r.record.limits) != values_of(pool.wanted) for r in revisions)
-    ]
+def _changing(plan: Plan, fleet: Fleet) -> dict[str, Policy | None]:
+    """The running components that would get from a policy what none of their revisions has."""
+    limits = {pool.component.name: pool.wanted for pool in plan.pools}
+    return {
+        c.name: plan.policy_over(c.name)
+        for c in plan.graph.components
+        if (revisions := fleet.get(c.name))
+        and _given(limits.get(c.name, {}), plan.live and c.is_frontend)
+        not in {given_to(revision.record) for revision in revisions}
+    }
 
 
-def values_of(limits: Limits) -> frozenset[tuple[Limit, int | None]]:
-    return frozenset((limit, resolved.value) for limit, resolved in limits.items())
+def given_to(record: RevisionRecord) -> Hashable:
+    """Equal for two revisions that have the same from their policies."""
+    return _given(record.limits, record.live)
+
+
+def _given(limits: Limits, live: bool) -> Hashable:
+    return frozenset((limit, resolved.value) for limit, resolved in limits.items()), live
+
+
+def _is_live(fleet: Fleet) -> bool:
+    return any(revisions[-1].record.live for revisions in fleet.values())
 
 
 def _held(dgd: StoredDgd, fleet: Fleet) -> dict[str, Limits]:

@@ -3,6 +3,7 @@
 Whatever the DGD sets itself is kept.
 """
 
+from dgd_admission.admission.live import CLOSE_ADMIN_API_VARIABLE
 from dgd_admission.api.names import (
     DYNAMO_COMPONENT_LABEL,
     DYNAMO_GRAPH_LABEL,
@@ -23,9 +24,6 @@ DISCOVERY_LABELS = {
     "nvidia.com/dynamo-discovery-backend": "kubernetes",
     "nvidia.com/dynamo-discovery-enabled": "true",
 }
-
-CLOSE_ADMIN_API_VARIABLE = "DYN_DISABLE_FRONTEND_ADMIN_API"
-"""An open admin API lets any client of a frontend make it refuse every request."""
 
 _WORKER_ENV = {
     "DYN_SYSTEM_ENABLED": "true",
@@ -52,7 +50,7 @@ def pod_template(blueprint: Blueprint, scope: str, image: str) -> Json:
     env = _common_env(blueprint, scope)
 
     if component.is_frontend:
-        _as_frontend(main, env)
+        _as_frontend(main, env, blueprint.opens_admin_api)
         main.setdefault("startupProbe", _startup(drain.frontend_has_model(port_of(main, "http"))))
     else:
         if main.get("args") and not main.get("command"):
@@ -114,7 +112,7 @@ def _as_worker(gate: Json) -> None:
     _add_probes(gate, port, startupProbe=_startup(_get("/live", port)))
 
 
-def _as_frontend(container: Json, env: dict[str, str]) -> None:
+def _as_frontend(container: Json, env: dict[str, str], admin_api: bool = False) -> None:
     if not container.get("command"):
         container["command"] = ["python3"]
         container.setdefault("args", ["-m", "dynamo.frontend"])
@@ -123,7 +121,7 @@ def _as_frontend(container: Json, env: dict[str, str]) -> None:
         "DYNAMO_PORT": str(port),
         "DYN_HTTP_PORT": str(port),
         "DYN_HTTP_GRACEFUL_SHUTDOWN_TIMEOUT_SECS": str(drain.FRONTEND_SHUTDOWN_SECONDS),
-        CLOSE_ADMIN_API_VARIABLE: "true",
+        CLOSE_ADMIN_API_VARIABLE: "false" if admin_api else "true",
     }
     # A prefix would outrank a namespace that the DGD sets by hand.
     if all(entry["name"] != "DYN_NAMESPACE" for entry in container.get("env") or []):

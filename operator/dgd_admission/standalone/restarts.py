@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from dgd_admission.admission.decision import Change, Restart, limit_changes
 from dgd_admission.admission.dialects import GATE_VARIABLES
+from dgd_admission.admission.live import CLOSE_ADMIN_API_VARIABLE, KV_ROUTER
 from dgd_admission.api.limits import Limits
 from dgd_admission.graph.template import needs_gpu
 from dgd_admission.standalone.blueprint import Blueprint
@@ -94,9 +95,18 @@ def _changes(old: RevisionRecord, new: RevisionRecord, blueprint: Blueprint) -> 
         fields = differences(old.template, new.template, written)
     else:  # It is not rendered yet, so what it lacks may be ours to add.
         fields = [c for c in differences(old.template, written, written) if c.new is not None]
-    if limits_changed:
-        fields = [c for c in fields if not any(f"[{name}]" in c.field for name in GATE_VARIABLES)]
+    ours = [*(GATE_VARIABLES if limits_changed else ())]
+    if old.live != blueprint.live:
+        ours += [*KV_ROUTER, CLOSE_ADMIN_API_VARIABLE]
+        limits_changed.append(_live_change(old, blueprint))
+    fields = [change for change in fields if not any(f"[{name}]" in change.field for name in ours)]
     return [*limits_changed, *fields] or [Change("the component's type or annotations")]
+
+
+def _live_change(old: RevisionRecord, blueprint: Blueprint) -> Change:
+    """The admin API, and the kv router where the DGD chooses none."""
+    before, after = ("Live" if live else None for live in (old.live, blueprint.live))
+    return Change("its router and admin API, for tuning.mode", before, after, public=True)
 
 
 def _removal(pool: PoolRollout, fleet: Fleet, step: Step) -> Change:

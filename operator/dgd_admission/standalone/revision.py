@@ -49,6 +49,8 @@ class RevisionRecord(BaseModel):
     """Part of the id of a frontend that was rendered with one."""
     bundled_image: str = ""
     limits: dict[Limit, Resolved] = {}
+    live: bool = False
+    """A frontend that is set up for `Live`."""
     serial: int = 0
     """Highest on the revision that its component is heading for."""
     proven: bool = False
@@ -139,6 +141,7 @@ class _Notes(TypedDict, total=False):
     meaning: str
     model: str
     limits: dict[Limit, Resolved]
+    live: bool
     serial: int
     proven: bool
     served: int

@@ -33,6 +33,7 @@ from dgd_admission.controller.runtime.settings import Settings
 from tests.support.fake import patches, replica, validation
 from tests.support.fake.clock import Clock
 from tests.support.fake.deployments import Deployments
+from tests.support.fake.frontends import Mocks
 from tests.support.fake.nodes import Nodes, is_ready
 from tests.support.fake.nvidia import Nvidia
 from tests.support.fake.server import WRITES, Failure, Request, Server, request_for
@@ -54,6 +55,7 @@ class Cluster:
         self.server = Server(self.store)
         self.nodes = Nodes(self.store, gpus)
         self.deployments = Deployments(self.store)
+        self.frontends = Mocks(self.store)
         self.settings = Settings(**settings)
         self.replicas = []
         self.crashes = []
@@ -62,7 +64,7 @@ class Cluster:
         self._handler.emit = self.crashes.append
         logging.getLogger("dgd_admission").addHandler(self._handler)
         self.clock.loop.set_exception_handler(lambda _, context: self.crashes.append(context))
-        replica.isolate(self._patch, self.clock)
+        replica.isolate(self._patch, self.clock, self.frontends)
         self._install()
         self.start_operator()
         self.run(1)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from ipaddress import IPv4Address
 
 from dgd_admission.api.meta import Key, condition_of, key_of
 from dgd_admission.clients.kube.errors import ApiError
@@ -168,7 +169,7 @@ class Nodes:
         state = {"ready": ready, "restartCount": 0, "state": {"running": {}}, **container}
         status = {
             "phase": "Running",
-            "podIP": "127.0.0.1",
+            "podIP": str(IPv4Address("127.1.0.0") + int(uid.removeprefix("uid-"))),
             "conditions": [scheduled, was if was.get("status") == now["status"] else now],
             "containerStatuses": [
                 {"name": each["name"], "containerID": f"fake://{uid}/{each['name']}", **state}

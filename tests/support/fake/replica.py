@@ -15,15 +15,17 @@ from dgd_admission.controller.cache import kopf_watch, watches
 from dgd_admission.controller.runtime.health import Health
 from dgd_admission.controller.runtime.lease import Election
 from dgd_admission.controller.runtime.tasks import forever
+from dgd_admission.controller.shedder import loop as shedder
 from tests.support.fake import dynamo, patches
 from tests.support.fake.session import Session
 
 
-def isolate(monkeypatch, clock):
+def isolate(monkeypatch, clock, frontends):
     """Plain watches take kopf's place. The leader runs nothing that needs a network."""
     monkeypatch.setattr(watches, "_BY_KOPF", ())
     monkeypatch.setattr(kopf_watch, "run", lambda *_: forever())
-    monkeypatch.setattr(app, "LEADER_TASKS", ())
+    monkeypatch.setattr(app, "LEADER_TASKS", (shedder.run,))
+    monkeypatch.setattr(shedder, "Frontends", frontends.client)
     monkeypatch.setattr(app, "Election", partial(Election, clock=clock))
     monkeypatch.setattr(app, "Health", partial(Health, clock))
 

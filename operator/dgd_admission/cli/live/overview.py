@@ -1,13 +1,16 @@
 """What the operator has reported about DGDs, gathered from their status and their policies'."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dgd_admission.api.limits import ENGINE_LIMITS, GATE_LIMITS, Limit
 from dgd_admission.api.meta import Key, condition_of, key_of
 from dgd_admission.api.names import Json
+from dgd_admission.api.policy import TuningMode
 from dgd_admission.api.reasons import ReadyReason
 from dgd_admission.api.status import MAX_GRAPHS, GraphStatus, LimitStatus, PoolStatus
+from dgd_admission.api.tuning_status import GraphAdvice
+from dgd_admission.cli.live.thresholds import models_table
 from dgd_admission.cli.terminal import TextStyle, paint, printable, table
 
 _HEADINGS = {
@@ -35,6 +38,7 @@ class GraphEntry:
     status: GraphStatus | None
     current: bool
     """Whether the status describes the latest edits of the DGD and of its policy."""
+    live: GraphAdvice | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,7 @@ class Overview:
                 entry.key._asdict()
                 | (entry.status.to_json() if entry.status else {})
                 | {"current": entry.current}
+                | ({"live": entry.live.to_json()} if entry.live else {})
                 for entry in self.graphs
             ],
             "policies": [key._asdict() | ready for key, ready in self.policies.items()],
@@ -77,6 +82,8 @@ def gather(dgds: Iterable[Json], policies: Iterable[Json], name: str | None = No
         for dgd in sorted(dgds, key=key_of)
         if name in (None, key_of(dgd).name)
     ]
+    live = dict(_live_reports(by_key))
+    entries = [replace(entry, live=live.get(entry.key)) for entry in entries]
     shown = {(e.key.namespace, e.status.policy, e.status.reason) for e in entries if e.status}
     troubled = {
         key: ready
@@ -96,6 +103,14 @@ def _entry(dgd: Json, report: Json | None, policies: Mapping[Key, Json]) -> Grap
     policy = policies.get(Key(key.namespace, status.policy or ""), {})
     latest = (dgd["metadata"]["generation"], policy.get("metadata", {}).get("generation"))
     return GraphEntry(key, status, (status.observed_generation, status.policy_generation) == latest)
+
+
+def _live_reports(policies: Mapping[Key, Json]) -> Iterator[tuple[Key, GraphAdvice]]:
+    for key, policy in policies.items():
+        if (policy["spec"].get("tuning") or {}).get("mode") == TuningMode.LIVE:
+            for report in policy.get("status", {}).get("tuning", {}).get("graphs", ()):
+                if advice := GraphAdvice.or_none(report):
+                    yield Key(key.namespace, advice.name), advice
 
 
 def _unless_ready(policy: Json) -> Json | None:
@@ -130,6 +145,11 @@ def _graph_lines(entry: GraphEntry) -> Iterator[str]:
     ]
     message = "" if status.reason == ReadyReason.SERVING else status.message
     yield from _notes(message, *rollouts, *doubts, *status.findings)
+    if live := entry.live:
+        style: TextStyle = "red" if live.reason.needs_attention else "green"
+        yield f"  Live: {paint(live.reason, style)}: {printable(live.message)}"
+        if live.models:
+            yield from (f"  {line}" for line in models_table(live.models).splitlines())
 
 
 def _notes(*messages: str) -> Iterator[str]:

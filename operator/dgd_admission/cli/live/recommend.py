@@ -15,6 +15,7 @@ from dgd_admission.api.status import PolicyStatus
 from dgd_admission.api.tuning_status import GraphAdvice, Rates
 from dgd_admission.cli import cluster
 from dgd_admission.cli.errors import EXIT_OK, EXIT_UNUSABLE, CommandError
+from dgd_admission.cli.live.thresholds import models_table
 from dgd_admission.cli.options import add_output_argument
 from dgd_admission.cli.terminal import paint, printable, table
 from dgd_admission.clients import prometheus_settings
@@ -152,6 +153,8 @@ def text_of(report: GraphAdvice) -> str:
         }
         snippet = yaml.safe_dump({"components": limits}, default_flow_style=None, sort_keys=False)
         lines += ["", "For the policy's spec:", snippet.rstrip()]
+    if report.models:
+        lines += ["", models_table(report.models)]
     if report.hints:
         lines += ["", *(f"Also: {printable(hint)}" for hint in report.hints)]
     return "\n".join(lines)

@@ -47,6 +47,10 @@ def _sections(reviewed: Reviewed) -> Iterator[str]:
         yield textwrap.indent("\n".join(_pool_lines(pool)), "  ")
     if not reviewed.plan.pools:
         yield "  It has no workers."
+    if reviewed.plan.live:
+        routed = ", ".join(map(printable, sorted(reviewed.plan.routed)))
+        router = f", for which {routed} gets the kv router" if routed else ""
+        yield f"  Live holds the objective by the frontends' thresholds{router}."
     if reviewed.findings:
         yield "\n".join(output.finding_lines(reviewed))
 

@@ -12,6 +12,7 @@ from dgd_admission.api.reasons import Readiness
 from dgd_admission.api.status import Verdict
 from dgd_admission.api.tuning_status import TuningStatus
 from dgd_admission.engines import Role
+from dgd_admission.shedding.setup import Setup
 from dgd_admission.standalone.rollout.progress import PoolProgress
 
 
@@ -45,6 +46,7 @@ class GraphResult:
     progress: Mapping[str, PoolProgress] = field(default_factory=dict)
     """By component, in standalone mode."""
     findings: Sequence[str] = ()
+    live: Setup | None = None
 
     @property
     def tuning_policy(self) -> Policy | None:
@@ -58,6 +60,9 @@ class Results:
 
     def get(self, graph: Key) -> GraphResult | None:
         return self._graphs.get(graph)
+
+    def all(self) -> dict[Key, GraphResult]:
+        return dict(self._graphs)
 
     def publish(self, result: GraphResult) -> None:
         self._graphs[result.key] = result

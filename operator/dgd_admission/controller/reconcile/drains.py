@@ -20,10 +20,10 @@ from dgd_admission.api.names import (
     Json,
 )
 from dgd_admission.clients.kube.errors import ApiError
-from dgd_admission.clients.kube.kinds import DEPLOYMENT, DGD, POD, WORKER_METADATA
+from dgd_admission.clients.kube.kinds import DGD, POD, WORKER_METADATA
 from dgd_admission.controller.cache.store import graph_of
 from dgd_admission.controller.context import Context
-from dgd_admission.controller.reconcile.standalone.ownership import deployment_of, owner_of
+from dgd_admission.controller.reconcile.standalone.ownership import made_for
 from dgd_admission.in_force.worker_report import offers_model
 from dgd_admission.injection.drain import WITHDRAWAL
 from dgd_admission.injection.record import read_record
@@ -78,9 +78,7 @@ class Drains:
         if not dgd or labels.get(DYNAMO_TYPE_LABEL) == "frontend":
             return None
         if self.ctx.mode.runs_pods:
-            maker = Key(pod["metadata"]["namespace"], deployment_of(pod) or "")
-            deployment = self.ctx.cache.get(DEPLOYMENT, maker)
-            return dgd if deployment and owner_of(deployment) == dgd["metadata"]["uid"] else None
+            return dgd if made_for(self.ctx, dgd, pod) else None
         records = (read_record(dgd, name) for name in (INJECTED_ANNOTATION, RENDERED_ANNOTATION))
         entries = (entry for record in records for entry in record.values())
         return dgd if any(entry.pre_stop or entry.grace_period for entry in entries) else None

@@ -30,7 +30,7 @@ async def paced(
     wait = settling.remaining(decision.goal, ctx.now(), bool(decision.lost))
     if wait and (decision.restarts or decision.changing or expects_policy):
         hold = Hold.RESTARTS
-    elif not all(_claim_turn(ctx, key_of(dgd), pool.policy) for pool in decision.changing):
+    elif not all(_claim_turn(ctx, key_of(dgd), policy) for policy in decision.changing.values()):
         hold, wait = Hold.LIMITS, _TURN_RETRY_SECONDS
     else:
         return decision, None

@@ -15,6 +15,7 @@ from dgd_admission.controller.memory.results import GraphResult, PoolResult
 from dgd_admission.controller.reconcile.outcome import Outcome
 from dgd_admission.controller.reconcile.workers import Reports, WorkerPod
 from dgd_admission.in_force.verdict import cap_above_capacity, in_force, reported_capacity, verdict
+from dgd_admission.shedding.setup import setup_of
 
 _GIVEN_UP = (ReadyReason.ROLLOUT_HALTED, ReadyReason.UNSUPPORTED, ReadyReason.INVALID_LIMITS)
 """The pods are meant to keep the limits that they have, as they are under an audit."""
@@ -43,6 +44,7 @@ def full_result(dgd: Json, outcome: Outcome, reports: Reports) -> GraphResult:
         pools=pools,
         progress=outcome.progress,
         findings=findings[:MAX_FINDINGS],
+        live=setup_of(dgd, plan),
     )
 
 

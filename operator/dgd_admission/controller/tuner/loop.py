@@ -42,7 +42,8 @@ async def run(ctx: Context) -> None:
             tuned = {key: policy for key, policy in policies.items() if policy and _pause(policy)}
             for key in looked.keys() - tuned.keys():
                 del looked[key]
-                ctx.results.advice.pop(PolicyRef(*key), None)
+                if not ((now := policies.get(key)) and now.live):
+                    ctx.results.advice.pop(PolicyRef(*key), None)
             for key, policy in tuned.items():
                 last, due = looked.get(key, (None, 0.0))
                 if (policy != last or clock() >= due) and await _tune_safely(ctx, key, policy):
@@ -56,7 +57,7 @@ async def run(ctx: Context) -> None:
 def _pause(policy: Policy) -> float:
     """The seconds between two looks, or zero for a policy that wants none."""
     tuning = policy.spec.tuning
-    if tuning is None or tuning.mode == TuningMode.DISABLED:
+    if tuning is None or tuning.mode in (TuningMode.DISABLED, TuningMode.LIVE):
         return 0
     return min(max(seconds(tuning.cooldown) / _LOOKS_PER_COOLDOWN, _LOOK_RANGE[0]), _LOOK_RANGE[1])
 

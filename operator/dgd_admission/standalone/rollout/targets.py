@@ -57,10 +57,12 @@ class Targets:
                 template=template,
             )
             target = Revision(record)
-        meaning = target.record.meaning or blueprint.meaning
+        meaning, limits = target.record.meaning or blueprint.meaning, dict(blueprint.limits)
         return PoolRollout(
             blueprint.component.replicas,
-            target.noting(limits=dict(blueprint.limits), meaning=meaning, model=blueprint.model),
+            target.noting(
+                limits=limits, live=blueprint.live, meaning=meaning, model=blueprint.model
+            ),
             tuple(revision for revision in existing if revision is not target),
         )
 

@@ -2,7 +2,7 @@
 
 from dgd_admission.api.meta import Key
 from dgd_admission.api.names import Json
-from dgd_admission.clients.kube.kinds import Kind
+from dgd_admission.clients.kube.kinds import DEPLOYMENT, Kind
 from dgd_admission.controller.context import Context
 
 
@@ -26,3 +26,10 @@ def deployment_of(pod: Json) -> str | None:
         if owner.get("controller") and owner["kind"] == "ReplicaSet":
             return str(owner["name"]).rpartition("-")[0]
     return None
+
+
+def made_for(ctx: Context, dgd: Json, pod: Json) -> bool:
+    """Whether one of the graph's own Deployments made a pod."""
+    maker = Key(pod["metadata"]["namespace"], deployment_of(pod) or "")
+    deployment = ctx.cache.get(DEPLOYMENT, maker)
+    return deployment is not None and owner_of(deployment) == dgd["metadata"]["uid"]

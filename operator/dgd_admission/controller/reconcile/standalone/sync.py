@@ -23,7 +23,7 @@ from dgd_admission.controller.reconcile.workers import Reports, gather_reports
 from dgd_admission.controller.runtime.settings import OperatingMode
 from dgd_admission.in_force.pod_state import Phase
 from dgd_admission.injection.stored import StoredDgd
-from dgd_admission.standalone.decide import Running, StandaloneDecision, decide, values_of
+from dgd_admission.standalone.decide import Running, StandaloneDecision, decide, given_to
 from dgd_admission.standalone.objects import objects_of
 from dgd_admission.standalone.rollout.step import Step
 
@@ -84,7 +84,7 @@ def _outcome(
     decision: StandaloneDecision, setbacks: list[Setback], wait: float | None = None
 ) -> Outcome:
     step = decision.step
-    variants = {(r.record.component, values_of(r.record.limits)) for r in step.revisions}
+    variants = {(r.record.component, given_to(r.record)) for r in step.revisions}
     return Outcome(
         decision,
         gravest(decision.readiness, *(setback.readiness for setback in setbacks)),

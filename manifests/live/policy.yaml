@@ -1,0 +1,7 @@
+apiVersion: dgd-admission.dev/v1alpha1
+kind: DynamoAdmissionPolicy
+metadata:
+  name: chat
+spec:
+  target: {name: chat}
+  tuning: {mode: Live, ttft: 1s, itl: 100ms}

@@ -1,0 +1,140 @@
+"""The leader's task that keeps one task for each `Live` graph, and tells the policies of them."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+
+from dgd_admission.api.live_status import LiveModel
+from dgd_admission.api.meta import Key
+from dgd_admission.api.policy import Policy, PolicyRef
+from dgd_admission.api.tuning_status import GraphAdvice, TuningReason, TuningStatus
+from dgd_admission.clients.frontend import Frontends
+from dgd_admission.clients.kube.kinds import DGD, POLICY
+from dgd_admission.controller.context import Context
+from dgd_admission.controller.memory.results import GraphResult
+from dgd_admission.controller.reconcile.policy import stored_advice
+from dgd_admission.controller.shedder import metrics, pods
+from dgd_admission.controller.shedder.graph import TICK_SECONDS
+from dgd_admission.controller.shedder.task import GraphTask, release
+from dgd_admission.shedding.report import advice_of, conclusion
+
+REPORT_SECONDS = 60
+"""How often figures and what was learned reach a status. A new reason reaches it at once."""
+MAX_REPORTS = 200
+"""The graphs in one policy's status, and so those whose estimates outlive the leader."""
+
+
+async def run(ctx: Context) -> None:
+    async with Frontends() as client:
+        shedders = _Shedders(ctx, client)
+        metrics.COLLECTOR.graphs = shedders.graphs
+        try:
+            while True:
+                await shedders.follow()
+                shedders.report()
+                await asyncio.sleep(TICK_SECONDS)
+        finally:
+            metrics.COLLECTOR.graphs = {}
+            await shedders.stop()
+
+
+class _Shedders:
+    def __init__(self, ctx: Context, client: Frontends) -> None:
+        self.graphs: dict[Key, GraphTask] = {}
+        self._ctx, self._client = ctx, client
+        self._tasks: dict[Key, asyncio.Task[None]] = {}
+        """The loop of each of `graphs`, and the release of others."""
+        self._looked_at: set[Key] = set()
+        self._stored: dict[PolicyRef, dict[str, tuple[LiveModel, ...]]] = {}
+        self._reported: dict[PolicyRef, tuple[object, float, TuningStatus]] = {}
+
+    async def follow(self) -> None:
+        for key in [key for key, task in self._tasks.items() if task.done()]:
+            self._tasks.pop(key).result()
+        results = self._ctx.results.all()
+        for key in self._looked_at - results.keys():
+            self._looked_at.discard(key)
+            await self._end(key)
+        for key, result in results.items():
+            if result.live and key in self.graphs:
+                self.graphs[key].setup = result.live
+            elif result.live:
+                await self._end(key)
+                known = self._known(result.live.policy, key)
+                self.graphs[key] = GraphTask(self._ctx, self._client, key, result.live, known)
+                self._tasks[key] = asyncio.create_task(self.graphs[key].run())
+            elif (key in self._looked_at and key not in self.graphs) or self._may_be_live(result):
+                continue
+            else:
+                # Also of a graph that we see for the first time: it may have left Live unseen.
+                await self._end(key)
+                if any(pods.changed_frontends(self._ctx, key)):
+                    self._tasks[key] = asyncio.create_task(release(self._ctx, self._client, key))
+            self._looked_at.add(key)
+
+    def report(self) -> None:
+        ctx, by_policy = self._ctx, defaultdict[PolicyRef, list[GraphTask]](list)
+        for graph in self.graphs.values():
+            by_policy[graph.setup.policy.ref].append(graph)
+        policies = map(ctx.cache.policy, ctx.cache.keys(POLICY))
+        live = {policy.ref: policy for policy in policies if policy and policy.live}
+        for ref in self._reported.keys() - live.keys():
+            self._stored.pop(ref, None)
+            if ctx.results.advice.get(ref) is self._reported.pop(ref)[2]:
+                del ctx.results.advice[ref]
+        for ref, policy in live.items():
+            graphs = by_policy[ref]
+            if all(graph.situation and graph.setup.policy == policy for graph in graphs):
+                self._report(policy, graphs)
+
+    async def stop(self) -> None:
+        for task in self._tasks.values():
+            task.cancel()
+        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+
+    async def _end(self, key: Key) -> None:
+        self.graphs.pop(key, None)
+        if task := self._tasks.pop(key, None):
+            task.cancel()
+            await asyncio.wait([task])
+
+    def _may_be_live(self, result: GraphResult) -> bool:
+        """While its DGD or a policy cannot be read, a graph goes on as it was."""
+        policy, cache = result.tuning_policy, self._ctx.cache
+        unread = any(cache.problem(POLICY, Key(*each.ref)) for each in result.policies)
+        return unread or bool(policy and policy.live)
+
+    def _known(self, policy: Policy, key: Key) -> tuple[LiveModel, ...]:
+        return self._as_stored(policy).pop(key.name, ())
+
+    def _as_stored(self, policy: Policy) -> dict[str, tuple[LiveModel, ...]]:
+        """What the last leader knew, read before our first report replaces it."""
+        if policy.ref not in self._stored:
+            advice = stored_advice(self._ctx, policy)
+            self._stored[policy.ref] = {g.name: g.models for g in advice.graphs} if advice else {}
+        return self._stored[policy.ref]
+
+    def _report(self, policy: Policy, graphs: Sequence[GraphTask]) -> None:
+        ctx, now = self._ctx, time.monotonic()
+        before_us = (Key(policy.ref.namespace, name) for name in self._as_stored(policy))
+        if any(ctx.cache.get(DGD, key) and not ctx.results.get(key) for key in before_us):
+            return  # The reconciler has not been round since this replica became the leader.
+        seen = [(g.key.name, g.setup, g.situation) for g in graphs if g.situation]
+        reasons = {conclusion(setup, situation)[0] for _, setup, situation in seen}
+        gist = policy, min(reasons, key=lambda reason: reason.precedence, default=None), len(seen)
+        last, at, status = self._reported.get(policy.ref, (None, now, None))
+        if status is None or gist != last or now - at >= REPORT_SECONDS:
+            status = _status([advice_of(*each) for each in seen])
+            self._reported[policy.ref] = gist, now, status
+        before, ctx.results.advice[policy.ref] = ctx.results.advice.get(policy.ref), status
+        if before is not status and before != status:
+            ctx.enqueue_policy(Key(*policy.ref))
+
+
+def _status(graphs: Sequence[GraphAdvice]) -> TuningStatus:
+    if not graphs:
+        message = "no DGD takes its tuning from this policy"
+        return TuningStatus(reason=TuningReason.NOT_ENOUGH_DATA, message=message)
+    ordered = sorted(graphs, key=lambda graph: (graph.reason.precedence, graph.name))
+    return TuningStatus.of(ordered[:MAX_REPORTS])

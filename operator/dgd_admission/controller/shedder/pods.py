@@ -1,0 +1,82 @@
+"""A graph's frontend pods, and the record on each of what it had before our first post.
+
+The record is on the pod so that it outlives the operator and the policy, and goes with the pod.
+"""
+
+from collections.abc import Iterator, Mapping
+
+from pydantic import Field, ValidationError
+
+from dgd_admission.api.live_status import Thresholds
+from dgd_admission.api.meta import Key, annotations_of, condition_of
+from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, THRESHOLDS_ANNOTATION, Json
+from dgd_admission.api.stored import Stored
+from dgd_admission.clients.frontend import FrontendError, root_url
+from dgd_admission.clients.kube.errors import ApiError
+from dgd_admission.clients.kube.kinds import DGD, POD
+from dgd_admission.controller.context import Context
+from dgd_admission.controller.reconcile.standalone.ownership import made_for
+from dgd_admission.controller.shedder.graph import Frontend
+
+
+class _Record(Stored):
+    port: int = Field(ge=1, le=65535)
+    models: dict[str, Thresholds]
+
+
+def frontends_of(ctx: Context, graph: Key, ports: Mapping[str, int]) -> Iterator[Frontend]:
+    for pod in _pods_of(ctx, graph):
+        port = ports.get(pod["metadata"]["labels"].get(DYNAMO_COMPONENT_LABEL))
+        if port and (frontend := _frontend(pod, port)):
+            yield frontend
+
+
+def changed_frontends(ctx: Context, graph: Key) -> Iterator[Frontend]:
+    """Those that have our thresholds."""
+    for pod in _pods_of(ctx, graph):
+        if (record := _record_of(pod)) and (frontend := _frontend(pod, record.port)):
+            yield frontend
+
+
+async def write_record(
+    ctx: Context, graph: Key, frontend: Frontend, original: Mapping[str, Thresholds] | None
+) -> None:
+    """None removes it."""
+    text = None
+    if original is not None:
+        record = _Record(port=frontend.url.port or 0, models=dict(original))
+        text = record.model_dump_json(by_alias=True, exclude_defaults=True)
+    patch = {"metadata": {"annotations": {THRESHOLDS_ANNOTATION: text}}}
+    try:
+        await ctx.api.patch(POD, graph.namespace, frontend.name, patch)
+    except ApiError as error:
+        raise FrontendError("its own thresholds cannot be recorded on the pod") from error
+
+
+def _pods_of(ctx: Context, graph: Key) -> list[Json]:
+    """Beside NVIDIA's operator their owners vary and are not watched, so labels have to do."""
+    dgd, pods = ctx.cache.get(DGD, graph), ctx.cache.of_graph(POD, graph)
+    return [pod for pod in pods if dgd and (not ctx.mode.runs_pods or made_for(ctx, dgd, pod))]
+
+
+def _frontend(pod: Json, port: int) -> Frontend | None:
+    status, record = pod.get("status") or {}, _record_of(pod)
+    # The address of a pod that has ended may be another's by now.
+    if status.get("phase") != "Running" or not status.get("podIP"):
+        return None
+    ready = condition_of(pod, "Ready").get("status") == "True"
+    return Frontend(
+        pod["metadata"]["name"],
+        root_url(status["podIP"], port),
+        serving=ready and not pod["metadata"].get("deletionTimestamp"),
+        original=record.models if record else None,
+    )
+
+
+def _record_of(pod: Json) -> _Record | None:
+    if (text := annotations_of(pod).get(THRESHOLDS_ANNOTATION)) is None:
+        return None
+    try:
+        return _Record.model_validate_json(text)
+    except ValidationError:
+        return None

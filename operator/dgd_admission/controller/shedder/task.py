@@ -1,0 +1,103 @@
+"""One graph's task: the loop while its policy is `Live`, and giving back once it is not."""
+
+import asyncio
+import logging
+import time
+import zlib
+from collections.abc import Iterable
+from functools import partial
+
+from dgd_admission.api.live_status import LiveModel
+from dgd_admission.api.meta import Key
+from dgd_admission.api.reasons import ReadyReason
+from dgd_admission.clients.frontend import FrontendError, Frontends
+from dgd_admission.clients.kube.errors import NotLeaderError
+from dgd_admission.clients.kube.kinds import DGD
+from dgd_admission.controller.context import Context
+from dgd_admission.controller.shedder import pods
+from dgd_admission.controller.shedder.graph import TICK_SECONDS, GraphShedder, Target, give_back
+from dgd_admission.shedding.report import Situation
+from dgd_admission.shedding.setup import Setup
+
+log = logging.getLogger(__name__)
+
+_TROUBLE_TICKS = 3
+_TROUBLE_SECONDS = 15
+"""A frontend is reported after that many ticks of trouble, until it has had none for this long."""
+_GIVE_BACK_SECONDS = 5
+
+
+class GraphTask:
+    def __init__(
+        self, ctx: Context, client: Frontends, key: Key, setup: Setup, known: Iterable[LiveModel]
+    ) -> None:
+        self.key, self.setup = key, setup
+        self.shedder = GraphShedder(client, partial(pods.write_record, ctx, key), known)
+        self.situation: Situation | None = None
+        """As of the last tick."""
+        self._ctx, self._client = ctx, client
+        self._troubles: dict[str, tuple[int, float, str]] = {}
+
+    async def run(self) -> None:
+        # Graphs take their ticks at different moments of the second.
+        await asyncio.sleep(TICK_SECONDS * zlib.crc32(str(self.key).encode()) / 2**32)
+        while True:
+            now = time.monotonic()
+            try:
+                await self._tick(now)
+            except NotLeaderError:
+                raise
+            except Exception:  # One graph's fault must not stop the others.
+                log.exception("could not shed", extra={"kind": DGD.kind, "object": str(self.key)})
+                self.shedder.states.clear()
+                await asyncio.sleep(_GIVE_BACK_SECONDS)
+            await asyncio.sleep(max(now + TICK_SECONDS - time.monotonic(), TICK_SECONDS / 10))
+
+    async def _tick(self, now: float) -> None:
+        ctx, setup = self._ctx, self.setup
+        enforce = not (setup.policy.audits or setup.obstacle)
+        frontends = tuple(pods.frontends_of(ctx, self.key, {} if setup.obstacle else setup.ports))
+        await self.shedder.tick(Target(setup.objective, frontends, setup.layout, enforce), now)
+        if not enforce:
+            await _give_back_once(ctx, self._client, self.key)
+        serving = {frontend.name for frontend in frontends if frontend.serving}
+        result = ctx.results.get(self.key)
+        self.situation = Situation(
+            dict(self.shedder.states),
+            self._lasting_troubles(serving, now),
+            len(serving),
+            rolling_out=bool(result and result.readiness.reason in _CHANGING),
+            now=now,
+        )
+
+    def _lasting_troubles(self, serving: set[str], now: float) -> dict[str, str]:
+        for name, why in self.shedder.troubles.items():
+            self._troubles[name] = (self._troubles.get(name, (0,))[0] + 1, now, why)
+        self._troubles = {
+            name: trouble
+            for name, trouble in self._troubles.items()
+            if name in serving and now - trouble[1] < _TROUBLE_SECONDS
+        }
+        return {n: why for n, (ticks, _, why) in self._troubles.items() if ticks >= _TROUBLE_TICKS}
+
+
+_CHANGING = (ReadyReason.ROLLING_OUT, ReadyReason.WAITING_FOR_CHANGES)
+
+
+async def release(ctx: Context, client: Frontends, key: Key) -> None:
+    """Ends once no frontend of the graph has our thresholds."""
+    while not await _give_back_once(ctx, client, key):
+        await asyncio.sleep(_GIVE_BACK_SECONDS)
+
+
+async def _give_back_once(ctx: Context, client: Frontends, key: Key) -> bool:
+    done = True
+    for frontend in list(pods.changed_frontends(ctx, key)):
+        try:
+            await give_back(client, frontend)
+            await pods.write_record(ctx, key, frontend, None)
+        except FrontendError as error:
+            where = {"kind": DGD.kind, "object": str(key)}
+            log.warning("%s still has live thresholds: %s", frontend.name, error, extra=where)
+            done = False
+    return done

@@ -1,0 +1,226 @@
+"""`Live` in the whole operator: from a policy to each frontend's thresholds, and back."""
+
+import pytest
+from prometheus_client import REGISTRY
+
+from dgd_admission.admission.live import CLOSE_ADMIN_API_VARIABLE, KV_ROUTER
+from dgd_admission.api.names import THRESHOLDS_ANNOTATION
+from dgd_admission.clients.kube.kinds import POLICY
+from tests.support import dgds
+from tests.support.builders import env_of, main_of
+from tests.support.fake.cluster import NAMESPACE
+from tests.support.fake.graphs import deployments, graph, pod_names, started
+from tests.support.frontend import FIELDS
+
+KV, TOKENS, _ = FIELDS
+LIVE = {"mode": "Live", "ttft": "1s", "itl": "100ms"}
+
+
+def live(name="chat", **spec):
+    return dgds.policy(name, tuning=LIVE, **spec)
+
+
+def holding(cluster, *manifests):
+    cluster.apply(*(manifests or (live(), graph())))
+    cluster.run(60)
+    return frontend(cluster)
+
+
+def frontend(cluster, name="chat"):
+    (pod,) = cluster.pods(name, "frontend")
+    return cluster.frontends.of(pod)
+
+
+def frontend_env(cluster):
+    (pod,) = cluster.pods("chat", "frontend")
+    return env_of(pod["spec"]["containers"][0])
+
+
+def tuning(cluster, name="chat"):
+    condition = cluster.condition(POLICY, name, "Tuning")
+    return condition["status"], condition["reason"]
+
+
+def metric(name, **labels):
+    labels |= {"namespace": NAMESPACE, "graph": "chat"}
+    return REGISTRY.get_sample_value(f"dgd_admission_live_{name}", labels)
+
+
+def test_an_objective_restarts_the_frontend_once_and_no_worker(either):
+    either.apply(graph())
+    either.settle()
+    workers, new = pod_names(either, component="aggregated"), started(either)
+
+    warnings = either.apply(live())
+    either.run(120)
+
+    assert "DynamoGraphDeployment chat: this change restarts the pods of frontend" in warnings
+    assert (new, pod_names(either, component="aggregated")) == (["frontend"], workers)
+    assert KV_ROUTER.items() <= frontend_env(either).items()
+    assert 0.1 < frontend(either).kv_share() < 0.6
+    assert tuning(either) == ("True", "Holding")
+
+
+def test_a_hand_written_router_wins_and_the_apply_says_what_is_out_of_reach(either):
+    written = graph()
+    main_of(written, 0)["args"] = ["--router-mode", "random"]
+    warnings = either.apply(written, live())
+    either.run(60)
+    assert any("`ttft` is out of reach" in warning for warning in warnings)
+    assert "DYN_ROUTER_MODE" not in frontend_env(either)
+    assert frontend(either).kv_share() < 1
+
+
+def test_a_worker_that_comes_to_take_text_ends_the_kv_router_in_the_same_write(either):
+    holding(either)
+    either.apply(graph("chat", "--embedding-worker"))
+    if not either.standalone:
+        assert "DYN_ROUTER_MODE" not in str(either.get("DynamoGraphDeployment", "chat")["spec"])
+    either.run(120)
+    assert "DYN_ROUTER_MODE" not in frontend_env(either)
+
+
+def test_refusals_show_in_the_status_and_the_metrics(either):
+    mock = holding(either)
+    mock.offered, mock.refused = 12, 9
+    either.run(80)
+    assert tuning(either) == ("True", "Shedding")
+    (model,) = either.get(POLICY, "chat")["status"]["tuning"]["graphs"][0]["models"]
+    assert model["shedShare"] == pytest.approx(0.75, abs=0.01)
+    assert metric("shed_share", model="m") == pytest.approx(0.75, abs=0.01)
+    assert metric("kv_threshold", model="m") == mock.kv_share()
+
+
+def test_changing_traffic_costs_at_most_one_write_a_minute(either):
+    mock = holding(either)
+    either.writes()
+    for second in range(300):
+        mock.offered = 3 + second % 7
+        either.run(1)
+    assert 1 <= len(either.writes()) <= 5
+
+
+def test_a_killed_operator_leaves_the_thresholds_and_the_next_one_goes_on_from_them(either):
+    mock = holding(either)
+    either.run(70)
+    either.stop_operator(kill=True)
+    before, mock.posts = mock.kv_share(), []
+    either.run(60)
+    assert (mock.kv_share(), mock.posts) == (before, [])
+
+    mock.active = mock.offered = 0  # There is nothing to learn them from again.
+    mock.restart()
+    either.start_operator()
+    either.run(40)
+    assert mock.kv_share() == pytest.approx(before, rel=0.05)
+
+
+def test_a_frontend_that_hangs_is_named_and_delays_no_other_graph(either):
+    hanging = holding(either, live(), graph(), live("other"), graph("other"))
+    other = frontend(either, "other")
+    hanging.hangs, other.posts = True, []
+    either.run(30)
+    assert len(other.posts) == 30
+    assert tuning(either) == ("False", "FrontendUnreachable")
+    assert metric("unreachable_frontends") == 1
+
+    hanging.hangs = False
+    either.run(30)
+    assert tuning(either) == ("True", "Holding")
+
+
+def test_an_admin_api_that_the_dgd_closes_stays_closed_and_is_reported(either):
+    closed = graph()
+    main_of(closed, 0)["env"] = [{"name": CLOSE_ADMIN_API_VARIABLE, "value": "true"}]
+    warnings = either.apply(live(), closed)
+    either.run(60)
+    assert any("live-admin-api-closed" in warning for warning in warnings)
+    assert tuning(either) == ("False", "FrontendUnreachable")
+
+
+def test_refusals_beside_idle_workers_lift_the_thresholds(either):
+    mock = holding(either)
+    mock.active, mock.refused = 0, mock.offered
+    either.run(10)
+    assert mock.kv_share() == 1
+    assert tuning(either) == ("False", "WorkersStuck")
+
+    mock.active, mock.refused = 8, 0
+    either.run(5)
+    assert mock.kv_share() < 1
+
+
+def test_audit_reports_thresholds_and_changes_nothing(either):
+    either.apply(graph())
+    either.settle()
+    before = pod_names(either)
+    mock = holding(either, live(mode="Audit"))
+    either.run(60)
+    (model,) = either.get(POLICY, "chat")["status"]["tuning"]["graphs"][0]["models"]
+    assert model["kvThreshold"] < 1
+    assert (mock.posts, pod_names(either)) == ([], before)
+
+
+def test_going_to_audit_gives_the_thresholds_back_and_restarts_nothing(either):
+    mock, before = holding(either), pod_names(either)
+    holding(either, live(mode="Audit"))
+    assert (mock.kv_share(), pod_names(either)) == (1, before)
+
+
+@pytest.mark.parametrize("meanwhile", ["running", "down"])
+def test_leaving_live_gives_back_what_the_frontend_started_with(either, meanwhile):
+    own = graph()
+    main_of(own, 0)["args"] = ["--router-mode", "kv"]
+    main_of(own, 0)["env"] = [{"name": CLOSE_ADMIN_API_VARIABLE, "value": "false"}]
+    either.frontends.start = {KV: 0.85}
+    mock, before = holding(either, live(), own), pod_names(either)
+    assert mock.kv_share() < 0.85
+
+    if meanwhile == "down":
+        either.stop_operator(kill=True)
+    either.delete(POLICY, "chat")
+    if meanwhile == "down":
+        either.start_operator()
+    either.run(120)
+
+    assert (mock.kv_share(), mock.thresholds["m"][TOKENS]) == (0.85, 2**53)
+    assert pod_names(either) == before
+    assert THRESHOLDS_ANNOTATION not in str(either.pods("chat"))
+
+
+def test_leaving_live_closes_the_admin_api_again(standalone):
+    holding(standalone)
+    warnings = standalone.delete(POLICY, "chat")
+    standalone.run(120)
+    assert any("restarts the pods of frontend" in warning for warning in warnings)
+    assert not frontend(standalone).admin_api
+
+
+def test_under_a_selector_the_frontends_restart_one_graph_at_a_time(either):
+    either.apply(graph("a"), graph("b"))
+    either.settle()
+    both = []
+    either.store.listeners.append(
+        lambda _: both.append(all(len(either.pods(name, "frontend")) > 1 for name in "ab"))
+    )
+    either.apply(live("all", target={"selector": {}}))
+    either.run(180)
+    assert not any(both)
+    assert all(frontend(either, name).kv_share() < 1 for name in "ab")
+
+
+def test_a_pod_that_only_copies_the_labels_is_never_asked(standalone):
+    holding(standalone)
+    (ours,) = deployments(standalone, "frontend")
+    standalone.create(
+        {**{k: ours[k] for k in ("apiVersion", "kind", "spec")}, "metadata": {"name": "copy"}}
+    )
+    standalone.run(60)
+    (copy,) = (p for p in standalone.pods("chat") if p["metadata"]["name"].startswith("copy"))
+    assert copy["status"]["podIP"] not in standalone.frontends.asked
+
+
+def test_no_frontend_is_asked_without_live(either):
+    either.apply(graph(), dgds.policy("chat", defaults={"requestLimit": 4}))
+    either.settle()
+    assert not either.frontends.asked
