@@ -922,6 +922,7 @@ rules:
   - ''
   resources:
   - pods/log
+  - configmaps
   verbs:
   - get
 - apiGroups:

@@ -13,7 +13,7 @@
   resources: [pods]
   verbs: [get, list, watch, patch]
 - apiGroups: [""]
-  resources: [pods/log]
+  resources: [pods/log, configmaps]
   verbs: [get]
 - apiGroups: [nvidia.com]
   resources: [dynamoworkermetadatas]

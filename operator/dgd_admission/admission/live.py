@@ -19,13 +19,14 @@ CLOSE_ADMIN_API_VARIABLE = "DYN_DISABLE_FRONTEND_ADMIN_API"
 
 def routable(graph: Graph) -> frozenset[str]:
     """The frontends that choose no router, where the kv router is known to serve the graph."""
+    graph = graph.bare or graph  # A change to a ConfigMap must restart no frontend.
     if may_take_text(graph) or behind_epp(graph):
         return frozenset()
     return frozenset(
         component.name
         for component in graph.components
         if component.is_frontend and not component.chooses_router
-        # A ConfigMap that we cannot read may choose one, and our variable would beat it.
+        # A ConfigMap may choose one, and our variable would beat it.
         if not component.containers[0].env_from
     )
 

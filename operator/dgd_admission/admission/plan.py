@@ -12,7 +12,8 @@ from dgd_admission.admission.routing import router_of
 from dgd_admission.admission.rules import engine, gate, placement, runtime, values
 from dgd_admission.admission.rules.case import Case
 from dgd_admission.admission.rules.live import live_findings
-from dgd_admission.admission.wanted import tuned_limits, wanted_limits
+from dgd_admission.admission.tuned import tuned_limits
+from dgd_admission.admission.wanted import wanted_limits
 from dgd_admission.api.limits import ENGINE_LIMITS, Limit, Limits, Origin
 from dgd_admission.api.names import TUNED_ANNOTATION
 from dgd_admission.api.policy import Policy, Rollout
@@ -146,8 +147,8 @@ class Plan:
         return routable(self.graph) if self.live else frozenset()
 
     @property
-    def live_audited(self) -> bool:
-        """The frontends stay as they are set up, whatever is wanted."""
+    def tuning_audited(self) -> bool:
+        """What `tuning` has brought about stays as it is, whatever is wanted."""
         tuning = self.tuning_policy
         return tuning.audits if tuning else any(policy.audits for policy in self.policies)
 
@@ -193,7 +194,7 @@ class Plan:
     def enforced(self, held: Mapping[str, Limits] = {}, was_live: bool = False) -> "Plan":
         """What pods get: an audited pool keeps what it holds, which may be nothing."""
         audited = (pool.component.name for pool in self.pools if pool.audited)
-        live = was_live if self.live_audited else None
+        live = was_live if self.tuning_audited else None
         return self.holding({name: held.get(name, {}) for name in audited}, live)
 
     @property
@@ -225,7 +226,7 @@ def make_plan(
     objective = tuning.live if tuning else None
     live = objective is not None if live is None else live
     routing = with_kv_router(graph, routable(graph)) if live else graph
-    tuned = tuned_limits(graph, tuning)
+    tuned = tuned_limits(graph, ranked)
     if tuned is None:
         findings.append(_DAMAGED_TUNING)
     pools = []

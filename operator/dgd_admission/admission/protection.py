@@ -32,7 +32,7 @@ def unprotected_pools(plan: Plan) -> Iterator[Finding]:
 
 
 def _is_live(plan: Plan) -> bool:
-    return plan.live and not plan.live_audited
+    return plan.live and not plan.tuning_audited
 
 
 def _cause(pool: PoolPlan, plan: Plan) -> str:

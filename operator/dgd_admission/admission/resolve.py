@@ -145,7 +145,7 @@ class Resolution:
         return max(runs // self.gates, 1) if runs and self.gates else None
 
     def _gate_source(self, limit: Limit) -> Written | None:
-        # What a policy injects outranks `envFrom`, which the cluster cannot see into.
+        # What a policy injects outranks `envFrom`, as any `env` entry does.
         found = [w for w in self.written[limit] if not (self.wanted and w.value.is_imported)]
         if self.dialect == Dialect.LEGACY:
             found = [w for w in found if w.has_legacy_name] or (found if self.wanted else [])

@@ -1,14 +1,11 @@
 """What a policy, and the tuner under it, ask of one pool."""
 
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
-from dgd_admission.admission.hand_written import minimum
-from dgd_admission.api.limits import GATE_LIMITS, Limit, Limits, Origin, Resolved
-from dgd_admission.api.names import TUNED_ANNOTATION
-from dgd_admission.api.policy import MAX_LIMIT, Policy, PoolLimits, TuningMode
+from dgd_admission.api.limits import Limit, Limits, Origin, Resolved
+from dgd_admission.api.policy import Policy, PoolLimits
 from dgd_admission.engines import Role
-from dgd_admission.graph.model import Graph, Worker
+from dgd_admission.graph.model import Worker
 
 _ATTRIBUTES = {limit: limit.name.lower() for limit in Limit}
 
@@ -43,25 +40,3 @@ def _sections(policy: Policy, name: str, worker: Worker) -> Iterator[tuple[str, 
         for path in (worker.role.value, "defaults"):
             if section := getattr(spec, path):
                 yield path, section
-
-
-def tuned_limits(graph: Graph, policy: Policy | None) -> Mapping[str, Limits] | None:
-    """The limits that the tuner applied, by component. None if its annotation is damaged."""
-    tuning = policy.spec.tuning if policy else None
-    if not tuning or tuning.mode != TuningMode.APPLY:
-        return {}
-    try:
-        pools = json.loads(graph.annotations.get(TUNED_ANNOTATION) or "{}")
-        return {
-            name: {Limit(key): _tuned(Limit(key), value) for key, value in limits.items()}
-            for name, limits in pools.items()
-        }
-    except (ValueError, AttributeError, RecursionError):
-        return None
-
-
-def _tuned(limit: Limit, value: object) -> Resolved:
-    lowest = minimum(limit)
-    if limit not in GATE_LIMITS or type(value) is not int or not lowest <= value <= MAX_LIMIT:
-        raise ValueError(f"{limit} cannot be tuned to this value")
-    return Resolved(value, Origin.TUNED)

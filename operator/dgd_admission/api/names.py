@@ -47,6 +47,8 @@ INJECTED_ANNOTATION = f"{GROUP}/injected"
 """On a DGD, the record of what the mutating webhook wrote into it."""
 REVISION_ANNOTATION = f"{GROUP}/revision"
 """On a write of a DGD, asks that webhook for the policy's current limits. It is never stored."""
+SETTLED_ANNOTATION = f"{GROUP}/settled"
+"""On a DGD that refers to a ConfigMap, a digest of all else that its injected limits rest on."""
 RENDERED_ANNOTATION = f"{GROUP}/rendered"
 """The record of what `render` wrote. To the cluster those values are hand-written."""
 

@@ -1,8 +1,7 @@
 """A policy from its JSON, with every mistake named by its field path."""
 
-import contextlib
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
@@ -57,13 +56,6 @@ def parse_policy(obj: Json) -> Policy:
     if problems:
         raise PolicyError(problems)
     return policy
-
-
-def valid_policies(policies: Iterable[Json]) -> Iterator[Policy]:
-    """A stored policy that cannot be read says so in its own status, and governs nothing."""
-    for policy in policies:
-        with contextlib.suppress(PolicyError):
-            yield parse_policy(policy)
 
 
 def _without_nulls(value: Any) -> Any:

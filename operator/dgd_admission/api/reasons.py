@@ -21,6 +21,7 @@ class ReadyReason(StrEnum):
     RETRYING = "Retrying"
 
     LIMITS_NOT_WRITTEN = "LimitsNotWritten"
+    RESTART_NEEDED = "RestartNeeded"
     UNSCHEDULABLE = "Unschedulable"
     INSUFFICIENT_GPU = "InsufficientGPU"
     NO_SPARE_GPU = "NoSpareGPU"

@@ -19,6 +19,7 @@ from dgd_admission.api.limits import Limits
 from dgd_admission.api.names import Json
 from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
 from dgd_admission.companion import nvidia
+from dgd_admission.companion.settled import occasion_of, only_config_maps_changed
 from dgd_admission.companion.wanted import (
     component_of,
     enforced_plan,
@@ -30,6 +31,7 @@ from dgd_admission.companion.wanted import (
 from dgd_admission.graph.read import read_graph
 from dgd_admission.in_force.pod_state import Phase, Replica
 from dgd_admission.injection.edit import write
+from dgd_admission.injection.kept import keeping, outdated
 from dgd_admission.injection.record import Injected, Item, items_of, read_record
 from dgd_admission.injection.stored import StoredDgd
 from dgd_admission.injection.wanted import is_limit, is_router, wanted_record
@@ -43,6 +45,8 @@ class Running:
     """What is known of a graph beside its DGD."""
 
     pods: Sequence[Replica] = ()
+    workers_started: bool = True
+    """False while all of its workers wait, as for a ConfigMap. They need not be spared then."""
     ours: bool = False
     """If its pods are being replaced, that may be for a change of ours."""
     request_seconds: float | None = None
@@ -55,6 +59,8 @@ class Running:
 class CompanionDecision(Decision):
     record: Injected | None
     """What to have injected now. None: nothing is written."""
+    settled: str | None
+    """What to note in `SETTLED_ANNOTATION`."""
     effect: str
     """What enforcing the policies does, in a few words."""
     under_way: bool
@@ -71,6 +77,13 @@ def decide(
     enforced = enforced_plan(base, wanted, held)
     record = held if enforced.errors else enforced_record(base, wanted, held)
     has, will_have = items_of(held), _written(base, record, held)
+    stays = (
+        has != will_have
+        and running.workers_started
+        and only_config_maps_changed(base, wanted, held)
+    )
+    if stays:
+        record, will_have = held, has
     pending = has ^ will_have
     rollout = nvidia.progress_of(dgd.stored)
     named = any(policy.spec.target.name for policy in policies)
@@ -80,20 +93,25 @@ def decide(
     if enforced.errors:
         message = f"no limit is changed: {first_finding(enforced.errors)}"
         states.append(Readiness(ReadyReason.INVALID_LIMITS, message))
-    elif wanted.audits or (wanted.live and wanted.live_audited):
+    elif wanted.audits or (wanted.live and wanted.tuning_audited):
         states.append(_audit(base, wanted, held, will_have))
     waits = _waiting(rollout, hold) if pending else None
+    behind = wanted.audits or enforced.errors or waits
+    given = _given(base, wanted, held, enforced, waits) if behind else wanted
+    if stays:
+        pools = {pool.component.name for pool in wanted.pools}
+        given = keeping(base, enforced, pools, held)
+        states += outdated(enforced, given, pools)
     # What holds a change up says more than that pods roll, and less than a fault.
     states = [waits, *(s for s in states if s.reason.stalled)] if waits else states
     due = bool(pending) and not waits
 
-    behind = wanted.audits or enforced.errors or (pending and not due)
     had = items_of(read_record(running.previous)) if running.previous else has
     restarts = _restarts(wanted, had, will_have)
     workers_roll = {r.component for r in restarts} & {p.component.name for p in wanted.pools}
     return CompanionDecision(
         wanted=wanted,
-        given=_given(base, wanted, held, enforced, waits) if behind else wanted,
+        given=given,
         readiness=gravest(Readiness(ReadyReason.APPLIED, "the DGD has its limits"), *states),
         findings=enforced.findings,
         restarts=restarts,
@@ -102,6 +120,7 @@ def decide(
         changing={c: wanted.policy_over(c) for c in map(component_of, pending)} if due else {},
         goal=revision_of(record),
         record=record if due else None,
+        settled=None if pending or enforced.errors else occasion_of(base, wanted),
         effect=_effect(pending),
         under_way=under_way,
         replacing=rollout.unsettled,
@@ -199,7 +218,7 @@ def _lost(before: Json, plan: Plan, had: Set[Item], will_have: Set[Item]) -> dic
     if limited[0] <= limited[1]:
         return {}
     base, held = split(before)
-    old = make_plan(read_graph(base), None)
+    old = make_plan(read_graph(base, plan.graph.config_maps), None)
     limits = held_limits(base, old, held)
     names = {pool.component.name for pool in plan.pools}
     removed = {p.role: p.component.name for p in old.pools if p.component.name not in names}

@@ -15,14 +15,17 @@ from dgd_admission.api.names import (
     INJECTED_ANNOTATION,
     MANAGER,
     REVISION_ANNOTATION,
+    SETTLED_ANNOTATION,
     TUNED_ANNOTATION,
+    TUNED_FOR_ANNOTATION,
     TUNER_STATE_ANNOTATION,
     Json,
 )
 from dgd_admission.api.policy import Policy
 from dgd_admission.companion.ownership import claimed
+from dgd_admission.companion.settled import workers_digest
 from dgd_admission.companion.wanted import enforced_plan, enforced_record, revision_of, split
-from dgd_admission.graph.model import Graph
+from dgd_admission.graph.model import ConfigMaps, Graph
 from dgd_admission.graph.read import read_graph
 from dgd_admission.injection.edit import strip, write
 from dgd_admission.injection.record import Injected, dump_record, items_of, only, read_record
@@ -30,7 +33,11 @@ from dgd_admission.injection.wanted import is_router
 
 
 def mutated(
-    old: Json | None, new: Json, policies: Ranked | Policy | None, writer: str | None = None
+    old: Json | None,
+    new: Json,
+    policies: Ranked | Policy | None,
+    writer: str | None = None,
+    config_maps: ConfigMaps | None = None,
 ) -> Json:
     """The DGD to store. `old` is None on creation, and `writer` is the request's field manager."""
     stored, carried = read_record(old) if old else {}, read_record(new)
@@ -39,16 +46,17 @@ def mutated(
         return new
     if old is None:
         base, held = split(_tidied(new, {}))
-        return write(base, _on_creation(base, policies, held))
+        # A restore may bring a DGD before its policy. The reconciler strips it if none follows.
+        return write(base, {**held, **_from_policy(base, policies, held, config_maps)})
 
     if writer != MANAGER and asked == annotations_of(old).get(REVISION_ANNOTATION):
         asked = None  # Stored while the webhook was not called. Its moment may have passed.
     old_base, held = split(old)
     held = only(held, items_of(held) - claimed(old, new, writer, held))
-    new = _tidied(new, _lost_tuning(old, new))
+    new = _tidied(new, _lost_notes(old, new))
     # An old copy of the DGD brings the values of its day along with its own record.
     base = strip(strip(new, held), only(carried, items_of(carried) - items_of(stored)))
-    if asked and revision_of(wanted := _from_policy(base, policies, held)) == asked:
+    if asked and revision_of(wanted := _from_policy(base, policies, held, config_maps)) == asked:
         return write(base, wanted)
     if without_replicas(new) == without_replicas(old):
         return _annotated(new, {INJECTED_ANNOTATION: dump_record(held) if held else None})
@@ -58,24 +66,21 @@ def mutated(
     held = only(
         held, {item for item in items_of(held) if item.key in routed or not is_router(item)}
     )
-    if _engines(graph) != _engines(read_graph(old_base)):
-        return write(base, _from_policy(base, policies, held))
+    if _engines(base, graph) != _engines(old_base, read_graph(old_base)):
+        return write(base, _from_policy(base, policies, held, config_maps))
     return write(base, held)
 
 
-def _from_policy(base: Json, policies: Ranked | Policy | None, held: Injected) -> Injected:
-    plan = make_plan(read_graph(base), policies)
+def _from_policy(
+    base: Json, policies: Ranked | Policy | None, held: Injected, config_maps: ConfigMaps | None
+) -> Injected:
+    plan = make_plan(read_graph(base, config_maps), policies)
     return held if enforced_plan(base, plan, held).errors else enforced_record(base, plan, held)
 
 
-def _on_creation(base: Json, policies: Ranked | Policy | None, carried: Injected) -> Injected:
-    """A restore may bring a DGD before its policy. The reconciler strips it if none follows."""
-    return {**carried, **_from_policy(base, policies, carried)}
-
-
-def _engines(graph: Graph) -> dict[str, object]:
+def _engines(base: Json, graph: Graph) -> object:
     """All that a DGD contributes to its own limits."""
-    return {
+    return workers_digest(base, graph) or {
         pool.component.name: (
             (pool.role, pool.backend, pool.dialect, pool.ranks, pool.capacity),
             {limit: pool.limits[limit] for limit in pool.hand_written},
@@ -100,12 +105,12 @@ def without_replicas(dgd: Json) -> Json:
     return spec
 
 
-def _lost_tuning(old: Json, new: Json) -> dict[str, str]:
+def _lost_notes(old: Json, new: Json) -> dict[str, str]:
     """`kubectl replace` drops all our annotations. Removing only the tuner's is deliberate."""
     before, after = annotations_of(old), annotations_of(new)
     if INJECTED_ANNOTATION in after or INJECTED_ANNOTATION not in before:
         return {}
-    kept = (TUNED_ANNOTATION, TUNER_STATE_ANNOTATION)
+    kept = (TUNED_ANNOTATION, TUNED_FOR_ANNOTATION, TUNER_STATE_ANNOTATION, SETTLED_ANNOTATION)
     return {key: before[key] for key in kept if key in before and key not in after}
 
 

@@ -43,7 +43,7 @@ def held_limits(base: Json, plan: Plan, held: Injected) -> dict[str, Limits]:
     """By pool, the limits that a record gives it."""
     if not held:
         return {pool.component.name: {} for pool in plan.pools}
-    stored = make_plan(read_graph(write(base, held)), None).pools
+    stored = make_plan(read_graph(write(base, held), plan.graph.config_maps), None).pools
     pairs = zip(plan.pools, stored, strict=True)
     return {pool.component.name: _injected(pool, has) for pool, has in pairs}
 
@@ -64,7 +64,7 @@ def enforced_record(base: Json, plan: Plan, held: Injected) -> Injected:
 
     def stays(item: Item) -> bool:
         if is_router(item):
-            return plan.live_audited
+            return plan.tuning_audited
         return component_of(item) in audited or bool(rules and rules.audits and is_drain(item))
 
     kept = only(held, set(filter(stays, items_of(held))))

@@ -13,6 +13,7 @@ from dgd_admission.api.names import MANAGER, Json
 from dgd_admission.clients.kube.api import Api
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import EVENT
+from dgd_admission.controller.cache.config_maps import ConfigMapCache
 from dgd_admission.controller.cache.store import Cache
 from dgd_admission.controller.memory.results import GraphResult, Results
 from dgd_admission.controller.memory.timers import GraphMemory
@@ -56,6 +57,7 @@ class Context:
     enqueue_pod: Callable[[Key], None] = lambda _: None
     now: Callable[[], datetime] = lambda: datetime.now(UTC)
     results: Results = field(default_factory=Results)
+    config_maps: ConfigMapCache = field(default_factory=ConfigMapCache)
     turns: Turns = field(default_factory=Turns)
     _memories: dict[Key, GraphMemory] = field(default_factory=dict)
 
@@ -67,12 +69,14 @@ class Context:
 
     def forget_graph(self, key: Key) -> None:
         self.results.discard(key)
+        self.config_maps.forget(key)
         self.turns.release(key)
         self._memories.pop(key, None)
 
     def forget(self) -> None:
         """Drop what only a leader knows: another may change it before this one leads again."""
         self.results, self.turns, self._memories = Results(), Turns(), {}
+        self.config_maps.clear()
 
     async def event(
         self, obj: Json, type_: Literal["Normal", "Warning"], reason: str, message: str

@@ -134,3 +134,6 @@ class Graph:
     annotations: Mapping[str, str]
     shape: Shape
     components: tuple[Component, ...]
+    bare: "Graph | None" = field(default=None, repr=False)
+    """What the DGD alone says, where ConfigMaps were read too. Edits go by that."""
+    config_maps: ConfigMaps = field(default_factory=dict, repr=False, compare=False)

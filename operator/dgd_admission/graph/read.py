@@ -7,10 +7,11 @@ from dgd_admission.api.names import Json
 from dgd_admission.engines import Backend, Role
 from dgd_admission.engines.programs import ProgramKind
 from dgd_admission.graph.budget import Budget
+from dgd_admission.graph.config_maps import Consulted
 from dgd_admission.graph.fields import Field
-from dgd_admission.graph.model import Component, ConfigMaps, Graph, Shape, Worker
+from dgd_admission.graph.model import Component, ConfigMaps, Graph, GraphError, Pod, Shape, Worker
 from dgd_admission.graph.pods import PodReader
-from dgd_admission.graph.shapes import components_of, shape_of, templates_of, type_of
+from dgd_admission.graph.shapes import MAIN, components_of, shape_of, templates_of, type_of
 
 _WORKER_TYPES = ("worker", "prefill", "decode", "lpx")
 _GATELESS_TYPES = ("frontend", "planner", "epp")
@@ -20,11 +21,50 @@ _ROLE_IN_NAME = re.compile("prefill|decode|encode")
 
 def read_graph(dgd: Json, config_maps: ConfigMaps | None = None) -> Graph:
     """Reads a DGD without changing it. Raises `GraphError` where its structure is wrong."""
+    if not config_maps:
+        return _read(dgd, {})
+    consulted = Consulted(config_maps)
+    try:
+        graph = _read(dgd, consulted)
+    except GraphError:  # A ConfigMap that is too much to follow counts as one that is not there.
+        return _read(dgd, {})
+    if not consulted.used:
+        return graph
+    bare = _read(dgd, {})
+    components = tuple(map(_on_bare_layout, graph.components, bare.components))
+    return replace(graph, components=components, bare=bare, config_maps=config_maps)
+
+
+def _on_bare_layout(component: Component, bare: Component) -> Component:
+    """ConfigMaps give values. Where those are written, and the model card, rest on the DGD alone.
+
+    Both go into a revision's id, which must not change with a ConfigMap.
+    """
+    if component.is_frontend != bare.is_frontend or (bare.worker and not component.worker):
+        return bare
+    if not (worker := component.worker):
+        return component
+    known = bare.worker.pods if bare.worker else ()
+    if [pod.gate.name for pod in worker.pods] != ([pod.gate.name for pod in known] or [MAIN]):
+        return bare
+    pods = tuple(map(_with_bare_layout, worker.pods, known or (None,)))
+    return replace(component, worker=replace(worker, pods=pods))
+
+
+def _with_bare_layout(pod: Pod, bare: Pod | None) -> Pod:
+    card = bare.settings.model_card if bare else ()
+    pod = replace(pod, settings=replace(pod.settings, model_card=card))
+    if pod.slot and not (bare and bare.slot):
+        return replace(pod, slot=None, why_no_slot="the engine's command comes from a ConfigMap")
+    return pod
+
+
+def _read(dgd: Json, config_maps: ConfigMaps) -> Graph:
     root = Field(dgd)
     metadata, spec, shape = root.at("metadata"), root.at("spec"), shape_of(root)
     budget = Budget()
     components = [
-        _component(name, fields, spec, shape, config_maps or {}, budget)
+        _component(name, fields, spec, shape, config_maps, budget)
         for name, fields in components_of(spec, shape)
     ]
     return Graph(

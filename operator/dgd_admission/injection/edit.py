@@ -51,7 +51,7 @@ def inject(dgd: Json, plan: Plan, annotation: str = INJECTED_ANNOTATION) -> Json
 
     The policy's mode does not count here: callers honour `Audit`.
     """
-    return _write(dgd, plan.graph, record_of(plan), annotation)
+    return _write(dgd, plan.graph.bare or plan.graph, record_of(plan), annotation)
 
 
 def write(dgd: Json, record: Injected, annotation: str = INJECTED_ANNOTATION) -> Json:

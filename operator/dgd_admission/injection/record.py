@@ -12,6 +12,7 @@ from pydantic import Field, StrictInt
 
 from dgd_admission.admission.live import KV_ROUTER
 from dgd_admission.admission.plan import Plan
+from dgd_admission.admission.resolve import Injection
 from dgd_admission.api.names import INJECTED_ANNOTATION, Json
 from dgd_admission.api.policy import Model
 from dgd_admission.graph.model import Pod
@@ -90,11 +91,15 @@ def record_of(plan: Plan) -> dict[str, InjectedEntry]:
         pods = pool.component.worker.pods if pool.component.worker else ()
         for pod, injection in zip(pods, pool.injections, strict=True):
             if injection:
-                record[entry_key(pool.component.name, pod)] = InjectedEntry(
-                    env={name: str(value) for name, value in injection.env.items()},
-                    flags={name: str(value) for name, value in injection.flags.items()},
-                )
+                record[entry_key(pool.component.name, pod)] = entry_of(injection)
     return record
+
+
+def entry_of(injection: Injection) -> InjectedEntry:
+    return InjectedEntry(
+        env={name: str(value) for name, value in injection.env.items()},
+        flags={name: str(value) for name, value in injection.flags.items()},
+    )
 
 
 def read_record(dgd: Json, annotation: str = INJECTED_ANNOTATION) -> dict[str, InjectedEntry]:

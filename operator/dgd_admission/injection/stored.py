@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from dgd_admission.api.names import Json
-from dgd_admission.graph.model import Graph
+from dgd_admission.graph.model import ConfigMaps, Graph
 from dgd_admission.graph.read import read_graph
 from dgd_admission.injection.edit import as_written
 
@@ -17,7 +17,7 @@ class StoredDgd(NamedTuple):
     """Of `written`."""
 
 
-def read_stored(dgd: Json) -> StoredDgd:
+def read_stored(dgd: Json, config_maps: ConfigMaps | None = None) -> StoredDgd:
     """Raises `GraphError`."""
     written = as_written(dgd)
-    return StoredDgd(dgd, written, read_graph(written))
+    return StoredDgd(dgd, written, read_graph(written, config_maps))

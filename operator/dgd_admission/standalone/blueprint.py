@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from dgd_admission.admission.live import CLOSE_ADMIN_API_VARIABLE
 from dgd_admission.admission.plan import Plan
+from dgd_admission.admission.resolve import Injection
 from dgd_admission.api.limits import Limits
 from dgd_admission.api.meta import digest
 from dgd_admission.api.names import MODEL_REVISION_ANNOTATION, Json
@@ -26,6 +27,7 @@ class Blueprint:
     """What the policy asks for in this pool."""
     live: bool = False
     """A frontend that is set up for `Live`."""
+    injected: Injection | None = None
     known_as: str = ""
     """The `spec` of a running revision that spells the same pod in another way."""
 
@@ -67,7 +69,8 @@ class Blueprint:
 
     @property
     def opens_admin_api(self) -> bool:
-        return self.live and CLOSE_ADMIN_API_VARIABLE not in self.component.containers[0].env
+        env = self.component.containers[0].env if self.live else {}
+        return self.live and all(v.is_imported for v in env.get(CLOSE_ADMIN_API_VARIABLE, ()))
 
     @cached_property
     def model(self) -> str:
@@ -94,8 +97,11 @@ def blueprints(dgd: Json, plan: Plan, restarts: Mapping[str, str] = {}) -> list[
     templates = {c.name: written_template(dgd["spec"], graph.shape, c) for c in components}
     for name in restarts.keys() & templates.keys():
         templates[name]["metadata"]["annotations"].setdefault(RESTART_ANNOTATION, restarts[name])
+    added = {pool.component.name: pool.injections[0] for pool in plan.pools}
     live = {c.name for c in components if c.is_frontend and plan.live}
     return [
-        Blueprint(graph, c, templates[c.name], limits.get(c.name, {}), c.name in live)
+        Blueprint(
+            graph, c, templates[c.name], limits.get(c.name, {}), c.name in live, added.get(c.name)
+        )
         for c in components
     ]

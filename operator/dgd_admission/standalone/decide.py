@@ -1,6 +1,6 @@
 """Standalone mode's decision: which limits the pods get, which pools restart, and why."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from dgd_admission.admission.choose import Ranked
@@ -13,7 +13,10 @@ from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy
 from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
 from dgd_admission.api.status import DgdStatus
+from dgd_admission.graph.model import Graph
+from dgd_admission.injection.kept import keeping, outdated
 from dgd_admission.injection.stored import StoredDgd
+from dgd_admission.standalone.kept import kept_injections
 from dgd_admission.standalone.probes import invalid_probes
 from dgd_admission.standalone.restarts import lost_limits, restarts_of, risks_of
 from dgd_admission.standalone.revision import RevisionRecord, last_restarts
@@ -65,6 +68,10 @@ def decide(
         readiness = gravest(readiness, WAITING[hold]) if changing else readiness
 
     desired = _desired(dgd, plan or wanted, running, rendered=plan is not None)
+    if plan and (kept := kept_injections(dgd.written, plan, desired.blueprints, fleet)):
+        fresh, plan = plan, keeping(dgd.written, plan, kept.keys(), kept)
+        desired = _desired(dgd, plan, running, rendered=True)
+        readiness = gravest(readiness, *outdated(fresh, plan, kept.keys()))
     goal = [(blueprint.name, blueprint.spec, blueprint.card) for blueprint in desired.blueprints]
     if hold == Hold.RESTARTS:
         desired, readiness = replace(desired, blueprints=()), gravest(readiness, WAITING[hold])
@@ -172,16 +179,21 @@ def _held(dgd: StoredDgd, fleet: Fleet) -> dict[str, Limits]:
 
 
 def _engine_versions(dgd: StoredDgd, running: Running) -> dict[str, str]:
-    """The Dynamo version of each worker that names no image, by the one that it will run."""
     targets = Targets(running.fleet, running.engine_image)
     restarts = last_restarts(running.records)
     asked = ((dgd.written.get("spec") or {}).get("restart") or {}).get("id")
-    images = {
-        c.name: targets.bundled_image(c.name, asked or restarts.get(c.name))
-        for c in dgd.graph.components
+    return bundled_versions(
+        dgd.graph, lambda name: targets.bundled_image(name, asked or restarts.get(name))
+    )
+
+
+def bundled_versions(graph: Graph, image_of: Callable[[str], str]) -> dict[str, str]:
+    """The Dynamo version of each worker that names no image, by the one that it will run."""
+    return {
+        c.name: engine_image_version(image_of(c.name))
+        for c in graph.components
         if c.worker and c.worker.image is None and not c.runtime_version_override
     }
-    return {name: engine_image_version(image) for name, image in images.items()}
 
 
 def _unreadable(running: Running, step: Step) -> Iterator[Readiness]:

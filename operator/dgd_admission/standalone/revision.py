@@ -10,6 +10,7 @@ from typing import Self, TypedDict, Unpack
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
+from dgd_admission.admission.resolve import Injection
 from dgd_admission.api.limits import Limit, Resolved
 from dgd_admission.api.meta import digest
 from dgd_admission.api.names import (
@@ -49,6 +50,8 @@ class RevisionRecord(BaseModel):
     """Part of the id of a frontend that was rendered with one."""
     bundled_image: str = ""
     limits: dict[Limit, Resolved] = {}
+    injected: Injection | None = None
+    """What those limits added to its template. None where the record does not say."""
     live: bool = False
     """A frontend that is set up for `Live`."""
     serial: int = 0

@@ -12,6 +12,7 @@ from dgd_admission.cli.compare.aiperf import Aiperf, find_program
 from dgd_admission.cli.compare.pods import Pods
 from dgd_admission.cli.compare.report.figures import Workload
 from dgd_admission.cli.errors import CommandError
+from dgd_admission.cli.stored import policies_of
 from dgd_admission.graph.read import read_graph
 from tests.support import samples
 
@@ -29,31 +30,51 @@ def graph(**annotations):
 def test_a_file_gives_only_its_limits_and_the_graph_keeps_its_way_of_rolling_out():
     spec = "mode: Audit\n  tuning: {ttft: 1s}\n  decode: {requestLimit: 8}"
     current = policy("rollout: {allowDowntime: true}\n  defaults: {requestLimit: 1}")
-    setting = arms.setting("b.yaml", policy(spec, target="{selector: {}}"), graph(), current)
+    setting = arms.setting("b.yaml", policy(spec, target="{selector: {}}"), graph(), (current,))
     kept = {"target": {"name": "chat"}, "rollout": {"allowDowntime": True}}
     assert setting.spec == kept | {"decode": {"requestLimit": 8}}
     assert setting.arm.describe() == [
         "decode: maxNumSeqs 128, requestLimit 8, waitingLimit 8, queueLimit 16"
     ]
-    assert arms.setting("none", None, graph(), current).spec == kept
+    assert arms.setting("none", None, graph(), (current,)).spec == kept
 
 
 def test_the_current_setting_holds_what_the_tuner_applied():
     current = policy("decode: {requestLimit: 8}\n  tuning: {mode: Apply, ttft: 1s}")
     tuned = graph(**{TUNED_ANNOTATION: json.dumps({"decode": {"requestLimit": 20}})})
-    setting = arms.setting("current", None, tuned, current)
+    setting = arms.setting("current", None, tuned, (current,))
     assert setting.arm.limits["decode"]["requestLimit"] == 20
     assert "tuning" not in setting.spec
 
 
+def test_a_selector_gives_no_limits_and_sheds_nothing_under_a_compared_setting():
+    spec = "defaults: {requestLimit: 1}\n  tuning: {mode: Live, ttft: 1s}"
+    selector = policy(spec, target="{selector: {}}")
+    none, current = (arms.setting(name, None, graph(), (selector,)) for name in ("none", "current"))
+    assert (none.arm.limits["decode"], none.spec["tuning"]) == (
+        {"maxNumSeqs": 128},
+        {"mode": "Disabled"},
+    )
+    assert current.arm.limits["decode"]["requestLimit"] == 1
+    assert current.spec["tuning"]["mode"] == "Live"
+
+
+def test_a_stored_policy_that_cannot_be_read_is_named_unless_it_is_for_another_dgd():
+    broken = yaml.safe_load(samples.policy("later: true"))
+    with pytest.raises(CommandError, match=f"policy {broken['metadata']['name']} cannot be read"):
+        policies_of(graph(), [broken])
+    broken["spec"]["target"] = {"name": "another"}
+    assert policies_of(graph(), [broken]) == ()
+
+
 def test_a_setting_that_would_crash_the_pods_is_refused():
     with pytest.raises(CommandError, match=r"(?s)b\.yaml would break chat.*129"):
-        arms.setting("b.yaml", policy("decode: {maxNumActiveSeqs: 129}"), graph(), None)
+        arms.setting("b.yaml", policy("decode: {maxNumActiveSeqs: 129}"), graph(), ())
 
 
 def test_a_graph_under_audit_is_refused():
     with pytest.raises(CommandError, match="is in Audit"):
-        arms.setting("none", None, graph(), policy("mode: Audit"))
+        arms.setting("none", None, graph(), (policy("mode: Audit"),))
 
 
 @pytest.mark.parametrize(

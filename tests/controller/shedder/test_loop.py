@@ -10,6 +10,8 @@ from tests.support import dgds
 from tests.support.builders import env_of, main_of
 from tests.support.fake.cluster import NAMESPACE
 from tests.support.fake.graphs import deployments, graph, pod_names, started
+from tests.support.fake.nodes import is_ready
+from tests.support.fake.store import deleting
 from tests.support.frontend import FIELDS
 
 KV, TOKENS, _ = FIELDS
@@ -200,9 +202,11 @@ def test_under_a_selector_the_frontends_restart_one_graph_at_a_time(either):
     either.apply(graph("a"), graph("b"))
     either.settle()
     both = []
-    either.store.listeners.append(
-        lambda _: both.append(all(len(either.pods(name, "frontend")) > 1 for name in "ab"))
-    )
+
+    def starting(name):
+        return any(not (is_ready(pod) or deleting(pod)) for pod in either.pods(name, "frontend"))
+
+    either.store.listeners.append(lambda _: both.append(all(map(starting, "ab"))))
     either.apply(live("all", target={"selector": {}}))
     either.run(180)
     assert not any(both)

@@ -39,6 +39,7 @@ class Nvidia:
         serving = {labels_of(d)[DYNAMO_COMPONENT_LABEL]: _ready(d) for d in current}
         wanted = {component["name"]: component.get("replicas", 1) for component in components}
         settled = all(serving[name] >= wanted[name] for name in wanted)
+        settled &= all(_ready(d) == d.get("status", {}).get("replicas", 0) for d in current)
         for each in old:
             name = labels_of(each)[DYNAMO_COMPONENT_LABEL]
             keep = min(each["spec"]["replicas"], wanted.get(name, 0) - serving.get(name, 0))
@@ -67,7 +68,9 @@ def worker_hash(dgd):
 
 
 def _ready(deployment):
-    return deployment.get("status", {}).get("readyReplicas", 0)
+    status = deployment.get("status", {})
+    seen = status.get("observedGeneration") == deployment["metadata"]["generation"]
+    return min(status.get("readyReplicas", 0), status.get("updatedReplicas", 0)) if seen else 0
 
 
 def _deployment(dgd, component, hash_):

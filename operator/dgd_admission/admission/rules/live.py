@@ -73,7 +73,7 @@ def _not_kv(graph: Graph, pool: Component, router: str | None) -> Finding:
     own = pool.worker.pods[0].dynamo.router_mode if pool.worker else None
     frontends = [component for component in graph.components if component.is_frontend]
     chooser = next((c for c in frontends if c.chooses_router and c.router_mode != KV), None)
-    text, where, path = may_take_text(graph), frontends[0], frontends[0].path
+    text, where, path = may_take_text(graph.bare or graph), frontends[0], frontends[0].path
     cause = f"the DGD chooses the router {router}" if router else "the router cannot be read"
     fix = "choose kv, or no router"
     if own and own.text:
@@ -81,7 +81,7 @@ def _not_kv(graph: Graph, pool: Component, router: str | None) -> Finding:
     elif chooser:
         where, path = chooser, chooser.path
     else:
-        doubt = f"{text.name} may not take tokens" if text else "its envFrom cannot be read"
+        doubt = f"{text.name} may not take tokens" if text else "a ConfigMap may choose one"
         cause = f"Live does not give it that router, because {doubt}"
         fix = "set --router-mode kv yourself if every worker takes tokens"
     message = f"`ttft` is out of reach: it can be held only under the kv router, and {cause}; {fix}"

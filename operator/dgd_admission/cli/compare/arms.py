@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from dgd_admission.admission.plan import make_plan
-from dgd_admission.admission.wanted import tuned_limits
+from dgd_admission.admission.choose import Ranked
+from dgd_admission.admission.plan import Plan, make_plan
+from dgd_admission.admission.tuned import tuned_limits
 from dgd_admission.api.names import Json
 from dgd_admission.api.parse import parse_policy
-from dgd_admission.api.policy import Mode, Policy
+from dgd_admission.api.policy import Policy, TuningMode
 from dgd_admission.cli.compare.report.comparison import Arm
 from dgd_admission.cli.errors import CommandError
 from dgd_admission.cli.offline.gather import read_inputs
@@ -35,23 +36,37 @@ def read_policy(name: str) -> Policy | None:
     return inputs.policies[0]
 
 
-def setting(name: str, policy: Policy | None, graph: Graph, current: Policy | None) -> ArmSetting:
+def setting(name: str, policy: Policy | None, graph: Graph, policies: Ranked) -> ArmSetting:
     """A policy's limits, enforced on `graph` alone, with no tuner to move them."""
-    if current and current.spec.mode == Mode.AUDIT:
+    if auditing := next((each for each in policies if each.audits), None):
         raise CommandError(
-            f"policy {current.metadata.name} is in Audit, which would not take the compared "
+            f"policy {auditing.metadata.name} is in Audit, which would not take the compared "
             "limits out again; set it to Enforce, or compare on a copy of the DGD"
         )
-    policy = current if name == CURRENT else policy
+    current = next(iter(policies), None)
+    weaker = policies[1:] if current and current.spec.target.name else policies
     # The graph's own way of rolling out stays, unless the file has one.
     spec = {key: value for key, value in _spec(current).items() if key == "rollout"}
-    spec |= _spec(policy) | {"target": {"name": graph.name}}
+    spec |= _spec(current if name == CURRENT else policy) | {"target": {"name": graph.name}}
+
+    def plan_now() -> Plan:
+        metadata = {"name": name, "namespace": graph.namespace}
+        return make_plan(graph, (parse_policy({"metadata": metadata, "spec": spec}), *weaker))
+
+    def pool_of(component: str) -> Json:
+        pool: Json = spec.setdefault("components", {}).setdefault(component, {})
+        return pool
+
     if name == CURRENT:
-        for component, limits in (tuned_limits(graph, current) or {}).items():
-            pool = spec.setdefault("components", {}).setdefault(component, {})
-            pool |= {limit.value: resolved.value for limit, resolved in limits.items()}
-    metadata = {"name": name, "namespace": graph.namespace}
-    plan = make_plan(graph, parse_policy({"metadata": metadata, "spec": spec}))
+        for component, limits in (tuned_limits(graph, policies) or {}).items():
+            pool_of(component).update({str(limit): each.value for limit, each in limits.items()})
+    else:
+        # No weaker policy may have a say. Alone, a derived queue limit sets nothing.
+        for pool in (pool for pool in plan_now().pools if pool.policy in weaker):
+            pool_of(pool.component.name)["queueLimit"] = "auto"
+        if any(each.live for each in weaker):
+            spec.setdefault("tuning", {"mode": TuningMode.DISABLED.value})
+    plan = plan_now()
     if plan.errors:
         raise CommandError("\n".join([f"{name} would break {graph.name}:", *map(str, plan.errors)]))
     limits_set = {
@@ -64,6 +79,5 @@ def setting(name: str, policy: Policy | None, graph: Graph, current: Policy | No
 def _spec(policy: Policy | None) -> Json:
     if policy is None:
         return {}
-    return policy.spec.model_dump(
-        mode="json", by_alias=True, exclude_unset=True, exclude={"mode", "tuning"}
-    )
+    left_out = {"mode"} if policy.live else {"mode", "tuning"}
+    return policy.spec.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=left_out)

@@ -5,9 +5,7 @@ from collections.abc import Callable, Iterable
 
 import aiohttp
 
-from dgd_admission.admission.choose import rank_policies
 from dgd_admission.api.meta import Key
-from dgd_admission.api.parse import valid_policies
 from dgd_admission.api.policy import Policy, seconds
 from dgd_admission.cli.compare import arms
 from dgd_admission.cli.compare.aiperf import Aiperf, find_program
@@ -16,13 +14,11 @@ from dgd_admission.cli.compare.loan import Loan, borrowed
 from dgd_admission.cli.compare.report.comparison import SIDES, Comparison
 from dgd_admission.cli.compare.report.figures import Workload
 from dgd_admission.cli.errors import CommandError
+from dgd_admission.cli.stored import policies_of, stored_graph
 from dgd_admission.clients.kube.api import Api
 from dgd_admission.clients.kube.kinds import DGD, POLICY
 from dgd_admission.clients.prometheus import Prometheus
 from dgd_admission.clients.prometheus_settings import PrometheusSettings
-from dgd_admission.graph.model import GraphError
-from dgd_admission.graph.read import read_graph
-from dgd_admission.injection.edit import as_written
 
 _HTTP_SECONDS = 20
 
@@ -39,13 +35,11 @@ async def prepare(
             f"another comparison holds policy {held['metadata']['name']}; if it was killed, "
             f"run `dgd-admission compare {key.name} --restore`"
         )
-    try:
-        graph = read_graph(as_written(dgd))
-    except GraphError as error:
-        raise CommandError(f"DGD {key.name} cannot be read: {error}") from None
-    current = next(iter(rank_policies(graph, valid_policies(stored))), None)
-    settings = {s: arms.setting(getattr(args, s), files[s], graph, current) for s in SIDES}
-    workload = _workload(args, [*files.values(), current])
+    graph = await stored_graph(api, dgd)
+    policies = policies_of(graph, stored)
+    current = next(iter(policies), None)
+    settings = {s: arms.setting(getattr(args, s), files[s], graph, policies) for s in SIDES}
+    workload = _workload(args, [*files.values(), *policies])
     program, model = find_program(args.aiperf), await _model(args.url, args.model)
     prometheus = PrometheusSettings.from_args(args)
     return Experiment(

@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 import yaml
 
-from dgd_admission.admission.choose import rank_policies, tuning_policy
+from dgd_admission.admission.choose import tuning_policy
 from dgd_admission.admission.plan import make_plan
 from dgd_admission.api.names import DYNAMO_GRAPH_LABEL, POLICY_API_VERSION, POLICY_KIND, Json
-from dgd_admission.api.parse import PolicyError, parse_policy, valid_policies
+from dgd_admission.api.parse import PolicyError, parse_policy
 from dgd_admission.api.policy import Policy
 from dgd_admission.api.status import PolicyStatus
 from dgd_admission.api.tuning_status import GraphAdvice, Rates
@@ -17,15 +17,14 @@ from dgd_admission.cli import cluster
 from dgd_admission.cli.errors import EXIT_OK, EXIT_UNUSABLE, CommandError
 from dgd_admission.cli.live.thresholds import models_table
 from dgd_admission.cli.options import add_output_argument
+from dgd_admission.cli.stored import policies_of, stored_graph
 from dgd_admission.cli.terminal import paint, printable, table
 from dgd_admission.clients import prometheus_settings
 from dgd_admission.clients.kube.api import Api, ApiError
 from dgd_admission.clients.kube.kinds import DGD, POD, POLICY
 from dgd_admission.clients.prometheus import Prometheus
 from dgd_admission.controller.tuner.look import look
-from dgd_admission.graph.model import Graph, GraphError
-from dgd_admission.graph.read import read_graph
-from dgd_admission.injection.edit import as_written
+from dgd_admission.graph.model import Graph
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -73,9 +72,9 @@ async def _gather(
     for dgd in dgds:
         try:
             reports.append(
-                await _advice(api, read_graph(as_written(dgd)), stored, prometheus, args)
+                await _advice(api, await stored_graph(api, dgd), stored, prometheus, args)
             )
-        except (GraphError, PolicyError) as error:
+        except PolicyError as error:
             raise CommandError(f"{dgd['metadata']['name']}: {error}") from error
     if not any(reports):
         raise CommandError(
@@ -94,7 +93,7 @@ async def _advice(
     prometheus: Prometheus | None,
     args: argparse.Namespace,
 ) -> GraphAdvice | None:
-    ranked = rank_policies(graph, valid_policies(stored.values()))
+    ranked = policies_of(graph, stored.values())
     policy = tuning_policy(ranked) or next(iter(ranked), None)
     raw = stored[policy.metadata.name] if policy else {}
     status = PolicyStatus.model_validate(raw["status"]) if raw.get("status") else None

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from dgd_admission.admission.dialects import DEFAULT_ENGINE_IMAGE
+from dgd_admission.admission.plan import make_plan
 from dgd_admission.api.crds.conform import structural_problems
 from dgd_admission.api.names import DGD_GROUP, RENDERED_ANNOTATION, Json
 from dgd_admission.api.parse import Problem
@@ -22,6 +23,7 @@ from dgd_admission.manifests.emit import Style
 from dgd_admission.manifests.kustomize import Built
 from dgd_admission.manifests.saving import SaveError, save_all
 from dgd_admission.manifests.sources import STDIN
+from dgd_admission.standalone.decide import bundled_versions
 from dgd_admission.standalone.rollout.desired import render_workloads
 from dgd_admission.standalone.unsupported import unsupported
 
@@ -108,7 +110,9 @@ def _workloads(result: Review, engine_image: str) -> Iterator[str]:
     for graph in result.graphs:
         if result.inputs.is_left_out(graph.manifest.document.source):
             continue
-        plan = graph.plan.enforced()
+        plan = graph.plan
+        versions = {**bundled_versions(plan.graph, lambda _: engine_image), **plan.versions}
+        plan = make_plan(plan.graph, plan.policies, versions=versions).enforced()
         with _building_pods(graph):
             objects = render_workloads(result.inputs.namespaced(graph.dgd), plan, engine_image)
         for obj in objects:

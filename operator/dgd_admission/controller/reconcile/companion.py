@@ -10,7 +10,7 @@ from functools import partial
 from dgd_admission.admission.choose import Ranked
 from dgd_admission.admission.decision import Decision, Hold
 from dgd_admission.api.meta import Key, annotations_of, key_of
-from dgd_admission.api.names import REVISION_ANNOTATION, Json
+from dgd_admission.api.names import DYNAMO_TYPE_LABEL, REVISION_ANNOTATION, SETTLED_ANNOTATION, Json
 from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import DGD, POD
@@ -18,6 +18,7 @@ from dgd_admission.companion.decide import CompanionDecision, Running, decide
 from dgd_admission.companion.wanted import revision_of
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
+from dgd_admission.controller.reconcile.notes import write_notes
 from dgd_admission.controller.reconcile.outcome import Outcome, soonest
 from dgd_admission.controller.reconcile.pacing import paced, settle_turn
 from dgd_admission.controller.reconcile.policy import stored_advice
@@ -45,11 +46,11 @@ class Companion:
         return lambda dgd, policies: decide(dgd, policies, running)
 
     async def reconcile(self, ctx: Context, dgd: Json) -> tuple[GraphResult, float | None]:
-        stored, policies = await read(ctx, dgd)
+        stored, policies, reread = await read(ctx, dgd)
         reports = await gather_reports(ctx, key_of(dgd), stored.graph)
         outcome = await _sync(ctx, stored, policies)
         settle_turn(ctx, key_of(dgd), outcome.decision, outcome.changing)
-        return full_result(dgd, outcome, reports), soonest(outcome.recheck, reports.recheck)
+        return full_result(dgd, outcome, reports), soonest(outcome.recheck, reports.recheck, reread)
 
     async def report(self, ctx: Context, dgd: Json, result: GraphResult) -> None:
         """A DGD whose policy is gone has no status of ours to say why its limits stay."""
@@ -63,6 +64,8 @@ async def _sync(ctx: Context, dgd: StoredDgd, policies: Ranked) -> Outcome:
     running = _observe(ctx, dgd.stored)
     decision, wait = await paced(ctx, dgd.stored, partial(decide, dgd, policies, running))
     if decision.record is None:
+        settled = {SETTLED_ANNOTATION: decision.settled} if decision.settled and policies else {}
+        await write_notes(ctx, dgd.stored, decision, settled)
         return _outcome(decision, wait)
     answer = await _ask_webhook(ctx, dgd.stored, decision.record)
     if isinstance(answer, Readiness):
@@ -90,10 +93,16 @@ def _outcome(decision: CompanionDecision, wait: float | None = None) -> Outcome:
 
 def _observe(ctx: Context, dgd: Json) -> Running:
     key, watch = key_of(dgd), ctx.memory(dgd).stopwatch(ctx.now())
-    pods = list(filter(None, (replica_of(pod, watch) for pod in ctx.cache.of_graph(POD, key))))
+    found = ctx.cache.of_graph(POD, key)
+    pods = list(filter(None, (replica_of(pod, watch) for pod in found)))
+    workers = (
+        pod for pod in found if pod["metadata"]["labels"].get(DYNAMO_TYPE_LABEL) != "frontend"
+    )
+    started = any(pod.get("status", {}).get("phase") != "Pending" for pod in workers)
     # A new leader cannot know whose change is rolling, and counts it as ours.
     inherited = not ctx.results.get(key) and dgd["metadata"]["generation"] > 1 and read_record(dgd)
-    return Running(pods, bool(inherited) or ctx.turns.holds(key), _request_seconds(ctx, key))
+    ours = bool(inherited) or ctx.turns.holds(key)
+    return Running(pods, started, ours, _request_seconds(ctx, key))
 
 
 def _request_seconds(ctx: Context, graph: Key) -> float | None:

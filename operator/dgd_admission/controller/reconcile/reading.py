@@ -12,10 +12,11 @@ from dgd_admission.graph.model import GraphError
 from dgd_admission.injection.stored import StoredDgd, read_stored
 
 
-async def read(ctx: Context, dgd: Json) -> tuple[StoredDgd, Ranked]:
-    """A cached DGD, and its policies. Raises `GraphError`."""
+async def read(ctx: Context, dgd: Json) -> tuple[StoredDgd, Ranked, float | None]:
+    """A cached DGD, its policies, and when to read its ConfigMaps again. Raises `GraphError`."""
     key = key_of(dgd)
     if problem := ctx.cache.problem(DGD, key):
         raise GraphError((), problem)
     policies = rank_policies(identity_of(dgd), ctx.cache.policies(key))
-    return await off_loop_if_large(dgd, partial(read_stored, dgd)), policies
+    config_maps, recheck = await ctx.config_maps.read(ctx.api, dgd, policies, ctx.now())
+    return await off_loop_if_large(dgd, partial(read_stored, dgd, config_maps)), policies, recheck

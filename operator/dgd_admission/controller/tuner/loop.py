@@ -6,8 +6,9 @@ from collections import Counter
 
 from dgd_admission.admission.choose import identity_of, rank_policies
 from dgd_admission.admission.plan import make_plan
+from dgd_admission.admission.tuned import tuned_for
 from dgd_admission.api.meta import Key
-from dgd_admission.api.names import TUNED_ANNOTATION, Json
+from dgd_admission.api.names import TUNED_ANNOTATION, TUNED_FOR_ANNOTATION, Json
 from dgd_admission.api.policy import Policy, PolicyRef, TuningMode, seconds
 from dgd_admission.api.status import MAX_GRAPHS
 from dgd_admission.api.tuning_status import GraphAdvice, LastStep, TuningReason, TuningStatus
@@ -121,15 +122,19 @@ async def _tune_graph(ctx: Context, key: Key, policy: Policy, step: LastStep | N
                 "the operator has no Prometheus to read; set the chart's value prometheus.url",
             )
         dgd, result = _at_rest(ctx, key, policy)
+        graph = read_graph(as_written(dgd), ctx.config_maps.last(key))
         decision = await look(
             Prometheus(ctx.settings.prometheus),
-            make_plan(read_graph(as_written(dgd)), result.policies),
+            make_plan(graph, result.policies),
             ctx.cache.of_graph(POD, key),
             ctx.now(),
             may_apply=applies(policy),
             result=graph_status(result),
             last_step=step,
         )
+        if TUNED_ANNOTATION in decision.annotations:
+            owner = {TUNED_FOR_ANNOTATION: tuned_for(graph, result.policies)}
+            decision = StepDecision(decision.report, {**decision.annotations, **owner})
         if decision.annotations:
             await _write(ctx, key, policy, dgd, decision)
     except HoldError as hold:

@@ -5,20 +5,22 @@ from dgd_admission.api.names import Json
 from dgd_admission.clients.kube.wire import too_deep
 from dgd_admission.companion.mutation import mutated
 from dgd_admission.controller.webhooks.validate import AdmissionResponse
-from dgd_admission.graph.model import GraphError
+from dgd_admission.graph.model import ConfigMaps, GraphError
 from dgd_admission.injection.record import read_record
 
 _EDITED = (("spec",), ("metadata", "annotations"), ("metadata", "managedFields"))
 
 
-def mutate(request: Json, policies: Ranked) -> AdmissionResponse:
+def mutate(
+    request: Json, policies: Ranked, config_maps: ConfigMaps | None = None
+) -> AdmissionResponse:
     """It has no side effect, so a dry run gets the same answer."""
     new, old = request["object"], request.get("oldObject")
     writer = (request.get("options") or {}).get("fieldManager")
     try:
         if too_deep(new):
             raise GraphError((), "it is nested too deeply")
-        result = mutated(old, new, policies, writer)
+        result = mutated(old, new, policies, writer, config_maps)
     except GraphError as error:
         if old and read_record(old):
             return AdmissionResponse([f"the injected limits cannot be kept in this DGD: {error}"])

@@ -22,6 +22,7 @@ from dgd_admission.clients.kube.wire import MAX_DEPTH, decode, too_deep
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.runtime import metrics
 from dgd_admission.controller.runtime.tasks import off_loop_if_large, wait_for
+from dgd_admission.controller.webhooks.config_maps import config_maps_of
 from dgd_admission.controller.webhooks.keep import keep_tuning
 from dgd_admission.controller.webhooks.mutate import mutate
 from dgd_admission.controller.webhooks.pending_policies import RecentPolicies
@@ -115,7 +116,8 @@ class Webhooks:
             )
             new = request["object"]
             policies = rank_policies(identity_of(new), self._ctx.cache.policies(key_of(new)))
-            return await off_loop_if_large(new, partial(mutate, request, policies))
+            config_maps = await config_maps_of(self._ctx, new) if policies else {}
+            return await off_loop_if_large(new, partial(mutate, request, policies, config_maps))
         except Exception:
             log.exception("the injection crashed, so the request is denied", extra=_where(request))
             denial = "dgd-admission failed to inject this DGD's limits; its log says where"

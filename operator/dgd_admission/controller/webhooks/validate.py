@@ -34,7 +34,8 @@ from dgd_admission.companion.mutation import without_replicas
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.runtime.tasks import off_loop_if_large
 from dgd_admission.controller.webhooks.announce import announcements, unprotected_by_audit
-from dgd_admission.graph.model import GraphError
+from dgd_admission.controller.webhooks.config_maps import config_maps_of
+from dgd_admission.graph.model import ConfigMaps, GraphError
 from dgd_admission.injection.stored import StoredDgd, read_stored
 
 _SELECTION_SECONDS = 2
@@ -69,15 +70,18 @@ class _Judge(NamedTuple):
     decide: Callable[[StoredDgd, Ranked], Decision]
     policies: Sequence[Policy]
     runs_pods: bool
+    config_maps: ConfigMaps
 
     @classmethod
-    def of(cls, ctx: Context, dgd: Json, previous: Json | None) -> "_Judge":
+    async def of(cls, ctx: Context, dgd: Json, previous: Json | None) -> "_Judge":
+        config_maps = await config_maps_of(ctx, dgd)
         decide = ctx.mode.preview(ctx, dgd, previous)
-        return cls(decide, ctx.cache.policies(key_of(dgd)), ctx.mode.runs_pods)
+        return cls(decide, ctx.cache.policies(key_of(dgd)), ctx.mode.runs_pods, config_maps)
 
     def preview(self, dgd: Json, policies: Sequence[Policy]) -> _Preview:
         try:
-            decision = self.decide(read_stored(dgd), rank_policies(identity_of(dgd), policies))
+            stored = read_stored(dgd, self.config_maps)
+            decision = self.decide(stored, rank_policies(identity_of(dgd), policies))
         except GraphError as error:
             # NVIDIA's operator may well know a shape that we do not.
             severity = Severity.ERROR if self.runs_pods else Severity.WARNING
@@ -89,7 +93,7 @@ async def review_graph(ctx: Context, old: Json | None, new: Json) -> AdmissionRe
     edited = old is not None and _unscaled(old) != _unscaled(new)
     if old and not edited and old.get("spec") != new.get("spec"):
         return AdmissionResponse()  # Autoscalers write often, and no rule depends on the replicas.
-    judge = _Judge.of(ctx, new, old)
+    judge = await _Judge.of(ctx, new, old)
     return await off_loop_if_large(new, partial(_graph_effect, judge, old, new, edited))
 
 
@@ -153,7 +157,7 @@ async def _latest(ctx: Context, key: Key) -> Json | None:
 async def _effect_on(
     ctx: Context, dgd: Json, replaced: PolicyRef, policy: Policy | None
 ) -> AdmissionResponse:
-    judge = _Judge.of(ctx, dgd, None)
+    judge = await _Judge.of(ctx, dgd, None)
     return await off_loop_if_large(dgd, partial(_policy_effect, judge, dgd, replaced, policy))
 
 

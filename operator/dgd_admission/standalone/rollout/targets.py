@@ -54,6 +54,7 @@ class Targets:
                 card=blueprint.card,
                 scope=scope,
                 bundled_image=image,
+                injected=blueprint.injected,
                 template=template,
             )
             target = Revision(record)

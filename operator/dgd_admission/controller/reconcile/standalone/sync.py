@@ -10,6 +10,7 @@ from dgd_admission.api.names import Json
 from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
+from dgd_admission.controller.reconcile.notes import write_notes
 from dgd_admission.controller.reconcile.outcome import Outcome, soonest
 from dgd_admission.controller.reconcile.pacing import paced, settle_turn
 from dgd_admission.controller.reconcile.reading import read
@@ -42,11 +43,12 @@ class Standalone:
 
     async def reconcile(self, ctx: Context, dgd: Json) -> tuple[GraphResult, float | None]:
         await claims.release(ctx, dgd)
-        stored, policies = await read(ctx, dgd)
+        stored, policies, reread = await read(ctx, dgd)
         reports = await gather_reports(ctx, key_of(dgd), stored.graph)
         outcome = await _sync(ctx, stored, policies, reports)
+        await write_notes(ctx, dgd, outcome.decision)
         settle_turn(ctx, key_of(dgd), outcome.decision, outcome.changing)
-        return full_result(dgd, outcome, reports), soonest(outcome.recheck, reports.recheck)
+        return full_result(dgd, outcome, reports), soonest(outcome.recheck, reports.recheck, reread)
 
     async def report(self, ctx: Context, dgd: Json, result: GraphResult) -> None:
         await write_graph_status(ctx, dgd, result)

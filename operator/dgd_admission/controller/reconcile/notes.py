@@ -1,0 +1,29 @@
+"""What a pass notes in a DGD's annotations, for later passes and other leaders."""
+
+from collections.abc import Mapping
+
+from dgd_admission.admission.decision import Decision
+from dgd_admission.admission.tuned import tuned_for
+from dgd_admission.api.meta import annotations_of, key_of
+from dgd_admission.api.names import TUNED_ANNOTATION, TUNED_FOR_ANNOTATION, Json
+from dgd_admission.clients.kube.errors import ApiError
+from dgd_admission.clients.kube.kinds import DGD
+from dgd_admission.controller.context import Context
+
+
+async def write_notes(
+    ctx: Context, dgd: Json, decision: Decision, more: Mapping[str, str] = {}
+) -> None:
+    """No pod depends on this write, so one that is refused waits for the next pass."""
+    has, plan, notes = annotations_of(dgd), decision.wanted, dict(more)
+    unclaimed = TUNED_ANNOTATION in has and TUNED_FOR_ANNOTATION not in has
+    if unclaimed and decision.readiness.reason.ready and not plan.tuning_audited:
+        notes[TUNED_FOR_ANNOTATION] = tuned_for(plan.graph, plan.policies)
+    if notes.items() <= has.items():
+        return
+    metadata = {"resourceVersion": dgd["metadata"]["resourceVersion"], "annotations": notes}
+    try:
+        await ctx.api.patch(DGD, *key_of(dgd), {"metadata": metadata})
+    except ApiError as error:
+        if not (error.conflict or error.not_found or error.refused or error.webhook_down):
+            raise
