@@ -18,7 +18,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help demo down test lint format unit generate pins dist
+.PHONY: help demo down test test-invariants lint format unit generate pins dist
 .PHONY: e2e e2e-api e2e-nodes e2e-nodes-1 e2e-nodes-2
 
 help: ## List these targets
@@ -57,6 +57,9 @@ e2e-nodes-1: $(INSTALLED)
 
 e2e-nodes-2: $(INSTALLED)
 	E2E_CLUSTER_NAME=e2e-2 $(E2E) $(SECOND_CLUSTER) $(ARGS)
+
+test-invariants: $(INSTALLED) ## Check the invariants over 100,000 random steps on a fake cluster
+	@$(BIN)/python -m tests.support.invariants $(ARGS)
 
 test-%: $(INSTALLED) ## Run e2e/opt_in/test_%.py, which CI leaves out; see CONTRIBUTING.md
 	$(E2E) --capture=no e2e/opt_in/test_$(subst -,_,$*).py $(ARGS)

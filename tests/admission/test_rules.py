@@ -42,8 +42,32 @@ def prefill_behind(front):
     return dgd(front, worker(kind="prefill"))
 
 
+def live(**objective):
+    return policy(tuning={"mode": "Live", **(objective or {"ttft": "1s", "itl": "50ms"})})
+
+
 ON_REQUEST = {Rule.UNPROTECTED_POOL}
 CASES = {
+    "live-without-frontend": [
+        (worker(), live()),
+        (dgd(frontend("--router-mode direct"), worker()), live()),
+        (dgd(worker(engine="epp", name="picker", kind="epp"), frontend(), worker()), live()),
+    ],
+    "live-admin-api-closed": [
+        (dgd(frontend(env={"DYN_DISABLE_FRONTEND_ADMIN_API": "1"}), worker()), live()),
+    ],
+    "live-without-kv-router": [
+        (dgd(frontend("--router-mode round-robin"), worker()), live()),
+        (dgd(frontend(env={"DYN_ROUTER_MODE": "random"}), worker()), live()),
+        (dgd(frontend(), worker("--router-mode random")), live()),
+        (dgd(frontend(), worker("--use-vllm-tokenizer")), live()),
+        (dgd(frontend(envFrom=[{"configMapRef": {"name": "c"}}]), worker()), live()),
+    ],
+    "live-without-kv-use": [
+        (dgd(frontend(), worker("--disable-log-stats")), live()),
+        (dgd(frontend(), worker("--enable-metrics", "sglang")), live()),
+        (dgd(frontend(), worker("", "trtllm")), live()),
+    ],
     "gate-never-fills": [
         (worker("--max-num-seqs 900 -dp 4"), AUTO),
         (worker(env={"DYN_TCP_WORKER_POOL_SIZE": "12"}), FOUR),
@@ -237,6 +261,11 @@ CASES = {
         (prefill_behind(frontend("--router-mode kv")), FOUR),
         (prefill_behind(frontend(env={"DYN_ROUTER_MODE": "kv"})), FOUR),
         (prefill_behind(frontend()), None),
+        (dgd(frontend(envFrom=[{"secretRef": {"name": "token"}}]), worker()), live()),
+        (dgd(frontend("--router-mode random"), worker()), live(itl="50ms")),
+        (dgd(frontend(), worker("--disable-log-stats")), live(ttft="1s")),
+        (dgd(frontend(), worker("--publish-metrics", "trtllm")), live()),
+        (prefill_behind(frontend()), policy(defaults=FOUR, tuning={"mode": "Live", "ttft": "1s"})),
         (worker(), policy(target={"selector": {}}, components={"of-another-graph": FOUR})),
     ],
 }

@@ -146,6 +146,7 @@ def test_companion_mode_can_write_no_workload_and_no_crd():
     writing = [rule for rule in rules if set(rule["verbs"]) - {"get", "list", "watch"}]
     assert {name for rule in writing for name in rule["resources"]} == {
         *("dynamographdeployments", "dynamoadmissionpolicies/status", "events", "pods"),
+        *("dynamoworkermetadatas", "services"),
         *("mutatingwebhookconfigurations", "validatingwebhookconfigurations"),
     }
 

@@ -44,7 +44,11 @@ def reach(policy: Policy) -> int:
 
 
 def limits_policy(policies: Sequence[Policy], name: str, worker: Worker) -> Policy | None:
-    return next((policy for policy in policies if wanted_limits(policy, name, worker, {})), None)
+    """One that lists the pool under `components` has the say, even to give it no limits."""
+    setting = (
+        p for p in policies if name in p.spec.components or wanted_limits(p, name, worker, {})
+    )
+    return next(setting, None)
 
 
 def tuning_policy(policies: Sequence[Policy]) -> Policy | None:

@@ -15,7 +15,7 @@ from dgd_admission.admission.decision import (
 )
 from dgd_admission.admission.dialects import GATE_VARIABLES
 from dgd_admission.admission.plan import Plan, make_plan
-from dgd_admission.api.limits import Limits
+from dgd_admission.api.limits import GATE_LIMITS, Limits
 from dgd_admission.api.names import Json
 from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
 from dgd_admission.companion import nvidia
@@ -225,6 +225,7 @@ def _lost(before: Json, plan: Plan, had: Set[Item], will_have: Set[Item]) -> dic
     return {
         name: gone
         for pool in plan.pools
-        if (name := pool.component.name) not in limited[1] and not pool.hand_written
+        if (name := pool.component.name) not in limited[1]
+        and pool.hand_written.isdisjoint(GATE_LIMITS)
         if (gone := limits.get(name if name in limits else removed.get(pool.role, "")))
     }

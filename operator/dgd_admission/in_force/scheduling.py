@@ -41,6 +41,13 @@ def obstacle(node: Json, pod: Json) -> str:
     return found and f"node {node['metadata']['name']} {found}"
 
 
+def outgrown(old: Json, new: Json, verdict: str) -> str:
+    """A resource that is short, and of which the `new` pod spec needs more than the `old`."""
+    names = (name for container in new["containers"] for name in _requests(container))
+    short = (name for name in names if name in verdict)
+    return next((name for name in short if _total(new, name) > _total(old, name)), "")
+
+
 def _obstacles(node: Json, pod: Json) -> Iterator[str]:
     spec = node.get("spec") or {}
     if spec.get("unschedulable"):
@@ -55,7 +62,7 @@ def _obstacles(node: Json, pod: Json) -> Iterator[str]:
         yield "does not match the new pod's selector"
     allocatable = (node.get("status") or {}).get("allocatable") or {}
     for name, available in allocatable.items():
-        if sum(_request(c, name) for c in pod["containers"]) > (quantity(available) or 0):
+        if _total(pod, name) > (quantity(available) or 0):
             yield f"has less {name} than the new pod asks for"
 
 
@@ -94,7 +101,10 @@ def _holds(requirement: Json, labels: Mapping[str, str]) -> bool:
     return matches == (operator in ("In", "Exists"))
 
 
-def _request(container: Json, name: str) -> float:
+def _requests(container: Json) -> Json:
     resources = container.get("resources") or {}
-    amounts = (resources.get("limits") or {}) | (resources.get("requests") or {})
-    return float(quantity(amounts.get(name)) or 0)
+    return {**(resources.get("limits") or {}), **(resources.get("requests") or {})}
+
+
+def _total(pod: Json, name: str) -> float:
+    return sum(float(quantity(_requests(each).get(name)) or 0) for each in pod["containers"])

@@ -6,7 +6,12 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 
 from dgd_admission.api.meta import Key
-from dgd_admission.api.names import POLICY_API_VERSION, POLICY_KIND, TUNED_ANNOTATION
+from dgd_admission.api.names import (
+    POLICY_API_VERSION,
+    POLICY_KIND,
+    TUNED_ANNOTATION,
+    TUNED_FOR_ANNOTATION,
+)
 from dgd_admission.api.parse import parse_policy
 from dgd_admission.api.reasons import Readiness, ReadyReason
 from dgd_admission.api.status import Verdict
@@ -68,7 +73,8 @@ async def reason_after_a_look(ctx):
 
 async def test_a_step_is_one_guarded_patch_of_annotations_and_an_event(ctx):
     assert await reason_after_a_look(ctx) == TuningReason.APPLIED
-    patch = {"metadata": {"resourceVersion": "1", "annotations": STEP.annotations}}
+    owner = {TUNED_FOR_ANNOTATION: '{"policy":"chat","replaces":{}}'}
+    patch = {"metadata": {"resourceVersion": "1", "annotations": STEP.annotations | owner}}
     ctx.api.patch.assert_awaited_once_with(DGD, *KEY, patch)
     assert ctx.api.create.await_args.args[0]["reason"] == "Applied"
 

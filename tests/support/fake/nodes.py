@@ -61,7 +61,8 @@ class Nodes:
         pods = [pod for pod in store.all("Pod") if _covers(budget, pod)]
         if "minAvailable" in spec:
             return sum(map(is_ready, pods)) - spec["minAvailable"]
-        names = {p["metadata"]["ownerReferences"][0]["name"].rpartition("-")[0] for p in pods}
+        owners = (owner for pod in pods for owner in pod["metadata"].get("ownerReferences", ()))
+        names = {owner["name"].rpartition("-")[0] for owner in owners}
         found = (store.get("Deployment", Key(key_of(budget).namespace, name)) for name in names)
         expected = sum(deployment["spec"]["replicas"] for deployment in found if deployment)
         return sum(map(is_ready, pods)) - (expected - spec["maxUnavailable"])

@@ -16,8 +16,11 @@ from dgd_admission.controller.runtime.health import Health
 from dgd_admission.controller.runtime.lease import Election
 from dgd_admission.controller.runtime.tasks import forever
 from dgd_admission.controller.shedder import loop as shedder
+from dgd_admission.graph import read
 from tests.support.fake import dynamo, patches
 from tests.support.fake.session import Session
+
+_READ_METADATA = ("name", "namespace", "labels", "annotations")
 
 
 def isolate(monkeypatch, clock, frontends):
@@ -26,8 +29,25 @@ def isolate(monkeypatch, clock, frontends):
     monkeypatch.setattr(kopf_watch, "run", lambda *_: forever())
     monkeypatch.setattr(app, "LEADER_TASKS", (shedder.run,))
     monkeypatch.setattr(shedder, "Frontends", frontends.client)
+    monkeypatch.setattr(read, "_read", _remembering(read._read))
     monkeypatch.setattr(app, "Election", partial(Election, clock=clock))
     monkeypatch.setattr(app, "Health", partial(Health, clock))
+
+
+def _remembering(read_graph):
+    """Reading is pure, and would be a quarter of a run's time."""
+    known = {}
+
+    def remembered(dgd, config_maps):
+        if config_maps:
+            return read_graph(dgd, config_maps)
+        metadata = {k: v for k, v in dgd["metadata"].items() if k in _READ_METADATA}
+        text = orjson.dumps({"metadata": metadata, "spec": dgd.get("spec")})
+        if text not in known:
+            known[text] = read_graph(dgd | orjson.loads(text), {})
+        return known[text]
+
+    return remembered
 
 
 class Replica:

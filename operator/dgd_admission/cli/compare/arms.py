@@ -61,9 +61,8 @@ def setting(name: str, policy: Policy | None, graph: Graph, policies: Ranked) ->
         for component, limits in (tuned_limits(graph, policies) or {}).items():
             pool_of(component).update({str(limit): each.value for limit, each in limits.items()})
     else:
-        # No weaker policy may have a say. Alone, a derived queue limit sets nothing.
         for pool in (pool for pool in plan_now().pools if pool.policy in weaker):
-            pool_of(pool.component.name)["queueLimit"] = "auto"
+            pool_of(pool.component.name)  # An empty entry keeps the weaker policy's limits away.
         if any(each.live for each in weaker):
             spec.setdefault("tuning", {"mode": TuningMode.DISABLED.value})
     plan = plan_now()

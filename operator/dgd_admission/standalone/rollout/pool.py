@@ -18,6 +18,8 @@ class PoolRollout:
     """The revision that the DGD asks for, where `target` only stands in for it."""
     removed: bool = False
     """The DGD no longer names it."""
+    frozen: bool = False
+    """Nor can the DGD be carried out just now, so nothing says how many pods it should have."""
     waiting: str = ""
     """Why it does not get on."""
     made_room: bool = False

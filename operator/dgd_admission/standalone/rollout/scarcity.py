@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from dgd_admission.api.names import Json
 from dgd_admission.in_force.pod_state import PLACED, Phase
-from dgd_admission.in_force.scheduling import obstacle
+from dgd_admission.in_force.scheduling import obstacle, outgrown
 from dgd_admission.standalone.rollout.pool import PoolRollout
 
 SCHEDULER_SECONDS = 15
@@ -62,6 +62,11 @@ class Scarcity:
         for revision in giver.revisions if giver.removed else giver.old:
             alike = revision.record.placement == wanted.placement
             for pod in revision.pods_in(*PLACED) if revision.replicas else ():
+                specs = revision.record.template["spec"], wanted.template["spec"]
+                if more := next(
+                    filter(None, (outgrown(*specs, n.cause) for n in taker.unplaced)), ""
+                ):
+                    return f"a new pod asks for more {more} than pod {pod.name} would free"
                 if node := self.nodes.get(pod.node):
                     if why := obstacle(node, wanted.template["spec"]):
                         return why
@@ -97,6 +102,7 @@ class Scarcity:
         )
         return (
             pool.old_replicas > 0
+            and not pool.frozen
             and (spares_one or _has_broken_old_pod(pool))
             and self._could_help(pool, pool)
         )

@@ -56,10 +56,6 @@ def next_step(
 ) -> Step:
     """`seconds_since_pod_left`: since a pod of the graph last gave up its place on a node."""
     fleet = {name: [r.counting_ready_pods() for r in each] for name, each in fleet.items()}
-    if not desired.blueprints:
-        # An edit that cannot be carried out must not remove what it was to replace.
-        sizes = {name: max(r.replicas for r in revisions) for name, revisions in fleet.items()}
-        desired = replace(desired, replicas={**sizes, **desired.replicas})
     targets = Targets(fleet, desired.engine_image)
     move = _workers(desired, targets, seconds_since_pod_left)
     prefix = graph_prefix(desired.blueprints[0]) if desired.blueprints else ""
@@ -136,8 +132,16 @@ def _move_called_off(pools: Sequence[PoolRollout]) -> bool:
 def _without_blueprint(desired: Desired, targets: Targets, frontends: bool) -> list[PoolRollout]:
     """Components that the DGD no longer names, or all of them while it cannot be rendered."""
     planned = {blueprint.name for blueprint in desired.blueprints}
+
+    def pool(name: str) -> PoolRollout:
+        if planned or name in desired.replicas:
+            return targets.unchanged(name, desired.replicas.get(name))
+        # An edit that cannot be carried out must not remove what it was to replace.
+        size = max(revision.replicas for revision in targets.fleet[name])
+        return replace(targets.unchanged(name, size), frozen=True)
+
     return [
-        targets.unchanged(name, desired.replicas.get(name))
+        pool(name)
         for name, revisions in targets.fleet.items()
         if name not in planned and revisions[-1].record.is_frontend == frontends
     ]
@@ -155,6 +159,8 @@ def _paced(
 ) -> PoolRollout:
     """Retire the old pods that new ones have made surplus, and ask for the next new ones."""
     is_worker = not pool.target.record.is_frontend
+    if pool.frozen:
+        return pool
     if pool.removed:
         return pool.shrunk(_still_needed(pool, pools, holding))
     if holding and is_worker:

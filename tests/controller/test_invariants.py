@@ -1,0 +1,53 @@
+"""Random lives of a cluster. `make test-invariants` plays many more of them."""
+
+import contextlib
+import random
+
+import pytest
+
+from tests.support.invariants import edits
+from tests.support.invariants.episode import MODES, Episode, Step, play, steps_of
+from tests.support.invariants.facts import component_of, place_of, uid_of
+
+OF_POLICIES = (
+    *(edits.set_limits, edits.set_limits, edits.set_limits, edits.ask_for_advice),
+    *(edits.state_objective, edits.switch_audit, edits.delete_policy, edits.replace_graph),
+)
+OF_GRAPHS = (edits.edit_pool, edits.edit_graph, edits.change_model, edits.scale, edits.rename_pool)
+"""Beside NVIDIA's operator, what these restart is its doing."""
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("mode", MODES)
+def test_the_invariants_hold_and_the_cluster_converges(mode, seed):
+    failure = play(mode, seed, steps_of(seed))
+    replay = f'make test-invariants ARGS="--mode {mode} --replay {seed}"'
+    assert not failure, f"{failure.violation}\nFor the shortest story: {replay}"
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("mode", MODES)
+def test_the_restarts_that_are_announced_are_those_that_are_made(mode, seed):
+    rng, restarts = random.Random(seed), 0
+    acts = 2 * (*OF_POLICIES, *(OF_GRAPHS if mode == "standalone" else ()))
+    with contextlib.closing(Episode(mode, seed)) as episode:
+        world = episode.world
+        for node in ("gpu-a", "gpu-b"):
+            world.cluster.nodes.change(node, gpus=100)
+        world.cluster.settle()
+        for act in rng.sample(acts, len(acts)):
+            before, world.announced = world.cluster.all("Pod"), []
+            episode.take(Step(act, rng.getrandbits(32), 0))
+            announced = {(a.graph, a.component) for _, a in world.announced if not a.loses_limits}
+            world.cluster.settle(quiet=12)
+            assert announced == replaced(before, world.cluster.all("Pod")), episode.story()[-6000:]
+            restarts += bool(announced)
+    assert 0 < restarts < len(acts)
+
+
+def replaced(before, after):
+    """The components that have pods, and none of those that they had."""
+    old = set(map(uid_of, before))
+    kept = {place_of(pod) for pod in after if uid_of(pod) in old}
+    renewed = set(map(place_of, after)) - kept
+    return {(place_of(pod).graph, component_of(pod)) for pod in before if place_of(pod) in renewed}

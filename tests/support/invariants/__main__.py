@@ -1,0 +1,65 @@
+"""Plays many episodes, or tells the shortest story of one that fails."""
+
+import argparse
+import itertools
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+
+from tests.support.invariants.episode import MODES, STEPS, play, shrunk, steps_of
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="make test-invariants ARGS=", description=__doc__)
+    parser.add_argument("--steps", type=int, default=100_000, help="in all (default: 100000)")
+    parser.add_argument("--first-seed", type=int, default=0, metavar="N")
+    parser.add_argument("--mode", choices=MODES, help="default: each in turn")
+    parser.add_argument("--jobs", type=int, metavar="N", help="default: one for each core")
+    parser.add_argument("--replay", type=int, metavar="SEED", help="needs --mode")
+    args = parser.parse_args()
+    if args.replay is None:
+        return _search(args)
+    if not args.mode:
+        parser.error("--replay needs --mode")
+    return _replay(args.mode, args.replay)
+
+
+def _search(args):
+    modes = itertools.cycle([args.mode] if args.mode else MODES)
+    seeds = range(args.first_seed, args.first_seed + -(-args.steps // STEPS))
+    started, totals = time.monotonic(), Counter()
+    with ProcessPoolExecutor(args.jobs) as pool:
+        for done, (steps, cpu, failure) in enumerate(pool.map(_one, modes, seeds), 1):
+            totals.update(steps=steps, cpu=cpu, failures=bool(failure))
+            if failure or done % 100 == 0:
+                print(failure or f"{totals['steps']} steps", flush=True)
+    print(
+        f"{totals['steps']} steps in {len(seeds)} episodes, of which {totals['failures']} failed; "
+        f"{time.monotonic() - started:.0f} s, and {totals['cpu']:.0f} s of CPU"
+    )
+    return bool(totals["failures"])
+
+
+def _one(mode, seed):
+    started = time.process_time()
+    try:
+        failure = play(mode, seed, steps_of(seed))
+    except Exception as error:
+        error.add_note(f"in --mode {mode} --replay {seed}")
+        raise
+    line = failure and f"--mode {mode} --replay {seed}: {failure.violation}"
+    return len(failure.steps) if failure else STEPS, time.process_time() - started, line
+
+
+def _replay(mode, seed):
+    if not (failure := play(mode, seed, steps_of(seed))):
+        print("all holds")
+        return False
+    failure = shrunk(mode, seed, failure)
+    print(failure.story)
+    raise failure.violation
+
+
+if __name__ == "__main__":
+    sys.exit(main())

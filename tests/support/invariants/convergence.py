@@ -1,0 +1,100 @@
+"""Once the faults stop, each graph runs what was last asked for, and the operator falls silent."""
+
+import copy
+
+from dgd_admission.api.meta import annotations_of, condition_of
+from dgd_admission.api.names import RECORD_ANNOTATION
+from tests.support.fake.dynamo import flag
+from tests.support.fake.graphs import IMAGE
+from tests.support.fake.nodes import CRASHING, MISSING, gpus_of, is_ready
+from tests.support.invariants.facts import (
+    ViolationError,
+    asked_of,
+    component_of,
+    name_of,
+    request_limit,
+    uid_of,
+)
+from tests.support.invariants.faults import end_faults, is_foreign
+
+RULE = "convergence"
+_PATIENCE = 900
+_QUIET = 35
+_AT_REST = ("Serving", "Applied", "Audited", "Overridden", "NoTarget", "PolicyConflict")
+
+
+def converge(world, records, check):
+    """`records` are those of the Deployments, as they were before any damage."""
+    end_faults(world)
+    deadline = world.now + _PATIENCE
+    while problem := next(_problems(world), None) or _writes_in(world, _QUIET):
+        if world.now > deadline:
+            raise ViolationError(RULE, problem)
+        _mend(world, records)
+        world.cluster.run(5)
+        check()
+
+
+def _writes_in(world, seconds):
+    world.cluster.writes()
+    world.cluster.run(seconds)
+    writes = world.cluster.writes()
+    return f"the operator still writes: {writes[:3]}" if writes else None
+
+
+def _mend(world, records):
+    """What only a person can: a spec that cannot run, and what a status asks them to do."""
+    cluster = world.cluster
+    for dgd in world.dgds():
+        graph = copy.deepcopy(world.graphs[name_of(dgd)])
+        for pool in graph.pools:
+            pool.image = IMAGE if CRASHING in pool.image or MISSING in pool.image else pool.image
+            pool.node = None if pool.node == "mistyped" else pool.node
+        if graph != world.graphs[graph.name]:
+            world.tell(f"apply DGD {graph.name}, mended")
+            world.put_graph(graph)
+            continue
+        ready = condition_of(dgd, "Ready")
+        for each in cluster.store.dependents(dgd, "Deployment"):
+            name, record = name_of(each), records.get(uid_of(each))
+            if f"Deployment {name} " not in ready.get("message", ""):
+                continue
+            if (
+                ready["reason"] == "UnreadableRecord"
+                and annotations_of(each).get(RECORD_ANNOTATION) != record
+            ):
+                world.tell(f"restore the record of {name}")
+                cluster.patch(
+                    "Deployment", name, {"metadata": {"annotations": {RECORD_ANNOTATION: record}}}
+                )
+            elif ready["reason"] == "RolloutHalted":
+                world.tell(f"delete Deployment {name} to try again")
+                cluster.delete("Deployment", name)
+
+
+def _problems(world):
+    policies = world.policies()
+    for obj in (*policies, *(world.dgds() if world.cluster.standalone else ())):
+        ready = condition_of(obj, "Ready")
+        if ready.get("reason") not in _AT_REST:
+            yield f"{obj['kind']} {name_of(obj)} is {ready.get('reason')}: {ready.get('message')}"
+    for dgd in world.dgds():
+        graph = world.graphs[name_of(dgd)]
+        pods = [pod for pod in world.cluster.pods(graph.name) if not is_foreign(pod)]
+        found = sorted(component_of(pod) if is_ready(pod) else "unready" for pod in pods)
+        sizes = {"frontend": graph.frontends} | {pool.name: pool.replicas for pool in graph.pools}
+        if found != sorted(name for name, size in sizes.items() for _ in range(size)):
+            yield f"{graph.name} runs {found}, and should run {sizes}"
+        for pool in graph.pools:
+            asked = asked_of(policies, dgd, pool.component(graph.model))
+            wanted = (pool.image, str(pool.capacity), graph.model, int(pool.gpus))
+            for pod in (pod for pod in pods if component_of(pod) == pool.name):
+                if (has := _settings(pod)) != wanted:
+                    yield f"{name_of(pod)} has {has}, and should have {wanted}"
+                if not asked.audited and request_limit(pod) != asked.limit:
+                    yield f"{name_of(pod)} has the limit {request_limit(pod)}, not {asked.limit}"
+
+
+def _settings(pod):
+    main = pod["spec"]["containers"][0]
+    return main["image"], flag(main, "--max-num-seqs"), flag(main, "--model-name"), gpus_of(pod)

@@ -1,0 +1,211 @@
+"""What administrators do to DGDs and policies. Each step takes the world and its own dice."""
+
+import copy
+
+from dgd_admission.api.names import DGD_KIND, POLICY_KIND
+from tests.support import dgds
+from tests.support.fake.graphs import IMAGE
+from tests.support.fake.nodes import CRASHING, MISSING
+from tests.support.invariants.facts import name_of
+from tests.support.invariants.restarts import TOGETHER_SECONDS
+from tests.support.invariants.world import TIER
+
+LIMITS = (4, 8, 16, 32)
+_SERVERS_OWN = ("uid", "resourceVersion", "generation", "creationTimestamp")
+
+
+def _graph(world, rng):
+    return copy.deepcopy(rng.choice(list(world.graphs.values())))
+
+
+def _set(world, rng, choices, of_pool=True):
+    graph = _graph(world, rng)
+    subject = rng.choice(graph.pools) if of_pool else graph
+    field = rng.choice(list(choices))
+    value = rng.choice([each for each in choices[field] if each != getattr(subject, field)])
+    setattr(subject, field, value)
+    world.tell(f"apply DGD {graph.name}: {subject.name}.{field} = {value!r}")
+    world.put_graph(graph)
+
+
+def edit_pool(world, rng):
+    images = [IMAGE, IMAGE.replace("dynamo", "rebuilt")]
+    _set(world, rng, {"image": images, "capacity": [64, 96, 128], "gpus": ["1", 1, "1", "2"]})
+
+
+def break_pool(world, rng):
+    images = [IMAGE, IMAGE, *(IMAGE.replace("dynamo", word) for word in (CRASHING, MISSING))]
+    _set(world, rng, {"image": images, "node": [None, None, "gpu-a", "mistyped"]})
+
+
+def edit_graph(world, rng):
+    _set(world, rng, {"log_level": ["info", "debug"], "selected": [True, False]}, of_pool=False)
+
+
+def change_model(world, rng):
+    _set(world, rng, {"model": ["first", "second", "third"]}, of_pool=False)
+
+
+def scale(world, rng):
+    if rng.random() < 0.2:
+        _set(world, rng, {"frontends": [1, 2]}, of_pool=False)
+    else:
+        _set(world, rng, {"replicas": [0, 1, 1, 2, 2, 3, 3, 4]})
+
+
+def rename_pool(world, rng):
+    graph = _graph(world, rng)
+    pool = rng.choice(graph.pools)
+    old, pool.name = pool.name, f"{pool.role}-b" if pool.name == pool.role else pool.role
+    world.tell(f"apply DGD {graph.name}: rename {old} to {pool.name}")
+    world.put_graph(graph)
+
+
+def declare_claim(world, rng):
+    """Both graphs use one name for it."""
+    graph = _graph(world, rng)
+    claim = {"name": "weights", "size": rng.choice(["1Gi", "2Gi"]), "create": rng.random() < 0.7}
+    graph.claims = [claim] if world.cluster.standalone and rng.random() < 0.8 else []
+    world.tell(f"apply DGD {graph.name}: pvcs = {graph.claims}")
+    world.put_graph(graph)
+
+
+def replace_graph(world, rng):
+    graph = _graph(world, rng)
+    world.tell(f"replace DGD {graph.name}")
+    world.put_graph(graph, "replace")
+
+
+def delete_graph(world, rng):
+    graph, orphan = _graph(world, rng), rng.random() < 0.3 and world.cluster.standalone
+    world.tell(f"delete DGD {graph.name}{', orphaning' * orphan}")
+    world.write("delete", DGD_KIND, graph.name, orphan=orphan, graph=graph.name)
+    if rng.random() < 0.6:
+        world.cluster.run(rng.choice([0, 1, 3]))
+        world.tell(f"create DGD {graph.name} again")
+        world.put_graph(graph)
+
+
+def back_up(world, rng):
+    world.tell("back up the DGDs and policies")
+    world.backup = dict(world.graphs), [*world.dgds(), *world.policies()]
+
+
+def restore(world, rng):
+    """Of what `kubectl get -o yaml` printed, in which the DGDs come first."""
+    if not world.backup:
+        return back_up(world, rng)
+    graphs, objects = world.backup
+    if rng.random() < 0.5:
+        world.tell("delete all DGDs and policies")
+        for obj in (*world.dgds(), *world.policies()):
+            graph = name_of(obj) if obj["kind"] == DGD_KIND else None
+            world.write("delete", obj["kind"], name_of(obj), graph=graph)
+        world.cluster.run(rng.choice([0, 2, 10]))
+    for obj in objects:
+        graph = name_of(obj) if obj["kind"] == DGD_KIND else None
+        verb = "replace" if world.cluster.get(obj["kind"], name_of(obj)) else "create"
+        world.tell(f"{verb} {obj['kind']} {name_of(obj)} from the backup")
+        if world.write(verb, _as_manifest(obj), graph=graph) and graph:
+            world.graphs[graph] = graphs[graph]
+    return None
+
+
+def set_limits(world, rng):
+    graph = _graph(world, rng)
+    pool, limits = rng.choice(graph.pools), {"requestLimit": rng.choice(LIMITS)}
+    by_name = {"components": {pool.name: limits}}
+    spec = rng.choice([{"defaults": limits}] * 3 + [{pool.role: limits}, by_name])
+    if rng.random() < 0.15:
+        spec = spec | {"rollout": {"allowDowntime": True}}
+    policy = dgds.policy(graph.name, **spec)
+    if spec.get("components") is None and rng.random() < 0.5:
+        policy["metadata"]["name"] = rng.choice(["fleet", "fleet", "rival"])
+        policy["spec"]["target"] = {"selector": {"matchLabels": TIER}}
+    _put_policy(world, policy)
+
+
+def ask_for_advice(world, rng):
+    policy = dgds.policy(_graph(world, rng).name, tuning={"mode": "Recommend", "ttft": "1s"})
+    policy["metadata"]["name"] += "-advice"
+    _put_policy(world, policy)
+
+
+def state_objective(world, rng):
+    policy = dgds.policy(_graph(world, rng).name, tuning={"mode": "Live", "ttft": "1s"})
+    policy["metadata"]["name"] += "-advice"
+    _put_policy(world, policy)
+
+
+def switch_audit(world, rng):
+    if policy := _some_policy(world, rng):
+        policy["spec"]["mode"] = "Enforce" if policy["spec"].get("mode") == "Audit" else "Audit"
+        _put_policy(world, policy, "replace")
+
+
+def delete_policy(world, rng):
+    if policy := _some_policy(world, rng):
+        _delete_policy(world, name_of(policy))
+
+
+def recreate_policy(world, rng):
+    """As `replace --force` or a prune does, at times under another name."""
+    if policy := _some_policy(world, rng):
+        name = name_of(policy)
+        _delete_policy(world, name)
+        world.cluster.run(rng.uniform(0, TOGETHER_SECONDS))
+        if rng.random() < 0.3:
+            policy["metadata"]["name"] = name[:-2] if name.endswith("-b") else f"{name}-b"
+        _put_policy(world, policy)
+
+
+def commit_both(world, rng):
+    first, second = rng.sample([edit_pool, set_limits], 2)
+    first(world, rng)
+    world.cluster.run(rng.uniform(0, TOGETHER_SECONDS))
+    second(world, rng)
+
+
+def _some_policy(world, rng):
+    if policies := world.policies():
+        policy = copy.deepcopy(_as_manifest(rng.choice(policies)))
+        policy["metadata"].pop("annotations", None)
+        return policy
+    return None
+
+
+def _put_policy(world, policy, verb="apply"):
+    world.tell(f"{verb} policy {name_of(policy)}: {policy['spec']}")
+    world.write(verb, policy)
+
+
+def _delete_policy(world, name):
+    world.tell(f"delete policy {name}")
+    world.write("delete", POLICY_KIND, name)
+
+
+def _as_manifest(obj):
+    metadata = {key: value for key, value in obj["metadata"].items() if key not in _SERVERS_OWN}
+    return {key: value for key, value in obj.items() if key != "status"} | {"metadata": metadata}
+
+
+WEIGHTS = {
+    edit_pool: 6,
+    break_pool: 2,
+    edit_graph: 3,
+    change_model: 1,
+    scale: 5,
+    rename_pool: 2,
+    declare_claim: 2,
+    replace_graph: 2,
+    delete_graph: 1,
+    back_up: 1,
+    restore: 1,
+    set_limits: 6,
+    ask_for_advice: 2,
+    state_objective: 1,
+    switch_audit: 2,
+    delete_policy: 3,
+    recreate_policy: 2,
+    commit_both: 2,
+}

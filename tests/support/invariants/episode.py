@@ -1,0 +1,166 @@
+"""One life of a cluster: random steps, the invariants after each, and convergence at the end."""
+
+import contextlib
+import logging
+import random
+from collections.abc import Callable
+from typing import NamedTuple
+
+from dgd_admission.api.meta import condition_of
+from dgd_admission.api.names import MANAGER
+from tests.support.fake.nodes import is_ready
+from tests.support.fake.store import deleting
+from tests.support.invariants import edits, faults
+from tests.support.invariants.convergence import converge
+from tests.support.invariants.deletes import Deletes
+from tests.support.invariants.facts import ViolationError, request_limit
+from tests.support.invariants.pods_stay import PodsStay
+from tests.support.invariants.restarts import Restarts
+from tests.support.invariants.statuses import Statuses
+from tests.support.invariants.world import World
+
+STEPS = 100
+MODES = ("standalone", "companion")
+_PAUSES = (0, 0, 0.02, 0.1, 0.5, 1, 2, 3, 5, 8)
+
+
+class Step(NamedTuple):
+    """It throws its own dice, so that it does much the same when other steps are left out."""
+
+    act: Callable
+    seed: int
+    pause: float
+
+
+class Episode:
+    def __init__(self, mode, seed):
+        rng = random.Random(seed)
+        self.world = world = World(mode, rng)
+        self.deletes, self.restarts = Deletes(world), Restarts(world)
+        self._statuses = Statuses(world)
+        self._judges = (PodsStay(world), self.deletes, self.restarts, self._statuses)
+        self.violation = None
+        world.store.listeners.append(self._on_change)
+        edits.set_limits(world, rng)
+        for graph in list(world.graphs.values()):
+            world.tell(f"create {graph}")
+            world.put_graph(graph)
+        world.cluster.run(20)
+
+    def take(self, step):
+        step.act(self.world, random.Random(step.seed))
+        self.world.cluster.run(step.pause)
+        self.check()
+
+    def converge(self):
+        converge(self.world, self.deletes.records, self.check)
+        self.check()
+
+    def check(self):
+        if self.violation:
+            raise self.violation
+        self.restarts.check()
+        self._statuses.check()
+
+    def close(self):
+        self.world.cluster.close()
+
+    def story(self):
+        """What was done to the cluster, and in brackets what became of it."""
+        events = ((change.time, _event(change)) for change in self.world.store.changes)
+        lines = [*self.world.story, *((time, f"      [{text}]") for time, text in events if text)]
+        return "\n".join(f"{time:8.2f} {text}" for time, text in sorted(lines, key=lambda x: x[0]))
+
+    def _on_change(self, change):
+        # An exception must not reach the writer, who would take it for the server's.
+        try:
+            for judge in () if self.violation or change.kind == "Lease" else self._judges:
+                judge.on_change(change)
+        except Exception as error:
+            self.world.tell(f"VIOLATED {error}")
+            self.violation = error
+
+
+def steps_of(seed, count=STEPS):
+    """Each episode leaves some kinds of step out, so that the rest have room to interact."""
+    rng = random.Random(seed)
+    share = rng.choice([0.3, 0.6, 1])
+    weights = {
+        act: w for act, w in (edits.WEIGHTS | faults.WEIGHTS).items() if rng.random() < share
+    }
+    weights |= {act: edits.WEIGHTS[act] for act in (edits.set_limits, edits.edit_pool)}
+    acts = rng.choices(list(weights), list(weights.values()), k=count)
+    return [Step(act, rng.getrandbits(32), rng.choice(_PAUSES)) for act in acts]
+
+
+class Failure(NamedTuple):
+    violation: ViolationError
+    steps: list[Step]
+    """Those that were taken."""
+    story: str
+
+
+def play(mode, seed, steps):
+    """None if all holds."""
+    taken = []
+    with _only_errors_logged(), contextlib.closing(Episode(mode, seed)) as episode:
+        try:
+            for step in steps:
+                taken.append(step)
+                episode.take(step)
+            episode.converge()
+        except ViolationError as violation:
+            return Failure(violation, taken, episode.story())
+    return None
+
+
+def shrunk(mode, seed, failure):
+    """The same rule broken with as few steps as leaving some out can reach."""
+    size = max(len(failure.steps) // 2, 1)
+    while size:
+        at = 0
+        while at < len(failure.steps):
+            found = play(mode, seed, failure.steps[:at] + failure.steps[at + size :])
+            if found and found.violation.rule == failure.violation.rule:
+                failure = found
+            else:
+                at += size
+        size //= 2
+    return failure
+
+
+@contextlib.contextmanager
+def _only_errors_logged():
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _event(change):
+    old, new, name = change.old, change.new, change.key.name
+    if change.kind == "Deployment" and (old and old["spec"]) != (new and new["spec"]):
+        size = f"{new['spec']['replicas']} pods" if new else "deleted"
+        limit = request_limit((new or old)["spec"]["template"])
+        return f"{change.actor}: Deployment {name} (limit {limit}): {size}"
+    if change.kind == "Pod" and new and _phase(new) != (old and _phase(old)):
+        return f"pod {name} is {_phase(new)}"
+    if change.actor != MANAGER or not old:
+        return None
+    if not new or (old.get("spec") != new.get("spec") and change.kind != "Lease"):
+        return f"{change.actor}: {change.verb} {change.kind} {name}"
+    was, ready = (condition_of(obj, "Ready") for obj in (old, new))
+    if was.get("reason") != ready.get("reason"):
+        return f"{change.kind} {name} is {ready['reason']}: {ready['message']}"
+    return None
+
+
+def _phase(pod):
+    if deleting(pod):
+        return "leaving"
+    if refusal := condition_of(pod, "PodScheduled").get("message"):
+        return f"unplaced: {refusal.partition(' no new')[0]}"
+    return pod["spec"].get("nodeName") and (
+        "ready" if is_ready(pod) else f"unready on {pod['spec']['nodeName']}"
+    )

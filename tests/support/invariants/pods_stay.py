@@ -1,0 +1,160 @@
+"""Invariant 1: a pod that has served goes only for a successor, for room, or on request."""
+
+import math
+from collections import defaultdict
+
+from dgd_admission.api.meta import condition_of
+from dgd_admission.api.names import DGD_KIND, MANAGER
+from tests.support.fake.nodes import gpus_of, is_ready
+from tests.support.fake.nvidia import worker_hash
+from tests.support.fake.store import deleting
+from tests.support.invariants.facts import (
+    Place,
+    ViolationError,
+    deployment_of,
+    dgd_named,
+    name_of,
+    place_of,
+    targeting,
+    uid_of,
+)
+
+RULE = "1 (a pod that has served stays)"
+_SERVED_AFTER = 8
+"""Seconds of readiness, after which a pod has surely taken requests."""
+
+
+class PodsStay:
+    def __init__(self, world):
+        self._world, self._store, self._nodes = world, world.store, world.cluster.nodes
+        self._first_ready, self._ready_since, self._served = {}, {}, set()
+        """By uid."""
+        self._ours = {}
+        """By the name of a Deployment, whether its size is the operator's doing."""
+        self._wanted = defaultdict(list)
+        """By place, each number of replicas with the time until which it was wanted."""
+        self._doomed = set()
+        self._succeeded = set()
+        """The pods that have taken another's place."""
+        self._traded = defaultdict(int)
+        """By place, the pods that made room for a successor which is yet to serve."""
+        self._room_changed = -math.inf
+
+    def on_change(self, change):
+        old, new = change.old, change.new
+        if change.kind == "Deployment" and (old and old["spec"]) != (new and new["spec"]):
+            self._ours[change.key.name] = change.actor == MANAGER
+            if not new and change.actor != MANAGER:
+                self._write_off(change.key.name)
+        elif change.kind == DGD_KIND:
+            self._on_dgd(change)
+        elif change.kind == "Node":
+            self._room_changed = change.time
+        elif change.kind == "Pod" and deployment_of(old or new):
+            self._on_pod(change)
+
+    def _write_off(self, deployment):
+        """Its pods are about to go, also if we make another of its name."""
+        for pod in self._store.all("Pod"):
+            if deployment_of(pod) == deployment:
+                self._doomed.add(uid_of(pod))
+
+    def _on_dgd(self, change):
+        for component in change.old["spec"]["components"] if change.old else ():
+            history = self._wanted[Place(change.key.name, component["type"])]
+            history[:] = [*self._recent(history), (component["replicas"], change.time)]
+        if change.actor == MANAGER and worker_hash(change.old) != worker_hash(change.new):
+            status = change.old.get("status", {})
+            unseen = status.get("observedGeneration") != change.old["metadata"]["generation"]
+            if unseen or status.get("rollingUpdate", {}).get("phase") == "InProgress":
+                raise ViolationError(RULE, f"{change.key.name} changed during NVIDIA's rollout")
+
+    def _on_pod(self, change):
+        old, new, uid = change.old, change.new, uid_of(change.old or change.new)
+        was, now = (bool(pod) and is_ready(pod) for pod in (old, new))
+        if now and not was:
+            self._ready_since[uid] = change.time
+            if self._first_ready.setdefault(uid, change.time) == change.time:
+                self._repay(new)
+        elif was and not now and change.time - self._ready_since[uid] >= _SERVED_AFTER:
+            self._served.add(uid)
+        goes = old and not deleting(old) and (not new or deleting(new))
+        if goes and uid in self._served and uid not in self._doomed:
+            by_size = change.actor in ("deployment-controller", "garbage-collector")
+            if change.actor == MANAGER or (by_size and self._ours[deployment_of(old)]):
+                self._judge(old)
+
+    def _repay(self, pod):
+        if self._traded[place_of(pod)]:
+            self._traded[place_of(pod)] -= 1
+            self._succeeded.add(uid_of(pod))
+
+    def _judge(self, victim):
+        place = place_of(victim)
+        left = [
+            pod
+            for pod in self._store.all("Pod")
+            if uid_of(pod) in self._first_ready and not deleting(pod) and place_of(pod) == place
+        ]
+        wanted = self._fewest_wanted(place)
+        if len(left) > wanted:
+            return
+        if len(left) + 1 >= wanted:
+            self._traded[place] = 0
+        if successor := next((pod for pod in left if self._succeeds(pod, victim)), None):
+            self._succeeded.add(uid_of(successor))
+        elif len(left) < wanted:
+            if problem := self._no_trade(victim, left):
+                has = f"{place} has {len(left)} of {wanted} pods"
+                raise ViolationError(RULE, f"{name_of(victim)} went, {has}, and {problem}")
+            self._traded[place] += 1
+
+    def _succeeds(self, pod, victim):
+        other = (
+            deployment_of(pod) != deployment_of(victim)
+            or pod["spec"]["containers"] != victim["spec"]["containers"]
+        )
+        later = self._first_ready[uid_of(pod)] > self._first_ready[uid_of(victim)]
+        return other and later and uid_of(pod) not in self._succeeded
+
+    def _no_trade(self, victim, left):
+        """Why its going does not count as making room."""
+        place = place_of(victim)
+        if self._traded[place]:
+            return "the last pod that made room has no successor yet"
+        policies = targeting(self._world.policies(), dgd_named(self._store, place.graph))
+        allowed = any(each["spec"].get("rollout", {}).get("allowDowntime") for each in policies)
+        if not (left or allowed or self._is_recent(self._world.edited[place.graph])):
+            return "nobody allowed downtime"
+        if not (self._gives_room(victim) or self._is_recent(self._room_changed)):
+            return "its place is of no use to a pod that waits"
+        return None
+
+    def _gives_room(self, victim):
+        graph, quota = place_of(victim).graph, self._world.cluster.deployments.quota
+        pods = self._store.all("Pod")
+        waiting = [pod for pod in pods if "nodeName" not in pod["spec"]]
+        for each in self._store.all("Deployment"):
+            if condition_of(each, "ReplicaFailure"):
+                pod = each["spec"]["template"]
+                needs = sum(map(gpus_of, pods)) - gpus_of(victim) + gpus_of(pod)
+                waiting += [pod] if quota is None or needs <= quota else []
+        return any(
+            not self._nodes.obstacle(pod, node, without=victim)
+            for pod in waiting
+            if place_of(pod).graph == graph
+            for node in self._nodes.nodes
+        )
+
+    def _fewest_wanted(self, place):
+        dgd = dgd_named(self._store, place.graph)
+        components = dgd["spec"]["components"] if dgd else ()
+        now = next((each["replicas"] for each in components if each["type"] == place.type), 0)
+        return min([now, *(replicas for replicas, _ in self._recent(self._wanted[place]))])
+
+    def _recent(self, history):
+        return [entry for entry in history if self._is_recent(entry[1])]
+
+    def _is_recent(self, time):
+        """Too recent for the write that cost a pod to have known of it."""
+        return self._world.now - time < self._world.longest_lag + 0.6

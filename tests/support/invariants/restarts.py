@@ -1,0 +1,136 @@
+"""Invariant 3, and the first half of 4: no restart is needless, hasty or unannounced."""
+
+from dgd_admission.api.meta import condition_of
+from dgd_admission.api.names import DGD_KIND, MANAGER
+from tests.support.fake.nodes import is_ready
+from tests.support.fake.nvidia import worker_hash
+from tests.support.invariants.facts import (
+    ViolationError,
+    as_a_pod_sees,
+    component_of,
+    deployment_of,
+    dgd_named,
+    name_of,
+    place_of,
+    request_limit,
+    targeting,
+    uid_of,
+    workers_of,
+)
+
+RULE = "3 (no needless or unannounced restart)"
+LOSS_RULE = "4 (protection never goes in silence)"
+TOGETHER_SECONDS = 2
+"""Changes that are this close belong together."""
+_CARRIED_OUT_SECONDS = 60
+
+
+class Restarts:
+    def __init__(self, world):
+        self._world, self._store = world, world.store
+        self._written = []
+
+    def on_change(self, change):
+        if self._world.cluster.standalone:
+            if (change.kind, change.verb, change.actor) == ("Deployment", "create", MANAGER):
+                self._on_deployment(change.new)
+        elif change.kind == DGD_KIND and change.verb == "update":
+            self._written += [change] if change.old["spec"] != change.new["spec"] else []
+
+    def check(self):
+        # A write of a DGD is judged only now, when its warnings have been heard.
+        written, self._written = self._written, []
+        for change in written:
+            self._on_dgd(change)
+        world = self._world
+        if world.now - _CARRIED_OUT_SECONDS > world.slowed_until:
+            done = {name_of(dgd) for dgd in world.dgds() if self._at_rest(dgd)}
+            world.announced = [entry for entry in world.announced if entry[1].graph not in done]
+
+    def _at_rest(self, dgd):
+        """Whatever was announced has happened, so it excuses no later restart."""
+        world = self._world
+        policies = targeting(world.policies(), dgd)
+        reports = [dgd] if world.cluster.standalone else policies
+        return (
+            world.now - world.edited[name_of(dgd)] > _CARRIED_OUT_SECONDS
+            and reports
+            and all(condition_of(each, "Ready").get("status") == "True" for each in reports)
+        )
+
+    def _on_deployment(self, new):
+        place, template = place_of(new), new["spec"]["template"]
+        serving = {deployment_of(pod) for pod in self._store.all("Pod") if is_ready(pod)}
+        others = [
+            each
+            for each in self._store.dependents(
+                dgd_named(self._store, place.graph) or new, "Deployment"
+            )
+            if place_of(each) == place and uid_of(each) != uid_of(new)
+        ]
+        running = [each for each in others if name_of(each) in serving and each["spec"]["replicas"]]
+        if not running:
+            return
+        spec = as_a_pod_sees(template["spec"])
+        for old in running:
+            renamed = component_of(old) != component_of(new)
+            if not renamed and as_a_pod_sees(old["spec"]["template"]["spec"]) == spec:
+                raise ViolationError(RULE, f"{name_of(new)} has the pods of {name_of(old)}")
+        names = {component_of(each) for each in (*others, new)}
+        self._require_announced(place.graph, names, self._world.now, name_of(new))
+        had = all(request_limit(each["spec"]["template"]) for each in others)
+        if had and not request_limit(template):
+            self._require_loss_announced(place.graph, names)
+
+    def _on_dgd(self, change):
+        graph, before = change.key.name, {each["type"]: each for each in workers_of(change.old)}
+        frontends = [dgd["spec"]["components"][0] for dgd in (change.old, change.new)]
+        if change.actor == MANAGER and frontends[0] != frontends[1]:
+            self._require_announced(graph, {"frontend"}, change.time, f"{graph}'s new spec")
+        if worker_hash(change.old) == worker_hash(change.new):
+            return
+        only_limits = _but_limits(change.old) == _but_limits(change.new)
+        for new in workers_of(change.new):
+            old = before[new["type"]]
+            names = {old["name"], new["name"]}
+            limits = [request_limit(each["podTemplate"]) for each in (old, new)]
+            if limits[0] and not limits[1]:
+                self._require_loss_announced(graph, names)
+            if change.actor == MANAGER:
+                self._require_announced(graph, names, change.time, f"{graph}'s new spec")
+            elif only_limits and limits[0] != limits[1] and not self._heard(graph, names):
+                raise ViolationError(RULE, f"a write that changed no worker restarted {graph}'s")
+
+    def _require_announced(self, graph, names, time, what):
+        if self._unheard():
+            return
+        if not (heard := self._heard(graph, names)):
+            raise ViolationError(RULE, f"{what} restarts {', '.join(sorted(names))} unannounced")
+        if time - min(heard) < TOGETHER_SECONDS:
+            raise ViolationError(RULE, f"{what} came before a second change had time to")
+
+    def _require_loss_announced(self, graph, names):
+        if not (self._unheard() or self._heard(graph, names, losses_only=True)):
+            raise ViolationError(
+                LOSS_RULE, f"{', '.join(sorted(names))} of {graph} lost its limits"
+            )
+
+    def _heard(self, graph, names, losses_only=False):
+        return [
+            time
+            for time, each in self._world.announced
+            if each.graph == graph and each.component in names
+            if each.loses_limits or not losses_only
+        ]
+
+    def _unheard(self):
+        return self._world.unheard >= 0
+
+
+def _but_limits(dgd):
+    def written(worker):
+        pod = worker["podTemplate"]["spec"]
+        containers = [each | {"env": None} for each in pod["containers"]]
+        return worker["name"], pod | {"containers": containers}
+
+    return [written(worker) for worker in workers_of(dgd)]

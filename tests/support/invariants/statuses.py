@@ -1,0 +1,85 @@
+"""Invariant 5, and the second half of 4: a status comes, and its `Ready` is true."""
+
+from dgd_admission.api.meta import condition_of
+from dgd_admission.api.names import DGD_KIND, MANAGER, POLICY_KIND
+from tests.support.invariants.facts import (
+    ViolationError,
+    asked_of,
+    component_of,
+    name_of,
+    request_limit,
+    uid_of,
+    workers_of,
+)
+from tests.support.invariants.restarts import LOSS_RULE
+
+RULE = "5 (every pass ends in a status)"
+_PATIENCE = 10
+
+
+class Statuses:
+    def __init__(self, world):
+        self._world = world
+        self._since = {}
+        """By uid, when the object got its generation."""
+
+    def on_change(self, change):
+        old, new, world = change.old, change.new, self._world
+        if change.kind not in (DGD_KIND, POLICY_KIND) or not new:
+            return
+        if not old or old["metadata"]["generation"] != new["metadata"]["generation"]:
+            self._since[uid_of(new)] = change.time
+        elif change.actor == MANAGER and not _says_ready(old) and change.time > world.excused_until:
+            self._require_true(new, known_for=world.longest_lag + 1)
+
+    def check(self):
+        world = self._world
+        for crash in world.cluster.crashes:
+            raise ViolationError(RULE, f"the operator crashed: {_cause(crash)!r}") from _cause(
+                crash
+            )
+        if world.now < world.excused_until + _PATIENCE:
+            return
+        for obj in (*world.policies(), *(world.dgds() if world.cluster.standalone else ())):
+            late = world.now - self._since[uid_of(obj)] > _PATIENCE + world.longest_lag
+            if late and not _is_current(obj):
+                raise ViolationError(RULE, f"{obj['kind']} {name_of(obj)} has no current status")
+            self._require_true(obj, known_for=_PATIENCE + world.longest_lag)
+
+    def _require_true(self, obj, known_for):
+        if not _says_ready(obj):
+            return
+        world, policies = self._world, self._world.policies()
+        for dgd in world.dgds():
+            for worker in (
+                workers_of(dgd) if world.now - world.edited[name_of(dgd)] > known_for else ()
+            ):
+                asked = asked_of(policies, dgd, worker)
+                concerned = asked.limit and uid_of(obj) in (uid_of(dgd), uid_of(asked.policy))
+                if concerned and not asked.audited and not self._written(dgd, worker, asked.limit):
+                    pool = f"{name_of(dgd)}'s {worker['name']}"
+                    what = f"{obj['kind']} {name_of(obj)} is Ready"
+                    raise ViolationError(LOSS_RULE, f"{what}, and {pool} lacks {asked.limit}")
+
+    def _written(self, dgd, worker, limit):
+        if not self._world.cluster.standalone:
+            return request_limit(worker["podTemplate"]) == limit
+        return not worker["replicas"] or any(
+            component_of(each) == worker["name"]
+            and request_limit(each["spec"]["template"]) == limit
+            for each in self._world.store.dependents(dgd, "Deployment")
+        )
+
+
+def _is_current(obj):
+    return obj.get("status", {}).get("observedGeneration") == obj["metadata"]["generation"]
+
+
+def _says_ready(obj):
+    return _is_current(obj) and condition_of(obj, "Ready").get("status") == "True"
+
+
+def _cause(crash):
+    if isinstance(crash, dict):
+        return crash.get("exception") or RuntimeError(crash["message"])
+    return crash.exc_info[1] if crash.exc_info else RuntimeError(crash.getMessage())

@@ -1,0 +1,124 @@
+"""What an administrator means, and a record of what they did, were told and suffered."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from dgd_admission.api.names import DGD_KIND, POLICY_KIND
+from dgd_admission.clients.kube.errors import ApiError
+from tests.support import dgds
+from tests.support.fake.cluster import Cluster
+from tests.support.fake.graphs import IMAGE
+from tests.support.fake.nodes import GPU
+from tests.support.invariants.announcements import announcements_in
+
+GRAPHS = ("chat", "code")
+TIER = {"tier": "production"}
+
+
+@dataclass
+class Pool:
+    role: str
+    name: str
+    replicas: int = 2
+    image: str = IMAGE
+    capacity: int = 64
+    gpus: int | str = "1"
+    node: str | None = None
+
+    def component(self, model):
+        flags = ("--max-num-seqs", str(self.capacity))
+        made = dgds.mocker(
+            self.role, *flags, name=self.name, replicas=self.replicas, image=self.image
+        )
+        pod = made["podTemplate"]["spec"]
+        [main] = pod["containers"]
+        main["args"][main["args"].index(dgds.MODEL)] = model
+        main["resources"] = {"limits": {GPU: self.gpus}}
+        if self.node:
+            pod["nodeSelector"] = {"kubernetes.io/hostname": self.node}
+        return made
+
+
+@dataclass
+class Graph:
+    name: str
+    pools: list[Pool]
+    model: str = "first"
+    frontends: int = 1
+    log_level: str = "info"
+    selected: bool = True
+    claims: list[dict] = field(default_factory=list)
+
+    def manifest(self):
+        env = {"DYN_LOG": self.log_level}
+        frontend = dgds.frontend(replicas=self.frontends, env=env, image=IMAGE)
+        spec = {"pvcs": self.claims} if self.claims else {}
+        pools = (pool.component(self.model) for pool in self.pools)
+        made = dgds.dgd(self.name, frontend, *pools, **spec)
+        made["metadata"]["labels"] = TIER if self.selected else {"tier": "trial"}
+        return made
+
+
+class World:
+    def __init__(self, mode, rng):
+        self.cluster = Cluster(mode)
+        self.clock, self.store = self.cluster.clock, self.cluster.store
+        self.graphs = {name: _first_graph(name, rng) for name in GRAPHS[: rng.choice((1, 1, 2))]}
+        """As last applied, also where the DGD has been deleted since."""
+        self.backup = None
+        self.story = []
+        self.announced = []
+        """With their times."""
+        self.unheard = -math.inf
+        """When a policy was last deleted while no webhook could warn of it."""
+        self.edited = defaultdict(lambda: -math.inf)
+        """By graph, when it or any policy was last written."""
+        self.excused_until = 0
+        """Till when the operator may be away, or backing off from writes of a status."""
+        self.slowed_until = 0
+        """Till when it may be backing off from any write."""
+        self.longest_lag = 0.1
+        """How far its view of the cluster has been behind."""
+
+    @property
+    def now(self):
+        return self.clock.seconds
+
+    def tell(self, text):
+        self.story.append((self.now, text))
+
+    def excuse(self, seconds):
+        self.excused_until = max(self.excused_until, self.now + seconds)
+        self.slowed_until = max(self.slowed_until, self.excused_until)
+
+    def write(self, verb, *arguments, graph=None, **options):
+        """Calls a verb of the cluster for one graph, or for a policy. Whether it was accepted."""
+        if verb == "delete" and not any(replica.alive for replica in self.cluster.replicas):
+            self.unheard = self.now
+        for name in [graph] if graph else self.graphs:
+            self.edited[name] = self.now
+        try:
+            warnings = getattr(self.cluster, verb)(*arguments, **options)
+        except ApiError as error:
+            self.tell(f"  refused: {error}")
+            return False
+        for warning in warnings:
+            self.tell(f"  warning: {warning}")
+            self.announced += [(self.now, each) for each in announcements_in(warning, graph)]
+        return True
+
+    def put_graph(self, graph, verb="apply"):
+        if self.write(verb, graph.manifest(), graph=graph.name):
+            self.graphs[graph.name] = graph
+
+    def dgds(self):
+        return self.store.all(DGD_KIND)
+
+    def policies(self):
+        return self.store.all(POLICY_KIND)
+
+
+def _first_graph(name, rng):
+    roles = rng.choice([("aggregated",), ("aggregated",), ("prefill", "decode")])
+    return Graph(name, [Pool(role, role, rng.randint(1, 3)) for role in roles])
