@@ -1,6 +1,6 @@
 import pytest
 
-from dgd_admission.in_force.scheduling import obstacle
+from dgd_admission.in_force.scheduling import obstacle, outgrown
 
 TAINT = {"key": "gpu", "value": "yes", "effect": "NoSchedule"}
 
@@ -43,3 +43,10 @@ def requiring(key, operator, *values):
 )
 def test_what_keeps_a_pod_off_an_empty_node(node, pod, why):
     assert obstacle(node, pod) == (why and f"node n {why}")
+
+
+def test_a_pod_frees_no_room_for_one_that_needs_more_of_what_is_short():
+    small, large = pod("512Mi"), pod("1Gi")
+    assert outgrown(small, large, "1 Insufficient memory") == "memory"
+    assert outgrown(small, large, "1 Insufficient nvidia.com/gpu") == ""
+    assert outgrown(large, small, "1 Insufficient memory") == ""

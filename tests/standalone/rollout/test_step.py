@@ -203,6 +203,14 @@ def test_a_renamed_pool_serves_until_its_successor_does():
     assert len(world.revisions) == 2
 
 
+def test_a_pool_that_is_renamed_before_it_ever_served_just_goes():
+    world = World(gpus=3, load=(100, 100)).want(dgd("chat", frontend(), mocker("aggregated")))
+    world.run(until=lambda w: "aggregated" in w.started)
+    world.want(dgd("chat", frontend(), mocker("aggregated", name="renamed")))
+    world.run(until=lambda w: w.usable() == {"renamed": 1})
+    assert {pod.record.component for pod in world.pods} == {"frontend", "renamed"}
+
+
 def test_a_renamed_pool_stays_when_the_move_that_brought_its_successor_halts():
     world = running(1, 1, spare=2)
     graph = dgd(

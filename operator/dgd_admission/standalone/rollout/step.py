@@ -199,7 +199,7 @@ def _restarting_before(
 
 def _noted(pool: PoolRollout, on_trial: bool) -> PoolRollout:
     enough = pool.replicas if pool.old else min(pool.replicas, 1)
-    if pool.target.serving >= enough and not (on_trial or pool.target.record.proven):
+    if pool.target.serving >= enough and not (on_trial or pool.removed):
         pool = replace(pool, target=pool.target.noting(proven=True))
     return most_recent(pool)
 
