@@ -32,7 +32,23 @@ def graphs():
     """Every DGD of the corpus as kubectl reads it, by file and line. Do not change them."""
     return {
         f"{Path(found.file).relative_to(CORPUS)}:{found.line()}": found.obj
-        for source in read_sources([str(CORPUS)])
-        for found in read_manifests(source)
-        if isinstance(found, Manifest) and found.obj.get("kind") == DGD_KIND
+        for found in _manifests()
+        if found.obj.get("kind") == DGD_KIND
     }
+
+
+def config_maps_beside(place):
+    """By name, those in the folder of one of `graphs`. Its own file has the last word."""
+    file = CORPUS / place.rpartition(":")[0]
+    near = (each for each in _manifests() if Path(each.file).parent == file.parent)
+    return {
+        each.obj["metadata"]["name"]: each.obj
+        for each in sorted(near, key=lambda each: Path(each.file) == file)
+        if each.obj.get("kind") == "ConfigMap"
+    }
+
+
+@functools.cache
+def _manifests():
+    every = (found for source in read_sources([str(CORPUS)]) for found in read_manifests(source))
+    return [found for found in every if isinstance(found, Manifest)]

@@ -170,6 +170,15 @@ def test_a_patch_that_no_kustomization_lists_is_not_judged_or_edited(cli, patch)
     assert REQUEST in Path("a.yaml").read_text()
 
 
+def test_a_dgd_with_no_command_is_no_patch_of_its_namesake_in_another_namespace(cli):
+    whole, bare = (
+        each | {"metadata": {"name": "chat", "namespace": namespace}}
+        for each, namespace in zip(map(yaml.safe_load, (BASE, REPLICAS)), "ab", strict=True)
+    )
+    result = cli("check", "-o", "json", "-", stdin=yaml.safe_dump_all([whole, bare]))
+    assert [graph["namespace"] for graph in result.graphs] == ["a", "b"]
+
+
 def test_render_prints_the_build_with_its_limits(cli):
     files = base() | overlay("prod", own_policy=limit(7), namespace="prod")
     out = cli("render", "prod", files=files | {"prod/old.yaml": GRAPH.replace("chat", "old")}).out

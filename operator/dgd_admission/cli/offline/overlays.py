@@ -17,11 +17,15 @@ _CONFIG_MAP_FIELDS = ("configMap", "configMapRef", "configMapKeyRef")
 def set_patches_aside(inputs: Inputs) -> None:
     """Those that no kustomization here lists, such as one that Flux or Argo CD applies."""
     partial = {each for each in inputs.graphs if not isinstance(each, Built) and _is_partial(each)}
-    whole = {each.metadata("name") for each in inputs.graphs if each not in partial}
+    whole: dict[str, set[str]] = {}
+    for each in (each for each in inputs.graphs if each not in partial):
+        whole.setdefault(each.metadata("name"), set()).add(each.metadata("namespace"))
     graphs = []
     for each in inputs.graphs:
-        name = each.metadata("name")
-        if each in partial and (name in whole or each.document.source in inputs.unlisted):
+        name, namespace = each.metadata("name"), each.metadata("namespace")
+        there = whole.get(name, set())
+        has_base = bool(there & {namespace, ""} if namespace else there)
+        if each in partial and (has_base or each.document.source in inputs.unlisted):
             message = (
                 f"{name} has no command here, so this is taken for a patch, and is not checked; "
                 "list it in a kustomization, or pipe the patched DGD into `check -`"
