@@ -39,8 +39,8 @@ class Fleet:
         self.plane, self.operator, self.api = plane, operator, api
         self.names = [f"graph-{number}" for number in range(size)]
 
-    async def create(self) -> None:
-        spec = {"target": {"selector": {}}, **LIMITS}
+    async def create(self, **more: Json) -> None:
+        spec = {"target": {"selector": {}}, **LIMITS, **more}
         await self.api.create(POLICY.new(Key(NAMESPACE, "all"), spec=spec))
         await self.each(lambda name: self.api.create(graph(NAMESPACE, name)))
         await self.settle()

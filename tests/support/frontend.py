@@ -2,9 +2,12 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Sequence
+from typing import Any, Self
 
 from aiohttp import web
 
+from dgd_admission.api.names import Json
 from dgd_admission.clients.frontend import root_url
 
 FIELDS = (
@@ -29,32 +32,39 @@ _OTHER_SERIES = "".join(
 class MockFrontend:
     """Each read of its page is one more second of the same traffic, for each model."""
 
-    def __init__(self, models=("m",), prefix="dynamo_frontend", filler=True, **start):
+    def __init__(
+        self,
+        models: Sequence[str] = ("m",),
+        prefix: str = "dynamo_frontend",
+        filler: bool = True,
+        **start: float,
+    ) -> None:
         self.models, self.prefix = models, prefix
         self._filler = _OTHER_SERIES if filler else ""
         self.active, self.offered, self.refused, self.itl = 8, 3, 0, 0.06
-        self.admin_api, self.hangs, self.posts = True, False, []
+        self.admin_api, self.hangs = True, False
+        self.posts: list[Json] = []
         self._start = dict.fromkeys(FIELDS) | start
         self.restart()
 
-    def restart(self):
+    def restart(self) -> None:
         self.thresholds = {model: dict(self._start) for model in self.models}
-        self._totals = Counter()
+        self._totals: Counter[str] = Counter()
+        self._itl_seconds = 0.0
 
-    def kv_share(self, model="m"):
+    def kv_share(self, model: str = "m") -> float | None:
         return self.thresholds[model][FIELDS[0]]
 
-    def page(self):
+    def page(self) -> str:
         admitted = self.offered - self.refused
-        self._totals.update(
-            offered=self.offered, refused=self.refused, done=admitted, itl=admitted * 47 * self.itl
-        )
+        self._totals.update(offered=self.offered, refused=self.refused, done=admitted)
+        self._itl_seconds += admitted * 47 * self.itl
         lines = ["# TYPE ~disconnected_clients gauge", "~disconnected_clients 0"]
         for worker, model in enumerate(self.models):
             lines += self._series(model, worker)
         return self._filler + "\n".join(lines).replace("~", f"{self.prefix}_") + "\n"
 
-    def _series(self, model, worker):
+    def _series(self, model: str, worker: int) -> list[str]:
         done, label = self._totals["done"], f'model="{model}"'
         rank = f'dp_rank="0",worker_id="{worker}",worker_type="decode"'
         routed = f'{label},router_worker_id="{worker}",state="available",worker_type="decode"'
@@ -71,7 +81,7 @@ class MockFrontend:
             "output_sequence_tokens_count": done,
             "time_to_first_token_seconds_sum": 0.15 * done,
             "time_to_first_token_seconds_count": done,
-            "inter_token_latency_seconds_sum": self._totals["itl"],
+            "inter_token_latency_seconds_sum": self._itl_seconds,
             "inter_token_latency_seconds_count": 47 * done,
         }
         histograms = {"time_to_first_token": (0.15, done), "inter_token_latency": (0.06, 47 * done)}
@@ -87,7 +97,7 @@ class MockFrontend:
             f"~worker_active_prefill_tokens{{{rank}}} 0",
         ]
 
-    async def answer(self, method, path, body):
+    async def answer(self, method: str, path: str, body: Any) -> web.Response:
         if self.hangs:
             await asyncio.Event().wait()
         if path == "/metrics":
@@ -103,8 +113,8 @@ class MockFrontend:
         self.thresholds[body["model"]] |= {f: body[f] for f in FIELDS if body.get(f) is not None}
         return web.json_response(body)
 
-    async def listen(self, address="127.0.0.1", port=0):
-        async def handle(request):
+    async def listen(self, address: str = "127.0.0.1", port: int = 0) -> Self:
+        async def handle(request: web.BaseRequest) -> web.Response:
             body = await request.json() if request.can_read_body else None
             return await self.answer(request.method, request.path, body)
 
@@ -116,5 +126,5 @@ class MockFrontend:
         self.url = root_url(*self._runner.addresses[0])
         return self
 
-    async def close(self):
+    async def close(self) -> None:
         await self._runner.cleanup()
