@@ -40,6 +40,7 @@ def test_the_restarts_that_are_announced_are_those_that_are_made(mode, seed):
             episode.take(Step(act, rng.getrandbits(32), 0))
             announced = {(a.graph, a.component) for _, a in world.announced if not a.loses_limits}
             world.cluster.settle(quiet=12)
+            episode.check()
             assert announced == replaced(before, world.cluster.all("Pod")), episode.story()[-6000:]
             restarts += bool(announced)
     assert 0 < restarts < len(acts)

@@ -70,3 +70,10 @@ def test_a_pod_on_a_dead_node_is_not_waited_for():
     pod["spec"] = {"nodeName": "node"}
     assert replica_of(pod, Stopwatch(START)).phase == Phase.LEAVING
     assert replica_of(pod, Stopwatch(START + timedelta(minutes=2))) is None
+
+
+@pytest.mark.parametrize(("started_earlier_by", "relapsed"), [(1, False), (60, True)])
+def test_a_pod_that_turned_unready_long_after_its_start_has_served(started_earlier_by, relapsed):
+    start = START - timedelta(seconds=started_earlier_by)
+    unready = [{"type": "Ready", "status": "False"}]
+    assert seen(1, unready, startTime=start.isoformat()).relapsed == relapsed

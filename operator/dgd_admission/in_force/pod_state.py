@@ -52,6 +52,8 @@ class Replica:
     node: str = ""
     uncreated: bool = False
     """The API server would not create it, as under a ResourceQuota."""
+    relapsed: bool = False
+    """It is not ready, but has been."""
 
     @property
     def refusal(self) -> Refusal:
@@ -108,7 +110,14 @@ def replica_of(
     for container in container_statuses(pod):
         if failure := _failure(container, age):
             return Replica(name, Phase.FAILING, age, *failure, node=node)
-    return Replica(name, Phase.STARTING, age, "is not ready", node=node)
+    return Replica(name, Phase.STARTING, age, "is not ready", node=node, relapsed=_relapsed(pod))
+
+
+def _relapsed(pod: Json) -> bool:
+    """A pod that has never been ready has been unready since its start."""
+    start = pod.get("status", {}).get("startTime")
+    unready = condition_of(pod, "Ready").get("lastTransitionTime")
+    return bool(unready) and _since(start, datetime.fromisoformat(str(unready))) > MIN_READY_SECONDS
 
 
 def refused_replica(deployment: Json, watch: Stopwatch) -> Replica | None:

@@ -18,7 +18,12 @@ from dgd_admission.injection.kept import keeping, outdated
 from dgd_admission.injection.stored import StoredDgd
 from dgd_admission.standalone.kept import kept_injections
 from dgd_admission.standalone.probes import invalid_probes
-from dgd_admission.standalone.restarts import lost_limits, restarts_of, risks_of
+from dgd_admission.standalone.restarts import (
+    lost_limits,
+    restarts_of,
+    risks_of,
+    unreadable_restarts,
+)
 from dgd_admission.standalone.revision import RevisionRecord, last_restarts
 from dgd_admission.standalone.rollout.desired import desired_of
 from dgd_admission.standalone.rollout.step import Desired, Step, next_step
@@ -35,8 +40,8 @@ class Running:
 
     fleet: Fleet
     engine_image: str
-    unreadable: Sequence[str] = ()
-    """The names of its Deployments whose record is missing or damaged."""
+    unreadable: Mapping[str, Json] = field(default_factory=dict)
+    """By name, its Deployments whose record is missing or damaged."""
     seconds_since_pod_left: float = float("inf")
     nodes: Mapping[str, Json] = field(default_factory=dict)
 
@@ -74,7 +79,7 @@ def decide(
         readiness = gravest(readiness, *outdated(fresh, plan, kept.keys()))
     goal = [(blueprint.name, blueprint.spec, blueprint.card) for blueprint in desired.blueprints]
     if hold == Hold.RESTARTS:
-        desired, readiness = replace(desired, blueprints=()), gravest(readiness, WAITING[hold])
+        desired, readiness = _as_it_is(desired, fleet), gravest(readiness, WAITING[hold])
     step = next_step(desired, fleet, running.seconds_since_pod_left, running.nodes)
     restarts = restarts_of(fleet, desired, step)
     limits: dict[str, Limits] = {pool.component.name: {} for pool in wanted.pools}
@@ -85,7 +90,7 @@ def decide(
         given=(plan or wanted).holding(limits),
         readiness=gravest(readiness, *unwritten(enforced), *states, *_unreadable(running, step)),
         findings=[*refused, *enforced.findings],
-        restarts=restarts,
+        restarts=[*restarts, *unreadable_restarts(fleet, running.unreadable, step, restarts)],
         risks=list(risks_of(restarts, fleet, desired)),
         lost=lost_limits(fleet, step),
         changing=changing,
@@ -120,6 +125,17 @@ def _desired(dgd: StoredDgd, plan: Plan, running: Running, rendered: bool) -> De
     if rendered:
         return desired_of(dgd.written, plan, running.engine_image, running.records)
     return Desired({c.name: c.replicas for c in dgd.graph.components}, rules=plan.rollout)
+
+
+def _as_it_is(desired: Desired, fleet: Fleet) -> Desired:
+    """Only scales. An empty pool stays empty, rather than start pods that are already outdated."""
+    empty = {
+        blueprint.name: 0
+        for blueprint in desired.blueprints
+        if (revisions := fleet.get(blueprint.name))
+        and all(not r.replicas and r.record.spec != blueprint.spec for r in revisions)
+    }
+    return replace(desired, blueprints=(), replicas={**desired.replicas, **empty})
 
 
 def _until_its_turn(

@@ -6,6 +6,7 @@ from dgd_admission.admission.decision import Change, Restart, limit_changes
 from dgd_admission.admission.dialects import GATE_VARIABLES
 from dgd_admission.admission.live import CLOSE_ADMIN_API_VARIABLE, KV_ROUTER
 from dgd_admission.api.limits import Limits
+from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, ROLE_LABEL, Json
 from dgd_admission.graph.template import needs_gpu
 from dgd_admission.standalone.blueprint import Blueprint
 from dgd_admission.standalone.compare import differences
@@ -18,6 +19,9 @@ from dgd_admission.standalone.rollout.targets import Fleet
 _LONG_REQUEST_SECONDS = 120
 _MOVE = Change("the graph moves to a new Dynamo namespace, as a change of model needs")
 _TOGETHER = Change("rollout.together starts a second copy of the whole graph")
+_UNREADABLE = Change(
+    "its record is unreadable, so the old pods stay until you delete their Deployment"
+)
 
 
 def restarts_of(fleet: Fleet, desired: Desired, step: Step) -> list[Restart]:
@@ -25,6 +29,7 @@ def restarts_of(fleet: Fleet, desired: Desired, step: Step) -> list[Restart]:
     blueprints = {blueprint.name: blueprint for blueprint in desired.blueprints}
     running = [pool for pool in step.pools if any(r.replicas for r in fleet.get(pool.name, ()))]
     scopes = {record.scope for record in _latest(fleet) if not record.is_frontend}
+    scopes = scopes or {record.scope for record in _latest(fleet)}
     moves = any(
         pool.replicas and pool.target.record.scope not in (*scopes, GLOBAL_SCOPE)
         for pool in step.pools
@@ -41,6 +46,25 @@ def restarts_of(fleet: Fleet, desired: Desired, step: Step) -> list[Restart]:
             restarts.append(Restart(pool.name, changes or [move]))
     order = list(blueprints)
     return sorted(restarts, key=lambda r: order.index(r.component) if r.component in order else -1)
+
+
+def unreadable_restarts(
+    fleet: Fleet, unreadable: Mapping[str, Json], step: Step, known: Sequence[Restart]
+) -> Iterator[Restart]:
+    """The components that get new pods beside those of a Deployment that cannot be compared."""
+    running = [
+        each["metadata"]["labels"] for each in unreadable.values() if each["spec"]["replicas"]
+    ]
+    staying = {pool.name for pool in step.pools if not pool.removed}
+    for pool in step.pools:
+        new = pool.target.record
+        existing = (r.record.deployment_name for r in fleet.get(pool.name, ()))
+        if not pool.replicas or new.deployment_name in (*unreadable, *existing):
+            continue
+        same_role = (each for each in running if each.get(ROLE_LABEL) == new.role)
+        before = {each.get(DYNAMO_COMPONENT_LABEL) for each in same_role}
+        if (pool.name in before or before - staying) and pool.name not in dict(known):
+            yield Restart(pool.name, [_UNREADABLE])
 
 
 def lost_limits(fleet: Fleet, step: Step) -> dict[str, Limits]:

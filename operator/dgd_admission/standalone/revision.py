@@ -195,7 +195,7 @@ class Revision:
     def counting_ready_pods(self) -> Self:
         if self.record.proven:
             return self
-        ready = len(self.pods_in(Phase.JOINING, Phase.SERVING))
+        ready = len(self.pods_in(Phase.JOINING, Phase.SERVING)) + sum(p.relapsed for p in self.pods)
         return self.noting(served=min(self.replicas, max(self.record.served, ready)))
 
     @property

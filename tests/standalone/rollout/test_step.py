@@ -91,13 +91,13 @@ def test_a_bad_revision_halts_and_the_pool_returns_to_strength(spare, fault):
     assert (world.reasons, world.started, len(world.revisions)) == (ALL_SERVE, [], 3)
 
 
-def test_a_revision_that_does_not_fit_gives_the_gpu_back():
+def test_a_revision_that_would_not_fit_takes_no_pods_place():
     world = running(1, 2, spare=0)
     greedy = disaggregated(1, 2)
     greedy["spec"]["components"][2] = mocker("decode", replicas=2, gpus=8)
     world.want(greedy, defaults=OLD).run()
-    assert world.reasons["decode"] == "RolloutHalted"
-    assert (world.lowest["decode"], world.usable()["decode"]) == (1, 2)
+    assert world.reasons["decode"] == "Unschedulable"
+    assert world.lowest["decode"] == 2
 
 
 def test_a_slow_load_is_no_failure():
@@ -145,6 +145,17 @@ def test_a_new_model_moves_all_pools_and_keeps_serving(prefill, decode, spare, s
     short = 0 if spare >= prefill + decode else 1
     assert world.lowest["prefill"] >= max(1, prefill - short)
     assert world.lowest["decode"] >= max(1, decode - short)
+
+
+def test_an_edit_in_mid_move_costs_no_pod_of_the_namespace_that_answers():
+    world = running(1, 1, spare=4, load=(10, 10))
+    for revision, (record, replicas) in world.revisions.items():
+        world.revisions[revision] = record.model_copy(update={"proven": False}), replicas
+    stuck = disaggregated(1, 1, *OTHER_MODEL)
+    stuck["spec"]["components"][2] = mocker("decode", *OTHER_MODEL, HANG)
+    world.want(stuck, defaults=OLD).run(100)
+    world.want(stuck, defaults=NEW).run(100)
+    assert world.lowest == {"prefill": 1, "decode": 1}
 
 
 def test_a_new_model_in_one_pool_moves_the_other_too():

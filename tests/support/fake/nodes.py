@@ -170,6 +170,7 @@ class Nodes:
         state = {"ready": ready, "restartCount": 0, "state": {"running": {}}, **container}
         status = {
             "phase": "Running",
+            "startTime": pod.get("status", {}).get("startTime", local),
             "podIP": str(IPv4Address("127.1.0.0") + int(uid.removeprefix("uid-"))),
             "conditions": [scheduled, was if was.get("status") == now["status"] else now],
             "containerStatuses": [

@@ -2,6 +2,7 @@
 
 from dgd_admission.api.meta import condition_of
 from dgd_admission.api.names import DGD_KIND, MANAGER
+from dgd_admission.standalone.revision import RevisionRecord
 from tests.support.fake.nodes import is_ready
 from tests.support.fake.nvidia import worker_hash
 from tests.support.invariants.facts import (
@@ -73,8 +74,8 @@ class Restarts:
             return
         spec = as_a_pod_sees(template["spec"])
         for old in running:
-            renamed = component_of(old) != component_of(new)
-            if not renamed and as_a_pod_sees(old["spec"]["template"]["spec"]) == spec:
+            comparable = component_of(old) == component_of(new) and RevisionRecord.of(old)
+            if comparable and as_a_pod_sees(old["spec"]["template"]["spec"]) == spec:
                 raise ViolationError(RULE, f"{name_of(new)} has the pods of {name_of(old)}")
         names = {component_of(each) for each in (*others, new)}
         self._require_announced(place.graph, names, self._world.now, name_of(new))

@@ -82,17 +82,21 @@ class PoolRollout:
     def keeping(self, count: int) -> Self:
         """Scale the old revisions down to `count` pods.
 
-        Pods that never served go first, then idle ones, and of each kind the least proven.
+        Pods that never served go first, then idle ones, and of each kind the least proven. In a
+        move, those of the namespace that is being left go last: they are the ones that answer.
         """
         excess = self.old_replicas - max(count, 0)
         replicas = {old.record.id: old.replicas for old in self.old}
         order = sorted(self.old, key=lambda old: (old.record.proven, old.record.serial))
-        floors = [(old.record.id, (old.served, old.serving, 0)) for old in order]
-        for tier in range(3):
-            for id_, floor in floors:
-                cut = max(0, min(excess, replicas[id_] - floor[tier]))
-                replicas[id_] -= cut
-                excess -= cut
+        floors = [(old.record.id, old.served) for old in order]
+        for being_left in (False, True):
+            group = [r for r in order if (r.record.scope != self.target.record.scope) == being_left]
+            floors += [(old.record.id, old.serving) for old in group]
+            floors += [(old.record.id, 0) for old in group]
+        for id_, floor in floors:
+            cut = max(0, min(excess, replicas[id_] - floor))
+            replicas[id_] -= cut
+            excess -= cut
         return replace(self, old=tuple(old.scaled(replicas[old.record.id]) for old in self.old))
 
     @property

@@ -97,6 +97,12 @@ def test_an_unreadable_deployment_that_is_not_the_wanted_one_keeps_its_pods(stan
     assert (request_limits(cluster), readiness(cluster)[0]) == ([8, 8], "Serving")
 
 
+def test_new_pods_beside_an_unreadable_deployment_are_announced(standalone):
+    cluster = serving(standalone)
+    damage(cluster, DAMAGE[0])
+    assert "restarts the pods of aggregated" in str(cluster.apply(limiting(8)))
+
+
 def test_a_webhook_that_edits_new_deployments_causes_no_restart(standalone):
     async def mirror(request, old, new):
         if new["kind"] == "Deployment" and not old:

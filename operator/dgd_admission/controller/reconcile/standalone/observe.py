@@ -72,9 +72,9 @@ def revisions_only(ctx: Context, dgd: Json) -> Running:
 
 def _deployments(
     ctx: Context, graph: Key, uid: str | None
-) -> tuple[list[tuple[RevisionRecord, Json]], list[str]]:
-    """Those that are revisions, the most recent last, and the names of our unreadable ones."""
-    known, unreadable = [], []
+) -> tuple[list[tuple[RevisionRecord, Json]], dict[str, Json]]:
+    """Those that are revisions, the most recent last, and our unreadable ones by name."""
+    known, unreadable = [], {}
     deployments = labelled(ctx, graph, uid, DEPLOYMENT)
     names = {deployment["metadata"]["name"] for deployment in deployments}
     for deployment in deployments:
@@ -83,7 +83,7 @@ def _deployments(
             known.append((record, deployment))
         # Somebody's copy of one of ours has its record, and perhaps its owner.
         elif owner_of(deployment) and not (record and record.deployment_name in names):
-            unreadable.append(name)
+            unreadable[name] = deployment
     return sorted(known, key=lambda pair: pair[0].serial), unreadable
 
 
