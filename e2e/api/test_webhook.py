@@ -176,7 +176,7 @@ def test_hostile_graphs_hold_up_no_other(kube, local_operator):
         wait_until(create, f"{name} to get past the webhook")
         seen(kube, name)
 
-    assert kube.get(DGD, "misspelt")["status"]["admission"]["reason"] == "WriteRefused"
+    graphs.wait_for_condition(kube, DGD, "misspelt", "Stalled", reason="WriteRefused")
 
     local_operator.restart()
     kube.apply(capping(16, target={"selector": {}}), chat())

@@ -52,7 +52,8 @@ def test_one_write_carries_all_pools_after_a_warning_and_creates_no_workload(kub
 
     warnings = kube.apply(policy("chat", **LIMITS))
 
-    assert "change decode, prefill; NVIDIA's operator restarts every worker pool" in warnings
+    assert "this change restarts the pods of" in warnings
+    assert "requestLimit unset -> 4" in warnings
     assert "decode, prefill: the rollout hangs unless a GPU is free" in warnings
     assert "streams are cut within 60 s" in warnings
     after = wait_for_limits(kube, FIRST)

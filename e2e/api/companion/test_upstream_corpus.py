@@ -11,6 +11,7 @@ from dgd_admission.admission.plan import make_plan
 from dgd_admission.api.limits import Limit
 from dgd_admission.api.names import INJECTED_ANNOTATION
 from dgd_admission.graph.read import read_graph
+from dgd_admission.injection.record import read_record
 from e2e.cluster.control_plane import control_plane
 from e2e.harness.graphs import DGD, policy
 from e2e.harness.local_operator import LocalOperator
@@ -51,6 +52,14 @@ def create(kube, dgds):
 
 def stored(kube):
     return {dgd["metadata"]["name"]: dgd for dgd in kube.list(DGD)}
+
+
+def content(dgds):
+    """All but the operator's note on a DGD that refers to ConfigMaps, which comes in its time."""
+    return {
+        name: (dgd["metadata"]["generation"], dgd.get("spec"), read_record(dgd))
+        for name, dgd in dgds.items()
+    }
 
 
 def tally(dgd, counts):
@@ -110,7 +119,7 @@ def test_the_corpus_is_stored_unchanged_or_with_its_limits(plane, version):
         drained.apply(nvidia.graph(version))
 
     assert nvidia.main(drained.get(DGD, "chat"), "decode")["lifecycle"]["preStop"]
-    assert stored(limited) == first
+    assert content(stored(limited)) == content(first)
     assert stored(before) == without_us
     for name, dgd in stored(plain).items():
         assert dgd.get("spec") == without_us[name].get("spec")

@@ -1,6 +1,7 @@
 """What reconcilers, webhooks and the tuner share."""
 
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -56,6 +57,8 @@ class Context:
     enqueue_policy: Callable[[Key], None]
     enqueue_pod: Callable[[Key], None] = lambda _: None
     now: Callable[[], datetime] = lambda: datetime.now(UTC)
+    steady: Callable[[], datetime] = lambda: datetime.fromtimestamp(time.monotonic(), UTC)
+    """For timers, which must not run out because somebody sets the clock."""
     results: Results = field(default_factory=Results)
     config_maps: ConfigMapCache = field(default_factory=ConfigMapCache)
     turns: Turns = field(default_factory=Turns)

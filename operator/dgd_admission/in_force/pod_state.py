@@ -92,7 +92,7 @@ def replica_of(
     ended = status.get("phase") in ("Failed", "Succeeded")
     if pod["metadata"].get("deletionTimestamp"):
         # The API server's timestamp is the end of the grace period. On a dead node a pod stays.
-        overdue = _since(pod["metadata"]["deletionTimestamp"], watch.now) > _OVERDUE_SECONDS
+        overdue = _since(pod["metadata"]["deletionTimestamp"], watch.date) > _OVERDUE_SECONDS
         return Replica(name, Phase.LEAVING) if node and not (ended or overdue) else None
     if ended:
         return Replica(name, Phase.EVICTED, cause=f"ended: {status.get('message', '')}")

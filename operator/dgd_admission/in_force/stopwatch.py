@@ -7,6 +7,8 @@ from datetime import datetime
 class Stopwatch:
     def __init__(self, now: datetime) -> None:
         self.now = now
+        self.date = now
+        """For comparing with the API server's times. `now` may be of any clock."""
         self._started = now
         self._seen: dict[Hashable, datetime] = {}
         self._earlier: dict[Hashable, datetime] = {}

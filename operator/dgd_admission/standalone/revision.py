@@ -192,11 +192,15 @@ class Revision:
         """Those of the established replicas that have a pod."""
         return min(self.established, self.placed)
 
+    @property
+    def been_ready(self) -> int:
+        """The pods whose own status shows that they have served."""
+        return len(self.pods_in(Phase.JOINING, Phase.SERVING)) + sum(p.relapsed for p in self.pods)
+
     def counting_ready_pods(self) -> Self:
         if self.record.proven:
             return self
-        ready = len(self.pods_in(Phase.JOINING, Phase.SERVING)) + sum(p.relapsed for p in self.pods)
-        return self.noting(served=min(self.replicas, max(self.record.served, ready)))
+        return self.noting(served=min(self.replicas, max(self.record.served, self.been_ready)))
 
     @property
     def leaving(self) -> bool:

@@ -4,6 +4,7 @@ import copy
 
 from dgd_admission.api.meta import annotations_of, condition_of
 from dgd_admission.api.names import RECORD_ANNOTATION
+from dgd_admission.standalone.revision import RevisionRecord
 from tests.support.fake.dynamo import flag
 from tests.support.fake.graphs import IMAGE
 from tests.support.fake.nodes import CRASHING, MISSING, gpus_of, is_ready
@@ -11,6 +12,7 @@ from tests.support.invariants.facts import (
     ViolationError,
     asked_of,
     component_of,
+    deployment_of,
     name_of,
     request_limit,
     uid_of,
@@ -78,9 +80,15 @@ def _problems(world):
         ready = condition_of(obj, "Ready")
         if ready.get("reason") not in _AT_REST:
             yield f"{obj['kind']} {name_of(obj)} is {ready.get('reason')}: {ready.get('message')}"
+    strays = {  # With neither an owner nor a record, nothing shows that it is ours.
+        name_of(each)
+        for each in world.cluster.all("Deployment")
+        if not (each["metadata"].get("ownerReferences") or RevisionRecord.of(each))
+    }
     for dgd in world.dgds():
         graph = world.graphs[name_of(dgd)]
         pods = [pod for pod in world.cluster.pods(graph.name) if not is_foreign(pod)]
+        pods = [pod for pod in pods if deployment_of(pod) not in strays]
         found = sorted(component_of(pod) if is_ready(pod) else "unready" for pod in pods)
         sizes = {"frontend": graph.frontends} | {pool.name: pool.replicas for pool in graph.pools}
         if found != sorted(name for name, size in sizes.items() for _ in range(size)):

@@ -113,4 +113,4 @@ def asked_of(policies, dgd, component):
         by_name = spec.get("components", {}).get(component["name"])
         if limits := by_name or spec.get(role) or spec.get("defaults"):
             return Asked(policy, limits["requestLimit"])
-    return Asked(ranked[0] if ranked else None)
+    return Asked(min(ranked, key=lambda each: each["spec"].get("mode") != "Audit", default=None))

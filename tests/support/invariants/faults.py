@@ -176,7 +176,7 @@ def end_faults(world):
     cluster.server.failures.clear()
     cluster.deployments.quota = None
     for node, gpus in GPUS.items():
-        cluster.nodes.change(node, gpus=10 * gpus, cordoned=False, skew=0)
+        cluster.nodes.change(node, gpus=100 * gpus, cordoned=False, skew=0)
     for replica in cluster.replicas:
         replica.session.after_write = lambda request: None
 

@@ -117,10 +117,12 @@ class Restarts:
             )
 
     def _heard(self, graph, names, losses_only=False):
+        """Under either name: a warning for a selector may not know of a rename just before it."""
+        names = {name.removesuffix("-b") for name in names}
         return [
             time
             for time, each in self._world.announced
-            if each.graph == graph and each.component in names
+            if each.graph == graph and each.component.removesuffix("-b") in names
             if each.loses_limits or not losses_only
         ]
 

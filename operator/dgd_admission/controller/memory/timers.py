@@ -67,15 +67,18 @@ class GraphMemory:
     accepted: dict[str, str] = field(default_factory=dict)
     """By uid, the digest of a Deployment's spec as the API server stored our write."""
     has_drain_service: bool = False
+    races: int = 0
+    """Passes in a row that met a conflict."""
     _watch: Stopwatch | None = None
     _pod_left: datetime | None = None
     _pod_leaving: bool = False
 
-    def stopwatch(self, now: datetime) -> Stopwatch:
+    def stopwatch(self, now: datetime, date: datetime) -> Stopwatch:
         """For a new look at the graph's pods."""
         if self._watch:
             self._watch.lap(now)
         self._watch = self._watch or Stopwatch(now)
+        self._watch.date = date
         return self._watch
 
     def seconds_since_pod_left(self, leaving: bool, now: datetime) -> float:

@@ -92,7 +92,7 @@ def _outcome(decision: CompanionDecision, wait: float | None = None) -> Outcome:
 
 
 def _observe(ctx: Context, dgd: Json) -> Running:
-    key, watch = key_of(dgd), ctx.memory(dgd).stopwatch(ctx.now())
+    key, watch = key_of(dgd), ctx.memory(dgd).stopwatch(ctx.steady(), ctx.now())
     found = ctx.cache.of_graph(POD, key)
     pods = list(filter(None, (replica_of(pod, watch) for pod in found)))
     workers = (

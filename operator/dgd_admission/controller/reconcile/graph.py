@@ -16,6 +16,7 @@ from dgd_admission.controller.reconcile.results import bare_result
 from dgd_admission.controller.runtime.queue import PASS_TIMEOUT
 from dgd_admission.graph.model import GraphError
 
+_QUIET_RACES = 3
 _REPORTING_SECONDS = 15
 """Of a pass's time, what is kept back to say that the rest ran out."""
 
@@ -39,10 +40,13 @@ async def reconcile_graph(ctx: Context, key: Key) -> float | None:
     except NotLeaderError:
         raise
     except Exception as error:
-        if not (_is_race(error) and ctx.results.get(key)):
+        memory = ctx.memory(dgd)
+        memory.races += _is_race(error)
+        if not (_is_race(error) and ctx.results.get(key)) or memory.races > _QUIET_RACES:
             with suppress(ApiError):
                 await _publish(ctx, dgd, _failed(ctx, dgd, _readiness_after(error)))
         raise
+    ctx.memory(dgd).races = 0
     await _publish(ctx, dgd, result)
     return recheck
 

@@ -27,7 +27,7 @@ async def paced(
     """
     decision = await off_loop_if_large(dgd, partial(decide, Hold.NOTHING))
     settling = ctx.memory(dgd).settling
-    wait = settling.remaining(decision.goal, ctx.now(), bool(decision.lost))
+    wait = settling.remaining(decision.goal, ctx.steady(), bool(decision.lost))
     if wait and (decision.restarts or decision.changing or expects_policy):
         hold = Hold.RESTARTS
     elif not all(_claim_turn(ctx, key_of(dgd), policy) for policy in decision.changing.values()):

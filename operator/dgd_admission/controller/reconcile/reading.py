@@ -18,5 +18,5 @@ async def read(ctx: Context, dgd: Json) -> tuple[StoredDgd, Ranked, float | None
     if problem := ctx.cache.problem(DGD, key):
         raise GraphError((), problem)
     policies = rank_policies(identity_of(dgd), ctx.cache.policies(key))
-    config_maps, recheck = await ctx.config_maps.read(ctx.api, dgd, policies, ctx.now())
+    config_maps, recheck = await ctx.config_maps.read(ctx.api, dgd, policies, ctx.steady())
     return await off_loop_if_large(dgd, partial(read_stored, dgd, config_maps)), policies, recheck

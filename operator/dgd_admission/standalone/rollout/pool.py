@@ -89,6 +89,7 @@ class PoolRollout:
         replicas = {old.record.id: old.replicas for old in self.old}
         order = sorted(self.old, key=lambda old: (old.record.proven, old.record.serial))
         floors = [(old.record.id, old.served) for old in order]
+        floors += [(old.record.id, min(old.served, old.been_ready)) for old in order]
         for being_left in (False, True):
             group = [r for r in order if (r.record.scope != self.target.record.scope) == being_left]
             floors += [(old.record.id, old.serving) for old in group]

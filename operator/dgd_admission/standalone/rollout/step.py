@@ -103,7 +103,8 @@ def _workers(desired: Desired, targets: Targets, seconds_since_pod_left: float) 
 
 
 def _scope_of(pools: Sequence[PoolRollout], default: str) -> str:
-    scopes = (pool.target.record.scope for pool in pools if pool.replicas)
+    wanted = sorted((pool for pool in pools if pool.replicas), key=lambda pool: pool.frozen)
+    scopes = (pool.target.record.scope for pool in wanted)
     return next((scope for scope in scopes if scope != GLOBAL_SCOPE), default)
 
 

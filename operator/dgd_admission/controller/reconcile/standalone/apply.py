@@ -121,7 +121,7 @@ async def _update(ctx: Context, dgd: Json, obj: Json, live: Json) -> list[Setbac
         return []
     memory, child, write = ctx.memory(dgd), (obj["kind"], key_of(obj).name), digest(obj)
     last = memory.repeats.get(child)
-    if last and last.write == write and (pause := last.pause(ctx.now())):
+    if last and last.write == write and (pause := last.pause(ctx.steady())):
         last.rival = last.rival or await _rival(ctx, obj)
         message = (
             f"{last.rival} keeps changing {title(obj)}, so it is set back only now and then. "
@@ -130,7 +130,7 @@ async def _update(ctx: Context, dgd: Json, obj: Json, live: Json) -> list[Setbac
         return [Setback(Readiness(ReadyReason.CONTESTED, message), pause)]
     with refusals(obj):
         await (deployments.update(ctx, dgd, obj, live) if is_deployment else ctx.api.apply(obj))
-    memory.wrote(child, write, ctx.now())
+    memory.wrote(child, write, ctx.steady())
     stored = ctx.cache.get(kind_of(obj), key_of(obj))
     # A write that a webhook turns into none brings no event.
     undone = stored and stored["metadata"]["resourceVersion"] == live["metadata"]["resourceVersion"]

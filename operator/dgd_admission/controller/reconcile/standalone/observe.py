@@ -43,7 +43,7 @@ async def observe(ctx: Context, dgd: StoredDgd, reports: Reports) -> Running:
     evidence = Evidence([record for record, _ in known], names, pods, registrations)
     await evidence.ask_frontends()
 
-    watch = memory.stopwatch(ctx.now())
+    watch = memory.stopwatch(ctx.steady(), ctx.now())
     fleet: dict[str, list[Revision]] = {}
     for record, deployment in known:
         seen = (evidence.replica(record, pod, watch) for pod in pods.get(record.id, ()))
@@ -55,7 +55,7 @@ async def observe(ctx: Context, dgd: StoredDgd, reports: Reports) -> Running:
         fleet,
         ctx.settings.engine_image,
         unreadable,
-        memory.seconds_since_pod_left(leaving, ctx.now()),
+        memory.seconds_since_pod_left(leaving, ctx.steady()),
         await _nodes(ctx, fleet, replacing=len(known) > len(names & fleet.keys())),
     )
 
