@@ -185,8 +185,8 @@ def test_the_same_values_in_a_manifest_become_the_users(kube, version, tool):
 
 
 def test_rendered_limits_are_those_of_the_webhook_and_take_over_from_it(kube, version):
-    wanted = policy("chat", **LIMITS, rollout={"drain": True})
-    injected = governed(kube, version, server_side, rollout={"drain": True})
+    wanted = policy("chat", **LIMITS)
+    injected = governed(kube, version, server_side)
     files = "\n---\n".join(map(json.dumps, (wanted, graph(version))))
     rendered = run(sys.executable, "-m", "dgd_admission", "render", "-", stdin=files)
     [dgd] = (obj for obj in yaml.safe_load_all(rendered) if obj["kind"] == injected["kind"])

@@ -9,8 +9,9 @@ from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import DEPLOYMENT, DGD, POLICY
 from dgd_admission.controller.reconcile import reading
 from tests.support.builders import REQUEST, env_of
-from tests.support.fake.cluster import Cluster
+from tests.support.fake.cluster import GPUS, Cluster
 from tests.support.fake.graphs import (
+    deployments,
     graph,
     limiting,
     pod_names,
@@ -82,3 +83,45 @@ def test_limits_are_written_for_the_engine_image_that_the_pool_runs(tag, per_ran
         assert pod_names(cluster) == pods
     finally:
         cluster.close()
+
+
+@pytest.mark.parametrize("pause", [0, 0.01, 0.1, 1, 6])
+@pytest.mark.parametrize("gpus", [0, 8])
+def test_a_deployment_deleted_under_invalid_limits_returns_with_the_last_good(
+    standalone, pause, gpus
+):
+    def capping(cap):
+        return limiting(4) | {
+            "spec": {"target": {"name": "chat"}, "defaults": {"maxNumActiveSeqs": cap}}
+        }
+
+    def vllm(replicas):
+        dgd = graph(replicas=replicas)
+        main = pod_spec(dgd)["containers"][0]
+        main.update(command=["python3", "-m", "dynamo.vllm"], args=["--max-num-seqs=128"])
+        return dgd
+
+    for node in GPUS:
+        standalone.nodes.change(node, gpus=gpus)
+    standalone.apply(capping(16), vllm(replicas=1))
+    standalone.until(lambda: deployments(standalone))
+    [before] = deployments(standalone)
+    standalone.server.validators.clear()
+    standalone.apply(capping(129))
+    standalone.until(lambda: readiness(standalone)[0] == "InvalidLimits")
+
+    standalone.apply(vllm(replicas=3))
+    standalone.run(pause)
+    standalone.delete(DEPLOYMENT, before["metadata"]["name"])
+    standalone.run(60)
+
+    [after] = deployments(standalone)
+    assert after["spec"] == before["spec"] | {"replicas": 3}
+
+
+def test_a_conflict_that_lasts_is_named(standalone):
+    serving(standalone)
+    standalone.fail(DEPLOYMENT, error=ApiError(409, "the object has been modified"))
+    standalone.apply(graph(replicas=3))
+    standalone.run(60)
+    assert readiness(standalone)[0] == "Retrying"
