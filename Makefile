@@ -19,7 +19,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
 .PHONY: help demo down test test-invariants lint format unit generate pins dist
-.PHONY: e2e e2e-api e2e-nodes e2e-nodes-1 e2e-nodes-2
+.PHONY: e2e e2e-api e2e-api-1 e2e-api-2 e2e-nodes e2e-nodes-1 e2e-nodes-2
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9%-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -31,7 +31,7 @@ down: $(INSTALLED) ## Remove the clusters that KEEP=1 left up
 	@$(BIN)/python -m e2e.cluster.providers
 
 test: $(INSTALLED) ## Run all that CI runs, in lanes
-	@$(BIN)/python -m hack.lanes $(NODE_LANES) lint,unit,e2e-api
+	@$(BIN)/python -m hack.lanes $(NODE_LANES) e2e-api-1 e2e-api-2 lint,unit
 
 lint: $(INSTALLED) ## Check style, types, layers, the chart, scripts, workflows and generated files
 	@$(BIN)/python -m hack.lint
@@ -48,6 +48,12 @@ e2e: $(INSTALLED) ## Run the e2e tests one after another, or those that ARGS nam
 
 e2e-api: $(INSTALLED) ## Run the e2e tests that need only an API server
 	$(E2E) -o testpaths=e2e/api $(ARGS)
+
+e2e-api-1: $(INSTALLED)
+	$(E2E) -o testpaths=e2e/api --ignore=e2e/api/companion $(ARGS)
+
+e2e-api-2: $(INSTALLED)
+	$(E2E) e2e/api/companion $(ARGS)
 
 e2e-nodes: $(INSTALLED) ## Run the e2e tests that need a cluster with nodes
 	$(E2E) -o testpaths=e2e/nodes $(ARGS)

@@ -1,5 +1,6 @@
 """NVIDIA's CRD arrives on top of ours. The commands are those of docs/moving-to-nvidia.md."""
 
+import json
 import os
 import re
 import sys
@@ -32,9 +33,35 @@ def children(kube, graph):
     }
 
 
+def their_frontend(kube):
+    """The object that NVIDIA's operator makes for a component, and that owns its Service."""
+    kind, plural = "DynamoComponentDeployment", "dynamocomponentdeployments"
+    schema = {"openAPIV3Schema": {"type": "object"}}
+    crd = {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{DGD_GROUP}"},
+        "spec": {
+            "group": DGD_GROUP,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": "v1beta1", "served": True, "storage": True, "schema": schema}],
+        },
+    }
+    kube.apply(crd)
+    frontend = {
+        "apiVersion": f"{DGD_GROUP}/v1beta1",
+        "kind": kind,
+        "metadata": {"name": "chat-frontend"},
+    }
+    kube("wait", "--for=condition=Established", f"crd/{plural}.{DGD_GROUP}")
+    kube.apply(frontend)
+    return kube.get(plural, "chat-frontend")
+
+
 @pytest.mark.parametrize("version", nvidia.VERSIONS)
 def test_the_move_loses_no_dgd_and_no_workload(version, tmp_path):
-    export, orphan, create, clean_up = re.findall(r"```sh\n(.*?)```", PAGE, flags=re.DOTALL)
+    export, orphan, create, hand_over, clean_up = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
     [other] = set(nvidia.VERSIONS) - {version}
     # Our CRD takes a shape under the wrong version too, and the export must mend that.
     chat = nvidia.graph(version) | {"apiVersion": f"{DGD_GROUP}/{other}"}
@@ -77,9 +104,23 @@ def test_the_move_loses_no_dgd_and_no_workload(version, tmp_path):
         wait_until(lambda: kube.get(POLICY, "forgotten")["status"]["graphs"], "a pass over it")
         assert {name: children(kube, name) for name in before} == before
 
+        component = their_frontend(kube)
+        shell(hand_over)
+        ready = {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}
+        kube("patch", DGD, "chat", "--subresource=status", "--type=merge", "-p", json.dumps(ready))
         shell(clean_up)
-        account = "chat-k8s-service-discovery"
-        assert {name for _, name in children(kube, "chat")} == {
-            *("chat-frontend", account, f"{account}-role", f"{account}-binding")
-        }
+
+        assert children(kube, "chat") == {}
+        account, dgd = "chat-k8s-service-discovery", kube.get(DGD, "chat")
+        for kind, name, owner in (
+            ("Service", "chat-frontend", component),
+            ("ServiceAccount", account, dgd),
+            ("Role", f"{account}-role", dgd),
+            ("RoleBinding", f"{account}-binding", dgd),
+        ):
+            metadata = kube.get(kind, name)["metadata"]
+            assert metadata["uid"] == before["chat"][kind, name][0]
+            assert [each["uid"] for each in metadata["ownerReferences"]] == [
+                owner["metadata"]["uid"]
+            ]
         assert children(kube, "second") == before["second"]

@@ -90,6 +90,14 @@ def test_a_worker_drains_until_it_has_been_empty_five_times_in_a_row(run, server
     assert server.asked == 2 + 5
 
 
+def test_each_engine_of_a_failover_pair_watches_its_own_port(run, server):
+    server.pages = [IDLE]
+    with serving() as other:
+        hook = drain.worker_hook(other.server_port)
+        run(hook, FAILOVER_LOCK_PATH="/lock", DYN_SYSTEM_PORT=str(server.server_port))
+    assert (server.asked, other.asked) == (5, 0)
+
+
 def test_a_worker_withdraws_its_model_cards_before_it_waits(run, server, tmp_path):
     if (tmp_path / "wget").exists():
         pytest.skip("such an image leaves the withdrawal to the operator")

@@ -65,6 +65,9 @@ web.build_opener(web.ProxyHandler({}), tls).open(request, timeout=5)' "$url" "$a
 fi >/dev/null 2>&1
 """
 
+# Under failover NVIDIA's operator copies the container, hook and all, and gives each copy a port.
+_OWN_PORT = '[ -z "$FAILOVER_LOCK_PATH" ] || set -- "${DYN_SYSTEM_PORT:-$1}" "$2" "$3"\n'
+
 # After SIGTERM a frontend answers 503 on every open connection until its last request has ended.
 # With none open it closes them at once, which clients take in their stride. The moment may be
 # short, so the hook does not leave the signal to the kubelet. The gauges' prefix is the user's.
@@ -107,7 +110,9 @@ def waiting_hook(port: int = 9090) -> Json:
 
 def worker_hook(port: int = 9090, account: str = _ACCOUNT) -> Json:
     """`waiting_hook` for a pod that is held in discovery. It first withdraws its model cards."""
-    return _exec(_WITHDRAW + _DRAIN, port, _WORKER_GAUGES, -1, account, json.dumps(WITHDRAWAL))
+    return _exec(
+        _WITHDRAW + _OWN_PORT + _DRAIN, port, _WORKER_GAUGES, -1, account, json.dumps(WITHDRAWAL)
+    )
 
 
 def frontend_hook(port: int = 8000, pid: int = 1, settle_seconds: int = 5) -> Json:

@@ -81,3 +81,16 @@ async def test_requests_that_time_out_do_not_use_up_the_pass(ctx, monkeypatch, c
     assert ctx.api.log.await_count < PODS / 2
     assert all(report.registration and (report.gate or report.unread) for report in found)
     assert recheck
+
+
+async def test_a_ready_pod_under_failover_says_that_it_is_not_checked(ctx):
+    for pod in ctx.cache.of_graph(POD, Key("default", "chat")):
+        engines = [{"name": f"engine-{number}"} for number in range(2)]
+        changed = {
+            "metadata": pod["metadata"] | {"resourceVersion": "2"},
+            "status": pod["status"] | {"containerStatuses": engines},
+        }
+        ctx.cache.put(POD, pod | changed)
+    found, recheck = await gathered(ctx)
+    assert all("failover" in report.unread for report in found)
+    assert recheck is None

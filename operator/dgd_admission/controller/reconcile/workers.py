@@ -23,6 +23,9 @@ _READING_SECONDS = 15
 """Logs that never come must leave a pass the time to scale and roll the graph."""
 _REGISTER_SECONDS = 60
 """A worker that uses etcd for discovery never registers here, so we stop expecting it."""
+_FAILOVER_CONTAINER = "engine-0"
+"""For failover within a pod, NVIDIA's operator runs copies of the main container in its place."""
+_UNCHECKED = WorkerReport(container="", unread="its engines use failover, which is not checked")
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,12 @@ async def gather_reports(ctx: Context, key: Key, graph: Graph) -> Reports:
     waits: list[float] = []
     deadline = time.monotonic() + _READING_SECONDS
 
-    async def ask(pod: Json, component: str, container: Json) -> None:
+    async def ask(pod: Json, component: str) -> None:
+        containers = {each["name"]: each for each in container_statuses(pod)}
+        if not (container := containers.get(gates[component])):
+            if _FAILOVER_CONTAINER in containers:
+                workers[component].append(WorkerPod(pod, "", _UNCHECKED))
+            return
         async with slots:
             report = await _report(ctx, pod, container, deadline)
         digest = container.get("imageID", "").rpartition("@")[2]
@@ -66,12 +74,10 @@ async def gather_reports(ctx: Context, key: Key, graph: Graph) -> Reports:
 
     await asyncio.gather(
         *(
-            ask(pod, component, container)
+            ask(pod, component)
             for pod in ctx.cache.of_graph(POD, key)
             if is_ready(pod)
             if (component := pod["metadata"]["labels"].get(DYNAMO_COMPONENT_LABEL)) in gates
-            for container in container_statuses(pod)
-            if container["name"] == gates[component]
             if component in everywhere or _leads(pod)
         )
     )
