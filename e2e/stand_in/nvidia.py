@@ -1,6 +1,7 @@
 """Stands in for NVIDIA's CRDs and the status that its operator writes, with DGDs to store."""
 
 import contextlib
+import os
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from dgd_admission.api.names import DGD_GROUP, DGD_KIND
 from e2e.harness import graphs
 from e2e.harness.graphs import DGD, POLICY
 from e2e.harness.release import Release
+from e2e.host.commands import HarnessError
 from e2e.host.wait import wait_until
 from tests.support.builders import REQUEST, as_v1alpha1, env_of
 
@@ -18,6 +20,9 @@ DGD_CRD = f"dynamographdeployments.{DGD_GROUP}"
 METADATA_CRD = f"dynamoworkermetadatas.{DGD_GROUP}"
 LIMITS = {"prefill": {"requestLimit": 4}, "decode": {"requestLimit": 16, "maxNumSeqs": 64}}
 OTHER_LIMITS = {"prefill": {"requestLimit": 8}, "decode": {"requestLimit": 32, "maxNumSeqs": 96}}
+
+REAL = os.environ.get("NVIDIA_OPERATOR") == "installed"
+"""The cluster runs NVIDIA's operator, so nothing stands in for it."""
 
 one_version = pytest.mark.parametrize("version", VERSIONS[-1:], indirect=True, scope="package")
 """For a test in e2e/api/companion of something that the DGD's shape has no part in."""
@@ -39,16 +44,29 @@ def install_crds(kube, version, crds=None):
 
 @contextlib.contextmanager
 def their_cluster(cluster, version):
-    """NVIDIA's CRDs and no release. It ends with neither, so that the next install is fresh."""
+    """NVIDIA's CRDs and no release. It ends as it must be for the next install to be fresh."""
     release = Release(cluster)
 
     def clear():
         release.uninstall()
-        cluster.kubectl("delete", "crd", DGD_CRD, METADATA_CRD, "--ignore-not-found")
+        if not REAL:
+            cluster.kubectl("delete", "crd", DGD_CRD, METADATA_CRD, "--ignore-not-found")
 
+    converts = (
+        "get",
+        "crd",
+        DGD_CRD,
+        "--ignore-not-found",
+        "-ojsonpath={.spec.conversion.webhook}",
+    )
+    if bool(cluster.kubectl(*converts)) != REAL:
+        raise HarnessError(
+            "set NVIDIA_OPERATOR=installed if the cluster runs NVIDIA's operator, and only then"
+        )
     clear()
     try:
-        install_crds(cluster.kubectl, version)
+        if not REAL:
+            install_crds(cluster.kubectl, version)
         with cluster.kubectl.new_namespace("e2e") as kube:
             yield kube, release
     finally:
@@ -118,6 +136,27 @@ def wait_for_limits(kube, expected, name="chat"):
         return dgd
 
     return wait_until(stored, f"the limits {expected} in {name}")
+
+
+def settled(kube, name="chat"):
+    """The DGD, once NVIDIA's operator, if there is one, has rolled it out."""
+
+    def rolled_out():
+        dgd = kube.get(DGD, name)
+        if REAL:
+            status = dgd["status"]
+            assert status["observedGeneration"] == dgd["metadata"]["generation"], status
+            assert status["state"] == "successful", status
+            assert status.get("rollingUpdate", {}).get("phase", "Completed") == "Completed", status
+        return dgd
+
+    return wait_until(rolled_out, f"NVIDIA's operator to roll {name} out", timeout=300)
+
+
+def scaled_to_zero(dgd):
+    for each in components(dgd).values():
+        each["replicas"] = 0
+    return dgd
 
 
 def wait_for_reason(kube, reason, name="chat"):

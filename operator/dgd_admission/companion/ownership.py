@@ -15,6 +15,7 @@ from dgd_admission.api.names import (
     RENDERED_ANNOTATION,
     Json,
 )
+from dgd_admission.companion.conversion import OWNER
 from dgd_admission.graph.model import GraphError
 from dgd_admission.injection.edit import take_out, write
 from dgd_admission.injection.record import Injected, Item, items_of, only, read_record
@@ -65,7 +66,7 @@ def _managed_fields(obj: Json) -> list[Json]:
 
 
 def _managers(obj: Json) -> set[str]:
-    return {entry.get("manager", "") for entry in _managed_fields(obj)}
+    return {entry.get("manager", "") for entry in _managed_fields(obj)} - {OWNER}
 
 
 def _owned(value: Any, fields: Json) -> Any:

@@ -136,12 +136,21 @@ class Api:
         name: str,
         patch: Patch,
         subresource: str | None = None,
+        *,
+        through: str | None = None,
     ) -> Json:
-        """A merge patch for a dict, a JSON patch for a list."""
-        path = await self._path(kind, namespace, name, subresource)
+        """A merge patch for a dict, a JSON patch for a list.
+
+        `through` is an API version to send it in. The result is in the usual one all the same.
+        """
+        usual = await self._path(kind, namespace, name, subresource)
+        like = {"apiVersion": through} if through else None
+        path = await self._path(kind, namespace, name, subresource, like=like)
         media_type = f"application/{'merge' if isinstance(patch, dict) else 'json'}-patch+json"
         with self._writing(kind, Key(namespace or "", name)):
             result = await self._json("PATCH", path, {"fieldManager": MANAGER}, patch, media_type)
+            if path != usual:
+                result = await self._json("GET", usual)
             return self._seen(kind, result, subresource)
 
     async def delete(
@@ -183,15 +192,18 @@ class Api:
     async def served_dgd_version(self) -> str:
         """Ask the cluster which DGD version to use."""
         for version in DGD_VERSIONS:
-            try:
-                served = await self._json("GET", f"/apis/{DGD_GROUP}/{version}")
-            except ApiError as error:
-                if not error.not_found:
-                    raise
-            else:
-                if any(resource["name"] == DGD.plural for resource in served["resources"]):
-                    return version
+            if await self.serves_dgd(f"{DGD_GROUP}/{version}"):
+                return version
         raise ApiError(404, f"the cluster serves no {DGD.kind}; is the operator installed?")
+
+    async def serves_dgd(self, api_version: str) -> bool:
+        try:
+            served = await self._json("GET", f"/apis/{api_version}")
+        except ApiError as error:
+            if not error.not_found:
+                raise
+            return False
+        return any(resource["name"] == DGD.plural for resource in served["resources"])
 
     async def _path(
         self, kind: Kind, namespace: str | None, *rest: str | None, like: Json | None = None

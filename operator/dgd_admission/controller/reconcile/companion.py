@@ -14,6 +14,7 @@ from dgd_admission.api.names import DYNAMO_TYPE_LABEL, REVISION_ANNOTATION, SETT
 from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import DGD, POD
+from dgd_admission.companion.conversion import ALPHA, written_as_alpha
 from dgd_admission.companion.decide import CompanionDecision, Running, decide
 from dgd_admission.companion.wanted import revision_of
 from dgd_admission.controller.context import Context
@@ -122,7 +123,10 @@ async def _ask_webhook(ctx: Context, dgd: Json, wanted: Injected) -> Json | Read
         "annotations": {REVISION_ANNOTATION: revision_of(wanted)},
     }
     try:
-        stored = await ctx.api.patch(DGD, *key_of(dgd), {"metadata": metadata})
+        live = await ctx.api.get(DGD, *key_of(dgd))  # The cache keeps no managed fields.
+        as_alpha = live and written_as_alpha(live) and await ctx.api.serves_dgd(ALPHA)
+        through = ALPHA if as_alpha else None
+        stored = await ctx.api.patch(DGD, *key_of(dgd), {"metadata": metadata}, through=through)
     except ApiError as error:
         if error.not_found or error.conflict:
             return Readiness(ReadyReason.STARTING, "the DGD changed meanwhile")

@@ -3,6 +3,7 @@
 from dgd_admission.admission.choose import Ranked
 from dgd_admission.api.names import Json
 from dgd_admission.clients.kube.wire import too_deep
+from dgd_admission.companion.conversion import with_owner
 from dgd_admission.companion.mutation import mutated
 from dgd_admission.controller.webhooks.validate import AdmissionResponse
 from dgd_admission.graph.model import ConfigMaps, GraphError
@@ -20,7 +21,7 @@ def mutate(
     try:
         if too_deep(new):
             raise GraphError((), "it is nested too deeply")
-        result = mutated(old, new, policies, writer, config_maps)
+        result = with_owner(mutated(old, new, policies, writer, config_maps))
     except GraphError as error:
         if old and read_record(old):
             return AdmissionResponse([f"the injected limits cannot be kept in this DGD: {error}"])

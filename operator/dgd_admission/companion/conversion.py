@@ -1,0 +1,79 @@
+"""Keeps NVIDIA's conversion webhook from moving or losing the variables of a v1alpha1 DGD.
+
+v1alpha1 has two lists of variables, `envs` and `mainContainer.env`, and v1beta1 has one. The way
+back puts each variable where it was only if the list is unchanged, and otherwise all in `envs`.
+"""
+
+import json
+
+from dgd_admission.api.names import DGD_GROUP, MANAGER, Json
+from dgd_admission.injection.document import DgdCopy
+from dgd_admission.injection.record import read_record
+
+ALPHA = f"{DGD_GROUP}/v1alpha1"
+OWNER = f"{MANAGER}-limits"
+"""The field manager of injected variables, where they need one."""
+
+
+def written_as_alpha(dgd: Json) -> bool:
+    """Then we must write it so too. A variable moved to `envs` would outlive its manifest."""
+    return any(_containers(entry) for entry in _entries(dgd))
+
+
+def with_owner(dgd: Json) -> Json:
+    """Claims our variables in each `mainContainer.env` to which somebody applies on the server.
+
+    Such an apply converts only the owned fields to v1beta1 and back, since NVIDIA's operator writes
+    in that version. Without ours the list differs, and the user's own variables are pruned.
+    """
+    if dgd.get("apiVersion") != ALPHA:
+        return dgd
+    others = [entry for entry in _entries(dgd) if entry.get("manager") != OWNER]
+    appliers = [entry for entry in others if entry.get("operation") == "Apply"]
+    applied = {
+        name for entry in appliers for name, main in _containers(entry).items() if "f:env" in main
+    }
+    services = {
+        f"f:{name}": {"f:extraPodSpec": {"f:mainContainer": {"f:env": variables}}}
+        for name, injected in read_record(dgd).items()
+        if name in applied and (variables := _fields(dgd, name, injected.env))
+    }
+    # Where the API server sorts an entry that has no time, so that a second apply changes nothing.
+    rest = [entry for entry in others if entry not in appliers]
+    entries = [*appliers, *([_entry(services)] if services else []), *rest]
+    if not services and others == _entries(dgd):
+        return dgd
+    return dgd | {"metadata": dgd["metadata"] | {"managedFields": entries}}
+
+
+def _entries(dgd: Json) -> list[Json]:
+    return dgd["metadata"].get("managedFields") or []
+
+
+def _containers(entry: Json) -> dict[str, Json]:
+    """What a manager owns of each service's `mainContainer`."""
+    services = (entry.get("fieldsV1") or {}).get("f:spec", {}).get("f:services", {})
+    return {
+        name.removeprefix("f:"): main
+        for name, service in services.items()
+        if (main := service.get("f:extraPodSpec", {}).get("f:mainContainer"))
+    }
+
+
+def _fields(dgd: Json, service: str, injected: dict[str, str]) -> Json:
+    held = DgdCopy(dgd).get(("spec", "services", service, "extraPodSpec", "mainContainer", "env"))
+    return {
+        f'k:{{"name":{json.dumps(name)}}}': {".": {}, "f:name": {}, "f:value": {}}
+        for name, value in injected.items()
+        if {"name": name, "value": value} in (held or ())
+    }
+
+
+def _entry(services: Json) -> Json:
+    return {
+        "manager": OWNER,
+        "operation": "Update",
+        "apiVersion": ALPHA,
+        "fieldsType": "FieldsV1",
+        "fieldsV1": {"f:spec": {"f:services": services}},
+    }

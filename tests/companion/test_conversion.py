@@ -1,0 +1,56 @@
+"""What NVIDIA's conversion webhook needs of us. `make test-nvidia` shows that it is enough."""
+
+import pytest
+
+from dgd_admission.admission.plan import make_plan
+from dgd_admission.companion.conversion import OWNER, with_owner, written_as_alpha
+from dgd_admission.graph.read import read_graph
+from dgd_admission.injection.edit import inject
+from tests.support.builders import REQUEST, as_v1alpha1, dgd, policy, worker
+
+MAIN = {"f:env": {'k:{"name":"A"}': {}}}
+FIELDS = {"f:spec": {"f:services": {"f:worker": {"f:extraPodSpec": {"f:mainContainer": MAIN}}}}}
+
+
+def stored(operation, limited=True):
+    graph = as_v1alpha1(dgd(worker(env={"A": "1"})))
+    if limited:
+        graph = inject(graph, make_plan(read_graph(graph), policy(defaults={"requestLimit": 4})))
+    graph["metadata"]["managedFields"] = [
+        {"manager": "gitops", "operation": operation, "fieldsV1": FIELDS},
+        {"manager": "nvidia", "operation": "Update", "fieldsV1": {"f:metadata": {}}},
+    ]
+    return graph
+
+
+def managers(graph):
+    return [entry["manager"] for entry in graph["metadata"]["managedFields"]]
+
+
+@pytest.mark.parametrize("operation", ["Apply", "Update"])
+def test_a_dgd_is_written_as_v1alpha1_while_somebody_owns_a_container_in_that_shape(operation):
+    graph = stored(operation)
+    assert written_as_alpha(graph)
+    del graph["metadata"]["managedFields"][0]
+    assert not written_as_alpha(graph)
+
+
+def test_under_server_side_apply_our_variables_have_an_owner_and_the_users_keep_theirs():
+    owned = with_owner(stored("Apply"))
+
+    assert managers(owned) == ["gitops", OWNER, "nvidia"]
+    service = owned["metadata"]["managedFields"][1]["fieldsV1"]["f:spec"]["f:services"]["f:worker"]
+    variables = service["f:extraPodSpec"]["f:mainContainer"]["f:env"]
+    assert f'k:{{"name":"{REQUEST}"}}' in variables
+    assert not variables.keys() & MAIN["f:env"].keys()
+    assert with_owner(owned) == owned
+
+
+def test_the_owner_goes_with_the_limits():
+    plain = stored("Apply", limited=False)
+    plain["metadata"]["managedFields"] = with_owner(stored("Apply"))["metadata"]["managedFields"]
+    assert managers(with_owner(plain)) == ["gitops", "nvidia"]
+
+
+def test_other_ways_to_write_a_dgd_get_no_owner():
+    assert with_owner(stored("Update")) == stored("Update")
