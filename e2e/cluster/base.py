@@ -4,9 +4,11 @@ import abc
 import contextlib
 import secrets
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from dgd_admission.api.names import Json
 from dgd_admission.graph.shapes import GPU
 from e2e.cluster import relay
 from e2e.cluster.kubectl import Kubectl
@@ -40,23 +42,32 @@ class Cluster(abc.ABC):
     def load(self, image: Recipe, tag: str | None = None) -> str:
         """Builds an image, makes it available to every node, and returns its name for pods."""
 
-    def set_gpus(self, per_node: int) -> None:
+    def set_gpus(self, per_node: int, but: Mapping[str, int] = {}) -> None:
         """Sets what the nodes advertise. The scheduler counts these GPUs; no device exists."""
-        amount = {GPU: str(per_node)}
-        patch = {"status": {"capacity": amount, "allocatable": amount}}
 
         def advertised() -> bool:
             # A kubelet's own update can put the old amount back, so look again after writing.
-            stale = [
-                node["metadata"]["name"]
-                for node in self.kubectl.list("nodes", "!node-role.kubernetes.io/control-plane")
-                if any(node["status"][key].get(GPU) != amount[GPU] for key in patch["status"])
-            ]
-            for name in stale:
-                self.kubectl.patch("node", name, patch, "--subresource=status")
-            return not stale
+            current = True
+            for node in self.kubectl.list("nodes", "!node-role.kubernetes.io/control-plane"):
+                name = node["metadata"]["name"]
+                amount = str(but.get(name, per_node))
+                status = {"capacity": {GPU: amount}, "allocatable": {GPU: amount}}
+                if any(node["status"][key].get(GPU) != amount for key in status):
+                    self.kubectl.patch("node", name, {"status": status}, "--subresource=status")
+                    current = False
+            return current
 
-        wait_until(advertised, f"{per_node} GPUs on each node")
+        wait_until(advertised, "the nodes' GPUs")
+
+    def remove_spare_gpus(self, pods: Iterable[Json]) -> None:
+        """Leaves each node the GPUs that these pods hold on it."""
+        held: Counter[str] = Counter()
+        for pod in pods:
+            for container in pod["spec"]["containers"]:
+                held[pod["spec"]["nodeName"]] += int(
+                    container["resources"].get("limits", {}).get(GPU, 0)
+                )
+        self.set_gpus(0, but=held)
 
     @contextlib.contextmanager
     def gpus(self, per_node: int) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from e2e.cluster.base import Cluster
@@ -50,7 +50,7 @@ class ExistingCluster(Cluster):
             self._pushed.add(name)
         return name
 
-    def set_gpus(self, per_node: int) -> None:
+    def set_gpus(self, per_node: int, but: Mapping[str, int] = {}) -> None:
         raise HostLimitError("the GPUs of an existing cluster are not ours to change")
 
     def _graphs_of_others(self) -> list[str]:

@@ -167,7 +167,7 @@ def test_a_single_pod_waits_for_a_gpu_and_one_that_never_serves_is_halted(
     silent[2]["podTemplate"]["spec"]["containers"][0]["readinessProbe"] = {"tcpSocket": {"port": 1}}
     module_kube.patch(graphs.POLICY, NAME, {"spec": {"rollout": {"readyTimeout": "10s"}}})
 
-    cluster.set_gpus(0)
+    cluster.remove_spare_gpus(module_kube.ready_pods(graphs.selector(NAME)))
     chat.apply(*silent)
     waiting = chat.wait_for("NoSpareGPU")["message"]
     assert "allowDowntime" in waiting

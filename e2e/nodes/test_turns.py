@@ -22,7 +22,8 @@ def test_the_second_graph_waits_until_the_first_has_taken_the_change(cluster, op
         lambda: kube.get(graphs.POLICY, "all")["status"]["summary"]["graphs"] == "2/2", "both"
     )
 
-    with cluster.gpus(0):
+    with cluster.gpus(len(NAMES)):
+        cluster.remove_spare_gpus(kube.list("pods"))
         kube.apply(selecting(5))
         wait_until(lambda: reasons().keys() == {"NoSpareGPU", "WaitingForTurn"}, "one to wait")
         assert len(kube.list("deployments", graphs.selector(reasons()["WaitingForTurn"]))) == 1
