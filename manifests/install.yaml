@@ -978,6 +978,7 @@ rules:
   - watch
   - create
   - patch
+  - delete
 - apiGroups:
   - policy
   resources:

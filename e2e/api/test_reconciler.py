@@ -13,6 +13,7 @@ from e2e.harness import graphs
 from e2e.harness.local_operator import LocalOperator
 from e2e.host.commands import CommandError
 from e2e.host.wait import wait_until
+from tests.support.builders import as_v1alpha1
 
 REQUEST_LIMIT = "DYN_BACKEND_ADMISSION_ENGINE_REQUEST_LIMIT"
 
@@ -114,6 +115,22 @@ def test_limits_that_another_cluster_injected_give_way_to_the_policy_here(api):
     exported = inject(chat(), make_plan(read_graph(chat()), there))
     api.apply(graphs.policy("chat", defaults={"requestLimit": 4}), exported)
     wait_for_limit(api, "4")
+
+
+def test_a_claim_that_its_graph_owns_is_released(api):
+    dgd = as_v1alpha1(chat())
+    dgd["spec"]["pvcs"] = [{"name": "weights", "create": True, "size": "1Gi"}]
+    api.apply(dgd)
+    wait_until(lambda: api.exists("persistentvolumeclaim", "weights"), "the claim")
+    owner = {key: dgd[key] for key in ("apiVersion", "kind")} | {"name": "chat", "controller": True}
+    owner["uid"] = api.get(graphs.DGD, "chat")["metadata"]["uid"]
+
+    api.patch("persistentvolumeclaim", "weights", {"metadata": {"ownerReferences": [owner]}})
+
+    wait_until(
+        lambda: "ownerReferences" not in api.get("persistentvolumeclaim", "weights")["metadata"],
+        "the claim to be released",
+    )
 
 
 def test_somebody_elses_service_is_not_taken_over(api):
