@@ -70,7 +70,7 @@ class Restarts:
             if place_of(each) == place and uid_of(each) != uid_of(new)
         ]
         running = [each for each in others if name_of(each) in serving and each["spec"]["replicas"]]
-        if not running:
+        if not running or self._is_scaled_to_zero(place):
             return
         spec = as_a_pod_sees(template["spec"])
         for old in running:
@@ -82,6 +82,11 @@ class Restarts:
         had = all(request_limit(each["spec"]["template"]) for each in others)
         if had and not request_limit(template):
             self._require_loss_announced(place.graph, names)
+
+    def _is_scaled_to_zero(self, place):
+        dgd = dgd_named(self._store, place.graph)
+        components = dgd["spec"]["components"] if dgd else ()
+        return any(each["type"] == place.type and not each["replicas"] for each in components)
 
     def _on_dgd(self, change):
         graph, before = change.key.name, {each["type"]: each for each in workers_of(change.old)}

@@ -89,8 +89,13 @@ class Scarcity:
         """A removed component makes way for those that replace it, one pod at a time."""
         others = [pool for pool in self.pools if pool.replicas]
         taken_over = not self.moving and all(p.target.serving or p.old_serving for p in others)
-        return removed.leftover > (0 if taken_over or self.allow_downtime else 1) and any(
-            self._could_help(removed, pool) for pool in others
+        # The place that the last pod gave up may have gone to somebody else.
+        heirs = (p for p in others if p.target.record.role == removed.target.record.role)
+        missing = sum(max(0, p.replicas - p.target.placed - p.old_replicas) for p in heirs)
+        return (
+            removed.leftover > (0 if taken_over or self.allow_downtime else 1)
+            and removed.leftover >= missing
+            and any(self._could_help(removed, pool) for pool in others)
         )
 
     def _may_give_up_a_pod(self, pool: PoolRollout) -> bool:

@@ -253,3 +253,19 @@ def test_another_spelling_of_the_same_pod_restarts_nothing(standalone, same):
     assert not [warning for warning in standalone.apply(same) if "restarts" in warning]
     standalone.settle()
     assert starts == []
+
+
+def test_a_renamed_pool_gives_up_no_second_pod_when_somebody_else_took_the_firsts_place(standalone):
+    serving(standalone, replicas=4)
+    standalone.deployments.quota = 4
+    renamed = graph(replicas=4)
+    renamed["spec"]["components"][1]["name"] = "renamed"
+
+    standalone.apply(renamed)
+    standalone.until(lambda: len(standalone.pods("chat", "aggregated", ready=True)) == 3)
+    standalone.deployments.quota = 3
+    standalone.run(300)
+
+    assert len(standalone.pods("chat", "aggregated", ready=True)) == 3
+    standalone.deployments.quota = 4
+    standalone.until(lambda: len(standalone.pods("chat", "renamed", ready=True)) == 4, 3600)
