@@ -25,6 +25,10 @@ def test_the_invariants_hold_and_the_cluster_converges(mode, seed):
     assert not failure, f"{failure.violation}\nFor the shortest story: {replay}"
 
 
+def test_a_removed_pool_that_lacks_a_pod_keeps_the_others_while_another_is_owed_a_gpu():
+    assert not play("standalone", 2014, steps_of(2014))
+
+
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("mode", MODES)
 def test_the_restarts_that_are_announced_are_those_that_are_made(mode, seed):

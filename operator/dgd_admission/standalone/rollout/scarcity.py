@@ -130,6 +130,7 @@ def _has_broken_old_pod(pool: PoolRollout) -> bool:
 
 
 def _yielding(pool: PoolRollout, owed: PoolRollout) -> PoolRollout:
-    if pool.short or not pool.old_replicas or pool.target.placed >= pool.target.replicas:
+    asks_for_a_place = not pool.removed and pool.target.placed < pool.target.replicas
+    if pool.short or not (pool.old_replicas and asks_for_a_place):
         return pool
     return replace(pool.grown(most=pool.target.placed), waiting=f"{owed.name} gets the next GPU")
