@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from dgd_admission.api.names import INJECTED_ANNOTATION
+from dgd_admission.companion.conversion import OWNER
 from e2e.harness.graphs import DGD, POLICY, policy
 from e2e.host.commands import CommandError, run
 from e2e.host.wait import wait_until
@@ -84,7 +85,8 @@ def test_repeated_applies_around_a_policy_change_roll_once(kube, version, tool, 
 
     stored = kube.get(DGD, "chat", "--show-managed-fields")
     assert stored["metadata"]["generation"] == 2
-    assert len(stored["metadata"]["managedFields"]) == 1  # We own no field to conflict over.
+    _, *ours = (entry["manager"] for entry in stored["metadata"]["managedFields"])
+    assert ours == ([OWNER] if version == "v1alpha1" and tool is not client_side else [])
 
     tool(kube, graph(version, env={"B": "2"}), tmp_path)
     assert list(env_of(main(kube.get(DGD, "chat"), "decode")))[:3] == ["A", "B", REQUEST]
@@ -123,7 +125,11 @@ def test_an_old_copy_of_the_stored_dgd_does_not_make_our_values_the_users(kube, 
     assert generation(kube) == 1
     kube.apply(policy("chat", **OTHER_LIMITS))
     wait_for_limits(kube, (8, 32, 96))
-    tool(kube, copy, None)
+    if (version, tool) == ("v1alpha1", server_side):
+        assert OWNER in kube.refusal(copy, options=["--server-side", "--field-manager=gitops"])
+        kube.apply(copy, options=["--server-side", "--field-manager=gitops", "--force-conflicts"])
+    else:
+        tool(kube, copy, None)
     tool(kube, graph(version), None)
 
     assert generation(kube) == 2
