@@ -139,15 +139,14 @@ def wait_for_limits(kube, expected, name="chat"):
 
 
 def settled(kube, name="chat"):
-    """The DGD, once NVIDIA's operator, if there is one, has rolled it out."""
+    """The DGD, once NVIDIA's own operator has rolled it out."""
 
     def rolled_out():
         dgd = kube.get(DGD, name)
-        if REAL:
-            status = dgd["status"]
-            assert status["observedGeneration"] == dgd["metadata"]["generation"], status
-            assert status["state"] == "successful", status
-            assert status.get("rollingUpdate", {}).get("phase", "Completed") == "Completed", status
+        status = dgd["status"]
+        assert status["observedGeneration"] == dgd["metadata"]["generation"], status
+        assert status["state"] == "successful", status
+        assert status.get("rollingUpdate", {}).get("phase", "Completed") == "Completed", status
         return dgd
 
     return wait_until(rolled_out, f"NVIDIA's operator to roll {name} out", timeout=300)

@@ -143,9 +143,10 @@ class Api:
 
         `through` is an API version to send it in. The result is in the usual one all the same.
         """
-        usual = await self._path(kind, namespace, name, subresource)
-        like = {"apiVersion": through} if through else None
-        path = await self._path(kind, namespace, name, subresource, like=like)
+        path = usual = await self._path(kind, namespace, name, subresource)
+        if through:
+            like = {"apiVersion": through}
+            path = await self._path(kind, namespace, name, subresource, like=like)
         media_type = f"application/{'merge' if isinstance(patch, dict) else 'json'}-patch+json"
         with self._writing(kind, Key(namespace or "", name)):
             result = await self._json("PATCH", path, {"fieldManager": MANAGER}, patch, media_type)
