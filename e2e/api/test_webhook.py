@@ -117,7 +117,7 @@ def test_a_write_in_standalone_mode_calls_one_webhook(kube):
     for options in ([], ["--server-side", "--force-conflicts"]):
         name = f"graph-{len(options)}"
         kube.apply(chat(name=name), chat("--enforce-eager", name=name), options=options)
-        kube("replace", "--filename=-", stdin=json.dumps(chat(name=name)))
+        kube.replace(chat(name=name))
     page = kube("get", "--raw", "/metrics")
     calls = "apiserver_admission_webhook_request_total"
     assert kube.exists("mutatingwebhookconfiguration", "dgd-admission")
@@ -134,7 +134,7 @@ def test_tuned_limits_outlast_a_replace_but_can_be_removed(kube):
     kube.apply(graphs.policy("chat", tuning={"mode": "Apply", "ttft": "1s"}), chat())
     kube("annotate", DGD, "chat", f"{TUNED_ANNOTATION}={limits}", f"{TUNER_STATE_ANNOTATION}={{}}")
 
-    kube("replace", "--filename=-", stdin=json.dumps(chat()))
+    kube.replace(chat())
     assert tuned() == limits
     kube("annotate", DGD, "chat", f"{TUNED_ANNOTATION}-")
     assert tuned() is None

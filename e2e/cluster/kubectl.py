@@ -10,6 +10,7 @@ from pathlib import Path
 from dgd_admission.api.names import Json
 from e2e.host.commands import Argument, CommandError, HarnessError, execute, run
 from e2e.host.programs import program
+from e2e.host.wait import wait_until
 
 TIMEOUT = 600
 
@@ -60,6 +61,20 @@ class Kubectl:
         documents = "\n".join(json.dumps(obj) for obj in objects)
         apply = (*self.command, "apply", "--filename=-", *options)
         return execute(*apply, stdin=documents, timeout=TIMEOUT).stderr
+
+    def replace(self, obj: Json) -> None:
+        """kubectl reads the version and then writes, and a controller may come in between."""
+
+        def replaced() -> bool:
+            try:
+                self("replace", "--filename=-", stdin=json.dumps(obj))
+            except CommandError as error:
+                if "(Conflict)" not in error.stderr:
+                    raise
+                return False
+            return True
+
+        wait_until(replaced, f"a replace of {obj['metadata']['name']}")
 
     def refusal(self, *objects: Json, options: Sequence[str] = ()) -> str:
         """Applies objects that the server must refuse, and returns what the user reads."""

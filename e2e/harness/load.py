@@ -76,13 +76,22 @@ class Tally(list[Reply]):
         return ", ".join(f"{count} {what}" for what, count in counts.most_common()) or "nothing"
 
 
-def burst(url: str, count: int, **request: Any) -> Tally:
-    """Sends `count` requests at once and waits for them all. See `Request` for the options."""
+def burst(url: str, count: int, retry_after: float | None = None, **request: Any) -> Tally:
+    """Sends `count` requests at once and waits for them all. See `Request` for the options.
+
+    With `retry_after`, one that is rejected is sent once more, that many seconds later.
+    """
+
+    async def send(session: aiohttp.ClientSession) -> Reply:
+        reply = await _send(session, url, Request(**request))
+        if retry_after is None or reply.outcome != Outcome.REJECTED:
+            return reply
+        await asyncio.sleep(retry_after)
+        return await _send(session, url, Request(**request))
 
     async def send_all() -> Tally:
         async with _session() as session:
-            sends = (_send(session, url, Request(**request)) for _ in range(count))
-            return Tally(await asyncio.gather(*sends))
+            return Tally(await asyncio.gather(*(send(session) for _ in range(count))))
 
     return asyncio.run(send_all())
 

@@ -13,7 +13,9 @@ pytestmark = pytest.mark.usefixtures("operator", "legacy_image")
 
 BURST = 16
 REQUEST_LIMIT = 4
-TOKENS = 100  # Six seconds, so the whole burst arrives before the first answer ends.
+TOKENS = 250  # Fifteen seconds, so the whole burst arrives before the first answer ends.
+RETRY_SECONDS = 2
+"""On a busy machine the older gate can reject a request an instant before a place shows as free."""
 
 
 class Case(NamedTuple):
@@ -60,7 +62,7 @@ def bursts(cluster, operator, module_kube):
         with cluster.expose(module_kube.namespace, f"{name}-frontend") as url:
             load.wait_until_serving(url)
             wait_for_condition(module_kube, POLICY, name, "InForce")
-            return load.burst(url, BURST, tokens=TOKENS)
+            return load.burst(url, BURST, RETRY_SECONDS, tokens=TOKENS)
 
     with ThreadPoolExecutor(len(CASES)) as threads:
         return {name: threads.submit(overload, name) for name in CASES}

@@ -190,7 +190,7 @@ def test_tuned_limits_land_like_a_policys_and_outlast_a_replace(kube, version):
 
     kube("annotate", DGD, "chat", f'{TUNED_ANNOTATION}={{"decode": {{"requestLimit": 12}}}}')
     tuned = wait_for_limits(kube, (4, 12, 64))
-    kube("replace", "--filename=-", stdin=json.dumps(graph(version)))
+    kube.replace(graph(version))
 
     stored = kube.get(DGD, "chat")
     assert (stored["spec"], stored["metadata"]["generation"]) == (tuned["spec"], 2)

@@ -49,7 +49,10 @@ def helm(kube, dgd, folder):
 
 
 def replace(kube, dgd, _folder):
-    kube("replace" if kube.exists(DGD, "chat") else "create", "--filename=-", stdin=json.dumps(dgd))
+    if kube.exists(DGD, "chat"):
+        kube.replace(dgd)
+    else:
+        kube("create", "--filename=-", stdin=json.dumps(dgd))
 
 
 def governed(kube, version, tool=client_side, folder=None, **spec):
@@ -168,7 +171,7 @@ def test_an_edited_value_becomes_the_users(kube, version):
     edited = governed(kube, version)
     main(edited, "decode")["env"][1]["value"] = "10"
 
-    kube("replace", "--filename=-", stdin=json.dumps(edited))
+    kube.replace(edited)
 
     assert env_of(main(kube.get(DGD, "chat"), "decode"))[QUEUE] == "20"
     assert generation(kube) == 2
