@@ -1,6 +1,8 @@
 """The chart's Grafana dashboard. It relies on the labels that the chart's PodMonitor adds."""
 
 import json
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from dgd_admission.api.names import Json
@@ -153,14 +155,58 @@ PANELS = (
 )
 
 
-def _panel(index: int, panel: Panel) -> Json:
+_GRAPHS, _POOLS = "namespace, graph", "namespace, graph, component"
+_PROTECTED = f"max by ({_POOLS}) (dgd_admission_pool_protected)"
+_STATES = f"max by ({_GRAPHS}, reason) (dgd_admission_graph_ready)"
+_ANY_GRAPH = "{{namespace}}/{{graph}}"
+_ANY_POOL = _ANY_GRAPH + "/{{component}}"
+FLEET_PANELS = (
+    Panel(
+        "Pools",
+        "An unprotected pool has neither a limit nor Live.",
+        "short",
+        {"protected": f"sum({_PROTECTED})", "unprotected": f"sum(1 - {_PROTECTED})"},
+    ),
+    Panel(
+        "DGDs by state",
+        "The reason of their condition Ready.",
+        "short",
+        {"{{reason}}": f"count by (reason) ({_STATES})"},
+    ),
+    Panel(
+        "Most refused under Live",
+        "The ten DGDs that refuse the largest share of their requests.",
+        "percentunit",
+        {_ANY_GRAPH: f"topk(10, max by ({_GRAPHS}) (dgd_admission_live_shed_share))"},
+    ),
+    Panel(
+        "Replicas that the load needs",
+        "The ten pools that need most, refused requests included.",
+        "short",
+        {_ANY_POOL: f"topk(10, max by ({_POOLS}) (dgd_admission_desired_replicas))"},
+    ),
+)
+_ROWS = {"Fleet": FLEET_PANELS, "$namespace/$dgd": PANELS}
+_HEIGHT = 8
+
+
+def _panels() -> Iterator[Json]:
+    """Each row's heading, and under it two panels on a line."""
+    top = 0
+    for title, panels in _ROWS.items():
+        yield {"type": "row", "title": title, "gridPos": {"x": 0, "y": top, "w": 24, "h": 1}}
+        for index, panel in enumerate(panels):
+            yield _panel(panel, index % 2 * 12, top + 1 + index // 2 * _HEIGHT)
+        top += 1 + math.ceil(len(panels) / 2) * _HEIGHT
+
+
+def _panel(panel: Panel, x: int, y: int) -> Json:
     return {
-        "id": index + 1,
         "type": "timeseries",
         "title": panel.title,
         "description": panel.description,
         "datasource": _SOURCE,
-        "gridPos": {"x": index % 2 * 12, "y": index // 2 * 8, "w": 12, "h": 8},
+        "gridPos": {"x": x, "y": y, "w": 12, "h": _HEIGHT},
         "fieldConfig": {"defaults": {"unit": panel.unit, "min": 0}, "overrides": []},
         "targets": [
             {"refId": ref, "expr": query, "legendFormat": legend}
@@ -188,6 +234,6 @@ def render() -> str:
         "refresh": "30s",
         "graphTooltip": 1,
         "templating": {"list": variables},
-        "panels": [_panel(index, panel) for index, panel in enumerate(PANELS)],
+        "panels": [{"id": index} | panel for index, panel in enumerate(_panels(), 1)],
     }
     return json.dumps(dashboard, indent=2) + "\n"

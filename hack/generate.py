@@ -38,11 +38,18 @@ def section(path: str, text: str) -> str:
 # In order: a later file may be made from an earlier one.
 GENERATED: dict[str, Callable[[], str]] = {
     "crds/dynamoadmissionpolicies.yaml": lambda: manifest(definitions.policy_crd()),
+    "crds/clusterdynamoadmissionpolicies.yaml": lambda: manifest(definitions.cluster_policy_crd()),
+    "crds/standalone/dynamographdeploymentscalingadapters.yaml": lambda: manifest(
+        definitions.adapter_crd()
+    ),
     "crds/standalone/dynamographdeployments.yaml": lambda: manifest(definitions.dgd_crd()),
     "crds/standalone/dynamoworkermetadatas.yaml": lambda: manifest(
         definitions.worker_metadata_crd()
     ),
     "charts/dgd-admission/files/policy-crd.yaml": lambda: manifest(definitions.policy_crd()),
+    "charts/dgd-admission/files/cluster-policy-crd.yaml": lambda: manifest(
+        definitions.cluster_policy_crd()
+    ),
     "charts/dgd-admission/files/dashboard.json": dashboard.render,
     "manifests/install.yaml": lambda: manifest(*chart.plain_install()),
     "docs/compatibility.md": lambda: section("docs/compatibility.md", compatibility.render()),

@@ -3,12 +3,17 @@
 import json
 from collections.abc import Iterator
 
-from dgd_admission.api.crds.definitions import policy_crd
+from dgd_admission.api.crds.definitions import cluster_policy_crd, policy_crd
 from dgd_admission.api.names import Json
 
 
 def render() -> str:
-    root = policy_crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
+    root, wide = (
+        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
+        for crd in (policy_crd(), cluster_policy_crd())
+    )
+    own = wide["spec"]["properties"]
+    root |= {f"cdap.spec.{name}": own[name] for name in ("target", "maximum")}
     # Objects that have the same fields, such as `prefill` and `decode`, share a table.
     tables: dict[str, tuple[Json, list[str]]] = {}
     for name, part in root.items():

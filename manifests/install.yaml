@@ -59,6 +59,9 @@ spec:
     - jsonPath: .spec.mode
       name: Mode
       type: string
+    - jsonPath: .spec.suspend
+      name: Suspended
+      type: boolean
     - jsonPath: .status.summary.graphs
       name: Graphs
       type: string
@@ -359,6 +362,11 @@ spec:
                       for that copy.'
                     type: boolean
                 type: object
+              suspend:
+                default: false
+                description: 'Replace no pod because of this policy: a rollout of its limits stops where
+                  it is, and the tuner takes no step. Repairs, scaling and `Live` go on.'
+                type: boolean
               target:
                 description: 'The DGDs to govern: by `name` or by `selector`.'
                 properties:
@@ -556,6 +564,9 @@ spec:
                     name:
                       description: The DGD's name.
                       type: string
+                    namespace:
+                      description: Given by a cluster's policy.
+                      type: string
                     observedGeneration:
                       description: The DGD's generation.
                       type: integer
@@ -623,6 +634,10 @@ spec:
                           policy:
                             description: The policy that gives it its limits.
                             type: string
+                          protected:
+                            description: Whether a limit or `Live` can refuse its requests. Absent for
+                              a router.
+                            type: boolean
                           reportedCapacity:
                             description: The lowest `max_num_seqs` that a worker registered, per rank.
                             type: integer
@@ -655,6 +670,66 @@ spec:
                       type: string
                   type: object
                 type: array
+              history:
+                description: The last 10 changes of limits, the newest first.
+                items:
+                  description: A change of limits that went to the pods.
+                  properties:
+                    cause:
+                      description: '`Policy`, `Manifest`, `Tuner` or `RolloutHalted`.'
+                      type: string
+                    graphs:
+                      description: The first 20 DGDs that took this change, as `NAMESPACE/NAME`.
+                      items:
+                        type: string
+                      type: array
+                    pools:
+                      description: The pools whose limits changed.
+                      items:
+                        description: The limits that were set in one pool, before and after.
+                        properties:
+                          component:
+                            description: The component's name in the DGD.
+                            type: string
+                          new:
+                            additionalProperties:
+                              description: One limit of a pool.
+                              properties:
+                                origin:
+                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                  type: string
+                                value:
+                                  description: Absent where unknown or unlimited.
+                                  type: integer
+                              type: object
+                            description: The limits that it was given.
+                            type: object
+                          old:
+                            additionalProperties:
+                              description: One limit of a pool.
+                              properties:
+                                origin:
+                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                  type: string
+                                value:
+                                  description: Absent where unknown or unlimited.
+                                  type: integer
+                              type: object
+                            description: The limits that it had.
+                            type: object
+                        type: object
+                      type: array
+                    source:
+                      description: The policy or DGD that changed, with its generation.
+                      type: string
+                    time:
+                      description: When it began, in the last DGD that took it.
+                      type: string
+                    writer:
+                      description: The field manager that last wrote it, such as `kubectl-edit`.
+                      type: string
+                  type: object
+                type: array
               observedGeneration:
                 description: The generation that this status describes.
                 type: integer
@@ -676,6 +751,11 @@ spec:
                     items:
                       description: The tuner's view of one DGD.
                       properties:
+                        desiredReplicas:
+                          additionalProperties:
+                            type: integer
+                          description: By pool, the replicas that the offered load needs, where known.
+                          type: object
                         evidence:
                           description: The observed traffic.
                           properties:
@@ -769,6 +849,962 @@ spec:
                         name:
                           description: The DGD's name.
                           type: string
+                        namespace:
+                          description: Given by a cluster's policy.
+                          type: string
+                        observed:
+                          description: The result of today's limits.
+                          properties:
+                            goodput:
+                              description: Requests a second that meet the objective; an estimate.
+                              type: number
+                            rejectedShare:
+                              description: The share of requests that is rejected, 0 to 1.
+                              type: number
+                          type: object
+                        pools:
+                          description: The recommended limits.
+                          items:
+                            description: The recommended limits of one worker pool, per data-parallel
+                              rank.
+                            properties:
+                              basis:
+                                description: The measurements behind these numbers.
+                                type: string
+                              component:
+                                description: The pool's component.
+                                type: string
+                              queueLimit:
+                                description: The recommended `queueLimit`.
+                                type: integer
+                              requestLimit:
+                                description: The recommended `requestLimit`.
+                                type: integer
+                              waitingLimit:
+                                description: The recommended `waitingLimit`.
+                                type: integer
+                            type: object
+                          type: array
+                        predicted:
+                          description: The result expected of `pools`, if measured near them.
+                          properties:
+                            goodput:
+                              description: Requests a second that meet the objective; an estimate.
+                              type: number
+                            rejectedShare:
+                              description: The share of requests that is rejected, 0 to 1.
+                              type: number
+                          type: object
+                        reason:
+                          description: The conclusion, in one word.
+                          type: string
+                      type: object
+                    type: array
+                  message:
+                    description: The message of that DGD.
+                    type: string
+                  reason:
+                    description: The reason of the DGD that most needs attention.
+                    type: string
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/instance: dgd-admission
+    app.kubernetes.io/name: dgd-admission
+    app.kubernetes.io/version: 0.1.0
+  name: clusterdynamoadmissionpolicies.dgd-admission.dev
+spec:
+  group: dgd-admission.dev
+  names:
+    kind: ClusterDynamoAdmissionPolicy
+    listKind: ClusterDynamoAdmissionPolicyList
+    plural: clusterdynamoadmissionpolicies
+    shortNames:
+    - cdap
+    singular: clusterdynamoadmissionpolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .spec.suspend
+      name: Suspended
+      type: boolean
+    - jsonPath: .status.summary.graphs
+      name: Graphs
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="InForce")].status
+      name: In force
+      type: string
+    - jsonPath: .status.summary.limits
+      name: Limits
+      type: string
+    - jsonPath: .status.tuning.reason
+      name: Tuning
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Default limits and a ceiling for the DynamoGraphDeployments of many namespaces.
+        properties:
+          spec:
+            description: The limits of pools that no policy in their own namespace gives any, and a ceiling.
+            properties:
+              aggregated:
+                description: Limits for pools that do both prefill and decode.
+                properties:
+                  maxNumActiveSeqs:
+                    description: 'vLLM 0.31 or later: sequences that run at once, per engine. It must
+                      not exceed `maxNumSeqs`. Unset: no cap.'
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  maxNumQueuedReqs:
+                    description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
+                      its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  maxNumSeqs:
+                    description: 'The engine''s capacity in sequences: `--max-num-seqs` or its equivalent,
+                      counted as that engine counts it. Unset: the engine''s own.'
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  queueLimit:
+                    description: 'Requests that may queue at the gate, per rank; the next gets HTTP 529.
+                      0 means no queue. `auto`, or unset beside another limit: twice the request limit.'
+                    maximum: 1000000
+                    minimum: 0
+                    pattern: ^(auto)$
+                    x-kubernetes-int-or-string: true
+                  requestLimit:
+                    description: 'Requests that the gate lets into the engine at once, per data-parallel
+                      rank. `auto`, or unset beside another limit: the smaller of the active cap and the
+                      engine''s capacity.'
+                    maximum: 1000000
+                    minimum: 1
+                    pattern: ^(auto)$
+                    x-kubernetes-int-or-string: true
+                  waitingLimit:
+                    description: 'Admitted requests that may be waiting for their first token, per rank.
+                      `auto`, or unset beside another limit: the request limit.'
+                    maximum: 1000000
+                    minimum: 1
+                    pattern: ^(auto)$
+                    x-kubernetes-int-or-string: true
+                type: object
+              components:
+                additionalProperties:
+                  description: The limits of a worker pool. Changing any of them restarts that pool's
+                    pods.
+                  properties:
+                    maxNumActiveSeqs:
+                      description: 'vLLM 0.31 or later: sequences that run at once, per engine. It must
+                        not exceed `maxNumSeqs`. Unset: no cap.'
+                      maximum: 1000000
+                      minimum: 1
+                      type: integer
+                    maxNumQueuedReqs:
+                      description: 'vLLM 0.30 or later: running plus waiting requests per API server,
+                        across its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                      maximum: 1000000
+                      minimum: 1
+                      type: integer
+                    maxNumSeqs:
+                      description: 'The engine''s capacity in sequences: `--max-num-seqs` or its equivalent,
+                        counted as that engine counts it. Unset: the engine''s own.'
+                      maximum: 1000000
+                      minimum: 1
+                      type: integer
+                    queueLimit:
+                      description: 'Requests that may queue at the gate, per rank; the next gets HTTP
+                        529. 0 means no queue. `auto`, or unset beside another limit: twice the request
+                        limit.'
+                      maximum: 1000000
+                      minimum: 0
+                      pattern: ^(auto)$
+                      x-kubernetes-int-or-string: true
+                    requestLimit:
+                      description: 'Requests that the gate lets into the engine at once, per data-parallel
+                        rank. `auto`, or unset beside another limit: the smaller of the active cap and
+                        the engine''s capacity.'
+                      maximum: 1000000
+                      minimum: 1
+                      pattern: ^(auto)$
+                      x-kubernetes-int-or-string: true
+                    waitingLimit:
+                      description: 'Admitted requests that may be waiting for their first token, per rank.
+                        `auto`, or unset beside another limit: the request limit.'
+                      maximum: 1000000
+                      minimum: 1
+                      pattern: ^(auto)$
+                      x-kubernetes-int-or-string: true
+                  type: object
+                description: Limits by component name. They beat the role's, which beat `defaults`.
+                type: object
+              decode:
+                description: Limits for decode pools.
+                properties:
+                  maxNumActiveSeqs:
+                    description: 'vLLM 0.31 or later: sequences that run at once, per engine. It must
+                      not exceed `maxNumSeqs`. Unset: no cap.'
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  maxNumQueuedReqs:
+                    description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
+                      its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  maxNumSeqs:
+                    description: 'The engine''s capacity in sequences: `--max-num-seqs` or its equivalent,
+                      counted as that engine counts it. Unset: the engine''s own.'
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  queueLimit:
+                    description: 'Requests that may queue at the gate, per rank; the next gets HTTP 529.
+                      0 means no queue. `auto`, or unset beside another limit: twice the request limit.'
+                    maximum: 1000000
+                    minimum: 0
+                    pattern: ^(auto)$
+                    x-kubernetes-int-or-string: true
+                  requestLimit:
+                    description: 'Requests that the gate lets into the engine at once, per data-parallel
+                      rank. `auto`, or unset beside another limit: the smaller of the active cap and the
+                      engine''s capacity.'
+                    maximum: 1000000
+                    minimum: 1
+                    pattern: ^(auto)$
+                    x-kubernetes-int-or-string: true
+                  waitingLimit:
+                    description: 'Admitted requests that may be waiting for their first token, per rank.
+                      `auto`, or unset beside another limit: the request limit.'
+                    maximum: 1000000
+                    minimum: 1
+                    pattern: ^(auto)$
+                    x-kubernetes-int-or-string: true
+                type: object
+              defaults:
+                description: Limits for every prefill, decode and aggregated pool.
+                properties:
+                  maxNumActiveSeqs:
+                    description: 'vLLM 0.31 or later: sequences that run at once, per engine. It must
+                      not exceed `maxNumSeqs`. Unset: no cap.'
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  maxNumQueuedReqs:
+                    description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
+                      its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  maxNumSeqs:
+                    description: 'The engine''s capacity in sequences: `--max-num-seqs` or its equivalent,
+                      counted as that engine counts it. Unset: the engine''s own.'
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  queueLimit:
+                    description: 'Requests that may queue at the gate, per rank; the next gets HTTP 529.
+                      0 means no queue. `auto`, or unset beside another limit: twice the request limit.'
+                    maximum: 1000000
+                    minimum: 0
+                    pattern: ^(auto)$
+                    x-kubernetes-int-or-string: true
+                  requestLimit:
+                    description: 'Requests that the gate lets into the engine at once, per data-parallel
+                      rank. `auto`, or unset beside another limit: the smaller of the active cap and the
+                      engine''s capacity.'
+                    maximum: 1000000
+                    minimum: 1
+                    pattern: ^(auto)$
+                    x-kubernetes-int-or-string: true
+                  waitingLimit:
+                    description: 'Admitted requests that may be waiting for their first token, per rank.
+                      `auto`, or unset beside another limit: the request limit.'
+                    maximum: 1000000
+                    minimum: 1
+                    pattern: ^(auto)$
+                    x-kubernetes-int-or-string: true
+                type: object
+              maximum:
+                description: A ceiling, whichever policy governs a pool. A DGD or a policy above it is
+                  refused, and derived and tuned values stop at it.
+                properties:
+                  maxNumActiveSeqs:
+                    description: Per engine.
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  maxNumQueuedReqs:
+                    description: Across ranks.
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  maxNumSeqs:
+                    description: As the engine counts it.
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  queueLimit:
+                    description: Per rank.
+                    maximum: 1000000
+                    minimum: 0
+                    type: integer
+                  requestLimit:
+                    description: Per rank.
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  waitingLimit:
+                    description: Per rank.
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                type: object
+              mode:
+                default: Enforce
+                description: '`Audit` reports what would change and changes nothing: limits that are already
+                  injected stay as they are.'
+                enum:
+                - Enforce
+                - Audit
+                type: string
+              prefill:
+                description: Limits for prefill pools.
+                properties:
+                  maxNumActiveSeqs:
+                    description: 'vLLM 0.31 or later: sequences that run at once, per engine. It must
+                      not exceed `maxNumSeqs`. Unset: no cap.'
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  maxNumQueuedReqs:
+                    description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
+                      its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  maxNumSeqs:
+                    description: 'The engine''s capacity in sequences: `--max-num-seqs` or its equivalent,
+                      counted as that engine counts it. Unset: the engine''s own.'
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  queueLimit:
+                    description: 'Requests that may queue at the gate, per rank; the next gets HTTP 529.
+                      0 means no queue. `auto`, or unset beside another limit: twice the request limit.'
+                    maximum: 1000000
+                    minimum: 0
+                    pattern: ^(auto)$
+                    x-kubernetes-int-or-string: true
+                  requestLimit:
+                    description: 'Requests that the gate lets into the engine at once, per data-parallel
+                      rank. `auto`, or unset beside another limit: the smaller of the active cap and the
+                      engine''s capacity.'
+                    maximum: 1000000
+                    minimum: 1
+                    pattern: ^(auto)$
+                    x-kubernetes-int-or-string: true
+                  waitingLimit:
+                    description: 'Admitted requests that may be waiting for their first token, per rank.
+                      `auto`, or unset beside another limit: the request limit.'
+                    maximum: 1000000
+                    minimum: 1
+                    pattern: ^(auto)$
+                    x-kubernetes-int-or-string: true
+                type: object
+              rollout:
+                description: How a change of limits reaches the pods.
+                properties:
+                  allowDowntime:
+                    default: false
+                    description: 'Standalone mode: replace a pool''s only pod when there is no spare GPU
+                      for its successor. The model is unavailable until the new pod is ready.'
+                    type: boolean
+                  drain:
+                    default: false
+                    description: 'Companion mode and `render`: also drain workers, by a preStop hook and
+                      a grace period in the DGD, which restarts them once. Standalone mode always drains.'
+                    type: boolean
+                  maxConcurrentGraphs:
+                    default: 1
+                    description: How many of the selected DGDs take a policy change at one time.
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  readyTimeout:
+                    description: 'Standalone mode: how long a new pod may take to serve before its rollout
+                      is halted. Unset: one hour, or what the DGD''s own startup probe allows if that
+                      is longer.'
+                    maxLength: 32
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
+                    type: string
+                  together:
+                    default: false
+                    description: 'Standalone mode: on any change to a worker, start a second copy of the
+                      whole graph and switch the frontends over, as a change of model does. It needs GPUs
+                      for that copy.'
+                    type: boolean
+                type: object
+              suspend:
+                default: false
+                description: 'Replace no pod because of this policy: a rollout of its limits stops where
+                  it is, and the tuner takes no step. Repairs, scaling and `Live` go on.'
+                type: boolean
+              target:
+                description: 'The DGDs to govern. Unset: all.'
+                properties:
+                  name:
+                    description: Only DGDs of this name.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  namespaceSelector:
+                    description: Only DGDs in namespaces with these labels.
+                    properties:
+                      matchExpressions:
+                        description: Conditions that must all hold.
+                        items:
+                          description: One condition on a label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            operator:
+                              description: How the label relates to `values`.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values, for `In` and `NotIn`.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: '`In` and `NotIn` need values; `Exists` and `DoesNotExist` take none'
+                            rule: (has(self.values) && size(self.values) > 0) == (self.operator in ['In',
+                              'NotIn'])
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must all match.
+                        type: object
+                    type: object
+                  selector:
+                    description: Only DGDs with these labels.
+                    properties:
+                      matchExpressions:
+                        description: Conditions that must all hold.
+                        items:
+                          description: One condition on a label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            operator:
+                              description: How the label relates to `values`.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values, for `In` and `NotIn`.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: '`In` and `NotIn` need values; `Exists` and `DoesNotExist` take none'
+                            rule: (has(self.values) && size(self.values) > 0) == (self.operator in ['In',
+                              'NotIn'])
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must all match.
+                        type: object
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: set at most one of `name` and `selector`
+                  rule: '!(has(self.name) && has(self.selector))'
+              tuning:
+                description: A latency objective to hold.
+                properties:
+                  bounds:
+                    description: Bounds on the tuned limits.
+                    properties:
+                      aggregated:
+                        description: Bounds for aggregated pools.
+                        properties:
+                          maxRequestLimit:
+                            description: 'The highest request limit, per rank. Unset: the capacity.'
+                            maximum: 1000000
+                            minimum: 1
+                            type: integer
+                          minRequestLimit:
+                            description: 'The lowest request limit, per rank. Unset: 1.'
+                            maximum: 1000000
+                            minimum: 1
+                            type: integer
+                        type: object
+                        x-kubernetes-validations:
+                        - message: '`minRequestLimit` is above `maxRequestLimit`; swap them'
+                          rule: '!has(self.minRequestLimit) || !has(self.maxRequestLimit) || self.minRequestLimit
+                            <= self.maxRequestLimit'
+                      decode:
+                        description: Bounds for decode pools.
+                        properties:
+                          maxRequestLimit:
+                            description: 'The highest request limit, per rank. Unset: the capacity.'
+                            maximum: 1000000
+                            minimum: 1
+                            type: integer
+                          minRequestLimit:
+                            description: 'The lowest request limit, per rank. Unset: 1.'
+                            maximum: 1000000
+                            minimum: 1
+                            type: integer
+                        type: object
+                        x-kubernetes-validations:
+                        - message: '`minRequestLimit` is above `maxRequestLimit`; swap them'
+                          rule: '!has(self.minRequestLimit) || !has(self.maxRequestLimit) || self.minRequestLimit
+                            <= self.maxRequestLimit'
+                      prefill:
+                        description: Bounds for prefill pools.
+                        properties:
+                          maxRequestLimit:
+                            description: 'The highest request limit, per rank. Unset: the capacity.'
+                            maximum: 1000000
+                            minimum: 1
+                            type: integer
+                          minRequestLimit:
+                            description: 'The lowest request limit, per rank. Unset: 1.'
+                            maximum: 1000000
+                            minimum: 1
+                            type: integer
+                        type: object
+                        x-kubernetes-validations:
+                        - message: '`minRequestLimit` is above `maxRequestLimit`; swap them'
+                          rule: '!has(self.minRequestLimit) || !has(self.maxRequestLimit) || self.minRequestLimit
+                            <= self.maxRequestLimit'
+                    type: object
+                  cooldown:
+                    default: 30m
+                    description: The shortest time between two steps of `Apply`.
+                    maxLength: 32
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
+                    type: string
+                  itl:
+                    description: The longest mean inter-token latency of a request.
+                    maxLength: 32
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
+                    type: string
+                  mode:
+                    default: Recommend
+                    description: '`Live` holds the objective by the frontends'' thresholds, and restarts
+                      no worker. `Recommend` reports limits in the status. `Apply` also sets them, which
+                      restarts pods, and needs `target.name`. These two need Prometheus.'
+                    enum:
+                    - Disabled
+                    - Recommend
+                    - Apply
+                    - Live
+                    type: string
+                  ttft:
+                    description: The longest time to first token.
+                    maxLength: 32
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: 'tuning needs an objective above zero: set `ttft`, `itl` or both'
+                  rule: self.mode == 'Disabled' || ((has(self.ttft) || has(self.itl)) && (!has(self.ttft)
+                    || duration(self.ttft) > duration('0s')) && (!has(self.itl) || duration(self.itl)
+                    > duration('0s')))
+            type: object
+            x-kubernetes-validations:
+            - message: '`tuning.mode: Apply` tunes one DGD; use a policy in its namespace'
+              rule: '!has(self.tuning) || self.tuning.mode != ''Apply'''
+          status:
+            description: What the policy has brought about.
+            properties:
+              conditions:
+                description: As kstatus defines them.
+                items:
+                  description: A Kubernetes condition.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      type: string
+                    message:
+                      description: The cause, and what to do, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation that it describes.
+                      type: integer
+                    reason:
+                      description: The cause, as one word.
+                      type: string
+                    status:
+                      description: '`True`, `False` or `Unknown`.'
+                      type: string
+                    type:
+                      description: '`Ready`, `Reconciling`, `Stalled`, `InForce` or `Tuning`.'
+                      type: string
+                  type: object
+                type: array
+              graphs:
+                description: Up to 20 targeted DGDs, those in trouble first.
+                items:
+                  description: The result for one DGD.
+                  properties:
+                    findings:
+                      description: The first 10 findings, errors first.
+                      items:
+                        type: string
+                      type: array
+                    message:
+                      description: The same, for people.
+                      type: string
+                    name:
+                      description: The DGD's name.
+                      type: string
+                    namespace:
+                      description: Given by a cluster's policy.
+                      type: string
+                    observedGeneration:
+                      description: The DGD's generation.
+                      type: integer
+                    policy:
+                      description: The policy that governs it.
+                      type: string
+                    policyGeneration:
+                      description: That policy's generation.
+                      type: integer
+                    pools:
+                      description: Its worker pools.
+                      items:
+                        description: A worker pool's limits, and whether its pods run with them.
+                        properties:
+                          component:
+                            description: The component's name in the DGD.
+                            type: string
+                          dialect:
+                            description: Which gate variables the runtime reads.
+                            type: string
+                          imageDigests:
+                            description: The images that the ready workers run.
+                            items:
+                              type: string
+                            type: array
+                          inForce:
+                            description: Whether the workers report these limits.
+                            properties:
+                              message:
+                                description: The cause, and what to do, for people.
+                                type: string
+                              reason:
+                                description: The cause, as one word.
+                                type: string
+                              status:
+                                description: '`True`, `False` or `Unknown`.'
+                                type: string
+                            type: object
+                          limits:
+                            additionalProperties:
+                              description: One limit of a pool.
+                              properties:
+                                origin:
+                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                  type: string
+                                value:
+                                  description: Absent where unknown or unlimited.
+                                  type: integer
+                              type: object
+                            description: The limits that pods are given.
+                            type: object
+                          pendingLimits:
+                            additionalProperties:
+                              description: One limit of a pool.
+                              properties:
+                                origin:
+                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                  type: string
+                                value:
+                                  description: Absent where unknown or unlimited.
+                                  type: integer
+                              type: object
+                            description: The limits that the policy asks for, while they are held back.
+                            type: object
+                          policy:
+                            description: The policy that gives it its limits.
+                            type: string
+                          protected:
+                            description: Whether a limit or `Live` can refuse its requests. Absent for
+                              a router.
+                            type: boolean
+                          reportedCapacity:
+                            description: The lowest `max_num_seqs` that a worker registered, per rank.
+                            type: integer
+                          role:
+                            description: '`prefill`, `decode`, `aggregated` or `encode`.'
+                            type: string
+                          rollout:
+                            description: The state of the pool's pods.
+                            properties:
+                              message:
+                                description: What it waits for, or what went wrong.
+                                type: string
+                              reason:
+                                description: Where the pool stands, as one word.
+                                type: string
+                              replicas:
+                                description: Pods wanted.
+                                type: integer
+                              serving:
+                                description: Serving pods of any revision.
+                                type: integer
+                              updated:
+                                description: Serving pods that have the wanted spec and limits.
+                                type: integer
+                            type: object
+                        type: object
+                      type: array
+                    reason:
+                      description: Where the graph stands, as one word.
+                      type: string
+                  type: object
+                type: array
+              history:
+                description: The last 10 changes of limits, the newest first.
+                items:
+                  description: A change of limits that went to the pods.
+                  properties:
+                    cause:
+                      description: '`Policy`, `Manifest`, `Tuner` or `RolloutHalted`.'
+                      type: string
+                    graphs:
+                      description: The first 20 DGDs that took this change, as `NAMESPACE/NAME`.
+                      items:
+                        type: string
+                      type: array
+                    pools:
+                      description: The pools whose limits changed.
+                      items:
+                        description: The limits that were set in one pool, before and after.
+                        properties:
+                          component:
+                            description: The component's name in the DGD.
+                            type: string
+                          new:
+                            additionalProperties:
+                              description: One limit of a pool.
+                              properties:
+                                origin:
+                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                  type: string
+                                value:
+                                  description: Absent where unknown or unlimited.
+                                  type: integer
+                              type: object
+                            description: The limits that it was given.
+                            type: object
+                          old:
+                            additionalProperties:
+                              description: One limit of a pool.
+                              properties:
+                                origin:
+                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                  type: string
+                                value:
+                                  description: Absent where unknown or unlimited.
+                                  type: integer
+                              type: object
+                            description: The limits that it had.
+                            type: object
+                        type: object
+                      type: array
+                    source:
+                      description: The policy or DGD that changed, with its generation.
+                      type: string
+                    time:
+                      description: When it began, in the last DGD that took it.
+                      type: string
+                    writer:
+                      description: The field manager that last wrote it, such as `kubectl-edit`.
+                      type: string
+                  type: object
+                type: array
+              observedGeneration:
+                description: The generation that this status describes.
+                type: integer
+              summary:
+                description: The gist, for `kubectl get`.
+                properties:
+                  graphs:
+                    description: Ready DGDs out of the targeted ones, such as `2/3`.
+                    type: string
+                  limits:
+                    description: Request, waiting and queue limits by pool.
+                    type: string
+                type: object
+              tuning:
+                description: What the tuner advises.
+                properties:
+                  graphs:
+                    description: One entry for each DGD.
+                    items:
+                      description: The tuner's view of one DGD.
+                      properties:
+                        desiredReplicas:
+                          additionalProperties:
+                            type: integer
+                          description: By pool, the replicas that the offered load needs, where known.
+                          type: object
+                        evidence:
+                          description: The observed traffic.
+                          properties:
+                            inputTokens:
+                              description: Mean prompt length.
+                              type: number
+                            meanItlSeconds:
+                              description: Mean inter-token latency.
+                              type: number
+                            meanTtftSeconds:
+                              description: Mean time to first token.
+                              type: number
+                            offered:
+                              description: Requests a second, rejected ones included.
+                              type: number
+                            outputTokens:
+                              description: Mean output length.
+                              type: number
+                            windowSeconds:
+                              description: How much history was read.
+                              type: integer
+                          type: object
+                        hints:
+                          description: Changes other than limits that would help.
+                          items:
+                            type: string
+                          type: array
+                        lastStep:
+                          description: The latest change, if any.
+                          properties:
+                            policyGeneration:
+                              description: The generation of the policy at that time.
+                              type: integer
+                            revertedBefore:
+                              description: Earlier steps that something else took back.
+                              type: integer
+                            time:
+                              description: When it was made.
+                              format: date-time
+                              type: string
+                            tuned:
+                              description: The value that it gave the DGD's `tuned` annotation.
+                              type: string
+                          type: object
+                        message:
+                          description: The conclusion, and what to do about it.
+                          type: string
+                        models:
+                          description: Under `Live`, each model's thresholds and traffic.
+                          items:
+                            description: One served model under `Live`.
+                            properties:
+                              kvThreshold:
+                                description: The share of a rank's KV cache above which it takes no request.
+                                type: number
+                              learned:
+                                description: What the next leader starts from.
+                                properties:
+                                  stepCost:
+                                    description: The weights of a step's cost.
+                                    items:
+                                      type: number
+                                    type: array
+                                  values:
+                                    additionalProperties:
+                                      type: number
+                                    description: Its other estimates, by name.
+                                    type: object
+                                type: object
+                              meanItlSeconds:
+                                description: Of the latest requests.
+                                type: number
+                              meanTtftSeconds:
+                                description: Of the latest requests.
+                                type: number
+                              name:
+                                description: The model's name, as clients send it.
+                                type: string
+                              offered:
+                                description: Requests a second, refused ones included.
+                                type: number
+                              prefillTokensThreshold:
+                                description: The prompt tokens waiting at a rank above which it takes
+                                  no request. Absent where there is no such limit.
+                                type: integer
+                              shedShare:
+                                description: The share of them that is refused, 0 to 1.
+                                type: number
+                            type: object
+                          type: array
+                        name:
+                          description: The DGD's name.
+                          type: string
+                        namespace:
+                          description: Given by a cluster's policy.
+                          type: string
                         observed:
                           description: The result of today's limits.
                           properties:
@@ -858,6 +1894,7 @@ rules:
   - customresourcedefinitions
   resourceNames:
   - dynamographdeployments.nvidia.com
+  - dynamographdeploymentscalingadapters.nvidia.com
   - dynamoworkermetadatas.nvidia.com
   verbs:
   - get
@@ -876,6 +1913,28 @@ rules:
   - nodes
   verbs:
   - get
+- apiGroups:
+  - dgd-admission.dev
+  resources:
+  - clusterdynamoadmissionpolicies
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - dgd-admission.dev
+  resources:
+  - clusterdynamoadmissionpolicies/status
+  verbs:
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - namespaces
+  verbs:
+  - get
+  - list
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -943,6 +2002,23 @@ rules:
   - nvidia.com
   resources:
   - dynamographdeployments/status
+  verbs:
+  - patch
+- apiGroups:
+  - nvidia.com
+  resources:
+  - dynamographdeploymentscalingadapters
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - nvidia.com
+  resources:
+  - dynamographdeploymentscalingadapters/status
   verbs:
   - patch
 - apiGroups:
@@ -1391,10 +2467,11 @@ webhooks:
     - v1alpha1
     resources:
     - dynamoadmissionpolicies
+    - clusterdynamoadmissionpolicies
     operations:
     - CREATE
     - UPDATE
-    scope: Namespaced
+    scope: '*'
   matchConditions:
   - name: not-being-deleted
     expression: oldObject == null || !has(oldObject.metadata.deletionTimestamp)
@@ -1416,6 +2493,31 @@ webhooks:
     - v1alpha1
     resources:
     - dynamoadmissionpolicies
+    - clusterdynamoadmissionpolicies
     operations:
     - DELETE
-    scope: Namespaced
+    scope: '*'
+- name: namespace.dgd-admission.dev
+  admissionReviewVersions:
+  - v1
+  sideEffects: None
+  timeoutSeconds: 10
+  clientConfig:
+    service:
+      name: dgd-admission
+      namespace: dgd-admission
+      path: /validate
+  failurePolicy: Ignore
+  rules:
+  - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    resources:
+    - namespaces
+    operations:
+    - UPDATE
+    scope: Cluster
+  matchConditions:
+  - name: labels-change
+    expression: object.metadata.labels != oldObject.metadata.labels

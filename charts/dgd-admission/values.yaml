@@ -5,6 +5,7 @@
 operatingMode: auto
 
 # Serve only these namespaces, with rights in no other. They must exist. Empty: all.
+# Cluster policies need all.
 watchNamespaces: []
 
 # No image is published: build both into your own registry (docs/install.md).
@@ -58,9 +59,9 @@ monitoring:
   labels: {}
 
 crds:
-  # Install and upgrade the policy CRD with the chart.
+  # Install and upgrade the policies' CRDs with the chart.
   enabled: true
-  # Keep it, and so every policy, when the chart is uninstalled.
+  # Keep them, and so every policy, when the chart is uninstalled.
   keep: true
 
 rbac:

@@ -496,7 +496,7 @@ spec:
                     scalingAdapter:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Set it to `{}` to have a scaling adapter own `replicas`.
                     experimental:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -1307,6 +1307,9 @@ spec:
                   name:
                     type: string
                     description: The DGD's name.
+                  namespace:
+                    type: string
+                    description: Given by a cluster's policy.
                   observedGeneration:
                     type: integer
                     description: The DGD's generation.
@@ -1341,6 +1344,10 @@ spec:
                         policy:
                           type: string
                           description: The policy that gives it its limits.
+                        protected:
+                          type: boolean
+                          description: Whether a limit or `Live` can refuse its requests. Absent for a
+                            router.
                         limits:
                           type: object
                           description: The limits that pods are given.
@@ -1412,6 +1419,66 @@ spec:
                     description: The first 10 findings, errors first.
                     items:
                       type: string
+              history:
+                type: array
+                description: The last 10 changes of limits, the newest first.
+                items:
+                  type: object
+                  description: A change of limits that went to the pods.
+                  properties:
+                    time:
+                      type: string
+                      description: When it began, in the last DGD that took it.
+                    cause:
+                      type: string
+                      description: '`Policy`, `Manifest`, `Tuner` or `RolloutHalted`.'
+                    source:
+                      type: string
+                      description: The policy or DGD that changed, with its generation.
+                    writer:
+                      type: string
+                      description: The field manager that last wrote it, such as `kubectl-edit`.
+                    graphs:
+                      type: array
+                      description: The first 20 DGDs that took this change, as `NAMESPACE/NAME`.
+                      items:
+                        type: string
+                    pools:
+                      type: array
+                      description: The pools whose limits changed.
+                      items:
+                        type: object
+                        description: The limits that were set in one pool, before and after.
+                        properties:
+                          component:
+                            type: string
+                            description: The component's name in the DGD.
+                          old:
+                            type: object
+                            description: The limits that it had.
+                            additionalProperties:
+                              type: object
+                              description: One limit of a pool.
+                              properties:
+                                value:
+                                  type: integer
+                                  description: Absent where unknown or unlimited.
+                                origin:
+                                  type: string
+                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                          new:
+                            type: object
+                            description: The limits that it was given.
+                            additionalProperties:
+                              type: object
+                              description: One limit of a pool.
+                              properties:
+                                value:
+                                  type: integer
+                                  description: Absent where unknown or unlimited.
+                                origin:
+                                  type: string
+                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
             default: {}
         description: A Dynamo inference graph, run by dgd-admission in standalone mode.
         title: dgd-admission
@@ -1897,7 +1964,7 @@ spec:
                     scalingAdapter:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Set it to `{}` to have a scaling adapter own `replicas`.
                     experimental:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -2708,6 +2775,9 @@ spec:
                   name:
                     type: string
                     description: The DGD's name.
+                  namespace:
+                    type: string
+                    description: Given by a cluster's policy.
                   observedGeneration:
                     type: integer
                     description: The DGD's generation.
@@ -2742,6 +2812,10 @@ spec:
                         policy:
                           type: string
                           description: The policy that gives it its limits.
+                        protected:
+                          type: boolean
+                          description: Whether a limit or `Live` can refuse its requests. Absent for a
+                            router.
                         limits:
                           type: object
                           description: The limits that pods are given.
@@ -2813,6 +2887,66 @@ spec:
                     description: The first 10 findings, errors first.
                     items:
                       type: string
+              history:
+                type: array
+                description: The last 10 changes of limits, the newest first.
+                items:
+                  type: object
+                  description: A change of limits that went to the pods.
+                  properties:
+                    time:
+                      type: string
+                      description: When it began, in the last DGD that took it.
+                    cause:
+                      type: string
+                      description: '`Policy`, `Manifest`, `Tuner` or `RolloutHalted`.'
+                    source:
+                      type: string
+                      description: The policy or DGD that changed, with its generation.
+                    writer:
+                      type: string
+                      description: The field manager that last wrote it, such as `kubectl-edit`.
+                    graphs:
+                      type: array
+                      description: The first 20 DGDs that took this change, as `NAMESPACE/NAME`.
+                      items:
+                        type: string
+                    pools:
+                      type: array
+                      description: The pools whose limits changed.
+                      items:
+                        type: object
+                        description: The limits that were set in one pool, before and after.
+                        properties:
+                          component:
+                            type: string
+                            description: The component's name in the DGD.
+                          old:
+                            type: object
+                            description: The limits that it had.
+                            additionalProperties:
+                              type: object
+                              description: One limit of a pool.
+                              properties:
+                                value:
+                                  type: integer
+                                  description: Absent where unknown or unlimited.
+                                origin:
+                                  type: string
+                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                          new:
+                            type: object
+                            description: The limits that it was given.
+                            additionalProperties:
+                              type: object
+                              description: One limit of a pool.
+                              properties:
+                                value:
+                                  type: integer
+                                  description: Absent where unknown or unlimited.
+                                origin:
+                                  type: string
+                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
             default: {}
         description: A Dynamo inference graph, run by dgd-admission in standalone mode.
         title: dgd-admission

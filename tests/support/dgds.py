@@ -84,3 +84,7 @@ def policy(graph: str, **spec: Any) -> Json:
         "metadata": {"name": graph},
         "spec": {"target": {"name": graph}, **spec},
     }
+
+
+def cluster_policy(name: str = "fleet", **spec: Any) -> Json:
+    return policy(name) | {"kind": names.CLUSTER_POLICY_KIND, "spec": spec}

@@ -35,6 +35,13 @@ groups:
     annotations:
       summary: Requests wait {{ $value | humanizeDuration }} at the gate of {{ $labels.namespace }}/{{ $labels.dgd }}/{{ $labels.dgd_component }}.
       description: The queue holds requests that will be late. Lower `queueLimit` or add replicas.
+  - alert: DynamoPoolIsUnprotected
+    expr: max by (namespace, graph, component) (dgd_admission_pool_protected) == 0
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: Pool {{ $labels.namespace }}/{{ $labels.graph }}/{{ $labels.component }} has neither a limit nor Live.
+      description: Under overload it will answer everyone too late. Run `dgd-admission status -A --unprotected`.
   - alert: DgdAdmissionCannotSetThresholds
     expr: max by (namespace, graph) (dgd_admission_live_unreachable_frontends) > 0
     for: 10m

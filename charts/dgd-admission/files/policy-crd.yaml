@@ -23,6 +23,9 @@ spec:
     - name: Mode
       type: string
       jsonPath: .spec.mode
+    - name: Suspended
+      type: boolean
+      jsonPath: .spec.suspend
     - name: Graphs
       type: string
       jsonPath: .status.summary.graphs
@@ -120,6 +123,11 @@ spec:
                 - Enforce
                 - Audit
                 default: Enforce
+              suspend:
+                type: boolean
+                description: 'Replace no pod because of this policy: a rollout of its limits stops where
+                  it is, and the tuner takes no step. Repairs, scaling and `Live` go on.'
+                default: false
               defaults:
                 type: object
                 description: Limits for every prefill, decode and aggregated pool.
@@ -527,6 +535,9 @@ spec:
                     name:
                       type: string
                       description: The DGD's name.
+                    namespace:
+                      type: string
+                      description: Given by a cluster's policy.
                     observedGeneration:
                       type: integer
                       description: The DGD's generation.
@@ -561,6 +572,10 @@ spec:
                           policy:
                             type: string
                             description: The policy that gives it its limits.
+                          protected:
+                            type: boolean
+                            description: Whether a limit or `Live` can refuse its requests. Absent for
+                              a router.
                           limits:
                             type: object
                             description: The limits that pods are given.
@@ -652,6 +667,9 @@ spec:
                         name:
                           type: string
                           description: The DGD's name.
+                        namespace:
+                          type: string
+                          description: Given by a cluster's policy.
                         reason:
                           type: string
                           description: The conclusion, in one word.
@@ -728,6 +746,11 @@ spec:
                           description: Changes other than limits that would help.
                           items:
                             type: string
+                        desiredReplicas:
+                          type: object
+                          description: By pool, the replicas that the offered load needs, where known.
+                          additionalProperties:
+                            type: integer
                         lastStep:
                           type: object
                           description: The latest change, if any.
@@ -788,6 +811,66 @@ spec:
                                     description: Its other estimates, by name.
                                     additionalProperties:
                                       type: number
+              history:
+                type: array
+                description: The last 10 changes of limits, the newest first.
+                items:
+                  type: object
+                  description: A change of limits that went to the pods.
+                  properties:
+                    time:
+                      type: string
+                      description: When it began, in the last DGD that took it.
+                    cause:
+                      type: string
+                      description: '`Policy`, `Manifest`, `Tuner` or `RolloutHalted`.'
+                    source:
+                      type: string
+                      description: The policy or DGD that changed, with its generation.
+                    writer:
+                      type: string
+                      description: The field manager that last wrote it, such as `kubectl-edit`.
+                    graphs:
+                      type: array
+                      description: The first 20 DGDs that took this change, as `NAMESPACE/NAME`.
+                      items:
+                        type: string
+                    pools:
+                      type: array
+                      description: The pools whose limits changed.
+                      items:
+                        type: object
+                        description: The limits that were set in one pool, before and after.
+                        properties:
+                          component:
+                            type: string
+                            description: The component's name in the DGD.
+                          old:
+                            type: object
+                            description: The limits that it had.
+                            additionalProperties:
+                              type: object
+                              description: One limit of a pool.
+                              properties:
+                                value:
+                                  type: integer
+                                  description: Absent where unknown or unlimited.
+                                origin:
+                                  type: string
+                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                          new:
+                            type: object
+                            description: The limits that it was given.
+                            additionalProperties:
+                              type: object
+                              description: One limit of a pool.
+                              properties:
+                                value:
+                                  type: integer
+                                  description: Absent where unknown or unlimited.
+                                origin:
+                                  type: string
+                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
         required:
         - spec
         description: Admission limits for the workers of one or more DynamoGraphDeployments.

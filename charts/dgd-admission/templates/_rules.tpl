@@ -25,6 +25,12 @@
 - apiGroups: [nvidia.com]
   resources: [dynamographdeployments/status]
   verbs: [patch]
+- apiGroups: [nvidia.com]
+  resources: [dynamographdeploymentscalingadapters]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [nvidia.com]
+  resources: [dynamographdeploymentscalingadapters/status]
+  verbs: [patch]
 - apiGroups: [apps]
   resources: [deployments]
   verbs: [get, list, watch, create, patch, delete]
@@ -58,7 +64,10 @@
   verbs: [get, patch]
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
-  resourceNames: [dynamographdeployments.nvidia.com, dynamoworkermetadatas.nvidia.com]
+  resourceNames:
+    - dynamographdeployments.nvidia.com
+    - dynamographdeploymentscalingadapters.nvidia.com
+    - dynamoworkermetadatas.nvidia.com
   {{- if eq .Values.operatingMode "companion" }}
   verbs: [get, list, watch]
   {{- else }}
@@ -71,6 +80,17 @@
   resources: [nodes]
   verbs: [get]
   {{- end }}
+{{- if not .Values.watchNamespaces }}
+- apiGroups: [dgd-admission.dev]
+  resources: [clusterdynamoadmissionpolicies]
+  verbs: [get, list, watch]
+- apiGroups: [dgd-admission.dev]
+  resources: [clusterdynamoadmissionpolicies/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get, list, watch]
+{{- end }}
 {{- end }}
 
 {{/* Its rights in its own namespace. */}}

@@ -26,9 +26,9 @@ scope: Namespaced
 {{- define "dgd-admission.policyRule" -}}
 apiGroups: [dgd-admission.dev]
 apiVersions: [v1alpha1]
-resources: [dynamoadmissionpolicies]
-operations: [{{ . }}]
-scope: Namespaced
+resources: [dynamoadmissionpolicies{{ if not .root.Values.watchNamespaces }}, clusterdynamoadmissionpolicies{{ end }}]
+operations: [{{ .operations }}]
+scope: "*"
 {{- end }}
 
 {{/* Removing a finalizer is an update, and must work while no replica answers. */}}

@@ -11,7 +11,7 @@ webhooks:
     failurePolicy: {{ .Values.webhook.failurePolicy }}
     rules:
       - {{ include "dgd-admission.graphRule" . | indent 8 | trim }}
-      - {{ include "dgd-admission.policyRule" "CREATE, UPDATE" | indent 8 | trim }}
+      - {{ include "dgd-admission.policyRule" (dict "root" . "operations" "CREATE, UPDATE") | indent 8 | trim }}
     matchConditions:
       - {{ include "dgd-admission.notBeingDeleted" . | indent 8 | trim }}
   # It only warns which pools will restart, so it never stands in the way.
@@ -19,4 +19,15 @@ webhooks:
     {{- $webhook | nindent 4 }}
     failurePolicy: Ignore
     rules:
-      - {{ include "dgd-admission.policyRule" "DELETE" | indent 8 | trim }}
+      - {{ include "dgd-admission.policyRule" (dict "root" . "operations" "DELETE") | indent 8 | trim }}
+  {{- if not .Values.watchNamespaces }}
+  # A namespace's labels choose its cluster policies. This too only warns.
+  - name: namespace.dgd-admission.dev
+    {{- $webhook | nindent 4 }}
+    failurePolicy: Ignore
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [namespaces], operations: [UPDATE], scope: Cluster}
+    matchConditions:
+      - name: labels-change
+        expression: object.metadata.labels != oldObject.metadata.labels
+  {{- end }}

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from dgd_admission.admission.wanted import wanted_limits
+from dgd_admission.api.cluster_policy import ClusterPolicy
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy
 from dgd_admission.graph.model import Graph, Worker
@@ -27,20 +28,34 @@ def identity_of(dgd: Json) -> Graph:
 
 
 def targets(policy: Policy, graph: Graph) -> bool:
+    """A cluster's policy is taken to reach the graph's namespace: see `Policy.reaches`."""
     target = policy.spec.target
-    if policy.metadata.namespace != graph.namespace:
+    if policy.ref.namespace not in ("", graph.namespace) or target.name not in (None, graph.name):
         return False
-    return target.selector.matches(graph.labels) if target.selector else target.name == graph.name
+    return target.selector is None or target.selector.matches(graph.labels)
 
 
 def rank_policies(graph: Graph, policies: Iterable[Policy]) -> Ranked:
-    """A policy that names the graph beats one that selects it; among equals the oldest wins."""
+    """One that names the graph, then one that selects it, then the cluster's; the oldest first."""
     return tuple(sorted((policy for policy in policies if targets(policy, graph)), key=_rank))
 
 
 def reach(policy: Policy) -> int:
     """A narrower policy is meant to override a wider one. Two of one reach are in conflict."""
-    return 0 if policy.spec.target.name else 1
+    return 0 if policy.graph_name else 1 if policy.ref.namespace else 2
+
+
+def suspending(policies: Ranked, winner: Policy | None) -> Policy | None:
+    """The suspended policy that holds back what `winner` has the say over.
+
+    A stronger one counts too: it may have given that up since it was suspended.
+    """
+    for policy in policies:
+        if policy.spec.suspend:
+            return policy
+        if policy is winner:
+            break
+    return None
 
 
 def limits_policy(policies: Sequence[Policy], name: str, worker: Worker) -> Policy | None:
@@ -70,7 +85,9 @@ def overrides(graph: Graph, policies: Ranked, policy: Policy) -> list[Override]:
 
 
 def has_a_say(graph: Graph, policies: Ranked, policy: Policy) -> bool:
-    """The strongest has it over all that nobody sets."""
+    """The strongest has it over all that nobody sets, and a ceiling always has."""
+    if isinstance(policy, ClusterPolicy) and policy.spec.maximum:
+        return True
     winners = (policies[0], *(winner for _, winner in _winners(graph, policies)))
     return any(winner and winner.ref == policy.ref for winner in winners)
 

@@ -33,6 +33,10 @@ WAITING = {
 }
 
 
+def suspended_by(policy: Policy, what: str) -> Readiness:
+    return Readiness(ReadyReason.SUSPENDED, f"policy {policy.ref} is suspended, so {what}")
+
+
 class Change(NamedTuple):
     """A difference that a pod would see. None is a value that is not set."""
 
@@ -71,6 +75,8 @@ class Decision:
     """By pool, the limits that it has, where it is left with none."""
     changing: Mapping[str, Policy | None] = field(default_factory=dict)
     """The components that are about to take a policy's change, each with that policy."""
+    notes: Sequence[str] = ()
+    """What else a writer should know."""
     goal: object = None
     """Equal for two decisions that head for the same pods."""
 

@@ -16,6 +16,7 @@ class Severity(StrEnum):
 
 class Rule(StrEnum):
     ACTIVE_CAP_ABOVE_CAPACITY = "active-cap-above-capacity"
+    LIMIT_ABOVE_MAXIMUM = "limit-above-maximum"
     INVALID_LIMIT = "invalid-limit"
     LIMIT_ON_FRONTEND = "limit-on-frontend"
     WRONG_CONTAINER = "wrong-container"
@@ -41,6 +42,7 @@ class Rule(StrEnum):
     LIVE_ADMIN_API_CLOSED = "live-admin-api-closed"
     LIVE_WITHOUT_KV_ROUTER = "live-without-kv-router"
     LIVE_WITHOUT_KV_USE = "live-without-kv-use"
+    PLANNER_MISSES_DEMAND = "planner-misses-demand"
     UNPROTECTED_POOL = "unprotected-pool"
 
 

@@ -3,18 +3,25 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from dgd_admission.admission.choose import Ranked, limits_policy, rollout_policy, tuning_policy
+from dgd_admission.admission.ceilings import Ceilings, ceilings_of
+from dgd_admission.admission.choose import (
+    Ranked,
+    limits_policy,
+    rollout_policy,
+    suspending,
+    tuning_policy,
+)
 from dgd_admission.admission.dialects import Dialect, Runtime, dynamo_version, runtime_of
 from dgd_admission.admission.findings import Finding, Rule, Severity
 from dgd_admission.admission.live import routable, with_kv_router
 from dgd_admission.admission.resolve import Injection, Resolution
 from dgd_admission.admission.routing import router_of
-from dgd_admission.admission.rules import engine, gate, placement, runtime, values
+from dgd_admission.admission.rules import engine, fleet, gate, placement, runtime, values
 from dgd_admission.admission.rules.case import Case
 from dgd_admission.admission.rules.live import live_findings
 from dgd_admission.admission.tuned import tuned_limits
 from dgd_admission.admission.wanted import wanted_limits
-from dgd_admission.api.limits import ENGINE_LIMITS, Limit, Limits, Origin
+from dgd_admission.api.limits import ENGINE_LIMITS, Limit, Limits, Origin, can_refuse
 from dgd_admission.api.names import TUNED_ANNOTATION
 from dgd_admission.api.policy import Policy, Rollout
 from dgd_admission.engines import Backend, Role
@@ -77,6 +84,8 @@ class PoolPlan:
     """What the policy and the tuner ask for, before the manifest and the runtime have their say."""
     policy: Policy | None = None
     """The one that has the say over its limits."""
+    capped: Ceilings = field(default_factory=dict)
+    """The derived and tuned limits that stop at a ceiling."""
 
     @property
     def audited(self) -> bool:
@@ -178,6 +187,20 @@ class Plan:
         policy = rollout_policy(self.policies)
         return policy.spec.rollout if policy else Rollout()
 
+    @property
+    def suspended(self) -> dict[str, Policy]:
+        """The components that a suspended policy keeps as they are, each with that policy."""
+        if not any(policy.spec.suspend for policy in self.policies):
+            return {}
+        found = {
+            c.name: suspending(
+                self.policies,
+                limits_policy(self.policies, c.name, c.worker) if c.worker else self.tuning_policy,
+            )
+            for c in self.graph.components
+        }
+        return {name: policy for name, policy in found.items() if policy}
+
     def holding(self, held: Mapping[str, Limits], live: bool | None = None) -> "Plan":
         """This plan, where the pools that `held` names have those limits and not their policy's."""
         differing = {
@@ -210,18 +233,21 @@ def make_plan(
     versions: Mapping[str, str] = {},
     held: Mapping[str, Limits] = {},
     live: bool | None = None,
+    ceilings: Ceilings | None = None,
 ) -> Plan:
     """Resolves and checks a graph, whatever the policies' modes.
 
     Everything in the graph counts as hand-written, so `strip` a DGD before reading it.
     `runtime_version` replaces each worker's own, and `versions` that of the ones that it names.
     `held` stands in for the policies in the pools that it names: an earlier `PoolPlan.wanted`.
-    `live` does so for the frontends.
+    `live` does so for the frontends, and `ceilings` for their `maximum`.
     """
     ranked = (policies,) if isinstance(policies, Policy) else policies or ()
     if runtime_version:
         versions = {component.name: runtime_version for component in graph.components}
     findings: list[Finding] = []
+    ceilings = ceilings_of(ranked) if ceilings is None else ceilings
+    audited_ceilings = ceilings_of(ranked, audited=True)
     tuning = tuning_policy(ranked)
     objective = tuning.live if tuning else None
     live = objective is not None if live is None else live
@@ -240,16 +266,19 @@ def make_plan(
         wanted = held.get(name)
         if wanted is None and policy:
             wanted = wanted_limits(policy, name, worker, own_tuned)
-        resolutions = _resolve(component, worker, wanted or {}, versions.get(name))
+        resolutions = _resolve(component, worker, wanted or {}, versions.get(name), ceilings)
         router = router_of(routing, component, versions.get(name))
         for resolution in resolutions:
             case = Case(name, worker, None if name in held else policy, resolution, router)
             findings += [finding for rule in _RULES for finding in rule(case)]
+            findings += fleet.limit_above_maximum(case, audited_ceilings)
         pools.append(_pool(component, worker, resolutions, policy))
     for each in ranked:
         findings += placement.policy_components(graph, each)
     if objective and live:
         findings += live_findings(routing, objective)
+    if live or any(can_refuse(pool.limits) for pool in pools):
+        findings += fleet.planner_misses_demand(graph)
     return Plan(graph, ranked, tuple(pools), tuple(dict.fromkeys(findings)), versions, held, live)
 
 
@@ -263,10 +292,10 @@ def _governing(policies: Ranked, name: str, worker: Worker, is_tuned: bool) -> P
 
 
 def _resolve(
-    component: Component, worker: Worker, wanted: Limits, version: str | None
+    component: Component, worker: Worker, wanted: Limits, version: str | None, ceilings: Ceilings
 ) -> list[Resolution]:
     version = version or component.runtime_version_override or dynamo_version(worker.image)
-    leader = Resolution(worker.pods[0], worker.ranks, runtime_of(version), wanted)
+    leader = Resolution(worker.pods[0], worker.ranks, runtime_of(version), wanted, ceilings)
     # The other nodes of a replica must match its leader, whatever the policy would give them.
     injected = {
         limit: resolved
@@ -276,7 +305,7 @@ def _resolve(
     injected |= leader.intended if wanted else {}
     return [
         leader,
-        *(Resolution(p, worker.ranks, leader.runtime, injected) for p in worker.pods[1:]),
+        *(Resolution(p, worker.ranks, leader.runtime, injected, ceilings) for p in worker.pods[1:]),
     ]
 
 
@@ -295,4 +324,5 @@ def _pool(
         injections=tuple(resolution.injection for resolution in resolutions),
         wanted=leader.wanted,
         policy=policy,
+        capped=leader.capped,
     )

@@ -7,19 +7,19 @@ from dgd_admission.admission.findings import Finding, Rule, Severity
 from dgd_admission.admission.live import with_kv_router
 from dgd_admission.admission.plan import Plan, PoolPlan
 from dgd_admission.admission.rules.live import can_shed
-from dgd_admission.api.limits import Limit, Origin
-
-# The others only size the engine's batch or the gate's queue: alone they refuse nothing.
-_REFUSING = (Limit.REQUEST_LIMIT, Limit.WAITING_LIMIT, Limit.MAX_NUM_QUEUED_REQS)
+from dgd_admission.api.limits import can_refuse
 
 
 def is_protected(pool: PoolPlan, plan: Plan) -> bool:
     """By a limit that reaches its pods, whether or not its value is known, or by `Live`."""
-    if _is_live(plan) and can_shed(with_kv_router(plan.graph, plan.routed), pool.component):
-        return True
-    if pool.audited:
-        return not pool.hand_written.isdisjoint(_REFUSING)
-    return any(pool.limits[each].origin != Origin.DEFAULT for each in _REFUSING)
+    limits = (
+        {each: pool.limits[each] for each in pool.hand_written} if pool.audited else pool.limits
+    )
+    return can_refuse(limits) or sheds_live(pool, plan)
+
+
+def sheds_live(pool: PoolPlan, plan: Plan) -> bool:
+    return _is_live(plan) and can_shed(with_kv_router(plan.graph, plan.routed), pool.component)
 
 
 def unprotected_pools(plan: Plan) -> Iterator[Finding]:
@@ -42,7 +42,7 @@ def _cause(pool: PoolPlan, plan: Plan) -> str:
         return f"Dynamo {pool.runtime.versions} has no gate; use a later image"
     if pool.policy is None:
         return "no policy targets this DGD; add one that sets `requestLimit`"
-    name = pool.policy.metadata.name
+    name = pool.policy.ref
     if pool.audited:
         return f"policy {name} only audits; set `mode: Enforce`, or render its limits into the DGD"
     if pool.wanted:

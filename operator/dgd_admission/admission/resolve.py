@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from dgd_admission.admission.ceilings import Ceiling, Ceilings
 from dgd_admission.admission.dialects import (
     LEGACY_DEFAULT_QUEUE,
     LEGACY_MIN_QUEUE,
@@ -46,7 +47,9 @@ class Injection:
 class Resolution:
     """The limits of one pod template. `wanted` is empty unless a policy governs the pool."""
 
-    def __init__(self, pod: Pod, ranks: int | None, runtime: Runtime, wanted: Limits) -> None:
+    def __init__(
+        self, pod: Pod, ranks: int | None, runtime: Runtime, wanted: Limits, ceilings: Ceilings
+    ) -> None:
         self.pod = pod
         self.ranks = ranks
         self.runtime = runtime_for(runtime, pod.dynamo)
@@ -56,6 +59,9 @@ class Resolution:
         self.gates = settings.tokenizer_workers if implied else settings.gates
         """The processes in front of the engine. Each has its own gate, with the same limits."""
         self.wanted = wanted
+        self.ceilings = ceilings
+        self.capped: dict[Limit, Ceiling] = {}
+        """The derived and tuned limits that would be higher without their ceiling."""
         self.written = written_limits(pod, self.dialect)
         self.sources: dict[Limit, Written] = {}
         """The hand-written setting behind each limit whose origin is the manifest."""
@@ -123,18 +129,31 @@ class Resolution:
                 self.sources[limit] = source
                 limits[limit] = Resolved(self._per_rank(source), Origin.MANIFEST)
             elif self.wanted.get(limit, UNSET).value is not None:
-                limits[limit] = self.wanted[limit]
+                limits[limit] = self._capped(limit, self.wanted[limit])
         if not self.wanted:
             return limits
 
         if REQUEST not in limits and (derived := self._derived_request_limit()):
-            limits[REQUEST] = Resolved(derived, Origin.DERIVED)
+            limits[REQUEST] = self._capped(REQUEST, Resolved(derived, Origin.DERIVED))
         if request := limits.get(REQUEST, UNSET).value:
-            limits.setdefault(WAITING, Resolved(request, Origin.DERIVED))
-            limits.setdefault(QUEUE, Resolved(2 * request, Origin.DERIVED))
+            for limit, value in ((WAITING, request), (QUEUE, 2 * request)):
+                if limit not in limits:
+                    limits[limit] = self._capped(limit, Resolved(value, Origin.DERIVED))
         if not limits.keys() & {REQUEST, WAITING} and QUEUE not in self.sources:
             limits.pop(QUEUE, None)
         return {limit: limits[limit] for limit in GATE_LIMITS if limit in limits}
+
+    def _capped(self, limit: Limit, resolved: Resolved) -> Resolved:
+        """A number that somebody chose is never changed in silence: it gets an error instead."""
+        ceiling = self.ceilings.get(limit)
+        if (
+            not ceiling
+            or resolved.origin == Origin.POLICY
+            or (resolved.value or 0) <= ceiling.value
+        ):
+            return resolved
+        self.capped[limit] = ceiling
+        return resolved._replace(value=ceiling.value)
 
     def _derived_request_limit(self) -> int | None:
         cap = self.limits[Limit.MAX_NUM_ACTIVE_SEQS].value

@@ -47,3 +47,9 @@ class Resolved(NamedTuple):
 Limits: TypeAlias = Mapping[Limit, Resolved]
 
 UNSET = Resolved(None, Origin.DEFAULT)
+
+
+def can_refuse(limits: Limits) -> bool:
+    """The other limits only size the engine's batch or the gate's queue."""
+    refusing = (Limit.REQUEST_LIMIT, Limit.WAITING_LIMIT, Limit.MAX_NUM_QUEUED_REQS)
+    return any(limits.get(limit, UNSET).origin != Origin.DEFAULT for limit in refusing)

@@ -6,7 +6,7 @@ import re
 from datetime import datetime
 from typing import Any, NamedTuple, TypeAlias
 
-from dgd_admission.api.names import Json
+from dgd_admission.api.names import LIMITS_MANAGER, MANAGER, Json
 
 FieldPath: TypeAlias = tuple[str | int, ...]
 
@@ -19,7 +19,7 @@ class Key(NamedTuple):
     name: str
 
     def __str__(self) -> str:
-        return f"{self.namespace}/{self.name}"
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
 def key_of(obj: Json) -> Key:
@@ -37,6 +37,20 @@ def condition_of(obj: Json, type_: str) -> Json:
     """Empty where the object has no such condition."""
     conditions = (obj.get("status") or {}).get("conditions") or ()
     return next((condition for condition in conditions if condition["type"] == type_), {})
+
+
+def last_writer(obj: Json) -> str | None:
+    """The field manager, other than ours, that has last changed an object's spec."""
+    entries = [
+        entry
+        for entry in obj["metadata"].get("managedFields") or ()
+        if entry.get("manager") not in (MANAGER, LIMITS_MANAGER)
+        if entry.get("subresource") != "status"
+        if (entry.get("fieldsV1") or {}).keys() - {"f:metadata", "f:status"}
+    ]
+    # An entry for `scale` may have no time.
+    last = max(entries, key=lambda entry: entry.get("time") or "~", default=None)
+    return str(last["manager"]) if last else None
 
 
 def timestamp(moment: datetime) -> str:

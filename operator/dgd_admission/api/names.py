@@ -8,13 +8,19 @@ Json: TypeAlias = dict[str, Any]
 GROUP = "dgd-admission.dev"
 POLICY_API_VERSION = f"{GROUP}/v1alpha1"
 POLICY_KIND = "DynamoAdmissionPolicy"
+CLUSTER_POLICY_KIND = f"Cluster{POLICY_KIND}"
+POLICY_KINDS = (POLICY_KIND, CLUSTER_POLICY_KIND)
 DGD_GROUP = "nvidia.com"
 DGD_KIND = "DynamoGraphDeployment"
 DGD_VERSIONS = ("v1beta1", "v1alpha1")
 """The preferred one first."""
+ADAPTER_KIND = f"{DGD_KIND}ScalingAdapter"
 
 MANAGER = "dgd-admission"
 """Our field manager, and the value of `MANAGED_BY_LABEL` on everything that we create."""
+LIMITS_MANAGER = f"{MANAGER}-limits"
+"""Owns the variables that are injected into a v1alpha1 DGD."""
+UNDO_MANAGER = f"{MANAGER}-undo"
 MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
 
 # Standalone mode sets these on workloads and pods.
@@ -29,6 +35,9 @@ HELD_LABEL = f"{GROUP}/held"
 DYNAMO_GRAPH_LABEL = "nvidia.com/dynamo-graph-deployment-name"
 DYNAMO_COMPONENT_LABEL = "nvidia.com/dynamo-component"
 DYNAMO_TYPE_LABEL = "nvidia.com/dynamo-component-type"
+
+NAMESPACE_LABEL = "kubernetes.io/metadata.name"
+"""The API server gives every namespace its name as this label."""
 
 LAST_APPLIED_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
 
@@ -48,7 +57,7 @@ INJECTED_ANNOTATION = f"{GROUP}/injected"
 REVISION_ANNOTATION = f"{GROUP}/revision"
 """On a write of a DGD, asks that webhook for the policy's current limits. It is never stored."""
 SETTLED_ANNOTATION = f"{GROUP}/settled"
-"""On a DGD that refers to a ConfigMap, a digest of all else that its injected limits rest on."""
+"""On a DGD whose limits follow a ConfigMap or a ceiling, a digest of all else they rest on."""
 RENDERED_ANNOTATION = f"{GROUP}/rendered"
 """The record of what `render` wrote. To the cluster those values are hand-written."""
 

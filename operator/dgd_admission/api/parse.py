@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from dgd_admission.api.cluster_policy import ClusterPolicy
 from dgd_admission.api.meta import FieldPath, format_path
-from dgd_admission.api.names import Json
+from dgd_admission.api.names import CLUSTER_POLICY_KIND, Json
 from dgd_admission.api.policy import MAX_LIMIT, Policy
 
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
@@ -47,11 +48,12 @@ class PolicyError(ValueError):
 def parse_policy(obj: Json) -> Policy:
     """The policy that `obj` holds, or a `PolicyError`."""
     problems = [unknown_field((key,), _TOP_LEVEL) for key in obj if key not in _TOP_LEVEL]
+    model = ClusterPolicy if obj.get("kind") == CLUSTER_POLICY_KIND else Policy
     try:
-        policy = Policy.model_validate(_without_nulls(obj))
+        policy = model.model_validate(_without_nulls(obj))
     except ValidationError as error:
         # Each branch of a union such as `int | "auto"` complains; one problem is enough.
-        distinct = dict.fromkeys([*problems, *map(_problem, error.errors())])
+        distinct = dict.fromkeys([*problems, *(_problem(model, each) for each in error.errors())])
         raise PolicyError(list(distinct)) from None
     if problems:
         raise PolicyError(problems)
@@ -65,8 +67,8 @@ def _without_nulls(value: Any) -> Any:
     return {key: _without_nulls(item) for key, item in value.items() if item is not None}
 
 
-def _problem(error: ErrorDetails) -> Problem:
-    path, known = _locate(error["loc"])
+def _problem(model: type[Policy], error: ErrorDetails) -> Problem:
+    path, known = _locate(model, error["loc"])
     kind = error["type"]
     if kind == "extra_forbidden":
         return unknown_field(path, known)
@@ -98,9 +100,9 @@ def unknown_field(path: FieldPath, known: tuple[str, ...]) -> Problem:
     return UnknownField(path, f"unknown field; the fields here are {', '.join(known)}")
 
 
-def _locate(location: FieldPath) -> tuple[FieldPath, tuple[str, ...]]:
+def _locate(model: type[Policy], location: FieldPath) -> tuple[FieldPath, tuple[str, ...]]:
     """The field path in pydantic's location, and the field names that are valid at its end."""
-    annotation: Any = Policy
+    annotation: Any = model
     known: tuple[str, ...] = ()
     for depth, step in enumerate(location):
         container = next(_containers(annotation), None)

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, model_
 from pydantic.alias_generators import to_camel
 
 MAX_LIMIT = 1_000_000
+_CLUSTER_PREFIX = "cdap/"
 _SECONDS_PER_UNIT = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
 _DURATION_PART = r"([0-9]+(?:\.[0-9]+)?)(ms|s|m|h)"
 
@@ -222,6 +223,11 @@ class PolicySpec(Model):
         description="`Audit` reports what would change and changes nothing: limits that are "
         "already injected stay as they are.",
     )
+    suspend: StrictBool = Field(
+        default=False,
+        description="Replace no pod because of this policy: a rollout of its limits stops where "
+        "it is, and the tuner takes no step. Repairs, scaling and `Live` go on.",
+    )
     defaults: PoolLimits | None = Field(
         default=None, description="Limits for every prefill, decode and aggregated pool."
     )
@@ -258,10 +264,20 @@ class Metadata(Model):
 
 
 class PolicyRef(NamedTuple):
-    """Identifies a policy."""
+    """Identifies a policy. The cluster's have no namespace."""
 
     namespace: str
     name: str
+
+    def __str__(self) -> str:
+        """As messages and statuses name it, in a form that kubectl takes."""
+        return self.name if self.namespace else f"{_CLUSTER_PREFIX}{self.name}"
+
+    @classmethod
+    def parse(cls, shown: str, namespace: str) -> "PolicyRef":
+        """The inverse of `str`, for a graph in `namespace`."""
+        name = shown.removeprefix(_CLUSTER_PREFIX)
+        return cls(namespace if name == shown else "", name)
 
 
 class Policy(Model):
@@ -275,6 +291,15 @@ class Policy(Model):
     @property
     def ref(self) -> PolicyRef:
         return PolicyRef(self.metadata.namespace, self.metadata.name)
+
+    @property
+    def graph_name(self) -> str | None:
+        """The one DGD that it is for. None if it can govern many."""
+        return self.spec.target.name
+
+    def reaches(self, namespace: str, labels: Mapping[str, str]) -> bool:
+        """Whether it applies in the namespace that has these labels."""
+        return namespace == self.metadata.namespace
 
     @property
     def audits(self) -> bool:

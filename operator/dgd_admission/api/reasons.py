@@ -13,6 +13,7 @@ class ReadyReason(StrEnum):
     AUDITED = "Audited"
 
     NO_TARGET = "NoTarget"
+    SUSPENDED = "Suspended"
     WAITING_FOR_CHANGES = "WaitingForChanges"
     WAITING_FOR_TURN = "WaitingForTurn"
     WAITING_FOR_ROLLOUT = "WaitingForRollout"

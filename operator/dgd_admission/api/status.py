@@ -1,15 +1,20 @@
-"""The status of a policy, and that of a DGD in standalone mode."""
+"""The status of a policy of either kind, and that of a DGD in standalone mode."""
 
+from collections.abc import Iterable, Mapping
+from enum import StrEnum
 from typing import Literal
 
 from pydantic import Field
 
-from dgd_admission.api.names import MANAGER
+from dgd_admission.api.limits import Origin
+from dgd_admission.api.meta import Key
+from dgd_admission.api.names import MANAGER, Json
 from dgd_admission.api.stored import Stored
 from dgd_admission.api.tuning_status import TuningStatus
 
 MAX_GRAPHS = 20
 MAX_FINDINGS = 10
+MAX_HISTORY = 10
 
 Truth = Literal["True", "False", "Unknown"]
 
@@ -37,6 +42,17 @@ class LimitStatus(Stored):
     origin: str = Field(description="`manifest`, `tuned`, `policy`, `derived` or `default`.")
 
 
+def stated(limits: Mapping[str, LimitStatus]) -> dict[str, LimitStatus]:
+    """Without the runtime's defaults."""
+    return {name: limit for name, limit in limits.items() if limit.origin != Origin.DEFAULT}
+
+
+def changed_limits(old: Mapping[str, LimitStatus], new: Mapping[str, LimitStatus]) -> list[str]:
+    """Their names. Another origin for the same value is no change."""
+    before, after = ({name: x.value for name, x in limits.items()} for limits in (old, new))
+    return [name for name in before | after if before.get(name) != after.get(name)]
+
+
 class Progress(Stored):
     """How far a pool's pods are from what is wanted."""
 
@@ -54,6 +70,10 @@ class PoolStatus(Stored):
     role: str = Field(description="`prefill`, `decode`, `aggregated` or `encode`.")
     dialect: str = Field(description="Which gate variables the runtime reads.")
     policy: str | None = Field(default=None, description="The policy that gives it its limits.")
+    protected: bool | None = Field(
+        default=None,
+        description="Whether a limit or `Live` can refuse its requests. Absent for a router.",
+    )
     limits: dict[str, LimitStatus] = Field(description="The limits that pods are given.")
     pending_limits: dict[str, LimitStatus] | None = Field(
         default=None, description="The limits that the policy asks for, while they are held back."
@@ -67,11 +87,16 @@ class PoolStatus(Stored):
         default=None, description="The lowest `max_num_seqs` that a worker registered, per rank."
     )
 
+    @property
+    def stated(self) -> dict[str, LimitStatus]:
+        return stated(self.limits)
+
 
 class GraphStatus(Stored):
     """The result for one DGD."""
 
     name: str = Field(description="The DGD's name.")
+    namespace: str | None = Field(default=None, description="Given by a cluster's policy.")
     observed_generation: int = Field(default=0, description="The DGD's generation.")
     policy: str | None = Field(default=None, description="The policy that governs it.")
     policy_generation: int | None = Field(default=None, description="That policy's generation.")
@@ -81,6 +106,52 @@ class GraphStatus(Stored):
     findings: tuple[str, ...] = Field(
         default=(), description=f"The first {MAX_FINDINGS} findings, errors first."
     )
+
+
+class Cause(StrEnum):
+    POLICY = "Policy"
+    MANIFEST = "Manifest"
+    TUNER = "Tuner"
+    ROLLOUT_HALTED = "RolloutHalted"
+
+
+class PoolChange(Stored):
+    """The limits that were set in one pool, before and after."""
+
+    component: str = Field(description="The component's name in the DGD.")
+    old: dict[str, LimitStatus] = Field(description="The limits that it had.")
+    new: dict[str, LimitStatus] = Field(description="The limits that it was given.")
+
+
+class LimitChange(Stored):
+    """A change of limits that went to the pods."""
+
+    time: str = Field(description="When it began, in the last DGD that took it.")
+    cause: str = Field(description="`Policy`, `Manifest`, `Tuner` or `RolloutHalted`.")
+    source: str = Field(description="The policy or DGD that changed, with its generation.")
+    writer: str | None = Field(
+        default=None, description="The field manager that last wrote it, such as `kubectl-edit`."
+    )
+    graphs: tuple[str, ...] = Field(
+        description=f"The first {MAX_GRAPHS} DGDs that took this change, as `NAMESPACE/NAME`."
+    )
+    pools: tuple[PoolChange, ...] = Field(description="The pools whose limits changed.")
+
+
+def history_in(objects: Iterable[Json], graph: Key | None = None) -> tuple[LimitChange, ...]:
+    """What the statuses of these policies or DGDs remember, of one graph or of all."""
+    stored = (each for obj in objects for each in (obj.get("status") or {}).get("history") or ())
+    changes: list[LimitChange] = []
+    for change in filter(None, map(LimitChange.or_none, stored)):
+        if graph and str(graph) not in change.graphs:
+            continue
+        own = change.model_copy(update={"graphs": (str(graph),)}) if graph else change
+        if own not in changes:
+            changes.append(own)
+    return tuple(sorted(changes, key=lambda change: change.time, reverse=True)[:MAX_HISTORY])
+
+
+_HISTORY = f"The last {MAX_HISTORY} changes of limits, the newest first."
 
 
 class Summary(Stored):
@@ -100,6 +171,7 @@ class PolicyStatus(Stored):
         default=(), description=f"Up to {MAX_GRAPHS} targeted DGDs, those in trouble first."
     )
     tuning: TuningStatus | None = Field(default=None, description="What the tuner advises.")
+    history: tuple[LimitChange, ...] | None = Field(default=None, description=_HISTORY)
 
 
 class ComponentStatus(Stored):
@@ -119,3 +191,4 @@ class DgdStatus(Stored):
     conditions: tuple[Condition, ...] = Field(default=(), description="As kstatus defines them.")
     components: dict[str, ComponentStatus] = Field(default={}, description="Pods by component.")
     admission: GraphStatus | None = Field(default=None, description="The limits of each pool.")
+    history: tuple[LimitChange, ...] | None = Field(default=None, description=_HISTORY)

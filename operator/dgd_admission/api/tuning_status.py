@@ -7,6 +7,8 @@ from typing import Self
 from pydantic import AwareDatetime, Field
 
 from dgd_admission.api.live_status import LiveModel
+from dgd_admission.api.meta import Key
+from dgd_admission.api.policy import PolicyRef
 from dgd_admission.api.stored import Stored
 
 
@@ -91,6 +93,7 @@ class GraphAdvice(Stored):
     """The tuner's view of one DGD."""
 
     name: str = Field(description="The DGD's name.")
+    namespace: str | None = Field(default=None, description="Given by a cluster's policy.")
     reason: TuningReason = Field(description="The conclusion, in one word.")
     message: str = Field(description="The conclusion, and what to do about it.")
     evidence: Evidence | None = Field(default=None, description="The observed traffic.")
@@ -102,10 +105,20 @@ class GraphAdvice(Stored):
     hints: tuple[str, ...] = Field(
         default=(), description="Changes other than limits that would help."
     )
+    desired_replicas: dict[str, int] | None = Field(
+        default=None, description="By pool, the replicas that the offered load needs, where known."
+    )
     last_step: LastStep | None = Field(default=None, description="The latest change, if any.")
     models: tuple[LiveModel, ...] = Field(
         default=(), description="Under `Live`, each model's thresholds and traffic."
     )
+
+    def key(self, policy: PolicyRef) -> Key:
+        return Key(self.namespace or policy.namespace, self.name)
+
+    def named_for(self, policy: PolicyRef, graph: Key) -> Self:
+        """As that policy's status lists it."""
+        return self if policy.namespace else self.model_copy(update={"namespace": graph.namespace})
 
 
 class TuningStatus(Stored):
@@ -118,5 +131,5 @@ class TuningStatus(Stored):
     @classmethod
     def of(cls, graphs: Sequence[GraphAdvice]) -> Self:
         first = min(graphs, key=lambda graph: graph.reason.precedence)
-        message = f"{first.name}: {first.message}"
+        message = f"{Key(first.namespace or '', first.name)}: {first.message}"
         return cls(reason=first.reason, message=message, graphs=tuple(graphs))

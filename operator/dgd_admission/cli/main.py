@@ -22,6 +22,7 @@ COMMANDS = {
         "live.status",
         "show the limits of each pool in a cluster, and whether they are in force",
     ),
+    "undo": ("live.undo", "go back to the limits that a DGD had before their last change"),
     "recommend": ("live.recommend", "show the limits that the tuner would choose, and why"),
     "compare": ("compare.command", "run two settings on one graph under the same load, and report"),
     "run": ("live.run", "run the operator"),

@@ -1,15 +1,22 @@
 """A DGD and its policies from the cluster, read as the operator reads them."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Mapping
 
 from dgd_admission.admission.choose import Ranked, rank_policies, targets
+from dgd_admission.api.meta import key_of
 from dgd_admission.api.names import Json
 from dgd_admission.api.parse import PolicyError, parse_policy
+from dgd_admission.api.policy import PolicyRef
 from dgd_admission.cli.errors import CommandError
-from dgd_admission.clients.kube.api import Api
+from dgd_admission.clients.kube.api import Api, ApiError
 from dgd_admission.clients.kube.config_maps import read_config_maps
+from dgd_admission.clients.kube.kinds import CLUSTER_POLICY, NAMESPACE, POLICY
 from dgd_admission.graph.model import Graph, GraphError
 from dgd_admission.injection.stored import read_stored
+
+FORBIDDEN = 403
+UNREAD_CLUSTER_POLICIES = "note: you may not read the cluster's policies, so they are left out"
 
 
 async def stored_graph(api: Api, dgd: Json) -> Graph:
@@ -17,6 +24,21 @@ async def stored_graph(api: Api, dgd: Json) -> Graph:
         return read_stored(dgd, await read_config_maps(api, dgd)).graph
     except GraphError as error:
         raise CommandError(f"DGD {dgd['metadata']['name']} cannot be read: {error}") from None
+
+
+async def stored_policies(api: Api, namespace: str) -> dict[PolicyRef, Json]:
+    """A namespace's own, and those of the cluster that apply there."""
+    found = await api.list(POLICY, namespace)
+    try:
+        if wide := await api.list(CLUSTER_POLICY, None):
+            metadata = (await api.get(NAMESPACE, None, namespace) or {}).get("metadata", {})
+            found += (p for p in wide if may_reach(p, namespace, metadata.get("labels") or {}))
+    except ApiError as error:
+        if error.status == FORBIDDEN:
+            print(UNREAD_CLUSTER_POLICIES, file=sys.stderr)
+        elif not error.not_found:
+            raise
+    return {PolicyRef(*key_of(policy)): policy for policy in found}
 
 
 def policies_of(graph: Graph, stored: Iterable[Json]) -> Ranked:
@@ -27,14 +49,24 @@ def policies_of(graph: Graph, stored: Iterable[Json]) -> Ranked:
             policies.append(parse_policy(each))
         except PolicyError as error:
             if _may_target(each, graph):
-                name = each["metadata"]["name"]
+                name = PolicyRef(*key_of(each))
                 raise CommandError(f"policy {name} cannot be read: {error}") from None
     return rank_policies(graph, policies)
 
 
-def _may_target(policy: Json, graph: Graph) -> bool:
-    target = {"target": (policy.get("spec") or {}).get("target")}
+def may_reach(policy: Json, namespace: str, labels: Mapping[str, str]) -> bool:
     try:
-        return targets(parse_policy(policy | {"spec": target}), graph)
+        return parse_policy(_only_target(policy)).reaches(namespace, labels)
     except PolicyError:
         return True
+
+
+def _may_target(policy: Json, graph: Graph) -> bool:
+    try:
+        return targets(parse_policy(_only_target(policy)), graph)
+    except PolicyError:
+        return True
+
+
+def _only_target(policy: Json) -> Json:
+    return policy | {"spec": {"target": (policy.get("spec") or {}).get("target")}}

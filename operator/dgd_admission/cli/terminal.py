@@ -2,9 +2,12 @@
 
 import os
 import re
+import signal
 import sys
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
+
+from dgd_admission.cli.errors import CommandError
 
 TextStyle: TypeAlias = Literal["bold", "dim", "red", "green", "yellow"]
 
@@ -41,6 +44,17 @@ def counted(number: int, noun: str) -> str:
     """`1 graph`, `2 graphs`, `2 policies`."""
     plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
     return f"{number} {noun if number == 1 else plural}"
+
+
+def confirm(question: str) -> None:
+    """Returns only on a yes. For a step that restarts pods."""
+    if not sys.stdin.isatty():
+        raise CommandError("there is no terminal to ask on; give --yes to restart the pods")
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    # asyncio's own handler would hold a Ctrl-C back until the line has been read.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise CommandError("not confirmed; nothing was changed")
 
 
 def _width(cell: str) -> int:

@@ -1,4 +1,7 @@
-"""Talks to frontend pods: reads their metrics, and reads and sets their busy thresholds."""
+"""Talks to frontend pods: reads their metrics, and reads and sets their busy thresholds.
+
+It also asks a worker how many requests it runs.
+"""
 
 import functools
 import ipaddress
@@ -70,10 +73,12 @@ class Frontends:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    async def metrics(self, root: URL, names: tuple[str, ...]) -> list[Series]:
+    async def metrics(
+        self, root: URL, names: tuple[str, ...], prefix: bytes = _PREFIX
+    ) -> list[Series]:
         page = await self._request("GET", root / "metrics")
         try:
-            return parse_metrics(page, names)
+            return parse_metrics(page, names, prefix)
         except ValueError as error:
             raise FrontendError(f"/metrics is not in Prometheus' format: {error}") from error
 
@@ -119,6 +124,21 @@ class Frontends:
             raise FrontendError("it names no workers") from error
         return {found.instance_id for found in health.instances}
 
+    async def running(self, worker: URL) -> float | None:
+        """The requests in a worker's engine. A gate that has no limit is off, and counts none."""
+        at_gate, at_handler = (
+            "backend_admission_engine_request_count",
+            "component_inflight_requests",
+        )
+        page = await self.metrics(worker, (at_gate, at_handler), b"dynamo_")
+        gated = sum(series.value for series in page if series.name == at_gate)
+        handled = sum(
+            s.value
+            for s in page
+            if s.labels.get("dynamo_endpoint") == "generate" and s.name == at_handler
+        )
+        return gated or handled if page else None
+
     async def _request(self, method: str, url: URL, body: bytes | None = None) -> bytes:
         in_cluster = "KUBERNETES_SERVICE_HOST" in os.environ
         if not in_cluster and not ipaddress.ip_address(url.host or "").is_loopback:
@@ -152,15 +172,15 @@ async def known_workers(address: str, port: int) -> set[int]:
         return set()
 
 
-def parse_metrics(page: bytes, names: tuple[str, ...]) -> list[Series]:
+def parse_metrics(page: bytes, names: tuple[str, ...], usual: bytes = _PREFIX) -> list[Series]:
     """The series whose names start with one of `names` after the frontend's prefix.
 
     A page has a thousand lines and comes every second. So the parser sees only the wanted series,
     and each of them only the first time.
     """
     before, found, _ = page.partition(_ALWAYS_THERE)
-    prefix = before.rpartition(b" ")[2] if found else _PREFIX  # DYN_METRICS_PREFIX changes it.
-    starts = tuple(start + name.encode() for start in {prefix, _PREFIX} for name in names)
+    prefix = before.rpartition(b" ")[2] if found else usual  # DYN_METRICS_PREFIX changes it.
+    starts = tuple(start + name.encode() for start in {prefix, usual} for name in names)
     heads = (line.rpartition(b" ") for line in page.split(b"\n") if line.startswith(starts))
     every = (Series(*_identity(head, prefix), float(value)) for head, _, value in heads)
     return [series for series in every if math.isfinite(series.value) and series.value >= 0]

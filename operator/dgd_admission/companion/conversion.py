@@ -6,12 +6,12 @@ back puts each variable where it was only if the list is unchanged, and otherwis
 
 import json
 
-from dgd_admission.api.names import DGD_GROUP, MANAGER, Json
+from dgd_admission.api.names import DGD_GROUP, LIMITS_MANAGER, Json
 from dgd_admission.injection.document import DgdCopy
 from dgd_admission.injection.record import read_record
 
 ALPHA = f"{DGD_GROUP}/v1alpha1"
-OWNER = f"{MANAGER}-limits"
+OWNER = LIMITS_MANAGER
 """The field manager of injected variables, where they need one."""
 
 

@@ -11,15 +11,17 @@ from dgd_admission.admission.decision import (
     Hold,
     Restart,
     first_finding,
+    suspended_by,
     unwritten,
 )
 from dgd_admission.admission.dialects import GATE_VARIABLES
 from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.limits import GATE_LIMITS, Limits
 from dgd_admission.api.names import Json
+from dgd_admission.api.policy import Policy
 from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
 from dgd_admission.companion import nvidia
-from dgd_admission.companion.settled import occasion_of, only_config_maps_changed
+from dgd_admission.companion.settled import occasion_of, only_surroundings_changed
 from dgd_admission.companion.wanted import (
     component_of,
     enforced_plan,
@@ -37,6 +39,10 @@ from dgd_admission.injection.stored import StoredDgd
 from dgd_admission.injection.wanted import is_limit, is_router, wanted_record
 
 _SIBLING = Change("NVIDIA's operator restarts every worker pool on any change")
+_UNSTOPPABLE = (
+    "NVIDIA's operator is already replacing pods, and `suspend` cannot stop that; "
+    "it holds back only later changes"
+)
 _FIELDS = {"pre_stop": "the preStop hook", "grace_period": "terminationGracePeriodSeconds"}
 
 
@@ -80,13 +86,13 @@ def decide(
     stays = (
         has != will_have
         and running.workers_started
-        and only_config_maps_changed(base, wanted, held)
+        and only_surroundings_changed(base, wanted, held)
     )
     if stays:
         record, will_have = held, has
     pending = has ^ will_have
     rollout = nvidia.progress_of(dgd.stored)
-    named = any(policy.spec.target.name for policy in policies)
+    named = any(policy.graph_name for policy in policies)
     under_way = rollout.unsettled and (running.ours or named)
 
     states = [*_of_rollout(rollout, under_way, running.pods), *unwritten(enforced)]
@@ -95,7 +101,9 @@ def decide(
         states.append(Readiness(ReadyReason.INVALID_LIMITS, message))
     elif wanted.audits or (wanted.live and wanted.tuning_audited):
         states.append(_audit(base, wanted, held, will_have))
-    waits = _waiting(rollout, hold) if pending else None
+    # NVIDIA's operator restarts every pool, so one that is suspended holds up the whole write.
+    brake = next(filter(None, map(wanted.suspended.get, sorted(map(component_of, pending)))), None)
+    waits = _waiting(rollout, hold, brake) if pending else None
     behind = wanted.audits or enforced.errors or waits
     given = _given(base, wanted, held, enforced, waits) if behind else wanted
     if stays:
@@ -107,7 +115,8 @@ def decide(
     due = bool(pending) and not waits
 
     had = items_of(read_record(running.previous)) if running.previous else has
-    restarts = _restarts(wanted, had, will_have)
+    coming = has if brake else will_have
+    restarts = _restarts(wanted, had, coming)
     workers_roll = {r.component for r in restarts} & {p.component.name for p in wanted.pools}
     return CompanionDecision(
         wanted=wanted,
@@ -116,14 +125,15 @@ def decide(
         findings=enforced.findings,
         restarts=restarts,
         risks=nvidia.restart_risks(base, wanted, running.request_seconds) if workers_roll else (),
-        lost=_lost(running.previous or dgd.stored, wanted, had, will_have),
+        lost=_lost(running.previous or dgd.stored, wanted, had, coming),
         changing={c: wanted.policy_over(c) for c in map(component_of, pending)} if due else {},
-        goal=revision_of(record),
+        goal=(revision_of(record), brake is None),
         record=record if due else None,
         settled=None if pending or enforced.errors else occasion_of(base, wanted),
         effect=_effect(pending),
         under_way=under_way,
         replacing=rollout.unsettled,
+        notes=[_UNSTOPPABLE] if under_way and wanted.suspended else (),
     )
 
 
@@ -139,7 +149,9 @@ def _given(
     return wanted.holding(held_limits(base, wanted, held)) if waits or enforced.errors else enforced
 
 
-def _waiting(rollout: nvidia.NvidiaRollout, hold: Hold) -> Readiness | None:
+def _waiting(rollout: nvidia.NvidiaRollout, hold: Hold, brake: Policy | None) -> Readiness | None:
+    if brake:
+        return suspended_by(brake, "its change is not written into the DGD")
     if rollout.rolling:
         message = f"{rollout.message}, and a write now could delete serving workers"
         return Readiness(ReadyReason.WAITING_FOR_ROLLOUT, message)

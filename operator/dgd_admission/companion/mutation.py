@@ -23,7 +23,7 @@ from dgd_admission.api.names import (
 )
 from dgd_admission.api.policy import Policy
 from dgd_admission.companion.ownership import claimed
-from dgd_admission.companion.settled import workers_digest
+from dgd_admission.companion.settled import may_lag, workers_digest
 from dgd_admission.companion.wanted import enforced_plan, enforced_record, revision_of, split
 from dgd_admission.graph.model import ConfigMaps, Graph
 from dgd_admission.graph.read import read_graph
@@ -66,7 +66,8 @@ def mutated(
     held = only(
         held, {item for item in items_of(held) if item.key in routed or not is_router(item)}
     )
-    if _engines(base, graph) != _engines(old_base, read_graph(old_base)):
+    lags = may_lag(old_base) or may_lag(base)
+    if _engines(base, graph, lags) != _engines(old_base, read_graph(old_base), lags):
         return write(base, _from_policy(base, policies, held, config_maps))
     return write(base, held)
 
@@ -78,9 +79,11 @@ def _from_policy(
     return held if enforced_plan(base, plan, held).errors else enforced_record(base, plan, held)
 
 
-def _engines(base: Json, graph: Graph) -> object:
+def _engines(base: Json, graph: Graph, lags: bool) -> object:
     """All that a DGD contributes to its own limits."""
-    return workers_digest(base, graph) or {
+    if lags:
+        return workers_digest(base, graph)
+    return {
         pool.component.name: (
             (pool.role, pool.backend, pool.dialect, pool.ranks, pool.capacity),
             {limit: pool.limits[limit] for limit in pool.hand_written},

@@ -12,7 +12,7 @@ from typing import Any
 from dgd_admission import __version__
 from dgd_admission.api.meta import Key
 from dgd_admission.clients.kube.api import Api, ApiError, NotLeaderError, connect
-from dgd_admission.clients.kube.kinds import DGD, POD, POLICY
+from dgd_admission.clients.kube.kinds import DGD, POD
 from dgd_admission.controller.cache import watches
 from dgd_admission.controller.cache.store import Cache
 from dgd_admission.controller.context import Context, Mode
@@ -20,6 +20,7 @@ from dgd_admission.controller.reconcile import triggers
 from dgd_admission.controller.reconcile.companion import Companion
 from dgd_admission.controller.reconcile.drains import Drains
 from dgd_admission.controller.reconcile.graph import reconcile_graph
+from dgd_admission.controller.reconcile.metrics import POOLS
 from dgd_admission.controller.reconcile.policy import reconcile_policy
 from dgd_admission.controller.reconcile.standalone.sync import Standalone
 from dgd_admission.controller.runtime import metrics, modes, server
@@ -87,6 +88,7 @@ class Operator:
         self._leading_in: modes.View | None = None
         self.synced = asyncio.Event()
         self.webhooks = Webhooks(self.ctx, self.synced)
+        POOLS.results = lambda: self.ctx.results
         metrics.LEADER.set_function(self.election.is_leader)
         metrics.WATCH_AGE.set_function(lambda: max(health.watch_ages().values(), default=0))
 
@@ -186,7 +188,7 @@ class Operator:
         async def policies() -> None:
             # A policy's status comes from its graphs' results, which a new leader does not have.
             await wait_for(self.graphs.caught_up, 60)
-            await self.policies.run(partial(reconcile_policy, ctx), ctx.cache.keys(POLICY))
+            await self.policies.run(partial(reconcile_policy, ctx), ctx.cache.policy_keys())
 
         graphs = self.graphs.run(partial(reconcile_graph, ctx), ctx.cache.keys(DGD))
         pods = self.pods.run(Drains(ctx).reconcile, ctx.cache.keys(POD))

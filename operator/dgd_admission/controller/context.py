@@ -61,8 +61,11 @@ class Context:
     """For timers, which must not run out because somebody sets the clock."""
     results: Results = field(default_factory=Results)
     config_maps: ConfigMapCache = field(default_factory=ConfigMapCache)
-    turns: Turns = field(default_factory=Turns)
+    turns: Turns = field(init=False)
     _memories: dict[Key, GraphMemory] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.turns = Turns(self.enqueue_graph)
 
     def memory(self, dgd: Json) -> GraphMemory:
         key, uid = key_of(dgd), dgd["metadata"]["uid"]
@@ -73,12 +76,13 @@ class Context:
     def forget_graph(self, key: Key) -> None:
         self.results.discard(key)
         self.config_maps.forget(key)
+        self.turns.wait(key, None)
         self.turns.release(key)
         self._memories.pop(key, None)
 
     def forget(self) -> None:
         """Drop what only a leader knows: another may change it before this one leads again."""
-        self.results, self.turns, self._memories = Results(), Turns(), {}
+        self.results, self.turns, self._memories = Results(), Turns(self.enqueue_graph), {}
         self.config_maps.clear()
 
     async def event(
@@ -93,7 +97,7 @@ class Context:
             "kind": EVENT.kind,
             "metadata": {
                 "generateName": f"{key.name[:50].rstrip('.-')}-",
-                "namespace": key.namespace,
+                "namespace": key.namespace or "default",
             },
             "involvedObject": {
                 "apiVersion": obj["apiVersion"],

@@ -1,7 +1,7 @@
 """Pools whose pods keep what was injected, though the same DGD and policy now give other values.
 
-That happens when a ConfigMap changes, or when a new release reads the DGD better. Neither is worth
-a restart that nobody asked for.
+That happens when a ConfigMap or a ceiling changes, or when a new release reads the DGD better. None
+of them is worth a restart that nobody asked for.
 """
 
 from collections.abc import Iterator, Set
@@ -39,9 +39,9 @@ def outdated(wanted: Plan, given: Plan, pools: Set[str]) -> Iterator[Readiness]:
         name = pool.component.name
         if name in pools and (changes := limit_changes(_stated(has), _stated(pool))):
             message = (
-                "its pods keep their limits, though its ConfigMaps or this release now give others "
-                f"({', '.join(map(str, changes))}). To restart it with those, set a new "
-                "spec.restart.id"
+                "its pods keep their limits, though a ConfigMap, a ceiling or this release now "
+                f"gives others ({', '.join(map(str, changes))}). To restart it with those, "
+                "set a new spec.restart.id"
             )
             yield Readiness(ReadyReason.RESTART_NEEDED, message).of(name)
 

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from dgd_admission.api.meta import FieldPath
-from dgd_admission.api.names import DGD_KIND, POLICY_KIND, Json
+from dgd_admission.api.names import DGD_KIND, POLICY_KINDS, Json
 from dgd_admission.manifests.nodes import Composer, Node, ParseError, YamlSyntaxError, json_spans
 from dgd_admission.manifests.sources import STDIN, Source, Unreadable
 
@@ -179,7 +179,7 @@ def _overridden_kind(root: Node) -> Node | None:
     """Files that are joined with no `---` read as one object: the last."""
     pairs = root.pairs() if isinstance(root.value, dict) else ()
     kinds = [value for key, value in pairs if key.value == "kind"]
-    return next((kind for kind in kinds[:-1] if kind.value in (DGD_KIND, POLICY_KIND)), None)
+    return next((kind for kind in kinds[:-1] if kind.value in (DGD_KIND, *POLICY_KINDS)), None)
 
 
 def _split(source: Source) -> Iterator[Document | Unreadable]:

@@ -211,14 +211,31 @@ def _adjust_trim(state: Decode, tick: Tick) -> Decode:
     return replace(state, trim=clamp(state.trim * math.exp(_TRIM_GAIN * error), *TRIMS))
 
 
-def _allowed(state: Decode, cost: Cost, tick: Tick, objective: float) -> float:
-    """How many requests a rank may run. Never fewer than one: the door does not close."""
+def sustained(state: Decode, cost: Cost, tick: Tick, objective: float) -> tuple[float, float]:
+    """How many requests a rank can run for long, and the step time that it aims at then."""
     size, idle = state.size.value, cost.weights[0]
     each = cost.seconds(_terms(tick, 1, size)) - idle
     aim = objective * state.margin / (1 + _spread(state, tick))
     requests = max((aim - idle) / each, 1)
     aim /= 1 + _CAUTION * cost.error(_terms(tick, requests, requests * size))
-    requests = max((aim - idle) / each, 1)
+    return max((aim - idle) / each, 1), aim
+
+
+def rank_seconds(state: Decode, tick: Tick, objective: float | None) -> float | None:
+    """How much of a full rank's time one answer takes."""
+    if not (state.cost and (size := state.size.value)):
+        return None
+    batch = min(tick.sample.pool.sequences, max(1 / size, 1))
+    if objective:
+        batch = min(batch, sustained(state, state.cost, tick, objective)[0])
+    return (
+        tick.traffic.answer_tokens * state.cost.seconds(_terms(tick, batch, batch * size)) / batch
+    )
+
+
+def _allowed(state: Decode, cost: Cost, tick: Tick, objective: float) -> float:
+    """How many requests a rank may run. Never fewer than one: the door does not close."""
+    requests, aim = sustained(state, cost, tick, objective)
     life = tick.traffic.answer_tokens * aim
     if tick.traffic.offered.value * life / tick.sample.pool.ranks > _STORM * requests:
         return requests

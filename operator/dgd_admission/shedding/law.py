@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass, field, replace
 
 from dgd_admission.api.live_status import Thresholds
-from dgd_admission.shedding import decode, prefill, reach
+from dgd_admission.shedding import decode, demand, prefill, reach
 from dgd_admission.shedding.decode import Decode
+from dgd_admission.shedding.demand import Demand
 from dgd_admission.shedding.prefill import Prefill
 from dgd_admission.shedding.reach import Reach
 from dgd_admission.shedding.sample import Sample
@@ -27,11 +28,13 @@ class State:
     traffic: Traffic = field(default_factory=Traffic)
     decode: Decode = field(default_factory=Decode)
     prefill: Prefill = field(default_factory=Prefill)
+    demand: Demand = field(default_factory=Demand)
     ttft_reach: Reach = field(default_factory=Reach)
     itl_reach: Reach = field(default_factory=Reach)
     idle_refusals: int = 0
     """Ticks on end in which all was refused although nothing ran."""
     refused_at: float = -math.inf
+    sampled_at: float = -math.inf
     at: float | None = None
 
     @property
@@ -52,17 +55,17 @@ def step(state: State, sample: Sample, objective: Objective, now: float) -> Stat
         return replace(state, at=now)
     seconds = now - state.at
     tick = Tick(sample, state.traffic.add(sample, seconds), now, seconds)
-    state = replace(state, traffic=tick.traffic, at=now)
+    state = replace(state, traffic=tick.traffic, at=now, sampled_at=now)
     if not (sample.active or sample.offered or sample.finished):
-        return state
+        return replace(state, demand=demand.step(state.demand, tick, None, None))
     state = _judge(replace(state, refused_at=now) if sample.refused else state, tick, objective)
     ttft = None if state.ttft_reach.misses(objective.ttft) else objective.ttft
     itl = None if state.itl_reach.misses(objective.itl) else objective.itl
-    return replace(
-        state,
-        decode=decode.step(state.decode, tick, itl, no_queue=ttft is not None),
-        prefill=prefill.step(state.prefill, tick, ttft),
-    )
+    decoding = decode.step(state.decode, tick, itl, no_queue=ttft is not None)
+    prefilling = prefill.step(state.prefill, tick, ttft)
+    costs = decode.rank_seconds(decoding, tick, itl), prefill.rank_seconds(prefilling, tick)
+    needs = demand.step(state.demand, tick, *costs)
+    return replace(state, decode=decoding, prefill=prefilling, demand=needs)
 
 
 def _judge(state: State, tick: Tick, objective: Objective) -> State:

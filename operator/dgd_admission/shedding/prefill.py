@@ -42,6 +42,12 @@ def step(state: Prefill, tick: Tick, objective: float | None) -> Prefill:
     return replace(state, threshold=max(state.rate.value * objective * state.trim - prompt, 0))
 
 
+def rank_seconds(state: Prefill, tick: Tick) -> float | None:
+    """How much of a rank's time one prompt takes."""
+    prompt = tick.traffic.prompt.value * (1 - tick.sample.cached_share)
+    return prompt / state.rate.value if state.rate.value else None
+
+
 def _adjust_trim(state: Prefill, tick: Tick, bookings: Bookings, objective: float) -> Prefill:
     ttft = tick.sample.ttft
     late = ttft.above(objective, _VARIATION) / ttft.count

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from dgd_admission.admission.demand import desired_replicas
 from dgd_admission.api.tuning_status import GraphAdvice, TuningReason
 from dgd_admission.shedding import memory
 from dgd_admission.shedding.law import State
@@ -10,6 +11,7 @@ from dgd_admission.shedding.setup import Setup
 
 SHEDDING_SECONDS = 60
 """How long after a refusal a graph still counts as shedding, so that its reason does not flap."""
+_STALE_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,33 @@ class Situation:
 def advice_of(name: str, setup: Setup, situation: Situation) -> GraphAdvice:
     reason, message = conclusion(setup, situation)
     models = tuple(memory.report(model, state) for model, state in situation.states.items())
-    return GraphAdvice(name=name, reason=reason, message=message, models=models, hints=setup.hints)
+    return GraphAdvice(
+        name=name,
+        reason=reason,
+        message=message,
+        models=models,
+        hints=setup.hints,
+        desired_replicas=demand_of(setup, situation) or None,
+    )
+
+
+def demand_of(setup: Setup, situation: Situation) -> dict[str, int]:
+    """The replicas that each pool needs, where the frontends' metrics tell that."""
+    states = situation.states
+    if setup.obstacle or situation.troubles or not situation.frontends or _fault(setup, states):
+        return {}
+    found = {}
+    for model, state in states.items():
+        serving = [pool for pool in setup.pools if len(states) == 1 or pool.model == model]
+        for pool in serving:
+            # The metrics name no pool, so two of one role cannot be told apart.
+            alone = sum(other.prefill == pool.prefill for other in serving) == 1
+            busy = state.demand.ranks(pool.prefill)
+            current = situation.now - state.sampled_at <= _STALE_SECONDS
+            if alone and current and busy is not None and pool.ranks and pool.replicas:
+                refusing = state.demand.refusing
+                found[pool.component] = desired_replicas(busy / pool.ranks, pool.replicas, refusing)
+    return found
 
 
 def conclusion(setup: Setup, situation: Situation) -> tuple[TuningReason, str]:

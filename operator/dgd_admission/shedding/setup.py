@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dgd_admission.admission.findings import Rule
 from dgd_admission.admission.live import with_kv_router
-from dgd_admission.admission.plan import Plan
+from dgd_admission.admission.plan import Plan, PoolPlan
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy, seconds
 from dgd_admission.engines import Role
@@ -15,6 +16,15 @@ from dgd_admission.shedding.law import Objective
 from dgd_admission.shedding.reading import Layout
 
 _HINTS = (Rule.LIVE_WITHOUT_KV_ROUTER, Rule.LIVE_WITHOUT_KV_USE, Rule.LIVE_ADMIN_API_CLOSED)
+
+
+class ServingPool(NamedTuple):
+    component: str
+    model: str | None
+    prefill: bool
+    replicas: int
+    ranks: int | None
+    """Of one replica."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,7 @@ class Setup:
     obstacle: str = ""
     """Why no threshold can have any effect."""
     hints: tuple[str, ...] = ()
+    pools: tuple[ServingPool, ...] = ()
 
 
 def setup_of(dgd: Json, plan: Plan) -> Setup | None:
@@ -51,6 +62,20 @@ def setup_of(dgd: Json, plan: Plan) -> Setup | None:
         {name: port_of(_main(pod), "http") for name, pod in pods.items()},
         next((f.message for f in plan.findings if f.rule == Rule.LIVE_WITHOUT_FRONTEND), ""),
         tuple(f"{f.component}: {f.message}" for f in plan.findings if f.rule in _HINTS),
+        tuple(_serving(pool) for pool in serving if pool.role != Role.ENCODE),
+    )
+
+
+def _serving(pool: PoolPlan) -> ServingPool:
+    component, worker = pool.component, pool.component.worker
+    card = dict(worker.model_card if worker else ())
+    gates = component.nodes if worker and worker.gate_in_every_pod else 1
+    return ServingPool(
+        component.name,
+        card.get("served_name") or card.get("model"),
+        pool.role == Role.PREFILL,
+        component.replicas,
+        pool.ranks and pool.ranks * gates,
     )
 
 

@@ -4,9 +4,16 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from dgd_admission.admission.choose import Ranked
-from dgd_admission.admission.decision import WAITING, Decision, Hold, first_finding, unwritten
+from dgd_admission.admission.decision import (
+    WAITING,
+    Decision,
+    Hold,
+    first_finding,
+    suspended_by,
+    unwritten,
+)
 from dgd_admission.admission.dialects import engine_image_version
-from dgd_admission.admission.findings import Finding
+from dgd_admission.admission.findings import Finding, Rule
 from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.limits import Limit, Limits, Origin, Resolved
 from dgd_admission.api.names import Json
@@ -16,6 +23,7 @@ from dgd_admission.api.status import DgdStatus
 from dgd_admission.graph.model import Graph
 from dgd_admission.injection.kept import keeping, outdated
 from dgd_admission.injection.stored import StoredDgd
+from dgd_admission.standalone.adapters import as_scaled
 from dgd_admission.standalone.kept import kept_injections
 from dgd_admission.standalone.probes import invalid_probes
 from dgd_admission.standalone.restarts import (
@@ -32,6 +40,7 @@ from dgd_admission.standalone.unsupported import unsupported
 
 _OURS = (Origin.TUNED, Origin.POLICY, Origin.DERIVED)
 _SERVING = Readiness(ReadyReason.SERVING, "every pool serves")
+_PAUSED = "the rollout stays where it is, and edits of the DGD other than its replicas wait too"
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,8 @@ class Running:
     """By name, its Deployments whose record is missing or damaged."""
     seconds_since_pod_left: float = float("inf")
     nodes: Mapping[str, Json] = field(default_factory=dict)
+    scaled: Mapping[str, int] = field(default_factory=dict)
+    """By component, the replicas of its scaling adapter."""
 
     @property
     def records(self) -> list[RevisionRecord]:
@@ -59,11 +70,18 @@ def decide(
     dgd: StoredDgd, policies: Ranked, running: Running, hold: Hold = Hold.NOTHING
 ) -> StandaloneDecision:
     fleet = running.fleet
+    dgd = dgd._replace(graph=as_scaled(dgd.graph, running.scaled))
     wanted = make_plan(dgd.graph, policies, versions=_engine_versions(dgd, running))
     held = _held(dgd, fleet)
     enforced = wanted.enforced(held, _is_live(fleet))
     refused = [*unsupported(dgd.written, dgd.graph), *invalid_probes(dgd.graph)]
-    plan, readiness = _renderable(enforced, refused, held, bool(fleet))
+    allowed = _while_suspended(enforced, held, fleet)
+    plan, readiness = _renderable(allowed, refused, held, bool(fleet))
+    if allowed is not enforced and (
+        waiting := _changing(enforced, fleet).keys() & wanted.suspended.keys()
+    ):
+        what = f"its change does not reach {', '.join(sorted(waiting))}"
+        readiness = gravest(readiness, suspended_by(wanted.suspended[min(waiting)], what))
     changing = _changing(plan, fleet) if plan else {}
     if plan and hold == Hold.LIMITS:
         plan = _until_its_turn(dgd, plan, held, running)
@@ -82,21 +100,50 @@ def decide(
         desired, readiness = _as_it_is(desired, fleet), gravest(readiness, WAITING[hold])
     step = next_step(desired, fleet, running.seconds_since_pod_left, running.nodes)
     restarts = restarts_of(fleet, desired, step)
+    unreadable = list(unreadable_restarts(fleet, running.unreadable, step, restarts))
+    lost = lost_limits(fleet, step)
+    if brake := _paused_by(wanted, fleet):
+        # The restarts are still announced, since they follow when the pause ends.
+        still = replace(_as_it_is(desired, fleet), paused=True)
+        step = next_step(still, fleet, running.seconds_since_pod_left, running.nodes)
+        changing, readiness = {}, gravest(suspended_by(brake, _PAUSED), readiness)
     limits: dict[str, Limits] = {pool.component.name: {} for pool in wanted.pools}
     limits |= {pool.name: pool.target.record.limits for pool in step.pools}
-    states = (progress.readiness.of(name) for name, progress in step.progress.items())
+    states = [progress.readiness.of(name) for name, progress in step.progress.items()]
+    if brake:
+        states = [state for state in states if state.reason != ReadyReason.ROLLING_OUT]
     return StandaloneDecision(
         wanted=wanted,
         given=(plan or wanted).holding(limits),
         readiness=gravest(readiness, *unwritten(enforced), *states, *_unreadable(running, step)),
-        findings=[*refused, *enforced.findings],
-        restarts=[*restarts, *unreadable_restarts(fleet, running.unreadable, step, restarts)],
+        findings=list(dict.fromkeys([*refused, *enforced.findings, *allowed.errors])),
+        restarts=[*restarts, *unreadable],
         risks=list(risks_of(restarts, fleet, desired)),
-        lost=lost_limits(fleet, step),
+        lost=lost,
         changing=changing,
+        notes=[suspended_by(brake, _PAUSED).message] if brake else (),
         goal=goal,
         step=step,
     )
+
+
+def _while_suspended(plan: Plan, held: Mapping[str, Limits], fleet: Fleet) -> Plan:
+    """Components that exist keep what they have from a policy that is suspended."""
+    if not (names := plan.suspended.keys() & fleet.keys()):
+        return plan
+    frontends = any(c.is_frontend and c.name in names for c in plan.graph.components)
+    return plan.holding(
+        {name: held[name] for name in names}, _is_live(fleet) if frontends else None
+    )
+
+
+def _paused_by(plan: Plan, fleet: Fleet) -> Policy | None:
+    """The suspended policy whose change has reached only some pods."""
+    for name, policy in plan.suspended.items():
+        revisions = fleet.get(name, ())
+        if len({given_to(r.record) for r in revisions if r.replicas or r is revisions[-1]}) > 1:
+            return policy
+    return None
 
 
 def _renderable(
@@ -110,7 +157,9 @@ def _renderable(
         return None, Readiness(ReadyReason.UNSUPPORTED, first_finding(refused))
     if plan.errors:
         kept = plan.holding(held)
-        usable = not kept.errors and all(pool.component.name in held for pool in plan.pools)
+        # What is above a new ceiling still runs, so it must not keep a graph from being mended.
+        faults = [error for error in kept.errors if error.rule != Rule.LIMIT_ABOVE_MAXIMUM]
+        usable = not faults and all(pool.component.name in held for pool in plan.pools)
         what = "pods keep their last good limits" if exists or usable else "no pod is created"
         message = f"{what}: {first_finding(plan.errors)}"
         return kept if usable else None, Readiness(ReadyReason.INVALID_LIMITS, message)

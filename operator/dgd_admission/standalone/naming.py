@@ -25,6 +25,11 @@ def frontend_name(graph: str, component: str) -> str:
     return name if len(name) <= _MAX_LABEL else unique_name(graph, component)
 
 
+def adapter_name(graph: str, component: str) -> str:
+    """As NVIDIA's operator names it, where Kubernetes allows that."""
+    return f"{graph}-{re.sub('[^a-z0-9]', '-', component.lower())}"
+
+
 def drain_service_name(graph: str) -> str:
     return _suffixed(f"{graph}-drain", digest(graph), _MAX_LABEL)
 

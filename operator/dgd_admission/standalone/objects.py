@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from dgd_admission.api.names import (
+    ADAPTER_KIND,
+    DGD_GROUP,
     DYNAMO_COMPONENT_LABEL,
     DYNAMO_GRAPH_LABEL,
     GRAPH_LABEL,
@@ -60,6 +62,18 @@ def objects_of(
 def claims_of(dgd: Json) -> list[Json]:
     pvcs = (dgd.get("spec") or {}).get("pvcs") or []
     return [_claim(dgd, pvc) for pvc in pvcs if pvc.get("create")]
+
+
+def adapters_of(dgd: Json, replicas: Mapping[str, int]) -> list[Json]:
+    """One for each component that `replicas` names."""
+    graph, version = dgd["metadata"]["name"], f"{DGD_GROUP}/v1alpha1"
+    adapters = []
+    for name, count in replicas.items():
+        labels = {DYNAMO_COMPONENT_LABEL: name}
+        obj = _object(version, ADAPTER_KIND, dgd, naming.adapter_name(graph, name), labels)
+        target = {"name": graph, "componentName": name, "serviceName": name}
+        adapters.append(obj | {"spec": {"dgdRef": target, "replicas": count}})
+    return adapters
 
 
 def _yields_service(

@@ -21,7 +21,7 @@ _COMPONENT_FIELDS = {
     *("envs", "extraPodMetadata", "extraPodSpec", "frontendSidecar", "globalDynamoNamespace"),
     *("labels", "livenessProbe", "name", "podTemplate", "readinessProbe", "replicas"),
     *("resources", "runtimeVersionOverride", "serviceName", "sharedMemory", "sharedMemorySize"),
-    *("subComponentType", "type", "volumeMounts"),
+    *("scalingAdapter", "subComponentType", "type", "volumeMounts"),
 }
 _TYPES = ("planner", "epp", "lpx")
 _ANNOTATIONS = {

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from dgd_admission.admission.demand import desired_replicas
 from dgd_admission.api.tuning_status import Evidence, GraphAdvice, PoolAdvice, Rates, TuningReason
 from dgd_admission.tuning.observation import Observation, Sample
 from dgd_admission.tuning.queueing import search
@@ -52,6 +53,7 @@ def advise(
         message=f"{today.goodput / offered:.0%} of the requests meet the objective",
         evidence=_evidence(seen),
         observed=_rates(today),
+        desired_replicas=_demand(model, offered, today),
     )
 
     def conclude(gates: Gates, **fields: object) -> Advice:
@@ -63,7 +65,9 @@ def advise(
     best = search.best_gates(model, offered)
     peak = model.predict(best, offered)
     if obstacle := _obstacle(model, best, peak, offered):
-        return conclude({}, reason=TuningReason.OUT_OF_REACH, message=obstacle)
+        return conclude(
+            {}, reason=TuningReason.OUT_OF_REACH, message=obstacle, desired_replicas=None
+        )
     hints = tuple(_router_hints(model, peak, offered))
     shortage = _shortage(model, best, peak, offered)
     present = model.present_gates()
@@ -184,6 +188,17 @@ def _shortage(model: QueueModel, best: Gates, peak: Prediction, offered: float) 
         )
         needs.append(f"another replica of {tightest.component} for the bursts")
     return f"serving all {offered:.2f} requests a second takes {' and '.join(needs)}"
+
+
+def _demand(model: QueueModel, offered: float, today: Prediction) -> dict[str, int]:
+    """The replicas that serve all that is offered in time, under the limits that there are."""
+    found = {}
+    for pool in model.subject.pools:
+        fullest = search.fullest_gate(model, pool)
+        now = math.ceil(pool.gate_count / pool.gates_per_replica)
+        busy = now * offered / search.pool_capacity(model, pool, min(fullest, pool.gate or fullest))
+        found[pool.component] = desired_replicas(busy, now, today.goodput < _SATISFIED * offered)
+    return found
 
 
 def _router_hints(model: QueueModel, peak: Prediction, offered: float) -> Iterator[str]:

@@ -14,6 +14,7 @@ from dgd_admission.tuning.state import Before, State, tuned_text
 from dgd_admission.tuning.subject import HoldError, Subject
 
 _WINDOW_RANGE = (60, 900)
+_AFTER_SCALING = 120
 _MOST_REVERTS = 2
 _STUCK_FOR = timedelta(days=1)
 _WORSE = 0.85
@@ -36,6 +37,14 @@ class Situation:
     def window(self) -> int:
         """The seconds of evidence that a step needs."""
         return round(min(max(self.subject.cooldown, _WINDOW_RANGE[0]), _WINDOW_RANGE[1]))
+
+    @property
+    def evidence(self) -> int:
+        """How much of that needs one number of replicas. An autoscaler may never leave it all."""
+        since = self.subject.revision_since
+        scaled = since is not None and since < self.subject.serving_since
+        aged = since is not None and self.now.timestamp() - since >= self.window
+        return min(self.window, _AFTER_SCALING) if scaled and aged else self.window
 
     @property
     def reverted(self) -> bool:
@@ -96,8 +105,8 @@ def decide(situation: Situation, seen: Observation) -> StepDecision:
         return StepDecision(advice.report, {})
     state = state.model_copy(update={"points": advice.points})
     before = state.before
-    if seen.window < situation.window:
-        left = f"a step needs {situation.window} s of evidence from the present pods"
+    if seen.window < situation.evidence:
+        left = f"a step needs {situation.evidence} s of evidence from the present pods"
         return StepDecision(_waiting(advice, left), {})
     if before and _is_worse(subject, advice, seen.current.offered, before):
         return _undo(situation, state, advice, before)

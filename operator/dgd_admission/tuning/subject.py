@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
+from dgd_admission.admission.ceilings import Ceilings, ceilings_of
 from dgd_admission.admission.dialects import LEGACY_MIN_QUEUE, Dialect
 from dgd_admission.admission.plan import Plan, PoolPlan
 from dgd_admission.admission.routing import router_of
@@ -88,6 +89,7 @@ class TunedPool:
     out_of_bounds: bool = False
     """Whether an earlier step has left a limit that the bounds or the engine no longer allow."""
     gates_per_replica: int = 1
+    longest_queue: int = MAX_LIMIT
 
 
 @dataclass(frozen=True)
@@ -103,11 +105,13 @@ class Subject:
     generating: TunedPool
     """The decode pool, or the aggregated one."""
     serving_since: float
-    """When the newest of these pods became ready."""
+    """When the newest of these pods became ready, or one was last scaled away."""
     migration_limit: int = 0
     """How often the frontend sends a rejected request again."""
     engines: str = ""
     """A fingerprint of the workers' settings, apart from the gate's and the number of replicas."""
+    revision_since: float | None = None
+    """Since when every component has had one of these pods. Scaling does not move it."""
 
     @property
     def pools(self) -> tuple[TunedPool, ...]:
@@ -133,9 +137,11 @@ def subject_of(
     components = [*frontends, *(pool.component for pool in running)]
     ready = {component.name: _ready_pods(component, pods) for component in components}
 
+    ceilings = ceilings_of(plan.policies)
+
     def tuned(pool: PoolPlan) -> TunedPool:
         name = pool.component.name
-        return _tuned_pool(pool, tuning, tuple(ready[name]), reported.get(name))
+        return _tuned_pool(pool, tuning, tuple(ready[name]), reported.get(name), ceilings)
 
     return Subject(
         namespace=plan.graph.namespace,
@@ -148,6 +154,7 @@ def subject_of(
         generating=tuned(generating[0]),
         serving_since=max(since for by_pod in ready.values() for since in by_pod.values()),
         engines=_fingerprint(running),
+        revision_since=max(min(by_pod.values()) for by_pod in ready.values()),
     )
 
 
@@ -168,7 +175,11 @@ def _settings(pool: PoolPlan) -> list[object]:
 
 
 def _tuned_pool(
-    pool: PoolPlan, tuning: Tuning, pods: tuple[str, ...], reported: Reported | None
+    pool: PoolPlan,
+    tuning: Tuning,
+    pods: tuple[str, ...],
+    reported: Reported | None,
+    maximum: Ceilings,
 ) -> TunedPool:
     name = pool.component.name
     if pool.dialect == Dialect.NONE:
@@ -187,6 +198,7 @@ def _tuned_pool(
         pool.capacity or reported.capacity,
         pool.limits[Limit.MAX_NUM_ACTIVE_SEQS].value,
         _MOST_PER_POD // pool.ranks,
+        *(maximum[limit].value for limit in GATE_LIMITS[:2] if limit in maximum),
     )
     highest = min(filter(None, ceilings))
     lowest = min(bounds.min_request_limit or 1, highest)
@@ -206,6 +218,7 @@ def _tuned_pool(
         hand_written=not pool.hand_written.isdisjoint(GATE_LIMITS),
         out_of_bounds=tuned and not lowest <= (reported.request or lowest) <= highest,
         gates_per_replica=gates_per_replica,
+        longest_queue=queue.value if (queue := maximum.get(Limit.QUEUE_LIMIT)) else MAX_LIMIT,
     )
 
 

@@ -16,7 +16,7 @@ import orjson
 import pytest
 
 from dgd_admission.api.crds.conform import structural_problems
-from dgd_admission.api.crds.definitions import dgd_crd, worker_metadata_crd
+from dgd_admission.api.crds.definitions import standalone_crds
 from dgd_admission.api.meta import Key, annotations_of, condition_of, format_path, key_of
 from dgd_admission.api.names import (
     DGD_KIND,
@@ -101,7 +101,7 @@ class Cluster:
     # What kubectl does. A write returns the webhooks' warnings, or raises an `ApiError`.
 
     def get(self, kind, name):
-        return self.store.get(_name(kind), Key(NAMESPACE, name))
+        return self.store.get(_name(kind), _key(kind, name))
 
     def all(self, kind):
         return self.store.all(_name(kind))
@@ -129,11 +129,11 @@ class Cluster:
 
     def patch(self, kind, name, patch, actor=ADMIN):
         """A merge patch for a dict, a JSON patch for a list."""
-        return self.send(Request(actor, "patch", _name(kind), Key(NAMESPACE, name), patch))
+        return self.send(Request(actor, "patch", _name(kind), _key(kind, name), patch))
 
     def delete(self, kind, name, orphan=False):
         options = {"propagationPolicy": "Orphan" if orphan else "Background"}
-        return self.send(Request(ADMIN, "delete", _name(kind), Key(NAMESPACE, name), options))
+        return self.send(Request(ADMIN, "delete", _name(kind), _key(kind, name), options))
 
     def evict(self, pod):
         self.nodes.evict(ADMIN, pod)
@@ -229,9 +229,11 @@ class Cluster:
         return {"status": {"managedBy": MANAGER}} | new
 
     async def _validate(self, request, old, new):
+        is_update = request.kind == "Namespace" and old and new
+        relabelled = is_update and labels_of(old) != labels_of(new)
         if new and _ours(new):
             await self._review("/validate", request, old, new)
-        elif not new and _ours(old) and request.kind != DGD_KIND:
+        elif relabelled or (not new and _ours(old) and request.kind != DGD_KIND):
             with suppress(ApiError):
                 await self._review("/validate", request, old, new)
 
@@ -242,7 +244,7 @@ class Cluster:
         raise replica.webhook_down("no endpoints available")
 
 
-_CRDS = (dgd_crd(), worker_metadata_crd())
+_CRDS = standalone_crds()
 
 
 def _ours(obj):
@@ -253,8 +255,16 @@ def _name(kind):
     return getattr(kind, "kind", kind)
 
 
+def _key(kind, name):
+    return Key("" if _is_cluster_scoped(_name(kind)) else NAMESPACE, name)
+
+
+def _is_cluster_scoped(kind):
+    return kind == "Namespace" or kind.startswith("Cluster")
+
+
 def _placed(manifest):
     manifest = patches.copy(manifest)
-    if not manifest["kind"].startswith("Cluster"):
+    if not _is_cluster_scoped(manifest["kind"]):
         manifest["metadata"].setdefault("namespace", NAMESPACE)
     return manifest

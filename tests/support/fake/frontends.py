@@ -18,6 +18,8 @@ class Mocks:
         self.start = {}
         """The options of those that are yet to start."""
         self.asked = set()
+        self.running = None
+        """The requests that every worker says it runs. None: workers do not answer."""
 
     def of(self, pod):
         address = pod["status"]["podIP"]
@@ -39,6 +41,9 @@ class Mocks:
 class _Client(Frontends):
     def __init__(self, mocks):
         self._mocks = mocks
+
+    async def running(self, worker):
+        return self._mocks.running
 
     async def _request(self, method, url, body=None):
         if not (mock := self._mocks.at(url.host)):

@@ -2,10 +2,12 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from email.utils import quote
 
 import aiohttp
 import orjson
 from kubernetes.aio.client import Configuration
+from multidict import CIMultiDict
 
 from dgd_admission.api.meta import Key
 from dgd_admission.clients.kube import kinds
@@ -18,7 +20,6 @@ from tests.support.fake.store import labels_of
 LATENCY = 0.005
 _KINDS = {
     "configmaps": "ConfigMap",
-    "namespaces": "Namespace",
     "nodes": "Node",
     "replicasets": "ReplicaSet",
     **{kind.plural: kind.kind for kind in vars(kinds).values() if isinstance(kind, kinds.Kind)},
@@ -70,7 +71,9 @@ class Session:
             return self._read(request, query)
         request.dry_run = "dryRun" in query
         try:
-            return _json(await self._server.write(request) or {"kind": "Status"})
+            answer = _json(await self._server.write(request) or {"kind": "Status"})
+            answer.headers.extend(("Warning", f'299 - "{quote(w)}"') for w in request.warnings)
+            return answer
         finally:
             self.after_write(request)
 
@@ -90,7 +93,7 @@ class Session:
 
 class _Response:
     def __init__(self, body, status=200):
-        self._body, self.status, self.headers = body, status, {}
+        self._body, self.status, self.headers = body, status, CIMultiDict()
 
     async def read(self):
         return self._body

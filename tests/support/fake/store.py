@@ -15,6 +15,7 @@ _WITH_GENERATION = {
     "DynamoGraphDeployment",
     "DynamoAdmissionPolicy",
     "ClusterDynamoAdmissionPolicy",
+    "DynamoGraphDeploymentScalingAdapter",
 }
 _SERVERS_OWN = ("uid", "creationTimestamp", "resourceVersion", "generation", "deletionTimestamp")
 

@@ -1,6 +1,7 @@
 """Plays many episodes, or tells the shortest story of one that fails."""
 
 import argparse
+import gc
 import itertools
 import sys
 import time
@@ -29,6 +30,8 @@ def _search(args):
     modes = itertools.cycle([args.mode] if args.mode else MODES)
     seeds = range(args.first_seed, args.first_seed + -(-args.steps // STEPS))
     started, totals = time.monotonic(), Counter()
+    gc.freeze()
+    gc.set_threshold(20_000)
     with ProcessPoolExecutor(args.jobs) as pool:
         for done, (steps, cpu, failure) in enumerate(pool.map(_one, modes, seeds), 1):
             totals.update(steps=steps, cpu=cpu, failures=bool(failure))

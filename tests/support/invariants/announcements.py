@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-_ABOUT = re.compile(r"DynamoGraphDeployment (\S+): ")
+_ABOUT = re.compile(r"DynamoGraphDeployment (?:\S+/)?(\S+): ")
 _NAMES = r"([\w-]+(?:, [\w-]+)*)"
 _RESTART = re.compile(rf"restarts the pods of {_NAMES}")
 _LOSS = re.compile(rf"{_NAMES} loses? (?:its|their) limits")

@@ -14,8 +14,10 @@ from tests.support.invariants.facts import (
     component_of,
     deployment_of,
     name_of,
+    replicas_of,
     request_limit,
     uid_of,
+    workers_of,
 )
 from tests.support.invariants.faults import end_faults, is_foreign
 
@@ -47,11 +49,21 @@ def _writes_in(world, seconds):
 def _mend(world, records):
     """What only a person can: a spec that cannot run, and what a status asks them to do."""
     cluster = world.cluster
+    reports = (*world.policies(), *world.dgds())
+    reasons = {condition_of(each, "Ready").get("reason") for each in reports}
+    for policy in world.policies():
+        in_the_way = "InvalidLimits" in reasons and policy["spec"].get("maximum")
+        if in_the_way or policy["spec"].get("suspend"):
+            world.tell(f"resume policy {name_of(policy)}{', with no ceiling' * bool(in_the_way)}")
+            spec = {"suspend": False} | ({"maximum": None} if in_the_way else {})
+            world.write("patch", policy["kind"], name_of(policy), {"spec": spec})
     for dgd in world.dgds():
         graph = copy.deepcopy(world.graphs[name_of(dgd)])
         for pool in graph.pools:
             pool.image = IMAGE if CRASHING in pool.image or MISSING in pool.image else pool.image
             pool.node = None if pool.node == "mistyped" else pool.node
+        if any(_needs_restart(each, graph.name) for each in reports):
+            graph.restart = int(world.now)
         if graph != world.graphs[graph.name]:
             world.tell(f"apply DGD {graph.name}, mended")
             world.put_graph(graph)
@@ -74,9 +86,15 @@ def _mend(world, records):
                 cluster.delete("Deployment", name)
 
 
+def _needs_restart(obj, graph):
+    status = obj.get("status", {})
+    reports = status.get("graphs") or [status.get("admission", {})]
+    return any((r.get("name"), r.get("reason")) == (graph, "RestartNeeded") for r in reports)
+
+
 def _problems(world):
-    policies = world.policies()
-    for obj in (*policies, *(world.dgds() if world.cluster.standalone else ())):
+    policies = world.applying()
+    for obj in (*world.policies(), *(world.dgds() if world.cluster.standalone else ())):
         ready = condition_of(obj, "Ready")
         if ready.get("reason") not in _AT_REST:
             yield f"{obj['kind']} {name_of(obj)} is {ready.get('reason')}: {ready.get('message')}"
@@ -90,7 +108,11 @@ def _problems(world):
         pods = [pod for pod in world.cluster.pods(graph.name) if not is_foreign(pod)]
         pods = [pod for pod in pods if deployment_of(pod) not in strays]
         found = sorted(component_of(pod) if is_ready(pod) else "unready" for pod in pods)
-        sizes = {"frontend": graph.frontends} | {pool.name: pool.replicas for pool in graph.pools}
+        sizes = {"frontend": graph.frontends} | {
+            each["name"]: replicas_of(world.store, dgd, each) for each in workers_of(dgd)
+        }
+        if sizes != {each["name"]: each["replicas"] for each in dgd["spec"]["components"]}:
+            yield f"{graph.name} does not state the replicas {sizes}"
         if found != sorted(name for name, size in sizes.items() for _ in range(size)):
             yield f"{graph.name} runs {found}, and should run {sizes}"
         for pool in graph.pools:

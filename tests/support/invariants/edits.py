@@ -2,7 +2,7 @@
 
 import copy
 
-from dgd_admission.api.names import DGD_KIND, POLICY_KIND
+from dgd_admission.api.names import DGD_KIND
 from tests.support import dgds
 from tests.support.fake.graphs import IMAGE
 from tests.support.fake.nodes import CRASHING, MISSING
@@ -14,12 +14,12 @@ LIMITS = (4, 8, 16, 32)
 _SERVERS_OWN = ("uid", "resourceVersion", "generation", "creationTimestamp")
 
 
-def _graph(world, rng):
+def some_graph(world, rng):
     return copy.deepcopy(rng.choice(list(world.graphs.values())))
 
 
 def _set(world, rng, choices, of_pool=True):
-    graph = _graph(world, rng)
+    graph = some_graph(world, rng)
     subject = rng.choice(graph.pools) if of_pool else graph
     field = rng.choice(list(choices))
     value = rng.choice([each for each in choices[field] if each != getattr(subject, field)])
@@ -54,7 +54,7 @@ def scale(world, rng):
 
 
 def rename_pool(world, rng):
-    graph = _graph(world, rng)
+    graph = some_graph(world, rng)
     pool = rng.choice(graph.pools)
     old, pool.name = pool.name, f"{pool.role}-b" if pool.name == pool.role else pool.role
     world.tell(f"apply DGD {graph.name}: rename {old} to {pool.name}")
@@ -63,7 +63,7 @@ def rename_pool(world, rng):
 
 def declare_claim(world, rng):
     """Both graphs use one name for it."""
-    graph = _graph(world, rng)
+    graph = some_graph(world, rng)
     claim = {"name": "weights", "size": rng.choice(["1Gi", "2Gi"]), "create": rng.random() < 0.7}
     graph.claims = [claim] if world.cluster.standalone and rng.random() < 0.8 else []
     world.tell(f"apply DGD {graph.name}: pvcs = {graph.claims}")
@@ -71,13 +71,13 @@ def declare_claim(world, rng):
 
 
 def replace_graph(world, rng):
-    graph = _graph(world, rng)
+    graph = some_graph(world, rng)
     world.tell(f"replace DGD {graph.name}")
     world.put_graph(graph, "replace")
 
 
 def delete_graph(world, rng):
-    graph, orphan = _graph(world, rng), rng.random() < 0.3 and world.cluster.standalone
+    graph, orphan = some_graph(world, rng), rng.random() < 0.3 and world.cluster.standalone
     world.tell(f"delete DGD {graph.name}{', orphaning' * orphan}")
     world.write("delete", DGD_KIND, graph.name, orphan=orphan, graph=graph.name)
     if rng.random() < 0.6:
@@ -112,7 +112,7 @@ def restore(world, rng):
 
 
 def set_limits(world, rng):
-    graph = _graph(world, rng)
+    graph = some_graph(world, rng)
     pool, limits = rng.choice(graph.pools), {"requestLimit": rng.choice(LIMITS)}
     by_name = {"components": {pool.name: limits}}
     spec = rng.choice([{"defaults": limits}] * 3 + [{pool.role: limits}, by_name])
@@ -122,41 +122,41 @@ def set_limits(world, rng):
     if spec.get("components") is None and rng.random() < 0.5:
         policy["metadata"]["name"] = rng.choice(["fleet", "fleet", "rival"])
         policy["spec"]["target"] = {"selector": {"matchLabels": TIER}}
-    _put_policy(world, policy)
+    put_policy(world, policy)
 
 
 def ask_for_advice(world, rng):
-    policy = dgds.policy(_graph(world, rng).name, tuning={"mode": "Recommend", "ttft": "1s"})
+    policy = dgds.policy(some_graph(world, rng).name, tuning={"mode": "Recommend", "ttft": "1s"})
     policy["metadata"]["name"] += "-advice"
-    _put_policy(world, policy)
+    put_policy(world, policy)
 
 
 def state_objective(world, rng):
-    policy = dgds.policy(_graph(world, rng).name, tuning={"mode": "Live", "ttft": "1s"})
+    policy = dgds.policy(some_graph(world, rng).name, tuning={"mode": "Live", "ttft": "1s"})
     policy["metadata"]["name"] += "-advice"
-    _put_policy(world, policy)
+    put_policy(world, policy)
 
 
 def switch_audit(world, rng):
-    if policy := _some_policy(world, rng):
+    if policy := some_policy(world, rng):
         policy["spec"]["mode"] = "Enforce" if policy["spec"].get("mode") == "Audit" else "Audit"
-        _put_policy(world, policy, "replace")
+        put_policy(world, policy, "replace")
 
 
 def delete_policy(world, rng):
-    if policy := _some_policy(world, rng):
-        _delete_policy(world, name_of(policy))
+    if policy := some_policy(world, rng):
+        _delete_policy(world, policy)
 
 
 def recreate_policy(world, rng):
     """As `replace --force` or a prune does, at times under another name."""
-    if policy := _some_policy(world, rng):
+    if policy := some_policy(world, rng):
         name = name_of(policy)
-        _delete_policy(world, name)
+        _delete_policy(world, policy)
         world.cluster.run(rng.uniform(0, TOGETHER_SECONDS))
         if rng.random() < 0.3:
             policy["metadata"]["name"] = name[:-2] if name.endswith("-b") else f"{name}-b"
-        _put_policy(world, policy)
+        put_policy(world, policy)
 
 
 def commit_both(world, rng):
@@ -166,7 +166,7 @@ def commit_both(world, rng):
     second(world, rng)
 
 
-def _some_policy(world, rng):
+def some_policy(world, rng):
     if policies := world.policies():
         policy = copy.deepcopy(_as_manifest(rng.choice(policies)))
         policy["metadata"].pop("annotations", None)
@@ -174,14 +174,14 @@ def _some_policy(world, rng):
     return None
 
 
-def _put_policy(world, policy, verb="apply"):
+def put_policy(world, policy, verb="apply"):
     world.tell(f"{verb} policy {name_of(policy)}: {policy['spec']}")
     world.write(verb, policy)
 
 
-def _delete_policy(world, name):
-    world.tell(f"delete policy {name}")
-    world.write("delete", POLICY_KIND, name)
+def _delete_policy(world, policy):
+    world.tell(f"delete policy {name_of(policy)}")
+    world.write("delete", policy["kind"], name_of(policy))
 
 
 def _as_manifest(obj):

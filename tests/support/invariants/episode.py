@@ -10,7 +10,8 @@ from dgd_admission.api.meta import condition_of
 from dgd_admission.api.names import MANAGER
 from tests.support.fake.nodes import is_ready
 from tests.support.fake.store import deleting
-from tests.support.invariants import edits, faults
+from tests.support.invariants import edits, faults, fleet
+from tests.support.invariants.brake import Brake
 from tests.support.invariants.convergence import converge
 from tests.support.invariants.deletes import Deletes
 from tests.support.invariants.facts import ViolationError, request_limit
@@ -38,7 +39,7 @@ class Episode:
         self.world = world = World(mode, rng)
         self.deletes, self.restarts = Deletes(world), Restarts(world)
         self._statuses = Statuses(world)
-        self._judges = (PodsStay(world), self.deletes, self.restarts, self._statuses)
+        self._judges = (PodsStay(world), self.deletes, self.restarts, self._statuses, Brake(world))
         self.violation = None
         world.store.listeners.append(self._on_change)
         edits.set_limits(world, rng)
@@ -85,9 +86,8 @@ def steps_of(seed, count=STEPS):
     """Each episode leaves some kinds of step out, so that the rest have room to interact."""
     rng = random.Random(seed)
     share = rng.choice([0.3, 0.6, 1])
-    weights = {
-        act: w for act, w in (edits.WEIGHTS | faults.WEIGHTS).items() if rng.random() < share
-    }
+    every = edits.WEIGHTS | faults.WEIGHTS | fleet.WEIGHTS
+    weights = {act: weight for act, weight in every.items() if rng.random() < share}
     weights |= {act: edits.WEIGHTS[act] for act in (edits.set_limits, edits.edit_pool)}
     acts = rng.choices(list(weights), list(weights.values()), k=count)
     return [Step(act, rng.getrandbits(32), rng.choice(_PAUSES)) for act in acts]

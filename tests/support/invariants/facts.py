@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import (
+    ADAPTER_KIND,
     DGD_KIND,
     DYNAMO_COMPONENT_LABEL,
     DYNAMO_GRAPH_LABEL,
@@ -68,6 +69,13 @@ def workers_of(dgd):
     return [each for each in dgd["spec"]["components"] if each["type"] != "frontend"]
 
 
+def replicas_of(store, dgd, component):
+    """Its adapter's, where it has one."""
+    name = f"{name_of(dgd)}-{component['name']}"
+    adapter = "scalingAdapter" in component and store.get(ADAPTER_KIND, Key(NAMESPACE, name))
+    return (adapter["spec"] if adapter else component)["replicas"]
+
+
 def request_limit(template):
     return gate_limits(template["spec"]["containers"][0]).get(REQUEST)
 
@@ -99,7 +107,12 @@ def targeting(policies, dgd):
 
     def rank(policy):
         selects = "selector" in policy["spec"]["target"]
-        return selects, policy["metadata"]["creationTimestamp"], name_of(policy)
+        return (
+            not key_of(policy).namespace,
+            selects,
+            policy["metadata"]["creationTimestamp"],
+            name_of(policy),
+        )
 
     return sorted(filter(targets, policies), key=rank)
 
@@ -113,4 +126,12 @@ def asked_of(policies, dgd, component):
         by_name = spec.get("components", {}).get(component["name"])
         if limits := by_name or spec.get(role) or spec.get("defaults"):
             return Asked(policy, limits["requestLimit"])
+        if by_name is not None:
+            return Asked(policy)
     return Asked(min(ranked, key=lambda each: each["spec"].get("mode") != "Audit", default=None))
+
+
+def is_suspended(policies, dgd, component):
+    """Whether the policy that gives a pool its limits is."""
+    asked = asked_of(policies, dgd, component)
+    return bool(asked.limit and asked.policy["spec"].get("suspend"))

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 
 from dgd_admission.api.meta import condition_of
-from dgd_admission.api.names import DGD_KIND, MANAGER
+from dgd_admission.api.names import ADAPTER_KIND, DGD_KIND, MANAGER
 from tests.support.fake.nodes import gpus_of, is_ready
 from tests.support.fake.nvidia import worker_hash
 from tests.support.fake.store import deleting
@@ -15,6 +15,7 @@ from tests.support.invariants.facts import (
     dgd_named,
     name_of,
     place_of,
+    replicas_of,
     targeting,
     uid_of,
 )
@@ -48,6 +49,8 @@ class PodsStay:
                 self._write_off(change.key.name)
         elif change.kind == DGD_KIND:
             self._on_dgd(change)
+        elif change.kind == ADAPTER_KIND and old:
+            self._on_adapter(old, change.time)
         elif change.kind == "Node":
             self._room_changed = change.time
         elif change.kind == "Pod" and deployment_of(old or new):
@@ -58,6 +61,11 @@ class PodsStay:
         for pod in self._store.all("Pod"):
             if deployment_of(pod) == deployment:
                 self._doomed.add(uid_of(pod))
+
+    def _on_adapter(self, old, time):
+        target = old["spec"]["dgdRef"]
+        role = target["componentName"].removesuffix("-b").replace("aggregated", "worker")
+        self._wanted[Place(target["name"], role)].append((old["spec"]["replicas"], time))
 
     def _on_dgd(self, change):
         for component in change.old["spec"]["components"] if change.old else ():
@@ -122,7 +130,7 @@ class PodsStay:
         place = place_of(victim)
         if self._traded[place]:
             return "the last pod that made room has no successor yet"
-        policies = targeting(self._world.policies(), dgd_named(self._store, place.graph))
+        policies = targeting(self._world.applying(), dgd_named(self._store, place.graph))
         allowed = any(each["spec"].get("rollout", {}).get("allowDowntime") for each in policies)
         if not (left or allowed or self._is_recent(self._world.edited[place.graph])):
             return "nobody allowed downtime"
@@ -149,7 +157,8 @@ class PodsStay:
     def _fewest_wanted(self, place):
         dgd = dgd_named(self._store, place.graph)
         components = dgd["spec"]["components"] if dgd else ()
-        now = next((each["replicas"] for each in components if each["type"] == place.type), 0)
+        sizes = (replicas_of(self._store, dgd, c) for c in components if c["type"] == place.type)
+        now = next(sizes, 0)
         return min([now, *(replicas for replicas, _ in self._recent(self._wanted[place]))])
 
     def _recent(self, history):

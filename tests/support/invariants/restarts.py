@@ -13,6 +13,7 @@ from tests.support.invariants.facts import (
     dgd_named,
     name_of,
     place_of,
+    replicas_of,
     request_limit,
     targeting,
     uid_of,
@@ -51,7 +52,7 @@ class Restarts:
     def _at_rest(self, dgd):
         """Whatever was announced has happened, so it excuses no later restart."""
         world = self._world
-        policies = targeting(world.policies(), dgd)
+        policies = targeting(world.applying(), dgd)
         reports = [dgd] if world.cluster.standalone else policies
         return (
             world.now - world.edited[name_of(dgd)] > _CARRIED_OUT_SECONDS
@@ -86,7 +87,9 @@ class Restarts:
     def _is_scaled_to_zero(self, place):
         dgd = dgd_named(self._store, place.graph)
         components = dgd["spec"]["components"] if dgd else ()
-        return any(each["type"] == place.type and not each["replicas"] for each in components)
+        return any(
+            c["type"] == place.type and not replicas_of(self._store, dgd, c) for c in components
+        )
 
     def _on_dgd(self, change):
         graph, before = change.key.name, {each["type"]: each for each in workers_of(change.old)}

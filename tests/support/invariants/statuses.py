@@ -1,12 +1,13 @@
 """Invariant 5, and the second half of 4: a status comes, and its `Ready` is true."""
 
 from dgd_admission.api.meta import condition_of
-from dgd_admission.api.names import DGD_KIND, MANAGER, POLICY_KIND
+from dgd_admission.api.names import DGD_KIND, MANAGER, POLICY_KINDS
 from tests.support.invariants.facts import (
     ViolationError,
     asked_of,
     component_of,
     name_of,
+    replicas_of,
     request_limit,
     uid_of,
     workers_of,
@@ -25,7 +26,7 @@ class Statuses:
 
     def on_change(self, change):
         old, new, world = change.old, change.new, self._world
-        if change.kind not in (DGD_KIND, POLICY_KIND) or not new:
+        if change.kind not in (DGD_KIND, *POLICY_KINDS) or not new:
             return
         if not old or old["metadata"]["generation"] != new["metadata"]["generation"]:
             self._since[uid_of(new)] = change.time
@@ -49,7 +50,7 @@ class Statuses:
     def _require_true(self, obj, known_for):
         if not _says_ready(obj):
             return
-        world, policies = self._world, self._world.policies()
+        world, policies = self._world, self._world.applying()
         for dgd in world.dgds():
             for worker in (
                 workers_of(dgd) if world.now - world.edited[name_of(dgd)] > known_for else ()
@@ -64,7 +65,7 @@ class Statuses:
     def _written(self, dgd, worker, limit):
         if not self._world.cluster.standalone:
             return request_limit(worker["podTemplate"]) == limit
-        return not worker["replicas"] or any(
+        return not replicas_of(self._world.store, dgd, worker) or any(
             component_of(each) == worker["name"]
             and request_limit(each["spec"]["template"]) == limit
             for each in self._world.store.dependents(dgd, "Deployment")

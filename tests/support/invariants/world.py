@@ -4,12 +4,13 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from dgd_admission.api.names import DGD_KIND, POLICY_KIND
+from dgd_admission.api.names import DGD_KIND, POLICY_KINDS
 from dgd_admission.clients.kube.errors import ApiError
 from tests.support import dgds
-from tests.support.fake.cluster import Cluster
+from tests.support.fake.cluster import NAMESPACE, Cluster
 from tests.support.fake.graphs import IMAGE
 from tests.support.fake.nodes import GPU
+from tests.support.fake.store import labels_of
 from tests.support.invariants.announcements import announcements_in
 
 GRAPHS = ("chat", "code")
@@ -25,6 +26,7 @@ class Pool:
     capacity: int = 64
     gpus: int | str = "1"
     node: str | None = None
+    adapter: bool = False
 
     def component(self, model):
         flags = ("--max-num-seqs", str(self.capacity))
@@ -37,7 +39,7 @@ class Pool:
         main["resources"] = {"limits": {GPU: self.gpus}}
         if self.node:
             pod["nodeSelector"] = {"kubernetes.io/hostname": self.node}
-        return made
+        return made | ({"scalingAdapter": {}} if self.adapter else {})
 
 
 @dataclass
@@ -48,12 +50,14 @@ class Graph:
     frontends: int = 1
     log_level: str = "info"
     selected: bool = True
+    restart: int = 0
     claims: list[dict] = field(default_factory=list)
 
     def manifest(self):
         env = {"DYN_LOG": self.log_level}
         frontend = dgds.frontend(replicas=self.frontends, env=env, image=IMAGE)
         spec = {"pvcs": self.claims} if self.claims else {}
+        spec |= {"restart": {"id": str(self.restart)}} if self.restart else {}
         pools = (pool.component(self.model) for pool in self.pools)
         made = dgds.dgd(self.name, frontend, *pools, **spec)
         made["metadata"]["labels"] = TIER if self.selected else {"tier": "trial"}
@@ -71,7 +75,7 @@ class World:
         self.announced = []
         """With their times."""
         self.unheard = -math.inf
-        """When a policy was last deleted while no webhook could warn of it."""
+        """When a write that the webhook only warns of was last made while none answered."""
         self.edited = defaultdict(lambda: -math.inf)
         """By graph, when it or any policy was last written."""
         self.excused_until = 0
@@ -94,7 +98,8 @@ class World:
 
     def write(self, verb, *arguments, graph=None, **options):
         """Calls a verb of the cluster for one graph, or for a policy. Whether it was accepted."""
-        if verb == "delete" and not any(replica.alive for replica in self.cluster.replicas):
+        only_warned_of = verb == "delete" or arguments[0] == "Namespace"
+        if only_warned_of and not any(replica.alive for replica in self.cluster.replicas):
             self.unheard = self.now
         for name in [graph] if graph else self.graphs:
             self.edited[name] = self.now
@@ -116,7 +121,17 @@ class World:
         return self.store.all(DGD_KIND)
 
     def policies(self):
-        return self.store.all(POLICY_KIND)
+        return [policy for kind in POLICY_KINDS for policy in self.store.all(kind)]
+
+    def applying(self):
+        """The policies that reach the graphs' namespace."""
+        labels = labels_of(self.cluster.get("Namespace", NAMESPACE))
+        selectors = ((p, p["spec"]["target"].get("namespaceSelector")) for p in self.policies())
+        return [
+            p
+            for p, wants in selectors
+            if not wants or wants["matchLabels"].items() <= labels.items()
+        ]
 
 
 def _first_graph(name, rng):

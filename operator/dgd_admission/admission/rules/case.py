@@ -46,7 +46,7 @@ class Case:
         value, origin = self.resolution.wanted[limit]
         if origin == Origin.POLICY and self.policy:
             field = policy_field(self.policy, self.component, self.worker, limit) or limit
-            return f"{field} {value} of policy {self.policy.metadata.name}"
+            return f"{field} {value} of policy {self.policy.ref}"
         if origin == Origin.POLICY:
             return f"the {limit} of {value} that the pods hold"
         return f"the {origin} {limit} of {value}"

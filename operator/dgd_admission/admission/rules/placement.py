@@ -117,12 +117,12 @@ def policy_components(graph: Graph, policy: Policy) -> Iterator[Finding]:
     yield from _absent_roles(graph, policy)
     components = {component.name: component for component in graph.components}
     for name in policy.spec.components:
-        what = f"spec.components.{name} of policy {policy.metadata.name}"
+        what = f"spec.components.{name} of policy {policy.ref}"
         component = components.get(name)
         if component and not component.worker:
             message = f"{what} sets limits on a component that is not a worker; name a worker"
             yield Finding(Rule.LIMIT_ON_FRONTEND, Severity.ERROR, name, component.path, message)
-        elif not component and policy.spec.target.name:
+        elif not component and policy.graph_name:
             workers = ", ".join(c.name for c in graph.components if c.worker) or "none"
             message = f"{what} names no component, so it does nothing; the workers are: {workers}"
             yield Finding(Rule.UNKNOWN_COMPONENT, Severity.WARNING, "", ("spec",), message)
@@ -136,7 +136,7 @@ def _absent_roles(graph: Graph, policy: Policy) -> Iterator[Finding]:
         for name, worker in workers.items()
         if worker.role in _POLICY_ROLES and not wanted_limits(policy, name, worker, {})
     ]
-    if not bare or not policy.spec.target.name:
+    if not bare or not policy.graph_name:
         return
     name, its_role = bare[0]
     for role in _POLICY_ROLES:
@@ -144,7 +144,7 @@ def _absent_roles(graph: Graph, policy: Policy) -> Iterator[Finding]:
         is_set = section and section.model_dump(exclude_none=True)
         if is_set and not any(worker.role == role for worker in workers.values()):
             message = (
-                f"spec.{role} of policy {policy.metadata.name} reaches no pool, and {name} gets no "
+                f"spec.{role} of policy {policy.ref} reaches no pool, and {name} gets no "
                 f"limits, because its role is {its_role}; set spec.{its_role} or spec.defaults"
             )
             yield Finding(Rule.UNKNOWN_COMPONENT, Severity.WARNING, "", ("spec",), message)

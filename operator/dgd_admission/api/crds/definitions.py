@@ -1,11 +1,22 @@
-"""Our CRDs: the policy's, which the chart installs, and standalone mode's two stand-ins."""
+"""Our CRDs: the policies', which the chart installs, and standalone mode's stand-ins."""
 
 from pydantic import BaseModel
 
-from dgd_admission.api import policy
+from dgd_admission.api import cluster_policy, policy
 from dgd_admission.api.crds import graph_schema
-from dgd_admission.api.crds.schema import OPAQUE, CelRule, described, fields, of_spec, of_status
+from dgd_admission.api.crds.schema import (
+    INTEGER,
+    OPAQUE,
+    STRING,
+    CelRule,
+    described,
+    fields,
+    of_spec,
+    of_status,
+)
 from dgd_admission.api.names import (
+    ADAPTER_KIND,
+    CLUSTER_POLICY_KIND,
     DGD_GROUP,
     DGD_KIND,
     GROUP,
@@ -49,18 +60,40 @@ POLICY_RULES: dict[type[BaseModel], list[CelRule]] = {
             "`tuning.mode: Apply` tunes one DGD; set `target.name`",
         )
     ],
+    cluster_policy.ClusterTarget: [
+        CelRule(
+            "!(has(self.name) && has(self.selector))", "set at most one of `name` and `selector`"
+        )
+    ],
+    cluster_policy.ClusterPolicySpec: [
+        CelRule(
+            "!has(self.tuning) || self.tuning.mode != 'Apply'",
+            "`tuning.mode: Apply` tunes one DGD; use a policy in its namespace",
+        )
+    ],
 }
 """The policy models' validators in CEL, which holds also while the webhook is down."""
 
 
 def policy_crd() -> Json:
-    schema = fields(
-        "spec", spec=of_spec(policy.PolicySpec, POLICY_RULES), status=of_status(PolicyStatus)
-    )
-    version = _version(
+    version = _policy_version(policy.Policy, policy.PolicySpec)
+    return _crd(GROUP, POLICY_KIND, "dynamoadmissionpolicies", "dap", [version])
+
+
+def cluster_policy_crd() -> Json:
+    version = _policy_version(cluster_policy.ClusterPolicy, cluster_policy.ClusterPolicySpec)
+    crd = _crd(GROUP, CLUSTER_POLICY_KIND, "clusterdynamoadmissionpolicies", "cdap", [version])
+    crd["spec"]["scope"] = "Cluster"
+    return crd
+
+
+def _policy_version(whole: type[BaseModel], spec: type[BaseModel]) -> Json:
+    schema = fields("spec", spec=of_spec(spec, POLICY_RULES), status=of_status(PolicyStatus))
+    return _version(
         POLICY_API_VERSION.rpartition("/")[2],
-        described(schema, str(policy.Policy.__doc__)),
+        described(schema, str(whole.__doc__)),
         _column("Mode", ".spec.mode"),
+        _column("Suspended", ".spec.suspend", "boolean"),
         _column("Graphs", ".status.summary.graphs"),
         _column("Ready", _condition("Ready", "status")),
         _column("Reason", _condition("Ready", "reason")),
@@ -69,7 +102,6 @@ def policy_crd() -> Json:
         _column("Tuning", ".status.tuning.reason") | _WIDE,
         _column("Message", _condition("Ready", "message")) | _WIDE,
     )
-    return _crd(GROUP, POLICY_KIND, "dynamoadmissionpolicies", "dap", [version])
 
 
 def dgd_crd() -> Json:
@@ -102,6 +134,42 @@ def worker_metadata_crd() -> Json:
     )
     versions = [_version("v1alpha1", schema)]
     return _crd(DGD_GROUP, "DynamoWorkerMetadata", "dynamoworkermetadatas", "dwm", versions)
+
+
+def adapter_crd() -> Json:
+    """There is no conversion webhook, so an adapter names its component as both versions do."""
+    target = fields("name", name=STRING, componentName=STRING, serviceName=STRING)
+    spec = fields(
+        "dgdRef",
+        "replicas",
+        dgdRef=described(target, "The DGD, and its component."),
+        replicas=described(INTEGER | {"minimum": 0}, "The pods that the component should have."),
+    )
+    schema = _marked(
+        fields(spec=spec, status=fields(replicas=INTEGER, selector=STRING, lastScaleTime=STRING)),
+        "What `kubectl scale` and autoscalers aim at, to size one component of a DGD.",
+    )
+    columns = (
+        _column("DGD", ".spec.dgdRef.name"),
+        _column("Component", ".spec.dgdRef.componentName"),
+        _column("Replicas", ".status.replicas", "integer"),
+    )
+    scale = {
+        "specReplicasPath": ".spec.replicas",
+        "statusReplicasPath": ".status.replicas",
+        "labelSelectorPath": ".status.selector",
+    }
+    versions = [
+        _version(name, schema, *columns)
+        | {"storage": name == "v1alpha1", "subresources": {"status": {}, "scale": scale}}
+        for name in ("v1alpha1", "v1beta1")
+    ]
+    return _crd(DGD_GROUP, ADAPTER_KIND, "dynamographdeploymentscalingadapters", "dgdsa", versions)
+
+
+def standalone_crds() -> list[Json]:
+    """The DGD's comes last, because the operator starts on its graphs once that is served."""
+    return [worker_metadata_crd(), adapter_crd(), dgd_crd()]
 
 
 def is_ours(crd: Json) -> bool:

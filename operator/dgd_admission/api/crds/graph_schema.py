@@ -64,7 +64,7 @@ _COMPONENT = fields(
     sharedMemorySize=described(INT_OR_STRING, "The size of /dev/shm. Unset: 8Gi. 0: no volume."),
     compilationCache=fields("pvcName", pvcName=STRING, mountPath=STRING),
     frontendSidecar=described(STRING, "The name of a container that runs a frontend."),
-    scalingAdapter=_NOT_RENDERED,
+    scalingAdapter=described(OPAQUE, "Set it to `{}` to have a scaling adapter own `replicas`."),
     experimental=_NOT_RENDERED,
     providerOverride=_NOT_RENDERED,
     roles=list_of(_NOT_RENDERED),

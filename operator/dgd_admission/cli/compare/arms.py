@@ -40,11 +40,13 @@ def setting(name: str, policy: Policy | None, graph: Graph, policies: Ranked) ->
     """A policy's limits, enforced on `graph` alone, with no tuner to move them."""
     if auditing := next((each for each in policies if each.audits), None):
         raise CommandError(
-            f"policy {auditing.metadata.name} is in Audit, which would not take the compared "
+            f"policy {auditing.ref} is in Audit, which would not take the compared "
             "limits out again; set it to Enforce, or compare on a copy of the DGD"
         )
     current = next(iter(policies), None)
-    weaker = policies[1:] if current and current.spec.target.name else policies
+    if current and current.spec.suspend:
+        raise CommandError(f"policy {current.ref} is suspended; resume it first")
+    weaker = policies[1:] if current and current.graph_name else policies
     # The graph's own way of rolling out stays, unless the file has one.
     spec = {key: value for key, value in _spec(current).items() if key == "rollout"}
     spec |= _spec(current if name == CURRENT else policy) | {"target": {"name": graph.name}}
@@ -78,5 +80,5 @@ def setting(name: str, policy: Policy | None, graph: Graph, policies: Ranked) ->
 def _spec(policy: Policy | None) -> Json:
     if policy is None:
         return {}
-    left_out = {"mode"} if policy.live else {"mode", "tuning"}
+    left_out = {"mode", "suspend", "maximum", *(() if policy.live else ("tuning",))}
     return policy.spec.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=left_out)

@@ -22,7 +22,7 @@ from dgd_admission.cli.compare.report.comparison import METHOD, Comparison
 from dgd_admission.cli.compare.report.metrics import title
 from dgd_admission.cli.compare.report.page import render_page
 from dgd_admission.cli.errors import EXIT_INTERRUPTED, EXIT_OK, CommandError
-from dgd_admission.cli.terminal import counted, paint, printable, table
+from dgd_admission.cli.terminal import confirm, counted, paint, printable, table
 from dgd_admission.clients.kube.api import Api
 from dgd_admission.clients.kube.kinds import POLICY
 
@@ -102,15 +102,8 @@ def _confirm(experiment: Experiment, args: argparse.Namespace) -> None:
         f"The {runs} runs take {counted(minutes, 'minute')}, plus the rollouts"
         f"{'' if args.saturation else ' and the search for saturation'}."
     )
-    if args.yes:
-        return
-    if not sys.stdin.isatty():
-        raise CommandError("there is no terminal to ask on; give --yes to restart the pods")
-    print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
-    # asyncio's own handler would hold a Ctrl-C back until the line has been read.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise CommandError("not confirmed; nothing was changed")
+    if not args.yes:
+        confirm("Go on?")
 
 
 def _publish(report: Comparison, output: str, page: Path) -> None:

@@ -45,7 +45,7 @@ class Loan:
     @classmethod
     def of(cls, api: Api, graph: Key, current: Policy | None) -> "Loan":
         """A policy that selects the graph serves others too, so one that names it is put on top."""
-        if current and current.spec.target.name:
+        if current and current.graph_name:
             key = Key(graph.namespace, current.metadata.name)
             return cls(api, key, current.metadata.generation)
         return cls(api, Key(graph.namespace, f"compare-{graph.name}"[:_MAX_NAME]), None)

@@ -14,9 +14,9 @@ from dgd_admission.cli.compare.loan import Loan, borrowed
 from dgd_admission.cli.compare.report.comparison import SIDES, Comparison
 from dgd_admission.cli.compare.report.figures import Workload
 from dgd_admission.cli.errors import CommandError
-from dgd_admission.cli.stored import policies_of, stored_graph
+from dgd_admission.cli.stored import policies_of, stored_graph, stored_policies
 from dgd_admission.clients.kube.api import Api
-from dgd_admission.clients.kube.kinds import DGD, POLICY
+from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.clients.prometheus import Prometheus
 from dgd_admission.clients.prometheus_settings import PrometheusSettings
 
@@ -27,16 +27,16 @@ async def prepare(
     api: Api, key: Key, args: argparse.Namespace, say: Callable[[str], None]
 ) -> Experiment:
     files = {side: arms.read_policy(getattr(args, side)) for side in SIDES}
-    dgd, stored = await api.get(DGD, *key), await api.list(POLICY, key.namespace)
+    dgd, stored = await api.get(DGD, *key), await stored_policies(api, key.namespace)
     if dgd is None:
         raise CommandError(f"there is no DGD {key.name} in namespace {key.namespace}")
-    if held := borrowed(stored, key.name):
+    if held := borrowed([p for ref, p in stored.items() if ref.namespace], key.name):
         raise CommandError(
             f"another comparison holds policy {held['metadata']['name']}; if it was killed, "
             f"run `dgd-admission compare {key.name} --restore`"
         )
     graph = await stored_graph(api, dgd)
-    policies = policies_of(graph, stored)
+    policies = policies_of(graph, stored.values())
     current = next(iter(policies), None)
     settings = {s: arms.setting(getattr(args, s), files[s], graph, policies) for s in SIDES}
     workload = _workload(args, [*files.values(), *policies])

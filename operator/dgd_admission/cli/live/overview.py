@@ -1,35 +1,23 @@
 """What the operator has reported about DGDs, gathered from their status and their policies'."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from dgd_admission.api.limits import ENGINE_LIMITS, GATE_LIMITS, Limit
+from dgd_admission.admission.choose import rank_policies
+from dgd_admission.admission.plan import make_plan
+from dgd_admission.admission.protection import sheds_live
+from dgd_admission.api.limits import Limits, can_refuse
 from dgd_admission.api.meta import Key, condition_of, key_of
 from dgd_admission.api.names import Json
-from dgd_admission.api.policy import TuningMode
+from dgd_admission.api.parse import PolicyError, parse_policy
+from dgd_admission.api.policy import Policy, PolicyRef, TuningMode
 from dgd_admission.api.reasons import ReadyReason
-from dgd_admission.api.status import MAX_GRAPHS, GraphStatus, LimitStatus, PoolStatus
+from dgd_admission.api.status import GraphStatus
 from dgd_admission.api.tuning_status import GraphAdvice
-from dgd_admission.cli.live.thresholds import models_table
-from dgd_admission.cli.terminal import TextStyle, paint, printable, table
-
-_HEADINGS = {
-    Limit.REQUEST_LIMIT: "REQUEST",
-    Limit.WAITING_LIMIT: "WAITING",
-    Limit.QUEUE_LIMIT: "QUEUE",
-    Limit.MAX_NUM_SEQS: "MAX SEQS",
-    Limit.MAX_NUM_ACTIVE_SEQS: "ACTIVE CAP",
-    Limit.MAX_NUM_QUEUED_REQS: "QUEUED CAP",
-}
-_IN_FORCE: dict[str, tuple[str, TextStyle]] = {
-    "True": ("yes", "green"),
-    "False": ("no", "red"),
-    "Unknown": ("unknown", "yellow"),
-}
-_NO_REPORT = (
-    "no report. Either no policy targets it, the operator does not serve this namespace, or its "
-    f"policy has more than the {MAX_GRAPHS} graphs that a status lists"
-)
+from dgd_admission.graph.model import GraphError
+from dgd_admission.graph.read import read_graph
 
 
 @dataclass(frozen=True)
@@ -38,7 +26,24 @@ class GraphEntry:
     status: GraphStatus | None
     current: bool
     """Whether the status describes the latest edits of the DGD and of its policy."""
+    protected: Mapping[str, bool]
+    """By pool."""
     live: GraphAdvice | None = None
+
+    @property
+    def unprotected(self) -> list[str]:
+        return [name for name, protected in self.protected.items() if not protected]
+
+
+class Totals(NamedTuple):
+    graphs: int
+    namespaces: int
+    ready: int
+    waiting: int
+    stalled: int
+    unreported: int
+    pools: int
+    unprotected: int
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,20 @@ class Overview:
     graphs: list[GraphEntry]
     policies: dict[Key, Json]
     """The `Ready` condition of each policy whose trouble no graph above shows."""
+    totals: Totals
+
+    def unprotected(self) -> "Overview":
+        """Only such pools. The totals are still those of all."""
+
+        def narrowed(entry: GraphEntry) -> GraphEntry:
+            if not (status := entry.status):
+                return entry
+            pools = tuple(pool for pool in status.pools if pool.component in entry.unprotected)
+            return replace(entry, status=status.model_copy(update={"pools": pools}))
+
+        return Overview(
+            [narrowed(each) for each in self.graphs if each.unprotected], {}, self.totals
+        )
 
     def to_json(self) -> Json:
         return {
@@ -53,56 +72,111 @@ class Overview:
                 entry.key._asdict()
                 | (entry.status.to_json() if entry.status else {})
                 | {"current": entry.current}
+                | ({"unprotected": entry.unprotected} if entry.unprotected else {})
                 | ({"live": entry.live.to_json()} if entry.live else {})
                 for entry in self.graphs
             ],
             "policies": [key._asdict() | ready for key, ready in self.policies.items()],
+            "summary": self.totals._asdict(),
         }
 
-    def to_text(self) -> str:
-        blocks = ["\n".join(_graph_lines(entry)) for entry in self.graphs]
-        for key, ready in self.policies.items():
-            heading = f"{paint(f'policy {key}', 'bold')}: {_reason(ready['reason'])}"
-            blocks.append("\n".join([heading, *_notes(ready["message"])]))
-        return "\n\n".join(blocks)
 
-
-def gather(dgds: Iterable[Json], policies: Iterable[Json], name: str | None = None) -> Overview:
+def gather(
+    dgds: Iterable[Json],
+    policies: Mapping[Key, Json],
+    namespaces: Iterable[Json] = (),
+    name: str | None = None,
+) -> Overview:
     """With `name`, only that DGD and the policies that name it."""
-    by_key = {key_of(policy): policy for policy in policies}
-    # Beside NVIDIA's operator a DGD's status is not ours, so only its policy has the report.
-    reports = {
-        Key(key.namespace, report["name"]): report
-        for key, policy in by_key.items()
-        for report in policy.get("status", {}).get("graphs", ())
-        if report.get("policy") == key.name
+    reports, live = dict(reports_in(policies)), dict(_live_reports(policies))
+    labels = {key_of(each).name: each["metadata"].get("labels") or {} for each in namespaces}
+    readable = list(_readable(policies.values()))
+    entries = []
+    for dgd in sorted((each for each in dgds if name in (None, key_of(each).name)), key=key_of):
+        key = key_of(dgd)
+        status = GraphStatus.or_none(dgd.get("status", {}).get("admission")) or reports.get(key)
+        if status:
+            protected = {p.component: p.protected for p in status.pools if p.protected is not None}
+        else:
+            reaching = [
+                p for p in readable if p.reaches(key.namespace, labels.get(key.namespace, {}))
+            ]
+            protected = _protected(dgd, reaching)
+        current = bool(status and _is_current(status, dgd, policies))
+        entries.append(GraphEntry(key, status, current, protected, live.get(key)))
+    shown = {
+        (*PolicyRef.parse(e.status.policy or "", e.key.namespace), e.status.reason)
+        for e in entries
+        if e.status
     }
-    entries = [
-        _entry(dgd, dgd.get("status", {}).get("admission") or reports.get(key_of(dgd)), by_key)
-        for dgd in sorted(dgds, key=key_of)
-        if name in (None, key_of(dgd).name)
-    ]
-    live = dict(_live_reports(by_key))
-    entries = [replace(entry, live=live.get(entry.key)) for entry in entries]
-    shown = {(e.key.namespace, e.status.policy, e.status.reason) for e in entries if e.status}
     troubled = {
         key: ready
-        for key, policy in sorted(by_key.items())
-        if name in (None, policy["spec"]["target"].get("name"))
+        for key, policy in sorted(policies.items())
+        if name in (None, policy["spec"].get("target", {}).get("name"))
         and (ready := _unless_ready(policy))
         and (*key, ready["reason"]) not in shown
     }
-    return Overview(entries, troubled)
+    return Overview(entries, troubled, _totals(entries))
 
 
-def _entry(dgd: Json, report: Json | None, policies: Mapping[Key, Json]) -> GraphEntry:
-    key = key_of(dgd)
-    if not report:
-        return GraphEntry(key, None, current=False)
-    status = GraphStatus.model_validate(report)
-    policy = policies.get(Key(key.namespace, status.policy or ""), {})
-    latest = (dgd["metadata"]["generation"], policy.get("metadata", {}).get("generation"))
-    return GraphEntry(key, status, (status.observed_generation, status.policy_generation) == latest)
+def reports_in(policies: Mapping[Key, Json]) -> Iterator[tuple[Key, GraphStatus]]:
+    """Beside NVIDIA's operator a DGD's status is not ours, so only its policies have the report.
+
+    Each lists it as its own, so the one that gives it limits comes last.
+    """
+    found = [
+        (Key(report.namespace or key.namespace, report.name), report)
+        for key, policy in policies.items()
+        for report in map(GraphStatus.or_none, policy.get("status", {}).get("graphs", ()))
+        if report and report.policy == str(PolicyRef(*key))
+    ]
+    yield from sorted(found, key=lambda x: any(p.policy == x[1].policy for p in x[1].pools))
+
+
+def _readable(policies: Iterable[Json]) -> Iterator[Policy]:
+    for policy in policies:
+        with suppress(PolicyError):
+            yield parse_policy(policy)
+
+
+def _protected(dgd: Json, policies: Sequence[Policy]) -> dict[str, bool]:
+    """For a DGD with no report, which holds whatever limits it has."""
+    try:
+        graph = read_graph(dgd)
+    except GraphError:
+        return {}
+    held: dict[str, Limits] = {component.name: {} for component in graph.components}
+    plan = make_plan(graph, rank_policies(graph, policies), held=held)
+    return {
+        pool.component.name: can_refuse(pool.limits) or sheds_live(pool, plan)
+        for pool in plan.pools
+        if pool.component.worker and pool.component.worker.serves_model
+    }
+
+
+def _is_current(status: GraphStatus, dgd: Json, policies: Mapping[Key, Json]) -> bool:
+    ref = PolicyRef.parse(status.policy or "", key_of(dgd).namespace)
+    # Its reader may not be allowed to see a cluster's policy.
+    unseen = {} if ref.namespace else {"generation": status.policy_generation}
+    policy = policies.get(Key(*ref), {}).get("metadata", unseen)
+    latest = (dgd["metadata"]["generation"], policy.get("generation"))
+    return (status.observed_generation, status.policy_generation) == latest
+
+
+def _totals(entries: Sequence[GraphEntry]) -> Totals:
+    words = [entry.status.reason for entry in entries if entry.status]
+    reasons = [ReadyReason(word) for word in words if word in tuple(ReadyReason)]
+    ready, stalled = sum(each.ready for each in reasons), sum(each.stalled for each in reasons)
+    return Totals(
+        graphs=len(entries),
+        namespaces=len({entry.key.namespace for entry in entries}),
+        ready=ready,
+        waiting=len(words) - ready - stalled,
+        stalled=stalled,
+        unreported=len(entries) - len(words),
+        pools=sum(len(entry.protected) for entry in entries),
+        unprotected=sum(len(entry.unprotected) for entry in entries),
+    )
 
 
 def _live_reports(policies: Mapping[Key, Json]) -> Iterator[tuple[Key, GraphAdvice]]:
@@ -110,7 +184,7 @@ def _live_reports(policies: Mapping[Key, Json]) -> Iterator[tuple[Key, GraphAdvi
         if (policy["spec"].get("tuning") or {}).get("mode") == TuningMode.LIVE:
             for report in policy.get("status", {}).get("tuning", {}).get("graphs", ()):
                 if advice := GraphAdvice.or_none(report):
-                    yield Key(key.namespace, advice.name), advice
+                    yield advice.key(PolicyRef(*key)), advice
 
 
 def _unless_ready(policy: Json) -> Json | None:
@@ -120,83 +194,3 @@ def _unless_ready(policy: Json) -> Json | None:
     if ready["status"] == "True":
         return None
     return {"reason": ready["reason"], "message": ready.get("message", "")}
-
-
-def _graph_lines(entry: GraphEntry) -> Iterator[str]:
-    name, status = paint(str(entry.key), "bold"), entry.status
-    if status is None:
-        yield f"{name}: {_NO_REPORT}"
-        return
-    policy = f"policy {status.policy}" if status.policy else "no policy"
-    yield f"{name}: {_reason(status.reason)} ({policy})"
-    if status.pools:
-        yield from (f"  {line}" for line in _pool_table(status.pools).splitlines())
-    if not entry.current:
-        yield "  the operator has not reported on the latest change yet"
-    rollouts = [
-        f"{pool.component}: {pool.rollout.message}"
-        for pool in status.pools
-        if pool.rollout and pool.rollout.message and pool.rollout.message not in status.message
-    ]
-    doubts = [
-        f"{pool.component}: {pool.in_force.message}"
-        for pool in status.pools
-        if pool.in_force.status != "True" and pool.in_force.message
-    ]
-    message = "" if status.reason == ReadyReason.SERVING else status.message
-    yield from _notes(message, *rollouts, *doubts, *status.findings)
-    if live := entry.live:
-        style: TextStyle = "red" if live.reason.needs_attention else "green"
-        yield f"  Live: {paint(live.reason, style)}: {printable(live.message)}"
-        if live.models:
-            yield from (f"  {line}" for line in models_table(live.models).splitlines())
-
-
-def _notes(*messages: str) -> Iterator[str]:
-    """A message may quote a container's output, which must not drive the terminal."""
-    return (f"  {printable(line)}" for message in messages for line in message.splitlines())
-
-
-def _pool_table(pools: tuple[PoolStatus, ...]) -> str:
-    limits = [
-        *GATE_LIMITS,
-        *(limit for limit in ENGINE_LIMITS if any(_cell(pool, limit) != "-" for pool in pools)),
-    ]
-    rows = [
-        [
-            printable(pool.component),
-            *(_cell(pool, limit) for limit in limits),
-            *_progress(pool),
-            paint(*_IN_FORCE[pool.in_force.status]),
-        ]
-        for pool in pools
-    ]
-    header = ["POOL", *(_HEADINGS[limit] for limit in limits), "SERVING", "UPDATED", "IN FORCE"]
-    return table(header, rows)
-
-
-def _progress(pool: PoolStatus) -> tuple[str, str]:
-    if (pods := pool.rollout) is None:
-        return "-", "-"
-    return f"{pods.serving}/{pods.replicas}", f"{pods.updated}/{pods.replicas}"
-
-
-def _cell(pool: PoolStatus, limit: Limit) -> str:
-    given, wanted = (
-        _value(x.get(limit)) for x in (pool.limits, pool.pending_limits or pool.limits)
-    )
-    if limit == Limit.MAX_NUM_SEQS and given == wanted == "-" and pool.reported_capacity:
-        return f"{pool.reported_capacity} (reported)"
-    return given if given == wanted else f"{given} -> {wanted}"
-
-
-def _value(limit: LimitStatus | None) -> str:
-    return "-" if limit is None or limit.value is None else f"{limit.value} ({limit.origin})"
-
-
-def _reason(word: str) -> str:
-    try:
-        reason = ReadyReason(word)
-    except ValueError:  # From another release of the operator.
-        return printable(word)
-    return paint(word, "green" if reason.ready else "red" if reason.stalled else "yellow")

@@ -10,18 +10,18 @@ from dgd_admission.admission.choose import tuning_policy
 from dgd_admission.admission.plan import make_plan
 from dgd_admission.api.names import DYNAMO_GRAPH_LABEL, POLICY_API_VERSION, POLICY_KIND, Json
 from dgd_admission.api.parse import PolicyError, parse_policy
-from dgd_admission.api.policy import Policy
-from dgd_admission.api.status import PolicyStatus
+from dgd_admission.api.policy import Policy, PolicyRef
+from dgd_admission.api.status import GraphStatus, PolicyStatus
 from dgd_admission.api.tuning_status import GraphAdvice, Rates
 from dgd_admission.cli import cluster
 from dgd_admission.cli.errors import EXIT_OK, EXIT_UNUSABLE, CommandError
 from dgd_admission.cli.live.thresholds import models_table
 from dgd_admission.cli.options import add_output_argument
-from dgd_admission.cli.stored import policies_of, stored_graph
+from dgd_admission.cli.stored import policies_of, stored_graph, stored_policies
 from dgd_admission.cli.terminal import paint, printable, table
 from dgd_admission.clients import prometheus_settings
 from dgd_admission.clients.kube.api import Api, ApiError
-from dgd_admission.clients.kube.kinds import DGD, POD, POLICY
+from dgd_admission.clients.kube.kinds import DGD, POD
 from dgd_admission.clients.prometheus import Prometheus
 from dgd_admission.controller.tuner.look import look
 from dgd_admission.graph.model import Graph
@@ -63,7 +63,7 @@ async def _gather(
         named = f" named {args.name}" if args.name else ""
         raise CommandError(f"there is no DGD{named} in namespace {namespace}")
     try:
-        stored = {item["metadata"]["name"]: item for item in await api.list(POLICY, namespace)}
+        stored = await stored_policies(api, namespace)
     except ApiError as error:
         if error.status != 404:
             raise
@@ -89,17 +89,17 @@ async def _gather(
 async def _advice(
     api: Api,
     graph: Graph,
-    stored: dict[str, Json],
+    stored: dict[PolicyRef, Json],
     prometheus: Prometheus | None,
     args: argparse.Namespace,
 ) -> GraphAdvice | None:
     ranked = policies_of(graph, stored.values())
     policy = tuning_policy(ranked) or next(iter(ranked), None)
-    raw = stored[policy.metadata.name] if policy else {}
+    raw = stored[policy.ref] if policy else {}
     status = PolicyStatus.model_validate(raw["status"]) if raw.get("status") else None
     if prometheus is None:
         graphs = status.tuning.graphs if status and status.tuning else ()
-        return next((report for report in graphs if report.name == graph.name), None)
+        return next((report for report in graphs if _is_of(report, graph)), None)
     policy = _with_objective(graph, raw, args)
     if policy is None:
         return None
@@ -111,9 +111,13 @@ async def _advice(
         pods,
         datetime.now(UTC),
         may_apply=False,
-        result=next((result for result in results if result.name == graph.name), None),
+        result=next((result for result in results if _is_of(result, graph)), None),
     )
     return decision.report
+
+
+def _is_of(report: GraphAdvice | GraphStatus, graph: Graph) -> bool:
+    return report.name == graph.name and report.namespace in (None, graph.namespace)
 
 
 def _with_objective(graph: Graph, policy: Json, args: argparse.Namespace) -> Policy | None:
@@ -126,7 +130,7 @@ def _with_objective(graph: Graph, policy: Json, args: argparse.Namespace) -> Pol
     return parse_policy(
         {
             "apiVersion": POLICY_API_VERSION,
-            "kind": POLICY_KIND,
+            "kind": policy.get("kind", POLICY_KIND),
             "metadata": policy.get("metadata") or {"name": graph.name},
             "spec": {**spec, "tuning": tuning},
         }
@@ -154,6 +158,9 @@ def text_of(report: GraphAdvice) -> str:
         lines += ["", "For the policy's spec:", snippet.rstrip()]
     if report.models:
         lines += ["", models_table(report.models)]
+    if report.desired_replicas:
+        needs = ", ".join(f"{pool} {count}" for pool, count in report.desired_replicas.items())
+        lines += ["", f"Replicas for this load: {printable(needs)}"]
     if report.hints:
         lines += ["", *(f"Also: {printable(hint)}" for hint in report.hints)]
     return "\n".join(lines)

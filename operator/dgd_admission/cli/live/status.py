@@ -11,11 +11,13 @@ from dgd_admission.api.names import Json
 from dgd_admission.cli import cluster
 from dgd_admission.cli.errors import EXIT_OK, CommandError
 from dgd_admission.cli.live.overview import Overview, gather
+from dgd_admission.cli.live.overview_text import to_text
 from dgd_admission.cli.options import add_output_argument
+from dgd_admission.cli.stored import FORBIDDEN
 from dgd_admission.clients.kube.api import Api
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.follower import Follower
-from dgd_admission.clients.kube.kinds import DGD, POLICY, Kind
+from dgd_admission.clients.kube.kinds import CLUSTER_POLICY, DGD, NAMESPACE, POLICY, Kind
 
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 _SETTLE_SECONDS = 0.3
@@ -25,6 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("name", nargs="?", metavar="DGD", help="only this DGD (default: all in the namespace)")
     add("-A", "--all-namespaces", action="store_true", help="look in every namespace")
+    add("--unprotected", action="store_true", help="only pools with neither limits nor Live")
     add("-w", "--watch", action="store_true", help="print it again after each change")
     add_output_argument(parser)
     cluster.add_arguments(parser)
@@ -41,8 +44,15 @@ def run(args: argparse.Namespace) -> int:
 class _Mirror(Follower):
     """The objects of one kind, as the cluster has them."""
 
-    def __init__(self, api: Api, kind: Kind, namespace: str | None, changed: asyncio.Event) -> None:
-        super().__init__(api, kind, namespace)
+    def __init__(
+        self,
+        api: Api,
+        kind: Kind,
+        namespace: str | None,
+        changed: asyncio.Event,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(api, kind, namespace, name=name)
         self._changed = changed
         self.objects: dict[Key, Json] = {}
 
@@ -72,26 +82,50 @@ async def _show(api: Api, namespace: str | None, args: argparse.Namespace) -> No
             if error.not_found:
                 raise CommandError("dgd-admission is not installed in this cluster") from error
             raise
+    wide, spaces = (
+        _Mirror(api, CLUSTER_POLICY, None, changed),
+        _Mirror(api, NAMESPACE, None, changed, namespace),
+    )
+    if await _may_list(wide):
+        mirrors += [wide, spaces] if wide.objects and await _may_list(spaces) else [wide]
     nothing = f"no DGD{f' named {args.name}' if args.name else ''} in " + (
         f"namespace {namespace}" if namespace else "any namespace"
     )
 
     def current() -> Overview:
-        return gather(dgds.objects.values(), policies.objects.values(), args.name)
+        every = policies.objects | wide.objects
+        found = gather(dgds.objects.values(), every, spaces.objects.values(), args.name)
+        return found.unprotected() if args.unprotected else found
 
     def text() -> str:
         if args.output == "json":
             # While watching, one line for each change.
             return json.dumps(current().to_json(), indent=None if args.watch else 2)
-        return current().to_text() or nothing
+        shown = current()
+        if not shown.totals.graphs and not shown.policies:
+            return nothing
+        return to_text(shown, with_totals=args.all_namespaces or args.unprotected)
 
     if args.watch:
         printing = _print_changes(changed, text, as_text=args.output == "text")
         await asyncio.gather(printing, *(mirror.run() for mirror in mirrors))
-    elif args.name and not current().graphs:
+    elif args.name and not current().totals.graphs:
         raise CommandError(nothing)
     else:
         print(text())
+
+
+async def _may_list(mirror: _Mirror) -> bool:
+    """Not every install has cluster policies, and not everyone may read them."""
+    try:
+        await mirror.relist()
+    except ApiError as error:
+        if error.status == FORBIDDEN:
+            print(f"note: you may not list {mirror.kind.plural}", file=sys.stderr)
+        elif not error.not_found:
+            raise
+        return False
+    return True
 
 
 async def _print_changes(changed: asyncio.Event, text: Callable[[], str], as_text: bool) -> None:

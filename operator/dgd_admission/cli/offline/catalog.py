@@ -1,4 +1,4 @@
-"""The input's policies and ConfigMaps, and which of them a DGD sees.
+"""The input's policies, ConfigMaps and namespaces, and which of them a DGD sees.
 
 Where one name is defined more than once, as in overlays, a DGD sees the nearest definition.
 """
@@ -14,7 +14,7 @@ from dgd_admission.graph.model import ConfigMaps, Graph
 from dgd_admission.manifests.documents import Manifest
 
 Reach: TypeAlias = tuple[str, Hashable]
-"""A namespace, and a part of the input: a file, a folder, a build, or more."""
+"""A namespace or none, and a part of the input: a file, a folder, a build, or more."""
 
 
 class _Mark(NamedTuple):
@@ -38,6 +38,7 @@ class Catalog:
         self._policies: dict[tuple[Reach, str], list[Definition]] = defaultdict(list)
         self._names: dict[tuple[Reach, _Mark], set[str]] = defaultdict(set)
         self._config_maps: dict[Reach, dict[str, Json]] = defaultdict(dict)
+        self._namespaces: dict[Reach, Json] = {}
 
     def add_policy(self, definition: Definition) -> None:
         self.definitions.append(definition)
@@ -59,6 +60,17 @@ class Catalog:
             # Which of two files gets applied is not known, so keep what they agree on.
             other = self._config_maps[reach].get(name, data)
             self._config_maps[reach][name] = dict(data.items() & other.items())
+
+    def add_namespace(self, labels: Json, reaches: Sequence[Reach]) -> None:
+        nearest, *wider = reaches
+        self._namespaces[nearest] = labels
+        for reach in wider:
+            other = self._namespaces.get(reach, labels)
+            self._namespaces[reach] = dict(labels.items() & other.items())
+
+    def namespace_labels(self, reaches: Sequence[Reach]) -> Json | None:
+        """None if the input does not hold the namespace."""
+        return next((self._namespaces[each] for each in reaches if each in self._namespaces), None)
 
     def policies_for(self, graph: Graph, reaches: Sequence[Reach]) -> Iterator[list[Definition]]:
         """For each name that may target a DGD, the nearest definitions, in the input's order."""

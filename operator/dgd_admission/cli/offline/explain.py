@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from dgd_admission.admission.dialects import Defaults
 from dgd_admission.admission.plan import PoolPlan
+from dgd_admission.admission.wanted import policy_field
 from dgd_admission.api.limits import GATE_LIMITS, SCOPES, UNSET, Limit, Origin
 from dgd_admission.cli.offline import inputs, output
 from dgd_admission.cli.offline.gather import read_inputs
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _sections(reviewed: Reviewed) -> Iterator[str]:
     graph, policy = reviewed.plan.graph, reviewed.plan.policy
-    governed = f"policy {printable(policy.metadata.name)}" if policy else "no policy"
+    governed = f"policy {printable(str(policy.ref))}" if policy else "no policy"
     if reviewed.plan.audits:
         governed += " (Audit: this is what it would set)"
     name = paint(printable(f"{graph.namespace}/{graph.name}"), "bold")
@@ -60,9 +61,10 @@ def _pool_lines(pool: PoolPlan) -> Iterator[str]:
     name = paint(printable(pool.component.name), "bold")
     yield f"{name}: role {pool.role}, backend {pool.backend}, dialect {pool.dialect}, {ranks}"
     rows = [
-        [limit, _value(pool, limit), pool.limits[limit].origin, SCOPES[limit]] for limit in Limit
+        [limit, _value(pool, limit), pool.limits[limit].origin, SCOPES[limit], _giver(pool, limit)]
+        for limit in Limit
     ]
-    yield table(["LIMIT", "VALUE", "ORIGIN", "COUNTED"], rows)
+    yield table(["LIMIT", "VALUE", "ORIGIN", "COUNTED", "POLICY"], rows)
     if any(pool.limits[limit] == UNSET for limit in GATE_LIMITS):
         if pool.runtime.defaults == Defaults.UNKNOWN:
             yield paint("The gate's defaults depend on the version: try --runtime-version.", "dim")
@@ -75,3 +77,13 @@ def _value(pool: PoolPlan, limit: Limit) -> str:
     if value is not None:
         return str(value)
     return "not set" if origin == Origin.DEFAULT and limit not in pool.unread else "unknown"
+
+
+def _giver(pool: PoolPlan, limit: Limit) -> str:
+    if ceiling := pool.capped.get(limit):
+        return printable(f"{ceiling.policy}: spec.maximum.{limit}")
+    policy, worker, origin = pool.policy, pool.component.worker, pool.limits[limit].origin
+    if not (policy and worker) or origin not in (Origin.POLICY, Origin.DERIVED):
+        return ""
+    field = policy_field(policy, pool.component.name, worker, limit)
+    return printable(f"{policy.ref}: {field}" if field else str(policy.ref))

@@ -20,7 +20,8 @@ from dgd_admission.manifests.kustomize import Build, BuildError, Built, Original
 from dgd_admission.manifests.sources import STDIN, Source, Unreadable, read_source, read_sources
 
 _OURS = re.compile(
-    rf"\b(?:{DGD_KIND}|{POLICY_KIND})\b|apiVersion\W+(?:{DGD_GROUP}|{GROUP})/", re.IGNORECASE
+    rf"\b(?:{DGD_KIND}|(?:Cluster)?{POLICY_KIND})\b|apiVersion\W+(?:{DGD_GROUP}|{GROUP})/",
+    re.IGNORECASE,
 )
 
 

@@ -9,17 +9,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dgd_admission.admission.dialects import UNKNOWN_RUNTIME, runtime_of
+from dgd_admission.api.cluster_policy import ClusterPolicySpec
 from dgd_admission.api.meta import format_path
 from dgd_admission.api.names import (
+    CLUSTER_POLICY_KIND,
     DGD_GROUP,
     DGD_KIND,
     GROUP,
     POLICY_API_VERSION,
     POLICY_KIND,
+    POLICY_KINDS,
     Json,
 )
 from dgd_admission.api.parse import PolicyError, parse_policy
-from dgd_admission.api.policy import Policy, PolicySpec
+from dgd_admission.api.policy import Policy
 from dgd_admission.cli.offline.catalog import Catalog, Definition, Reach
 from dgd_admission.cli.offline.notices import InputRule, Notice
 from dgd_admission.engines.values import ENCRYPTED
@@ -32,7 +35,7 @@ PLAIN_FILES = ("all plain files",)
 BUILDS = ("all builds",)
 """The widest parts of the input. Tuples, so that no file can have their names."""
 
-_POLICY_FIELDS = {each.alias for each in PolicySpec.model_fields.values()}
+_POLICY_FIELDS = {each.alias for each in ClusterPolicySpec.model_fields.values()}
 _VAGUE_VERSION = re.compile(r"unknown|v?\d\.\d.*(dev|nightly).*")
 
 
@@ -109,6 +112,13 @@ class Inputs:
             self.graphs.append(manifest)
         elif kind == POLICY_KIND:
             self._add_policy(manifest, self._reaches(manifest, serves))
+        elif kind == CLUSTER_POLICY_KIND:
+            self._add_policy(manifest, cluster_wide(self._reaches(manifest, serves)))
+        elif kind == "Namespace" and (name := manifest.metadata("name")):
+            labels = manifest.obj["metadata"].get("labels")
+            pairs = labels.items() if isinstance(labels, dict) else ()
+            reaches = [(name, part) for _, part in self._reaches(manifest, serves)]
+            self.catalog.add_namespace({str(key): str(value) for key, value in pairs}, reaches)
         elif kind == "ConfigMap" and isinstance(data := manifest.obj.get("data"), dict):
             texts = {key: value for key, value in data.items() if isinstance(value, str)}
             reaches = self._reaches(manifest, serves)
@@ -161,14 +171,18 @@ class Inputs:
         return [(namespace, part) for part in (*own, *wider)]
 
 
+def cluster_wide(reaches: Sequence[Reach]) -> list[Reach]:
+    return [("", part) for _, part in reaches]
+
+
 def _likely_kind(obj: Mapping[str, Any]) -> str | None:
     """The kind that an object was meant to be. Skipping it would pass it unchecked."""
     group, kind = str(obj.get("apiVersion")).partition("/")[0], obj.get("kind")
     if group == GROUP:
-        return POLICY_KIND
+        return CLUSTER_POLICY_KIND if "cluster" in str(kind).lower() else POLICY_KIND
     if not kind:
         return DGD_KIND if group == DGD_GROUP else None
-    ours = {name.lower(): name for name in (DGD_KIND, POLICY_KIND)}
+    ours = {name.lower(): name for name in (DGD_KIND, *POLICY_KINDS)}
     # Above the likeness of NVIDIA's other kinds, such as DynamoGraphDeploymentRequest.
     close = difflib.get_close_matches(str(kind).lower()[:64], ours, n=1, cutoff=0.93)
     return ours[close[0]] if close else None

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from dgd_admission.admission.findings import Severity
+from dgd_admission.admission.findings import Rule, Severity
 from dgd_admission.manifests.documents import Place
 
 
@@ -12,19 +12,25 @@ class InputRule(StrEnum):
     POLICY_WITHOUT_TARGET = "policy-without-target"
     AMBIGUOUS_POLICY = "ambiguous-policy"
     ENCRYPTED_POLICY = "encrypted-policy"
+    UNKNOWN_NAMESPACE = "unknown-namespace"
     RENAMED_CONFIG_MAP = "renamed-config-map"
     NOT_BUILT = "not-built"
     NOT_CHECKED = "not-checked"
 
 
 POLICY_IN_DOUBT = frozenset(
-    {InputRule.AMBIGUOUS_POLICY, InputRule.ENCRYPTED_POLICY, InputRule.NOT_BUILT}
+    {
+        InputRule.AMBIGUOUS_POLICY,
+        InputRule.ENCRYPTED_POLICY,
+        InputRule.NOT_BUILT,
+        InputRule.UNKNOWN_NAMESPACE,
+    }
 )
 """With these, the cluster may give a pool other limits than the input shows."""
 
 
 class Notice(NamedTuple):
-    rule: InputRule
+    rule: InputRule | Rule
     place: Place | None
     message: str
     severity: Severity = Severity.WARNING

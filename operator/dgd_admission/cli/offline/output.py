@@ -133,6 +133,8 @@ def _pool_json(pool: PoolPlan) -> Json:
         "dialect": pool.dialect,
         "ranks": pool.ranks,
         **{limit.value: pool.limits[limit]._asdict() for limit in Limit},
+        **({"policy": str(pool.policy.ref)} if pool.policy and pool.wanted else {}),
+        **({"capped": {k: str(v.policy) for k, v in pool.capped.items()}} if pool.capped else {}),
     }
 
 

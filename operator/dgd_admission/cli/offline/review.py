@@ -5,15 +5,17 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from dgd_admission.admission.ceilings import above_maximum
 from dgd_admission.admission.choose import overrides, rank_policies, targets
-from dgd_admission.admission.findings import Finding, Severity
+from dgd_admission.admission.findings import Finding, Rule, Severity
 from dgd_admission.admission.plan import Plan, make_plan
-from dgd_admission.api.meta import FieldPath, format_path
+from dgd_admission.api.cluster_policy import ClusterPolicy
+from dgd_admission.api.meta import FieldPath, Key, format_path
 from dgd_admission.api.names import DGD_GROUP, INJECTED_ANNOTATION, RENDERED_ANNOTATION, Json
 from dgd_admission.api.policy import Policy
 from dgd_admission.cli.errors import EXIT_FINDINGS, EXIT_OK, EXIT_UNUSABLE
 from dgd_admission.cli.offline.catalog import Definition
-from dgd_admission.cli.offline.inputs import Inputs
+from dgd_admission.cli.offline.inputs import Inputs, cluster_wide
 from dgd_admission.cli.offline.notices import InputRule, Notice
 from dgd_admission.cli.offline.outline import slips
 from dgd_admission.graph.model import Graph, GraphError
@@ -110,11 +112,13 @@ def review(inputs: Inputs, runtime_version: str | None, *, rerender: bool = Fals
         for finding in plan.findings:
             reviewed.add(finding)
         result.notes += (
-            f"{graph.namespace}/{graph.name} takes {what} from policy {winner.metadata.name}, "
-            f"and not from policy {policy.metadata.name}"
+            f"{graph.namespace}/{graph.name} takes {what} from policy {winner.ref}, "
+            f"and not from policy {policy.ref}"
             for policy in policies[1:]
             for what, winner in overrides(graph, policies, policy)
+            if policy.ref.namespace or not winner.ref.namespace
         )
+    result.notices += _too_high(result)
     if not result.unreadable:  # Or what is missing may be what cannot be read.
         result.notices += _missing(result, used)
     return result
@@ -124,8 +128,21 @@ def _policies(
     graph: Graph, manifest: Manifest, result: Review, used: set[Definition]
 ) -> Iterator[Definition]:
     inputs = result.inputs
-    for alike in inputs.catalog.policies_for(graph, inputs.seen_from(manifest)):
+    catalog, reaches = inputs.catalog, inputs.seen_from(manifest)
+    labels = catalog.namespace_labels(reaches)
+    for alike in (
+        *catalog.policies_for(graph, reaches),
+        *catalog.policies_for(graph, cluster_wide(reaches)),
+    ):
         aimed = [each for each in alike if targets(each.policy, graph)]
+        if labels is None and (asking := next(filter(_reads_labels, aimed), None)):
+            used.add(asking)
+            message = (
+                f"policy {asking.policy.ref} selects namespaces by their labels, and the input has "
+                f"no Namespace {graph.namespace}, so it is taken to have none; add it to the input"
+            )
+            result.notices.append(Notice(InputRule.UNKNOWN_NAMESPACE, manifest.place(), message))
+        aimed = [each for each in aimed if each.policy.reaches(graph.namespace, labels or {})]
         used.update(aimed)
         last = alike[-1]
         # Within one file the last is applied last. Between files that is not known.
@@ -135,13 +152,41 @@ def _policies(
             places = (each.manifest.place() for each in (rival, last))
             one, other = (f"{place}{place.remark}" for place in places)
             message = (
-                f"policy {last.policy.metadata.name} is defined differently in {one} and {other}, "
+                f"policy {last.policy.ref} is defined differently in {one} and {other}, "
                 f"and which of them {graph.name} gets is not known, so the second is assumed; "
                 "give each its own run, or list them in kustomizations"
             )
             result.notices.append(Notice(InputRule.AMBIGUOUS_POLICY, manifest.place(), message))
         if last in aimed:
             yield last
+
+
+def _reads_labels(definition: Definition) -> bool:
+    policy = definition.policy
+    return isinstance(policy, ClusterPolicy) and policy.reads_namespace_labels
+
+
+def _too_high(result: Review) -> Iterator[Notice]:
+    """As the webhook refuses them also where no DGD takes those numbers, as yet."""
+    catalog = result.inputs.catalog
+    wide = [each for each in catalog.definitions if not each.policy.ref.namespace]
+    findings = (located.finding for graph in result.graphs for located in graph.findings)
+    told = {
+        finding.subject[-2:] for finding in findings if finding.rule == Rule.LIMIT_ABOVE_MAXIMUM
+    }
+    for definition in catalog.definitions if wide else ():
+        policy, seen = definition.policy, set(cluster_wide(definition.reaches))
+        labels = catalog.namespace_labels(definition.reaches) or {}
+        reaching = [
+            each.policy
+            for each in wide
+            if seen.intersection(each.reaches) and each.policy.reaches(policy.ref.namespace, labels)
+        ]
+        for found in above_maximum(policy, reaching):
+            if found.subject[-2:] not in told:
+                message = f"{format_path(found.path)}: {found.message}"
+                place = definition.manifest.place(found.path)
+                yield Notice(Rule.LIMIT_ABOVE_MAXIMUM, place, message, Severity.ERROR)
 
 
 def _encrypted(manifest: Manifest, path: FieldPath, outcome: str) -> Notice:
@@ -162,10 +207,10 @@ def _version_note(dgd: Json, graph: Graph) -> str | None:
 def _missing(result: Review, used: set[Definition]) -> Iterator[Notice]:
     unused = (each for each in result.inputs.catalog.definitions if each not in used)
     for count, definition in enumerate(unused):
-        metadata = definition.policy.metadata
+        ref = definition.policy.ref
         hint = _hint(definition, result) if count < _MAX_HINTS else None
         message = (
-            f"policy {metadata.namespace}/{metadata.name} targets no DGD of this input: "
+            f"policy {Key(*ref) if ref.namespace else ref} targets no DGD of this input: "
             f"{hint or 'correct its target, or add its DGD to the input'}"
         )
         place = definition.manifest.place(("spec", "target"))
@@ -197,6 +242,8 @@ def _hint(definition: Definition, result: Review) -> str | None:
 
 def _near_miss(policy: Policy, graphs: list[Graph]) -> str | None:
     name, selector = policy.spec.target.name, policy.spec.target.selector
+    if not policy.ref.namespace:
+        return None
     aimed = [g for g in graphs if (selector.matches(g.labels) if selector else g.name == name)]
     if any(graph.namespace == policy.metadata.namespace for graph in aimed):
         return "the DGD that it would target uses another overlay's policies, or a nearer namesake"

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
+from email.utils import unquote
 from http import HTTPStatus
 from typing import Any, Protocol, TypeAlias
 from urllib.parse import quote
@@ -47,6 +48,9 @@ class Api:
     connection: Connection
     may_write: Callable[[], bool] = lambda: True
     observer: Observer | None = None
+    manager: str = MANAGER
+    warn: Callable[[str], None] | None = None
+    """Told of each warning that the server sends, as a webhook's."""
     dgd_version: str | None = field(default=None, init=False)
 
     async def get(self, kind: Kind, namespace: str | None, name: str) -> Json | None:
@@ -118,13 +122,13 @@ class Api:
         path = await self._path(kind, obj["metadata"].get("namespace"), like=obj)
         if dry_run:
             return await self._json("POST", path, {"dryRun": "All"}, obj)
-        return self._seen(kind, await self._json("POST", path, {"fieldManager": MANAGER}, obj))
+        return self._seen(kind, await self._json("POST", path, {"fieldManager": self.manager}, obj))
 
     async def apply(self, obj: Json) -> Json:
         """Server-side apply, taking over any field that another manager has changed."""
         kind = kind_of(obj)
         path = await self._path(kind, *key_of(obj), like=obj)
-        query = {"fieldManager": MANAGER, "force": "true"}
+        query = {"fieldManager": self.manager, "force": "true"}
         with self._writing(kind, key_of(obj)):
             result = await self._json("PATCH", path, query, obj, "application/apply-patch+yaml")
             return self._seen(kind, result)
@@ -138,6 +142,7 @@ class Api:
         subresource: str | None = None,
         *,
         through: str | None = None,
+        dry_run: bool = False,
     ) -> Json:
         """A merge patch for a dict, a JSON patch for a list.
 
@@ -148,8 +153,12 @@ class Api:
             like = {"apiVersion": through}
             path = await self._path(kind, namespace, name, subresource, like=like)
         media_type = f"application/{'merge' if isinstance(patch, dict) else 'json'}-patch+json"
+        if dry_run:
+            return await self._json("PATCH", path, {"dryRun": "All"}, patch, media_type)
         with self._writing(kind, Key(namespace or "", name)):
-            result = await self._json("PATCH", path, {"fieldManager": MANAGER}, patch, media_type)
+            result = await self._json(
+                "PATCH", path, {"fieldManager": self.manager}, patch, media_type
+            )
             if path != usual:
                 result = await self._json("GET", usual)
             return self._seen(kind, result, subresource)
@@ -217,6 +226,11 @@ class Api:
         root = "apis" if "/" in api_version else "api"
         return "/".join(["", root, api_version, *(_segment(part) for part in parts if part)])
 
+    def _tell_of_warnings(self, response: aiohttp.ClientResponse) -> None:
+        if self.warn:
+            for header in response.headers.getall("Warning", ()):
+                self.warn(unquote(header.removeprefix("299 - ")))
+
     def _writing(self, kind: Kind, key: Key) -> AbstractContextManager[None]:
         return self.observer.writing(kind, key) if self.observer else nullcontext()
 
@@ -267,6 +281,7 @@ class Api:
                     timeout=aiohttp.ClientTimeout(total=timeout),
                 ) as response:
                     if response.status < HTTPStatus.BAD_REQUEST:
+                        self._tell_of_warnings(response)
                         yield response
                         return
                     refusal = ApiError.from_response(response.status, await response.read())

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from dgd_admission.api.meta import Key
 from dgd_admission.api.names import (
+    ADAPTER_KIND,
+    CLUSTER_POLICY_KIND,
     DGD_GROUP,
     DGD_KIND,
     DGD_VERSIONS,
@@ -26,6 +28,9 @@ class Kind(NamedTuple):
 DGD = Kind(f"{DGD_GROUP}/{DGD_VERSIONS[0]}", DGD_KIND, "dynamographdeployments")
 """`Api` addresses it by the first of `DGD_VERSIONS` that the cluster serves."""
 POLICY = Kind(POLICY_API_VERSION, POLICY_KIND, "dynamoadmissionpolicies")
+CLUSTER_POLICY = Kind(POLICY_API_VERSION, CLUSTER_POLICY_KIND, "clusterdynamoadmissionpolicies")
+POLICIES = (POLICY, CLUSTER_POLICY)
+ADAPTER = Kind(f"{DGD_GROUP}/v1alpha1", ADAPTER_KIND, "dynamographdeploymentscalingadapters")
 WORKER_METADATA = Kind(f"{DGD_GROUP}/v1alpha1", "DynamoWorkerMetadata", "dynamoworkermetadatas")
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
 SERVICE = Kind("v1", "Service", "services")
@@ -36,6 +41,7 @@ PDB = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
 PVC = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 POD = Kind("v1", "Pod", "pods")
 NODE = Kind("v1", "Node", "nodes")
+NAMESPACE = Kind("v1", "Namespace", "namespaces")
 EVENT = Kind("v1", "Event", "events")
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 SECRET = Kind("v1", "Secret", "secrets")
@@ -52,7 +58,7 @@ MUTATING_WEBHOOKS = Kind(
     "mutatingwebhookconfigurations",
 )
 
-CHILDREN = (DEPLOYMENT, SERVICE, SERVICE_ACCOUNT, ROLE, ROLE_BINDING, PDB, PVC)
+CHILDREN = (DEPLOYMENT, SERVICE, SERVICE_ACCOUNT, ROLE, ROLE_BINDING, PDB, PVC, ADAPTER)
 """What standalone mode creates for a graph."""
 
 _BY_NAME = {kind.kind: kind for kind in list(globals().values()) if isinstance(kind, Kind)}
@@ -60,3 +66,8 @@ _BY_NAME = {kind.kind: kind for kind in list(globals().values()) if isinstance(k
 
 def kind_of(obj: Json) -> Kind:
     return _BY_NAME[obj["kind"]]
+
+
+def policy_kind(key: tuple[str, str]) -> Kind:
+    """Of the policy with this namespace and name."""
+    return POLICY if key[0] else CLUSTER_POLICY

@@ -4,7 +4,7 @@ from dgd_admission.api.meta import Key
 from dgd_admission.api.policy import Policy
 
 _ANY = ""
-"""The target of a policy with a selector."""
+"""The target of a policy that can govern many graphs, and the namespace of a cluster's."""
 
 
 class Policies:
@@ -20,6 +20,9 @@ class Policies:
         targets = dict.fromkeys((graph, Key(graph.namespace, _ANY)))
         return [p for target in targets for p in self._by_target.get(target, {}).values()]
 
+    def of_cluster(self) -> list[Policy]:
+        return list(self._by_target.get(Key(_ANY, _ANY), {}).values())
+
     def put(self, key: Key, policy: Policy) -> None:
         self.discard(key)
         self._by_key[key] = policy
@@ -34,4 +37,4 @@ class Policies:
 
 
 def _target(key: Key, policy: Policy) -> Key:
-    return Key(key.namespace, policy.spec.target.name or _ANY)
+    return Key(key.namespace, policy.graph_name or _ANY)

@@ -7,7 +7,7 @@ the cache are shared: never change one.
 import marshal
 import time
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -17,7 +17,16 @@ from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import DYNAMO_GRAPH_LABEL, LAST_APPLIED_ANNOTATION, Json
 from dgd_admission.api.parse import PolicyError, parse_policy
 from dgd_admission.api.policy import Mode, Policy
-from dgd_admission.clients.kube.kinds import CHILDREN, DEPLOYMENT, DGD, POD, POLICY, Kind
+from dgd_admission.clients.kube.kinds import (
+    CHILDREN,
+    DEPLOYMENT,
+    DGD,
+    NAMESPACE,
+    POD,
+    POLICIES,
+    Kind,
+    policy_kind,
+)
 from dgd_admission.clients.kube.wire import too_deep
 from dgd_admission.controller.cache.policy_index import Policies
 from dgd_admission.controller.runtime import metrics
@@ -26,7 +35,8 @@ from dgd_admission.injection import migration
 Listener = Callable[[Kind, Json | None, Json | None], None]
 """Told of a change that needs a look: the kind, the object before, and the object after."""
 
-_CACHED = frozenset((DGD, POLICY, POD, *CHILDREN))
+_UNPACKED = frozenset((DGD, NAMESPACE, *POLICIES))
+_CACHED = _UNPACKED | {POD, *CHILDREN}
 _KEPT_SPEC = {DEPLOYMENT: "replicas", POD: "nodeName"}
 _SPEC_DIGEST = "specDigest"
 _UNREADABLE: Json = {"mode": Mode.AUDIT, "defaults": {"queueLimit": "auto"}}
@@ -69,15 +79,43 @@ class Cache:
         objects = self._objects[kind].get(graph.namespace, {})
         return [_unpacked(stored) for stored in map(objects.get, names) if stored]
 
+    def has_any(self, kind: Kind, graph: Key) -> bool:
+        return graph in self._by_graph[kind]
+
     def keys(self, kind: Kind) -> list[Key]:
         return [Key(space, name) for space, names in self._objects[kind].items() for name in names]
 
-    def policies(self, graph: Key) -> list[Policy]:
-        """Those that may govern a graph. An unreadable one counts as it last was, or audits."""
-        return self._policies.candidates(graph)
+    def policies(self, graph: Key, labels: Mapping[str, str] | None = None) -> list[Policy]:
+        """Those that may govern a graph. An unreadable one counts as it last was, or audits.
+
+        `labels` stand in for those of its namespace.
+        """
+        labels = self.namespace_labels(graph.namespace) if labels is None else labels
+        wide = (p for p in self.cluster_policies() if p.reaches(graph.namespace, labels))
+        return [*self._policies.candidates(graph), *wide]
+
+    def cluster_policies(self) -> list[Policy]:
+        return self._policies.of_cluster()
+
+    def namespace_labels(self, namespace: str) -> Mapping[str, str]:
+        found = self.get(NAMESPACE, Key("", namespace))
+        return found["metadata"]["labels"] if found else {}
+
+    def within_reach(self, policy: Policy) -> list[Json]:
+        """The DGDs of the namespaces in which a policy applies."""
+        own = policy.ref.namespace
+        namespaces = [own] if own else list(self._objects[DGD])
+        reached = (each for each in namespaces if policy.reaches(each, self.namespace_labels(each)))
+        return [dgd for namespace in reached for dgd in self.in_namespace(DGD, namespace)]
+
+    def policy_keys(self) -> list[Key]:
+        return [key for kind in POLICIES for key in self.keys(kind)]
 
     def policy(self, key: Key) -> Policy | None:
         return self._policies.get(key)
+
+    def stored_policy(self, key: tuple[str, str]) -> Json | None:
+        return self.get(policy_kind(key), Key(*key))
 
     def problem(self, kind: Kind, key: Key) -> str | None:
         """Why a DGD or policy that got past the webhook cannot be used as it is stored."""
@@ -119,7 +157,7 @@ class Cache:
     @contextmanager
     def writing(self, kind: Kind, key: Key) -> Iterator[None]:
         """The echo of a write often beats its answer, and would cause a pass for nothing."""
-        if kind == POLICY or (kind, key) in self._in_flight:  # Webhooks need policies at once.
+        if kind in POLICIES or (kind, key) in self._in_flight:  # Webhooks need policies at once.
             yield
             return
         self._in_flight[kind, key] = []
@@ -142,7 +180,7 @@ class Cache:
         if subresource == "status":
             news = _intent(old) != _intent(new)
         else:
-            news = kind in (DGD, POLICY) or old.get("status") != new.get("status")
+            news = kind in _UNPACKED or old.get("status") != new.get("status")
         if news:
             self.listener(kind, old, new)
 
@@ -162,12 +200,12 @@ class Cache:
         new = _slim(kind, obj)
         if kind == DGD:
             self._check_depth(key, new)
-        elif kind == POLICY:
-            self._parse_policy(key, old, new)
+        elif kind in POLICIES:
+            self._parse_policy(kind, key, old, new)
         else:
             self._index(kind, key, old, new)
         # Children and pods are many, and seldom read: packed, they take a quarter of the memory.
-        stored = new if kind in (DGD, POLICY) else marshal.dumps(new)
+        stored = new if kind in _UNPACKED else marshal.dumps(new)
         self._objects[kind].setdefault(key.namespace, {})[key.name] = stored
         return new
 
@@ -176,7 +214,7 @@ class Cache:
             version, uid, time.monotonic() + _TOMBSTONE_SECONDS
         )
         self._problems.pop((kind, key), None)
-        if kind == POLICY:
+        if kind in POLICIES:
             self._policies.discard(key)
         self._index(kind, key, self.get(kind, key), None)
         _discard(self._objects[kind], key)
@@ -197,14 +235,14 @@ class Cache:
             self._problems[DGD, key] = "its spec is nested too deeply to be read"
             dgd["spec"] = {}
 
-    def _parse_policy(self, key: Key, old: Json | None, new: Json) -> None:
-        self._problems.pop((POLICY, key), None)
+    def _parse_policy(self, kind: Kind, key: Key, old: Json | None, new: Json) -> None:
+        self._problems.pop((kind, key), None)
         if old and old["metadata"].get("uid") != new["metadata"].get("uid"):
             self._policies.discard(key)
         try:
             policy = parse_policy(new)
         except PolicyError as error:
-            self._problems[POLICY, key] = str(error)
+            self._problems[kind, key] = str(error)
             if self._policies.get(key) is None:
                 # As after a restart. With no policy its graphs would lose their limits.
                 # It may set limits for any pool, so no weaker policy takes its place.
@@ -230,7 +268,7 @@ def spec_digest(deployment: Json) -> str:
 def graph_of(obj: Json | None) -> Key | None:
     """The graph that a child or pod belongs to."""
     if obj and (name := (obj["metadata"].get("labels") or {}).get(DYNAMO_GRAPH_LABEL)):
-        return Key(obj["metadata"]["namespace"], name)
+        return Key(key_of(obj).namespace, name)
     return None
 
 
@@ -245,6 +283,9 @@ def _intent(obj: Json) -> list[object]:
 
 
 def _slim(kind: Kind, obj: Json) -> Json:
+    if kind == NAMESPACE:
+        known = {name: obj["metadata"][name] for name in ("name", "uid", "resourceVersion")}
+        return {"metadata": known | {"labels": obj["metadata"].get("labels") or {}}}
     metadata = {name: value for name, value in obj["metadata"].items() if name != "managedFields"}
     if LAST_APPLIED_ANNOTATION in (annotations := metadata.get("annotations") or {}):
         metadata["annotations"] = {

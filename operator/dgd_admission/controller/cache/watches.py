@@ -14,7 +14,16 @@ from dgd_admission.api.names import DYNAMO_GRAPH_LABEL, MANAGED_BY_LABEL, MANAGE
 from dgd_admission.clients.kube.api import Api
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.follower import Follower
-from dgd_admission.clients.kube.kinds import CHILDREN, DGD, POD, POLICY, Kind
+from dgd_admission.clients.kube.kinds import (
+    ADAPTER,
+    CHILDREN,
+    CLUSTER_POLICY,
+    DGD,
+    NAMESPACE,
+    POD,
+    POLICY,
+    Kind,
+)
 from dgd_admission.controller.cache import kopf_watch
 from dgd_admission.controller.cache.store import Cache, version_of
 from dgd_admission.controller.runtime.health import Health
@@ -24,6 +33,8 @@ from dgd_admission.controller.runtime.tasks import forever, race, wait_for
 log = logging.getLogger(__name__)
 
 _BY_KOPF = (DGD, POLICY)
+_OPTIONAL = (CLUSTER_POLICY, ADAPTER)
+"""Those who manage CRDs themselves may not have installed these."""
 _SELECTORS = {
     POD: DYNAMO_GRAPH_LABEL,
     **dict.fromkeys(CHILDREN, f"{DYNAMO_GRAPH_LABEL},{MANAGED_BY_LABEL}={MANAGER}"),
@@ -32,7 +43,11 @@ _SELECTORS = {
 
 async def relist(api: Api, cache: Cache, kind: Kind, namespace: str | None) -> None:
     """Replace what the cache holds of a kind."""
-    await _Feed(api, cache, kind, namespace, Health(), math.inf).relist()
+    try:
+        await _Feed(api, cache, kind, namespace, Health(), math.inf).relist()
+    except ApiError as error:
+        if not (error.not_found and kind in _OPTIONAL):
+            raise
 
 
 class _Feed(Follower):
@@ -65,7 +80,11 @@ class _Feed(Follower):
         self.listed.set()
 
     def on_error(self, error: ApiError) -> None:
-        log.warning("%s failed: %s", self.name, error)
+        if error.not_found and self.kind in _OPTIONAL:
+            self._health.watch_beat(self.name)
+            self.listed.set()
+        else:
+            log.warning("%s failed: %s", self.name, error)
 
     async def run(self) -> None:
         self._health.watch_beat(self.name)
@@ -97,11 +116,10 @@ async def watch(
     """Keep the cache current, and set `synced` once it is complete."""
     kinds = (DGD, POLICY, POD, *(CHILDREN if mode == OperatingMode.STANDALONE else ()))
     namespaces: tuple[str | None, ...] = settings.namespaces or (None,)
-    sources = [
-        _Feed(api, cache, kind, namespace, health, settings.resync_seconds)
-        for kind in kinds
-        for namespace in namespaces
-    ]
+    scopes = [(kind, namespace) for kind in kinds for namespace in namespaces]
+    if not settings.namespaces:
+        scopes += [(CLUSTER_POLICY, None), (NAMESPACE, None)]
+    sources = [_Feed(api, cache, *scope, health, settings.resync_seconds) for scope in scopes]
     by_kopf = {source.name: source for source in sources if source.kind in _BY_KOPF}
 
     async def run_kopf() -> None:

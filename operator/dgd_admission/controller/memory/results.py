@@ -9,7 +9,7 @@ from dgd_admission.api.limits import Limits
 from dgd_admission.api.meta import Key
 from dgd_admission.api.policy import Policy, PolicyRef
 from dgd_admission.api.reasons import Readiness
-from dgd_admission.api.status import Verdict
+from dgd_admission.api.status import LimitChange, Verdict
 from dgd_admission.api.tuning_status import TuningStatus
 from dgd_admission.engines import Role
 from dgd_admission.shedding.setup import Setup
@@ -29,6 +29,7 @@ class PoolResult:
     in_force: Verdict
     image_digests: tuple[str, ...] = ()
     reported_capacity: int | None = None
+    protected: bool | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,8 @@ class GraphResult:
     """By component, in standalone mode."""
     findings: Sequence[str] = ()
     live: Setup | None = None
+    history: tuple[LimitChange, ...] = ()
+    """The newest first."""
 
     @property
     def tuning_policy(self) -> Policy | None:
@@ -57,6 +60,8 @@ class Results:
     def __init__(self) -> None:
         self._graphs: dict[Key, GraphResult] = {}
         self.advice: dict[PolicyRef, TuningStatus] = {}
+        self.demand: dict[Key, Mapping[str, int]] = {}
+        """By graph and pool, the replicas that the offered load needs, while that is known."""
 
     def get(self, graph: Key) -> GraphResult | None:
         return self._graphs.get(graph)
@@ -69,6 +74,7 @@ class Results:
 
     def discard(self, graph: Key) -> None:
         self._graphs.pop(graph, None)
+        self.demand.pop(graph, None)
 
     def tuned_by(self, policy: PolicyRef) -> list[GraphResult]:
         """The graphs that take `tuning` from a policy, by name."""

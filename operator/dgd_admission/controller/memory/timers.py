@@ -67,6 +67,12 @@ class GraphMemory:
     accepted: dict[str, str] = field(default_factory=dict)
     """By uid, the digest of a Deployment's spec as the API server stored our write."""
     has_drain_service: bool = False
+    under_cluster_policy: bool = False
+    """It has limits from a cluster's policy, or had and is yet to give them up."""
+    tuned_pods: frozenset[str] = frozenset()
+    """Those that the tuner last saw."""
+    tuned_pod_left: float = 0.0
+    """When it last missed one of them, as a Unix time."""
     races: int = 0
     """Passes in a row that met a conflict."""
     _watch: Stopwatch | None = None

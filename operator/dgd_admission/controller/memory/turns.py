@@ -1,37 +1,74 @@
 """Bounds how many graphs take one policy's change at a time, in both modes."""
 
+from collections.abc import Callable, Iterable, Set
+from typing import NamedTuple
+
 from dgd_admission.api.meta import Key
 from dgd_admission.api.policy import Policy, PolicyRef
 
 
-class Turns:
-    """A policy that names its graph needs none."""
+class Line(NamedTuple):
+    """Where graphs wait for their turn."""
 
-    def __init__(self) -> None:
+    owner: PolicyRef
+    width: int = 1
+
+
+LEFT_CLUSTER_POLICY = Line(PolicyRef("", ""))
+"""For the graphs of all namespaces that a cluster's policy no longer targets."""
+
+
+def line_of(graph: Key, policy: Policy | None) -> Line | None:
+    """A policy that names its graph needs none. Graphs that have lost theirs share one."""
+    if policy is None:
+        return Line(PolicyRef(graph.namespace, ""))
+    return (
+        None if policy.graph_name else Line(policy.ref, policy.spec.rollout.max_concurrent_graphs)
+    )
+
+
+class Turns:
+    """Only the first in a line looks for its turn: a thousand graphs may be waiting."""
+
+    def __init__(self, wake: Callable[[Key], None]) -> None:
+        self._wake = wake
         self._holders: dict[PolicyRef, set[Key]] = {}
+        self._waiting: dict[PolicyRef, dict[Key, None]] = {}
 
     def holds(self, graph: Key) -> bool:
         return any(graph in holders for holders in self._holders.values())
 
-    def is_free(self, graph: Key, policy: Policy | None) -> bool:
-        most = policy.spec.rollout.max_concurrent_graphs if policy else 1
-        return len(self._holders.get(_queue(graph, policy), ())) < most
+    def holders(self, line: Line) -> Set[Key]:
+        return self._holders.get(line.owner, set())
 
-    def take(self, graph: Key, policy: Policy | None) -> None:
-        if needs_turn(policy):
-            self._holders.setdefault(_queue(graph, policy), set()).add(graph)
+    def take(self, graph: Key, lines: Iterable[Line]) -> None:
+        for line in lines:
+            self._holders.setdefault(line.owner, set()).add(graph)
 
     def release(self, graph: Key) -> None:
-        for queue, holders in list(self._holders.items()):
-            holders.discard(graph)
+        for owner, holders in list(self._holders.items()):
+            if graph in holders:
+                holders.remove(graph)
+                self._wake_first(owner)
             if not holders:
-                del self._holders[queue]
+                del self._holders[owner]
 
+    def wait(self, graph: Key, line: Line | None) -> bool:
+        """Has it wait in this line alone, or in none. Whether it is the first there."""
+        for owner, waiting in list(self._waiting.items()):
+            if graph in waiting and not (line and owner == line.owner):
+                was_first = next(iter(waiting)) == graph
+                del waiting[graph]
+                if not waiting:
+                    del self._waiting[owner]
+                elif was_first:
+                    self._wake_first(owner)
+        if line is None:
+            return False
+        waiting = self._waiting.setdefault(line.owner, {})
+        waiting.setdefault(graph)
+        return next(iter(waiting)) == graph
 
-def needs_turn(policy: Policy | None) -> bool:
-    return not (policy and policy.spec.target.name)
-
-
-def _queue(graph: Key, policy: Policy | None) -> PolicyRef:
-    """The graphs of a namespace that have lost their policy share one queue."""
-    return policy.ref if policy else PolicyRef(graph.namespace, "")
+    def _wake_first(self, owner: PolicyRef) -> None:
+        if waiting := self._waiting.get(owner):
+            self._wake(next(iter(waiting)))

@@ -88,6 +88,7 @@ def _outcome(decision: CompanionDecision, wait: float | None = None) -> Outcome:
         decision.readiness,
         changing=decision.under_way,
         replacing=decision.replacing,
+        notes=decision.notes,
         recheck=recheck,
     )
 
@@ -110,7 +111,7 @@ def _request_seconds(ctx: Context, graph: Key) -> float | None:
     for policy in ctx.cache.policies(graph):
         advice = stored_advice(ctx, policy) if policy.spec.tuning else None
         for each in advice.graphs if advice else ():
-            if each.name == graph.name and (seen := each.evidence):
+            if each.key(policy.ref) == graph and (seen := each.evidence):
                 streaming = (seen.mean_itl_seconds or 0) * (seen.output_tokens or 0)
                 return (seen.mean_ttft_seconds or 0) + streaming
     return None

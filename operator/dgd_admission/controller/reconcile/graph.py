@@ -12,6 +12,7 @@ from dgd_admission.clients.kube.errors import ApiError, NotLeaderError
 from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
+from dgd_admission.controller.reconcile.history import with_history
 from dgd_admission.controller.reconcile.results import bare_result
 from dgd_admission.controller.runtime.queue import PASS_TIMEOUT
 from dgd_admission.graph.model import GraphError
@@ -53,6 +54,7 @@ async def reconcile_graph(ctx: Context, key: Key) -> float | None:
 
 async def _publish(ctx: Context, dgd: Json, result: GraphResult) -> None:
     """The mode may compare the result with the last one."""
+    result = await with_history(ctx, dgd, result)
     try:
         await ctx.mode.report(ctx, dgd, result)
     finally:
@@ -68,6 +70,7 @@ def _tell_policies(ctx: Context, key: Key) -> None:
 def _failed(ctx: Context, dgd: Json, readiness: Readiness) -> GraphResult:
     """Nothing has changed for the pods, so what was last known of them stands."""
     key = key_of(dgd)
+    ctx.turns.wait(key, None)
     result = bare_result(dgd, rank_policies(identity_of(dgd), ctx.cache.policies(key)), readiness)
     last = ctx.results.get(key)
     return replace(result, pools=last.pools, progress=last.progress) if last else result

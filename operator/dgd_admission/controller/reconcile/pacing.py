@@ -7,15 +7,19 @@ from typing import TypeVar
 from dgd_admission.admission.decision import Decision, Hold
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
-from dgd_admission.api.policy import Policy
+from dgd_admission.api.reasons import ReadyReason
 from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.controller.context import Context
-from dgd_admission.controller.memory.turns import needs_turn
+from dgd_admission.controller.memory.turns import LEFT_CLUSTER_POLICY, Line, line_of
 from dgd_admission.controller.runtime.tasks import off_loop_if_large
 
 D = TypeVar("D", bound=Decision)
 
-_TURN_RETRY_SECONDS = 5.0
+_FIRST_IN_LINE_SECONDS = 5.0
+_IN_LINE_SECONDS = 300.0
+"""The others are woken as they come to the front."""
+_FAILED = (ReadyReason.ROLLOUT_HALTED, ReadyReason.PODS_FAILING)
+"""A change that has done this to one graph goes to no other, however wide its line is."""
 
 
 async def paced(
@@ -26,14 +30,15 @@ async def paced(
     `expects_policy`: the graph has neither pods nor a policy, which may be next in the same apply.
     """
     decision = await off_loop_if_large(dgd, partial(decide, Hold.NOTHING))
-    settling = ctx.memory(dgd).settling
-    wait = settling.remaining(decision.goal, ctx.steady(), bool(decision.lost))
-    if wait and (decision.restarts or decision.changing or expects_policy):
-        hold = Hold.RESTARTS
-    elif not all(_claim_turn(ctx, key_of(dgd), policy) for policy in decision.changing.values()):
-        hold, wait = Hold.LIMITS, _TURN_RETRY_SECONDS
-    else:
+    wait = ctx.memory(dgd).settling.remaining(decision.goal, ctx.steady(), bool(decision.lost))
+    settling = wait and (decision.restarts or decision.changing or expects_policy)
+    line = None if settling else _claim_turns(ctx, dgd, decision)
+    first = ctx.turns.wait(key_of(dgd), line)
+    if not (settling or line):
         return decision, None
+    if line:
+        wait = _FIRST_IN_LINE_SECONDS if first else _IN_LINE_SECONDS
+    hold = Hold.LIMITS if line else Hold.RESTARTS
     return await off_loop_if_large(dgd, partial(decide, hold)), wait
 
 
@@ -42,18 +47,39 @@ def settle_turn(ctx: Context, graph: Key, decision: Decision, changing: bool) ->
     if not changing:
         ctx.turns.release(graph)
     elif not ctx.turns.holds(graph):
-        ctx.turns.take(graph, decision.wanted.policy)
+        ctx.turns.take(graph, filter(None, [line_of(graph, decision.wanted.policy)]))
 
 
-def _claim_turn(ctx: Context, graph: Key, policy: Policy | None) -> bool:
-    if not needs_turn(policy) or ctx.turns.holds(graph):
+def _claim_turns(ctx: Context, dgd: Json, decision: Decision) -> Line | None:
+    """Takes a turn with each policy whose change it needs, or else names a line to wait in."""
+    graph, memory = key_of(dgd), ctx.memory(dgd)
+    lines = {line_of(graph, policy) for policy in decision.changing.values()} - {None}
+    if any(not policy.ref.namespace for policy in decision.wanted.policies):
+        memory.under_cluster_policy = True
+    elif not decision.changing:
+        memory.under_cluster_policy = False
+    elif memory.under_cluster_policy:
+        lines.add(LEFT_CLUSTER_POLICY)
+    needed = sorted(filter(None, lines))
+    if closed := next((line for line in needed if not _is_open(ctx, graph, line)), None):
+        return closed
+    ctx.turns.take(graph, needed)
+    return None
+
+
+def _is_open(ctx: Context, graph: Key, line: Line) -> bool:
+    holders = ctx.turns.holders(line)
+    if graph in holders:
         return True
-    if not ctx.turns.is_free(graph, policy):
+    results = filter(None, map(ctx.results.get, holders))
+    if len(holders) >= line.width or any(each.readiness.reason in _FAILED for each in results):
         return False
     # After a restart, a graph that has not been looked at yet may be in the middle of its turn.
-    stored = ctx.cache.in_namespace(DGD, graph.namespace)
-    others = (key_of(dgd) for dgd in stored if not dgd["metadata"].get("deletionTimestamp"))
-    if any(other != graph and not ctx.results.get(other) for other in others):
-        return False
-    ctx.turns.take(graph, policy)
-    return True
+    unseen = (
+        ctx.cache.get(DGD, other)
+        for other in ctx.cache.keys(DGD)
+        if line.owner.namespace in ("", other.namespace)
+        and other != graph
+        and not ctx.results.get(other)
+    )
+    return all(dgd["metadata"].get("deletionTimestamp") for dgd in unseen if dgd)

@@ -8,7 +8,7 @@ from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy, TuningMode
 from dgd_admission.api.reasons import Readiness, ReadyReason
 from dgd_admission.api.tuning_status import TuningStatus
-from dgd_admission.clients.kube.kinds import DGD, POLICY
+from dgd_admission.clients.kube.kinds import DGD, policy_kind
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
 from dgd_admission.controller.reconcile.results import as_seen_by
@@ -16,10 +16,10 @@ from dgd_admission.controller.reconcile.status import write_policy_status
 
 
 async def reconcile_policy(ctx: Context, key: Key) -> float | None:
-    stored, policy = ctx.cache.get(POLICY, key), ctx.cache.policy(key)
+    stored, policy = ctx.cache.stored_policy(key), ctx.cache.policy(key)
     if stored is None:
         return None
-    if (problem := ctx.cache.problem(POLICY, key)) or policy is None:
+    if (problem := ctx.cache.problem(policy_kind(key), key)) or policy is None:
         invalid = Readiness(ReadyReason.INVALID_POLICY, problem or "")
         await write_policy_status(ctx, stored, invalid, (), None)
         return None
@@ -41,25 +41,23 @@ def current_advice(ctx: Context, policy: Policy) -> TuningStatus | None:
 
 def stored_advice(ctx: Context, policy: Policy) -> TuningStatus | None:
     """What every replica knows, and not only the leader."""
-    stored = ctx.cache.get(POLICY, Key(*policy.ref)) or {}
+    stored = ctx.cache.stored_policy(policy.ref) or {}
     return TuningStatus.or_none((stored.get("status") or {}).get("tuning"))
 
 
 def _targeted(ctx: Context, policy: Policy) -> list[Json]:
-    namespace, name = policy.metadata.namespace, policy.spec.target.name
-    found = (
-        [ctx.cache.get(DGD, Key(namespace, name))]
-        if name
-        else ctx.cache.in_namespace(DGD, namespace)
-    )
+    named = Key(policy.ref.namespace, policy.graph_name or "")
+    found = [ctx.cache.get(DGD, named)] if named.name else ctx.cache.within_reach(policy)
     live = (dgd for dgd in found if dgd and not dgd["metadata"].get("deletionTimestamp"))
     return [dgd for dgd in live if targets(policy, identity_of(dgd))]
 
 
 def _readiness(policy: Policy, results: Sequence[GraphResult]) -> Readiness:
+    namespace = policy.ref.namespace
     if not results:
         name = policy.spec.target.name
         missing = f"there is no DGD {name}" if name else "the selector matches no DGD"
-        return Readiness(ReadyReason.NO_TARGET, f"{missing} in namespace {policy.ref.namespace}")
+        where = f"namespace {namespace}" if namespace else "the namespaces that it selects"
+        return Readiness(ReadyReason.NO_TARGET, f"{missing} in {where}")
     worst = max(results, key=lambda result: (result.readiness.reason.gravity, result.key))
-    return worst.readiness.of(worst.key.name)
+    return worst.readiness.of(worst.key.name if namespace else str(worst.key))

@@ -6,6 +6,8 @@ from dataclasses import replace
 from dgd_admission.admission.choose import Ranked, has_a_say, overrides, reach
 from dgd_admission.admission.findings import Severity
 from dgd_admission.admission.plan import Plan, PoolPlan
+from dgd_admission.admission.protection import sheds_live
+from dgd_admission.api.limits import can_refuse
 from dgd_admission.api.meta import key_of
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy, PolicyRef
@@ -60,13 +62,13 @@ def _overridden(plan: Plan) -> Iterator[tuple[PolicyRef, tuple[Readiness, Policy
         lost = overrides(plan.graph, plan.policies, policy)
         if conflict := next((each for each in lost if reach(each.winner) == reach(policy)), None):
             message = (
-                f"the older policy {conflict.winner.ref.name} sets {conflict.what} too. "
+                f"the older policy {conflict.winner.ref} sets {conflict.what} too. "
                 "Delete one, or change its target"
             )
             yield policy.ref, (Readiness(ReadyReason.POLICY_CONFLICT, message), conflict.winner)
         elif not has_a_say(plan.graph, plan.policies, policy):
             winner = lost[0].winner if lost else plan.policies[0]
-            message = f"policy {winner.ref.name} governs it"
+            message = f"policy {winner.ref} governs it"
             yield policy.ref, (Readiness(ReadyReason.OVERRIDDEN, message), winner)
 
 
@@ -82,6 +84,10 @@ def _pool(
     due = not wanted.audited and outcome.readiness.reason not in _GIVEN_UP
     if due and found.status == "True" and wanted is not given and wanted.stated != given.stated:
         found = verdict(InForceReason.ROLLING_OUT, "the policy's change has yet to reach the pods")
+    plan, serves = (
+        outcome.decision.given,
+        given.component.worker and given.component.worker.serves_model,
+    )
     return PoolResult(
         component=wanted.component.name,
         role=wanted.role,
@@ -92,4 +98,5 @@ def _pool(
         in_force=found,
         image_digests=tuple(sorted({w.image_digest for w in workers if w.image_digest})),
         reported_capacity=reported_capacity(reports.values()),
+        protected=can_refuse(given.limits) or sheds_live(given, plan) if serves else None,
     )

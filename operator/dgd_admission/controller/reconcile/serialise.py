@@ -1,4 +1,4 @@
-"""Results as the status holds them. Nothing in the operator reads them back from there."""
+"""Results as the status holds them."""
 
 from collections.abc import Sequence
 
@@ -11,12 +11,13 @@ from dgd_admission.standalone.rollout.progress import PoolProgress
 _MAX_TEXT = 1000
 
 
-def graph_status(result: GraphResult) -> GraphStatus:
+def graph_status(result: GraphResult, with_namespace: bool = False) -> GraphStatus:
     policy = result.policy
     return GraphStatus(
         name=result.key.name,
+        namespace=result.key.namespace if with_namespace else None,
         observed_generation=result.generation,
-        policy=policy.ref.name if policy else None,
+        policy=str(policy.ref) if policy else None,
         policy_generation=policy.metadata.generation if policy else None,
         reason=result.readiness.reason,
         message=full_message(result.readiness),
@@ -48,7 +49,8 @@ def _pool(pool: PoolResult, progress: PoolProgress | None) -> PoolStatus:
         component=pool.component,
         role=pool.role,
         dialect=pool.dialect,
-        policy=pool.policy.name if pool.policy else None,
+        policy=str(pool.policy) if pool.policy else None,
+        protected=pool.protected,
         limits=_limits(pool.limits),
         pending_limits=None if pool.pending is None else _limits(pool.pending),
         rollout=_progress(progress) if progress else None,

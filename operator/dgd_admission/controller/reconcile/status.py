@@ -13,12 +13,14 @@ from dgd_admission.api.status import (
     PolicyStatus,
     Truth,
     Verdict,
+    history_in,
 )
 from dgd_admission.api.tuning_status import TuningStatus
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import kind_of
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
+from dgd_admission.controller.reconcile.history import merged
 from dgd_admission.controller.reconcile.serialise import full_message, graph_status, summary
 from dgd_admission.in_force.verdict import worst
 
@@ -38,6 +40,7 @@ async def write_graph_status(ctx: Context, dgd: Json, result: GraphResult) -> No
             for name, pods in result.progress.items()
         },
         admission=graph_status(result),
+        history=result.history or None,
     )
     await _write(ctx, dgd, status.to_json(), result.readiness)
 
@@ -49,9 +52,9 @@ async def write_policy_status(
     results: Sequence[GraphResult],
     tuning: TuningStatus | None,
 ) -> None:
-    verdicts = _kstatus(readiness)
+    verdicts, wide = _kstatus(readiness), not key_of(policy).namespace
     verdicts["InForce"] = worst(
-        (f"{result.key.name}/{pool.component}", pool.in_force)
+        (f"{result.key if wide else result.key.name}/{pool.component}", pool.in_force)
         for result in results
         for pool in result.pools
     )
@@ -63,8 +66,9 @@ async def write_policy_status(
         observed_generation=policy["metadata"]["generation"],
         conditions=_conditions(ctx, policy, verdicts),
         summary=summary(results),
-        graphs=tuple(map(graph_status, worst_first[:MAX_GRAPHS])),
+        graphs=tuple(graph_status(result, wide) for result in worst_first[:MAX_GRAPHS]),
         tuning=tuning,
+        history=tuple(merged(history_in([policy]), results)) or None,
     )
     await _write(ctx, policy, status.to_json(), readiness)
 

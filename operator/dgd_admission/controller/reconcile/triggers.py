@@ -2,7 +2,7 @@
 
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
-from dgd_admission.clients.kube.kinds import DGD, POD, POLICY, Kind
+from dgd_admission.clients.kube.kinds import DGD, NAMESPACE, POD, POLICIES, Kind
 from dgd_admission.controller.cache.store import graph_of
 from dgd_admission.controller.context import Context
 
@@ -13,7 +13,10 @@ def on_change(ctx: Context, kind: Kind, old: Json | None, new: Json | None) -> N
         ctx.enqueue_pod(key)
     if kind == DGD:
         ctx.enqueue_graph(key)
-    elif kind == POLICY:
+    elif kind == NAMESPACE:
+        if new and new["metadata"]["labels"] != (old and old["metadata"]["labels"]):
+            _on_labels(ctx, key.name)
+    elif kind in POLICIES:
         ctx.enqueue_policy(key)
         if not (old and new and _revision(old) == _revision(new)):
             for policy in filter(None, (old, new)):
@@ -25,13 +28,22 @@ def on_change(ctx: Context, kind: Kind, old: Json | None, new: Json | None) -> N
                 ctx.enqueue_graph(owner)
 
 
+def _on_labels(ctx: Context, namespace: str) -> None:
+    policies = ctx.cache.cluster_policies()
+    for dgd in ctx.cache.in_namespace(DGD, namespace) if policies else ():
+        ctx.enqueue_graph(key_of(dgd))
+    for policy in policies:
+        ctx.enqueue_policy(Key(*policy.ref))
+
+
 def _revision(policy: Json) -> tuple[str, int]:
     return policy["metadata"]["uid"], policy["metadata"]["generation"]
 
 
 def _within_reach(ctx: Context, policy: Json) -> list[Key]:
     """With a selector, every graph of the namespace: a needless pass writes nothing."""
-    namespace = policy["metadata"]["namespace"]
+    if not (namespace := key_of(policy).namespace):
+        return ctx.cache.keys(DGD)
     if name := policy.get("spec", {}).get("target", {}).get("name"):
         return [Key(namespace, name)] if ctx.cache.get(DGD, Key(namespace, name)) else []
     return [key_of(dgd) for dgd in ctx.cache.in_namespace(DGD, namespace)]

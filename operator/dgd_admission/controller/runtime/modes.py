@@ -5,7 +5,7 @@ import logging
 from collections.abc import Collection
 from typing import NamedTuple
 
-from dgd_admission.api.crds.definitions import dgd_crd, is_ours, worker_metadata_crd
+from dgd_admission.api.crds.definitions import is_ours, standalone_crds
 from dgd_admission.api.meta import Key, condition_of
 from dgd_admission.api.names import DGD_GROUP, DGD_VERSIONS, Json
 from dgd_admission.clients.kube.api import Api
@@ -61,7 +61,7 @@ async def install(api: Api, wanted: str) -> None:
         raise SetupError(problem)
     if found == OperatingMode.COMPANION:
         return
-    for ours in (worker_metadata_crd(), dgd_crd()):
+    for ours in standalone_crds():
         if not await api.get(CRD, None, ours["metadata"]["name"]):
             try:
                 await api.create(ours)
@@ -73,7 +73,7 @@ async def install(api: Api, wanted: str) -> None:
 
 async def upgrade(api: Api) -> None:
     """Bring our own CRDs to this release, and never one that has replaced them meanwhile."""
-    for ours in (worker_metadata_crd(), dgd_crd()):
+    for ours in standalone_crds():
         name, spec = ours["metadata"]["name"], ours["spec"]
         crd = await api.get(CRD, None, name)
         if crd and is_ours(crd) and not spec.items() <= crd["spec"].items():

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, REGISTRY, generate_latest
 
 from dgd_admission.controller.runtime.settings import SetupError
 
@@ -29,9 +29,11 @@ def probes(unhealthy: Callable[[], list[str]], unready: Callable[[], list[str]])
     return app
 
 
-async def _metrics(_: web.Request) -> web.Response:
+async def _metrics(request: web.Request) -> web.Response:
     """The library's own handler came with 0.24, which cannot be installed beside aiperf."""
-    return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+    names = request.query.getall("name[]", [])
+    page = generate_latest(REGISTRY.restricted_registry(names) if names else REGISTRY)
+    return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
 
 @asynccontextmanager

@@ -10,7 +10,7 @@ from dgd_admission.api.meta import Key
 from dgd_admission.api.policy import Policy, PolicyRef
 from dgd_admission.api.tuning_status import GraphAdvice, TuningReason, TuningStatus
 from dgd_admission.clients.frontend import Frontends
-from dgd_admission.clients.kube.kinds import DGD, POLICY
+from dgd_admission.clients.kube.kinds import DGD, policy_kind
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
 from dgd_admission.controller.reconcile.policy import stored_advice
@@ -46,7 +46,7 @@ class _Shedders:
         self._tasks: dict[Key, asyncio.Task[None]] = {}
         """The loop of each of `graphs`, and the release of others."""
         self._looked_at: set[Key] = set()
-        self._stored: dict[PolicyRef, dict[str, tuple[LiveModel, ...]]] = {}
+        self._stored: dict[PolicyRef, dict[Key, tuple[LiveModel, ...]]] = {}
         self._reported: dict[PolicyRef, tuple[object, float, TuningStatus]] = {}
 
     async def follow(self) -> None:
@@ -77,7 +77,7 @@ class _Shedders:
         ctx, by_policy = self._ctx, defaultdict[PolicyRef, list[GraphTask]](list)
         for graph in self.graphs.values():
             by_policy[graph.setup.policy.ref].append(graph)
-        policies = map(ctx.cache.policy, ctx.cache.keys(POLICY))
+        policies = map(ctx.cache.policy, ctx.cache.policy_keys())
         live = {policy.ref: policy for policy in policies if policy and policy.live}
         for ref in self._reported.keys() - live.keys():
             self._stored.pop(ref, None)
@@ -94,7 +94,8 @@ class _Shedders:
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
     async def _end(self, key: Key) -> None:
-        self.graphs.pop(key, None)
+        if self.graphs.pop(key, None):
+            self._ctx.results.demand.pop(key, None)
         if task := self._tasks.pop(key, None):
             task.cancel()
             await asyncio.wait([task])
@@ -102,30 +103,36 @@ class _Shedders:
     def _may_be_live(self, result: GraphResult) -> bool:
         """While its DGD or a policy cannot be read, a graph goes on as it was."""
         policy, cache = result.tuning_policy, self._ctx.cache
-        unread = any(cache.problem(POLICY, Key(*each.ref)) for each in result.policies)
+        unread = any(cache.problem(policy_kind(p.ref), Key(*p.ref)) for p in result.policies)
         return unread or bool(policy and policy.live)
 
     def _known(self, policy: Policy, key: Key) -> tuple[LiveModel, ...]:
-        return self._as_stored(policy).pop(key.name, ())
+        return self._as_stored(policy).pop(key, ())
 
-    def _as_stored(self, policy: Policy) -> dict[str, tuple[LiveModel, ...]]:
+    def _as_stored(self, policy: Policy) -> dict[Key, tuple[LiveModel, ...]]:
         """What the last leader knew, read before our first report replaces it."""
         if policy.ref not in self._stored:
             advice = stored_advice(self._ctx, policy)
-            self._stored[policy.ref] = {g.name: g.models for g in advice.graphs} if advice else {}
+            graphs = advice.graphs if advice else ()
+            self._stored[policy.ref] = {graph.key(policy.ref): graph.models for graph in graphs}
         return self._stored[policy.ref]
 
     def _report(self, policy: Policy, graphs: Sequence[GraphTask]) -> None:
         ctx, now = self._ctx, time.monotonic()
-        before_us = (Key(policy.ref.namespace, name) for name in self._as_stored(policy))
+        before_us = self._as_stored(policy)
         if any(ctx.cache.get(DGD, key) and not ctx.results.get(key) for key in before_us):
             return  # The reconciler has not been round since this replica became the leader.
-        seen = [(g.key.name, g.setup, g.situation) for g in graphs if g.situation]
+        seen = [(g.key, g.setup, g.situation) for g in graphs if g.situation]
         reasons = {conclusion(setup, situation)[0] for _, setup, situation in seen}
         gist = policy, min(reasons, key=lambda reason: reason.precedence, default=None), len(seen)
         last, at, status = self._reported.get(policy.ref, (None, now, None))
         if status is None or gist != last or now - at >= REPORT_SECONDS:
-            status = _status([advice_of(*each) for each in seen])
+            status = _status(
+                [
+                    advice_of(k.name, setup, situation).named_for(policy.ref, k)
+                    for k, setup, situation in seen
+                ]
+            )
             self._reported[policy.ref] = gist, now, status
         before, ctx.results.advice[policy.ref] = ctx.results.advice.get(policy.ref), status
         if before is not status and before != status:

@@ -13,9 +13,9 @@ from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, THRESHOLDS_ANNOTATIO
 from dgd_admission.api.stored import Stored
 from dgd_admission.clients.frontend import FrontendError, root_url
 from dgd_admission.clients.kube.errors import ApiError
-from dgd_admission.clients.kube.kinds import DGD, POD
+from dgd_admission.clients.kube.kinds import POD
 from dgd_admission.controller.context import Context
-from dgd_admission.controller.reconcile.standalone.ownership import made_for
+from dgd_admission.controller.reconcile.standalone.ownership import pods_of
 from dgd_admission.controller.shedder.graph import Frontend
 
 
@@ -25,7 +25,7 @@ class _Record(Stored):
 
 
 def frontends_of(ctx: Context, graph: Key, ports: Mapping[str, int]) -> Iterator[Frontend]:
-    for pod in _pods_of(ctx, graph):
+    for pod in pods_of(ctx, graph):
         port = ports.get(pod["metadata"]["labels"].get(DYNAMO_COMPONENT_LABEL))
         if port and (frontend := _frontend(pod, port)):
             yield frontend
@@ -33,7 +33,7 @@ def frontends_of(ctx: Context, graph: Key, ports: Mapping[str, int]) -> Iterator
 
 def changed_frontends(ctx: Context, graph: Key) -> Iterator[Frontend]:
     """Those that have our thresholds."""
-    for pod in _pods_of(ctx, graph):
+    for pod in pods_of(ctx, graph):
         if (record := _record_of(pod)) and (frontend := _frontend(pod, record.port)):
             yield frontend
 
@@ -51,12 +51,6 @@ async def write_record(
         await ctx.api.patch(POD, graph.namespace, frontend.name, patch)
     except ApiError as error:
         raise FrontendError("its own thresholds cannot be recorded on the pod") from error
-
-
-def _pods_of(ctx: Context, graph: Key) -> list[Json]:
-    """Beside NVIDIA's operator their owners vary and are not watched, so labels have to do."""
-    dgd, pods = ctx.cache.get(DGD, graph), ctx.cache.of_graph(POD, graph)
-    return [pod for pod in pods if dgd and (not ctx.mode.runs_pods or made_for(ctx, dgd, pod))]
 
 
 def _frontend(pod: Json, port: int) -> Frontend | None:

@@ -16,7 +16,7 @@ from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.shedder import pods
 from dgd_admission.controller.shedder.graph import TICK_SECONDS, GraphShedder, Target, give_back
-from dgd_admission.shedding.report import Situation
+from dgd_admission.shedding.report import Situation, demand_of
 from dgd_admission.shedding.setup import Setup
 
 log = logging.getLogger(__name__)
@@ -50,6 +50,7 @@ class GraphTask:
             except Exception:  # One graph's fault must not stop the others.
                 log.exception("could not shed", extra={"kind": DGD.kind, "object": str(self.key)})
                 self.shedder.states.clear()
+                self._ctx.results.demand.pop(self.key, None)
                 await asyncio.sleep(_GIVE_BACK_SECONDS)
             await asyncio.sleep(max(now + TICK_SECONDS - time.monotonic(), TICK_SECONDS / 10))
 
@@ -69,6 +70,7 @@ class GraphTask:
             rolling_out=bool(result and result.readiness.reason in _CHANGING),
             now=now,
         )
+        ctx.results.demand[self.key] = demand_of(setup, self.situation)
 
     def _lasting_troubles(self, serving: set[str], now: float) -> dict[str, str]:
         for name, why in self.shedder.troubles.items():

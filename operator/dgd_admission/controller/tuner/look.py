@@ -47,10 +47,12 @@ async def look(
     may_apply: bool,
     result: GraphStatus | None = None,
     last_step: LastStep | None = None,
+    pod_left: float = 0.0,
 ) -> StepDecision:
     """`plan` must be made under a policy with `tuning`. Nothing is written here.
 
-    `result` and `last_step` come from the policy's status, where there is one.
+    `result` and `last_step` come from the policy's status, where there is one. `pod_left` is when
+    a pod was last scaled away.
     """
     policy, annotations = plan.tuning_policy, plan.graph.annotations
     assert policy is not None
@@ -60,6 +62,7 @@ async def look(
         if result:
             require_at_rest(result)
         subject = subject_of(plan, policy.spec.tuning, pods, _reported(result))
+        subject = replace(subject, serving_since=max(subject.serving_since, pod_left))
         situation = Situation(
             subject=replace(subject, migration_limit=migration.in_force(plan.graph, pods)),
             state=state,

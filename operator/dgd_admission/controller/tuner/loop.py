@@ -13,7 +13,7 @@ from dgd_admission.api.policy import Policy, PolicyRef, TuningMode, seconds
 from dgd_admission.api.status import MAX_GRAPHS
 from dgd_admission.api.tuning_status import GraphAdvice, LastStep, TuningReason, TuningStatus
 from dgd_admission.clients.kube.api import ApiError, NotLeaderError
-from dgd_admission.clients.kube.kinds import DGD, POD, POLICY
+from dgd_admission.clients.kube.kinds import DGD, POD, policy_kind
 from dgd_admission.clients.prometheus import Prometheus
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
@@ -39,12 +39,12 @@ async def run(ctx: Context) -> None:
     looked: dict[Key, tuple[Policy, float]] = {}
     try:
         while True:
-            policies = {key: ctx.cache.policy(key) for key in ctx.cache.keys(POLICY)}
+            policies = {key: ctx.cache.policy(key) for key in ctx.cache.policy_keys()}
             tuned = {key: policy for key, policy in policies.items() if policy and _pause(policy)}
             for key in looked.keys() - tuned.keys():
                 del looked[key]
                 if not ((now := policies.get(key)) and now.live):
-                    ctx.results.advice.pop(PolicyRef(*key), None)
+                    _advise(ctx, PolicyRef(*key), None)
             for key, policy in tuned.items():
                 last, due = looked.get(key, (None, 0.0))
                 if (policy != last or clock() >= due) and await _tune_safely(ctx, key, policy):
@@ -74,7 +74,7 @@ async def _tune_safely(ctx: Context, key: Key, policy: Policy) -> bool:
     except NotLeaderError:
         raise
     except Exception:  # One policy's fault must not stop the tuning of the others.
-        log.exception("could not tune", extra={"kind": POLICY.kind, "object": str(key)})
+        log.exception("could not tune", extra={"kind": policy_kind(key).kind, "object": str(key)})
         return True
 
 
@@ -85,13 +85,13 @@ async def tune(ctx: Context, key: Key, policy: Policy) -> bool:
         return False
     steps = _last_steps(ctx, policy)
     reports = [
-        await _tune_graph(ctx, result.key, policy, steps.get(result.key.name))
-        for result in governed[:MAX_GRAPHS]
+        (await _tune_graph(ctx, graph, policy, steps.get(graph))).named_for(policy.ref, graph)
+        for graph in (result.key for result in governed[:MAX_GRAPHS])
     ]
     if reports:
         advice = TuningStatus.of(reports)
     elif any(
-        not ctx.results.get(Key(key.namespace, graph["name"]))
+        not ctx.results.get(Key(graph.get("namespace") or key.namespace, graph["name"]))
         for graph in _status(ctx, key).get("graphs", ())
     ):
         return False  # The reconciler has not been round since this replica became the leader.
@@ -100,18 +100,28 @@ async def tune(ctx: Context, key: Key, policy: Policy) -> bool:
             reason=TuningReason.NOT_ENOUGH_DATA, message="no DGD takes its tuning from this policy"
         )
     if advice != ctx.results.advice.get(policy.ref):
-        ctx.results.advice[policy.ref] = advice
+        _advise(ctx, policy.ref, advice)
         ctx.enqueue_policy(key)
     return True
 
 
+def _advise(ctx: Context, policy: PolicyRef, advice: TuningStatus | None) -> None:
+    """Demand is exported for as long as the advice that it came with stands."""
+    results = ctx.results
+    for graph in last.graphs if (last := results.advice.pop(policy, None)) else ():
+        results.demand.pop(graph.key(policy), None)
+    if advice:
+        results.advice[policy] = advice
+        results.demand |= {g.key(policy): g.desired_replicas or {} for g in advice.graphs}
+
+
 def _status(ctx: Context, key: Key) -> Json:
-    return dict((ctx.cache.get(POLICY, key) or {}).get("status") or {})
+    return dict((ctx.cache.stored_policy(key) or {}).get("status") or {})
 
 
-def _last_steps(ctx: Context, policy: Policy) -> dict[str, LastStep | None]:
+def _last_steps(ctx: Context, policy: Policy) -> dict[Key, LastStep | None]:
     advice = current_advice(ctx, policy)
-    return {graph.name: graph.last_step for graph in advice.graphs} if advice else {}
+    return {g.key(policy.ref): g.last_step for g in advice.graphs} if advice else {}
 
 
 async def _tune_graph(ctx: Context, key: Key, policy: Policy, step: LastStep | None) -> GraphAdvice:
@@ -123,14 +133,16 @@ async def _tune_graph(ctx: Context, key: Key, policy: Policy, step: LastStep | N
             )
         dgd, result = _at_rest(ctx, key, policy)
         graph = read_graph(as_written(dgd), ctx.config_maps.last(key))
+        plan, pods = make_plan(graph, result.policies), ctx.cache.of_graph(POD, key)
         decision = await look(
             Prometheus(ctx.settings.prometheus),
-            make_plan(graph, result.policies),
-            ctx.cache.of_graph(POD, key),
+            plan,
+            pods,
             ctx.now(),
-            may_apply=applies(policy),
+            may_apply=applies(policy) and not plan.suspended,
             result=graph_status(result),
             last_step=step,
+            pod_left=_pod_left(ctx, dgd, pods),
         )
         if TUNED_ANNOTATION in decision.annotations:
             owner = {TUNED_FOR_ANNOTATION: tuned_for(graph, result.policies)}
@@ -140,6 +152,15 @@ async def _tune_graph(ctx: Context, key: Key, policy: Policy, step: LastStep | N
     except HoldError as hold:
         return holding(key.name, hold, step).report
     return decision.report
+
+
+def _pod_left(ctx: Context, dgd: Json, pods: list[Json]) -> float:
+    """Figures from before a scale-down would be shared among too few pods."""
+    memory, names = ctx.memory(dgd), frozenset(pod["metadata"]["name"] for pod in pods)
+    if names < memory.tuned_pods:
+        memory.tuned_pod_left = ctx.now().timestamp()
+    memory.tuned_pods = names
+    return memory.tuned_pod_left
 
 
 def _at_rest(ctx: Context, key: Key, policy: Policy) -> tuple[Json, GraphResult]:

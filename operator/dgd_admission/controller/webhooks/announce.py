@@ -16,13 +16,14 @@ def announcements(decision: Decision, own_values: bool) -> Iterator[str]:
         yield f"this change restarts the pods of {names}"
     yield from (_cause(restart, own_values) for restart in decision.restarts)
     yield from decision.risks
+    yield from decision.notes
 
 
 def unprotected_by_audit(decision: Decision) -> Iterator[str]:
     """For a new DGD, which may be an old one that was deleted with the limits that it held."""
     for wanted, given in zip(decision.wanted.pools, decision.given.pools, strict=True):
         if wanted.policy and wanted.audited and wanted.wanted and not given.stated:
-            name, policy = wanted.component.name, wanted.policy.ref.name
+            name, policy = wanted.component.name, wanted.policy.ref
             yield f"{name} starts with no limits, because policy {policy} only audits"
 
 

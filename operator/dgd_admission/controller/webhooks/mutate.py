@@ -5,7 +5,7 @@ from dgd_admission.api.names import Json
 from dgd_admission.clients.kube.wire import too_deep
 from dgd_admission.companion.conversion import with_owner
 from dgd_admission.companion.mutation import mutated
-from dgd_admission.controller.webhooks.validate import AdmissionResponse
+from dgd_admission.controller.webhooks.judge import AdmissionResponse
 from dgd_admission.graph.model import ConfigMaps, GraphError
 from dgd_admission.injection.record import read_record
 

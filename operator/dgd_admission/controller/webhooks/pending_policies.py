@@ -8,7 +8,8 @@ from typing import NamedTuple
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
 from dgd_admission.clients.kube.api import ApiError
-from dgd_admission.clients.kube.kinds import POLICY
+from dgd_admission.clients.kube.kinds import CLUSTER_POLICY, POLICY, policy_kind
+from dgd_admission.controller.cache.namespaces import fetch_namespace
 from dgd_admission.controller.cache.store import version_of
 from dgd_admission.controller.cache.watches import relist
 from dgd_admission.controller.context import Context
@@ -40,26 +41,28 @@ class RecentPolicies:
     async def catch_up(self, namespace: str, everything: bool = False) -> None:
         """`everything` also finds the writes that went through another replica."""
         self._writes = {key: w for key, w in self._writes.items() if self._awaited(key, w)}
-        if not (everything or self._writes):
-            return
+        api, cache = self._ctx.api, self._ctx.cache
         try:
             async with asyncio.timeout(_TIMEOUT):
+                for key in [key for key in self._writes if key.namespace in ("", namespace)]:
+                    await self._fetch(key)
                 if everything:
-                    await relist(self._ctx.api, self._ctx.cache, POLICY, namespace)
-                else:
-                    for key in [key for key in self._writes if key.namespace == namespace]:
-                        await self._fetch(key)
+                    await relist(api, cache, POLICY, namespace)
+                if everything and not self._ctx.settings.namespaces:
+                    await relist(api, cache, CLUSTER_POLICY, None)
+                if namespace:
+                    await fetch_namespace(api, cache, namespace, afresh=everything)
         except (ApiError, TimeoutError):
             log.warning("could not read the policies of %s; using the cache", namespace)
 
     def _awaited(self, key: Key, write: _Write) -> bool:
-        cached = self._ctx.cache.get(POLICY, key)
+        cached = self._ctx.cache.stored_policy(key)
         arrived = version_of(cached) > write.replaces if cached else write.replaces > 0
         return not arrived and time.monotonic() < write.expires
 
     async def _fetch(self, key: Key) -> None:
-        cached = self._ctx.cache.get(POLICY, key)
-        if policy := await self._ctx.api.get(POLICY, *key):
-            self._ctx.cache.put(POLICY, policy)
+        cached, kind = self._ctx.cache.stored_policy(key), policy_kind(key)
+        if policy := await self._ctx.api.get(kind, *key):
+            self._ctx.cache.put(kind, policy)
         elif cached:
-            self._ctx.cache.remove(POLICY, key, version_of(cached))
+            self._ctx.cache.remove(kind, key, version_of(cached))

@@ -17,20 +17,19 @@ from aiohttp import web
 from dgd_admission.admission.choose import identity_of, rank_policies
 from dgd_admission.api.meta import annotations_of, key_of
 from dgd_admission.api.names import PING_ANNOTATION, PING_ANSWER, Json
-from dgd_admission.clients.kube.kinds import POLICY
+from dgd_admission.clients.kube.kinds import DGD, NAMESPACE
 from dgd_admission.clients.kube.wire import MAX_DEPTH, decode, too_deep
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.runtime import metrics
 from dgd_admission.controller.runtime.tasks import off_loop_if_large, wait_for
 from dgd_admission.controller.webhooks.config_maps import config_maps_of
+from dgd_admission.controller.webhooks.judge import AdmissionResponse
 from dgd_admission.controller.webhooks.keep import keep_tuning
+from dgd_admission.controller.webhooks.load import below_load
 from dgd_admission.controller.webhooks.mutate import mutate
 from dgd_admission.controller.webhooks.pending_policies import RecentPolicies
-from dgd_admission.controller.webhooks.validate import (
-    AdmissionResponse,
-    review_graph,
-    review_policy,
-)
+from dgd_admission.controller.webhooks.validate import review_graph
+from dgd_admission.controller.webhooks.validate_policy import review_namespace, review_policy
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +82,11 @@ class Webhooks:
     async def _validate(self, request: Json) -> AdmissionResponse:
         try:
             new, old = request.get("object"), request.get("oldObject")
-            if new and PING_ANNOTATION in annotations_of(new):
+            if (
+                new
+                and request["kind"]["kind"] != NAMESPACE.kind
+                and PING_ANNOTATION in annotations_of(new)
+            ):
                 return AdmissionResponse([PING_ANSWER])
             if old and new and old["metadata"].get("deletionTimestamp"):
                 return AdmissionResponse()
@@ -94,12 +97,17 @@ class Webhooks:
                     if old and too_deep(old)
                     else AdmissionResponse(problem)
                 )
-            await self._recent.catch_up(request["namespace"])
-            if request["kind"]["kind"] != POLICY.kind:
-                return await review_graph(self._ctx, old, request["object"])
-            verdict = await review_policy(self._ctx, old, new)
-            if not (verdict.denials or request.get("dryRun")):
-                self._recent.allowed(old, new)
+            await self._recent.catch_up(request.get("namespace") or "")
+            if (kind := request["kind"]["kind"]) == DGD.kind:
+                verdict = await review_graph(self._ctx, old, request["object"])
+            elif kind == NAMESPACE.kind:
+                verdict = await review_namespace(self._ctx, request["object"])
+            else:
+                verdict = await review_policy(self._ctx, old, new)
+                if not (verdict.denials or request.get("dryRun")):
+                    self._recent.allowed(old, new)
+            if not verdict.denials:
+                verdict.warnings[:0] = await below_load(self._ctx, verdict.lowered)
             return verdict
         except Exception:
             # A bug of ours must not lock people out of their DGDs.

@@ -7,8 +7,9 @@ from dgd_admission.admission.plan import Plan
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import seconds
 from dgd_admission.graph.template import all_containers
+from dgd_admission.standalone.adapters import adapted
 from dgd_admission.standalone.blueprint import Blueprint, blueprints
-from dgd_admission.standalone.objects import objects_of
+from dgd_admission.standalone.objects import adapters_of, objects_of
 from dgd_admission.standalone.revision import RevisionRecord, last_restarts
 from dgd_admission.standalone.rollout.step import READY_SECONDS, Desired, next_step
 
@@ -56,4 +57,5 @@ def _startup_seconds(blueprint: Blueprint) -> Iterator[float]:
 
 def render_workloads(dgd: Json, plan: Plan, engine_image: str) -> list[Json]:
     """What standalone mode creates for a new DGD."""
-    return objects_of(dgd, next_step(desired_of(dgd, plan, engine_image), {}).revisions)
+    step = next_step(desired_of(dgd, plan, engine_image), {})
+    return [*adapters_of(dgd, adapted(plan.graph)), *objects_of(dgd, step.revisions)]

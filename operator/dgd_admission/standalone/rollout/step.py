@@ -15,6 +15,7 @@ from dgd_admission.standalone.rollout.halting import (
     retried_if_refused,
 )
 from dgd_admission.standalone.rollout.model_change import Move
+from dgd_admission.standalone.rollout.pause import paused
 from dgd_admission.standalone.rollout.pool import PoolRollout
 from dgd_admission.standalone.rollout.progress import PoolProgress, progress_of
 from dgd_admission.standalone.rollout.safety import check_step
@@ -38,6 +39,8 @@ class Desired:
     """The components that take `spec.restart` one after another."""
     ready_seconds: Mapping[str, float] = field(default_factory=dict)
     """By component, how long a new pod may take to serve."""
+    paused: bool = False
+    """No pod is replaced, also where that has begun."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,8 @@ def next_step(
         in_view or not holding,
         nodes,
     )
-    stepped = [_noted(pool, holding or move.undecided) for pool in scarcity.stepped()]
+    traded = paced if desired.paused else scarcity.stepped()
+    stepped = [_noted(pool, holding or move.undecided) for pool in traded]
 
     after = replace(scarcity, pools=stepped)
     kept = [revision for pool in stepped for revision in _worth_keeping(pool, desired)]
@@ -164,6 +168,8 @@ def _paced(
         return pool
     if pool.removed:
         return pool.shrunk(_still_needed(pool, pools, holding))
+    if desired.paused and (holding or not move.under_way):
+        return paused(pool, holding)
     if holding and is_worker:
         return pool.keeping(pool.replicas).grown(move.most(pool))
     if move.under_way and is_worker:

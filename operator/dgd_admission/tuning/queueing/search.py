@@ -77,7 +77,8 @@ def _best_gate(model: QueueModel, pool: TunedPool, gates: Gates, offered: float)
     scores = {}
     for request in _ladder(bottom, top, 1.04):
         highest = 0.0
-        for queue in _ladder(pool.shortest_queue, max(_QUEUE_PER_REQUEST * request, 2), 1.4):
+        longest = min(max(_QUEUE_PER_REQUEST * request, 2), pool.longest_queue)
+        for queue in _ladder(pool.shortest_queue, max(longest, pool.shortest_queue), 1.4):
             score = scores[GateLimits(request, queue)] = goodput(GateLimits(request, queue))
             highest = max(highest, score)
             if score <= highest * (1 - _PRICE_OF_CALM):

@@ -3,13 +3,21 @@
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 
-from dgd_admission.api.meta import Key, annotations_of, digest, key_of
-from dgd_admission.api.names import MANAGER, RECORD_ANNOTATION, Json
+from dgd_admission.api.meta import Key, annotations_of, digest, key_of, last_writer
+from dgd_admission.api.names import RECORD_ANNOTATION, Json
 from dgd_admission.api.reasons import Readiness, ReadyReason
-from dgd_admission.clients.kube.kinds import CHILDREN, DEPLOYMENT, PVC, ROLE_BINDING, Kind, kind_of
+from dgd_admission.clients.kube.kinds import (
+    ADAPTER,
+    CHILDREN,
+    DEPLOYMENT,
+    PVC,
+    ROLE_BINDING,
+    Kind,
+    kind_of,
+)
 from dgd_admission.controller.cache.store import spec_digest
 from dgd_admission.controller.context import Context
-from dgd_admission.controller.reconcile.standalone import claims, deployments
+from dgd_admission.controller.reconcile.standalone import adapters, claims, deployments
 from dgd_admission.controller.reconcile.standalone.ownership import labelled, owner_of
 from dgd_admission.controller.reconcile.standalone.writes import (
     NotYetError,
@@ -117,6 +125,8 @@ def _at_its_size(obj: Json, live: Json) -> Json:
 
 async def _update(ctx: Context, dgd: Json, obj: Json, live: Json) -> list[Setback]:
     is_deployment = kind_of(obj) == DEPLOYMENT
+    if kind_of(obj) == ADAPTER:
+        obj = adapters.keeping_replicas(obj, live)
     if deployments.is_current(ctx, dgd, obj, live) if is_deployment else holds(live, obj):
         return []
     memory, child, write = ctx.memory(dgd), (obj["kind"], key_of(obj).name), digest(obj)
@@ -144,12 +154,4 @@ async def _update(ctx: Context, dgd: Json, obj: Json, live: Json) -> list[Setbac
 async def _rival(ctx: Context, obj: Json) -> str:
     """Whoever else has last written its spec. A webhook changes our own write, and has no name."""
     live = await ctx.api.get(kind_of(obj), *key_of(obj)) or {"metadata": {}}
-    entries = [
-        entry
-        for entry in live["metadata"].get("managedFields") or ()
-        if entry.get("manager") != MANAGER and entry.get("subresource") != "status"
-        if (entry.get("fieldsV1") or {}).keys() - {"f:metadata", "f:status"}
-    ]
-    # An entry for `scale` may have no time.
-    last = max(entries, key=lambda entry: entry.get("time") or "~", default=None)
-    return str(last["manager"]) if last else "a mutating admission webhook"
+    return last_writer(live) or "a mutating admission webhook"

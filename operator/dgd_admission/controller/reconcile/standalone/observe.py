@@ -7,6 +7,7 @@ from dgd_admission.api.names import Json
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import DEPLOYMENT, NODE, POD
 from dgd_admission.controller.context import Context
+from dgd_admission.controller.reconcile.standalone import adapters
 from dgd_admission.controller.reconcile.standalone.evidence import Evidence
 from dgd_admission.controller.reconcile.standalone.ownership import (
     deployment_of,
@@ -57,6 +58,7 @@ async def observe(ctx: Context, dgd: StoredDgd, reports: Reports) -> Running:
         unreadable,
         memory.seconds_since_pod_left(leaving, ctx.steady()),
         await _nodes(ctx, fleet, replacing=len(known) > len(names & fleet.keys())),
+        adapters.scaled(ctx, dgd.stored),
     )
 
 
@@ -67,7 +69,7 @@ def revisions_only(ctx: Context, dgd: Json) -> Running:
     for record, deployment in known:
         revision = Revision(record, deployment["spec"]["replicas"])
         fleet.setdefault(record.component, []).append(revision)
-    return Running(fleet, ctx.settings.engine_image, unreadable)
+    return Running(fleet, ctx.settings.engine_image, unreadable, scaled=adapters.scaled(ctx, dgd))
 
 
 def _deployments(

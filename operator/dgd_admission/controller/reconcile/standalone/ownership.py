@@ -2,7 +2,7 @@
 
 from dgd_admission.api.meta import Key
 from dgd_admission.api.names import Json
-from dgd_admission.clients.kube.kinds import DEPLOYMENT, Kind
+from dgd_admission.clients.kube.kinds import DEPLOYMENT, DGD, POD, Kind
 from dgd_admission.controller.context import Context
 
 
@@ -33,3 +33,9 @@ def made_for(ctx: Context, dgd: Json, pod: Json) -> bool:
     maker = Key(pod["metadata"]["namespace"], deployment_of(pod) or "")
     deployment = ctx.cache.get(DEPLOYMENT, maker)
     return deployment is not None and owner_of(deployment) == dgd["metadata"]["uid"]
+
+
+def pods_of(ctx: Context, graph: Key) -> list[Json]:
+    """Beside NVIDIA's operator their owners vary and are not watched, so labels have to do."""
+    dgd, pods = ctx.cache.get(DGD, graph), ctx.cache.of_graph(POD, graph)
+    return [pod for pod in pods if dgd and (not ctx.mode.runs_pods or made_for(ctx, dgd, pod))]

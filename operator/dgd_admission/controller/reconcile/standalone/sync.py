@@ -1,4 +1,4 @@
-"""Carries out standalone mode's decision: runs a graph's pods. It never writes the DGD's spec."""
+"""Carries out standalone mode's decision: runs a graph's pods. Limits go into no DGD."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,7 +15,7 @@ from dgd_admission.controller.reconcile.outcome import Outcome, soonest
 from dgd_admission.controller.reconcile.pacing import paced, settle_turn
 from dgd_admission.controller.reconcile.reading import read
 from dgd_admission.controller.reconcile.results import full_result
-from dgd_admission.controller.reconcile.standalone import claims
+from dgd_admission.controller.reconcile.standalone import adapters, claims
 from dgd_admission.controller.reconcile.standalone.apply import converge
 from dgd_admission.controller.reconcile.standalone.observe import observe, revisions_only
 from dgd_admission.controller.reconcile.standalone.writes import NotYetError, RefusedError, Setback
@@ -24,8 +24,9 @@ from dgd_admission.controller.reconcile.workers import Reports, gather_reports
 from dgd_admission.controller.runtime.settings import OperatingMode
 from dgd_admission.in_force.pod_state import Phase
 from dgd_admission.injection.stored import StoredDgd
+from dgd_admission.standalone.adapters import adapted
 from dgd_admission.standalone.decide import Running, StandaloneDecision, decide, given_to
-from dgd_admission.standalone.objects import objects_of
+from dgd_admission.standalone.objects import adapters_of, objects_of
 from dgd_admission.standalone.rollout.step import Step
 
 _RETRY_SECONDS = 30.0
@@ -48,6 +49,7 @@ class Standalone:
         outcome = await _sync(ctx, stored, policies, reports)
         await write_notes(ctx, dgd, outcome.decision)
         settle_turn(ctx, key_of(dgd), outcome.decision, outcome.changing)
+        await adapters.follow(ctx, stored)
         return full_result(dgd, outcome, reports), soonest(outcome.recheck, reports.recheck, reread)
 
     async def report(self, ctx: Context, dgd: Json, result: GraphResult) -> None:
@@ -77,9 +79,12 @@ async def _take(ctx: Context, dgd: StoredDgd, step: Step, running: Running) -> l
     if not (running.fleet or step.revisions):
         return []
     replicas = {pool.name: pool.replicas for pool in step.pools}
-    return await converge(
-        ctx, dgd.stored, objects_of(dgd.written, step.revisions, replicas), running
-    )
+    # An adapter outlasts an edit that drops its component by mistake, as the pods do.
+    leaving = running.fleet.keys() - {component.name for component in dgd.graph.components}
+    scaled = {name: count for name, count in running.scaled.items() if name in leaving}
+    wanted = adapters_of(dgd.written, scaled | adapted(dgd.graph, running.scaled))
+    wanted += objects_of(dgd.written, step.revisions, replicas)
+    return await converge(ctx, dgd.stored, wanted, running)
 
 
 def _outcome(

@@ -1,0 +1,64 @@
+"""The `maximum` of the cluster's policies, which binds whichever policy governs a pool."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple, TypeAlias
+
+from dgd_admission.admission.findings import Finding, Rule, Severity
+from dgd_admission.api.cluster_policy import ClusterPolicy
+from dgd_admission.api.limits import Limit
+from dgd_admission.api.meta import FieldPath
+from dgd_admission.api.policy import Policy, PolicyRef, PoolLimits, Selector
+
+
+class Ceiling(NamedTuple):
+    value: int
+    policy: PolicyRef
+
+    def __str__(self) -> str:
+        return f"the maximum of {self.value} that policy {self.policy} sets"
+
+
+Ceilings: TypeAlias = Mapping[Limit, Ceiling]
+
+
+def ceilings_of(policies: Iterable[Policy], audited: bool = False) -> Ceilings:
+    """The lowest for each limit, of the policies that enforce or else of those that audit."""
+    found: dict[Limit, Ceiling] = {}
+    for policy in policies:
+        if isinstance(policy, ClusterPolicy) and policy.spec.maximum and policy.audits == audited:
+            for limit, value in policy.spec.maximum.values.items():
+                ceiling = Ceiling(value, policy.ref)
+                found[limit] = min(ceiling, found.get(limit, ceiling))
+    return found
+
+
+def above_maximum(policy: Policy, others: Iterable[Policy]) -> Iterator[Finding]:
+    """Its numbers that are too high for any DGD. `others` are those that reach its namespace."""
+    binding = [policy]
+    if policy.ref.namespace:
+        binding = [each for each in others if _binds_all_of(each, policy)]
+    ceilings = {} if policy.audits else ceilings_of(binding)
+    for path, section in _sections(policy) if ceilings else ():
+        for limit, ceiling in ceilings.items():
+            value = getattr(section, limit.name.lower())
+            if isinstance(value, int) and value > ceiling.value:
+                message = f"{value} is above {ceiling}; set it to {ceiling.value} or less"
+                rule, subject = Rule.LIMIT_ABOVE_MAXIMUM, (*path, limit, value)
+                yield Finding(rule, Severity.ERROR, "", (*path, limit), message, subject=subject)
+
+
+def _binds_all_of(wide: Policy, narrow: Policy) -> bool:
+    target = wide.spec.target
+    return target.name in (None, narrow.graph_name) and target.selector in (
+        None,
+        Selector(),
+        narrow.spec.target.selector,
+    )
+
+
+def _sections(policy: Policy) -> Iterator[tuple[FieldPath, PoolLimits]]:
+    for name, section in policy.spec:
+        if isinstance(section, PoolLimits):
+            yield ("spec", name), section
+    for name, section in policy.spec.components.items():
+        yield ("spec", "components", name), section

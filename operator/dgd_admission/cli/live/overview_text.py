@@ -1,0 +1,139 @@
+"""An overview as text for people."""
+
+from collections.abc import Iterator
+
+from dgd_admission.api.limits import ENGINE_LIMITS, GATE_LIMITS, Limit
+from dgd_admission.api.policy import PolicyRef
+from dgd_admission.api.reasons import ReadyReason
+from dgd_admission.api.status import MAX_GRAPHS, LimitStatus, PoolStatus
+from dgd_admission.cli.live.overview import GraphEntry, Overview, Totals
+from dgd_admission.cli.live.thresholds import models_table
+from dgd_admission.cli.terminal import TextStyle, counted, paint, printable, table
+
+_HEADINGS = {
+    Limit.REQUEST_LIMIT: "REQUEST",
+    Limit.WAITING_LIMIT: "WAITING",
+    Limit.QUEUE_LIMIT: "QUEUE",
+    Limit.MAX_NUM_SEQS: "MAX SEQS",
+    Limit.MAX_NUM_ACTIVE_SEQS: "ACTIVE CAP",
+    Limit.MAX_NUM_QUEUED_REQS: "QUEUED CAP",
+}
+_IN_FORCE: dict[str, tuple[str, TextStyle]] = {
+    "True": ("yes", "green"),
+    "False": ("no", "red"),
+    "Unknown": ("unknown", "yellow"),
+}
+_NO_REPORT = (
+    "no report. Either no policy targets it, the operator does not serve this namespace, or its "
+    f"policy has more than the {MAX_GRAPHS} graphs that a status lists"
+)
+
+
+def to_text(overview: Overview, with_totals: bool = False) -> str:
+    blocks = ["\n".join(_graph_lines(entry)) for entry in overview.graphs]
+    for key, ready in overview.policies.items():
+        name = key if key.namespace else PolicyRef(*key)
+        heading = f"{paint(f'policy {name}', 'bold')}: {_reason(ready['reason'])}"
+        blocks.append("\n".join([heading, *_notes(ready["message"])]))
+    return "\n\n".join([*blocks, _totals(overview.totals)] if with_totals else blocks)
+
+
+def _totals(totals: Totals) -> str:
+    states = {"ready": totals.ready, "waiting": totals.waiting, "stalled": totals.stalled}
+    states |= {"with no report": totals.unreported} if totals.unreported else {}
+    unprotected = f"{totals.unprotected} unprotected"
+    return (
+        f"{counted(totals.graphs, 'DGD')} in {counted(totals.namespaces, 'namespace')}: "
+        f"{', '.join(f'{count} {state}' for state, count in states.items())}. "
+        f"{counted(totals.pools, 'pool')}: {totals.pools - totals.unprotected} protected, "
+        f"{paint(unprotected, 'red') if totals.unprotected else unprotected}."
+    )
+
+
+def _graph_lines(entry: GraphEntry) -> Iterator[str]:
+    name, status = paint(str(entry.key), "bold"), entry.status
+    if status is None:
+        yield f"{name}: {_NO_REPORT}"
+        yield from _unprotected(entry)
+        return
+    policy = f"policy {status.policy}" if status.policy else "no policy"
+    yield f"{name}: {_reason(status.reason)} ({policy})"
+    if status.pools:
+        yield from (f"  {line}" for line in _pool_table(status.pools).splitlines())
+    yield from _unprotected(entry)
+    if not entry.current:
+        yield "  the operator has not reported on the latest change yet"
+    rollouts = [
+        f"{pool.component}: {pool.rollout.message}"
+        for pool in status.pools
+        if pool.rollout and pool.rollout.message and pool.rollout.message not in status.message
+    ]
+    doubts = [
+        f"{pool.component}: {pool.in_force.message}"
+        for pool in status.pools
+        if pool.in_force.status != "True" and pool.in_force.message
+    ]
+    message = "" if status.reason == ReadyReason.SERVING else status.message
+    yield from _notes(message, *rollouts, *doubts, *status.findings)
+    if live := entry.live:
+        style: TextStyle = "red" if live.reason.needs_attention else "green"
+        yield f"  Live: {paint(live.reason, style)}: {printable(live.message)}"
+        if live.models:
+            yield from (f"  {line}" for line in models_table(live.models).splitlines())
+        for pool, count in (live.desired_replicas or {}).items():
+            yield f"  {printable(pool)}: this load needs {counted(count, 'replica')}"
+
+
+def _unprotected(entry: GraphEntry) -> Iterator[str]:
+    if names := entry.unprotected:
+        yield f"  {paint('unprotected', 'red')}: {printable(', '.join(names))}"
+
+
+def _notes(*messages: str) -> Iterator[str]:
+    """A message may quote a container's output, which must not drive the terminal."""
+    return (f"  {printable(line)}" for message in messages for line in message.splitlines())
+
+
+def _pool_table(pools: tuple[PoolStatus, ...]) -> str:
+    limits = [
+        *GATE_LIMITS,
+        *(limit for limit in ENGINE_LIMITS if any(_cell(pool, limit) != "-" for pool in pools)),
+    ]
+    rows = [
+        [
+            printable(pool.component),
+            *(_cell(pool, limit) for limit in limits),
+            *_progress(pool),
+            paint(*_IN_FORCE[pool.in_force.status]),
+        ]
+        for pool in pools
+    ]
+    header = ["POOL", *(_HEADINGS[limit] for limit in limits), "SERVING", "UPDATED", "IN FORCE"]
+    return table(header, rows)
+
+
+def _progress(pool: PoolStatus) -> tuple[str, str]:
+    if (pods := pool.rollout) is None:
+        return "-", "-"
+    return f"{pods.serving}/{pods.replicas}", f"{pods.updated}/{pods.replicas}"
+
+
+def _cell(pool: PoolStatus, limit: Limit) -> str:
+    given, wanted = (
+        _value(x.get(limit)) for x in (pool.limits, pool.pending_limits or pool.limits)
+    )
+    if limit == Limit.MAX_NUM_SEQS and given == wanted == "-" and pool.reported_capacity:
+        return f"{pool.reported_capacity} (reported)"
+    return given if given == wanted else f"{given} -> {wanted}"
+
+
+def _value(limit: LimitStatus | None) -> str:
+    return "-" if limit is None or limit.value is None else f"{limit.value} ({limit.origin})"
+
+
+def _reason(word: str) -> str:
+    try:
+        reason = ReadyReason(word)
+    except ValueError:  # From another release of the operator.
+        return printable(word)
+    return paint(word, "green" if reason.ready else "red" if reason.stalled else "yellow")

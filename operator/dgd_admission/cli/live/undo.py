@@ -1,0 +1,168 @@
+"""`dgd-admission undo`: back to the limits that a DGD had before their last change."""
+
+import argparse
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from dgd_admission.admission.choose import Ranked, suspending
+from dgd_admission.admission.undo import Undo, UndoError, undo
+from dgd_admission.api.meta import Key, annotations_of, format_path
+from dgd_admission.api.names import MANAGED_BY_LABEL, UNDO_MANAGER, Json
+from dgd_admission.api.policy import PolicyRef
+from dgd_admission.api.reasons import ReadyReason
+from dgd_admission.api.status import (
+    GraphStatus,
+    LimitStatus,
+    PoolChange,
+    changed_limits,
+    history_in,
+    stated,
+)
+from dgd_admission.cli import cluster
+from dgd_admission.cli.errors import EXIT_OK, CommandError
+from dgd_admission.cli.live.overview import reports_in
+from dgd_admission.cli.stored import policies_of, stored_graph, stored_policies
+from dgd_admission.cli.terminal import confirm, printable
+from dgd_admission.clients.kube.api import Api
+from dgd_admission.clients.kube.kinds import DGD, POLICY
+
+_GITOPS = {
+    "argocd": "Argo CD",
+    "kustomize.toolkit.fluxcd.io": "Flux",
+    "helm.toolkit.fluxcd.io": "Flux",
+}
+"""By how its labels, annotations and field managers begin."""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "It edits the policy that names the DGD, or makes one, so that no other DGD changes."
+    )
+    parser.add_argument("name", metavar="DGD")
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
+    parser.add_argument("--dry-run", action="store_true", help="only show what it would do")
+    cluster.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    cluster.with_cluster(args, lambda api, space: take_back(api, Key(space, args.name), args))
+    return EXIT_OK
+
+
+async def take_back(api: Api, key: Key, args: argparse.Namespace) -> None:
+    if not (dgd := await api.get(DGD, *key)):
+        raise CommandError(f"there is no DGD {key.name} in namespace {key.namespace}")
+    graph, stored = await stored_graph(api, dgd), await stored_policies(api, key.namespace)
+    policies = policies_of(graph, stored.values())
+    what, pools = _last_change(dgd, key, stored, policies)
+    _say(what, *map(_described, pools))
+    specs = {ref.name: policy["spec"] for ref, policy in stored.items() if ref.namespace}
+    try:
+        edit = undo(graph, policies, specs, {pool.component: pool.old for pool in pools})
+    except UndoError as error:
+        raise CommandError(printable(str(error))) from None
+    target = stored.get(PolicyRef(key.namespace, edit.name))
+    if target and not edit.replaces:
+        raise CommandError(f"policy {edit.name} is for another DGD; delete or rename it")
+    if target and target["spec"] == edit.spec:
+        raise CommandError(f"policy {edit.name} already asks for the earlier limits")
+    if edit.replaces and edit.replaces.audits:
+        raise CommandError(f"policy {edit.name} only audits, so it changes no limit; enforce it")
+    _say(f"This {'edits' if target else 'makes'} policy {edit.name}:")
+    _say(*_edits(target["spec"] if target else {}, edit.spec, ("spec",)))
+
+    writer = replace(api, manager=UNDO_MANAGER)
+    await _write(
+        replace(writer, warn=lambda text: _say(f"Warning: {text}")), key, edit, target, True
+    )
+    _say(*_afterwards(edit, target, policies))
+    if args.dry_run:
+        return
+    if not args.yes:
+        confirm("Go back to the earlier limits?")
+    await _write(writer, key, edit, target, False)
+    _say(f"Done. Follow the pods with `dgd-admission status {key.name} --watch`.")
+
+
+def _last_change(
+    dgd: Json, key: Key, stored: Mapping[PolicyRef, Json], policies: Ranked
+) -> tuple[str, tuple[PoolChange, ...]]:
+    """One that is waiting, or has been halted, is later than any in the history."""
+    report = GraphStatus.or_none(dgd.get("status", {}).get("admission"))
+    report = report or dict(reports_in({Key(*ref): p for ref, p in stored.items()})).get(key)
+    audits = {str(policy.ref) for policy in policies if policy.audits}
+    pending = tuple(
+        PoolChange(component=pool.component, old=pool.stated, new=stated(pool.pending_limits))
+        for pool in (report.pools if report else ())
+        if pool.pending_limits and pool.policy not in audits
+        if changed_limits(pool.stated, stated(pool.pending_limits))
+    )
+    if report and pending and report.reason != ReadyReason.RESTART_NEEDED:
+        return f"The last change of {key} has not reached its pods ({report.reason}):", pending
+    history = history_in([dgd], key) or history_in(stored.values(), key)
+    if not history:
+        raise CommandError(f"no change of the limits of {key} is on record")
+    last = history[0]
+    writer = f", written by {last.writer}" if last.writer else ""
+    return f"The last change of {key} was at {last.time} ({last.source}{writer}):", last.pools
+
+
+def _described(pool: PoolChange) -> str:
+    def shown(limits: Mapping[str, LimitStatus], name: str) -> object:
+        return limits[name].value if name in limits else "unset"
+
+    names = changed_limits(pool.old, pool.new)
+    values = (f"{name} {shown(pool.old, name)} -> {shown(pool.new, name)}" for name in names)
+    return f"  {pool.component}: {', '.join(values)}"
+
+
+def _edits(old: Json, new: Json, path: tuple[str, ...]) -> Iterator[str]:
+    for key in old | new:
+        before, after = old.get(key), new.get(key)
+        if isinstance(after, dict) and after:
+            yield from _edits(before or {}, after, (*path, key))
+        elif before != after:
+            was, will = ("unset" if value is None else value for value in (before, after))
+            yield f"  {format_path((*path, key))}: {was} -> {will}"
+
+
+def _afterwards(edit: Undo, target: Json | None, policies: Ranked) -> Iterator[str]:
+    if target and (tool := _managed_by(target)):
+        yield (
+            f"Warning: {tool} manages policy {edit.name}, and will put the change back. "
+            "Revert it at the source too, or pause the sync first."
+        )
+    if not target and policies:
+        yield f"That policy overrides the others for this DGD. Delete {edit.name} to end that."
+    if edit.replaces and (brake := suspending(policies, edit.replaces)):
+        yield f"Policy {brake.ref} is suspended, so no pod changes until you resume it."
+
+
+def _managed_by(policy: Json) -> str | None:
+    metadata = policy["metadata"]
+    labels = metadata.get("labels") or {}
+    managers = (str(entry.get("manager")) for entry in metadata.get("managedFields") or ())
+    marks = (*labels, *annotations_of(policy), *managers)
+    tools = (tool for start, tool in _GITOPS.items() if any(m.startswith(start) for m in marks))
+    return next(tools, "Helm" if labels.get(MANAGED_BY_LABEL) == "Helm" else None)
+
+
+async def _write(api: Api, graph: Key, edit: Undo, target: Json | None, dry_run: bool) -> None:
+    key = Key(graph.namespace, edit.name)
+    if target is None:
+        await api.create(POLICY.new(key, spec=edit.spec), dry_run=dry_run)
+        return
+    if (await api.get(POLICY, *key) or {}).get("spec") != target["spec"]:
+        raise CommandError(f"policy {edit.name} has changed meanwhile; run this again")
+    patch: list[Json] = [
+        {"op": "test", "path": "/metadata/generation", "value": target["metadata"]["generation"]},
+        {"op": "add", "path": "/spec", "value": edit.spec},
+    ]
+    await api.patch(POLICY, *key, patch, dry_run=dry_run)
+
+
+def _say(*lines: str) -> None:
+    for line in lines:
+        print(printable(line))
+    sys.stdout.flush()

@@ -1,0 +1,135 @@
+"""The last changes of limits. They are told from one result to the next, and kept in statuses."""
+
+import heapq
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from dgd_admission.api.limits import Origin
+from dgd_admission.api.meta import Key, key_of, last_writer, timestamp
+from dgd_admission.api.names import Json
+from dgd_admission.api.reasons import ReadyReason
+from dgd_admission.api.status import (
+    MAX_GRAPHS,
+    MAX_HISTORY,
+    Cause,
+    GraphStatus,
+    LimitChange,
+    PoolChange,
+    PoolStatus,
+    changed_limits,
+    history_in,
+)
+from dgd_admission.clients.kube.errors import ApiError
+from dgd_admission.clients.kube.kinds import DGD, Kind, policy_kind
+from dgd_admission.controller.context import Context
+from dgd_admission.controller.memory.results import GraphResult
+from dgd_admission.controller.reconcile.serialise import graph_status
+
+
+async def with_history(ctx: Context, dgd: Json, result: GraphResult) -> GraphResult:
+    last = ctx.results.get(result.key)
+    if last and last.pools:
+        history = last.history
+        if all(
+            old.limits == new.limits for old, new in zip(last.pools, result.pools, strict=False)
+        ):
+            return replace(result, history=history) if history else result
+        before = graph_status(last).pools
+    else:
+        before, history = _stored(ctx, dgd, result)
+    had = {pool.component: pool.stated for pool in before}
+    pools = tuple(
+        PoolChange(component=pool.component, old=had[pool.component], new=pool.stated)
+        for pool in (graph_status(result).pools if had else ())
+        if changed_limits(had.get(pool.component, pool.stated), pool.stated)
+    )
+    if pools:
+        history = (await _change(ctx, result, pools), *history)[:MAX_HISTORY]
+    return replace(result, history=history)
+
+
+def merged(stored: Sequence[LimitChange], results: Iterable[GraphResult]) -> list[LimitChange]:
+    """A policy's history, in which one entry stands for all graphs that took the same change."""
+    every = (change for result in results for change in result.history)
+    recent = heapq.nlargest(MAX_GRAPHS * MAX_HISTORY, every, key=lambda change: change.time)
+    history = list(stored)
+    for change in reversed(recent):
+        at = next((i for i, known in enumerate(history) if _is_same(known, change)), None)
+        if at is None:
+            history.insert(0, change)
+            continue
+        known = history[at]
+        graphs = tuple(dict.fromkeys((*known.graphs, *change.graphs)))[:MAX_GRAPHS]
+        history[at] = known.model_copy(
+            update={"graphs": graphs, "time": max(known.time, change.time)}
+        )
+    return sorted(history, key=lambda change: change.time, reverse=True)[:MAX_HISTORY]
+
+
+def _is_same(one: LimitChange, other: LimitChange) -> bool:
+    """A generation tells a policy's changes apart. The tuner's have only their time."""
+    shared = one.cause == Cause.POLICY or one.time == other.time
+    return shared and (one.cause, one.source, one.pools) == (other.cause, other.source, other.pools)
+
+
+def _stored(
+    ctx: Context, dgd: Json, result: GraphResult
+) -> tuple[tuple[PoolStatus, ...], tuple[LimitChange, ...]]:
+    """What the last leader reported. Beside NVIDIA's operator, only its policies have that."""
+    key = result.key
+    if ctx.mode.runs_pods:
+        report = GraphStatus.or_none(dgd["status"].get("admission"))
+        return report.pools if report else (), history_in([dgd], key)
+    policies = [ctx.cache.stored_policy(policy.ref) or {} for policy in result.policies]
+    reports = (
+        GraphStatus.or_none(report)
+        for policy in policies
+        for report in policy.get("status", {}).get("graphs", ())
+        if Key(report.get("namespace") or key_of(policy).namespace, report.get("name")) == key
+    )
+    pools = next((report.pools for report in reports if report and report.pools), ())
+    return pools, history_in(policies, key)
+
+
+async def _change(ctx: Context, result: GraphResult, pools: tuple[PoolChange, ...]) -> LimitChange:
+    cause, writer = _cause(result, pools), None
+    source = f"DGD {result.key.name}, generation {result.generation}"
+    givers = {pool.policy for pool in result.pools if pool.component == pools[0].component}
+    policy = next((policy for policy in result.policies if policy.ref in givers), None)
+    policy = result.tuning_policy if cause == Cause.TUNER else policy
+    if cause == Cause.MANIFEST:
+        writer = await _writer(ctx, DGD, result.key)
+    elif policy:
+        source = f"policy {policy.ref}, generation {policy.metadata.generation}"
+        if cause == Cause.POLICY:
+            writer = await _writer(ctx, policy_kind(policy.ref), Key(*policy.ref))
+    else:
+        source = "no policy targets it any more"
+    return LimitChange(
+        time=timestamp(ctx.now()),
+        cause=cause,
+        source=source,
+        writer=writer,
+        graphs=(str(result.key),),
+        pools=pools,
+    )
+
+
+def _cause(result: GraphResult, pools: Sequence[PoolChange]) -> Cause:
+    if result.readiness.reason == ReadyReason.ROLLOUT_HALTED:
+        return Cause.ROLLOUT_HALTED
+    changed = [(pool, limit) for pool in pools for limit in changed_limits(pool.old, pool.new)]
+    old = {pool.old[limit].origin for pool, limit in changed if limit in pool.old}
+    new = {pool.new[limit].origin for pool, limit in changed if limit in pool.new}
+    if Origin.MANIFEST in old | new:
+        return Cause.MANIFEST
+    return Cause.TUNER if Origin.TUNED in new else Cause.POLICY
+
+
+async def _writer(ctx: Context, kind: Kind, key: Key) -> str | None:
+    """The cache keeps no managed fields."""
+    with suppress(ApiError):
+        if live := await ctx.api.get(kind, *key):
+            return last_writer(live)
+    return None

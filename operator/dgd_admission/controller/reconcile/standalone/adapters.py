@@ -1,0 +1,63 @@
+"""Reads a graph's scaling adapters, and copies their replicas into the DGD as NVIDIA's would."""
+
+from dgd_admission.api.meta import key_of, timestamp
+from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, DYNAMO_GRAPH_LABEL, Json
+from dgd_admission.clients.kube.errors import ApiError
+from dgd_admission.clients.kube.kinds import ADAPTER, DGD
+from dgd_admission.controller.context import Context
+from dgd_admission.controller.reconcile.standalone.ownership import labelled
+from dgd_admission.injection.stored import StoredDgd
+from dgd_admission.standalone.adapters import out_of_step
+from dgd_admission.standalone.naming import adapter_name
+
+
+def scaled(ctx: Context, dgd: Json) -> dict[str, int]:
+    """By component, the replicas that its adapter asks for."""
+    return {name: adapter["spec"]["replicas"] for name, adapter in _adapters(ctx, dgd).items()}
+
+
+def keeping_replicas(obj: Json, live: Json) -> Json:
+    """For a repair of an adapter, which must not undo a scale that came in between."""
+    metadata = obj["metadata"] | {"resourceVersion": live["metadata"]["resourceVersion"]}
+    return obj | {
+        "metadata": metadata,
+        "spec": obj["spec"] | {"replicas": live["spec"]["replicas"]},
+    }
+
+
+async def follow(ctx: Context, dgd: StoredDgd) -> None:
+    """The pods go by the adapters, so a write that fails here only waits for the next pass."""
+    adapters, key = _adapters(ctx, dgd.stored), key_of(dgd.stored)
+    for name, adapter in adapters.items():
+        status, replicas = adapter.get("status") or {}, adapter["spec"]["replicas"]
+        selector = f"{DYNAMO_COMPONENT_LABEL}={name},{DYNAMO_GRAPH_LABEL}={key.name}"
+        news: Json = {"replicas": replicas, "selector": selector}
+        if not news.items() <= status.items():
+            news |= {"lastScaleTime": timestamp(ctx.now())} if status else {}
+            await ctx.api.patch(ADAPTER, *key_of(adapter), {"status": news}, "status")
+    replicas = scaled(ctx, dgd.stored)
+    if not (behind := out_of_step(dgd.graph, replicas)):
+        return
+    version = dgd.stored["metadata"]["resourceVersion"]
+    patch = [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}]
+    for component in behind:
+        path = "/".join(("", *map(str, component.path), "replicas"))
+        patch.append({"op": "add", "path": path, "value": replicas[component.name]})
+    try:
+        await ctx.api.patch(DGD, *key, patch)
+    except ApiError as error:
+        if not (error.conflict or error.not_found or error.refused):
+            raise
+        return
+    sizes = ", ".join(f"{c.name} from {c.replicas} to {replicas[c.name]}" for c in behind)
+    await ctx.event(dgd.stored, "Normal", "Scaled", f"its scaling adapter takes {sizes}")
+
+
+def _adapters(ctx: Context, dgd: Json) -> dict[str, Json]:
+    graph = key_of(dgd)
+    return {
+        name: adapter
+        for adapter in labelled(ctx, graph, dgd["metadata"].get("uid"), ADAPTER)
+        if (name := adapter["metadata"]["labels"].get(DYNAMO_COMPONENT_LABEL))
+        and adapter["metadata"]["name"] == adapter_name(graph.name, name)
+    }

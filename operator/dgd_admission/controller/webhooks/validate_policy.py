@@ -1,0 +1,173 @@
+"""What the validating webhook says to a write that changes which policies graphs have.
+
+That is a write of a policy of either kind, or of a namespace's labels.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from dgd_admission.admission.ceilings import above_maximum
+from dgd_admission.admission.choose import has_a_say, identity_of, overrides, targets
+from dgd_admission.admission.decision import Decision
+from dgd_admission.admission.findings import Finding, Rule, new_errors
+from dgd_admission.api.meta import Key, key_of
+from dgd_admission.api.names import Json
+from dgd_admission.api.parse import PolicyError, parse_policy
+from dgd_admission.api.policy import Policy, PolicyRef
+from dgd_admission.clients.kube.errors import ApiError
+from dgd_admission.clients.kube.kinds import DGD
+from dgd_admission.clients.kube.wire import too_deep
+from dgd_admission.controller.context import Context
+from dgd_admission.controller.runtime.tasks import off_loop_if_large
+from dgd_admission.controller.webhooks.announce import announcements
+from dgd_admission.controller.webhooks.judge import AdmissionResponse, Judge
+from dgd_admission.controller.webhooks.load import Lowered, lowered
+
+_SELECTION_SECONDS = 2
+"""A selector can match more graphs than there is time to plan."""
+
+
+class _Effect(NamedTuple):
+    """On one graph."""
+
+    errors: Sequence[Finding] = ()
+    notes: Sequence[str] = ()
+    restarts: bool = False
+    lowered: Sequence[Lowered] = ()
+
+
+async def review_policy(ctx: Context, old: Json | None, new: Json | None) -> AdmissionResponse:
+    """`new` is None for a deletion."""
+    if old and new and old.get("spec") == new.get("spec"):
+        return AdmissionResponse()
+    try:
+        policy = parse_policy(new) if new else None
+    except PolicyError as error:
+        return AdmissionResponse([str(problem) for problem in error.problems])
+    key = key_of(new or old or {})
+    previous = ctx.cache.policy(key)
+    if errors := new_errors(_too_high(ctx, previous), _too_high(ctx, policy)):
+        return AdmissionResponse([str(error) for error in errors])
+
+    graphs = {
+        key_of(dgd): dgd
+        for each in filter(None, (policy, previous))
+        for dgd in ctx.cache.within_reach(each)
+        if targets(each, identity_of(dgd))
+    }
+    if policy and policy.graph_name:
+        named = Key(key.namespace, policy.graph_name)
+        graphs.pop(named, None)
+        graphs = ({named: dgd} if (dgd := await _latest(ctx, named)) else {}) | graphs
+
+    def policies_after(graph: Key) -> list[Policy]:
+        others = [each for each in ctx.cache.policies(graph) if each.ref != PolicyRef(*key)]
+        labels = ctx.cache.namespace_labels(graph.namespace)
+        return [*others, policy] if policy and policy.reaches(graph.namespace, labels) else others
+
+    return await _review(ctx, graphs, policies_after, policy, wide=not key.namespace)
+
+
+async def review_namespace(ctx: Context, new: Json) -> AdmissionResponse:
+    """Its labels say which of the cluster's policies apply. This only ever warns."""
+    name, labels = new["metadata"]["name"], new["metadata"].get("labels") or {}
+    anything = Key(name, "")
+    if ctx.cache.policies(anything, labels) == ctx.cache.policies(anything):
+        return AdmissionResponse()
+    graphs = {key_of(dgd): dgd for dgd in ctx.cache.in_namespace(DGD, name)}
+    return await _review(ctx, graphs, partial(ctx.cache.policies, labels=labels), None, wide=True)
+
+
+def _too_high(ctx: Context, policy: Policy | None) -> list[Finding]:
+    if policy is None:
+        return []
+    return list(above_maximum(policy, ctx.cache.policies(Key(policy.ref.namespace, ""))))
+
+
+async def _latest(ctx: Context, key: Key) -> Json | None:
+    """From the server, because the DGD may be a moment old."""
+    with suppress(ApiError, TimeoutError):
+        async with asyncio.timeout(_SELECTION_SECONDS):
+            dgd = await ctx.api.get(DGD, *key)
+        if not (dgd and too_deep(dgd)):
+            return dgd
+    return ctx.cache.get(DGD, key)
+
+
+async def _review(
+    ctx: Context,
+    graphs: dict[Key, Json],
+    policies_after: Callable[[Key], list[Policy]],
+    policy: Policy | None,
+    wide: bool,
+) -> AdmissionResponse:
+    """`wide`: the graphs can be of any namespace."""
+    verdict, deadline = AdmissionResponse(), time.monotonic() + _SELECTION_SECONDS
+    effects: list[_Effect] = []
+    for key, dgd in graphs.items():
+        if effects and time.monotonic() > deadline:
+            break
+        judge = await Judge.of(ctx, dgd, None)
+        work = partial(_effect, judge, dgd, policies_after(key), policy)
+        effects.append(effect := await off_loop_if_large(dgd, work))
+        about = f"{DGD.kind} {key if wide else key.name}: "
+        for error in effect.errors:
+            lines = verdict.denials if _denies(policy, key, error) else verdict.warnings
+            lines.append(f"{about}{error}")
+        verdict.warnings += (about + note for note in effect.notes)
+        verdict.lowered += (each._replace(about=about) for each in effect.lowered)
+        await asyncio.sleep(0)
+    if len(graphs) > 1:
+        verdict.warnings[:0] = _extent(len(graphs), effects, policy)
+    return verdict
+
+
+def _denies(policy: Policy | None, graph: Key, error: Finding) -> bool:
+    """One broken graph must not block a policy for many, but no team's policy passes a ceiling."""
+    if policy is None or not policy.ref.namespace:
+        return False
+    return policy.graph_name == graph.name or error.rule == Rule.LIMIT_ABOVE_MAXIMUM
+
+
+def _extent(reached: int, effects: Sequence[_Effect], policy: Policy | None) -> list[str]:
+    restarting = sum(effect.restarts for effect in effects)
+    at_once = policy.spec.rollout.max_concurrent_graphs if policy else 1
+    pace = f", {at_once} at a time" if restarting else ""
+    if len(effects) == reached:
+        text = f"this change reaches {reached} DGDs, and restarts pods in {restarting}{pace}"
+        return [text] if restarting else []
+    return [
+        f"this change reaches {reached} DGDs, and restarts pods in {restarting} of the first "
+        f"{len(effects)}{pace}; {reached - len(effects)} more DGDs were not checked in time"
+    ]
+
+
+def _effect(judge: Judge, dgd: Json, policies: Sequence[Policy], policy: Policy | None) -> _Effect:
+    """What it does to one graph to have `policies`, among which `policy` is the one written."""
+    after = judge.preview(dgd, policies)
+    before = judge.preview(dgd, judge.policies) if after.findings or judge.has_pods else None
+    known = before.findings if before else ()
+    if errors := new_errors(known, after.findings):
+        return _Effect(errors)
+    notes = [*(str(each) for each in after.findings if each not in known), *after.audit]
+    if not (decision := after.decision):
+        return _Effect(notes=notes)
+    notes[:0] = announcements(decision, own_values=False)
+    notes += _in_vain(decision, policy) if policy in decision.wanted.policies and policy else []
+    lower = lowered(dgd, before.decision, decision) if before and before.decision else ()
+    return _Effect((), notes, bool(decision.restarts), list(lower))
+
+
+def _in_vain(decision: Decision, policy: Policy) -> list[str]:
+    if not policy.ref.namespace:
+        return []  # A cluster's defaults are there to be overridden.
+    graph, policies = decision.wanted.graph, decision.wanted.policies
+    lost = overrides(graph, policies, policy)
+    if has_a_say(graph, policies, policy):
+        return [f"it takes {what} from policy {winner.ref}" for what, winner in lost]
+    winner = lost[0].winner if lost else policies[0]
+    return [f"the policy {winner.ref} governs it, so this one has no effect"]

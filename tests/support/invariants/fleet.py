@@ -1,0 +1,94 @@
+"""What a fleet's owner, an autoscaler, and somebody in an incident do."""
+
+import argparse
+import contextlib
+import io
+
+from dgd_admission.api.meta import Key
+from dgd_admission.api.names import ADAPTER_KIND, CLUSTER_POLICY_KIND
+from dgd_admission.cli.errors import CommandError
+from dgd_admission.cli.live.undo import take_back
+from dgd_admission.clients.kube.errors import ApiError
+from tests.support import dgds
+from tests.support.fake.cluster import ADMIN, NAMESPACE
+from tests.support.fake.session import Session
+from tests.support.invariants.announcements import announcements_in
+from tests.support.invariants.edits import LIMITS, put_policy, some_graph, some_policy
+from tests.support.invariants.facts import name_of
+from tests.support.invariants.world import TIER
+
+
+def set_cluster_policy(world, rng):
+    target = {"selector": {"matchLabels": rng.choice([{}, TIER])}}
+    target |= rng.choice([{}, {"namespaceSelector": {"matchLabels": TIER}}])
+    defaults = {"requestLimit": rng.choice(LIMITS[:3])}
+    put_policy(world, dgds.cluster_policy("everywhere", target=target, defaults=defaults))
+
+
+def set_ceiling(world, rng):
+    maximum = rng.choice([{"requestLimit": 16}, {"queueLimit": 12}, {"queueLimit": 40}])
+    target = {"selector": {"matchLabels": {}}}
+    if world.cluster.get(CLUSTER_POLICY_KIND, "ceiling") and rng.random() < 0.4:
+        world.tell("delete policy ceiling")
+        world.write("delete", CLUSTER_POLICY_KIND, "ceiling")
+    else:
+        put_policy(world, dgds.cluster_policy("ceiling", target=target, maximum=maximum))
+
+
+def label_namespace(world, rng):
+    labels = {"tier": rng.choice(["production", "production", None])}
+    world.tell(f"label the namespace {labels}")
+    world.write("patch", "Namespace", NAMESPACE, {"metadata": {"labels": labels}})
+
+
+def switch_suspend(world, rng):
+    if policy := some_policy(world, rng):
+        policy["spec"]["suspend"] = not policy["spec"].get("suspend")
+        put_policy(world, policy, "replace")
+
+
+def undo(world, rng):
+    name, printed = some_graph(world, rng).name, io.StringIO()
+    api, args = (
+        Session(world.cluster.server, ADMIN).api(),
+        argparse.Namespace(yes=True, dry_run=False),
+    )
+    world.tell(f"undo {name}")
+    started = world.now
+    world.edited.update(dict.fromkeys(world.graphs, started))
+    try:
+        with contextlib.redirect_stdout(printed):
+            world.clock.run(take_back(api, Key(NAMESPACE, name), args))
+    except (CommandError, ApiError) as error:
+        world.tell(f"  refused: {error}")
+        return
+    for line in printed.getvalue().splitlines():
+        world.tell(f"  {line}")
+        world.announced += [(started, each) for each in announcements_in(line, name)]
+
+
+def switch_adapter(world, rng):
+    graph = some_graph(world, rng)
+    pool = rng.choice(graph.pools)
+    pool.adapter = world.cluster.standalone and rng.random() < 0.8
+    world.tell(f"apply DGD {graph.name}: {pool.name}.adapter = {pool.adapter}")
+    world.put_graph(graph)
+
+
+def autoscale(world, rng):
+    if adapters := world.cluster.all(ADAPTER_KIND):
+        adapter, replicas = rng.choice(adapters), rng.choice([0, 1, 2, 2, 3, 4])
+        world.tell(f"scale {name_of(adapter)} to {replicas}")
+        patch, graph = {"spec": {"replicas": replicas}}, adapter["spec"]["dgdRef"]["name"]
+        world.write("patch", ADAPTER_KIND, name_of(adapter), patch, graph=graph)
+
+
+WEIGHTS = {
+    set_cluster_policy: 2,
+    set_ceiling: 1,
+    label_namespace: 1,
+    switch_suspend: 3,
+    undo: 2,
+    switch_adapter: 2,
+    autoscale: 3,
+}
