@@ -52,8 +52,12 @@ GENERATED: dict[str, Callable[[], str]] = {
     ),
     "charts/dgd-admission/files/dashboard.json": dashboard.render,
     "manifests/install.yaml": lambda: manifest(*chart.plain_install()),
-    "docs/compatibility.md": lambda: section("docs/compatibility.md", compatibility.render()),
-    "docs/policy.md": lambda: section("docs/policy.md", policy_reference.render()),
+    "docs/reference/compatibility.md": lambda: section(
+        "docs/reference/compatibility.md", compatibility.render()
+    ),
+    "docs/reference/policy.md": lambda: section(
+        "docs/reference/policy.md", policy_reference.render()
+    ),
 }
 
 

@@ -8,7 +8,7 @@ operatingMode: auto
 # Cluster policies need all.
 watchNamespaces: []
 
-# No image is published: build both into your own registry (docs/install.md).
+# No image is published: build both into your own registry (docs/reference/install.md).
 image:
   repository: localhost/dgd-admission
   # Empty: the chart's appVersion.
@@ -48,7 +48,7 @@ prometheus:
   # Sent with every query, such as {X-Scope-OrgID: team}. They are visible in the pod's spec.
   headers: {}
 
-# The first two need the Prometheus Operator's CRDs (docs/monitoring.md).
+# The first two need the Prometheus Operator's CRDs (docs/reference/monitoring.md).
 monitoring:
   # Scrape the operator, and the frontends and workers of DGDs.
   podMonitors: {enabled: false, interval: 5s}
@@ -85,7 +85,7 @@ resources:
   requests: {cpu: 50m, memory: 128Mi}
   limits: {memory: 512Mi}
 
-# On OpenShift, set the two ids to null. The DGDs need a setting too: see docs/install.md.
+# On OpenShift, set the two ids to null. The DGDs need a setting too: see docs/reference/install.md.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532

@@ -100,7 +100,7 @@ def test_a_follower_answers_from_current_policies_and_writes_nothing(control_pla
 
 
 def test_the_documented_command_ends_a_lock_out(control_plane, kube):
-    page = (REPOSITORY / "docs" / "operations.md").read_text()
+    page = (REPOSITORY / "docs" / "incident.md").read_text()
     [command] = re.findall(r"^kubectl (delete validatingwebhook.*)$", page, re.MULTILINE)
     with LocalOperator(control_plane) as operator:
         operator.process.kill()

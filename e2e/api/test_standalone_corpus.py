@@ -135,6 +135,6 @@ def test_the_manual_has_the_counts(graphs, valid, results):
         else:
             counts[cause(result) if place in valid else "invalid"] += 1
 
-    page = (REPOSITORY / "docs" / "standalone.md").read_text()
+    page = (REPOSITORY / "docs" / "measurements.md").read_text()
     rows = re.findall(r"^\| (\d+) \| `?(\w+)", page, re.MULTILINE)
     assert {word: int(count) for count, word in rows} == dict(counts), dict(counts)

@@ -12,7 +12,7 @@ from ipaddress import IPv4Address
 from dgd_admission.api.meta import Key
 from dgd_admission.api.names import Json
 from dgd_admission.clients.kube.api import Api, connect
-from dgd_admission.clients.kube.kinds import DEPLOYMENT, POD, POLICY
+from dgd_admission.clients.kube.kinds import CLUSTER_POLICY, DEPLOYMENT, POD
 from e2e.bench.scale import NAMESPACE, Fleet
 from e2e.cluster.control_plane import control_plane
 from e2e.harness import graphs
@@ -68,7 +68,7 @@ async def measure(fleet: Fleet) -> Json:
         figures["one_hanging"] = await watch(fleet, mocks[1:])
         mocks[0].hangs = False
     with step("The same, under Audit with no tuning"):
-        await api.patch(POLICY, NAMESPACE, "all", {"spec": {"mode": "Audit", "tuning": None}})
+        await api.patch(CLUSTER_POLICY, None, "all", {"spec": {"mode": "Audit", "tuning": None}})
         await asyncio.sleep(20)
         figures["not_live"] = await watch(fleet, mocks)
     await asyncio.gather(*(mock.close() for mock in mocks))

@@ -14,10 +14,16 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 
-from dgd_admission.api.meta import Key
 from dgd_admission.api.names import Json
 from dgd_admission.clients.kube.api import Api, connect
-from dgd_admission.clients.kube.kinds import CHILDREN, DEPLOYMENT, DGD, EVENT, POLICY
+from dgd_admission.clients.kube.kinds import (
+    CHILDREN,
+    CLUSTER_POLICY,
+    DEPLOYMENT,
+    DGD,
+    EVENT,
+    POLICIES,
+)
 from e2e.bench import write_latency
 from e2e.bench.write_latency import graph, in_parallel
 from e2e.cluster.control_plane import ControlPlane, control_plane
@@ -30,18 +36,19 @@ LIMITS = {"prefill": {"requestLimit": 8}, "decode": {"maxNumActiveSeqs": 64}}
 IDLE_SECONDS = 45
 SOAK_ROUNDS = 4
 EDITS = 20
+_PROGRESS = "name[]=dgd_admission_reconciles_total&name[]=dgd_admission_queue_depth"
 
 
 class Fleet:
-    """DGDs of three components under one policy that selects them all."""
+    """DGDs of three components under one cluster policy, with a ceiling."""
 
     def __init__(self, plane: ControlPlane, operator: LocalOperator, api: Api, size: int) -> None:
         self.plane, self.operator, self.api = plane, operator, api
         self.names = [f"graph-{number}" for number in range(size)]
 
     async def create(self, **more: Json) -> None:
-        spec = {"target": {"selector": {}}, **LIMITS, **more}
-        await self.api.create(POLICY.new(Key(NAMESPACE, "all"), spec=spec))
+        spec = {"maximum": {"requestLimit": 256, "queueLimit": 512}, **LIMITS, **more}
+        await self.api.create(graphs.cluster_policy("all", **spec))
         await self.each(lambda name: self.api.create(graph(NAMESPACE, name)))
         await self.settle()
         if (made := len(await self.api.list(DEPLOYMENT, NAMESPACE))) != 3 * len(self.names):
@@ -54,8 +61,8 @@ class Fleet:
         """Waits for that many passes, an empty queue, and a policy that counts every graph."""
         async with asyncio.timeout(1800):
             while True:
-                page = self.operator.get("/metrics")
-                policy = await self.api.get(POLICY, NAMESPACE, "all") or {}
+                page = self.operator.get(f"/metrics?{_PROGRESS}")
+                policy = await self.api.get(CLUSTER_POLICY, None, "all") or {}
                 counted = policy.get("status", {}).get("summary", {}).get("graphs", "")
                 if (
                     metrics.total(page, "dgd_admission_reconciles_total", queue="graphs") >= passes
@@ -75,7 +82,7 @@ class Fleet:
 
     def writes(self) -> int:
         """Requests to change a DGD, policy, workload or event, even ones that changed nothing."""
-        kinds = (DGD, POLICY, EVENT, *CHILDREN)
+        kinds = (DGD, *POLICIES, EVENT, *CHILDREN)
         return metrics.writes(self.plane.kubectl, *(kind.plural for kind in kinds))
 
     async def edit_seconds(self, name: str) -> float:
@@ -144,6 +151,12 @@ async def restart_and_idle(fleet: Fleet) -> Json:
 
 async def under_change(fleet: Fleet) -> Json:
     figures: Json = {}
+    with step("Scraping its metrics"):
+        started = time.monotonic()
+        figures["scrape_mb"] = round(len(fleet.operator.get("/metrics")) / 1e6, 2)
+        figures["scrape_seconds"] = round(time.monotonic() - started, 2)
+        policy = await fleet.api.get(CLUSTER_POLICY, None, "all") or {}
+        figures["status_kb"] = round(len(json.dumps(policy["status"])) / 1e3)
     with step(f"Editing {EDITS} DGDs, one at a time"):
         edits = [await fleet.edit_seconds(name) for name in fleet.names[:EDITS]]
         figures["edit_seconds"] = round(statistics.median(edits), 3)

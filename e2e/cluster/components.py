@@ -31,6 +31,8 @@ def control_plane_commands(
     serving = credentials.issue("api-server", address, *API_NAMES)
     signing = credentials.issue("service-accounts")
     to_kubelets = credentials.issue("kubelet-client", user="api-server", group="system:masters")
+    aggregation = Credentials(credentials.ca.parent / "aggregation")
+    proxy = aggregation.issue("aggregator", user="aggregator")
     manager = credentials.kubeconfig(
         "controller-manager", f"https://{address}:{port}", "system:kube-controller-manager"
     )
@@ -64,6 +66,14 @@ def control_plane_commands(
             f"--kubelet-client-key={to_kubelets[1]}",
             f"--kubelet-certificate-authority={credentials.ca}",
             "--kubelet-preferred-address-types=InternalIP",
+            # For an APIService, through which an autoscaler gets its metrics.
+            f"--proxy-client-cert-file={proxy[0]}",
+            f"--proxy-client-key-file={proxy[1]}",
+            f"--requestheader-client-ca-file={aggregation.ca}",
+            "--requestheader-allowed-names=aggregator",
+            "--requestheader-username-headers=X-Remote-User",
+            "--requestheader-group-headers=X-Remote-Group",
+            "--requestheader-extra-headers-prefix=X-Remote-Extra-",
         ],
         "controller-manager": [
             program("kube-controller-manager"),

@@ -7,6 +7,7 @@ from e2e.host.wait import wait_until
 from tests.support.dgds import MODEL as MODEL
 from tests.support.dgds import MODEL_PATH as MODEL_PATH
 from tests.support.dgds import SLOW as SLOW
+from tests.support.dgds import cluster_policy as cluster_policy
 from tests.support.dgds import dgd as dgd
 from tests.support.dgds import frontend as frontend
 from tests.support.dgds import mocker as mocker

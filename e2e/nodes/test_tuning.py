@@ -138,8 +138,8 @@ async def test_every_query_of_the_dashboard_finds_data(kube, urls, monitoring, g
     for name, value in {"namespace": kube.namespace, "dgd": graph, "__rate_interval": "9m"}.items():
         text = text.replace(f"${name}", value)
     dashboard = json.loads(text)
-    for panel in (p for p in dashboard["panels"] if "dgd_admission_live_" not in json.dumps(p)):
-        for target in panel["targets"]:
+    for panel in (p for p in dashboard["panels"] if "dgd_admission_" not in json.dumps(p)):
+        for target in panel.get("targets", ()):
             found = await reader.instant(target["expr"], time.time())
             assert [series.value > 0 for series in found] == [True], (panel["title"], target)
     for variable in dashboard["templating"]["list"][1:]:

@@ -46,6 +46,8 @@ def live(**objective):
     return policy(tuning={"mode": "Live", **(objective or {"ttft": "1s", "itl": "50ms"})})
 
 
+OF_A_FLEET = {Rule.LIMIT_ABOVE_MAXIMUM, Rule.PLANNER_MISSES_DEMAND}
+"""Their cases are in tests/cli/offline/test_cluster_policy.py."""
 ON_REQUEST = {Rule.UNPROTECTED_POOL}
 CASES = {
     "live-without-frontend": [
@@ -284,7 +286,7 @@ def test_a_case_gets_exactly_its_finding(expected, subject, limits):
 
 
 def test_every_rule_has_a_case():
-    assert {name.rstrip("!") for name in CASES if name} == set(Rule) - ON_REQUEST
+    assert {name.rstrip("!") for name in CASES if name} == set(Rule) - ON_REQUEST - OF_A_FLEET
 
 
 def test_all_findings_come_at_once():

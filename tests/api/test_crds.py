@@ -3,18 +3,21 @@
 import pytest
 from pydantic import BaseModel
 
-from dgd_admission.api import policy
+from dgd_admission.api import cluster_policy, policy
 from dgd_admission.api.crds import definitions, schema
 
 
 def test_each_validator_of_the_policy_has_a_cel_rule():
-    models = [m for m in vars(policy).values() if isinstance(m, type) and issubclass(m, BaseModel)]
+    names = vars(policy) | vars(cluster_policy)
+    models = [m for m in names.values() if isinstance(m, type) and issubclass(m, BaseModel)]
     validators = {m: len(m.__pydantic_decorators__.model_validators) for m in models}
     rules = {model: len(rules) for model, rules in definitions.POLICY_RULES.items()}
     assert rules == {model: count for model, count in validators.items() if count}
 
 
-@pytest.mark.parametrize("build", [definitions.dgd_crd, definitions.worker_metadata_crd])
+@pytest.mark.parametrize(
+    "build", [definitions.dgd_crd, definitions.worker_metadata_crd, definitions.adapter_crd]
+)
 def test_a_stand_in_is_ours_until_its_schema_is_replaced(build):
     crd = build()
     assert definitions.is_ours(crd)

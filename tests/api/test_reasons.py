@@ -4,7 +4,7 @@ import pytest
 
 from dgd_admission.api.reasons import InForceReason, ReadyReason
 
-PAGE = (Path(__file__).parents[2] / "docs/troubleshooting.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/conditions.md").read_text()
 
 
 @pytest.mark.parametrize("reason", ReadyReason)

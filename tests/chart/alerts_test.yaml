@@ -122,3 +122,15 @@ tests:
       exp_annotations:
         summary: Somebody else sets busy thresholds on DGD a/bad.
         description: Live overwrites them within a second. Keep clients from the route /busy_threshold.
+- interval: 1m
+  input_series:
+  - {series: 'dgd_admission_pool_protected{namespace="a", graph="bad", component="decode"}', values: 0+0x40}
+  - {series: 'dgd_admission_pool_protected{namespace="a", graph="new", component="decode"}', values: 0+0x5 1+0x35}
+  alert_rule_test:
+  - alertname: DynamoPoolIsUnprotected
+    eval_time: 35m
+    exp_alerts:
+    - exp_labels: {namespace: a, graph: bad, component: decode, severity: warning}
+      exp_annotations:
+        summary: Pool a/bad/decode has neither a limit nor Live.
+        description: Under overload it will answer everyone too late. Run `dgd-admission status -A --unprotected`.

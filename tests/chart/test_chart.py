@@ -146,7 +146,7 @@ def test_companion_mode_can_write_no_workload_and_no_crd():
     writing = [rule for rule in rules if set(rule["verbs"]) - {"get", "list", "watch"}]
     assert {name for rule in writing for name in rule["resources"]} == {
         *("dynamographdeployments", "dynamoadmissionpolicies/status", "events", "pods"),
-        *("dynamoworkermetadatas", "services"),
+        *("clusterdynamoadmissionpolicies/status", "dynamoworkermetadatas", "services"),
         *("mutatingwebhookconfigurations", "validatingwebhookconfigurations"),
     }
 
@@ -177,21 +177,23 @@ def test_validation_can_be_opened_and_mutation_cannot():
     def policies(**values):
         return {name: hook["failurePolicy"] for name, hook in webhooks_of(**values).items()}
 
-    assert policies() == {"validate": "Fail", "keep": "Fail", "mutate": "Fail", "delete": "Ignore"}
+    warning = {"delete": "Ignore", "namespace": "Ignore"}
+    assert policies() == {"validate": "Fail", "keep": "Fail", "mutate": "Fail"} | warning
     opened = policies(webhook={"failurePolicy": "Ignore"})
-    assert opened == {"validate": "Ignore", "keep": "Ignore", "mutate": "Fail", "delete": "Ignore"}
-    assert policies(operatingMode="standalone").keys() == {"validate", "keep", "delete"}
+    assert opened == {"validate": "Ignore", "keep": "Ignore", "mutate": "Fail"} | warning
+    assert policies(operatingMode="standalone").keys() == {"validate", "keep", *warning}
 
 
-def test_webhooks_match_only_graphs_and_policies():
-    rules = [rule for hook in webhooks_of().values() for rule in hook["rules"]]
+def test_an_install_that_is_limited_to_namespaces_has_nothing_of_cluster_policies():
+    assert "clusterdynamoadmissionpolicies" not in json.dumps(template(watchNamespaces=["a"]))
+    rules = [rule for hook in webhooks_of(watchNamespaces=["a"]).values() for rule in hook["rules"]]
     matched = {name for rule in rules for name in rule["resources"]}
     assert matched == {"dynamographdeployments", "dynamoadmissionpolicies"}
 
 
 def test_the_policy_crd_is_kept_and_optional():
-    (crd,) = of_kind("CustomResourceDefinition")
-    assert crd["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
-    (crd,) = of_kind("CustomResourceDefinition", crds={"keep": False})
-    assert "annotations" not in crd["metadata"]
+    kept = [crd["metadata"]["annotations"] for crd in of_kind("CustomResourceDefinition")]
+    assert [each["helm.sh/resource-policy"] for each in kept] == ["keep", "keep"]
+    dropped = of_kind("CustomResourceDefinition", crds={"keep": False})
+    assert ["annotations" in crd["metadata"] for crd in dropped] == [False, False]
     assert not of_kind("CustomResourceDefinition", crds={"enabled": False})

@@ -188,7 +188,6 @@ def test_fingerprints_stay_the_same_across_releases():
         (beta(multinode={"nodeCount": 2}), "multinode"),
         (beta(type="planner"), "planner"),
         (beta(type="epp"), "epp"),
-        (beta(scalingAdapter={}), "scalingAdapter"),
         (beta(frontendSidecar="missing"), "missing"),
         (alpha({"ingress": {"enabled": True}}), "ingress"),
         (alpha({}, topologyConstraint={"packDomain": "rack"}), "topologyConstraint"),

@@ -11,7 +11,7 @@ import tree_sitter_bash
 import yaml
 from markdown_it import MarkdownIt
 
-from dgd_admission.api.names import DGD_KIND, POLICY_KIND
+from dgd_admission.api.names import DGD_KIND, POLICY_KINDS
 from e2e.host.cache import REPOSITORY
 
 PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md")])
@@ -36,7 +36,7 @@ class Block:
             obj
             for obj in yaml.safe_load_all(self.text)
             if isinstance(obj, dict)
-            and obj.get("kind") in (DGD_KIND, POLICY_KIND)
+            and obj.get("kind") in (DGD_KIND, *POLICY_KINDS)
             and "apiVersion" in obj
         ]
 

@@ -232,3 +232,28 @@ def test_stored_points_that_coincide_do_no_harm():
     tuner.annotations[TUNER_STATE_ANNOTATION] = json.dumps(state)
     tuner.world = dataclasses.replace(tuner.world, rate=31)
     assert tuner.look().evidence
+
+
+@pytest.mark.parametrize(
+    ("limits_for", "reason"), [(2000, TuningReason.APPLIED), (400, TuningReason.COOLING_DOWN)]
+)
+def test_after_scaling_two_minutes_do_if_the_limits_have_run_for_a_whole_window(limits_for, reason):
+    world, now = World(), START.timestamp()
+    since = {"serving_since": now - 150, "revision_since": now - limits_for}
+    subject = dataclasses.replace(world.subject(), cooldown=1800, **since)
+    situation = Situation(subject, State.read({}, None), "", True, 1, START)
+    seen = dataclasses.replace(world.run(subject.generating.gate)[1], window=120)
+    assert decide(situation, seen).report.reason == reason
+
+
+def test_tuned_limits_stop_at_a_ceiling_and_the_tuner_then_rests():
+    tuner = Tuner(World(objective=Objective(30, 0.1)), highest=12, longest_queue=1)
+    tuner.settle()
+    assert (tuner.gate, tuner.steps) == (GateLimits(12, 1), 1)
+
+
+def test_its_advice_says_how_many_replicas_the_load_needs():
+    tuner = Tuner(World())
+    assert tuner.settle().desired_replicas["worker"] > 1
+    tuner.world = World(rate=0.5 * tuner.goodput)
+    assert tuner.look().desired_replicas == {"worker": 1}

@@ -1,4 +1,4 @@
-{{/* The operator's rights wherever it serves DGDs. docs/security.md says why it needs each. */}}
+{{/* The operator's rights wherever it serves DGDs. docs/reference/security.md says why it needs each. */}}
 {{- define "dgd-admission.servingRules" -}}
 - apiGroups: [nvidia.com]
   resources: [dynamographdeployments]

@@ -1,4 +1,4 @@
-"""Which version of Dynamo reads which variables. `docs/compatibility.md` is made from this."""
+"""Which version of Dynamo reads which variables. The compatibility page is made from this."""
 
 import re
 from collections.abc import Mapping

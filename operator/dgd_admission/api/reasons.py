@@ -1,4 +1,4 @@
-"""Why a condition has its status. `docs/troubleshooting.md` has an entry for each reason."""
+"""Why a condition has its status. `docs/reference/conditions.md` has an entry for each."""
 
 from enum import StrEnum
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""What NVIDIA's operator does with a changed DGD. `docs/companion.md` names the sources."""
+"""What NVIDIA's operator does with a changed DGD. The compatibility page has the sources."""
 
 import math
 import re

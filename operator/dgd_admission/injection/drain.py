@@ -1,4 +1,4 @@
-"""What lets a Dynamo pod come and go without failing a request. See `docs/rollouts.md`."""
+"""What lets a Dynamo pod come and go without failing a request. See the standalone page."""
 
 import json
 

@@ -61,6 +61,7 @@ def test_a_selector_gives_no_limits_and_sheds_nothing_under_a_compared_setting()
 
 def test_a_stored_policy_that_cannot_be_read_is_named_unless_it_is_for_another_dgd():
     broken = yaml.safe_load(samples.policy("later: true"))
+    broken["metadata"]["namespace"] = "default"
     with pytest.raises(CommandError, match=f"policy {broken['metadata']['name']} cannot be read"):
         policies_of(graph(), [broken])
     broken["spec"]["target"] = {"name": "another"}

@@ -34,7 +34,7 @@ def test_pods_that_do_not_run_their_limits_get_no_advice(monkeypatch, capsys, st
         POD: [pod("frontend"), pod("worker")],
     }
     api = AsyncMock()
-    api.list.side_effect = lambda kind, *_, **__: stored[kind]
+    api.list.side_effect = lambda kind, *_, **__: list(stored.get(kind, ()))
     monkeypatch.setattr(cluster, "with_cluster", lambda _, work: asyncio.run(work(api, "default")))
     calm = World(rate=5).run(GateLimits(64, 0))[1]
     monkeypatch.setattr(look, "observe", AsyncMock(return_value=calm))

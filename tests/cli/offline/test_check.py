@@ -30,6 +30,7 @@ def test_the_json_has_every_limit_with_its_origin(cli, command):
         "requestLimit": value(16, "derived"),
         "waitingLimit": value(16, "derived"),
         "queueLimit": value(32, "derived"),
+        "policy": "limits",
     }
     graph = {"file": "a.yaml", "namespace": "default", "name": "chat"}
     assert json.loads(result.out) == {"graphs": [graph | {"workers": [decode], "findings": []}]}
@@ -58,7 +59,7 @@ def test_explain_shows_each_limit_with_its_scope(cli):
     out = cli("explain", "-", stdin=stream(graph, policy("decode: {requestLimit: 32}"))).out
     lines = [" ".join(line.split()) for line in out.splitlines()]
     assert "decode: role decode, backend vllm, dialect per-rank, 4 ranks" in lines
-    assert "requestLimit 32 policy per rank" in lines
+    assert "requestLimit 32 policy per rank limits: spec.decode.requestLimit" in lines
     assert "maxNumQueuedReqs 64 manifest across ranks" in lines
 
 

@@ -228,3 +228,50 @@ def test_no_frontend_is_asked_without_live(either):
     either.apply(graph(), dgds.policy("chat", defaults={"requestLimit": 4}))
     either.settle()
     assert not either.frontends.asked
+
+
+def desired(component="aggregated"):
+    labels = {"namespace": NAMESPACE, "graph": "chat", "component": component}
+    return REGISTRY.get_sample_value("dgd_admission_desired_replicas", labels)
+
+
+def test_demand_is_exported_while_it_is_known(either):
+    mock = holding(either)
+    mock.offered, mock.refused = 12, 9
+    either.run(80)
+    (report,) = either.get(POLICY, "chat")["status"]["tuning"]["graphs"]
+    assert min(desired(), report["desiredReplicas"]["aggregated"]) > 2
+
+    mock.hangs = True
+    either.run(30)
+    assert desired() is None
+    mock.hangs = False
+    either.run(30)
+    assert desired()
+    either.delete(POLICY, "chat")
+    either.run(3)
+    assert desired() is None
+
+
+def test_two_pools_of_one_role_have_no_demand_because_the_metrics_name_no_pool(standalone):
+    both = graph()
+    both["spec"]["components"].append(both["spec"]["components"][1] | {"name": "other"})
+    holding(standalone, live(), both)
+    assert (tuning(standalone), desired()) == (("True", "Holding"), None)
+
+
+def test_a_clusters_objective_is_held_and_what_was_learned_is_kept_by_namespace(either):
+    mock = holding(either, dgds.cluster_policy(tuning=LIVE), graph())
+    either.run(70)
+    (report,) = either.get("ClusterDynamoAdmissionPolicy", "fleet")["status"]["tuning"]["graphs"]
+    assert (report["namespace"], report["reason"]) == (NAMESPACE, "Holding")
+    assert report["models"][0]["learned"]
+    assert 0.1 < mock.kv_share() < 0.6
+
+
+def test_shedding_goes_on_while_the_policy_is_suspended(either):
+    mock = holding(either)
+    either.apply(live(suspend=True))
+    mock.offered, mock.refused = 12, 9
+    either.run(10)
+    assert tuning(either) == ("True", "Shedding")

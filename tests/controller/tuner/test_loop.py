@@ -7,6 +7,7 @@ import pytest
 
 from dgd_admission.api.meta import Key
 from dgd_admission.api.names import (
+    DYNAMO_GRAPH_LABEL,
     POLICY_API_VERSION,
     POLICY_KIND,
     TUNED_ANNOTATION,
@@ -17,7 +18,7 @@ from dgd_admission.api.reasons import Readiness, ReadyReason
 from dgd_admission.api.status import Verdict
 from dgd_admission.api.tuning_status import GraphAdvice, TuningReason
 from dgd_admission.clients.kube.errors import ApiError
-from dgd_admission.clients.kube.kinds import DGD, POLICY
+from dgd_admission.clients.kube.kinds import DGD, POD, POLICY
 from dgd_admission.clients.prometheus_settings import PrometheusSettings
 from dgd_admission.controller.app import MODES
 from dgd_admission.controller.cache.store import Cache
@@ -142,3 +143,33 @@ async def test_stored_advice_outlasts_a_restart_but_not_its_graph(ctx):
     assert not await loop.tune(ctx, KEY, ctx.cache.policy(KEY))
     ctx.cache.put(POLICY, policy(3) | {"status": {"graphs": []}})
     assert await reason_after_a_look(ctx) == TuningReason.NOT_ENOUGH_DATA
+
+
+async def test_a_suspended_policy_takes_no_step(ctx):
+    suspended = policy(2)
+    suspended["spec"]["suspend"] = True
+    ctx.cache.put(POLICY, suspended)
+    ctx.results.publish(result(under=suspended))
+    await reason_after_a_look(ctx)
+    assert loop.look.await_args.kwargs["may_apply"] is False
+
+
+async def test_demand_lasts_as_long_as_the_advice_that_it_came_with(ctx):
+    report = STEP.report.model_copy(update={"desired_replicas": {"worker": 3}})
+    loop.look.return_value = StepDecision(report, {})
+    await reason_after_a_look(ctx)
+    assert ctx.results.demand[KEY] == {"worker": 3}
+    ctx.results.publish(result("RollingOut"))
+    await reason_after_a_look(ctx)
+    assert not ctx.results.demand[KEY]
+
+
+async def test_evidence_begins_anew_when_a_pod_has_been_scaled_away(ctx):
+    for name in ("a", "b"):
+        labels = {DYNAMO_GRAPH_LABEL: "chat"}
+        ctx.cache.put(POD, {"metadata": metadata() | {"name": name, "labels": labels}})
+    await reason_after_a_look(ctx)
+    assert loop.look.await_args.kwargs["pod_left"] == 0
+    ctx.cache.remove(POD, Key("default", "b"), 2)
+    await reason_after_a_look(ctx)
+    assert loop.look.await_args.kwargs["pod_left"] > 0

@@ -26,7 +26,7 @@ from dgd_admission.standalone.naming import adapter_name
 
 async def review_graph(ctx: Context, old: Json | None, new: Json) -> AdmissionResponse:
     edited = old is not None and _unscaled(old) != _unscaled(new)
-    overruled = list(_overruled(ctx, new)) if old else []
+    overruled = list(_overruled(ctx, old, new)) if old else []
     if old and not edited and old.get("spec") != new.get("spec"):
         # Autoscalers write often, and no rule depends on the replicas.
         return AdmissionResponse(warnings=overruled)
@@ -53,11 +53,11 @@ def _graph_effect(judge: Judge, old: Json | None, new: Json, edited: bool) -> Ad
     return verdict
 
 
-def _overruled(ctx: Context, dgd: Json) -> Iterator[str]:
-    if not (scaled := adapters.scaled(ctx, dgd)):
+def _overruled(ctx: Context, old: Json, new: Json) -> Iterator[str]:
+    if not (scaled := adapters.scaled(ctx, old)):
         return
     with suppress(GraphError):
-        graph = read_graph(dgd)
+        graph = read_graph(new)
         for component in (c for c in out_of_step(graph, scaled) if "replicas" in c.raw):
             name = component.name
             yield (
