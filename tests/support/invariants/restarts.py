@@ -1,7 +1,8 @@
 """Invariant 3, and the first half of 4: no restart is needless, hasty or unannounced."""
 
-from dgd_admission.api.meta import condition_of
+from dgd_admission.api.meta import annotations_of, condition_of
 from dgd_admission.api.names import DGD_KIND, MANAGER
+from dgd_admission.graph.template import RESTART_ANNOTATION
 from dgd_admission.standalone.revision import RevisionRecord
 from tests.support.fake.nodes import is_ready
 from tests.support.fake.nvidia import worker_hash
@@ -73,10 +74,10 @@ class Restarts:
         running = [each for each in others if name_of(each) in serving and each["spec"]["replicas"]]
         if not running or self._is_scaled_to_zero(place):
             return
-        spec = as_a_pod_sees(template["spec"])
+        spec = _asked_for(template)
         for old in running:
             comparable = component_of(old) == component_of(new) and RevisionRecord.of(old)
-            if comparable and as_a_pod_sees(old["spec"]["template"]["spec"]) == spec:
+            if comparable and _asked_for(old["spec"]["template"]) == spec:
                 raise ViolationError(RULE, f"{name_of(new)} has the pods of {name_of(old)}")
         names = {component_of(each) for each in (*others, new)}
         self._require_announced(place.graph, names, self._world.now, name_of(new))
@@ -136,6 +137,10 @@ class Restarts:
 
     def _unheard(self):
         return self._world.unheard >= 0
+
+
+def _asked_for(template):
+    return as_a_pod_sees(template["spec"]), annotations_of(template).get(RESTART_ANNOTATION)
 
 
 def _but_limits(dgd):

@@ -1,5 +1,6 @@
 """One component's revisions, and the arithmetic of replacing the old ones."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -104,6 +105,15 @@ class PoolRollout:
     def leftover(self) -> int:
         """The pods that a removed component still has."""
         return sum(revision.replicas for revision in self.revisions) if self.removed else 0
+
+    def heirs(self, pools: Iterable[Self]) -> list[Self]:
+        """The wanted pools that take over from this one, if it is removed."""
+        return [p for p in pools if p.replicas and p.target.record.role == self.target.record.role]
+
+    @property
+    def missing(self) -> int:
+        """The wanted pods for which none serves."""
+        return max(0, self.replicas - self.target.serving - self.old_serving)
 
     def shrunk(self, count: int) -> Self:
         """Scale all revisions down to `count` pods together."""

@@ -36,5 +36,4 @@ def _unreplaced(pool: PoolRollout, pools: Sequence[PoolRollout]) -> int:
     """The wanted pods that do not serve yet, and that this pool's outgoing ones stand in for."""
     if not pool.removed:
         return pool.replicas - pool.target.serving
-    heirs = (p for p in pools if p.replicas and p.target.record.role == pool.target.record.role)
-    return sum(max(0, p.replicas - p.target.serving - p.old_serving) for p in heirs)
+    return sum(max(0, heir.missing - heir.made_room) for heir in pool.heirs(pools))

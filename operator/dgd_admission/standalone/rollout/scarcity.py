@@ -90,7 +90,7 @@ class Scarcity:
         others = [pool for pool in self.pools if pool.replicas]
         taken_over = not self.moving and all(p.target.serving or p.old_serving for p in others)
         # The place that the last pod gave up may have gone to somebody else.
-        heirs = (p for p in others if p.target.record.role == removed.target.record.role)
+        heirs = removed.heirs(self.pools)
         missing = sum(max(0, p.replicas - p.target.placed - p.old_replicas) for p in heirs)
         return (
             removed.leftover > (0 if taken_over or self.allow_downtime else 1)

@@ -71,6 +71,7 @@ def next_step(
 
     pools = [*move.pools, *frontends]
     paced = [_paced(pool, pools, desired, move, holding) for pool in pools]
+    paced = [p.shrunk(_still_needed(p, paced, holding)) if p.removed else p for p in paced]
     scarcity = Scarcity(
         paced,
         seconds_since_pod_left,
@@ -164,10 +165,8 @@ def _paced(
 ) -> PoolRollout:
     """Retire the old pods that new ones have made surplus, and ask for the next new ones."""
     is_worker = not pool.target.record.is_frontend
-    if pool.frozen:
+    if pool.frozen or pool.removed:
         return pool
-    if pool.removed:
-        return pool.shrunk(_still_needed(pool, pools, holding))
     if desired.paused and (holding or not move.under_way):
         return paused(pool, holding)
     if holding and is_worker:
@@ -188,9 +187,7 @@ def _still_needed(removed: PoolRollout, pools: Sequence[PoolRollout], holding: b
     unborn = (not any(r.serving or r.record.proven for r in pool.revisions) for pool in staying)
     if holding or _move_called_off(pools) or any(unborn):
         return established
-    heirs = (pool for pool in staying if pool.target.record.role == removed.target.record.role)
-    missing = (max(0, pool.replicas - pool.target.serving - pool.old_serving) for pool in heirs)
-    return min(established, sum(missing))
+    return min(established, sum(heir.missing for heir in removed.heirs(pools)))
 
 
 def _restarting_before(
