@@ -54,7 +54,12 @@ def test_a_teams_policy_is_refused_above_the_ceiling(chat):
 def test_a_rollout_stops_half_way_resumes_and_is_undone_with_no_failed_request(chat):
     old = chat.pods("worker")
     with chat.under_load(CLIENTS, queue_at="worker") as tally:
-        warnings = chat.govern(defaults=limits(2))
+        lower, dry_run = graphs.policy(NAME, defaults=limits(2)), ["--dry-run=server"]
+        wait_until(
+            lambda: "requestLimit 2 is below the" in chat.kube.apply(lower, options=dry_run),
+            "the warning, which needs the workers to answer at once",
+        )
+        chat.kube.apply(lower)
         wait_until(
             lambda: (
                 pool(chat)["rollout"]["updated"] == 1
@@ -74,7 +79,6 @@ def test_a_rollout_stops_half_way_resumes_and_is_undone_with_no_failed_request(c
 
         undone = follow(chat.kube, "incident.md", "undo chat --yes")
         chat.wait_for()
-    assert "requestLimit 2 is below the" in warnings
     assert (len(old & half_way), resumed, request_limit(chat)) == (1, 2, 4)
     assert "requestLimit 4 -> 2" in undone
     assert "this change restarts the pods of worker" in undone
