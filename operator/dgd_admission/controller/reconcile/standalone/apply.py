@@ -74,7 +74,9 @@ async def _delete_surplus(
         # An unreadable Deployment's pods may need any Service or account.
         known = key.name in judged if kind == DEPLOYMENT else not running.unreadable
         if known and owner_of(obj) == dgd["metadata"]["uid"]:
-            await ctx.api.delete(kind, *key, uid=obj["metadata"]["uid"])
+            # A Deployment was judged by its record and its size, and goes only with those.
+            judged_at = obj["metadata"]["resourceVersion"] if kind == DEPLOYMENT else None
+            await ctx.api.delete(kind, *key, uid=obj["metadata"]["uid"], resource_version=judged_at)
             memory.repeats.pop((kind.kind, key.name), None)
             memory.accepted.pop(obj["metadata"]["uid"], None)
         elif known and kind == DEPLOYMENT and obj["spec"]["replicas"]:
