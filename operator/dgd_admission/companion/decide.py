@@ -30,6 +30,7 @@ from dgd_admission.companion.wanted import (
     revision_of,
     split,
 )
+from dgd_admission.graph.config_maps import config_map_names
 from dgd_admission.graph.read import read_graph
 from dgd_admission.in_force.pod_state import Phase, Replica
 from dgd_admission.injection.edit import write
@@ -85,7 +86,7 @@ def decide(
     has, will_have = items_of(held), _written(base, record, held)
     stays = (
         has != will_have
-        and running.workers_started
+        and (running.workers_started or not config_map_names(base))
         and only_surroundings_changed(base, wanted, held)
     )
     if stays:

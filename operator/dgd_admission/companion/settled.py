@@ -47,8 +47,9 @@ def only_surroundings_changed(base: Json, plan: Plan, held: Injected) -> bool:
     """Since `held` was written. With no note of that moment, it may have been made without them."""
     if not (occasion := occasion_of(base, plan)):
         return False
-    if noted := annotations_of(base).get(SETTLED_ANNOTATION):
-        return noted == occasion
-    graph = plan.graph.bare or plan.graph
+    if (noted := annotations_of(base).get(SETTLED_ANNOTATION)) == occasion:
+        return True
+    # A note can be one edit behind when a ceiling arrives.
+    graph = plan.graph if noted else plan.graph.bare or plan.graph
     earlier = make_plan(graph, plan.policies, ceilings={}), make_plan(graph, plan.policies)
     return any(items_of(enforced_record(base, each, held)) == items_of(held) for each in earlier)

@@ -272,3 +272,23 @@ def test_the_metrics_tell_each_pools_limits_and_whether_it_is_protected(either):
     either.delete(DGD, "chat")
     either.run(5)
     assert metric("protected") is None
+
+
+def test_a_ceiling_that_comes_an_instant_after_an_edit_restarts_nothing_more(companion):
+    companion.apply(ceiling(32), limiting("auto"), graph())
+    companion.settle()
+    companion.delete(CLUSTER_POLICY, "ceiling")
+    companion.settle()
+    starts = started(companion)
+    companion.replicas[-1].session.watch_lag = 0.3
+    companion.apply(graph("chat", "--seed", "1"), ceiling(16))
+    companion.settle()
+    assert (starts, request_limits(companion)) == (["aggregated"] * 2, [256, 256])
+
+
+def test_a_ceiling_is_not_written_into_a_dgd_just_because_it_has_no_worker_now(companion):
+    companion.apply(limiting("auto"), graph(replicas=0))
+    companion.settle()
+    companion.apply(ceiling(16))
+    companion.settle()
+    assert companion.get(DGD, "chat")["metadata"]["generation"] == 1
