@@ -1,3 +1,5 @@
+from unittest.mock import AsyncMock
+
 import pytest
 from aiohttp import web
 
@@ -71,3 +73,14 @@ async def test_outside_the_cluster_no_pod_address_is_dialled(monkeypatch):
         monkeypatch.setattr(client._session, "_request", lambda *_, **__: pytest.fail("dialled"))
         with pytest.raises(FrontendError, match="outside the cluster"):
             await client.thresholds(root_url("192.0.2.1", 8000))
+
+
+@pytest.mark.parametrize(("gated", "running"), [(3, 3), (0, 5)], ids=["a gate", "no limit"])
+async def test_a_worker_says_how_many_requests_it_runs(monkeypatch, gated, running):
+    page = (
+        f"dynamo_backend_admission_engine_request_count {gated}\n"
+        'dynamo_component_inflight_requests{dynamo_endpoint="generate"} 5\n'
+        'dynamo_component_inflight_requests{dynamo_endpoint="load_metrics"} 1\n'
+    )
+    monkeypatch.setattr(Frontends, "_request", AsyncMock(return_value=page.encode()))
+    assert await Frontends().running(root_url("127.0.0.1", 9090)) == running

@@ -5,6 +5,7 @@ import math
 import pytest
 
 from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, TUNED_ANNOTATION
+from dgd_admission.api.parse import parse_policy
 from dgd_admission.api.tuning_status import TuningReason
 from dgd_admission.tuning.state import tuned_text
 from dgd_admission.tuning.subject import GateLimits, HoldError, Reported, subject_of
@@ -18,6 +19,7 @@ from tests.support.builders import (
     policy,
     worker,
 )
+from tests.support.dgds import cluster_policy
 
 
 def pod(component, suffix="a", ready="True", since="1970-01-01T00:01:00Z", **metadata):
@@ -149,3 +151,19 @@ def test_a_model_that_changes_in_the_graphs_env_changes_the_fingerprint():
     components = frontend(), worker("--model $(MODEL)")
     small, large = (subject(*components, env={"MODEL": name}) for name in ("small", "large"))
     assert small.engines != large.engines
+
+
+def test_scaling_up_does_not_move_the_time_since_which_the_limits_have_run():
+    pods = [pod("frontend"), pod("worker"), pod("worker", "b", since="1970-01-01T00:10:00Z")]
+    found = subject(frontend(), worker(), pods=pods)
+    assert (found.revision_since, found.serving_since) == (60, 600)
+
+
+def test_the_tuner_stays_below_a_clusters_ceiling():
+    maximum = {"requestLimit": 9, "waitingLimit": 7, "queueLimit": 3}
+    chosen = policy(tuning={"mode": "Apply", "ttft": "1s"})
+    plan = plan_of(
+        dgd(frontend(), worker()), (chosen, parse_policy(cluster_policy(maximum=maximum)))
+    )
+    pool = subject_of(plan, chosen.spec.tuning, [pod("frontend"), pod("worker")], {}).generating
+    assert (pool.highest, pool.longest_queue) == (7, 3)

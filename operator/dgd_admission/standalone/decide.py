@@ -1,6 +1,6 @@
 """Standalone mode's decision: which limits the pods get, which pools restart, and why."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from dgd_admission.admission.choose import Ranked
@@ -9,7 +9,6 @@ from dgd_admission.admission.decision import (
     Decision,
     Hold,
     first_finding,
-    suspended_by,
     unwritten,
 )
 from dgd_admission.admission.dialects import engine_image_version
@@ -17,13 +16,13 @@ from dgd_admission.admission.findings import Finding, Rule
 from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.limits import Limit, Limits, Origin, Resolved
 from dgd_admission.api.names import Json
-from dgd_admission.api.policy import Policy
 from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
 from dgd_admission.api.status import DgdStatus
 from dgd_admission.graph.model import Graph
 from dgd_admission.injection.kept import keeping, outdated
 from dgd_admission.injection.stored import StoredDgd
 from dgd_admission.standalone.adapters import as_scaled
+from dgd_admission.standalone.given import changing_of, is_live
 from dgd_admission.standalone.kept import kept_injections
 from dgd_admission.standalone.probes import invalid_probes
 from dgd_admission.standalone.restarts import (
@@ -36,11 +35,11 @@ from dgd_admission.standalone.revision import RevisionRecord, last_restarts
 from dgd_admission.standalone.rollout.desired import desired_of
 from dgd_admission.standalone.rollout.step import Desired, Step, next_step
 from dgd_admission.standalone.rollout.targets import Fleet, Targets
+from dgd_admission.standalone.suspension import held_back, pause_of, while_suspended
 from dgd_admission.standalone.unsupported import unsupported
 
 _OURS = (Origin.TUNED, Origin.POLICY, Origin.DERIVED)
 _SERVING = Readiness(ReadyReason.SERVING, "every pool serves")
-_PAUSED = "the rollout stays where it is, and edits of the DGD other than its replicas wait too"
 
 
 @dataclass(frozen=True)
@@ -73,20 +72,16 @@ def decide(
     dgd = dgd._replace(graph=as_scaled(dgd.graph, running.scaled))
     wanted = make_plan(dgd.graph, policies, versions=_engine_versions(dgd, running))
     held = _held(dgd, fleet)
-    enforced = wanted.enforced(held, _is_live(fleet))
+    enforced = wanted.enforced(held, is_live(fleet))
     refused = [*unsupported(dgd.written, dgd.graph), *invalid_probes(dgd.graph)]
-    allowed = _while_suspended(enforced, held, fleet)
+    allowed = while_suspended(enforced, held, fleet)
     plan, readiness = _renderable(allowed, refused, held, bool(fleet))
-    if allowed is not enforced and (
-        waiting := _changing(enforced, fleet).keys() & wanted.suspended.keys()
-    ):
-        what = f"its change does not reach {', '.join(sorted(waiting))}"
-        readiness = gravest(readiness, suspended_by(wanted.suspended[min(waiting)], what))
-    changing = _changing(plan, fleet) if plan else {}
+    readiness = gravest(readiness, *held_back(enforced, fleet))
+    changing = changing_of(plan, fleet) if plan else {}
     if plan and hold == Hold.LIMITS:
         plan = _until_its_turn(dgd, plan, held, running)
         changing = {
-            name: changing[name] for name in changing.keys() - _changing(plan, fleet).keys()
+            name: changing[name] for name in changing.keys() - changing_of(plan, fleet).keys()
         }
         readiness = gravest(readiness, WAITING[hold]) if changing else readiness
 
@@ -102,15 +97,15 @@ def decide(
     restarts = restarts_of(fleet, desired, step)
     unreadable = list(unreadable_restarts(fleet, running.unreadable, step, restarts))
     lost = lost_limits(fleet, step)
-    if brake := _paused_by(wanted, fleet):
+    if pause := pause_of(wanted, fleet):
         # The restarts are still announced, since they follow when the pause ends.
         still = replace(_as_it_is(desired, fleet), paused=True)
         step = next_step(still, fleet, running.seconds_since_pod_left, running.nodes)
-        changing, readiness = {}, gravest(suspended_by(brake, _PAUSED), readiness)
+        changing, readiness = {}, gravest(pause, readiness)
     limits: dict[str, Limits] = {pool.component.name: {} for pool in wanted.pools}
     limits |= {pool.name: pool.target.record.limits for pool in step.pools}
     states = [progress.readiness.of(name) for name, progress in step.progress.items()]
-    if brake:
+    if pause:
         states = [state for state in states if state.reason != ReadyReason.ROLLING_OUT]
     return StandaloneDecision(
         wanted=wanted,
@@ -121,29 +116,10 @@ def decide(
         risks=list(risks_of(restarts, fleet, desired)),
         lost=lost,
         changing=changing,
-        notes=[suspended_by(brake, _PAUSED).message] if brake else (),
+        notes=[pause.message] if pause else (),
         goal=goal,
         step=step,
     )
-
-
-def _while_suspended(plan: Plan, held: Mapping[str, Limits], fleet: Fleet) -> Plan:
-    """Components that exist keep what they have from a policy that is suspended."""
-    if not (names := plan.suspended.keys() & fleet.keys()):
-        return plan
-    frontends = any(c.is_frontend and c.name in names for c in plan.graph.components)
-    return plan.holding(
-        {name: held[name] for name in names}, _is_live(fleet) if frontends else None
-    )
-
-
-def _paused_by(plan: Plan, fleet: Fleet) -> Policy | None:
-    """The suspended policy whose change has reached only some pods."""
-    for name, policy in plan.suspended.items():
-        revisions = fleet.get(name, ())
-        if len({given_to(r.record) for r in revisions if r.replicas or r is revisions[-1]}) > 1:
-            return policy
-    return None
 
 
 def _renderable(
@@ -191,7 +167,7 @@ def _until_its_turn(
     dgd: StoredDgd, plan: Plan, held: Mapping[str, Limits], running: Running
 ) -> Plan:
     """Pools keep their limits, unless they restart anyway and would have to do so twice."""
-    kept = plan.holding(held, _is_live(running.fleet))
+    kept = plan.holding(held, is_live(running.fleet))
     if kept.errors:
         return plan
     desired = _desired(dgd, kept, running, rendered=True)
@@ -200,31 +176,6 @@ def _until_its_turn(
     frontends_restart = any(c.is_frontend and c.name in restarting for c in plan.graph.components)
     staying = {name: limits for name, limits in held.items() if name not in restarting}
     return plan.holding(staying, plan.live if frontends_restart else kept.live)
-
-
-def _changing(plan: Plan, fleet: Fleet) -> dict[str, Policy | None]:
-    """The running components that would get from a policy what none of their revisions has."""
-    limits = {pool.component.name: pool.wanted for pool in plan.pools}
-    return {
-        c.name: plan.policy_over(c.name)
-        for c in plan.graph.components
-        if (revisions := fleet.get(c.name))
-        and _given(limits.get(c.name, {}), plan.live and c.is_frontend)
-        not in {given_to(revision.record) for revision in revisions}
-    }
-
-
-def given_to(record: RevisionRecord) -> Hashable:
-    """Equal for two revisions that have the same from their policies."""
-    return _given(record.limits, record.live)
-
-
-def _given(limits: Limits, live: bool) -> Hashable:
-    return frozenset((limit, resolved.value) for limit, resolved in limits.items()), live
-
-
-def _is_live(fleet: Fleet) -> bool:
-    return any(revisions[-1].record.live for revisions in fleet.values())
 
 
 def _held(dgd: StoredDgd, fleet: Fleet) -> dict[str, Limits]:

@@ -25,7 +25,8 @@ from dgd_admission.controller.runtime.settings import OperatingMode
 from dgd_admission.in_force.pod_state import Phase
 from dgd_admission.injection.stored import StoredDgd
 from dgd_admission.standalone.adapters import adapted
-from dgd_admission.standalone.decide import Running, StandaloneDecision, decide, given_to
+from dgd_admission.standalone.decide import Running, StandaloneDecision, decide
+from dgd_admission.standalone.given import given_to
 from dgd_admission.standalone.objects import adapters_of, objects_of
 from dgd_admission.standalone.rollout.step import Step
 

@@ -1,0 +1,34 @@
+"""What a graph's revisions have from their policies, and what a policy would change of that."""
+
+from collections.abc import Hashable
+
+from dgd_admission.admission.plan import Plan
+from dgd_admission.api.limits import Limits
+from dgd_admission.api.policy import Policy
+from dgd_admission.standalone.revision import RevisionRecord
+from dgd_admission.standalone.rollout.targets import Fleet
+
+
+def changing_of(plan: Plan, fleet: Fleet) -> dict[str, Policy | None]:
+    """The running components that would get from a policy what none of their revisions has."""
+    limits = {pool.component.name: pool.wanted for pool in plan.pools}
+    return {
+        c.name: plan.policy_over(c.name)
+        for c in plan.graph.components
+        if (revisions := fleet.get(c.name))
+        and _given(limits.get(c.name, {}), plan.live and c.is_frontend)
+        not in {given_to(revision.record) for revision in revisions}
+    }
+
+
+def given_to(record: RevisionRecord) -> Hashable:
+    """Equal for two revisions that have the same from their policies."""
+    return _given(record.limits, record.live)
+
+
+def _given(limits: Limits, live: bool) -> Hashable:
+    return frozenset((limit, resolved.value) for limit, resolved in limits.items()), live
+
+
+def is_live(fleet: Fleet) -> bool:
+    return any(revisions[-1].record.live for revisions in fleet.values())
