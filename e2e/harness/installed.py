@@ -11,6 +11,7 @@ from e2e.host.commands import CommandError
 from e2e.host.wait import wait_until
 
 POLICY_CRD = "dynamoadmissionpolicies.dgd-admission.dev"
+CLUSTER_POLICY_CRD = f"cluster{POLICY_CRD}"
 WEBHOOKS = "validatingwebhookconfigurations,mutatingwebhookconfigurations"
 
 

@@ -8,7 +8,7 @@ import trustme
 
 from dgd_admission import __version__
 from e2e.demo.story import cli
-from e2e.harness.installed import POLICY_CRD, WEBHOOKS, assert_operator_works
+from e2e.harness.installed import CLUSTER_POLICY_CRD, POLICY_CRD, WEBHOOKS, assert_operator_works
 from e2e.harness.release import NAME, Release
 from e2e.host.cache import REPOSITORY
 from e2e.host.commands import CommandError
@@ -22,7 +22,7 @@ def vacant(cluster):
 
     def vacate():
         release.uninstall()
-        release.kube.delete("crd", POLICY_CRD)
+        release.kube.delete("crd", POLICY_CRD, CLUSTER_POLICY_CRD)
 
     vacate()
     yield release.image_values()
