@@ -72,3 +72,13 @@ def test_the_pods_follow_it_while_the_dgd_cannot_be_written(scaled):
     scaled.patch(ADAPTER, NAME, {"spec": {"replicas": 4}})
     scaled.run(60)
     assert (request_limits(scaled), stated(scaled)) == ([4] * 4, 3)
+
+
+def test_a_running_pool_that_trades_its_replicas_for_an_adapter_keeps_its_pods(standalone):
+    standalone.apply(limiting(4), graph(replicas=3))
+    standalone.settle()
+    pods, dgd = pod_names(standalone), scalable()
+    del dgd["spec"]["components"][1]["replicas"]
+    standalone.replace(dgd)
+    standalone.settle()
+    assert (standalone.get(ADAPTER, NAME)["spec"]["replicas"], pod_names(standalone)) == (3, pods)
