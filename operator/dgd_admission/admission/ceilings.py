@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from dgd_admission.admission.findings import Finding, Rule, Severity
-from dgd_admission.api.cluster_policy import ClusterPolicy
+from dgd_admission.api.cluster_policy import ClusterPolicy, ClusterTarget
 from dgd_admission.api.limits import Limit
 from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.policy import Policy, PolicyRef, PoolLimits, Selector
@@ -33,10 +33,8 @@ def ceilings_of(policies: Iterable[Policy], audited: bool = False) -> Ceilings:
 
 
 def above_maximum(policy: Policy, others: Iterable[Policy]) -> Iterator[Finding]:
-    """Its numbers that are too high for any DGD. `others` are those that reach its namespace."""
-    binding = [policy]
-    if policy.ref.namespace:
-        binding = [each for each in others if _binds_all_of(each, policy)]
+    """Its numbers that are too high for any DGD. `others` are those that may reach its DGDs."""
+    binding = [policy, *(p for p in others if p.ref != policy.ref and _binds_all_of(p, policy))]
     ceilings = {} if policy.audits else ceilings_of(binding)
     for path, section in _sections(policy) if ceilings else ():
         for limit, ceiling in ceilings.items():
@@ -48,12 +46,11 @@ def above_maximum(policy: Policy, others: Iterable[Policy]) -> Iterator[Finding]
 
 
 def _binds_all_of(wide: Policy, narrow: Policy) -> bool:
-    target = wide.spec.target
-    return target.name in (None, narrow.graph_name) and target.selector in (
-        None,
-        Selector(),
-        narrow.spec.target.selector,
-    )
+    outer, inner = wide.spec.target, narrow.spec.target
+    pairs = [(outer.name, inner.name), (outer.selector, inner.selector)]
+    if isinstance(outer, ClusterTarget) and isinstance(inner, ClusterTarget):
+        pairs.append((outer.namespace_selector, inner.namespace_selector))
+    return all(theirs in (None, Selector(), ours) for theirs, ours in pairs)
 
 
 def _sections(policy: Policy) -> Iterator[tuple[FieldPath, PoolLimits]]:

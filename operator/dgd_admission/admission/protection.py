@@ -15,10 +15,15 @@ def is_protected(pool: PoolPlan, plan: Plan) -> bool:
     limits = (
         {each: pool.limits[each] for each in pool.hand_written} if pool.audited else pool.limits
     )
-    return can_refuse(limits) or sheds_live(pool, plan)
+    return can_refuse(limits) or _sheds_live(pool, plan)
 
 
-def sheds_live(pool: PoolPlan, plan: Plan) -> bool:
+def is_guarded(pool: PoolPlan, plan: Plan) -> bool:
+    """As `is_protected`, for a plan of what pods have, in which an audit has had its effect."""
+    return can_refuse(pool.limits) or _sheds_live(pool, plan)
+
+
+def _sheds_live(pool: PoolPlan, plan: Plan) -> bool:
     return _is_live(plan) and can_shed(with_kv_router(plan.graph, plan.routed), pool.component)
 
 

@@ -55,10 +55,10 @@ def undo(graph: Graph, policies: Ranked, specs: Mapping[str, Json], earlier: Goa
         if (spec.get("tuning") or {}).get("mode") == TuningMode.APPLY and _has_tuned(now):
             spec["tuning"]["mode"] = TuningMode.RECOMMEND.value
         for pool in plan_of(spec).pools:
-            if _differs(pool, wanted := goal[pool.component.name]):
+            if differs(pool, wanted := goal[pool.component.name]):
                 _rewrite(spec, name, pool, wanted, in_place)
         plan = plan_of(spec)
-        wrong = [pool for pool in plan.pools if _differs(pool, goal[pool.component.name])]
+        wrong = [pool for pool in plan.pools if differs(pool, goal[pool.component.name])]
         if not wrong:
             return Undo(name, spec, base)
     raise UndoError(_obstacle(wrong[0], goal[wrong[0].component.name]))
@@ -75,7 +75,7 @@ def _has_tuned(plan: Plan) -> bool:
     return any(each.origin == Origin.TUNED for p in plan.pools for each in p.wanted.values())
 
 
-def _differs(pool: PoolPlan, wanted: Mapping[str, LimitStatus]) -> bool:
+def differs(pool: PoolPlan, wanted: Mapping[str, LimitStatus]) -> bool:
     return pool.stated != {name: x.value for name, x in wanted.items() if x.value is not None}
 
 

@@ -21,7 +21,7 @@ from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy
 from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
 from dgd_admission.companion import nvidia
-from dgd_admission.companion.settled import occasion_of, only_surroundings_changed
+from dgd_admission.companion.settled import note_of, only_surroundings_changed
 from dgd_admission.companion.wanted import (
     component_of,
     enforced_plan,
@@ -130,7 +130,7 @@ def decide(
         changing={c: wanted.policy_over(c) for c in map(component_of, pending)} if due else {},
         goal=(revision_of(record), brake is None),
         record=record if due else None,
-        settled=None if pending or enforced.errors else occasion_of(base, wanted),
+        settled=None if pending or enforced.errors else note_of(base, wanted, held),
         effect=_effect(pending),
         under_way=under_way,
         replacing=rollout.unsettled,

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from dgd_admission.admission.choose import Ranked
 from dgd_admission.admission.live import routable
-from dgd_admission.admission.plan import make_plan
+from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.meta import annotations_of
 from dgd_admission.api.names import (
     INJECTED_ANNOTATION,
@@ -24,7 +24,13 @@ from dgd_admission.api.names import (
 from dgd_admission.api.policy import Policy
 from dgd_admission.companion.ownership import claimed
 from dgd_admission.companion.settled import may_lag, workers_digest
-from dgd_admission.companion.wanted import enforced_plan, enforced_record, revision_of, split
+from dgd_admission.companion.wanted import (
+    enforced_plan,
+    enforced_record,
+    held_limits,
+    revision_of,
+    split,
+)
 from dgd_admission.graph.model import ConfigMaps, Graph
 from dgd_admission.graph.read import read_graph
 from dgd_admission.injection.edit import strip, write
@@ -68,15 +74,31 @@ def mutated(
     )
     lags = may_lag(old_base) or may_lag(base)
     if _engines(base, graph, lags) != _engines(old_base, read_graph(old_base), lags):
-        return write(base, _from_policy(base, policies, held, config_maps))
+        plan = _unless_suspended(make_plan(read_graph(base, config_maps), policies), old_base, held)
+        return write(base, _record_of(base, plan, held))
     return write(base, held)
 
 
 def _from_policy(
     base: Json, policies: Ranked | Policy | None, held: Injected, config_maps: ConfigMaps | None
 ) -> Injected:
-    plan = make_plan(read_graph(base, config_maps), policies)
+    return _record_of(base, make_plan(read_graph(base, config_maps), policies), held)
+
+
+def _record_of(base: Json, plan: Plan, held: Injected) -> Injected:
     return held if enforced_plan(base, plan, held).errors else enforced_record(base, plan, held)
+
+
+def _unless_suspended(plan: Plan, old_base: Json, held: Injected) -> Plan:
+    """Components keep what they have from a suspended policy, in their new dialect if need be."""
+    if not (suspended := plan.suspended):
+        return plan
+    old = make_plan(read_graph(old_base, plan.graph.config_maps), plan.policies)
+    limits = held_limits(old_base, old, held)
+    frontends = any(c.is_frontend and c.name in suspended for c in old.graph.components)
+    was_live = any(map(is_router, items_of(held)))
+    kept = {name: limits[name] for name in limits.keys() & suspended.keys()}
+    return plan.holding(kept, was_live if frontends else None)
 
 
 def _engines(base: Json, graph: Graph, lags: bool) -> object:

@@ -2,14 +2,16 @@
 
 from dgd_admission.admission.choose import limits_policy, rollout_policy
 from dgd_admission.admission.plan import Plan, make_plan
+from dgd_admission.admission.tuned import tuned_limits
 from dgd_admission.api.meta import annotations_of, digest
-from dgd_admission.api.names import SETTLED_ANNOTATION, TUNED_ANNOTATION, Json
-from dgd_admission.companion.wanted import enforced_record
+from dgd_admission.api.names import SETTLED_ANNOTATION, Json
+from dgd_admission.companion.wanted import component_of, enforced_record
 from dgd_admission.graph.config_maps import config_map_names
 from dgd_admission.graph.model import Graph
 from dgd_admission.injection.record import Injected, items_of
+from dgd_admission.injection.wanted import is_drain, is_limit, is_router
 
-_NO_LIMIT = {"target", "suspend", "maximum"}
+_LIMITS = {"defaults", "prefill", "decode", "aggregated", "components"}
 
 
 def workers_digest(base: Json, graph: Graph) -> str:
@@ -24,28 +26,47 @@ def may_lag(base: Json) -> bool:
     return bool(config_map_names(base)) or SETTLED_ANNOTATION in annotations_of(base)
 
 
-def occasion_of(base: Json, plan: Plan) -> str | None:
-    """The value of `SETTLED_ANNOTATION` once the DGD holds what `plan` asks for, if any."""
+def occasion_of(base: Json, plan: Plan, held: Injected) -> str | None:
+    """The value of `SETTLED_ANNOTATION` once the DGD holds what `plan` asks for, if any.
+
+    It changes with what enforcing policies ask for, and with nothing else in them.
+    """
     if not (may_lag(base) or any(pool.capped for pool in plan.pools)):
         return None
-    policies, pools = plan.policies, (c for c in plan.graph.components if c.worker)
-    deciding = [
-        *(limits_policy(policies, c.name, c.worker) for c in pools if c.worker),
-        plan.tuning_policy,
-        rollout_policy(policies),
+    items, enforcing = items_of(held), [policy for policy in plan.policies if not policy.audits]
+    givers = {
+        c.name: limits_policy(enforcing, c.name, c.worker)
+        for c in plan.graph.components
+        if c.worker
+    }
+    limits = [
+        policy.spec.model_dump(mode="json", exclude_unset=True, include=_LIMITS)
+        for policy in enforcing
+        if policy.ref.namespace or policy in givers.values()
     ]
-    specs = [
-        policy.spec.model_dump(mode="json", exclude_unset=True, exclude=_NO_LIMIT)
-        for policy in policies
-        if policy.audits or policy.ref.namespace or policy in deciding
-    ]
-    tuned = annotations_of(base).get(TUNED_ANNOTATION)
-    return digest(workers_digest(base, plan.graph), specs, tuned)
+    limited = {component_of(item) for item in items if is_limit(item)}
+    audited = [pool.component.name for pool in plan.pools if pool.audited]
+    rules = rollout_policy(plan.policies)
+    return digest(
+        workers_digest(base, plan.graph),
+        list(filter(None, limits)),
+        tuned_limits(plan.graph, plan.policies) or None,
+        [name for name in audited if givers[name] or name in limited],
+        any(map(is_router, items)) if plan.tuning_audited else plan.live,
+        any(map(is_drain, items)) if rules and rules.audits else plan.rollout.drain,
+    )
+
+
+def note_of(base: Json, plan: Plan, held: Injected) -> str | None:
+    """What to note while nothing is pending. An audit of every pool leaves the last note alone."""
+    if SETTLED_ANNOTATION in annotations_of(base) and all(pool.audited for pool in plan.pools):
+        return None
+    return occasion_of(base, plan, held)
 
 
 def only_surroundings_changed(base: Json, plan: Plan, held: Injected) -> bool:
     """Since `held` was written. With no note of that moment, it may have been made without them."""
-    if not (occasion := occasion_of(base, plan)):
+    if not (occasion := occasion_of(base, plan, held)):
         return False
     if (noted := annotations_of(base).get(SETTLED_ANNOTATION)) == occasion:
         return True

@@ -67,8 +67,9 @@ def test_a_namespace_that_the_input_lacks_is_doubt_unless_its_name_decides(cli):
         [chat("a", "--max-num-seqs", "65")],
         [chat(), dgds.policy("chat", defaults={"maxNumSeqs": 65})],
         [chat(), dgds.policy("chat", decode={"maxNumSeqs": 65}, defaults={"requestLimit": 4})],
+        [chat(), dgds.cluster_policy("other", decode={"maxNumSeqs": 65})],
     ],
-    ids=["the DGD", "a policy", "a section that no pool takes"],
+    ids=["the DGD", "a policy", "a section that no pool takes", "another of the cluster"],
 )
 def test_a_number_above_the_ceiling_is_one_error(cli, above):
     stdin = text(fleet(maximum={"maxNumSeqs": 64}), *above)

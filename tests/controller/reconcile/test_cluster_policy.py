@@ -7,7 +7,7 @@ from prometheus_client import REGISTRY
 from dgd_admission.api.names import DYNAMO_GRAPH_LABEL
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import CLUSTER_POLICY, DGD, POLICY
-from tests.support.dgds import cluster_policy
+from tests.support.dgds import cluster_policy, policy
 from tests.support.fake.cluster import NAMESPACE, Cluster
 from tests.support.fake.graphs import (
     graph,
@@ -195,12 +195,16 @@ def test_a_change_says_how_many_it_reaches_and_rolls_a_bounded_number_at_once(ei
     assert sorted(change["graphs"]) == [f"{name}/{name}" for name in names]
 
 
-def test_deleting_it_takes_the_limits_from_one_graph_at_a_time(either):
+@pytest.mark.parametrize("new_leader", [False, True])
+def test_deleting_it_takes_the_limits_from_one_graph_at_a_time(either, new_leader):
     either.apply(default(4))
     names = teams(either, 3)
     rolling = most_at_once(either)
     either.delete(CLUSTER_POLICY, "fleet")
-    either.settle()
+    if new_leader:
+        either.until(lambda: any(rolling))
+        either.restart_operator()
+    either.settle(quiet=90)
     assert ([request_limits(either, name) for name in names], max(rolling)) == ([[None]] * 3, 1)
 
 
@@ -292,3 +296,63 @@ def test_a_ceiling_is_not_written_into_a_dgd_just_because_it_has_no_worker_now(c
     companion.apply(ceiling(16))
     companion.settle()
     assert companion.get(DGD, "chat")["metadata"]["generation"] == 1
+
+
+@pytest.mark.parametrize(
+    "harmless",
+    [
+        cluster_policy("try", mode="Audit", defaults={"requestLimit": 8}),
+        cluster_policy("a-try", mode="Audit", target={"name": "chat"}, defaults={"queueLimit": 8}),
+        selecting(8, mode="Audit"),
+        default("auto", tuning={"mode": "Recommend", "ttft": "1s"}),
+        default("auto", rollout={"maxConcurrentGraphs": 2}),
+    ],
+    ids=["weaker audit", "narrower audit", "team's audit", "advice", "pace"],
+)
+def test_a_policy_that_changes_no_limit_does_not_carry_a_new_ceiling_to_the_pods(either, harmless):
+    either.apply(default("auto"), ceiling(32), graph())
+    either.settle()
+    either.apply(ceiling(16))
+    either.settle()
+    starts = started(either)
+    either.apply(harmless)
+    either.settle()
+    if harmless["spec"].get("mode"):
+        either.delete(harmless["kind"], harmless["metadata"]["name"])
+        either.settle()
+    assert (starts, request_limits(either)) == ([], [32, 32])
+
+
+def test_a_change_behind_an_audit_lands_when_the_audit_ends(either):
+    either.apply(default("auto"), ceiling(32), graph())
+    either.settle()
+    either.apply(selecting(8, mode="Audit"), default(4))
+    either.settle()
+    assert request_limits(either) == [32, 32]
+    either.delete(POLICY, "all")
+    either.settle()
+    assert request_limits(either) == [4, 4]
+
+
+def test_a_default_above_another_policys_ceiling_is_refused_unless_it_reaches_further(standalone):
+    standalone.apply(ceiling(16, target=PRODUCTION))
+    with pytest.raises(ApiError, match="limit-above-maximum"):
+        standalone.apply(default(32, target=PRODUCTION))
+    standalone.apply(default(32))
+    assert standalone.get(CLUSTER_POLICY, "fleet")["spec"]["defaults"] == {"requestLimit": 32}
+
+
+@pytest.mark.parametrize("how", ["its own policy", "a new leader"])
+def test_a_teams_own_broken_rollout_holds_up_no_other_team(companion, how):
+    companion.apply(default(4), graph())
+    if how == "its own policy":
+        companion.apply(policy("chat"))
+    names = teams(companion, 2)
+    companion.apply(graph(image=f"example.com/{CRASHING}:1.7.0"))
+    companion.run(200)
+    if how == "a new leader":
+        companion.restart_operator()
+        companion.run(40)
+    companion.apply(default(8, rollout={"maxConcurrentGraphs": 5}))
+    companion.run(200)
+    assert [request_limits(companion, name) for name in names] == [[8], [8]]

@@ -6,12 +6,17 @@ import pytest
 
 from dgd_admission.api.meta import Key
 from dgd_admission.api.names import TUNED_ANNOTATION
+from dgd_admission.api.status import LimitChange, PoolChange
 from dgd_admission.cli.errors import CommandError
 from dgd_admission.cli.live.undo import take_back
-from dgd_admission.clients.kube.kinds import DGD, POLICY
+from dgd_admission.clients.kube.errors import ApiError
+from dgd_admission.clients.kube.kinds import CLUSTER_POLICY, DGD, POLICY
+from dgd_admission.controller.memory.results import GraphResult
+from dgd_admission.controller.reconcile.history import merged
 from tests.support import dgds
 from tests.support.fake.cluster import ADMIN, NAMESPACE
 from tests.support.fake.graphs import graph, limiting, request_limits, selecting, serving, started
+from tests.support.fake.server import Failure, Request
 from tests.support.fake.session import Session
 
 
@@ -160,3 +165,44 @@ def test_undo_says_when_gitops_will_put_the_change_back(standalone, capsys, meta
     change(serving(standalone), limiting(8)).patch(POLICY, "chat", {"metadata": metadata})
     undo(standalone, dry_run=True)
     assert f"{tool} manages policy chat, and will put the change back" in capsys.readouterr().out
+
+
+def test_a_deletion_is_not_blamed_on_the_policy_that_is_left(standalone):
+    standalone.apply(dgds.cluster_policy(maximum={"requestLimit": 100}))
+    serving(standalone).delete(POLICY, "chat")
+    standalone.settle()
+    assert history(standalone, DGD)[0]["source"] == "no policy gives it limits any more"
+
+
+def test_more_changes_in_one_second_than_it_keeps_come_to_rest():
+    def result(number):
+        pool = PoolChange(component=f"pool-{number}", old={}, new={})
+        entry = LimitChange(time="T", cause="Policy", source="p", graphs=("a/b",), pools=(pool,))
+        return GraphResult(Key("a", "b"), 1, None, history=(entry,))
+
+    results = [result(number) for number in range(11)]
+    first = merged([], results)
+    assert (len(first), merged(first, results)) == (10, first)
+
+
+def test_undo_does_not_take_an_older_change_for_one_that_the_history_leaves_out(companion):
+    change(change(serving(companion), limiting(8)), limiting(16))
+    newest, older = history(companion)
+    status = {"history": [newest | {"graphs": ["serving/another"]}, older]}
+    companion.fail(POLICY)
+    key = Key(NAMESPACE, "chat")
+    companion.send(Request(ADMIN, "patch", POLICY.kind, key, {"status": status}, "status"))
+    with pytest.raises(CommandError, match="last change of serving/chat is not on record"):
+        undo(companion)
+
+
+def test_undo_does_not_claim_success_over_a_policy_that_its_user_cannot_read(standalone):
+    change(change(standalone, graph()), dgds.cluster_policy(defaults={"requestLimit": 1}))
+
+    def denied(request):
+        return request.actor == ADMIN and request.kind == CLUSTER_POLICY.kind
+
+    standalone.server.failures.append(Failure(denied, ApiError(403, "forbidden"), 1, False))
+    with pytest.raises(CommandError, match="who may read the cluster's policies"):
+        undo(standalone)
+    assert standalone.all(POLICY) == []

@@ -51,11 +51,15 @@ def test_a_new_graph_gets_the_limits_of_a_suspended_policy(either):
     assert request_limits(either) == [4, 4]
 
 
-def test_an_edit_of_the_dgd_still_rolls_with_the_limits_that_it_has(either):
+@pytest.mark.parametrize("flag", ["--seed", "--max-num-seqs"])
+def test_an_edit_of_the_dgd_still_rolls_with_the_limits_that_it_has(either, flag):
     starts = started(serving(either))
-    either.apply(limiting(8, suspend=True), graph("chat", "--seed", "1"))
+    either.apply(limiting(8, suspend=True), graph("chat", flag, "128"))
     either.settle()
     assert (starts, request_limits(either)) == (["aggregated"] * 2, [4, 4])
+    either.apply(limiting(8))
+    either.settle()
+    assert request_limits(either) == [8, 8]
 
 
 def test_a_suspended_policy_hands_no_pool_to_a_weaker_one(either):

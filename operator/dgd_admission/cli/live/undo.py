@@ -6,13 +6,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from dgd_admission.admission.choose import Ranked, suspending
-from dgd_admission.admission.undo import Undo, UndoError, undo
-from dgd_admission.api.meta import Key, annotations_of, format_path
+from dgd_admission.admission.plan import make_plan
+from dgd_admission.admission.undo import Undo, UndoError, differs, undo
+from dgd_admission.api.meta import Key, annotations_of, format_path, key_of
 from dgd_admission.api.names import MANAGED_BY_LABEL, UNDO_MANAGER, Json
 from dgd_admission.api.policy import PolicyRef
 from dgd_admission.api.reasons import ReadyReason
 from dgd_admission.api.status import (
+    MAX_GRAPHS,
     GraphStatus,
+    LimitChange,
     LimitStatus,
     PoolChange,
     changed_limits,
@@ -26,6 +29,7 @@ from dgd_admission.cli.stored import policies_of, stored_graph, stored_policies
 from dgd_admission.cli.terminal import confirm, printable
 from dgd_admission.clients.kube.api import Api
 from dgd_admission.clients.kube.kinds import DGD, POLICY
+from dgd_admission.graph.model import Graph
 
 _GITOPS = {
     "argocd": "Argo CD",
@@ -55,7 +59,7 @@ async def take_back(api: Api, key: Key, args: argparse.Namespace) -> None:
         raise CommandError(f"there is no DGD {key.name} in namespace {key.namespace}")
     graph, stored = await stored_graph(api, dgd), await stored_policies(api, key.namespace)
     policies = policies_of(graph, stored.values())
-    what, pools = _last_change(dgd, key, stored, policies)
+    what, pools = _last_change(dgd, graph, stored, policies)
     _say(what, *map(_described, pools))
     specs = {ref.name: policy["spec"] for ref, policy in stored.items() if ref.namespace}
     try:
@@ -67,6 +71,11 @@ async def take_back(api: Api, key: Key, args: argparse.Namespace) -> None:
         raise CommandError(f"policy {edit.name} is for another DGD; delete or rename it")
     if target and target["spec"] == edit.spec:
         raise CommandError(f"policy {edit.name} already asks for the earlier limits")
+    if not target and edit.spec.keys() == {"target"}:
+        raise CommandError(
+            "no policy that you can read gives those limits; ask someone who may read the "
+            "cluster's policies"
+        )
     if edit.replaces and edit.replaces.audits:
         raise CommandError(f"policy {edit.name} only audits, so it changes no limit; enforce it")
     _say(f"This {'edits' if target else 'makes'} policy {edit.name}:")
@@ -86,9 +95,10 @@ async def take_back(api: Api, key: Key, args: argparse.Namespace) -> None:
 
 
 def _last_change(
-    dgd: Json, key: Key, stored: Mapping[PolicyRef, Json], policies: Ranked
+    dgd: Json, graph: Graph, stored: Mapping[PolicyRef, Json], policies: Ranked
 ) -> tuple[str, tuple[PoolChange, ...]]:
     """One that is waiting, or has been halted, is later than any in the history."""
+    key = key_of(dgd)
     report = GraphStatus.or_none(dgd.get("status", {}).get("admission"))
     report = report or dict(reports_in({Key(*ref): p for ref, p in stored.items()})).get(key)
     audits = {str(policy.ref) for policy in policies if policy.audits}
@@ -100,12 +110,33 @@ def _last_change(
     )
     if report and pending and report.reason != ReadyReason.RESTART_NEEDED:
         return f"The last change of {key} has not reached its pods ({report.reason}):", pending
-    history = history_in([dgd], key) or history_in(stored.values(), key)
-    if not history:
+    own = history_in([dgd], key)
+    if not (history := own or history_in(stored.values(), key)):
         raise CommandError(f"no change of the limits of {key} is on record")
     last = history[0]
+    if not (own or _still_stands(last, report, graph, policies)):
+        raise CommandError(
+            f"the last change of {key} is not on record: a policy's history names only "
+            f"{MAX_GRAPHS} DGDs for each. Revert the policy, or give this DGD one of its own"
+        )
     writer = f", written by {last.writer}" if last.writer else ""
     return f"The last change of {key} was at {last.time} ({last.source}{writer}):", last.pools
+
+
+def _still_stands(
+    change: LimitChange, report: GraphStatus | None, graph: Graph, policies: Ranked
+) -> bool:
+    if report and report.pools:
+        return not any(
+            changed_limits(each.new, pool.stated)
+            for each in change.pools
+            for pool in report.pools
+            if pool.component == each.component
+        )
+    now = {pool.component.name: pool for pool in make_plan(graph, policies).pools}
+    return not any(
+        differs(now[each.component], each.new) for each in change.pools if each.component in now
+    )
 
 
 def _described(pool: PoolChange) -> str:

@@ -180,7 +180,8 @@ def _too_high(result: Review) -> Iterator[Notice]:
         reaching = [
             each.policy
             for each in wide
-            if seen.intersection(each.reaches) and each.policy.reaches(policy.ref.namespace, labels)
+            if seen.intersection(each.reaches)
+            if not policy.ref.namespace or each.policy.reaches(policy.ref.namespace, labels)
         ]
         for found in above_maximum(policy, reaching):
             if found.subject[-2:] not in told:

@@ -67,8 +67,8 @@ class GraphMemory:
     accepted: dict[str, str] = field(default_factory=dict)
     """By uid, the digest of a Deployment's spec as the API server stored our write."""
     has_drain_service: bool = False
-    under_cluster_policy: bool = False
-    """It has limits from a cluster's policy, or had and is yet to give them up."""
+    under_cluster_policy: bool | None = None
+    """It has limits from a cluster's policy, or had and is yet to give them up. None: it may."""
     tuned_pods: frozenset[str] = frozenset()
     """Those that the tuner last saw."""
     tuned_pod_left: float = 0.0

@@ -25,9 +25,10 @@ from dgd_admission.controller.reconcile.pacing import paced, settle_turn
 from dgd_admission.controller.reconcile.policy import stored_advice
 from dgd_admission.controller.reconcile.reading import read
 from dgd_admission.controller.reconcile.results import full_result
-from dgd_admission.controller.reconcile.workers import gather_reports
+from dgd_admission.controller.reconcile.workers import Reports, gather_reports
 from dgd_admission.controller.runtime.settings import OperatingMode
 from dgd_admission.in_force.pod_state import replica_of
+from dgd_admission.in_force.verdict import in_force
 from dgd_admission.injection.record import Injected, read_record
 from dgd_admission.injection.stored import StoredDgd
 
@@ -49,8 +50,12 @@ class Companion:
     async def reconcile(self, ctx: Context, dgd: Json) -> tuple[GraphResult, float | None]:
         stored, policies, reread = await read(ctx, dgd)
         reports = await gather_reports(ctx, key_of(dgd), stored.graph)
-        outcome = await _sync(ctx, stored, policies)
-        settle_turn(ctx, key_of(dgd), outcome.decision, outcome.changing)
+        running = _observe(ctx, dgd)
+        outcome = await _sync(ctx, stored, policies, running)
+        ours = outcome.changing and (
+            ctx.turns.holds(key_of(dgd)) or _inherits_turn(running, outcome.decision, reports)
+        )
+        settle_turn(ctx, key_of(dgd), outcome.decision, ours)
         return full_result(dgd, outcome, reports), soonest(outcome.recheck, reports.recheck, reread)
 
     async def report(self, ctx: Context, dgd: Json, result: GraphResult) -> None:
@@ -61,8 +66,7 @@ class Companion:
             await ctx.event(dgd, "Warning", reason, result.readiness.message)
 
 
-async def _sync(ctx: Context, dgd: StoredDgd, policies: Ranked) -> Outcome:
-    running = _observe(ctx, dgd.stored)
+async def _sync(ctx: Context, dgd: StoredDgd, policies: Ranked, running: Running) -> Outcome:
     decision, wait = await paced(ctx, dgd.stored, partial(decide, dgd, policies, running))
     if decision.record is None:
         settled = {SETTLED_ANNOTATION: decision.settled} if decision.settled and policies else {}
@@ -105,6 +109,16 @@ def _observe(ctx: Context, dgd: Json) -> Running:
     inherited = not ctx.results.get(key) and dgd["metadata"]["generation"] > 1 and read_record(dgd)
     ours = bool(inherited) or ctx.turns.holds(key)
     return Running(pods, started, ours, _request_seconds(ctx, key))
+
+
+def _inherits_turn(running: Running, decision: Decision, reports: Reports) -> bool:
+    """Not if its workers have yet to start, or all have their limits: that rollout is not ours."""
+    if not running.ours or (running.pods and not running.workers_started):
+        return False
+    return not all(
+        in_force(pool, reports.of(pool.component.name), changing=False).status == "True"
+        for pool in decision.given.pools
+    )
 
 
 def _request_seconds(ctx: Context, graph: Key) -> float | None:

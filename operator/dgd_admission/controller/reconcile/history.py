@@ -52,7 +52,7 @@ async def with_history(ctx: Context, dgd: Json, result: GraphResult) -> GraphRes
 def merged(stored: Sequence[LimitChange], results: Iterable[GraphResult]) -> list[LimitChange]:
     """A policy's history, in which one entry stands for all graphs that took the same change."""
     every = (change for result in results for change in result.history)
-    recent = heapq.nlargest(MAX_GRAPHS * MAX_HISTORY, every, key=lambda change: change.time)
+    recent = heapq.nlargest(MAX_GRAPHS * MAX_HISTORY, every, key=_order)
     history = list(stored)
     for change in reversed(recent):
         at = next((i for i, known in enumerate(history) if _is_same(known, change)), None)
@@ -64,7 +64,17 @@ def merged(stored: Sequence[LimitChange], results: Iterable[GraphResult]) -> lis
         history[at] = known.model_copy(
             update={"graphs": graphs, "time": max(known.time, change.time)}
         )
-    return sorted(history, key=lambda change: change.time, reverse=True)[:MAX_HISTORY]
+    return sorted(history, key=_order, reverse=True)[:MAX_HISTORY]
+
+
+def _order(change: LimitChange) -> tuple[object, ...]:
+    """Leaves no tie to chance, or entries of one second would displace each other for ever."""
+    return (
+        change.time,
+        change.source,
+        tuple(pool.component for pool in change.pools),
+        change.graphs[:1],
+    )
 
 
 def _is_same(one: LimitChange, other: LimitChange) -> bool:
@@ -100,12 +110,12 @@ async def _change(ctx: Context, result: GraphResult, pools: tuple[PoolChange, ..
     policy = result.tuning_policy if cause == Cause.TUNER else policy
     if cause == Cause.MANIFEST:
         writer = await _writer(ctx, DGD, result.key)
-    elif policy:
+    elif policy and any(each.origin != Origin.MANIFEST for each in pools[0].new.values()):
         source = f"policy {policy.ref}, generation {policy.metadata.generation}"
         if cause == Cause.POLICY:
             writer = await _writer(ctx, policy_kind(policy.ref), Key(*policy.ref))
     else:
-        source = "no policy targets it any more"
+        source = "no policy gives it limits any more"
     return LimitChange(
         time=timestamp(ctx.now()),
         cause=cause,

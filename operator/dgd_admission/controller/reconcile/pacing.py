@@ -47,7 +47,9 @@ def settle_turn(ctx: Context, graph: Key, decision: Decision, changing: bool) ->
     if not changing:
         ctx.turns.release(graph)
     elif not ctx.turns.holds(graph):
-        ctx.turns.take(graph, filter(None, [line_of(graph, decision.wanted.policy)]))
+        policy = decision.wanted.policy
+        lines = line_of(graph, policy), None if policy else LEFT_CLUSTER_POLICY
+        ctx.turns.take(graph, filter(None, lines))
 
 
 def _claim_turns(ctx: Context, dgd: Json, decision: Decision) -> Line | None:
@@ -58,7 +60,9 @@ def _claim_turns(ctx: Context, dgd: Json, decision: Decision) -> Line | None:
         memory.under_cluster_policy = True
     elif not decision.changing:
         memory.under_cluster_policy = False
-    elif memory.under_cluster_policy:
+    elif memory.under_cluster_policy or (
+        memory.under_cluster_policy is None and (decision.lost or not decision.wanted.policies)
+    ):
         lines.add(LEFT_CLUSTER_POLICY)
     needed = sorted(filter(None, lines))
     if closed := next((line for line in needed if not _is_open(ctx, graph, line)), None):

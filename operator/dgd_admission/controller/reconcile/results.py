@@ -6,8 +6,7 @@ from dataclasses import replace
 from dgd_admission.admission.choose import Ranked, has_a_say, overrides, reach
 from dgd_admission.admission.findings import Severity
 from dgd_admission.admission.plan import Plan, PoolPlan
-from dgd_admission.admission.protection import sheds_live
-from dgd_admission.api.limits import can_refuse
+from dgd_admission.admission.protection import is_guarded
 from dgd_admission.api.meta import key_of
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy, PolicyRef
@@ -98,5 +97,5 @@ def _pool(
         in_force=found,
         image_digests=tuple(sorted({w.image_digest for w in workers if w.image_digest})),
         reported_capacity=reported_capacity(reports.values()),
-        protected=can_refuse(given.limits) or sheds_live(given, plan) if serves else None,
+        protected=is_guarded(given, plan) if serves else None,
     )

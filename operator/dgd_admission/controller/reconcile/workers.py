@@ -48,6 +48,9 @@ class Reports:
     """By component."""
     recheck: float | None
 
+    def of(self, component: str) -> dict[str, WorkerReport]:
+        return {worker.name: worker.report for worker in self.workers.get(component, ())}
+
 
 async def gather_reports(ctx: Context, key: Key, graph: Graph) -> Reports:
     gates = {c.name: c.worker.gate_container for c in graph.components if c.worker}

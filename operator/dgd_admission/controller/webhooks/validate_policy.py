@@ -85,7 +85,9 @@ async def review_namespace(ctx: Context, new: Json) -> AdmissionResponse:
 def _too_high(ctx: Context, policy: Policy | None) -> list[Finding]:
     if policy is None:
         return []
-    return list(above_maximum(policy, ctx.cache.policies(Key(policy.ref.namespace, ""))))
+    namespace = policy.ref.namespace
+    others = ctx.cache.policies(Key(namespace, "")) if namespace else ctx.cache.cluster_policies()
+    return list(above_maximum(policy, others))
 
 
 async def _latest(ctx: Context, key: Key) -> Json | None:
