@@ -23,9 +23,6 @@ spec:
     - name: Mode
       type: string
       jsonPath: .spec.mode
-    - name: Suspended
-      type: boolean
-      jsonPath: .spec.suspend
     - name: Graphs
       type: string
       jsonPath: .status.summary.graphs
@@ -41,6 +38,9 @@ spec:
     - name: Limits
       type: string
       jsonPath: .status.summary.limits
+    - name: Suspended
+      type: boolean
+      jsonPath: .spec.suspend
     - name: Tuning
       type: string
       jsonPath: .status.tuning.reason

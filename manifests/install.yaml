@@ -59,9 +59,6 @@ spec:
     - jsonPath: .spec.mode
       name: Mode
       type: string
-    - jsonPath: .spec.suspend
-      name: Suspended
-      type: boolean
     - jsonPath: .status.summary.graphs
       name: Graphs
       type: string
@@ -77,6 +74,9 @@ spec:
     - jsonPath: .status.summary.limits
       name: Limits
       type: string
+    - jsonPath: .spec.suspend
+      name: Suspended
+      type: boolean
     - jsonPath: .status.tuning.reason
       name: Tuning
       priority: 1
@@ -942,9 +942,6 @@ spec:
     - jsonPath: .spec.mode
       name: Mode
       type: string
-    - jsonPath: .spec.suspend
-      name: Suspended
-      type: boolean
     - jsonPath: .status.summary.graphs
       name: Graphs
       type: string
@@ -960,6 +957,9 @@ spec:
     - jsonPath: .status.summary.limits
       name: Limits
       type: string
+    - jsonPath: .spec.suspend
+      name: Suspended
+      type: boolean
     - jsonPath: .status.tuning.reason
       name: Tuning
       priority: 1

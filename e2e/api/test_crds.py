@@ -14,7 +14,8 @@ from tests.support import pages
 @pytest.fixture(scope="module")
 def kube(control_plane):
     kube = control_plane.kubectl
-    kube.apply(definitions.policy_crd(), definitions.dgd_crd(), options=["--server-side"])
+    crds = definitions.policy_crd(), definitions.cluster_policy_crd(), definitions.dgd_crd()
+    kube.apply(*crds, options=["--server-side"])
     kube("wait", "crd", "--all", "--for=condition=Established", "--timeout=2m")
     return kube
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from dgd_admission.api.names import Json
 from e2e.host.commands import Argument, CommandError, HarnessError, execute, run
 from e2e.host.programs import program
-from e2e.host.wait import wait_until
 
 TIMEOUT = 600
 
@@ -65,16 +64,14 @@ class Kubectl:
     def replace(self, obj: Json) -> None:
         """kubectl reads the version and then writes, and a controller may come in between."""
 
-        def replaced() -> bool:
+        for tries_left in reversed(range(10)):
             try:
                 self("replace", "--filename=-", stdin=json.dumps(obj))
             except CommandError as error:
-                if "(Conflict)" not in error.stderr:
+                if "(Conflict)" not in error.stderr or not tries_left:
                     raise
-                return False
-            return True
-
-        wait_until(replaced, f"a replace of {obj['metadata']['name']}")
+            else:
+                return
 
     def refusal(self, *objects: Json, options: Sequence[str] = ()) -> str:
         """Applies objects that the server must refuse, and returns what the user reads."""

@@ -245,7 +245,7 @@ def test_a_certificate_is_replaced_with_no_failed_write(operator, module_kube):
         wait_until(lambda: min(expiries()) > old, "both replicas to serve a new certificate")
         # Trusting the new one alone also ends the API server's old connections.
         new = operator.kube.get("secret", f"{NAME}-tls")["data"]["ca.crt"]
-        [hook, _] = operator.kube.get("validatingwebhookconfiguration", NAME)["webhooks"]
+        hook, *_ = operator.kube.get("validatingwebhookconfiguration", NAME)["webhooks"]
         assert base64.b64decode(new) in base64.b64decode(hook["clientConfig"]["caBundle"])
         only_new = {"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": new}
         operator.kube.patch("validatingwebhookconfiguration", NAME, [only_new])

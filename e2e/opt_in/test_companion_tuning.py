@@ -1,11 +1,12 @@
 """The tuning loop beside NVIDIA's CRDs, where a step reaches the pods through the DGD's spec."""
 
 import asyncio
+import contextlib
 import json
 
 import pytest
 
-from dgd_admission.api.names import TUNED_ANNOTATION
+from dgd_admission.api.names import GRAPH_LABEL, TUNED_ANNOTATION
 from e2e.harness import graphs, load, overload, prometheus
 from e2e.images.recipes import ENGINE
 from e2e.rig.traffic import Load
@@ -20,7 +21,7 @@ def kube(cluster, prometheus_image):
     worker = graphs.mocker("aggregated", *overload.ENGINE, image=image)
     with nvidia.their_cluster(cluster, "v1beta1") as (kube, release):
         kube.apply(graphs.dgd("chat", graphs.frontend(image=image), worker))
-        with controlled(kube, "chat"):
+        with contextlib.nullcontext() if nvidia.REAL else controlled(kube, "chat"):
             prometheus.start_prometheus(kube, prometheus_image, "5s")
             release.install(prometheus={"url": prometheus.url_in(kube)})
             yield kube
@@ -42,4 +43,4 @@ async def test_a_step_is_one_write_and_raises_the_goodput(kube, cluster):
     tuned = json.loads(stored["metadata"]["annotations"][TUNED_ANNOTATION])["aggregated"]
     assert env_of(nvidia.main(stored, "aggregated"))[REQUEST] == str(tuned["requestLimit"])
     assert stored["metadata"]["generation"] == 2
-    assert not kube.list("deployments")
+    assert not kube.list("deployments", GRAPH_LABEL)

@@ -3,16 +3,22 @@
 Most graphs here have no replicas. A Deployment's pod template then says what would restart.
 """
 
+import asyncio
 import copy
 import json
 import re
 import time
 
 import pytest
+import yaml
 
 from e2e.api.companion.test_gitops import client_side, helm, server_side
-from e2e.harness import graphs
+from e2e.demo import live
+from e2e.harness import graphs, load
 from e2e.harness.graphs import DGD, POLICY, policy
+from e2e.harness.release import Release
+from e2e.host.wait import wait_until
+from e2e.images.recipes import ENGINE
 from e2e.stand_in import nvidia
 from e2e.stand_in.nvidia import LIMITS, OTHER_LIMITS
 from tests.support.builders import REQUEST, env_of
@@ -156,3 +162,56 @@ def test_neither_operator_writes_while_nothing_changes(kube):
     assert before
     assert after == before
     assert kube.get(DGD, "chat")["metadata"]["generation"] == 1
+
+
+def test_limits_and_live_work_on_its_pods_and_removing_ours_restarts_none(cluster, kube):
+    """The last test, since it uninstalls."""
+    dgd, objective = (yaml.safe_load(path.read_text()) for path in (live.DGD, live.POLICY))
+    image = cluster.load(ENGINE)
+    dgd["spec"]["components"][0] = graphs.frontend(image=image)
+    nvidia.main(dgd, "worker")["image"] = image
+    limited = policy("chat", aggregated={"requestLimit": 48}, rollout={"drain": True})
+    kube.apply(limited, dgd)
+    nvidia.settled(kube)
+    graphs.wait_for_condition(kube, POLICY, "chat", "InForce")
+
+    with cluster.expose(kube.namespace, "chat-frontend") as url:
+        load.wait_until_serving(url)
+        first, frontends = (graphs.pod_names(kube, "chat", name) for name in ("worker", "frontend"))
+        with load.Traffic(url, tokens=16) as traffic:
+            limited["spec"]["aggregated"]["requestLimit"] = 64
+            assert "restarts the pods of worker" in kube.apply(limited)
+            wait_until(
+                lambda: first.isdisjoint(graphs.pod_names(kube, "chat", "worker")),
+                "the old worker's end",
+                timeout=400,
+            )
+            traffic.wait_for_answers(4)
+        assert traffic.tally.answered == len(traffic.tally), traffic.tally
+        assert graphs.pod_names(kube, "chat", "frontend") == frontends
+        graphs.wait_for_condition(kube, POLICY, "chat", "InForce")
+
+        workers = graphs.pod_names(kube, "chat", "worker")
+        limited["spec"]["tuning"] = objective["spec"]["tuning"]
+        assert "restarts the pods of frontend" in kube.apply(limited)
+        wait_until(
+            lambda: frontends.isdisjoint(graphs.pod_names(kube, "chat", "frontend")),
+            "the old frontend's end",
+            timeout=400,
+        )
+        live.wait_until_live(kube, url)
+        result = asyncio.run(live.send(live.BURST, url))
+    burst = result["phases"][1]
+    print(traffic.tally, burst, sep="\n")
+    assert (result["failed"], graphs.pod_names(kube, "chat", "worker")) == (0, workers)
+    assert burst["refused"] > 0
+    assert burst["met"] > burst["late"]
+
+    pods, generation = (
+        graphs.pod_names(kube, "chat"),
+        nvidia.settled(kube)["metadata"]["generation"],
+    )
+    Release(cluster).uninstall()
+    wait_until(lambda: kube("label", DGD, "chat", "team=a"), "a write with no webhook")
+    assert nvidia.settled(kube)["metadata"]["generation"] == generation
+    assert graphs.pod_names(kube, "chat") == pods

@@ -93,12 +93,12 @@ def _policy_version(whole: type[BaseModel], spec: type[BaseModel]) -> Json:
         POLICY_API_VERSION.rpartition("/")[2],
         described(schema, str(whole.__doc__)),
         _column("Mode", ".spec.mode"),
-        _column("Suspended", ".spec.suspend", "boolean"),
         _column("Graphs", ".status.summary.graphs"),
         _column("Ready", _condition("Ready", "status")),
         _column("Reason", _condition("Ready", "reason")),
         _column("In force", _condition("InForce", "status")),
         _column("Limits", ".status.summary.limits"),
+        _column("Suspended", ".spec.suspend", "boolean"),
         _column("Tuning", ".status.tuning.reason") | _WIDE,
         _column("Message", _condition("Ready", "message")) | _WIDE,
     )
