@@ -148,7 +148,8 @@ def _renderable(
 
 def _desired(dgd: StoredDgd, plan: Plan, running: Running, rendered: bool) -> Desired:
     if rendered:
-        return desired_of(dgd.written, plan, running.engine_image, running.records)
+        desired = desired_of(dgd.written, plan, running.engine_image, running.records)
+        return replace(desired, unreadable=running.unreadable.keys())
     return Desired({c.name: c.replicas for c in dgd.graph.components}, rules=plan.rollout)
 
 

@@ -40,6 +40,10 @@ class PodsStay:
         self._traded = defaultdict(int)
         """By place, the pods that made room for a successor which is yet to serve."""
         self._room_changed = -math.inf
+        self._found_room = defaultdict(lambda: -math.inf)
+        """By place, when a pod was last given a node."""
+        self._taken = []
+        """The pods that somebody else removed, each with the time."""
 
     def on_change(self, change):
         old, new = change.old, change.new
@@ -86,11 +90,15 @@ class PodsStay:
                 self._repay(new)
         elif was and not now and change.time - self._ready_since[uid] >= _SERVED_AFTER:
             self._served.add(uid)
-        goes = old and not deleting(old) and (not new or deleting(new))
-        if goes and uid in self._served and uid not in self._doomed:
-            by_size = change.actor in ("deployment-controller", "garbage-collector")
-            if change.actor == MANAGER or (by_size and self._ours[deployment_of(old)]):
-                self._judge(old)
+        if new and "nodeName" in new["spec"] and not (old and "nodeName" in old["spec"]):
+            self._found_room[place_of(new)] = change.time
+        if not (old and not deleting(old) and (not new or deleting(new))):
+            return
+        by_size = change.actor in ("deployment-controller", "garbage-collector")
+        if not (change.actor == MANAGER or (by_size and self._ours[deployment_of(old)])):
+            self._taken += [(old, change.time)] if uid in self._first_ready else []
+        elif uid in self._served and uid not in self._doomed:
+            self._judge(old)
 
     def _repay(self, pod):
         if self._traded[place_of(pod)]:
@@ -104,6 +112,7 @@ class PodsStay:
             for pod in self._store.all("Pod")
             if uid_of(pod) in self._first_ready and not deleting(pod) and place_of(pod) == place
         ]
+        left += [pod for pod, _ in self._recent(self._taken) if place_of(pod) == place]
         wanted = self._fewest_wanted(place)
         if len(left) > wanted:
             return
@@ -134,7 +143,8 @@ class PodsStay:
         allowed = any(each["spec"].get("rollout", {}).get("allowDowntime") for each in policies)
         if not (left or allowed or self._is_recent(self._world.edited[place.graph])):
             return "nobody allowed downtime"
-        if not (self._gives_room(victim) or self._is_recent(self._room_changed)):
+        changed = max(self._room_changed, self._found_room[place])
+        if not (self._gives_room(victim) or self._is_recent(changed)):
             return "its place is of no use to a pod that waits"
         return None
 

@@ -89,9 +89,9 @@ class Scarcity:
         """A removed component makes way for those that replace it, one pod at a time."""
         others = [pool for pool in self.pools if pool.replicas]
         taken_over = not self.moving and all(p.target.serving or p.old_serving for p in others)
-        # The place that the last pod gave up may have gone to somebody else.
+        # The place that the last pod gave up may have gone to somebody else, or to one that fails.
         heirs = removed.heirs(self.pools)
-        missing = sum(max(0, p.replicas - p.target.placed - p.old_replicas) for p in heirs)
+        missing = sum(max(0, p.replicas - p.target.serving - p.old_replicas) for p in heirs)
         return (
             removed.leftover > (0 if taken_over or self.allow_downtime else 1)
             and removed.leftover >= missing

@@ -1,6 +1,6 @@
 """The next step of a graph's rollout, from what is wanted and what runs. It keeps no state."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from dgd_admission.api.names import Json
@@ -41,6 +41,8 @@ class Desired:
     """By component, how long a new pod may take to serve."""
     paused: bool = False
     """No pod is replaced, also where that has begun."""
+    unreadable: Set[str] = frozenset()
+    """The names of the graph's Deployments that have no readable record."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ def next_step(
 ) -> Step:
     """`seconds_since_pod_left`: since a pod of the graph last gave up its place on a node."""
     fleet = {name: [r.counting_ready_pods() for r in each] for name, each in fleet.items()}
-    targets = Targets(fleet, desired.engine_image)
+    targets = Targets(fleet, desired.engine_image, desired.unreadable)
     move = _workers(desired, targets, seconds_since_pod_left)
     prefix = graph_prefix(desired.blueprints[0]) if desired.blueprints else ""
     view = move.view(prefix)

@@ -1,6 +1,6 @@
 """Which revision each component should head for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -20,6 +20,7 @@ Fleet: TypeAlias = Mapping[str, Sequence[Revision]]
 class Targets:
     fleet: Fleet
     engine_image: str
+    unreadable: Set[str] = frozenset()
 
     def scope(self, members: Sequence[Blueprint], prefix: str, together: bool) -> str:
         """The Dynamo namespace for the workers: one that already fits them, or else a new one."""
@@ -31,6 +32,12 @@ class Targets:
         members = [member for member in members if not member.is_global]
         for scope, records in scopes.items():
             if self._fits(members, records, together):
+                return scope
+        # Where no worker's record can be read, a frontend's may still say where they are.
+        seen = {r.record.scope for each in self.fleet.values() for r in each if self.unreadable}
+        for scope in sorted(seen):
+            names = {self.pool(member, scope).target.record.deployment_name for member in members}
+            if names and names <= self.unreadable:
                 return scope
         identity = {member.name: (member.card, together and member.spec) for member in members}
         return prefix + digest(identity)

@@ -159,3 +159,17 @@ def test_an_edited_template_is_set_back_also_after_a_restart(standalone):
     cluster.start_operator()
     cluster.settle()
     assert deployments(cluster)[0]["spec"] == before["spec"]
+
+
+def test_a_damaged_record_of_a_renamed_pool_restarts_nothing_either(standalone):
+    renamed = graph()
+    renamed["spec"]["components"][1]["name"] = "renamed"
+    serving(standalone).apply(renamed)
+    standalone.settle()
+    pods = standalone.pods("chat")
+    [name] = (
+        n for each in standalone.all(DEPLOYMENT) if "renamed" in (n := each["metadata"]["name"])
+    )
+    standalone.patch(DEPLOYMENT, name, {"metadata": {"annotations": {RECORD_ANNOTATION: ""}}})
+    standalone.settle()
+    assert (standalone.pods("chat"), readiness(standalone)[0]) == (pods, "Serving")

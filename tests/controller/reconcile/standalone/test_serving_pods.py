@@ -269,3 +269,15 @@ def test_a_renamed_pool_gives_up_no_second_pod_when_somebody_else_took_the_first
     assert len(standalone.pods("chat", "aggregated", ready=True)) == 3
     standalone.deployments.quota = 4
     standalone.until(lambda: len(standalone.pods("chat", "renamed", ready=True)) == 4, 3600)
+
+
+def test_a_renamed_pool_gives_up_no_second_pod_while_the_firsts_successor_crashes(standalone):
+    serving(standalone, replicas=4)
+    standalone.deployments.quota = 4
+    renamed = graph(replicas=4, image=f"example.com/{CRASHING}:1.7.0")
+    renamed["spec"]["components"][1]["name"] = "renamed"
+
+    standalone.apply(renamed)
+    standalone.run(300)
+
+    assert len(standalone.pods("chat", "aggregated", ready=True)) == 3
