@@ -11,7 +11,6 @@ from e2e.demo.story import cli
 from e2e.harness import load, prometheus
 from e2e.harness.graphs import DGD, POLICY, policy, wait_for_condition
 from e2e.host.wait import wait_until
-from e2e.images.recipes import ENGINE
 from e2e.stand_in import nvidia
 from e2e.stand_in.pods import start_pods
 
@@ -27,7 +26,7 @@ def site(cluster):
         return [kube.get("crd", name)["metadata"] for name in CRDS], kube.get(DGD, "plain")
 
     with nvidia.their_cluster(cluster, version) as (kube, release):
-        chat = nvidia.graph(version, image=cluster.load(ENGINE))
+        chat = nvidia.graph(version, image=nvidia.engine_image(cluster))
         kube.apply(chat, nvidia.graph(version, "plain"))
         before = foreign()
         release.install()

@@ -8,7 +8,6 @@ import pytest
 
 from dgd_admission.api.names import GRAPH_LABEL, TUNED_ANNOTATION
 from e2e.harness import graphs, load, overload, prometheus
-from e2e.images.recipes import ENGINE
 from e2e.rig.traffic import Load
 from e2e.stand_in import nvidia
 from e2e.stand_in.pods import controlled
@@ -17,7 +16,7 @@ from tests.support.builders import REQUEST, env_of
 
 @pytest.fixture
 def kube(cluster, prometheus_image):
-    image = cluster.load(ENGINE)
+    image = nvidia.engine_image(cluster)
     worker = graphs.mocker("aggregated", *overload.ENGINE, image=image)
     with nvidia.their_cluster(cluster, "v1beta1") as (kube, release):
         kube.apply(graphs.dgd("chat", graphs.frontend(image=image), worker))

@@ -18,7 +18,6 @@ from e2e.harness import graphs, load
 from e2e.harness.graphs import DGD, POLICY, policy
 from e2e.harness.release import Release
 from e2e.host.wait import wait_until
-from e2e.images.recipes import ENGINE
 from e2e.stand_in import nvidia
 from e2e.stand_in.nvidia import LIMITS, OTHER_LIMITS
 from tests.support.builders import REQUEST, env_of
@@ -167,7 +166,7 @@ def test_neither_operator_writes_while_nothing_changes(kube):
 def test_limits_and_live_work_on_its_pods_and_removing_ours_restarts_none(cluster, kube):
     """The last test, since it uninstalls."""
     dgd, objective = (yaml.safe_load(path.read_text()) for path in (live.DGD, live.POLICY))
-    image = cluster.load(ENGINE)
+    image = nvidia.engine_image(cluster)
     dgd["spec"]["components"][0] = graphs.frontend(image=image)
     nvidia.main(dgd, "worker")["image"] = image
     limited = policy("chat", aggregated={"requestLimit": 48}, rollout={"drain": True})

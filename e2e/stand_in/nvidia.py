@@ -13,6 +13,7 @@ from e2e.harness.graphs import DGD, POLICY
 from e2e.harness.release import Release
 from e2e.host.commands import HarnessError
 from e2e.host.wait import wait_until
+from e2e.images.recipes import ENGINE
 from tests.support.builders import REQUEST, as_v1alpha1, env_of
 
 VERSIONS = ("v1alpha1", "v1beta1")
@@ -26,6 +27,11 @@ REAL = os.environ.get("NVIDIA_OPERATOR") == "installed"
 
 one_version = pytest.mark.parametrize("version", VERSIONS[-1:], indirect=True, scope="package")
 """For a test in e2e/api/companion of something that the DGD's shape has no part in."""
+
+
+def engine_image(cluster):
+    """NVIDIA's webhook wants a tag that is a semantic version."""
+    return cluster.load(ENGINE, ENGINE.tag.replace(".dev", "-dev"))
 
 
 def stand_in_crds():
