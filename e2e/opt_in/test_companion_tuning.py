@@ -19,7 +19,7 @@ def kube(cluster, prometheus_image):
     image = nvidia.engine_image(cluster)
     worker = graphs.mocker("aggregated", *overload.ENGINE, image=image)
     with nvidia.their_cluster(cluster, "v1beta1") as (kube, release):
-        kube.apply(graphs.dgd("chat", graphs.frontend(image=image), worker))
+        kube.apply(graphs.dgd("chat", nvidia.frontend(image), worker))
         with contextlib.nullcontext() if nvidia.REAL else controlled(kube, "chat"):
             prometheus.start_prometheus(kube, prometheus_image, "5s")
             release.install(prometheus={"url": prometheus.url_in(kube)})

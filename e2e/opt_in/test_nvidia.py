@@ -167,7 +167,7 @@ def test_limits_and_live_work_on_its_pods_and_removing_ours_restarts_none(cluste
     """The last test, since it uninstalls."""
     dgd, objective = (yaml.safe_load(path.read_text()) for path in (live.DGD, live.POLICY))
     image = nvidia.engine_image(cluster)
-    dgd["spec"]["components"][0] = graphs.frontend(image=image)
+    dgd["spec"]["components"][0] = nvidia.frontend(image)
     nvidia.main(dgd, "worker")["image"] = image
     limited = policy("chat", aggregated={"requestLimit": 48}, rollout={"drain": True})
     kube.apply(limited, dgd)

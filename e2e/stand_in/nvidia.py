@@ -93,6 +93,11 @@ def _serves_only(kube, version):
     return served == [f"{DGD_GROUP}/{version}"] and kube("get", DGD, "--output=json")
 
 
+def frontend(image):
+    """With a `command` alone it would get NVIDIA's default `args` too, and fail to start."""
+    return graphs.frontend("--http-port=8000", image=image)
+
+
 def shaped(version, dgd):
     return as_v1alpha1(dgd) if version == "v1alpha1" else dgd
 
@@ -105,7 +110,7 @@ def graph(version, name="chat", *, flags="", env=None, replicas=1, labels=None, 
     script = " ".join(["exec", *main["command"], *main["args"], flags]).strip()
     main |= {"command": ["/bin/sh", "-c"], "args": [script]}
     prefill = graphs.mocker("prefill", image=image)
-    dgd = graphs.dgd(name, graphs.frontend(image=image), prefill, decode)
+    dgd = graphs.dgd(name, frontend(image), prefill, decode)
     dgd["spec"]["env"] = [{"name": "SHARED", "value": "1"}]  # A list that the schema makes atomic.
     if labels:
         dgd["metadata"]["labels"] = labels

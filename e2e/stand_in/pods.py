@@ -15,6 +15,7 @@ DISCOVERY = {
 }
 HASH_LABEL = "nvidia.com/dynamo-worker-hash"
 ACCOUNT = "discovery"
+FRONTEND = {"command": ["python3"], "args": ["-m", "dynamo.frontend"]}
 
 
 def start_pods(kube, dgd):
@@ -96,7 +97,7 @@ def _objects(dgd, name):
         }
         for field in ("name", "namespace", "uid")
     ]
-    written = main(dgd, name)
+    written = (FRONTEND if name == "frontend" else {}) | main(dgd, name)
     probe = {"httpGet": {"path": "/health", "port": port}, "periodSeconds": 2, "timeoutSeconds": 5}
     container = written | {
         "name": "main",
