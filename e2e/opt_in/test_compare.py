@@ -74,7 +74,7 @@ def command_line(cluster, kube, prometheus_image):
 
 def graph(image=None):
     worker = graphs.mocker("aggregated", *POOL, "--speedup-ratio=0.25", image=image)
-    return graphs.dgd("chat", graphs.frontend(image=image), worker)
+    return graphs.dgd("chat", nvidia.frontend(image), worker)
 
 
 @pytest.fixture

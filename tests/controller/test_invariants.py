@@ -25,8 +25,16 @@ def test_the_invariants_hold_and_the_cluster_converges(mode, seed):
     assert not failure, f"{failure.violation}\nFor the shortest story: {replay}"
 
 
-def test_a_removed_pool_that_lacks_a_pod_keeps_the_others_while_another_is_owed_a_gpu():
-    assert not play("standalone", 2014, steps_of(2014))
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(2014, id="a removed pool lacks a pod while another is owed a GPU"),
+        pytest.param(580, id="only an unreadable Deployment keeps the old model answering"),
+        pytest.param(622, id="the old model's last pod is on a cordoned node"),
+    ],
+)
+def test_serving_pods_stay_where(seed):
+    assert not play("standalone", seed, steps_of(seed))
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -149,8 +149,9 @@ def _renderable(
 def _desired(dgd: StoredDgd, plan: Plan, running: Running, rendered: bool) -> Desired:
     if rendered:
         desired = desired_of(dgd.written, plan, running.engine_image, running.records)
-        return replace(desired, unreadable=running.unreadable.keys())
-    return Desired({c.name: c.replicas for c in dgd.graph.components}, rules=plan.rollout)
+    else:
+        desired = Desired({c.name: c.replicas for c in dgd.graph.components}, rules=plan.rollout)
+    return replace(desired, unreadable=running.unreadable.keys())
 
 
 def _as_it_is(desired: Desired, fleet: Fleet) -> Desired:

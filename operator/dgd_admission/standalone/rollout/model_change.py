@@ -5,7 +5,7 @@ its prefix matches. So the new pods start unseen, and the frontends decide when 
 Where GPUs are too few for two copies, the frontends serve both namespaces while pods are traded.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 
 from dgd_admission.engines import Role
@@ -18,6 +18,8 @@ from dgd_admission.standalone.rollout.pool import PoolRollout
 class Move:
     pools: Sequence[PoolRollout]
     scope: str
+    no_use: Set[str] = frozenset()
+    """The pools whose old pods have places that their new ones could not take."""
 
     def _is_elsewhere(self, revision: Revision) -> bool:
         return revision.record.scope not in (self.scope, GLOBAL_SCOPE)
@@ -37,9 +39,12 @@ class Move:
     def can_take_over(self) -> bool:
         """Every pool is at full strength there, or lacks only the GPU of its last old pod."""
         return self.can_serve and all(
-            pool.target.serving >= pool.replicas - bool(pool.unplaced and pool.old_replicas <= 1)
+            pool.target.serving >= pool.replicas - self._awaits_last_place(pool)
             for pool in self.pools
         )
+
+    def _awaits_last_place(self, pool: PoolRollout) -> bool:
+        return bool(pool.unplaced) and pool.old_replicas <= 1 and pool.name not in self.no_use
 
     def view(self, prefix: str) -> str | None:
         """What the frontends should serve now; None for whatever they do."""
@@ -64,17 +69,18 @@ class Move:
         left = (old for pool in self.pools for old in pool.old if self._is_elsewhere(old))
         return not self.can_serve and any(old.record.proven for old in left)
 
-    def without_dead_scopes(self) -> list[PoolRollout]:
+    def without_dead_scopes(self, all_known: bool) -> list[PoolRollout]:
         """Give up the old namespaces that are no way back.
 
         None is once the move is over, because their pools then go one by one. Nor is one that has
-        never answered, which must not keep its GPUs from the pods that are to mend it.
+        never answered, which must not keep its GPUs from the pods that are to mend it. That
+        can be told only if `all_known`: a Deployment with no readable record may be what answers.
         """
         over = not self.under_way and any(
             pool.target.record.proven and pool.target.record.scope == self.scope
             for pool in self.pools
         )
-        crowded = any(pod.crowded for pool in self.pools for pod in pool.unplaced)
+        crowded = all_known and any(pod.crowded for pool in self.pools for pod in pool.unplaced)
 
         def swept(old: Revision) -> Revision:
             if self._is_elsewhere(old) and (over or (crowded and self._is_mute(old.record.scope))):

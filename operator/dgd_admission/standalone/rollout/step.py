@@ -63,6 +63,8 @@ def next_step(
     fleet = {name: [r.counting_ready_pods() for r in each] for name, each in fleet.items()}
     targets = Targets(fleet, desired.engine_image, desired.unreadable)
     move = _workers(desired, targets, seconds_since_pod_left)
+    room = Scarcity(move.pools, seconds_since_pod_left, desired.rules.allow_downtime, nodes=nodes)
+    move = replace(move, no_use={p.name for p in move.pools if p.unplaced and room.no_room(p, p)})
     prefix = graph_prefix(desired.blueprints[0]) if desired.blueprints else ""
     view = move.view(prefix)
     frontends = _frontends(desired, targets, move, view, seconds_since_pod_left)
@@ -103,7 +105,9 @@ def _workers(desired: Desired, targets: Targets, seconds_since_pod_left: float) 
     if desired.blueprints:
         scope = targets.scope(members, graph_prefix(desired.blueprints[0]), desired.rules.together)
         pools += [targets.pool(member, scope) for member in members]
-    pools = Move(pools, scope or _scope_of(pools, scope)).without_dead_scopes()
+    pools = Move(pools, scope or _scope_of(pools, scope)).without_dead_scopes(
+        not desired.unreadable
+    )
     pools = fallen_back([_checked(pool, desired, seconds_since_pod_left) for pool in pools])
     scope = _scope_of(pools, scope)
     return Move([pool.without_unserved_old_pods() for pool in pools], scope)
