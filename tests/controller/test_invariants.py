@@ -25,18 +25,6 @@ def test_the_invariants_hold_and_the_cluster_converges(mode, seed):
     assert not failure, f"{failure.violation}\nFor the shortest story: {replay}"
 
 
-@pytest.mark.parametrize(
-    "seed",
-    [
-        pytest.param(2014, id="a removed pool lacks a pod while another is owed a GPU"),
-        pytest.param(580, id="only an unreadable Deployment keeps the old model answering"),
-        pytest.param(622, id="the old model's last pod is on a cordoned node"),
-    ],
-)
-def test_serving_pods_stay_where(seed):
-    assert not play("standalone", seed, steps_of(seed))
-
-
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("mode", MODES)
 def test_the_restarts_that_are_announced_are_those_that_are_made(mode, seed):

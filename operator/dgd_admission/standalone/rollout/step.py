@@ -105,9 +105,8 @@ def _workers(desired: Desired, targets: Targets, seconds_since_pod_left: float) 
     if desired.blueprints:
         scope = targets.scope(members, graph_prefix(desired.blueprints[0]), desired.rules.together)
         pools += [targets.pool(member, scope) for member in members]
-    pools = Move(pools, scope or _scope_of(pools, scope)).without_dead_scopes(
-        not desired.unreadable
-    )
+    move = Move(pools, scope or _scope_of(pools, scope))
+    pools = move.without_dead_scopes(all_known=not desired.unreadable)
     pools = fallen_back([_checked(pool, desired, seconds_since_pod_left) for pool in pools])
     scope = _scope_of(pools, scope)
     return Move([pool.without_unserved_old_pods() for pool in pools], scope)

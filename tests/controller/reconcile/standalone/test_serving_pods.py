@@ -281,3 +281,14 @@ def test_a_renamed_pool_gives_up_no_second_pod_while_the_firsts_successor_crashe
     standalone.run(300)
 
     assert len(standalone.pods("chat", "aggregated", ready=True)) == 3
+
+
+def test_a_new_model_takes_over_from_no_pod_whose_node_is_cordoned(standalone):
+    cluster = serving(with_gpus(standalone, 3))
+    counts = ready_counts(cluster)
+    cluster.apply(graph("chat", "--block-size", "32"))
+    cluster.until(lambda: len(cluster.pods("chat", "aggregated", ready=True)) == 3)
+    cluster.until(lambda: len(cluster.pods("chat", "aggregated", ready=True)) == 2)
+    cluster.nodes.change("gpu-a", cordoned=True)
+    cluster.run(300)
+    assert min(counts) == 2

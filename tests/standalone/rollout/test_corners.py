@@ -1,0 +1,39 @@
+"""States that only several mishaps in a row lead to."""
+
+from dataclasses import replace
+
+from dgd_admission.in_force.pod_state import Phase, Replica
+from dgd_admission.standalone.rollout.model_change import Move
+from dgd_admission.standalone.rollout.scarcity import Scarcity
+from tests.support.rendering import disaggregated
+from tests.support.rollout_model import World
+
+WAITING = (Replica("new", Phase.UNPLACED, cause="1 Insufficient nvidia.com/gpu"),)
+
+
+def pools():
+    step = World(gpus=4).want(disaggregated(2, 2)).settle().step
+    by_name = {pool.name: pool for pool in step.pools}
+    return by_name["prefill"], by_name["decode"]
+
+
+def heading_elsewhere(pool):
+    """With a new revision in another Dynamo namespace, whose pod has no place."""
+    new = replace(pool.target, replicas=1, pods=WAITING).noting(scope="new", proven=False)
+    return replace(pool, target=new, old=(pool.target,))
+
+
+def test_a_namespace_is_not_taken_for_mute_while_a_deployment_is_unreadable():
+    prefill, decode = pools()
+    decode = replace(decode, target=decode.target.noting(proven=False, served=0))
+    move = Move([heading_elsewhere(prefill), heading_elsewhere(decode)], "new")
+    kept = [move.without_dead_scopes(all_known)[0].old_replicas for all_known in (True, False)]
+    assert kept == [0, 2]
+
+
+def test_a_removed_pool_that_lacks_a_pod_keeps_the_others_while_another_is_owed_a_gpu():
+    prefill, decode = pools()
+    owed = heading_elsewhere(replace(prefill, replicas=3))
+    lacking = replace(decode.target, pods=decode.target.pods[:1])
+    removed = replace(decode, replicas=0, removed=True, target=lacking, old=(decode.target,))
+    assert Scarcity([owed, removed], 0, allow_downtime=False).stepped()[1] == removed
