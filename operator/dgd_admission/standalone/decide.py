@@ -71,7 +71,7 @@ def decide(
     fleet = running.fleet
     dgd = dgd._replace(graph=as_scaled(dgd.graph, running.scaled))
     wanted = make_plan(dgd.graph, policies, versions=_engine_versions(dgd, running))
-    held = _held(dgd, fleet)
+    held = _held(dgd, running)
     enforced = wanted.enforced(held, is_live(fleet))
     refused = [*unsupported(dgd.written, dgd.graph), *invalid_probes(dgd.graph)]
     allowed = while_suspended(enforced, held, fleet)
@@ -96,13 +96,14 @@ def decide(
     step = next_step(desired, fleet, running.seconds_since_pod_left, running.nodes)
     restarts = restarts_of(fleet, desired, step)
     unreadable = list(unreadable_restarts(fleet, running.unreadable, step, restarts))
-    lost = lost_limits(fleet, step)
+    unread = held if running.unreadable else {}
+    lost = lost_limits(fleet, step, unread)
     if pause := pause_of(wanted, fleet):
         # The restarts are still announced, since they follow when the pause ends.
         still = replace(_as_it_is(desired, fleet), paused=True)
         step = next_step(still, fleet, running.seconds_since_pod_left, running.nodes)
         changing, readiness = {}, gravest(pause, readiness)
-    limits: dict[str, Limits] = {pool.component.name: {} for pool in wanted.pools}
+    limits = {pool.component.name: unread.get(pool.component.name, {}) for pool in wanted.pools}
     limits |= {pool.name: pool.target.record.limits for pool in step.pools}
     states = [progress.readiness.of(name) for name, progress in step.progress.items()]
     if pause:
@@ -180,14 +181,15 @@ def _until_its_turn(
     return plan.holding(staying, plan.live if frontends_restart else kept.live)
 
 
-def _held(dgd: StoredDgd, fleet: Fleet) -> dict[str, Limits]:
-    """The limits that each pool has. The status knows them where its Deployments are gone."""
+def _held(dgd: StoredDgd, running: Running) -> dict[str, Limits]:
+    """The limits that each pool has. The status knows them where no record can be read."""
+    fleet = running.fleet
     held: dict[str, Limits] = {name: each[-1].record.limits for name, each in fleet.items()}
     if all(component.name in held for component in dgd.graph.components):
         return held
     status = DgdStatus.or_none(dgd.stored.get("status"))
     for pool in status.admission.pools if status and status.admission else ():
-        if pool.rollout and pool.component not in held:
+        if (pool.rollout or running.unreadable) and pool.component not in held:
             held[pool.component] = {
                 limit: Resolved(stored.value, Origin(stored.origin))
                 for limit in Limit

@@ -67,15 +67,15 @@ def unreadable_restarts(
             yield Restart(pool.name, [_UNREADABLE])
 
 
-def lost_limits(fleet: Fleet, step: Step) -> dict[str, Limits]:
-    """A new component counts as the heir of a removed one of its role."""
+def lost_limits(fleet: Fleet, step: Step, unread: Mapping[str, Limits]) -> dict[str, Limits]:
+    """A new component is the heir of a removed one of its role. `unread` stands in for records."""
     removed = {p.target.record.role: p.target.record for p in step.pools if p.removed}
     lost: dict[str, Limits] = {}
     for pool in step.pools:
         new = pool.target.record
         old = fleet[pool.name][-1].record if pool.name in fleet else removed.get(new.role)
-        if old and old.limits and not new.limits:
-            lost[pool.name] = old.limits
+        if (had := old.limits if old else unread.get(pool.name)) and not new.limits:
+            lost[pool.name] = had
     return lost
 
 

@@ -206,3 +206,16 @@ def test_undo_does_not_claim_success_over_a_policy_that_its_user_cannot_read(sta
     with pytest.raises(CommandError, match="who may read the cluster's policies"):
         undo(standalone)
     assert standalone.all(POLICY) == []
+
+
+def test_only_the_loss_of_all_limits_is_an_event(either):
+    def events():
+        return [
+            each["message"] for each in either.all("Event") if each["reason"] == "LimitsRemoved"
+        ]
+
+    change(serving(either), limiting(8))
+    assert events() == []
+    either.delete(POLICY, "chat")
+    either.settle()
+    assert events() == ["the limits of aggregated are taken away"]

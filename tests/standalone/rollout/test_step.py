@@ -369,3 +369,9 @@ def test_removing_a_restart_that_is_stuck_calls_it_off():
     assert world.reasons["decode"] == "NoSpareGPU"
     world.want(disaggregated(), defaults=OLD).run()
     assert (world.started, world.reasons) == ([], ALL_SERVE)
+
+
+def test_a_restart_and_a_new_model_in_one_edit_do_not_wait_for_each_other():
+    both = disaggregated(both=OTHER_MODEL)
+    both["spec"]["restart"] = {"id": "1"}
+    assert running(1, 1, spare=2).want(both, defaults=OLD).run().reasons == ALL_SERVE

@@ -23,6 +23,12 @@ from tests.support.invariants.facts import (
 RULE = "1 (a pod that has served stays)"
 _SERVED_AFTER = 8
 """Seconds of readiness, after which a pod has surely taken requests."""
+_PARTNERS = {"prefill": "decode", "decode": "prefill"}
+
+
+def _namespace_of(pod):
+    env = pod["spec"]["containers"][0].get("env", ())
+    return next((each.get("value") for each in env if each["name"] == "DYN_NAMESPACE"), None)
 
 
 class PodsStay:
@@ -42,6 +48,8 @@ class PodsStay:
         self._room_changed = -math.inf
         self._found_room = defaultdict(lambda: -math.inf)
         """By place, when a pod was last given a node."""
+        self._worked = set()
+        """Each place and Dynamo namespace that has had a ready pod since we last took one."""
         self._taken = []
         """The pods that somebody else removed, each with the time."""
 
@@ -72,6 +80,8 @@ class PodsStay:
         self._wanted[Place(target["name"], role)].append((old["spec"]["replicas"], time))
 
     def _on_dgd(self, change):
+        if not change.new:
+            self._worked = {each for each in self._worked if each[0].graph != change.key.name}
         for component in change.old["spec"]["components"] if change.old else ():
             history = self._wanted[Place(change.key.name, component["type"])]
             history[:] = [*self._recent(history), (component["replicas"], change.time)]
@@ -86,6 +96,7 @@ class PodsStay:
         was, now = (bool(pod) and is_ready(pod) for pod in (old, new))
         if now and not was:
             self._ready_since[uid] = change.time
+            self._worked.add((place_of(new), _namespace_of(new)))
             if self._first_ready.setdefault(uid, change.time) == change.time:
                 self._repay(new)
         elif was and not now and change.time - self._ready_since[uid] >= _SERVED_AFTER:
@@ -97,8 +108,20 @@ class PodsStay:
         by_size = change.actor in ("deployment-controller", "garbage-collector")
         if not (change.actor == MANAGER or (by_size and self._ours[deployment_of(old)])):
             self._taken += [(old, change.time)] if uid in self._first_ready else []
-        elif uid in self._served and uid not in self._doomed:
+            return
+        self._worked.discard((place_of(old), _namespace_of(old)))
+        if uid in self._served and uid not in self._doomed and self._has_partner(old):
             self._judge(old)
+
+    def _has_partner(self, pod):
+        """Prefill and decode take no request in a namespace that the other is not in."""
+        graph, role = place_of(pod)
+        if not (self._world.cluster.standalone and role in _PARTNERS):
+            return True
+        pods = (each for each in self._store.all("Pod") if not deleting(each))
+        ready = (each for each in pods if uid_of(each) in self._first_ready)
+        worked = self._worked | {(place_of(each), _namespace_of(each)) for each in ready}
+        return (Place(graph, _PARTNERS[role]), _namespace_of(pod)) in worked
 
     def _repay(self, pod):
         if self._traded[place_of(pod)]:

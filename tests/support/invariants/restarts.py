@@ -72,7 +72,8 @@ class Restarts:
             if place_of(each) == place and uid_of(each) != uid_of(new)
         ]
         running = [each for each in others if name_of(each) in serving and each["spec"]["replicas"]]
-        if not running or self._is_scaled_to_zero(place):
+        # Pods that have no readable record are never replaced, and their DGD's status says so.
+        if not any(map(RevisionRecord.of, running)) or self._is_scaled_to_zero(place):
             return
         spec = _asked_for(template)
         for old in running:
@@ -120,7 +121,8 @@ class Restarts:
             raise ViolationError(RULE, f"{what} came before a second change had time to")
 
     def _require_loss_announced(self, graph, names):
-        if not (self._unheard() or self._heard(graph, names, losses_only=True)):
+        raced = self._world.now - self._world.raced < _CARRIED_OUT_SECONDS
+        if not (raced or self._unheard() or self._heard(graph, names, losses_only=True)):
             raise ViolationError(
                 LOSS_RULE, f"{', '.join(sorted(names))} of {graph} lost its limits"
             )

@@ -76,6 +76,8 @@ class World:
         """With their times."""
         self.unheard = -math.inf
         """When a write that the webhook only warns of was last made while none answered."""
+        self.raced = self._policy_written = -math.inf
+        """When a policy was last written before the webhook could know of the one before."""
         self.edited = defaultdict(lambda: -math.inf)
         """By graph, when it or any policy was last written."""
         self.excused_until = 0
@@ -101,6 +103,9 @@ class World:
         only_warned_of = verb == "delete" or arguments[0] == "Namespace"
         if only_warned_of and not any(replica.alive for replica in self.cluster.replicas):
             self.unheard = self.now
+        lags = (replica.session.watch_lag for replica in self.cluster.replicas[-1:])
+        if not graph and self.now - self._policy_written < max(lags, default=0):
+            self.raced = self.now
         for name in [graph] if graph else self.graphs:
             self.edited[name] = self.now
         try:
@@ -108,6 +113,7 @@ class World:
         except ApiError as error:
             self.tell(f"  refused: {error}")
             return False
+        self._policy_written = self._policy_written if graph else self.now
         for warning in warnings:
             self.tell(f"  warning: {warning}")
             self.announced += [(self.now, each) for each in announcements_in(warning, graph)]

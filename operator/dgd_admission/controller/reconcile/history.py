@@ -1,11 +1,11 @@
 """The last changes of limits. They are told from one result to the next, and kept in statuses."""
 
 import heapq
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from dgd_admission.api.limits import Origin
+from dgd_admission.api.limits import GATE_LIMITS, Origin
 from dgd_admission.api.meta import Key, key_of, last_writer, timestamp
 from dgd_admission.api.names import Json
 from dgd_admission.api.reasons import ReadyReason
@@ -15,6 +15,7 @@ from dgd_admission.api.status import (
     Cause,
     GraphStatus,
     LimitChange,
+    LimitStatus,
     PoolChange,
     PoolStatus,
     changed_limits,
@@ -44,9 +45,17 @@ async def with_history(ctx: Context, dgd: Json, result: GraphResult) -> GraphRes
         for pool in (graph_status(result).pools if had else ())
         if changed_limits(had.get(pool.component, pool.stated), pool.stated)
     )
+    if bare := [pool.component for pool in pools if _is_gated(pool.old) > _is_gated(pool.new)]:
+        # The warning at apply can miss this: the webhook may be down, or a moment behind.
+        message = f"the limits of {', '.join(bare)} are taken away"
+        await ctx.event(dgd, "Warning", "LimitsRemoved", message)
     if pools:
         history = (await _change(ctx, result, pools), *history)[:MAX_HISTORY]
     return replace(result, history=history)
+
+
+def _is_gated(limits: Mapping[str, LimitStatus]) -> bool:
+    return any(limit in limits for limit in GATE_LIMITS)
 
 
 def merged(stored: Sequence[LimitChange], results: Iterable[GraphResult]) -> list[LimitChange]:

@@ -180,7 +180,8 @@ def _paced(
         # The frontends have moved on, so a last old pod only keeps a GPU from its successor.
         return replace(pool.keeping(0).grown(), made_room=True)
     pool = pool.keeping(pool.replicas - pool.target.serving)
-    if before := _restarting_before(pool, pools, desired.restart_order):
+    # In a move the workers wait for the frontends, so those must not wait for them.
+    if not move.under_way and (before := _restarting_before(pool, pools, desired.restart_order)):
         return replace(pool.grown(most=0), waiting=f"{before} restarts first")
     return pool.grown()
 

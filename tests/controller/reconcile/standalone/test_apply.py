@@ -9,7 +9,7 @@ from dgd_admission.api.meta import annotations_of
 from dgd_admission.api.names import (
     RECORD_ANNOTATION,
 )
-from dgd_admission.clients.kube.kinds import DEPLOYMENT
+from dgd_admission.clients.kube.kinds import DEPLOYMENT, DGD, POLICY
 from tests.support.fake.graphs import (
     deployments,
     graph,
@@ -173,3 +173,13 @@ def test_a_damaged_record_of_a_renamed_pool_restarts_nothing_either(standalone):
     standalone.patch(DEPLOYMENT, name, {"metadata": {"annotations": {RECORD_ANNOTATION: ""}}})
     standalone.settle()
     assert (standalone.pods("chat"), readiness(standalone)[0]) == (pods, "Serving")
+
+
+def test_limits_are_known_and_their_loss_is_announced_while_a_record_is_unreadable(standalone):
+    cluster = serving(standalone)
+    cluster.fail(DEPLOYMENT)
+    damage(cluster, DAMAGE[0])
+    cluster.run(60)
+    (pool,) = cluster.get(DGD, "chat")["status"]["admission"]["pools"]
+    assert pool["limits"]["requestLimit"]["value"] == 4
+    assert "aggregated loses its limits" in str(cluster.delete(POLICY, "chat"))
