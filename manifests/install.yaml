@@ -363,7 +363,6 @@ spec:
                     type: boolean
                 type: object
               suspend:
-                default: false
                 description: 'Replace no pod because of this policy: a rollout of its limits stops where
                   it is, and the tuner takes no step. Repairs, scaling and `Live` go on.'
                 type: boolean
@@ -1281,7 +1280,6 @@ spec:
                     type: boolean
                 type: object
               suspend:
-                default: false
                 description: 'Replace no pod because of this policy: a rollout of its limits stops where
                   it is, and the tuner takes no step. Repairs, scaling and `Live` go on.'
                 type: boolean

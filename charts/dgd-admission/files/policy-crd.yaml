@@ -127,7 +127,6 @@ spec:
                 type: boolean
                 description: 'Replace no pod because of this policy: a rollout of its limits stops where
                   it is, and the tuner takes no step. Repairs, scaling and `Live` go on.'
-                default: false
               defaults:
                 type: object
                 description: Limits for every prefill, decode and aggregated pool.

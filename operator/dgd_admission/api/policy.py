@@ -224,7 +224,7 @@ class PolicySpec(Model):
         "already injected stay as they are.",
     )
     suspend: StrictBool = Field(
-        default=False,
+        default_factory=bool,  # No default in the CRD, so a stored policy reads back unchanged.
         description="Replace no pod because of this policy: a rollout of its limits stops where "
         "it is, and the tuner takes no step. Repairs, scaling and `Live` go on.",
     )
