@@ -6,7 +6,7 @@ from typing import NamedTuple
 from dgd_admission.admission.choose import Ranked, rank_policies
 from dgd_admission.admission.plan import Plan, PoolPlan, make_plan
 from dgd_admission.admission.wanted import policy_field
-from dgd_admission.api.limits import Limit, Origin
+from dgd_admission.api.limits import INJECTED_ORIGINS, Limit, Origin
 from dgd_admission.api.meta import unshared_copy
 from dgd_admission.api.names import Json
 from dgd_admission.api.parse import parse_policy
@@ -18,7 +18,6 @@ Goal = Mapping[str, Mapping[str, LimitStatus]]
 """By pool, the limits that are set in it."""
 
 _MAX_NAME = 253
-_OURS = (Origin.POLICY, Origin.TUNED, Origin.DERIVED)
 
 
 class UndoError(Exception):
@@ -84,7 +83,7 @@ def _rewrite(
 ) -> None:
     component, worker = pool.component.name, pool.component.worker
     own = pool.policy if pool.policy and str(pool.policy.ref) == name else None
-    ours = {limit: each for limit, each in wanted.items() if each.origin in _OURS}
+    ours = {limit: each for limit, each in wanted.items() if each.origin in INJECTED_ORIGINS}
     values: Json = {
         limit: each.value for limit, each in ours.items() if each.origin != Origin.DERIVED
     }

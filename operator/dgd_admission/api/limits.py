@@ -47,6 +47,7 @@ class Resolved(NamedTuple):
 Limits: TypeAlias = Mapping[Limit, Resolved]
 
 UNSET = Resolved(None, Origin.DEFAULT)
+INJECTED_ORIGINS = (Origin.TUNED, Origin.POLICY, Origin.DERIVED)
 
 
 def can_refuse(limits: Limits) -> bool:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping
+from http import HTTPStatus
 
 from dgd_admission.admission.choose import Ranked, rank_policies, targets
 from dgd_admission.api.meta import key_of
@@ -15,7 +16,6 @@ from dgd_admission.clients.kube.kinds import CLUSTER_POLICY, NAMESPACE, POLICY
 from dgd_admission.graph.model import Graph, GraphError
 from dgd_admission.injection.stored import read_stored
 
-FORBIDDEN = 403
 UNREAD_CLUSTER_POLICIES = "note: you may not read the cluster's policies, so they are left out"
 
 
@@ -34,7 +34,7 @@ async def stored_policies(api: Api, namespace: str) -> dict[PolicyRef, Json]:
             metadata = (await api.get(NAMESPACE, None, namespace) or {}).get("metadata", {})
             found += (p for p in wide if may_reach(p, namespace, metadata.get("labels") or {}))
     except ApiError as error:
-        if error.status == FORBIDDEN:
+        if error.status == HTTPStatus.FORBIDDEN:
             print(UNREAD_CLUSTER_POLICIES, file=sys.stderr)
         elif not error.not_found:
             raise

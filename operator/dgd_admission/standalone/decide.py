@@ -14,7 +14,7 @@ from dgd_admission.admission.decision import (
 from dgd_admission.admission.dialects import engine_image_version
 from dgd_admission.admission.findings import Finding, Rule
 from dgd_admission.admission.plan import Plan, make_plan
-from dgd_admission.api.limits import Limit, Limits, Origin, Resolved
+from dgd_admission.api.limits import INJECTED_ORIGINS, Limit, Limits, Origin, Resolved
 from dgd_admission.api.names import Json
 from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
 from dgd_admission.api.status import DgdStatus
@@ -38,7 +38,6 @@ from dgd_admission.standalone.rollout.targets import Fleet, Targets
 from dgd_admission.standalone.suspension import held_back, pause_of, while_suspended
 from dgd_admission.standalone.unsupported import unsupported
 
-_OURS = (Origin.TUNED, Origin.POLICY, Origin.DERIVED)
 _SERVING = Readiness(ReadyReason.SERVING, "every pool serves")
 
 
@@ -193,7 +192,7 @@ def _held(dgd: StoredDgd, running: Running) -> dict[str, Limits]:
             held[pool.component] = {
                 limit: Resolved(stored.value, Origin(stored.origin))
                 for limit in Limit
-                if (stored := pool.limits.get(limit)) and stored.origin in _OURS
+                if (stored := pool.limits.get(limit)) and stored.origin in INJECTED_ORIGINS
             }
     return held
 

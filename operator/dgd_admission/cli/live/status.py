@@ -5,6 +5,7 @@ import asyncio
 import json
 import sys
 from collections.abc import Callable, Collection
+from http import HTTPStatus
 
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
@@ -13,7 +14,6 @@ from dgd_admission.cli.errors import EXIT_OK, CommandError
 from dgd_admission.cli.live.overview import Overview, gather
 from dgd_admission.cli.live.overview_text import to_text
 from dgd_admission.cli.options import add_output_argument
-from dgd_admission.cli.stored import FORBIDDEN
 from dgd_admission.clients.kube.api import Api
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.follower import Follower
@@ -120,7 +120,7 @@ async def _may_list(mirror: _Mirror) -> bool:
     try:
         await mirror.relist()
     except ApiError as error:
-        if error.status == FORBIDDEN:
+        if error.status == HTTPStatus.FORBIDDEN:
             print(f"note: you may not list {mirror.kind.plural}", file=sys.stderr)
         elif not error.not_found:
             raise

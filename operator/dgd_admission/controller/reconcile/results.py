@@ -14,7 +14,7 @@ from dgd_admission.api.reasons import InForceReason, Readiness, ReadyReason
 from dgd_admission.api.status import MAX_FINDINGS
 from dgd_admission.controller.memory.results import GraphResult, PoolResult
 from dgd_admission.controller.reconcile.outcome import Outcome
-from dgd_admission.controller.reconcile.workers import Reports, WorkerPod
+from dgd_admission.controller.reconcile.workers import Reports
 from dgd_admission.in_force.verdict import cap_above_capacity, in_force, reported_capacity, verdict
 from dgd_admission.shedding.setup import setup_of
 
@@ -35,7 +35,7 @@ def full_result(dgd: Json, outcome: Outcome, reports: Reports) -> GraphResult:
     pools = []
     for wanted in plan.pools:
         name = wanted.component.name
-        pools.append(_pool(wanted, given[name], reports.workers.get(name, []), outcome))
+        pools.append(_pool(wanted, given[name], reports, outcome))
         if problem := cap_above_capacity(wanted, pools[-1].reported_capacity):
             findings.insert(0, f"{name}: {problem}")
     return replace(
@@ -71,15 +71,14 @@ def _overridden(plan: Plan) -> Iterator[tuple[PolicyRef, tuple[Readiness, Policy
             yield policy.ref, (Readiness(ReadyReason.OVERRIDDEN, message), winner)
 
 
-def _pool(
-    wanted: PoolPlan, given: PoolPlan, workers: list[WorkerPod], outcome: Outcome
-) -> PoolResult:
-    progress = outcome.progress.get(wanted.component.name)
+def _pool(wanted: PoolPlan, given: PoolPlan, reports: Reports, outcome: Outcome) -> PoolResult:
+    name = wanted.component.name
+    workers, by_pod = reports.workers.get(name, []), reports.of(name)
+    progress = outcome.progress.get(name)
     reason = progress and progress.readiness.reason
     behind = bool(progress and progress.updated < progress.serving)
     changing = outcome.changing or outcome.replacing or behind or reason == ReadyReason.ROLLING_OUT
-    reports = {worker.name: worker.report for worker in workers}
-    found = in_force(given, reports, changing and reason != ReadyReason.ROLLOUT_HALTED)
+    found = in_force(given, by_pod, changing and reason != ReadyReason.ROLLOUT_HALTED)
     due = not wanted.audited and outcome.readiness.reason not in _GIVEN_UP
     if due and found.status == "True" and wanted is not given and wanted.stated != given.stated:
         found = verdict(InForceReason.ROLLING_OUT, "the policy's change has yet to reach the pods")
@@ -88,7 +87,7 @@ def _pool(
         given.component.worker and given.component.worker.serves_model,
     )
     return PoolResult(
-        component=wanted.component.name,
+        component=name,
         role=wanted.role,
         dialect=wanted.dialect,
         policy=wanted.policy.ref if wanted.policy else None,
@@ -96,6 +95,6 @@ def _pool(
         pending=None if wanted.limits == given.limits else wanted.limits,
         in_force=found,
         image_digests=tuple(sorted({w.image_digest for w in workers if w.image_digest})),
-        reported_capacity=reported_capacity(reports.values()),
+        reported_capacity=reported_capacity(by_pod.values()),
         protected=is_guarded(given, plan) if serves else None,
     )
