@@ -70,6 +70,12 @@ class Layout:
     ranks_per_worker: int = 1
     shared_bookings: bool = True
     """Whether each frontend also counts what the others have sent."""
+    decode_sequences: int | None = None
+    """How many requests a decode rank runs at once, where the DGD sets that."""
+    decode_kv_blocks: int | None = None
+    """The blocks in a decode rank's KV cache, where the DGD sets that."""
+    prefill_kv_blocks: int | None = None
+    """The blocks in a prefill rank's KV cache, where the DGD sets that."""
 
 
 def read(page: Iterable[Series]) -> Reading:

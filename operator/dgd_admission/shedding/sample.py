@@ -67,6 +67,8 @@ class Bookings:
     """Prompts only. Engines add the outputs in their own reports."""
     backlog: float
     """Prompt tokens that are not yet prefilled."""
+    prefill_kv_share: float = 0.0
+    """The booked share of a prefill rank's own cache: 0 where the model is served aggregated."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,10 +82,15 @@ class Sample:
     """None under any other router."""
     offered: float = 0.0
     refused: float = 0.0
+    cancelled: float = 0.0
+    """Requests that their clients gave up."""
     ttft: Latencies = Latencies()
     prompt_tokens: float = 0.0
     """Of the requests in `ttft`."""
     cached_share: float = 0.0
+    cached_tokens: float = 0.0
+    """Prompt tokens that were found in the prefix cache, of the requests in `cached_count`."""
+    cached_count: float = 0.0
     itl: Latencies = Latencies()
     """By token. A frontend counts them when a request ends, and every `FLUSH_TOKENS` before."""
     last_gap: float = 0.0
@@ -91,6 +98,8 @@ class Sample:
     finished: float = 0.0
     output_tokens: float = 0.0
     """Of the finished requests."""
+    made_tokens: float = 0.0
+    """Output tokens of all requests, finished or not."""
     enforced: bool = True
     """Whether the frontends had our thresholds. If not, the load says nothing about those."""
 
