@@ -15,6 +15,15 @@ KV_ROUTER = {
 }
 CLOSE_ADMIN_API_VARIABLE = "DYN_DISABLE_FRONTEND_ADMIN_API"
 """An open admin API lets any client of a frontend make it refuse every request."""
+ADMIN_PORT = 8002
+_ADMIN_PORT_VARIABLE = "DYN_FRONTEND_ADMIN_PORT"
+
+
+def admin_port(frontend: Component) -> int:
+    """Where the frontend serves its admin API, if its release has a separate port for that."""
+    stated = (value.integer for value in frontend.containers[0].env.get(_ADMIN_PORT_VARIABLE, ()))
+    port = next(stated, None)
+    return port if port and 0 < port < 2**16 else ADMIN_PORT
 
 
 def routable(graph: Graph) -> frozenset[str]:

@@ -18,6 +18,8 @@ _FRONTEND_NAMES = spellings(
     "--migration-l[imit]",
     "--router-replica-sync",
     "--no-router-replica-sync",
+    "--tls-ce[rt-path]",
+    "--tls-cl[ient-ca-cert-path]",
 )
 _TEXT_SWITCHES = {
     "--use-vllm-tokenizer": "USE_TOKENIZER",
@@ -37,6 +39,14 @@ _WORKER_NAMES = spellings(
 )
 
 
+class Tls(NamedTuple):
+    """The paths that make the whole of the clients' port speak TLS."""
+
+    certificate: Value
+    client_authority: Value | None = None
+    """With this, every client must show a certificate."""
+
+
 class FrontendSettings(NamedTuple):
     router_mode: str | None = None
     """How it picks workers, or None where that is only known at run time."""
@@ -47,6 +57,7 @@ class FrontendSettings(NamedTuple):
     """False where it is certain that it runs the default router for want of a choice."""
     shares_bookings: bool | None = None
     """Its `--router-replica-sync`, where that is set."""
+    tls: Tls | None = None
 
 
 class WorkerSettings(NamedTuple):
@@ -71,6 +82,7 @@ def read_frontend(launch: Launch) -> FrontendSettings:
     common = FrontendSettings(
         migration_flag=_value(first(flags.all("--migration-limit"))),
         shares_bookings=_switch(flags, launch, "--router-replica-sync", "DYN_ROUTER_REPLICA_SYNC"),
+        tls=_tls(flags, launch),
     )
     if _switch(flags, launch, "--load-aware", "DYN_ROUTER_LOAD_AWARE"):
         return common._replace(router_mode=KV)
@@ -82,6 +94,14 @@ def read_frontend(launch: Launch) -> FrontendSettings:
         policy_file_alone=bool(file and file.text),
         chooses_router=bool(flags.hidden or file),
     )
+
+
+def _tls(flags: Flags, launch: Launch) -> Tls | None:
+    certificate = _option(flags, launch, "--tls-cert-path", "DYN_TLS_CERT_PATH")
+    authority = _option(flags, launch, "--tls-client-ca-cert-path", "DYN_TLS_CLIENT_CA_CERT_PATH")
+    if not (certificate and certificate.text):
+        return None
+    return Tls(certificate, authority if authority and authority.text else None)
 
 
 def read_worker(launch: Launch, backend: Backend, bypasses_gate: bool) -> WorkerSettings:

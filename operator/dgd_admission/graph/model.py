@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from dgd_admission.api.meta import FieldPath, format_path
 from dgd_admission.api.names import Json
 from dgd_admission.engines import Backend, Role
-from dgd_admission.engines.dynamo import WorkerSettings
+from dgd_admission.engines.dynamo import Tls, WorkerSettings
 from dgd_admission.engines.settings import EngineSettings
 from dgd_admission.engines.values import Setting, Value
 
@@ -124,6 +124,8 @@ class Component:
     """A frontend's `--router-replica-sync`, where that is set."""
     migration_flag: Value | None = None
     """The value of a frontend's `--migration-limit`, where it has that flag."""
+    tls: Tls | None = None
+    """Of the frontend that its pods run."""
 
 
 @dataclass(frozen=True)

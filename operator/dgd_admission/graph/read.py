@@ -111,6 +111,7 @@ def _component(
         chooses_router=frontend.chooses_router,
         shares_bookings=frontend.shares_bookings,
         migration_flag=frontend.migration_flag,
+        tls=frontend.tls,
     )
 
 

@@ -1,11 +1,11 @@
 """What the loop needs to know of a DGD and its policy."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dgd_admission.admission.findings import Rule
-from dgd_admission.admission.live import with_kv_router
+from dgd_admission.admission.live import admin_port, with_kv_router
 from dgd_admission.admission.plan import Plan, PoolPlan
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy, seconds
@@ -38,6 +38,10 @@ class Setup:
     """Why no threshold can have any effect."""
     hints: tuple[str, ...] = ()
     pools: tuple[ServingPool, ...] = ()
+    tls: frozenset[str] = frozenset()
+    """The frontend components whose clients' port speaks TLS."""
+    admin_ports: Mapping[str, int] = field(default_factory=dict)
+    """Of each frontend component: the separate admin port, which only later releases open."""
 
 
 def setup_of(dgd: Json, plan: Plan) -> Setup | None:
@@ -63,6 +67,8 @@ def setup_of(dgd: Json, plan: Plan) -> Setup | None:
         next((f.message for f in plan.findings if f.rule == Rule.LIVE_WITHOUT_FRONTEND), ""),
         tuple(f"{f.component}: {f.message}" for f in plan.findings if f.rule in _HINTS),
         tuple(_serving(pool) for pool in serving if pool.role != Role.ENCODE),
+        tls=frozenset(frontend.name for frontend in frontends if frontend.tls),
+        admin_ports={frontend.name: admin_port(frontend) for frontend in frontends},
     )
 
 
