@@ -1,15 +1,17 @@
+import ssl
 from unittest.mock import AsyncMock
 
 import pytest
+import trustme
 from aiohttp import web
 
 from dgd_admission.clients.frontend import (
     FrontendError,
     Frontends,
     known_workers,
-    parse_metrics,
     root_url,
 )
+from dgd_admission.clients.metrics_page import parse_metrics
 from dgd_admission.shedding.reading import Series
 from tests.support.frontend import MockFrontend
 
@@ -41,6 +43,16 @@ def test_labels_are_read_as_prometheus_reads_them():
 
 async def test_workers_come_from_the_routers_table(mock):
     assert await known_workers(mock.url.host, mock.url.port) == {0, 1}
+
+
+async def test_a_frontend_with_tls_is_reached_by_an_address_that_its_certificate_lacks():
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    trustme.CA().issue_cert("chat.example").configure_cert(context)
+    mock = await MockFrontend().listen(tls=context)
+    try:
+        assert await known_workers(mock.url.host, mock.url.port, tls=True) == {0}
+    finally:
+        await mock.close()
 
 
 async def test_an_older_frontend_names_its_workers_in_its_health(mock):

@@ -1,11 +1,18 @@
-"""A mock of what Dynamo's frontend shows an operator: its metrics and its busy thresholds."""
+"""A mock of what Dynamo's frontend shows an operator: its metrics and its busy thresholds.
+
+Its page follows the bundled nightly. `separate_admin` and `token_threshold` make it a stand-in for
+later releases, which follows NVIDIA's source and has not been compared with a running one.
+"""
 
 import asyncio
+import ssl
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Self
+from functools import partial
+from typing import Any, Literal, Self
 
 from aiohttp import web
+from yarl import URL
 
 from dgd_admission.api.names import Json
 from dgd_admission.clients.frontend import root_url
@@ -15,6 +22,7 @@ FIELDS = (
     "active_prefill_tokens_threshold",
     "active_prefill_tokens_threshold_frac",
 )
+BATCH_TOKENS = 8192
 _EDGES = (0, 0.002, 0.005, 0.01, 0.02, 0.035, 0.064, 0.12, 0.22, 0.47, 1, 2.2, 4.7, 10, 22, "+Inf")
 _OTHER_SERIES = "".join(
     f"# HELP dynamo_component_other_{family}_seconds A histogram that the operator does not read\n"
@@ -43,8 +51,16 @@ class MockFrontend:
         self._filler = _OTHER_SERIES if filler else ""
         self.active, self.offered, self.refused, self.itl = 8, 3, 0, 0.06
         self.admin_api, self.hangs = True, False
+        self.separate_admin = False
+        """Whether the admin API is on a port of its own, and no longer on the clients' port."""
+        self.token_threshold: Literal["taken", "ignored", "refused"] = "taken"
+        self.adapters: list[str] = []
+        """Of the first model."""
+        self.kv_router, self.times_tokens, self.kv_blocks = True, True, 1280
         self.posts: list[Json] = []
         self._start = dict.fromkeys(FIELDS) | start
+        self._runners: list[web.ServerRunner] = []
+        self.admin_url: URL | None = None
         self.restart()
 
     def restart(self) -> None:
@@ -62,14 +78,27 @@ class MockFrontend:
         lines = ["# TYPE ~disconnected_clients gauge", "~disconnected_clients 0"]
         for worker, model in enumerate(self.models):
             lines += self._series(model, worker)
+        for adapter in self.adapters:
+            lines += [
+                f'~model_kv_cache_block_size{{model="{adapter}"}} 16',
+                f'~model_ready{{model="{adapter}"}} 1',
+            ]
         return self._filler + "\n".join(lines).replace("~", f"{self.prefix}_") + "\n"
 
     def _series(self, model: str, worker: int) -> list[str]:
-        done, label = self._totals["done"], f'model="{model}"'
+        done, label = self._totals["done"] * self.times_tokens, f'model="{model}"'
+        ended = f'endpoint="completions",error_type="",{label},status="success"'
         rank = f'dp_rank="0",worker_id="{worker}",worker_type="decode"'
         routed = f'{label},router_worker_id="{worker}",state="available",worker_type="decode"'
         values = {
-            "model_total_kv_blocks": 1280,
+            "model_ready": 1,
+            "model_total_kv_blocks": self.kv_blocks,
+            "model_max_num_batched_tokens": BATCH_TOKENS,
+            "active_requests": self.active,
+            "awaiting_first_token_requests": 0,
+            "cached_tokens_sum": 0,
+            "cached_tokens_count": done,
+            "output_tokens_total": 48 * done,
             "model_kv_cache_block_size": 16,
             "model_max_num_seqs": 64,
             "inflight_requests": self.active,
@@ -81,10 +110,14 @@ class MockFrontend:
             "output_sequence_tokens_count": done,
             "time_to_first_token_seconds_sum": 0.15 * done,
             "time_to_first_token_seconds_count": done,
-            "inter_token_latency_seconds_sum": self._itl_seconds,
+            "inter_token_latency_seconds_sum": self._itl_seconds * self.times_tokens,
             "inter_token_latency_seconds_count": 47 * done,
         }
         histograms = {"time_to_first_token": (0.15, done), "inter_token_latency": (0.06, 47 * done)}
+        bookings = [
+            f"~worker_active_decode_blocks{{{rank}}} {16 * self.active}",
+            f"~worker_active_prefill_tokens{{{rank}}} 0",
+        ]
         return [
             *(f"~{name}{{{label}}} {value}" for name, value in values.items()),
             *(
@@ -93,38 +126,74 @@ class MockFrontend:
                 for edge in _EDGES
             ),
             f"~router_worker_state{{{routed}}} 1",
-            f"~worker_active_decode_blocks{{{rank}}} {16 * self.active}",
-            f"~worker_active_prefill_tokens{{{rank}}} 0",
+            f"~requests_total{{{ended}}} {self._totals['done']}",
+            *(bookings if self.kv_router else ()),
         ]
 
     async def answer(self, method: str, path: str, body: Any) -> web.Response:
+        """As the clients' port does."""
         if self.hangs:
             await asyncio.Event().wait()
         if path == "/metrics":
             return web.Response(text=self.page())
+        if self.separate_admin:
+            return web.Response(status=404)
+        return await self.answer_admin(method, path, body)
+
+    async def answer_admin(self, method: str, path: str, body: Any) -> web.Response:
+        if self.hangs:
+            await asyncio.Event().wait()
         if path != "/busy_threshold" or not self.admin_api:
             return web.Response(status=404)
         if method == "GET":
-            listed = [{"model": model, **values} for model, values in self.thresholds.items()]
-            return web.json_response({"thresholds": listed})
-        if body["model"] not in self.thresholds:
+            names = [*self.thresholds, *self.adapters]
+            return web.json_response({"thresholds": [self._entry(name) for name in names]})
+        if (values := self._thresholds_of(body["model"])) is None:
             return web.Response(status=404)
+        if self.token_threshold == "refused" and FIELDS[1] in body:
+            return web.Response(status=422)
         self.posts.append(body)
-        self.thresholds[body["model"]] |= {f: body[f] for f in FIELDS if body.get(f) is not None}
-        return web.json_response(body)
+        values |= {field: body[field] for field in self._fields if body.get(field) is not None}
+        return web.json_response(self._entry(body["model"]))
 
-    async def listen(self, address: str = "127.0.0.1", port: int = 0) -> Self:
-        async def handle(request: web.BaseRequest) -> web.Response:
-            body = await request.json() if request.can_read_body else None
-            return await self.answer(request.method, request.path, body)
+    @property
+    def _fields(self) -> tuple[str, ...]:
+        return FIELDS if self.token_threshold == "taken" else FIELDS[::2]
 
-        self._runner = web.ServerRunner(
-            web.Server(handle, handler_cancellation=True, access_log=None), shutdown_timeout=0.1
-        )
-        await self._runner.setup()
-        await web.TCPSite(self._runner, address, port).start()
-        self.url = root_url(*self._runner.addresses[0])
+    def _thresholds_of(self, name: str) -> dict[str, float | None] | None:
+        return self.thresholds.get(self.models[0] if name in self.adapters else name)
+
+    def _entry(self, name: str) -> Json:
+        values = self._thresholds_of(name) or {}
+        return {"model": name, **{field: values[field] for field in self._fields}}
+
+    async def listen(
+        self, address: str = "127.0.0.1", port: int = 0, tls: ssl.SSLContext | None = None
+    ) -> Self:
+        self.url = await self._serve("answer", address, port, tls)
         return self
 
+    async def listen_for_admin(self, port: int = 0) -> URL:
+        """Moves the admin API to a port of its own."""
+        self.separate_admin = True
+        self.admin_url = await self._serve("answer_admin", self.url.host or "", port, None)
+        return self.admin_url
+
+    async def _serve(self, answer: str, address: str, port: int, tls: ssl.SSLContext | None) -> URL:
+        handler = partial(self._handle, answer)
+        runner = web.ServerRunner(
+            web.Server(handler, handler_cancellation=True, access_log=None), shutdown_timeout=0.1
+        )
+        self._runners.append(runner)
+        await runner.setup()
+        await web.TCPSite(runner, address, port, ssl_context=tls).start()
+        return root_url(address, runner.addresses[0][1], bool(tls))
+
+    async def _handle(self, answer: str, request: web.BaseRequest) -> web.Response:
+        body = await request.json() if request.can_read_body else None
+        response: web.Response = await getattr(self, answer)(request.method, request.path, body)
+        return response
+
     async def close(self) -> None:
-        await self._runner.cleanup()
+        while self._runners:
+            await self._runners.pop().cleanup()

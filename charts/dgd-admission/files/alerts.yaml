@@ -70,7 +70,7 @@ groups:
   - alert: DgdAdmissionTuningStopped
     expr: |
       max by (namespace, reason) (dgd_admission_tuned_policies{
-        reason=~"NotTunable|FrontendUnreachable|WorkersStuck|StepsReverted|PrometheusNotConfigured|PrometheusUnavailable"
+        reason=~"NotTunable|FrontendUnreachable|WorkersStuck|LoopFailing|ObjectiveNotHeld|StepsReverted|PrometheusNotConfigured|PrometheusUnavailable"
       }) > 0
     for: 30m
     labels: {severity: warning}

@@ -34,6 +34,13 @@ class Thresholds(Stored):
     def token_limit(self) -> int | None:
         return self.prefill_tokens if self.prefill_tokens < _NO_TOKEN_LIMIT else None
 
+    def in_batches(self, batch_tokens: float) -> "Thresholds":
+        """The same limits, for a frontend that counts prompt tokens only in batches."""
+        batches = self.prefill_batches
+        if self.token_limit is not None:
+            batches = min(batches, round(self.token_limit / batch_tokens, 9))
+        return Thresholds(kv_share=self.kv_share, prefill_batches=batches)
+
 
 class Learned(Stored):
     """The loop's estimates. They are no interface: a release may start again without them."""

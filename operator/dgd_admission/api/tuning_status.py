@@ -30,6 +30,8 @@ class TuningReason(StrEnum):
     NOT_TUNABLE = "NotTunable"
     FRONTEND_UNREACHABLE = "FrontendUnreachable"
     WORKERS_STUCK = "WorkersStuck"
+    LOOP_FAILING = "LoopFailing"
+    OBJECTIVE_NOT_HELD = "ObjectiveNotHeld"
     STEPS_REVERTED = "StepsReverted"
     PROMETHEUS_NOT_CONFIGURED = "PrometheusNotConfigured"
     PROMETHEUS_UNAVAILABLE = "PrometheusUnavailable"
@@ -41,6 +43,8 @@ class TuningReason(StrEnum):
             TuningReason.NOT_TUNABLE,
             TuningReason.FRONTEND_UNREACHABLE,
             TuningReason.WORKERS_STUCK,
+            TuningReason.LOOP_FAILING,
+            TuningReason.OBJECTIVE_NOT_HELD,
             TuningReason.STEPS_REVERTED,
             TuningReason.PROMETHEUS_NOT_CONFIGURED,
             TuningReason.PROMETHEUS_UNAVAILABLE,

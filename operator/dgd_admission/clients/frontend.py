@@ -5,24 +5,22 @@ It also asks a worker how many requests it runs.
 
 import functools
 import ipaddress
-import math
 import os
-from collections.abc import Mapping
 from typing import Self
 
 import aiohttp
 import orjson
-from prometheus_client.parser import text_string_to_metric_families
 from pydantic import BaseModel, ValidationError
 from yarl import URL
 
 from dgd_admission.api.live_status import Thresholds
+from dgd_admission.clients.metrics_page import PREFIX, parse_metrics
 from dgd_admission.shedding.reading import Series
 
 MAX_REPLY_BYTES = 8 * 2**20
 _TIMEOUT = aiohttp.ClientTimeout(total=2)
-_PREFIX = b"dynamo_frontend_"
-_ALWAYS_THERE = b"disconnected_clients gauge"
+_TOKENS = "active_prefill_tokens_threshold"
+_JSON = {"Content-Type": "application/json"}
 
 
 class FrontendError(Exception):
@@ -31,6 +29,25 @@ class FrontendError(Exception):
 
 class NotFoundError(FrontendError):
     """It has no such route, or does not know the model yet."""
+
+
+class InvalidRequestError(FrontendError):
+    """It does not accept the body of a request."""
+
+
+class NoConnectionError(FrontendError):
+    """Nothing listens at its address."""
+
+
+class HangError(FrontendError):
+    """It gave no answer in time."""
+
+
+_ERRORS = {400: InvalidRequestError, 404: NotFoundError, 422: InvalidRequestError}
+
+
+def error_of(method: str, url: URL, status: int) -> FrontendError:
+    return _ERRORS.get(status, FrontendError)(f"{method} {url.path} gave HTTP {status}")
 
 
 class _Entry(BaseModel):
@@ -52,8 +69,9 @@ class _Health(BaseModel):
     instances: list[_Instance]
 
 
-def root_url(address: str, port: int) -> URL:
-    return URL.build(scheme="http", host=address, port=port)
+@functools.lru_cache(maxsize=2**12)
+def root_url(address: str, port: int, tls: bool = False) -> URL:
+    return URL.build(scheme="https" if tls else "http", host=address, port=port)
 
 
 class Frontends:
@@ -62,7 +80,8 @@ class Frontends:
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(
             # With a limit, frontends that hang would hold up the others.
-            connector=aiohttp.TCPConnector(limit=0),
+            # No certificate names a pod's address, so none is verified. We send nothing secret.
+            connector=aiohttp.TCPConnector(limit=0, ssl=False),
             timeout=_TIMEOUT,
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
@@ -74,7 +93,7 @@ class Frontends:
         await self._session.close()
 
     async def metrics(
-        self, root: URL, names: tuple[str, ...], prefix: bytes = _PREFIX
+        self, root: URL, names: tuple[str, ...], prefix: bytes = PREFIX
     ) -> list[Series]:
         page = await self._request("GET", root / "metrics")
         try:
@@ -83,12 +102,12 @@ class Frontends:
             raise FrontendError(f"/metrics is not in Prometheus' format: {error}") from error
 
     async def thresholds(self, root: URL) -> dict[str, Thresholds]:
-        """By model, for the models that have any set."""
+        """By the name of each model and adapter that the frontend lists."""
         try:
             listing = _Listing.model_validate_json(
                 await self._request("GET", root / "busy_threshold")
             )
-            found = {
+            return {
                 entry.model: Thresholds.of(
                     entry.active_decode_blocks_threshold,
                     entry.active_prefill_tokens_threshold,
@@ -98,16 +117,22 @@ class Frontends:
             }
         except ValidationError as error:
             raise FrontendError("/busy_threshold gave no list of thresholds") from error
-        return {model: values for model, values in found.items() if values != Thresholds()}
 
-    async def set_thresholds(self, root: URL, model: str, thresholds: Thresholds) -> None:
+    async def set_thresholds(
+        self, root: URL, model: str, thresholds: Thresholds, *, tokens: bool = True
+    ) -> bool:
+        """Returns whether the frontend took the count of `tokens`. It ignores unknown fields."""
         body = {
             "model": model,
             "active_decode_blocks_threshold": thresholds.kv_share,
-            "active_prefill_tokens_threshold": thresholds.prefill_tokens,
-            "active_prefill_tokens_threshold_frac": thresholds.prefill_batches,
+            f"{_TOKENS}_frac": thresholds.prefill_batches,
+            **({_TOKENS: thresholds.prefill_tokens} if tokens else {}),
         }
-        await self._request("POST", root / "busy_threshold", orjson.dumps(body))
+        reply = await self._request("POST", root / "busy_threshold", orjson.dumps(body))
+        try:
+            return _Entry.model_validate_json(reply).active_prefill_tokens_threshold is not None
+        except ValidationError as error:
+            raise FrontendError("/busy_threshold did not confirm the thresholds") from error
 
     async def workers(self, root: URL) -> set[int]:
         """Newer frontends show their routers' tables, and older ones what they have discovered."""
@@ -117,10 +142,15 @@ class Frontends:
                 for series in await self.metrics(root, ("router_worker_state",))
                 if series.value == 1 and series.labels.get("state") != "pending"
             }
-            if routed:
-                return routed
-            health = _Health.model_validate_json(await self._request("GET", root / "health"))
         except (KeyError, ValueError) as error:
+            raise FrontendError("it names no workers") from error
+        return routed or await self.discovered(root)
+
+    async def discovered(self, root: URL) -> set[int]:
+        """The workers that a frontend before 1.7 lists in its health."""
+        try:
+            health = _Health.model_validate_json(await self._request("GET", root / "health"))
+        except ValidationError as error:
             raise FrontendError("it names no workers") from error
         return {found.instance_id for found in health.instances}
 
@@ -143,7 +173,7 @@ class Frontends:
         in_cluster = "KUBERNETES_SERVICE_HOST" in os.environ
         if not in_cluster and not ipaddress.ip_address(url.host or "").is_loopback:
             raise FrontendError("the operator runs outside the cluster, where pods have no address")
-        headers = {"Content-Type": "application/json"} if body else None
+        headers = _JSON if body else None
         try:
             async with self._session.request(
                 method, url, data=body, headers=headers, allow_redirects=False
@@ -154,45 +184,20 @@ class Frontends:
                     if len(reply) > MAX_REPLY_BYTES:
                         raise FrontendError(f"{url.path} is over {MAX_REPLY_BYTES >> 20} MiB")
         except TimeoutError as error:
-            raise FrontendError(f"{url.path} took over {_TIMEOUT.total:g} s") from error
+            raise HangError(f"{url.path} took over {_TIMEOUT.total:g} s") from error
         except aiohttp.ClientError as error:
-            raise FrontendError(f"{url.path} failed: {type(error).__name__}") from error
+            refused = isinstance(error.__cause__, ConnectionRefusedError)
+            kind = NoConnectionError if refused else FrontendError
+            raise kind(f"{url.path} failed: {type(error).__name__}") from error
         if response.status != 200:
-            kind = NotFoundError if response.status == 404 else FrontendError
-            raise kind(f"{method} {url.path} gave HTTP {response.status}")
+            raise error_of(method, url, response.status)
         return bytes(reply)
 
 
-async def known_workers(address: str, port: int) -> set[int]:
+async def known_workers(address: str, port: int, tls: bool = False) -> set[int]:
     """Instance IDs. None at all from a frontend that we cannot reach, as under a NetworkPolicy."""
     try:
         async with Frontends() as frontends:
-            return await frontends.workers(root_url(address, port))
+            return await frontends.workers(root_url(address, port, tls))
     except FrontendError:
         return set()
-
-
-def parse_metrics(page: bytes, names: tuple[str, ...], usual: bytes = _PREFIX) -> list[Series]:
-    """The series whose names start with one of `names` after the frontend's prefix.
-
-    A page has a thousand lines and comes every second. So the parser sees only the wanted series,
-    and each of them only the first time.
-    """
-    before, found, _ = page.partition(_ALWAYS_THERE)
-    prefix = before.rpartition(b" ")[2] if found else usual  # DYN_METRICS_PREFIX changes it.
-    starts = tuple(start + name.encode() for start in {prefix, usual} for name in names)
-    heads = (line.rpartition(b" ") for line in page.split(b"\n") if line.startswith(starts))
-    every = (Series(*_identity(head, prefix), float(value)) for head, _, value in heads)
-    return [series for series in every if math.isfinite(series.value) and series.value >= 0]
-
-
-def _identity(head: bytes, prefix: bytes) -> tuple[str, Mapping[str, str]]:
-    if len(head) > 1024:
-        raise ValueError("a series has over 1,024 bytes of labels")
-    return _parsed(head.removeprefix(prefix).removeprefix(_PREFIX))
-
-
-@functools.lru_cache(maxsize=2**15)
-def _parsed(head: bytes) -> tuple[str, Mapping[str, str]]:
-    (family,) = text_string_to_metric_families(f"{head.decode()} 0\n")
-    return family.samples[0].name, family.samples[0].labels

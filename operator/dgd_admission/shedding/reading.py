@@ -1,26 +1,33 @@
-"""Turns the frontends' metrics into a sample for each model."""
+"""What one frontend's page of metrics says, under the same names for every release of Dynamo."""
 
-import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from statistics import fmean
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from dgd_admission.shedding.sample import Bookings, Latencies, Pool, Sample
+TTFT, ITL = "time_to_first_token_seconds", "inter_token_latency_seconds"
+BLOCKS, TOKENS = "worker_active_decode_blocks", "worker_active_prefill_tokens"
+BOOKED_REQUESTS = "worker_active_requests"
+LAST_GAP, LAST_TTFT = f"worker_last_{ITL}", f"worker_last_{TTFT}"
+STARTED, REJECTED = "requests_started_total", "model_rejection_total"
+CACHE, BLOCK_SIZE = "model_total_kv_blocks", "model_kv_cache_block_size"
+SEQUENCES, BATCH_TOKENS = "model_max_num_seqs", "model_max_num_batched_tokens"
+READY = "model_ready"
+OPEN, WAITING = "inflight_requests", "queued_requests"
+OVERLOAD, CANCELLED, ANSWERED = "overload", "cancelled", "answered"
+"""These are our names for the parts of `requests_total`."""
 
-_TTFT, _ITL = "time_to_first_token_seconds", "inter_token_latency_seconds"
-_BLOCKS, _TOKENS = "worker_active_decode_blocks", "worker_active_prefill_tokens"
-_LAST_GAP = f"worker_last_{_ITL}"
-_ROUTED = "router_worker_state"
-_STARTED = "requests_started_total"
-_CACHE = "model_total_kv_blocks"
+_ROUTED, _ENDED = "router_worker_state", "requests_total"
+_ACTIVE, _AWAITING, _STAGES = "active_requests", "awaiting_first_token_requests", "stage_requests"
+_BEFORE_FIRST_TOKEN = ("preprocess", "route", "dispatch")
+_MAKES_TOKENS = ("completions", "responses", "messages")
 
 NAMES = (
-    *(_TTFT, _ITL, _BLOCKS, _TOKENS, _LAST_GAP, _ROUTED, _STARTED, _CACHE),
-    *("model_rejection_total", "model_kv_cache_block_size", "model_max_num_seqs"),
-    *("inflight_requests", "queued_requests", "cached_tokens_sum", "input_sequence_tokens_sum"),
-    *("output_sequence_tokens_sum", "output_sequence_tokens_count"),
+    *(TTFT, ITL, BLOCKS, TOKENS, BOOKED_REQUESTS, LAST_GAP, LAST_TTFT, _ROUTED),
+    *(STARTED, REJECTED, _ENDED, OPEN, WAITING, _ACTIVE, _AWAITING, _STAGES),
+    *(CACHE, BLOCK_SIZE, SEQUENCES, BATCH_TOKENS, READY),
+    *("cached_tokens_sum", "cached_tokens_count", "input_sequence_tokens_sum"),
+    *("output_sequence_tokens_sum", "output_sequence_tokens_count", "output_tokens_total"),
 )
 """What is read of a frontend's page, after its prefix."""
 
@@ -37,7 +44,7 @@ class Rank(NamedTuple):
     prefill: bool
 
 
-Totals = Counter[str | tuple[str, str]]
+Totals = dict[str | tuple[str, str], float]
 """By a series' name, and by name and edge for a histogram's buckets."""
 
 
@@ -45,19 +52,37 @@ Totals = Counter[str | tuple[str, str]]
 class Reading:
     """One frontend's page."""
 
-    totals: dict[str, Totals] = field(default_factory=lambda: defaultdict(Counter))
-    """By model."""
-    ranks: dict[str, dict[Rank, float]] = field(default_factory=lambda: defaultdict(dict))
-    """By a series' name."""
-    workers: dict[str, dict[str, bool]] = field(default_factory=lambda: defaultdict(dict))
-    """By model, whether each of its workers only prefills. Frontends before 1.7 do not say."""
+    totals: Mapping[str, Totals] = field(default_factory=dict)
+    """By the name of a model or an adapter."""
+    ranks: Mapping[str, Mapping[Rank, float]] = field(default_factory=dict)
+    """By a series' name. A rank has no series until the frontend has sent it a request."""
+    workers: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """By model, the role of each worker that can be routed to. Frontends before 1.7 do not say."""
 
-    @property
-    def models(self) -> list[str]:
-        """Those that a worker has registered. Clients can name others."""
-        return [
-            model for model, totals in self.totals.items() if "model_kv_cache_block_size" in totals
-        ]
+    def value(self, model: str, name: str) -> float:
+        return self.totals.get(model, {}).get(name, 0.0)
+
+    def without(self, workers: Collection[str]) -> "Reading":
+        ranks = {
+            name: {rank: value for rank, value in values.items() if rank.worker not in workers}
+            for name, values in self.ranks.items()
+        }
+        return replace(self, ranks=ranks)
+
+
+class Pair(NamedTuple):
+    """The pages of one frontend process at the last tick and at this one."""
+
+    earlier: Reading
+    later: Reading
+
+    def gained(self, model: str, name: str) -> float:
+        return max(self.later.value(model, name) - self.earlier.value(model, name), 0.0)
+
+    def changed(self, name: str) -> dict[Rank, float]:
+        """The ranks whose gauge of that name has a new value."""
+        before, now = self.earlier.ranks.get(name, {}), self.later.ranks.get(name, {})
+        return {rank: value for rank, value in now.items() if value != before.get(rank)}
 
 
 @dataclass(frozen=True)
@@ -79,112 +104,49 @@ class Layout:
 
 
 def read(page: Iterable[Series]) -> Reading:
-    reading = Reading()
+    totals: dict[str, Totals] = defaultdict(dict)
+    ranks: dict[str, dict[Rank, float]] = defaultdict(dict)
+    workers: dict[str, dict[str, str]] = {}
+    staged = 0.0
     for name, labels, value in page:
-        prefill = labels.get("worker_type") == "prefill"
-        if "worker_id" in labels:
-            reading.ranks[name][Rank(labels["worker_id"], labels.get("dp_rank", ""), prefill)] = (
-                value
-            )
+        if "le" in labels:
+            totals[labels.get("model", "")][name, labels["le"]] = value
+        elif "worker_id" in labels:
+            prefill = labels.get("worker_type") == "prefill"
+            rank = Rank(labels["worker_id"], labels.get("dp_rank", ""), prefill)
+            ranks[name][rank] = ranks[name].get(rank, 0.0) + value
         elif name == _ROUTED:
-            if value and labels.get("state") != "pending":
-                reading.workers[labels.get("model", "")][labels.get("router_worker_id", "")] = (
-                    prefill
-                )
+            roles = workers.setdefault(labels.get("model", ""), {})
+            if value and labels.get("state") == "available":
+                roles[labels.get("router_worker_id", "")] = labels.get("worker_type", "")
+        elif name == _STAGES:
+            staged += value * (labels.get("stage") in _BEFORE_FIRST_TOKEN)
         elif "model" in labels:
-            key = (name, labels["le"]) if "le" in labels else name
-            reading.totals[labels["model"]][key] += value  # type: ignore[assignment]
-    return reading
+            own, key = totals[labels["model"]], _outcome(labels) if name == _ENDED else name
+            own[key] = own.get(key, 0.0) + value
+    _fill_in_retired_gauges(totals.values(), staged)
+    return Reading(dict(totals), dict(ranks), workers)
 
 
 def continues(earlier: Reading, later: Reading) -> bool:
     """False if the frontend has restarted between them."""
-    return all(
-        later.totals.get(model, Counter())[_STARTED] >= totals[_STARTED]
-        for model, totals in earlier.totals.items()
-    )
+    return all(later.value(m, STARTED) >= earlier.value(m, STARTED) for m in earlier.totals)
 
 
-def sample_of(
-    model: str, pairs: Sequence[tuple[Reading, Reading]], frontends: int, layout: Layout
-) -> Sample:
-    """From an earlier and a later reading of some of the `frontends`, which stand for them all."""
-    readings = [later for _, later in pairs]
-    now, gained = Counter[str | tuple[str, str]](), Counter[str | tuple[str, str]]()
-    for earlier, later in pairs:
-        totals = later.totals.get(model, Counter())
-        now.update(totals)
-        gained.update(totals - earlier.totals.get(model, Counter()))
-    whole = frontends / len(pairs)
-    blocks, tokens, gaps = (
-        _by_rank(model, readings, name, whole if add else None)
-        for name, add in (
-            (_BLOCKS, not layout.shared_bookings),
-            (_TOKENS, not layout.shared_bookings),
-            (_LAST_GAP, False),
-        )
-    )
-    pool = _pool(model, readings, blocks, layout)
-    booked = [value for rank, value in blocks.items() if not rank.prefill]
-    backlog = [value for rank, value in tokens.items() if rank.prefill == bool(pool.prefill_ranks)]
-    cache = _largest(model, readings, _CACHE) or math.inf
-    prompts = gained["input_sequence_tokens_sum"]
-    return Sample(
-        pool,
-        active=whole * now["inflight_requests"],
-        waiting=whole * now["queued_requests"],
-        bookings=Bookings(fmean(booked) / cache, fmean(backlog or [0])) if booked else None,
-        offered=whole * gained[_STARTED],
-        refused=whole * gained["model_rejection_total"],
-        ttft=_latencies(_TTFT, now, gained),
-        prompt_tokens=prompts,
-        cached_share=min(now["cached_tokens_sum"] / (now["input_sequence_tokens_sum"] or 1), 0.95),
-        itl=_latencies(_ITL, now, gained),
-        last_gap=fmean(gaps.values() or [0]),
-        finished=gained["output_sequence_tokens_count"],
-        output_tokens=gained["output_sequence_tokens_sum"],
-    )
+def _outcome(labels: Mapping[str, str]) -> str:
+    if labels.get("status") == "success" and labels.get("endpoint", "").endswith(_MAKES_TOKENS):
+        return ANSWERED
+    error = labels.get("error_type")
+    return error if error in (OVERLOAD, CANCELLED) else _ENDED
 
 
-def _largest(model: str, readings: Sequence[Reading], name: str) -> float:
-    return max(reading.totals.get(model, Counter())[name] for reading in readings)
+def _fill_in_retired_gauges(models: Collection[Totals], staged: float) -> None:
+    """Dynamo has deprecated the gauges of open and of waiting requests, and has others for them.
 
-
-def _by_rank(
-    model: str, readings: Sequence[Reading], name: str, scale: float | None
-) -> dict[Rank, float]:
-    """The frontends' sum times `scale`, or without one their largest value."""
-    found: dict[Rank, list[float]] = defaultdict(list)
-    for reading in readings:
-        alone = not reading.workers and reading.models == [model]
-        for rank, value in reading.ranks.get(name, {}).items():
-            if alone or rank.worker in reading.workers.get(model, ()):
-                found[rank].append(value)
-    return {rank: scale * sum(values) if scale else max(values) for rank, values in found.items()}
-
-
-def _pool(model: str, readings: Sequence[Reading], booked: Iterable[Rank], layout: Layout) -> Pool:
-    ranks = Counter(rank.prefill for rank in booked)
-    workers = {w: role for r in readings for w, role in r.workers.get(model, {}).items()}
-    roles = Counter(workers.values())
-    models = max(len(reading.models) for reading in readings) or 1
-    decoding, prefilling = layout.workers / models, layout.prefill_workers / models
-    if workers:
-        decoding, prefilling = roles[False], roles[True]
-    cache = _largest(model, readings, _CACHE) * _largest(
-        model, readings, "model_kv_cache_block_size"
-    )
-    return Pool(
-        ranks=ranks[False] or max(decoding, 1) * layout.ranks_per_worker,
-        prefill_ranks=ranks[True] or prefilling,
-        kv_tokens=cache or math.inf,
-        sequences=_largest(model, readings, "model_max_num_seqs") or math.inf,
-    )
-
-
-def _latencies(name: str, now: Totals, gained: Totals) -> Latencies:
-    count, seconds = gained[f"{name}_count"], gained[f"{name}_sum"]
-    if not (count and seconds):
-        return Latencies()
-    keys = [key for key in now if isinstance(key, tuple) and key[0] == f"{name}_bucket"]
-    return Latencies(count, seconds, tuple(sorted((float(key[1]), gained[key]) for key in keys)))
+    The stages name no model, so each model gets a part that follows its open requests.
+    """
+    for own in models:
+        own.setdefault(OPEN, own.get(_ACTIVE, 0.0))
+    waiting_share = min(staged / (sum(own[OPEN] for own in models) or 1), 1)
+    for own in models:
+        own.setdefault(WAITING, own.get(_AWAITING, waiting_share * own[OPEN]))

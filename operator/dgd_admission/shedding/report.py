@@ -1,17 +1,33 @@
 """What the status says of a graph under `Live`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dgd_admission.admission.demand import desired_replicas
+from dgd_admission.api.live_status import LiveModel, Thresholds
 from dgd_admission.api.tuning_status import GraphAdvice, TuningReason
 from dgd_admission.shedding import memory
+from dgd_admission.shedding.blind import Blind
 from dgd_admission.shedding.law import State
 from dgd_admission.shedding.setup import Setup
+from dgd_admission.shedding.stuck import Stuck
 
 SHEDDING_SECONDS = 60
 """How long after a refusal a graph still counts as shedding, so that its reason does not flap."""
 _STALE_SECONDS = 10
+_NAMED_WORKERS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    """What the loop knows of a model beside the state of its law."""
+
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    """Those to post. They are the law's, or the last good ones while the law starts afresh."""
+    stuck: Stuck = field(default_factory=Stuck)
+    blind: Blind = field(default_factory=Blind)
+    failure: str = ""
+    """The kind of error that has lately kept the model's law from stepping."""
 
 
 @dataclass(frozen=True)
@@ -24,11 +40,15 @@ class Situation:
     """Those that serve."""
     rolling_out: bool
     now: float
+    health: Mapping[str, Health] = field(default_factory=dict)
+    """By model."""
+    failure: str = ""
+    """The kind of error that has lately ended the graph's ticks."""
 
 
 def advice_of(name: str, setup: Setup, situation: Situation) -> GraphAdvice:
     reason, message = conclusion(setup, situation)
-    models = tuple(memory.report(model, state) for model, state in situation.states.items())
+    models = tuple(_model(model, situation) for model in situation.states)
     return GraphAdvice(
         name=name,
         reason=reason,
@@ -39,10 +59,23 @@ def advice_of(name: str, setup: Setup, situation: Situation) -> GraphAdvice:
     )
 
 
+def _model(name: str, situation: Situation) -> LiveModel:
+    state = situation.states[name]
+    model, health = memory.report(name, state), situation.health.get(name)
+    if health is None or (held := health.thresholds) == state.thresholds:
+        return model
+    in_force = {"kv_threshold": held.kv_share, "prefill_tokens_threshold": held.token_limit}
+    return model.model_copy(update=in_force)
+
+
 def demand_of(setup: Setup, situation: Situation) -> dict[str, int]:
     """The replicas that each pool needs, where the frontends' metrics tell that."""
     states = situation.states
     if setup.obstacle or situation.troubles or not situation.frontends or _fault(setup, states):
+        return {}
+    hindrance = _hindrance(setup, situation)
+    # The law measures demand for whichever half of the objective it can hold.
+    if situation.failure or (hindrance and hindrance[0] != TuningReason.OBJECTIVE_NOT_HELD):
         return {}
     found = {}
     for model, state in states.items():
@@ -61,28 +94,90 @@ def demand_of(setup: Setup, situation: Situation) -> dict[str, int]:
 def conclusion(setup: Setup, situation: Situation) -> tuple[TuningReason, str]:
     if setup.obstacle:
         return TuningReason.NOT_TUNABLE, setup.obstacle
+    if situation.failure:
+        return failing("the loop of this graph", situation.failure)
     if situation.troubles:
         pod, why = min(situation.troubles.items())
         if situation.rolling_out:
             return TuningReason.ROLLOUT_IN_PROGRESS, f"frontend {pod} cannot be set yet: {why}"
         return TuningReason.FRONTEND_UNREACHABLE, (
             f"frontend {pod} keeps the thresholds that it has: {why}. The operator must be able "
-            "to reach /metrics and /busy_threshold on its HTTP port"
+            "to reach /metrics on its HTTP port, and /busy_threshold on that or its admin port"
         )
     if not (situation.frontends and situation.states):
         return TuningReason.NOT_ENOUGH_DATA, "no frontend serves a model yet"
     if setup.policy.audits:
         return TuningReason.RECOMMENDED, "the policy only audits, so no threshold is set"
-    return _fault(setup, situation.states) or _at_work(situation)
+    return _hindrance(setup, situation) or _fault(setup, situation.states) or _at_work(situation)
+
+
+def failing(what: str, error: str) -> tuple[TuningReason, str]:
+    return TuningReason.LOOP_FAILING, (
+        f"the operator fails with {error} in {what}, so the last good thresholds stay in force. "
+        "Its log has the traceback"
+    )
+
+
+def _hindrance(setup: Setup, situation: Situation) -> tuple[TuningReason, str] | None:
+    """What keeps the thresholds from doing their work, whatever the law has found."""
+    for model, health in situation.health.items():
+        if health.failure:
+            return failing(f"the loop of the model {model}", health.failure)
+    for model, health in situation.health.items():
+        if health.stuck.whole_pool or health.stuck.workers:
+            return TuningReason.WORKERS_STUCK, f"{model}: {_stuck(health.stuck)}"
+    for model, health in situation.health.items():
+        if message := _not_held(health.blind, setup, situation.rolling_out):
+            return TuningReason.OBJECTIVE_NOT_HELD, f"{model}: {message}"
+    return None
+
+
+def _stuck(stuck: Stuck) -> str:
+    if stuck.whole_pool and stuck.leftover_bookings:
+        return (
+            "every request is refused although none runs, because the router still has the "
+            "bookings of a frontend that has gone. They expire within minutes, and a restart of "
+            "the frontends clears them at once"
+        )
+    names = stuck.workers
+    listed = ", ".join(names[:_NAMED_WORKERS]) + (" and others" * (len(names) > _NAMED_WORKERS))
+    who = f"the worker with the instance ID {listed}" if names else "every worker"
+    if len(names) > 1:
+        who = f"the workers with the instance IDs {listed}"
+    what = "every request is refused" if stuck.whole_pool else "requests are refused"
+    return (
+        f"{what} while nothing runs on {who}. A frontend keeps a worker marked as busy until the "
+        "worker reports again, and higher thresholds do not clear that mark. Restart the "
+        "frontends, or delete the pod of each such worker"
+    )
+
+
+def _not_held(blind: Blind, setup: Setup, rolling_out: bool) -> str:
+    objective = setup.objective
+    if blind.no_latencies:
+        both = objective.ttft and objective.itl
+        halves = "neither `ttft` nor `itl` is" if both else "`ttft` is not"
+        return (
+            f"{halves if objective.ttft else '`itl` is not'} held, because the frontends time no "
+            "token of the answers. Workers that tokenize for themselves cause that: let the "
+            "frontend tokenize, or set limits"
+        )
+    causes = []
+    if blind.no_cache and objective.itl:
+        causes.append(
+            "`itl` is not held, because the workers register no size of their KV cache, so the "
+            "frontends ignore the KV threshold. Set limits for the pool"
+        )
+    if blind.no_bookings and objective.ttft and not rolling_out:
+        causes.append(
+            "`ttft` is not held, because the router's bookings do not show this model's requests. "
+            "Every frontend needs the kv router with shared bookings, and several models on one "
+            "frontend need Dynamo 1.7"
+        )
+    return ". ".join(causes)
 
 
 def _fault(setup: Setup, states: Mapping[str, State]) -> tuple[TuningReason, str] | None:
-    for model, state in states.items():
-        if state.stuck:
-            return TuningReason.WORKERS_STUCK, (
-                f"{model}: requests are refused although no worker is at work, so the thresholds "
-                "are lifted. If that goes on, restart the frontends"
-            )
     for model, state in states.items():
         halves = (
             ("ttft", state.ttft_reach, setup.objective.ttft),

@@ -1,52 +1,15 @@
-from dataclasses import replace
-
 import aiohttp
 import pytest
 
 from dgd_admission.api.live_status import Thresholds
 from dgd_admission.clients import frontend as client_module
-from dgd_admission.clients.frontend import FrontendError, Frontends
-from dgd_admission.controller.shedder.graph import Frontend, GraphShedder, Target, give_back
-from dgd_admission.shedding.law import Objective
+from dgd_admission.clients.frontend import FrontendError
+from dgd_admission.controller.shedder.graph import GraphShedder
+from dgd_admission.controller.shedder.link import give_back
 from dgd_admission.shedding.reading import Layout
-from tests.support.frontend import FIELDS, MockFrontend
+from tests.support.frontend import FIELDS
 
 KV, TOKENS, BATCHES = FIELDS
-
-
-class Loop:
-    def __init__(self, client):
-        self.client, self.mocks, self.originals, self.now = client, {}, {}, 0
-        self.shedder = GraphShedder(client, self.record)
-
-    async def add(self, name, **options):
-        self.mocks[name] = await MockFrontend(**options).listen()
-        return self.mocks[name]
-
-    async def record(self, frontend, original):
-        self.originals[frontend.name] = original
-
-    @property
-    def frontends(self):
-        return tuple(
-            Frontend(name, mock.url, original=self.originals.get(name))
-            for name, mock in self.mocks.items()
-        )
-
-    async def run(self, ticks, **changes):
-        for _ in range(ticks):
-            self.now += 1
-            target = Target(Objective(1, 0.1), self.frontends)
-            await self.shedder.tick(replace(target, **changes), self.now)
-
-
-@pytest.fixture
-async def loop():
-    async with Frontends() as client:
-        made = Loop(client)
-        yield made
-    for mock in made.mocks.values():
-        await mock.close()
 
 
 async def test_every_frontend_gets_the_thresholds_of_every_model(loop):

@@ -6,6 +6,8 @@ from prometheus_client import REGISTRY
 from dgd_admission.admission.live import CLOSE_ADMIN_API_VARIABLE, KV_ROUTER
 from dgd_admission.api.names import THRESHOLDS_ANNOTATION
 from dgd_admission.clients.kube.kinds import POLICY
+from dgd_admission.controller.shedder import pods
+from dgd_admission.shedding import law, memory
 from tests.support import dgds
 from tests.support.builders import env_of, main_of
 from tests.support.fake.cluster import NAMESPACE
@@ -16,6 +18,11 @@ from tests.support.frontend import FIELDS
 
 KV, TOKENS, _ = FIELDS
 LIVE = {"mode": "Live", "ttft": "1s", "itl": "100ms"}
+OPEN_ADMIN_API = [
+    {"name": CLOSE_ADMIN_API_VARIABLE, "value": "false"},
+    {"name": "DYN_ENABLE_FRONTEND_ADMIN_API", "value": "true"},
+    {"name": "DYN_FRONTEND_ADMIN_HOST", "value": "0.0.0.0"},
+]
 
 
 def live(name="chat", **spec):
@@ -41,6 +48,10 @@ def frontend_env(cluster):
 def tuning(cluster, name="chat"):
     condition = cluster.condition(POLICY, name, "Tuning")
     return condition["status"], condition["reason"]
+
+
+def message(cluster, name="chat"):
+    return cluster.condition(POLICY, name, "Tuning")["message"]
 
 
 def metric(name, **labels):
@@ -140,16 +151,101 @@ def test_an_admin_api_that_the_dgd_closes_stays_closed_and_is_reported(either):
     assert tuning(either) == ("False", "FrontendUnreachable")
 
 
-def test_refusals_beside_idle_workers_lift_the_thresholds(either):
+def test_refusals_beside_idle_workers_name_the_workers(either):
     mock = holding(either)
     mock.active, mock.refused = 0, mock.offered
     either.run(10)
-    assert mock.kv_share() == 1
     assert tuning(either) == ("False", "WorkersStuck")
+    assert "the worker with the instance ID 0" in message(either)
+    assert desired() is None
 
     mock.active, mock.refused = 8, 0
     either.run(5)
-    assert mock.kv_share() < 1
+    assert tuning(either)[0] == "True"
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"times_tokens": False}, "neither `ttft` nor `itl` is held"),
+        ({"kv_blocks": 0}, "`itl` is not held"),
+        ({"kv_router": False}, "`ttft` is not held"),
+    ],
+)
+def test_a_missing_signal_says_which_half_is_not_held(standalone, change, said):
+    mock = holding(standalone)
+    before = {name: getattr(mock, name) for name in change}
+    vars(mock).update(change)
+    standalone.run(40)
+    assert tuning(standalone) == ("False", "ObjectiveNotHeld")
+    assert said in message(standalone)
+
+    vars(mock).update(before)
+    standalone.run(5)
+    assert tuning(standalone)[0] == "True"
+
+
+def fail(*_):
+    raise ZeroDivisionError
+
+
+def test_a_law_that_fails_keeps_its_thresholds_and_the_status_says_so(standalone, monkeypatch):
+    mock = holding(standalone)
+    before = mock.kv_share()
+    with monkeypatch.context() as broken:
+        broken.setattr(law, "step", fail)
+        standalone.run(30)
+    assert tuning(standalone) == ("False", "LoopFailing")
+    (model,) = standalone.get(POLICY, "chat")["status"]["tuning"]["graphs"][0]["models"]
+    assert before == mock.kv_share() == metric("kv_threshold", model="m")
+    assert model["kvThreshold"] == pytest.approx(before, rel=0.01)
+
+    standalone.run(30)
+    assert tuning(standalone)[0] == "True"
+    assert len(standalone.crashes) == 1
+    standalone.crashes.clear()
+
+
+def test_a_graph_that_fails_from_the_start_withholds_no_report(standalone, monkeypatch):
+    sound = pods.frontends_of
+    monkeypatch.setattr(
+        pods, "frontends_of", lambda c, key, s: fail() if key.name == "b" else sound(c, key, s)
+    )
+    standalone.apply(live("all", target={"selector": {}}), graph("a"), graph("b"))
+    standalone.run(150)
+    reports = standalone.get(POLICY, "all")["status"]["tuning"]["graphs"]
+    assert {r["name"]: r["reason"] for r in reports} == {"a": "Holding", "b": "LoopFailing"}
+    assert tuning(standalone, "all") == ("False", "LoopFailing")
+    standalone.crashes.clear()
+
+
+def test_a_state_that_cannot_be_reported_stops_no_loop(standalone, monkeypatch):
+    mock = holding(standalone)
+    monkeypatch.setattr(memory, "report", fail)
+    mock.posts = []
+    standalone.run(70)
+    assert (tuning(standalone), len(mock.posts)) == (("False", "LoopFailing"), 70)
+    standalone.crashes.clear()
+
+
+@pytest.mark.parametrize("later", ["separate_admin", "tls"])
+def test_another_way_to_a_frontend_serves_for_setting_and_for_giving_back(either, later):
+    own = graph()
+    tls = ["--tls-cert-path", "/tls/tls.crt", "--tls-key-path", "/tls/tls.key"]
+    main_of(own, 0)["args"] = ["--router-mode", "kv", *(tls if later == "tls" else ())]
+    main_of(own, 0)["env"] = OPEN_ADMIN_API
+    setattr(either.frontends, later, True)
+    either.frontends.start = {KV: 0.85}
+    mock = holding(either, live(), own)
+    assert tuning(either) == ("True", "Holding")
+    assert mock.posts
+
+    mock.thresholds["m"][KV] = 0.1
+    either.stop_operator(kill=True)
+    either.delete(POLICY, "chat")
+    either.start_operator()
+    either.run(120)
+    assert mock.kv_share() == 0.85
 
 
 def test_audit_reports_thresholds_and_changes_nothing(either):
@@ -173,7 +269,7 @@ def test_going_to_audit_gives_the_thresholds_back_and_restarts_nothing(either):
 def test_leaving_live_gives_back_what_the_frontend_started_with(either, meanwhile):
     own = graph()
     main_of(own, 0)["args"] = ["--router-mode", "kv"]
-    main_of(own, 0)["env"] = [{"name": CLOSE_ADMIN_API_VARIABLE, "value": "false"}]
+    main_of(own, 0)["env"] = OPEN_ADMIN_API
     either.frontends.start = {KV: 0.85}
     mock, before = holding(either, live(), own), pod_names(either)
     assert mock.kv_share() < 0.85

@@ -5,11 +5,17 @@ import asyncio
 import orjson
 
 from dgd_admission.admission.live import CLOSE_ADMIN_API_VARIABLE
-from dgd_admission.clients.frontend import FrontendError, Frontends, NotFoundError
-from tests.support.builders import env_of
+from dgd_admission.clients.frontend import (
+    FrontendError,
+    Frontends,
+    HangError,
+    NoConnectionError,
+    error_of,
+)
 from tests.support.frontend import MockFrontend
 
 _DEADLINE_SECONDS = 2
+_ADMIN_HOST, _ADMIN_PORT = "DYN_FRONTEND_ADMIN_HOST", 8002
 
 
 class Mocks:
@@ -17,6 +23,10 @@ class Mocks:
         self._store, self._by_address = store, {}
         self.start = {}
         """The options of those that are yet to start."""
+        self.separate_admin = False
+        """Whether those are of a release that serves the admin API on a port of its own."""
+        self.tls = False
+        """Whether every clients' port speaks TLS."""
         self.asked = set()
         self.running = None
         """The requests that every worker says it runs. None: workers do not answer."""
@@ -25,8 +35,10 @@ class Mocks:
         address = pod["status"]["podIP"]
         if address not in self._by_address:
             self._by_address[address] = mock = MockFrontend(filler=False, **self.start)
-            env = env_of(pod["spec"]["containers"][0])
+            env = {e["name"]: e.get("value") for e in pod["spec"]["containers"][0].get("env", ())}
             mock.admin_api = env.get(CLOSE_ADMIN_API_VARIABLE) != "true"
+            if self.separate_admin:
+                mock.separate_admin, mock.admin_api = True, _ADMIN_HOST in env
         return self._by_address[address]
 
     def at(self, address):
@@ -46,13 +58,17 @@ class _Client(Frontends):
         return self._mocks.running
 
     async def _request(self, method, url, body=None):
-        if not (mock := self._mocks.at(url.host)):
-            raise FrontendError(f"{url.path} failed: ClientConnectorError")
+        mock, for_admin = self._mocks.at(url.host), url.port == _ADMIN_PORT
+        if not mock or (for_admin and not (mock.separate_admin and mock.admin_api)):
+            raise NoConnectionError(f"{url.path} failed: ClientConnectorError")
+        if (url.scheme == "https") != (self._mocks.tls and not for_admin):
+            raise FrontendError(f"{url.path} failed: ServerDisconnectedError")
+        answer = mock.answer_admin if for_admin else mock.answer
         try:
             async with asyncio.timeout(_DEADLINE_SECONDS):
-                reply = await mock.answer(method, url.path, body and orjson.loads(body))
+                reply = await answer(method, url.path, body and orjson.loads(body))
         except TimeoutError as error:
-            raise FrontendError(f"{url.path} took over {_DEADLINE_SECONDS} s") from error
+            raise HangError(f"{url.path} took over {_DEADLINE_SECONDS} s") from error
         if reply.status != 200:
-            raise NotFoundError(f"{method} {url.path} gave HTTP {reply.status}")
+            raise error_of(method, url, reply.status)
         return reply.body

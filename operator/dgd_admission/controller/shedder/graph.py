@@ -1,31 +1,25 @@
 """The loop of one graph: read its frontends, step the law, and post. It knows no cluster."""
 
 import asyncio
-import contextlib
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
-
-from yarl import URL
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from dgd_admission.api.live_status import LiveModel, Thresholds
-from dgd_admission.clients.frontend import FrontendError, Frontends, NotFoundError
-from dgd_admission.shedding import law, memory
+from dgd_admission.clients.frontend import FrontendError, Frontends, HangError, NoConnectionError
+from dgd_admission.controller.shedder.link import Frontend, Link, Record
+from dgd_admission.controller.shedder.steering import Steering
+from dgd_admission.shedding import coverage
+from dgd_admission.shedding.catalog import Catalog, catalog_of
+from dgd_admission.shedding.coverage import Loads, Unseen
 from dgd_admission.shedding.law import Objective, State
-from dgd_admission.shedding.reading import NAMES, Layout, Reading, continues, read, sample_of
+from dgd_admission.shedding.reading import STARTED, Layout
+from dgd_admission.shedding.report import Health
+from dgd_admission.shedding.sampling import View
+
+__all__ = ["TICK_SECONDS", "Frontend", "GraphShedder", "Target"]
 
 TICK_SECONDS = 1.0
 MAX_MODELS = 64
-_CLOSED = "its admin API is closed"
-
-
-@dataclass(frozen=True)
-class Frontend:
-    name: str
-    url: URL
-    serving: bool = True
-    """One that is starting or draining is looked after too, and is not missed."""
-    original: Mapping[str, Thresholds] | None = None
-    """The thresholds that it had before our first post, by model. None until that is on record."""
 
 
 @dataclass(frozen=True)
@@ -34,95 +28,150 @@ class Target:
     frontends: tuple[Frontend, ...]
     layout: Layout = field(default_factory=Layout)
     enforce: bool = True
-
-
-Record = Callable[[Frontend, Mapping[str, Thresholds]], Awaitable[None]]
-"""Keeps a frontend's original thresholds where they outlive us, or raises `FrontendError`."""
+    models: frozenset[str] = frozenset()
+    """Those that the DGD names. None of them is taken for an adapter."""
 
 
 class GraphShedder:
     def __init__(self, client: Frontends, record: Record, known: Iterable[LiveModel] = ()) -> None:
-        self.states: dict[str, State] = {model.name: memory.recall(model) for model in known}
         self.troubles: dict[str, str] = {}
         """Why a serving frontend could not be read or set in the last tick, by its name."""
         self.foreign_writes = 0
         self._client = client
         self._record = record
-        self._readings: dict[str, Reading] = {}
-        self._posted: dict[str, dict[str, Thresholds]] = {}
+        self._steering = Steering(known)
+        self._links: dict[str, Link] = {}
+        self._loads: Loads = {}
+        self._catalog = Catalog()
+
+    @property
+    def states(self) -> Mapping[str, State]:
+        return self._steering.states
+
+    @property
+    def health(self) -> Mapping[str, Health]:
+        return self._steering.health
+
+    def close(self) -> None:
+        """Ends the requests that run in the background. None of them changes a frontend."""
+        for link in self._links.values():
+            link.close()
 
     async def tick(self, target: Target, now: float) -> None:
-        troubles: dict[str, str] = {}
-
-        async def attempt(frontend: Frontend, work: Awaitable[None]) -> None:
-            try:
-                await work
-            except FrontendError as error:
-                if frontend.serving:
-                    troubles[frontend.name] = str(error)
-
-        readings: dict[str, Reading] = {}
-        await asyncio.gather(*(attempt(f, self._read(f, readings)) for f in target.frontends))
-        self._step(target, readings, now)
-        posted, self._posted = self._posted, {}
-        if target.enforce:
-            reached = [f for f in target.frontends if f.name in readings]
-            await asyncio.gather(
-                *(attempt(f, self._post(f, target, posted.get(f.name, {}))) for f in reached)
-            )
-        self.troubles = troubles
-
-    async def _read(self, frontend: Frontend, readings: dict[str, Reading]) -> None:
-        readings[frontend.name] = read(await self._client.metrics(frontend.url, NAMES))
-
-    def _step(self, target: Target, readings: dict[str, Reading], now: float) -> None:
-        earlier, self._readings = self._readings, readings
-        pairs = [
-            (earlier[name], reading)
-            for name, reading in readings.items()
-            if name in earlier and continues(earlier[name], reading)
-        ]
-        paired = {id(later) for _, later in pairs}
-        frontends = sum(f.serving or id(readings.get(f.name)) in paired for f in target.frontends)
-        models = sorted({model for reading in readings.values() for model in reading.models})
-        # A frontend that has just started knows no model, and takes nothing away.
-        for model in models[:MAX_MODELS]:
-            state = self.states.get(model, State())
-            if pairs:
-                sample = sample_of(model, pairs, frontends, target.layout)
-                enforced = any(model in posted for posted in self._posted.values())
-                state = law.step(state, replace(sample, enforced=enforced), target.objective, now)
-            self.states[model] = replace(state, at=now)
-        if models and len(readings) == len(target.frontends):
-            self.states = {model: self.states[model] for model in models[:MAX_MODELS]}
-
-    async def _post(
-        self, frontend: Frontend, target: Target, posted: Mapping[str, Thresholds]
-    ) -> None:
+        """Posts the last good thresholds whatever fails, and only then raises a fault of ours."""
+        links = self._follow(target.frontends)
+        unread = await _each(links, Link.read)
         try:
-            found = await self._client.thresholds(frontend.url)
-        except NotFoundError as error:
-            raise FrontendError(_CLOSED) from error
-        models = [m for m in self._readings[frontend.name].models if m in self.states]
-        original = frontend.original or {}
-        if new := {m: found.get(m, Thresholds()) for m in models if m not in original}:
-            original = {**original, **new}
-            await self._record(frontend, original)
-        for model in models:
-            # A restart, or a rollout's new workers, bring the original values back.
-            ours = (posted.get(model), original[model])
-            self.foreign_writes += model in posted and found.get(model, Thresholds()) not in ours
-            thresholds = self.states[model].thresholds
-            if not target.layout.shared_bookings and thresholds.token_limit:
-                share = thresholds.token_limit // max(sum(f.serving for f in target.frontends), 1)
+            self._step(target, links, unread, now)
+        finally:
+            away = (HangError, NoConnectionError)
+            reached = []
+            for link in links:
+                if target.enforce and not isinstance(unread.get(link.frontend.name), away):
+                    reached.append(link)
+                else:
+                    link.posted = {}
+            wanted = self._wanted(target)
+            unset = await _each(reached, lambda link: self._post(link, wanted))
+        errors = unset | unread
+        self.troubles = {
+            name: str(error)
+            for name, error in errors.items()
+            if isinstance(error, FrontendError) and self._links[name].frontend.serving
+        }
+        for error in (*unset.values(), *unread.values()):
+            if not isinstance(error, FrontendError):
+                raise error
+
+    def _follow(self, frontends: Iterable[Frontend]) -> list[Link]:
+        old, self._links = self._links, {}
+        for frontend in frontends:
+            link = old.get(frontend.name)
+            if link and link.frontend.urls == frontend.urls:
+                old.pop(frontend.name).frontend = frontend
+            else:
+                link = Link(self._client, frontend)
+            self._links[frontend.name] = link
+        for link in old.values():
+            link.close()
+        return list(self._links.values())
+
+    def _step(
+        self, target: Target, links: Sequence[Link], unread: Mapping[str, Exception], now: float
+    ) -> None:
+        readings = [link.latest for link in links if link.current]
+        pairs = {link.frontend.name: link.pair for link in links if link.pair}
+        if readings:
+            owners = self._catalog.owners
+            self._catalog = catalog_of(readings, pairs.values(), target.models, owners)
+        models = list(self._catalog.names)[:MAX_MODELS] if readings else []
+        registered = {name for reading in readings for name in reading.totals}
+        self._steering.follow(models, None if unread else registered)
+
+        unseen = {
+            link.frontend.name: _why_unseen(link.frontend, unread.get(link.frontend.name))
+            for link in links
+            if not link.pair
+        }
+        self._loads = coverage.step(self._loads, pairs, unseen)
+        view = None
+        if scale := coverage.scale(self._loads, pairs):
+            others = [self._links[name].latest for name in coverage.carrying(self._loads, pairs)]
+            # A frontend that is read for the first time may have had its requests for long.
+            others += [link.latest for link in links if link.current and not link.pair]
+            leaving = [link.latest for link in links if link.pair and not link.frontend.serving]
+            view = View(list(pairs.values()), self._catalog, target.layout, scale, others, leaving)
+        for model in list(self.states):
+            seen = view if model in models else None
+            self._steering.step(model, seen, target.objective, self._enforced(model, links), now)
+
+    def _enforced(self, model: str, links: Sequence[Link]) -> bool:
+        """Whether every frontend that took requests for the model had our thresholds."""
+        names = self._catalog.names.get(model, ())
+        lacking = [link for link in links if model not in link.posted]
+        return len(lacking) < len(links) and not any(
+            link.pair.gained(name, STARTED) for link in lacking if link.pair for name in names
+        )
+
+    def _wanted(self, target: Target) -> dict[str, Thresholds]:
+        sharing = 1 if target.layout.shared_bookings else sum(f.serving for f in target.frontends)
+        wanted = {}
+        for model, health in self.health.items():
+            thresholds = health.thresholds
+            if sharing > 1 and thresholds.token_limit:
+                share = thresholds.token_limit // sharing
                 thresholds = thresholds.model_copy(update={"prefill_tokens": share})
-            with contextlib.suppress(NotFoundError):  # Its workers have gone, or are not there yet.
-                await self._client.set_thresholds(frontend.url, model, thresholds)
-                self._posted.setdefault(frontend.name, {})[model] = thresholds
+            if model not in self._catalog.adapters:
+                wanted[model] = thresholds
+        return wanted
+
+    async def _post(self, link: Link, wanted: Mapping[str, Thresholds]) -> None:
+        foreign = await link.post(wanted, self._record)
+        self.foreign_writes += foreign
 
 
-async def give_back(client: Frontends, frontend: Frontend) -> None:
-    """Sets the thresholds that a frontend started with."""
-    for model, thresholds in (frontend.original or {}).items():
-        with contextlib.suppress(NotFoundError):
-            await client.set_thresholds(frontend.url, model, thresholds)
+def _why_unseen(frontend: Frontend, error: Exception | None) -> Unseen:
+    if error is None:
+        return Unseen.FRESH
+    if isinstance(error, NoConnectionError):
+        return Unseen.DOWN
+    return Unseen.SERVING if frontend.serving else Unseen.LEAVING
+
+
+async def _each(
+    links: Sequence[Link], work: Callable[[Link], Awaitable[None]]
+) -> dict[str, Exception]:
+    """Works on all frontends at once, and returns the errors by frontend."""
+    errors: dict[str, Exception] = {}
+
+    async def attempt(link: Link) -> None:
+        try:
+            await work(link)
+        except Exception as error:  # One frontend's fault must not stop the others.
+            errors[link.frontend.name] = error
+
+    if len(links) == 1:
+        await attempt(links[0])  # This saves a task, and so two turns of the event loop.
+    else:
+        await asyncio.gather(*map(attempt, links))
+    return errors

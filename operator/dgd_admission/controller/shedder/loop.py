@@ -1,6 +1,7 @@
 """The leader's task that keeps one task for each `Live` graph, and tells the policies of them."""
 
 import asyncio
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,7 +18,10 @@ from dgd_admission.controller.reconcile.policy import stored_advice
 from dgd_admission.controller.shedder import metrics, pods
 from dgd_admission.controller.shedder.graph import TICK_SECONDS
 from dgd_admission.controller.shedder.task import GraphTask, release
-from dgd_admission.shedding.report import advice_of, conclusion
+from dgd_admission.shedding.report import Situation, advice_of, conclusion, failing
+from dgd_admission.shedding.setup import Setup
+
+log = logging.getLogger(__name__)
 
 REPORT_SECONDS = 60
 """How often figures and what was learned reach a status. A new reason reaches it at once."""
@@ -123,13 +127,13 @@ class _Shedders:
         if any(ctx.cache.get(DGD, key) and not ctx.results.get(key) for key in before_us):
             return  # The reconciler has not been round since this replica became the leader.
         seen = [(g.key, g.setup, g.situation) for g in graphs if g.situation]
-        reasons = {conclusion(setup, situation)[0] for _, setup, situation in seen}
+        reasons = {_reason(setup, situation) for _, setup, situation in seen}
         gist = policy, min(reasons, key=lambda reason: reason.precedence, default=None), len(seen)
         last, at, status = self._reported.get(policy.ref, (None, now, None))
         if status is None or gist != last or now - at >= REPORT_SECONDS:
             status = _status(
                 [
-                    advice_of(k.name, setup, situation).named_for(policy.ref, k)
+                    _advice(k, setup, situation).named_for(policy.ref, k)
                     for k, setup, situation in seen
                 ]
             )
@@ -137,6 +141,22 @@ class _Shedders:
         before, ctx.results.advice[policy.ref] = ctx.results.advice.get(policy.ref), status
         if before is not status and before != status:
             ctx.enqueue_policy(Key(*policy.ref))
+
+
+def _reason(setup: Setup, situation: Situation) -> TuningReason:
+    try:
+        return conclusion(setup, situation)[0]
+    except Exception:  # `_advice` meets the same fault, and logs it.
+        return TuningReason.LOOP_FAILING
+
+
+def _advice(key: Key, setup: Setup, situation: Situation) -> GraphAdvice:
+    try:
+        return advice_of(key.name, setup, situation)
+    except Exception as error:  # One graph's fault must not withhold the report of the others.
+        log.exception("could not report", extra={"kind": DGD.kind, "object": str(key)})
+        reason, message = failing("its report", type(error).__name__)
+        return GraphAdvice(name=key.name, reason=reason, message=message)
 
 
 def _status(graphs: Sequence[GraphAdvice]) -> TuningStatus:

@@ -6,6 +6,7 @@ from prometheus_client import REGISTRY, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from dgd_admission.api.live_status import Thresholds
 from dgd_admission.api.meta import Key
 from dgd_admission.controller.shedder.task import GraphTask
 from dgd_admission.shedding.law import State
@@ -13,24 +14,24 @@ from dgd_admission.shedding.law import State
 _PREFIX = "dgd_admission_live_"
 _IDLE_RATE = 0.001
 _GRAPH = ("namespace", "graph")
-_OF_MODELS: dict[str, tuple[str, Callable[[State], float | None]]] = {
+_OF_MODELS: dict[str, tuple[str, Callable[[State, Thresholds], float | None]]] = {
     "kv_threshold": (
         "The share of a rank's KV cache above which it takes no request.",
-        lambda state: state.thresholds.kv_share,
+        lambda _, thresholds: thresholds.kv_share,
     ),
     "prefill_tokens_threshold": (
         "The waiting prompt tokens above which a rank takes no request.",
-        lambda state: state.thresholds.token_limit,
+        lambda _, thresholds: thresholds.token_limit,
     ),
     "ttft_seconds": (
         "The mean time to first token of the latest requests.",
-        lambda state: _if_busy(state, state.traffic.ttft.value),
+        lambda state, _: _if_busy(state, state.traffic.ttft.value),
     ),
     "itl_seconds": (
         "The mean inter-token latency of the latest requests.",
-        lambda state: _if_busy(state, state.traffic.itl.value),
+        lambda state, _: _if_busy(state, state.traffic.itl.value),
     ),
-    "shed_share": ("The share of requests that is refused.", lambda s: s.traffic.shed_share),
+    "shed_share": ("The share of requests that is refused.", lambda s, _: s.traffic.shed_share),
 }
 
 
@@ -45,11 +46,13 @@ class _LiveCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         graphs = list(self.graphs.values())
+        health = {graph.key: graph.situation.health for graph in graphs if graph.situation}
         for name, (text, read) in _OF_MODELS.items():
             family = GaugeMetricFamily(_PREFIX + name, text, labels=(*_GRAPH, "model"))
             for graph in graphs:
                 for model, state in list(graph.shedder.states.items()):
-                    if (value := read(state)) is not None:
+                    known = health.get(graph.key, {}).get(model)
+                    if known and (value := read(state, known.thresholds)) is not None:
                         family.add_metric((*graph.key, model), value)
             yield family
         objectives = GaugeMetricFamily(

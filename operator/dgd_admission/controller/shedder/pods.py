@@ -3,6 +3,7 @@
 The record is on the pod so that it outlives the operator and the policy, and goes with the pod.
 """
 
+import functools
 from collections.abc import Iterator, Mapping
 
 from pydantic import Field, ValidationError
@@ -16,25 +17,36 @@ from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import POD
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.reconcile.standalone.ownership import pods_of
-from dgd_admission.controller.shedder.graph import Frontend
+from dgd_admission.controller.shedder.link import Frontend
+from dgd_admission.shedding.setup import Setup
 
 
 class _Record(Stored):
     port: int = Field(ge=1, le=65535)
+    tls: bool = False
+    admin_port: int | None = Field(default=None, ge=1, le=65535)
     models: dict[str, Thresholds]
 
+    @property
+    def ways(self) -> tuple[int, bool, int | None]:
+        return self.port, self.tls, self.admin_port
 
-def frontends_of(ctx: Context, graph: Key, ports: Mapping[str, int]) -> Iterator[Frontend]:
+
+def frontends_of(ctx: Context, graph: Key, setup: Setup) -> Iterator[Frontend]:
     for pod in pods_of(ctx, graph):
-        port = ports.get(pod["metadata"]["labels"].get(DYNAMO_COMPONENT_LABEL))
-        if port and (frontend := _frontend(pod, port)):
+        name = pod["metadata"]["labels"].get(DYNAMO_COMPONENT_LABEL)
+        if not (port := setup.ports.get(name)):
+            continue
+        ways = port, name in setup.tls, setup.admin_ports.get(name)
+        # The pod keeps the ports that it started with, whatever the DGD has come to say.
+        if frontend := _frontend(pod, *(record.ways if (record := _record_of(pod)) else ways)):
             yield frontend
 
 
 def changed_frontends(ctx: Context, graph: Key) -> Iterator[Frontend]:
     """Those that have our thresholds."""
     for pod in pods_of(ctx, graph):
-        if (record := _record_of(pod)) and (frontend := _frontend(pod, record.port)):
+        if (record := _record_of(pod)) and (frontend := _frontend(pod, *record.ways)):
             yield frontend
 
 
@@ -44,7 +56,12 @@ async def write_record(
     """None removes it."""
     text = None
     if original is not None:
-        record = _Record(port=frontend.url.port or 0, models=dict(original))
+        record = _Record(
+            port=frontend.url.port or 0,
+            tls=frontend.url.scheme == "https",
+            admin_port=frontend.admin_url.port if frontend.admin_url else None,
+            models=dict(original),
+        )
         text = record.model_dump_json(by_alias=True, exclude_defaults=True)
     patch = {"metadata": {"annotations": {THRESHOLDS_ANNOTATION: text}}}
     try:
@@ -53,7 +70,7 @@ async def write_record(
         raise FrontendError("its own thresholds cannot be recorded on the pod") from error
 
 
-def _frontend(pod: Json, port: int) -> Frontend | None:
+def _frontend(pod: Json, port: int, tls: bool, admin_port: int | None) -> Frontend | None:
     status, record = pod.get("status") or {}, _record_of(pod)
     # The address of a pod that has ended may be another's by now.
     if status.get("phase") != "Running" or not status.get("podIP"):
@@ -61,15 +78,20 @@ def _frontend(pod: Json, port: int) -> Frontend | None:
     ready = condition_of(pod, "Ready").get("status") == "True"
     return Frontend(
         pod["metadata"]["name"],
-        root_url(status["podIP"], port),
+        root_url(status["podIP"], port, tls),
         serving=ready and not pod["metadata"].get("deletionTimestamp"),
         original=record.models if record else None,
+        admin_url=root_url(status["podIP"], admin_port) if admin_port else None,
     )
 
 
 def _record_of(pod: Json) -> _Record | None:
-    if (text := annotations_of(pod).get(THRESHOLDS_ANNOTATION)) is None:
-        return None
+    text = annotations_of(pod).get(THRESHOLDS_ANNOTATION)
+    return None if text is None else _parsed(text)
+
+
+@functools.lru_cache(maxsize=1024)
+def _parsed(text: str) -> _Record | None:
     try:
         return _Record.model_validate_json(text)
     except ValidationError:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 import zlib
 from collections.abc import Iterable
@@ -15,7 +16,9 @@ from dgd_admission.clients.kube.errors import NotLeaderError
 from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.shedder import pods
-from dgd_admission.controller.shedder.graph import TICK_SECONDS, GraphShedder, Target, give_back
+from dgd_admission.controller.shedder.graph import TICK_SECONDS, GraphShedder, Target
+from dgd_admission.controller.shedder.link import give_back
+from dgd_admission.controller.shedder.steering import FAILURE_SECONDS, FAILURES
 from dgd_admission.shedding.report import Situation, demand_of
 from dgd_admission.shedding.setup import Setup
 
@@ -37,8 +40,15 @@ class GraphTask:
         """As of the last tick."""
         self._ctx, self._client = ctx, client
         self._troubles: dict[str, tuple[int, float, str]] = {}
+        self._failures, self._failed_at, self._failure = 0, -math.inf, ""
 
     async def run(self) -> None:
+        try:
+            await self._run()
+        finally:
+            self.shedder.close()
+
+    async def _run(self) -> None:
         # Graphs take their ticks at different moments of the second.
         await asyncio.sleep(TICK_SECONDS * zlib.crc32(str(self.key).encode()) / 2**32)
         while True:
@@ -47,18 +57,33 @@ class GraphTask:
                 await self._tick(now)
             except NotLeaderError:
                 raise
-            except Exception:  # One graph's fault must not stop the others.
-                log.exception("could not shed", extra={"kind": DGD.kind, "object": str(self.key)})
-                self.shedder.states.clear()
-                self._ctx.results.demand.pop(self.key, None)
-                await asyncio.sleep(_GIVE_BACK_SECONDS)
+            except Exception as error:  # One graph's fault must not stop the others.
+                self._failed(error, now)
             await asyncio.sleep(max(now + TICK_SECONDS - time.monotonic(), TICK_SECONDS / 10))
+
+    def _failed(self, error: Exception, now: float) -> None:
+        if now - self._failed_at >= FAILURE_SECONDS:
+            where = {"kind": DGD.kind, "object": str(self.key)}
+            log.error("could not shed", exc_info=error, extra=where)
+            self._failures = 0
+        self._failures, self._failed_at = self._failures + 1, now
+        self._failure = type(error).__name__
+        self._ctx.results.demand.pop(self.key, None)
+        if failure := self._lasting_failure(now):
+            states, health = dict(self.shedder.states), self.shedder.health
+            self.situation = Situation(states, {}, 0, False, now, health, failure)
+
+    def _lasting_failure(self, now: float) -> str:
+        lasts = self._failures >= FAILURES and now - self._failed_at < FAILURE_SECONDS
+        return self._failure if lasts else ""
 
     async def _tick(self, now: float) -> None:
         ctx, setup = self._ctx, self.setup
         enforce = not (setup.policy.audits or setup.obstacle)
-        frontends = tuple(pods.frontends_of(ctx, self.key, {} if setup.obstacle else setup.ports))
-        await self.shedder.tick(Target(setup.objective, frontends, setup.layout, enforce), now)
+        frontends = () if setup.obstacle else tuple(pods.frontends_of(ctx, self.key, setup))
+        models = frozenset(pool.model for pool in setup.pools if pool.model)
+        target = Target(setup.objective, frontends, setup.layout, enforce, models)
+        await self.shedder.tick(target, now)
         if not enforce:
             await _give_back_once(ctx, self._client, self.key)
         serving = {frontend.name for frontend in frontends if frontend.serving}
@@ -69,6 +94,8 @@ class GraphTask:
             len(serving),
             rolling_out=bool(result and result.readiness.reason in _CHANGING),
             now=now,
+            health=self.shedder.health,
+            failure=self._lasting_failure(now),
         )
         ctx.results.demand[self.key] = demand_of(setup, self.situation)
 

@@ -1,0 +1,145 @@
+"""What the loop remembers of one frontend pod between ticks, and the requests that it sends it."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+
+from yarl import URL
+
+from dgd_admission.api.live_status import Thresholds
+from dgd_admission.clients.admin_api import AdminApi
+from dgd_admission.clients.frontend import FrontendError, Frontends, HangError, NotFoundError
+from dgd_admission.shedding.catalog import booked_workers, catalog_of
+from dgd_admission.shedding.reading import BATCH_TOKENS, NAMES, Pair, Reading, continues, read
+
+_PATIENCE_SECONDS = 0.2
+"""How long the first tick of a frontend waits for its separate admin port."""
+_DISCOVERY_TICKS = 15
+"""How often a frontend before 1.7 is asked which of the workers on its page still exist."""
+
+
+@dataclass(frozen=True)
+class Frontend:
+    name: str
+    url: URL
+    """Of the clients' port, which also serves the metrics."""
+    serving: bool = True
+    """One that is starting or draining is looked after too, and is not missed."""
+    original: Mapping[str, Thresholds] | None = None
+    """The thresholds that it had before our first post, by model. None until that is on record."""
+    admin_url: URL | None = None
+    """Where later releases serve the admin API. None: only the clients' port is tried."""
+
+    @property
+    def urls(self) -> tuple[URL, URL | None]:
+        return self.url, self.admin_url
+
+
+Record = Callable[[Frontend, Mapping[str, Thresholds]], Awaitable[None]]
+"""Keeps a frontend's original thresholds where they outlive us, or raises `FrontendError`."""
+
+
+class Link:
+    def __init__(self, client: Frontends, frontend: Frontend) -> None:
+        self.frontend = frontend
+        self.latest = Reading()
+        self.current = False
+        """Whether `latest` is of this tick."""
+        self.pair: Pair | None = None
+        self.posted: dict[str, Thresholds] = {}
+        """What the frontend took in the last tick, by model."""
+        self._client = client
+        self._admin = AdminApi(client, frontend.url, frontend.admin_url, _PATIENCE_SECONDS)
+        self._knock: asyncio.Task[HangError | None] | None = None
+        self._hang = HangError()
+        self._listed: frozenset[str] = frozenset()
+        self._gone: frozenset[str] = frozenset()
+        self._ticks = 0
+
+    def close(self) -> None:
+        self._admin.forget()
+        if self._knock:
+            self._knock.cancel()
+
+    async def read(self) -> None:
+        """A frontend that hangs holds up one tick. It is then asked in the background."""
+        earlier = self.latest if self.current else None
+        self.current, self.pair = False, None
+        if self._knock and not self._knock.done():
+            raise HangError(*self._hang.args)
+        knock, self._knock = self._knock, None
+        try:
+            if knock and (hang := knock.result()):
+                raise hang
+            reading = read(await self._client.metrics(self.frontend.url, NAMES))
+        except HangError as error:
+            self._hang, self._knock = error, asyncio.create_task(self._still_hangs())
+            raise
+        reading = await self._without_departed(reading)
+        if earlier and continues(earlier, reading):
+            self.pair = Pair(earlier, reading)
+        else:
+            self._admin.forget()
+        self.latest, self.current = reading, True
+
+    async def post(self, wanted: Mapping[str, Thresholds], record: Record) -> int:
+        """Returns how many of the thresholds that it replaced were set by somebody else.
+
+        Every tick posts, because the workers of a new namespace start with the original values
+        and the frontend lists only those of the first namespace.
+        """
+        posted, self.posted = self.posted, {}
+        found = await self._admin.thresholds()
+        models = [m for m in wanted if m in found or (self.current and m in self.latest.totals)]
+        original = self.frontend.original or {}
+        if new := {m: found.get(m, Thresholds()) for m in models if m not in original}:
+            original = {**original, **new}
+            await record(self.frontend, original)
+        foreign = 0
+        for model in models:
+            if model in posted and model in found:
+                # A restart, or a rollout's new workers, bring the original values back.
+                foreign += found[model] not in (posted[model], original[model])
+            with contextlib.suppress(NotFoundError):  # Its workers have gone, or are not there yet.
+                batch_tokens = self.latest.value(model, BATCH_TOKENS)
+                self.posted[model] = await self._admin.set(model, wanted[model], batch_tokens)
+        return foreign
+
+    async def _still_hangs(self) -> HangError | None:
+        try:
+            await self._client.metrics(self.frontend.url, NAMES)
+        except FrontendError as error:
+            return error if isinstance(error, HangError) else None
+        return None
+
+    async def _without_departed(self, reading: Reading) -> Reading:
+        """Before 1.7 the gauges of a namespace's last worker can stay on the page for good."""
+        if reading.workers or len(listed := booked_workers(reading)) < 2:
+            return reading
+        self._ticks += 1
+        if listed != self._listed or self._ticks % _DISCOVERY_TICKS == 0:
+            self._listed = listed
+            with contextlib.suppress(FrontendError):
+                present = set(map(str, await self._client.discovered(self.frontend.url)))
+                self._gone = listed - present if listed & present else frozenset()
+        return reading.without(self._gone) if self._gone else reading
+
+
+async def give_back(client: Frontends, frontend: Frontend) -> None:
+    """Sets the thresholds that a frontend started with."""
+    admin = AdminApi(client, frontend.url, frontend.admin_url, patience=None)
+    try:
+        await admin.thresholds()
+        reading = Reading()
+        with contextlib.suppress(FrontendError):
+            reading = read(await client.metrics(frontend.url, NAMES))
+        # A record of an earlier release can name an adapter, with values that were already ours.
+        # Models come last, so their values win.
+        original = frontend.original or {}
+        adapters = catalog_of([reading]).adapters
+        for model in sorted(original, key=lambda name: name not in adapters):
+            with contextlib.suppress(NotFoundError):
+                await admin.set(model, original[model], reading.value(model, BATCH_TOKENS))
+    finally:
+        admin.forget()

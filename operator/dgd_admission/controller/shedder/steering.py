@@ -1,0 +1,116 @@
+"""Steps the law of each model, and keeps the last good thresholds through any failure of it."""
+
+import logging
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+
+from dgd_admission.api.live_status import LiveModel, Thresholds
+from dgd_admission.shedding import blind, law, memory, stuck
+from dgd_admission.shedding.law import Objective, State
+from dgd_admission.shedding.report import Health
+from dgd_admission.shedding.sampling import View, observe
+
+log = logging.getLogger(__name__)
+
+FAILURES = 3
+"""Failures in a row that reach the status, and after which a law's state starts afresh."""
+FAILURE_SECONDS = 15
+"""How long the status names a failure after its last occurrence."""
+_WARM_UP_TICKS = 5
+"""The ticks with traffic that a fresh state needs before its thresholds replace the last good."""
+
+
+@dataclass
+class _Model:
+    health: Health = field(default_factory=Health)
+    failures: int = 0
+    failed_at: float = -math.inf
+    warm_up: int = 0
+
+
+class Steering:
+    def __init__(self, known: Iterable[LiveModel]) -> None:
+        self.states: dict[str, State] = {}
+        """By each model that is served."""
+        self._absent: dict[str, State] = {}
+        self._models: dict[str, _Model] = {}
+        for stored in known:
+            self._recall(stored)
+
+    @property
+    def health(self) -> dict[str, Health]:
+        return {name: self._models[name].health for name in self.states}
+
+    def follow(self, served: Collection[str], registered: Collection[str] | None) -> None:
+        """Sets aside the state of a model that has no worker, and drops it once no page names it.
+
+        Without `registered` some frontend was not read, and nothing is taken away.
+        """
+        for name in served:
+            if name not in self.states:
+                self.states[name] = self._absent.pop(name, State())
+                self._models.setdefault(name, _Model())
+        if registered is not None and served:
+            for name in [name for name in self.states if name not in served]:
+                self._absent[name] = self.states.pop(name)
+            for name in [name for name in self._absent if name not in registered]:
+                del self._absent[name], self._models[name]
+
+    def step(
+        self, name: str, view: View | None, objective: Objective, enforced: bool, now: float
+    ) -> None:
+        """Without a `view` only the time passes."""
+        model = self._models[name]
+        if model.health.failure and now - model.failed_at >= FAILURE_SECONDS:
+            model.health = replace(model.health, failure="")
+        try:
+            if view:
+                self._step(name, view, objective, enforced, now)
+        except Exception as error:  # One model's fault must not stop the others.
+            if now - model.failed_at >= FAILURE_SECONDS:
+                log.exception("could not find the thresholds of the model %s", name)
+            model.failures, model.failed_at = model.failures + 1, now
+            if model.failures >= FAILURES:
+                model.health = replace(model.health, failure=type(error).__name__)
+        self.states[name] = replace(self.states[name], at=now)
+
+    def _step(
+        self, name: str, view: View, objective: Objective, enforced: bool, now: float
+    ) -> None:
+        model = self._models[name]
+        # During a warm-up the frontends have other thresholds than the law believes.
+        health, seen = model.health, observe(name, view, enforced and not model.warm_up)
+        try:
+            state = law.step(self.states[name], seen.sample, objective, now)
+            thresholds = state.thresholds
+        except Exception:
+            if (model.failures + 1) % FAILURES == 0:
+                self.states[name], model.warm_up = State(), _WARM_UP_TICKS
+            raise
+        self.states[name] = state
+        if seen.sample.offered or seen.sample.active:
+            model.failures, model.warm_up = 0, max(model.warm_up - 1, 0)
+        model.health = Health(
+            health.thresholds if model.warm_up else thresholds,
+            # A frontend that was not read may run what the workers seem to lack.
+            stuck.step(health.stuck, seen) if view.scale == 1 else health.stuck,
+            blind.step(health.blind, seen, bool(view.leaving)),
+            health.failure,
+        )
+
+    def _recall(self, stored: LiveModel) -> None:
+        """Where this release cannot use what was learned, the stored thresholds bridge the gap."""
+        model = self._models[stored.name] = _Model()
+        try:
+            state = memory.recall(stored)
+            thresholds = state.thresholds
+        except Exception:
+            log.exception("could not use what was learned of the model %s", stored.name)
+            state, thresholds = State(), Thresholds()
+        if thresholds == Thresholds():
+            tokens = stored.prefill_tokens_threshold
+            share = min(max(stored.kv_threshold, 0), 1)
+            thresholds = Thresholds.of(share, tokens and max(tokens, 0), None)
+            model.warm_up = _WARM_UP_TICKS * (thresholds != Thresholds())
+        self.states[stored.name], model.health = state, Health(thresholds)

@@ -1,0 +1,67 @@
+"""How much of a graph's traffic passes the frontends that could be compared with the last tick."""
+
+from collections.abc import Mapping
+from enum import Enum, auto
+from statistics import fmean
+
+from dgd_admission.shedding.reading import OPEN, STARTED, Pair
+
+_FOLLOW = 0.2
+"""How far a frontend's load moves in one tick towards what was seen, or is expected."""
+_NEGLIGIBLE = 0.05
+
+
+class Unseen(Enum):
+    """Why a frontend's traffic in this tick is unknown."""
+
+    FRESH = auto()
+    """It was read, but there is no page of the same process from the last tick to compare with."""
+    SERVING = auto()
+    """It is ready, so it keeps its connections and gets its part of the new ones."""
+    LEAVING = auto()
+    """It is starting, unready or draining, so it gets no new connection."""
+    DOWN = auto()
+    """Nothing listens on its port, so it carries nothing."""
+
+
+Loads = Mapping[str, float]
+"""By frontend, a moving mean of the requests that were open or arrived in a tick."""
+
+
+def step(loads: Loads, pairs: Mapping[str, Pair], unseen: Mapping[str, Unseen]) -> Loads:
+    """Clients keep their connections, so frontends can carry very unequal parts for a long time."""
+    found = {}
+    for name, pair in pairs.items():
+        now = sum(pair.later.value(m, OPEN) + pair.gained(m, STARTED) for m in pair.later.totals)
+        found[name] = _towards(loads.get(name, now), now)
+    usual = fmean(found.values()) if found else None
+    for name, why in unseen.items():
+        load = loads.get(name, 0.0)
+        if why == Unseen.LEAVING:
+            found[name] = load / 2
+        elif why == Unseen.SERVING:
+            found[name] = load if usual is None else _towards(load, usual)
+        elif why == Unseen.FRESH and name in loads:
+            found[name] = load
+    return found
+
+
+def carrying(loads: Loads, pairs: Mapping[str, Pair]) -> list[str]:
+    """The frontends that probably have traffic which we did not see."""
+    return [name for name, load in loads.items() if name not in pairs and load > _NEGLIGIBLE]
+
+
+def scale(loads: Loads, pairs: Mapping[str, Pair]) -> float | None:
+    """All traffic over the traffic that was seen. None where too little was seen to tell."""
+    if not pairs:
+        return None
+    if not (others := carrying(loads, pairs)):
+        return 1.0
+    seen = sum(loads[name] for name in pairs)
+    whole = seen + sum(loads[name] for name in others)
+    even = len(pairs) / (len(pairs) + len(others))
+    return whole / seen if seen >= whole * even / 2 else None
+
+
+def _towards(load: float, target: float) -> float:
+    return load + _FOLLOW * (target - load)

@@ -1,0 +1,232 @@
+"""Turns the frontends' pages into a sample of one model."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dgd_admission.shedding import reading as series
+from dgd_admission.shedding.catalog import Catalog
+from dgd_admission.shedding.reading import Layout, Pair, Rank, Reading, Totals
+from dgd_admission.shedding.sample import Bookings, Latencies, Pool, Sample
+
+_LEAST_BOOKED = 0.75
+"""Of the requests that make tokens. The gauges of a page are not all of the same instant."""
+
+
+@dataclass(frozen=True)
+class View:
+    """What one tick saw of a graph."""
+
+    pairs: Sequence[Pair]
+    catalog: Catalog
+    layout: Layout
+    scale: float = 1.0
+    """All traffic over the traffic of `pairs`."""
+    others: Sequence[Reading] = ()
+    """The latest pages of the frontends that carry the rest."""
+    leaving: Sequence[Reading] = ()
+    """The later pages of those `pairs` whose frontends get no new connections."""
+
+
+class Worker(NamedTuple):
+    prefill: bool
+    booked: bool
+    """Whether the router has anything booked on it right now."""
+    answered: bool
+    """Whether it has sent a token since the last tick."""
+
+
+class Observation(NamedTuple):
+    sample: Sample
+    workers: Mapping[str, Worker]
+    """By instance ID, those that have ever had a request."""
+    answered: float
+    """Requests for tokens that ended well, whether or not their tokens were timed."""
+    empty_cache: bool
+    """Whether the workers registered a cache of no blocks."""
+
+
+def observe(model: str, view: View, enforced: bool = True) -> Observation:
+    """Every count and sum of the sample stands for all frontends."""
+    names, readings = view.catalog.names[model], [pair.later for pair in view.pairs]
+    gained = _gained(names, view)
+
+    def now(name: str) -> float:
+        return view.scale * sum(r.value(own, name) for r in readings for own in names)
+
+    blocks, tokens = (_booked(model, view, name) for name in (series.BLOCKS, series.TOKENS))
+    gaps = _by_rank(model, view.catalog, readings, series.LAST_GAP)
+    pool, caches = _pool(model, view, blocks)
+    active, waiting = now(series.OPEN), now(series.WAITING)
+    complete = _all_booked(model, view, active - waiting)
+    sample = Sample(
+        pool,
+        active=active,
+        waiting=waiting,
+        bookings=_bookings(pool, caches, blocks, tokens) if complete else None,
+        offered=gained[series.STARTED],
+        # The router's queue counts its refusals only among the requests that ended.
+        refused=max(gained[series.REJECTED], gained[series.OVERLOAD]),
+        cancelled=gained[series.CANCELLED],
+        ttft=_latencies(series.TTFT, gained),
+        prompt_tokens=gained["input_sequence_tokens_sum"],
+        cached_share=min(now("cached_tokens_sum") / (now("input_sequence_tokens_sum") or 1), 0.95),
+        cached_tokens=gained["cached_tokens_sum"],
+        cached_count=gained["cached_tokens_count"],
+        itl=_latencies(series.ITL, gained),
+        last_gap=sum(map(max, gaps.values())) / (len(gaps) or 1),
+        finished=gained["output_sequence_tokens_count"],
+        output_tokens=gained["output_sequence_tokens_sum"],
+        made_tokens=gained["output_tokens_total"],
+        enforced=enforced,
+    )
+    workers = _workers(view, [*blocks.items(), *tokens.items()], gaps)
+    return Observation(
+        sample, workers, gained[series.ANSWERED], 0 in _sizes(model, view, series.CACHE)
+    )
+
+
+def _gained(names: Iterable[str], view: View) -> Totals:
+    gained: Totals = defaultdict(float)
+    for earlier, later in view.pairs:
+        for name in names:
+            before = earlier.totals.get(name, {})
+            for key, value in later.totals.get(name, {}).items():
+                change = value - before.get(key, 0.0)
+                gained[key] += view.scale * change if change > 0 else 0.0
+    return gained
+
+
+def _latencies(name: str, gained: Totals) -> Latencies:
+    count, seconds = gained[f"{name}_count"], gained[f"{name}_sum"]
+    if not (count and seconds):
+        return Latencies()
+    bucket = f"{name}_bucket"
+    edges = [(float(key[1]), n) for key, n in gained.items() if key[0] == bucket]
+    return Latencies(count, seconds, tuple(sorted(edges)))
+
+
+def _by_rank(
+    model: str, catalog: Catalog, readings: Iterable[Reading], name: str
+) -> dict[Rank, list[float]]:
+    """What each frontend says of each rank that is known to serve the model."""
+    found: dict[Rank, list[float]] = {}
+    for reading in readings:
+        routed = reading.workers.get(model, ()) if reading.workers else None
+        for rank, value in reading.ranks.get(name, {}).items():
+            if routed is None:
+                candidates = catalog.candidates(rank.worker)
+                ours = len(candidates) == 1 and model in candidates
+            else:
+                ours = rank.worker in routed
+            if ours:
+                found.setdefault(rank, []).append(value)
+    return found
+
+
+def _open(model: str, view: View, reading: Reading) -> float:
+    return sum(reading.value(name, series.OPEN) for name in view.catalog.names[model])
+
+
+def _booked(model: str, view: View, name: str) -> dict[Rank, float]:
+    # A frontend that has left discovery no longer hears when the requests of its peers end.
+    done = [id(reading) for reading in view.leaving if not _open(model, view, reading)]
+    readings = [pair.later for pair in view.pairs if id(pair.later) not in done]
+    found = _by_rank(model, view.catalog, readings, name)
+    if view.layout.shared_bookings:
+        return {rank: max(values) for rank, values in found.items()}
+    return {rank: view.scale * sum(values) for rank, values in found.items()}
+
+
+def _all_booked(model: str, view: View, generating: float) -> bool:
+    """Whether the bookings hold every open request of the model."""
+    readings = [*(pair.later for pair in view.pairs), *view.others]
+    busy = [reading for reading in readings if _open(model, view, reading)]
+    for reading in busy:
+        if not (blocks := reading.ranks.get(series.BLOCKS)):
+            return False  # Only the kv router books.
+        for rank, value in () if reading.workers else blocks.items():
+            candidates = view.catalog.candidates(rank.worker)
+            if value and len(candidates) > 1 and model in candidates:
+                return False
+    # From 1.7 on the router counts what it has booked, which shows frontends that do not share.
+    requests = _booked(model, view, series.BOOKED_REQUESTS) if len(busy) > 1 else {}
+    decoding = sum(count for rank, count in requests.items() if not rank.prefill)
+    return not requests or decoding + 1 >= _LEAST_BOOKED * generating
+
+
+class _Caches(NamedTuple):
+    """The blocks of one rank."""
+
+    decode: float
+    prefill: float
+
+
+def _bookings(
+    pool: Pool, caches: _Caches, blocks: Mapping[Rank, float], tokens: Mapping[Rank, float]
+) -> Bookings | None:
+    if all(rank.prefill for rank in blocks):
+        return None
+
+    def mean(values: Mapping[Rank, float], prefill: bool) -> float:
+        ranks = pool.prefill_ranks if prefill else pool.ranks
+        return sum(value for rank, value in values.items() if rank.prefill == prefill) / (
+            ranks or 1
+        )
+
+    return Bookings(
+        kv_share=mean(blocks, prefill=False) / caches.decode,
+        backlog=mean(tokens, prefill=bool(pool.prefill_ranks)),
+        prefill_kv_share=mean(blocks, prefill=True) / caches.prefill,
+    )
+
+
+def _sizes(model: str, view: View, name: str) -> list[float]:
+    every = (pair.later.totals.get(model, {}).get(name) for pair in view.pairs)
+    return [size for size in every if size is not None]
+
+
+def _pool(model: str, view: View, booked: Iterable[Rank]) -> tuple[Pool, _Caches]:
+    layout, models = view.layout, len(view.catalog.names)
+    ranks = Counter(rank.prefill for rank in booked)
+    routed = {w: r for pair in view.pairs for w, r in pair.later.workers.get(model, {}).items()}
+    if routed:
+        roles = Counter(routed.values())
+        decoding = len(routed) - roles["prefill"] - roles["encode"]
+        # A rank that has had no request yet has no bookings on the page.
+        decode_ranks = max(ranks[False], max(decoding, 1) * layout.ranks_per_worker)
+        prefill_ranks: float = max(ranks[True], roles["prefill"])
+    else:
+        decode_ranks = ranks[False] or max(layout.workers // models, 1) * layout.ranks_per_worker
+        prefill_ranks = ranks[True] or layout.prefill_workers / models
+    sizes = [size for size in _sizes(model, view, series.CACHE) if size]
+    if prefill_ranks or (layout.prefill_workers and models == 1):
+        # The page has the sizes of whichever pool registered last. A cache that is taken for too
+        # small gives thresholds that refuse too little, which is the lesser harm.
+        sequences = layout.decode_sequences
+        decode = layout.decode_kv_blocks or min(sizes, default=math.inf)
+        other = next((size for size in sizes if size != decode), decode)
+        caches = _Caches(decode, layout.prefill_kv_blocks or other)
+    else:
+        sequences = int(max(_sizes(model, view, series.SEQUENCES), default=0))
+        caches = _Caches(max(sizes, default=math.inf), math.inf)
+    kv_tokens = caches.decode * (max(_sizes(model, view, series.BLOCK_SIZE), default=0) or math.inf)
+    return Pool(decode_ranks, prefill_ranks, kv_tokens, sequences or math.inf), caches
+
+
+def _workers(
+    view: View, bookings: Sequence[tuple[Rank, float]], timed: Iterable[Rank]
+) -> dict[str, Worker]:
+    booked = {rank.worker for rank, value in bookings if value}
+    answered = {
+        rank.worker
+        for pair in view.pairs
+        for name in (series.LAST_GAP, series.LAST_TTFT)
+        for rank in pair.changed(name)
+    }
+    return {
+        rank.worker: Worker(rank.prefill, rank.worker in booked, rank.worker in answered)
+        for rank in (*timed, *(rank for rank, _ in bookings))
+    }

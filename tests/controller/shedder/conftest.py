@@ -1,0 +1,65 @@
+from dataclasses import replace
+
+import pytest
+
+from dgd_admission.clients.frontend import Frontends
+from dgd_admission.controller.shedder.graph import Frontend, GraphShedder, Target
+from dgd_admission.shedding import law
+from dgd_admission.shedding.law import Objective
+from tests.support.frontend import MockFrontend
+
+
+class Loop:
+    def __init__(self, client):
+        self.client, self.mocks, self.originals, self.now = client, {}, {}, 0
+        self.leaving, self.admin_urls = set(), {}
+        self.shedder = GraphShedder(client, self.record)
+
+    async def add(self, name, **options):
+        self.mocks[name] = await MockFrontend(**options).listen()
+        return self.mocks[name]
+
+    async def record(self, frontend, original):
+        self.originals[frontend.name] = original
+
+    @property
+    def frontends(self):
+        return tuple(
+            Frontend(
+                name,
+                mock.url,
+                serving=name not in self.leaving,
+                original=self.originals.get(name),
+                admin_url=self.admin_urls.get(name, mock.admin_url),
+            )
+            for name, mock in self.mocks.items()
+        )
+
+    async def run(self, ticks, **changes):
+        for _ in range(ticks):
+            self.now += 1
+            target = Target(Objective(1, 0.1), self.frontends)
+            await self.shedder.tick(replace(target, **changes), self.now)
+
+
+@pytest.fixture
+async def loop():
+    async with Frontends() as client:
+        made = Loop(client)
+        yield made
+        made.shedder.close()
+    for mock in made.mocks.values():
+        await mock.close()
+
+
+@pytest.fixture
+def samples(monkeypatch):
+    """Every sample that the law gets."""
+    seen, step = [], law.step
+
+    def spy(state, sample, *rest):
+        seen.append(sample)
+        return step(state, sample, *rest)
+
+    monkeypatch.setattr(law, "step", spy)
+    return seen
