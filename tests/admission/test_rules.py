@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from dgd_admission.admission.findings import Rule, new_errors
+from dgd_admission.engines.kv_cache import CANARY_VARIABLE
 from tests.support.builders import (
     NIGHTLY,
     OLD_QUEUE,
@@ -29,6 +30,7 @@ from tests.support.builders import (
 ENGINE = "python3 -m dynamo.vllm"
 AUTO = {"requestLimit": "auto"}
 FOUR = {"requestLimit": 4}
+REPORTING = "--enable-metrics --kv-events-config {}"
 CAPPED = "--max-num-seqs 128 --engine-request-limit 16 --max-num-active-seqs"
 
 
@@ -57,19 +59,30 @@ CASES = {
     ],
     "live-admin-api-closed": [
         (dgd(frontend(env={"DYN_DISABLE_FRONTEND_ADMIN_API": "1"}), worker()), live()),
+        (dgd(frontend(env={"DYN_ENABLE_FRONTEND_ADMIN_API": "0"}), worker()), live()),
+        (dgd(frontend(env={"DYN_FRONTEND_ADMIN_HOST": "127.0.0.1"}), worker()), live()),
+        (dgd(frontend(env={"DYN_FRONTEND_ADMIN_HOST": "::1"}, tag="latest"), worker()), live()),
     ],
     "live-without-kv-router": [
         (dgd(frontend("--router-mode round-robin"), worker()), live()),
         (dgd(frontend(env={"DYN_ROUTER_MODE": "random"}), worker()), live()),
         (dgd(frontend(), worker("--router-mode random")), live()),
-        (dgd(frontend(), worker("--use-vllm-tokenizer")), live()),
         (dgd(frontend(envFrom=[{"configMapRef": {"name": "c"}}]), worker()), live()),
     ],
     "live-without-kv-use": [
         (dgd(frontend(), worker("--disable-log-stats")), live()),
-        (dgd(frontend(), worker("--enable-metrics", "sglang")), live()),
+        (dgd(frontend("--router-mode random"), worker("", "sglang")), live(itl="50ms")),
         (dgd(frontend(), worker("", "trtllm")), live()),
+        (dgd(frontend(), worker("--publish-kv-events", "trtllm", tag="1.6.1")), live()),
+        (dgd(frontend(), worker("--data-parallel-backend ray")), live()),
+        (dgd(frontend("--router-mode kv"), worker("-dpb=ray")), live()),
     ],
+    "live-without-latencies": [
+        (dgd(frontend(), worker("--use-vllm-tokenizer")), live()),
+        (dgd(frontend(), worker("--use-sglang-tokenizer", "sglang")), live(itl="50ms")),
+        (dgd(frontend("--tls-cert-path c --tls-client-ca-cert-path ca"), worker()), live()),
+    ],
+    "live-worker-may-stay-busy": [(dgd(frontend(), worker(REPORTING, "sglang")), live())],
     "gate-never-fills": [
         (worker("--max-num-seqs 900 -dp 4"), AUTO),
         (worker(env={"DYN_TCP_WORKER_POOL_SIZE": "12"}), FOUR),
@@ -267,6 +280,13 @@ CASES = {
         (dgd(frontend("--router-mode random"), worker()), live(itl="50ms")),
         (dgd(frontend(), worker("--disable-log-stats")), live(ttft="1s")),
         (dgd(frontend(), worker("--publish-metrics", "trtllm")), live()),
+        (dgd(frontend(), worker("--publish-kv-events", "trtllm", tag="1.5.1")), live()),
+        (dgd(frontend(), worker("", "sglang")), live()),
+        (dgd(frontend(), worker(REPORTING, "sglang", env={CANARY_VARIABLE: "true"})), live()),
+        (dgd(frontend(), worker("--data-parallel-backend ray")), live(ttft="1s")),
+        (dgd(frontend("--tls-cert-path c"), worker()), live()),
+        (dgd(frontend(env={"DYN_FRONTEND_ADMIN_HOST": "0.0.0.0"}), worker()), live()),
+        (dgd(frontend(env={"DYN_FRONTEND_ADMIN_HOST": "::1"}, tag="1.6.1"), worker()), live()),
         (prefill_behind(frontend()), policy(defaults=FOUR, tuning={"mode": "Live", "ttft": "1s"})),
         (worker(), policy(target={"selector": {}}, components={"of-another-graph": FOUR})),
     ],

@@ -6,7 +6,7 @@ from dgd_admission.admission.plan import make_plan
 from dgd_admission.companion.conversion import OWNER, with_owner, written_as_alpha
 from dgd_admission.graph.read import read_graph
 from dgd_admission.injection.edit import inject
-from tests.support.builders import REQUEST, as_v1alpha1, dgd, policy, worker
+from tests.support.builders import REQUEST, as_v1alpha1, dgd, frontend, policy, worker
 
 MAIN = {"f:env": {'k:{"name":"A"}': {}}}
 FIELDS = {"f:spec": {"f:services": {"f:worker": {"f:extraPodSpec": {"f:mainContainer": MAIN}}}}}
@@ -44,6 +44,21 @@ def test_under_server_side_apply_our_variables_have_an_owner_and_the_users_keep_
     assert f'k:{{"name":"{REQUEST}"}}' in variables
     assert not variables.keys() & MAIN["f:env"].keys()
     assert with_owner(owned) == owned
+
+
+def test_a_variable_from_a_field_of_the_pod_is_owned_with_its_source():
+    graph = as_v1alpha1(dgd(frontend(env={"A": "1"}), worker()))
+    graph = inject(
+        graph, make_plan(read_graph(graph), policy(tuning={"ttft": "1s", "mode": "Live"}))
+    )
+    main = {"f:extraPodSpec": {"f:mainContainer": MAIN}}
+    fields = {"f:spec": {"f:services": {"f:frontend": main}}}
+    graph["metadata"]["managedFields"] = [{"operation": "Apply", "fieldsV1": fields}]
+
+    ours = with_owner(graph)["metadata"]["managedFields"][1]["fieldsV1"]["f:spec"]["f:services"]
+
+    variables = ours["f:frontend"]["f:extraPodSpec"]["f:mainContainer"]["f:env"]
+    assert "f:fieldRef" in variables['k:{"name":"DYN_FRONTEND_ADMIN_HOST"}']["f:valueFrom"]
 
 
 def test_the_owner_goes_with_the_limits():

@@ -27,6 +27,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         page = httpd.pages[min(httpd.asked, len(httpd.pages) - 1)]
         httpd.asked += 1
         self.send_response(200)
+        self.send_header("Content-Length", str(len(page)))
         self.end_headers()
         self.wfile.write(page.encode())
 
@@ -98,12 +99,22 @@ def test_each_engine_of_a_failover_pair_watches_its_own_port(run, server):
     assert (server.asked, other.asked) == (5, 0)
 
 
-def test_a_worker_withdraws_its_model_cards_before_it_waits(run, server, tmp_path):
+@pytest.mark.parametrize(
+    ("mode", "container", "name"),
+    [
+        ("", "engine-1", "decode-0"),
+        ("container", "main", "decode-0"),
+        ("container", "engine-1", "decode-0-engine-1"),
+    ],
+)
+def test_a_worker_withdraws_its_model_cards_before_it_waits(
+    run, server, tmp_path, mode, container, name
+):
     if (tmp_path / "wget").exists():
         pytest.skip("such an image leaves the withdrawal to the operator")
     pair = self_signed(["127.0.0.1"], datetime.now(UTC))
-    for name, text in {"ca.crt": pair.authority, "token": b"t0ken", "namespace": b"prod"}.items():
-        (tmp_path / name).write_bytes(text)
+    for file, text in {"ca.crt": pair.authority, "token": b"t0ken", "namespace": b"prod"}.items():
+        (tmp_path / file).write_bytes(text)
     server.pages = [IDLE]
     with serving(pair) as api:
         run(
@@ -111,16 +122,18 @@ def test_a_worker_withdraws_its_model_cards_before_it_waits(run, server, tmp_pat
             KUBERNETES_SERVICE_HOST="127.0.0.1",
             KUBERNETES_SERVICE_PORT=str(api.server_port),
             POD_NAME="decode-0",
+            DYN_KUBE_DISCOVERY_MODE=mode,
+            CONTAINER_NAME=container,
         )
-    path = "/apis/nvidia.com/v1alpha1/namespaces/prod/dynamoworkermetadatas/decode-0"
+    path = f"/apis/nvidia.com/v1alpha1/namespaces/prod/dynamoworkermetadatas/{name}"
     assert api.patches == [(path, "Bearer t0ken", "application/json-patch+json", drain.WITHDRAWAL)]
     assert server.asked == 5
 
 
-def stop_when_idle(server, name):
+def stop_when_idle(server, name, tls=False):
     """Runs the frontend's hook beside a process of that name, and returns how that one ended."""
     with subprocess.Popen([name], executable="cat", stdin=subprocess.PIPE) as process:
-        hook = drain.frontend_hook(server.server_port, process.pid, settle_seconds=0)
+        hook = drain.frontend_hook(server.server_port, process.pid, settle_seconds=0, tls=tls)
         path = {"PATH": str(Path(sys.executable).parent)}
         subprocess.run(hook["exec"]["command"], env=path, timeout=120, check=True)
     return process.returncode
@@ -149,6 +162,14 @@ def test_a_frontend_with_a_model_has_started(run, server):
     server.pages = ['{"object":"list","data":[{"id":"m"}]}']
     run(drain.frontend_has_model(server.server_port))
     assert server.asked == 1
+
+
+def test_the_probe_and_the_hook_reach_a_frontend_that_speaks_tls(run):
+    with serving(self_signed(["chat.example.com"], datetime.now(UTC))) as server:
+        server.pages = ['{"data":[{"id":"m"}]}', "x_inflight_requests 1", "x_inflight_requests 0"]
+        run(drain.frontend_has_model(server.server_port, tls=True))
+        assert stop_when_idle(server, "dynamo.frontend", tls=True) == -signal.SIGTERM
+    assert server.asked == 3
 
 
 def test_the_hook_that_render_writes_stays_the_same_across_releases():

@@ -4,7 +4,9 @@ import re
 import pytest
 
 from dgd_admission.graph.read import read_graph
+from dgd_admission.injection import drain
 from dgd_admission.standalone.blueprint import blueprints
+from dgd_admission.standalone.pod import DISCOVERY_LABELS
 from dgd_admission.standalone.revision import RevisionRecord
 from dgd_admission.standalone.unsupported import unsupported
 from tests.support.dgds import dgd, frontend, mocker
@@ -63,7 +65,7 @@ def test_graphs_with_like_names_share_no_worker_and_no_object(one, other):
 @pytest.mark.parametrize("name", ["7b.instruct", "x" * 63])
 def test_any_name_gives_valid_services(name):
     services = [obj for obj in rendered(disaggregated(name=name)) if obj["kind"] == "Service"]
-    assert len(services) == 4
+    assert len(services) == 5
     for service in services:
         assert re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", service["metadata"]["name"])
 
@@ -132,6 +134,31 @@ def test_a_frontends_admin_api_is_closed_unless_the_dgd_opens_it():
     closed, opened = (pods(dgd("chat", frontend(env=own))) for own in ({}, {name: "false"}))
     assert env(main(closed["frontend"]))[name] == "true"
     assert env(main(opened["frontend"]))[name] == "false"
+
+
+def test_probes_and_hook_speak_tls_to_a_frontend_that_does():
+    container = main(pods(dgd("chat", frontend(env={"DYN_TLS_CERT_PATH": "/c"})))["frontend"])
+    assert container["readinessProbe"]["httpGet"]["scheme"] == "HTTPS"
+    assert container["livenessProbe"]["httpGet"]["scheme"] == "HTTPS"
+    assert container["startupProbe"]["exec"] == drain.frontend_has_model(8000, tls=True)["exec"]
+    assert container["lifecycle"]["preStop"] == drain.frontend_hook(8000, tls=True)
+
+
+def test_probes_only_connect_to_a_frontend_that_wants_a_clients_certificate():
+    mutual = frontend("--tls-cert-path=/c", "--tls-client-ca-cert-path=/ca")
+    container = main(pods(dgd("chat", mutual))["frontend"])
+    for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
+        assert container[probe]["tcpSocket"] == {"port": 8000}
+
+
+def test_frontends_stay_in_discovery_while_they_drain_and_no_service_has_the_admin_port():
+    graph, live = disaggregated(), {"mode": "Live", "ttft": "1s"}
+    labels = pods(graph, tuning=live)["frontend"]["metadata"]["labels"]
+    services = [obj for obj in rendered(graph, tuning=live) if obj["kind"] == "Service"]
+    own = [each for each in services if each["spec"]["selector"].items() <= labels.items()]
+    (listing,) = (s for s in own if DISCOVERY_LABELS.items() <= s["metadata"]["labels"].items())
+    assert listing["spec"]["publishNotReadyAddresses"]
+    assert [port["targetPort"] for s in own for port in s["spec"].get("ports", ())] == ["http"]
 
 
 def test_probes_and_hook_follow_a_port_that_the_dgd_chose():

@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
-from dgd_admission.engines import Backend
-from dgd_admission.engines.dynamo import KV
+from dgd_admission.engines import Backend, Role
+from dgd_admission.engines.dynamo import DIRECT, KV
+from dgd_admission.engines.settings import is_on
+from dgd_admission.engines.values import Setting
 from dgd_admission.graph.model import Component, Graph
 
 KV_ROUTER = {
@@ -13,17 +15,82 @@ KV_ROUTER = {
     # Also for a single frontend, so that scaling it restarts none.
     "DYN_ROUTER_REPLICA_SYNC": "true",
 }
+
+_PREFIX_SECONDS_VARIABLE = "DYN_ROUTER_TTL_SECS"
+"""For how long the router takes a prefix that it has sent as cached, and keeps it in its index."""
+_SHARED_BLOCKS_VARIABLE = "DYN_ROUTER_ASSUME_KV_REUSE"
+"""Whether running requests with one prefix book its blocks once."""
+_SINGLE_TOKEN_PREFIX_SECONDS = 10
+"""The index takes 190 bytes for a block, so the default of 120 s can cost a gigabyte."""
+
 CLOSE_ADMIN_API_VARIABLE = "DYN_DISABLE_FRONTEND_ADMIN_API"
 """An open admin API lets any client of a frontend make it refuse every request."""
-ADMIN_PORT = 8002
+OPEN_ADMIN_PORT_VARIABLE = "DYN_ENABLE_FRONTEND_ADMIN_API"
+ADMIN_HOST_VARIABLE = "DYN_FRONTEND_ADMIN_HOST"
 _ADMIN_PORT_VARIABLE = "DYN_FRONTEND_ADMIN_PORT"
+ADMIN_PORT = 8002
+POD_ADDRESS = "status.podIP"
+"""As a variable's value, this stands for that field of the pod."""
+
+ADMIN_VARIABLES = frozenset({OPEN_ADMIN_PORT_VARIABLE, ADMIN_HOST_VARIABLE, _ADMIN_PORT_VARIABLE})
+DEFERRABLE_VARIABLES = ADMIN_VARIABLES | {_PREFIX_SECONDS_VARIABLE, _SHARED_BLOCKS_VARIABLE}
+"""A frontend that runs under `Live` with none of these gets them when it restarts anyway."""
+LIVE_VARIABLES = DEFERRABLE_VARIABLES | KV_ROUTER.keys()
+
+
+def live_variables(graph: Graph) -> dict[str, dict[str, str]]:
+    """By frontend, what `Live` adds to its environment."""
+    graph = graph.bare or graph  # A change to a ConfigMap must restart no frontend.
+    routed, found = routable(graph), {}
+    for frontend in (component for component in graph.components if component.is_frontend):
+        wanted = _admin_variables(frontend) if not behind_epp(graph) else {}
+        if frontend.name in routed:
+            wanted |= KV_ROUTER | _cache_variables(graph)
+        if free := {name: text for name, text in wanted.items() if not written(frontend, name)}:
+            found[frontend.name] = free
+    return found
+
+
+def written(frontend: Component, variable: str) -> tuple[Setting, ...]:
+    """The DGD's own settings of a variable. One under `envFrom` would lose to ours."""
+    values = frontend.containers[0].env.get(variable, ())
+    return tuple(Setting(variable, value) for value in values if not value.is_imported)
 
 
 def admin_port(frontend: Component) -> int:
     """Where the frontend serves its admin API, if its release has a separate port for that."""
+    if frontend.http_port == ADMIN_PORT and not written(frontend, _ADMIN_PORT_VARIABLE):
+        return ADMIN_PORT + 1
     stated = (value.integer for value in frontend.containers[0].env.get(_ADMIN_PORT_VARIABLE, ()))
     port = next(stated, None)
     return port if port and 0 < port < 2**16 else ADMIN_PORT
+
+
+def _admin_variables(frontend: Component) -> dict[str, str]:
+    """Releases that serve the admin API on the clients' port ignore these."""
+    opened = written(frontend, OPEN_ADMIN_PORT_VARIABLE)
+    closed = is_on(written(frontend, CLOSE_ADMIN_API_VARIABLE))
+    if frontend.router_mode == DIRECT or (not is_on(opened) if opened else closed):
+        return {}
+    variables = {OPEN_ADMIN_PORT_VARIABLE: "true", ADMIN_HOST_VARIABLE: POD_ADDRESS}
+    if frontend.http_port == ADMIN_PORT:
+        variables[_ADMIN_PORT_VARIABLE] = str(admin_port(frontend))
+    return variables
+
+
+def _cache_variables(graph: Graph) -> dict[str, str]:
+    """With no events the router guesses what is cached. These fit its guess to the engines."""
+    workers = (component.worker for component in graph.components)
+    caches = [
+        worker.pods[0].dynamo.kv_cache
+        for worker in workers
+        if worker and worker.serves_model and worker.role in (Role.AGGREGATED, Role.PREFILL)
+    ]
+    if not all(cache.reuses_prefixes for cache in caches):
+        return {_PREFIX_SECONDS_VARIABLE: "0", _SHARED_BLOCKS_VARIABLE: "false"}
+    if any(cache.single_token_blocks for cache in caches):
+        return {_PREFIX_SECONDS_VARIABLE: str(_SINGLE_TOKEN_PREFIX_SECONDS)}
+    return {}
 
 
 def routable(graph: Graph) -> frozenset[str]:

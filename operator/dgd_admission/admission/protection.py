@@ -24,7 +24,10 @@ def is_guarded(pool: PoolPlan, plan: Plan) -> bool:
 
 
 def _sheds_live(pool: PoolPlan, plan: Plan) -> bool:
-    return _is_live(plan) and can_shed(with_kv_router(plan.graph, plan.routed), pool.component)
+    if not _is_live(plan):
+        return False
+    objective = plan.tuning_policy.live if plan.tuning_policy else None
+    return can_shed(with_kv_router(plan.graph, plan.routed), pool.component, objective)
 
 
 def unprotected_pools(plan: Plan) -> Iterator[Finding]:
@@ -32,6 +35,8 @@ def unprotected_pools(plan: Plan) -> Iterator[Finding]:
         worker = pool.component.worker
         if worker and worker.serves_model and not is_protected(pool, plan):
             message = f"it has neither a limit nor `tuning.mode: Live`: {_cause(pool, plan)}"
+            if _is_live(plan):
+                message = "it has no limit, and `Live` cannot hold it; see the findings on `Live`"
             name, path = pool.component.name, pool.component.path
             yield Finding(Rule.UNPROTECTED_POOL, Severity.ERROR, name, path, message)
 
@@ -41,8 +46,6 @@ def _is_live(plan: Plan) -> bool:
 
 
 def _cause(pool: PoolPlan, plan: Plan) -> str:
-    if _is_live(plan):
-        return "no threshold can act on it; see the findings about `Live`"
     if pool.dialect == Dialect.NONE:
         return f"Dynamo {pool.runtime.versions} has no gate; use a later image"
     if pool.policy is None:

@@ -15,7 +15,7 @@ def router_of(graph: Graph, pool: Component, runtime_version: str | None = None)
     """
     own = pool.worker.pods[0].dynamo.router_mode if pool.worker else None
     if own and own.text:
-        release = _release(pool, runtime_version)
+        release = release_in(pool, runtime_version)
         if release is None or release >= _WORKER_CHOOSES_SINCE:
             return own.text if own.known else None
     modes = {
@@ -31,13 +31,13 @@ def router_of(graph: Graph, pool: Component, runtime_version: str | None = None)
 def _frontends_router(frontend: Component, runtime_version: str | None) -> str | None:
     if not frontend.router_policy_alone:
         return frontend.router_mode
-    release = _release(frontend, runtime_version)
+    release = release_in(frontend, runtime_version)
     if release is None:
         return None
     return KV if release >= _POLICY_FILE_ROUTES_SINCE else frontend.router_mode
 
 
-def _release(component: Component, runtime_version: str | None) -> Version | None:
+def release_in(component: Component, runtime_version: str | None = None) -> Version | None:
     image = component.worker.image if component.worker else component.containers[0].image
     return release_of(
         runtime_version or component.runtime_version_override or dynamo_version(image)

@@ -8,11 +8,13 @@ import json
 
 from dgd_admission.api.names import DGD_GROUP, LIMITS_MANAGER, Json
 from dgd_admission.injection.document import DgdCopy
-from dgd_admission.injection.record import read_record
+from dgd_admission.injection.record import env_entry, read_record
 
 ALPHA = f"{DGD_GROUP}/v1alpha1"
 OWNER = LIMITS_MANAGER
 """The field manager of injected variables, where they need one."""
+_LITERAL: Json = {".": {}, "f:name": {}, "f:value": {}}
+_FROM_FIELD: Json = {".": {}, "f:name": {}, "f:valueFrom": {".": {}, "f:fieldRef": {}}}
 
 
 def written_as_alpha(dgd: Json) -> bool:
@@ -63,9 +65,9 @@ def _containers(entry: Json) -> dict[str, Json]:
 def _fields(dgd: Json, service: str, injected: dict[str, str]) -> Json:
     held = DgdCopy(dgd).get(("spec", "services", service, "extraPodSpec", "mainContainer", "env"))
     return {
-        f'k:{{"name":{json.dumps(name)}}}': {".": {}, "f:name": {}, "f:value": {}}
+        f'k:{{"name":{json.dumps(name)}}}': _FROM_FIELD if "valueFrom" in entry else _LITERAL
         for name, value in injected.items()
-        if {"name": name, "value": value} in (held or ())
+        if (entry := env_entry(name, value)) in (held or ())
     }
 
 

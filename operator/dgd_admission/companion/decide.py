@@ -37,7 +37,7 @@ from dgd_admission.injection.edit import write
 from dgd_admission.injection.kept import keeping, outdated
 from dgd_admission.injection.record import Injected, Item, items_of, read_record
 from dgd_admission.injection.stored import StoredDgd
-from dgd_admission.injection.wanted import is_limit, is_router, wanted_record
+from dgd_admission.injection.wanted import is_for_live, is_limit, wanted_record
 
 _SIBLING = Change("NVIDIA's operator restarts every worker pool on any change")
 _UNSTOPPABLE = (
@@ -60,6 +60,8 @@ class Running:
     """How long the mean request takes."""
     previous: Json | None = None
     """The DGD that this one is about to replace."""
+    inherited_live: bool = False
+    """It was under `Live` before this operator met it, and has been ever since."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,12 +84,13 @@ def decide(
     base, held = split(dgd.stored)
     wanted = make_plan(dgd.graph, policies)
     enforced = enforced_plan(base, wanted, held)
-    record = held if enforced.errors else enforced_record(base, wanted, held)
+    inherited = running.inherited_live
+    record = held if enforced.errors else enforced_record(base, wanted, held, inherited)
     has, will_have = items_of(held), _written(base, record, held)
     stays = (
         has != will_have
         and (running.workers_started or not config_map_names(base))
-        and only_surroundings_changed(base, wanted, held)
+        and only_surroundings_changed(base, wanted, held, inherited)
     )
     if stays:
         record, will_have = held, has
@@ -169,7 +172,7 @@ def _audit(base: Json, wanted: Plan, held: Injected, enforced: Set[Item]) -> Rea
 
 def _effect(changes: Set[Item]) -> str:
     names = ", ".join(sorted(set(map(component_of, changes))))
-    if all(map(is_router, changes)):
+    if all(map(is_for_live, changes)):
         return f"change {names or 'nothing'}"
     return f"change {names}; {_SIBLING}"
 

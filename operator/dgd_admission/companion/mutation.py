@@ -8,7 +8,7 @@ engines' own settings change, and when the reconciler asks for it by `REVISION_A
 from collections.abc import Mapping
 
 from dgd_admission.admission.choose import Ranked
-from dgd_admission.admission.live import routable
+from dgd_admission.admission.live import ADMIN_VARIABLES, routable
 from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.meta import annotations_of
 from dgd_admission.api.names import (
@@ -22,6 +22,7 @@ from dgd_admission.api.names import (
     Json,
 )
 from dgd_admission.api.policy import Policy
+from dgd_admission.companion.frontends import edited_frontends, renewed
 from dgd_admission.companion.ownership import claimed
 from dgd_admission.companion.settled import may_lag, workers_digest
 from dgd_admission.companion.wanted import (
@@ -35,7 +36,7 @@ from dgd_admission.graph.model import ConfigMaps, Graph
 from dgd_admission.graph.read import read_graph
 from dgd_admission.injection.edit import strip, write
 from dgd_admission.injection.record import Injected, dump_record, items_of, only, read_record
-from dgd_admission.injection.wanted import is_router
+from dgd_admission.injection.wanted import is_for_live
 
 
 def mutated(
@@ -52,8 +53,10 @@ def mutated(
         return new
     if old is None:
         base, held = split(_tidied(new, {}))
+        plan = make_plan(read_graph(base, config_maps), policies)
+        held = _with_frontends_renewed(held, plan, {c.name for c in plan.graph.components})
         # A restore may bring a DGD before its policy. The reconciler strips it if none follows.
-        return write(base, {**held, **_from_policy(base, policies, held, config_maps)})
+        return write(base, {**held, **_record_of(base, plan, held, inherited=False)})
 
     if writer != MANAGER and asked == annotations_of(old).get(REVISION_ANNOTATION):
         asked = None  # Stored while the webhook was not called. Its moment may have passed.
@@ -62,31 +65,39 @@ def mutated(
     new = _tidied(new, _lost_notes(old, new))
     # An old copy of the DGD brings the values of its day along with its own record.
     base = strip(strip(new, held), only(carried, items_of(carried) - items_of(stored)))
-    if asked and revision_of(wanted := _from_policy(base, policies, held, config_maps)) == asked:
-        return write(base, wanted)
+    if asked:
+        plan = make_plan(read_graph(base, config_maps), policies)
+        for inherited in (False, True):  # Only the reconciler knows which.
+            if revision_of(wanted := _record_of(base, plan, held, inherited)) == asked:
+                return write(base, wanted)
     if without_replicas(new) == without_replicas(old):
         return _annotated(new, {INJECTED_ANNOTATION: dump_record(held) if held else None})
-    graph = read_graph(base)
+    graph, old_graph = read_graph(base), read_graph(old_base)
+    if edited := edited_frontends(old_base, old_graph, base, graph):
+        held = _with_frontends_renewed(held, make_plan(graph, policies), edited)
     # The kv router would beat a router that the DGD now imports, or drop a model that takes text.
     routed = routable(graph)
-    held = only(
-        held, {item for item in items_of(held) if item.key in routed or not is_router(item)}
-    )
+    routing = {i for i in items_of(held) if is_for_live(i) and i.name not in ADMIN_VARIABLES}
+    held = only(held, items_of(held) - {item for item in routing if item.key not in routed})
     lags = may_lag(old_base) or may_lag(base)
-    if _engines(base, graph, lags) != _engines(old_base, read_graph(old_base), lags):
+    if _engines(base, graph, lags) != _engines(old_base, old_graph, lags):
         plan = _unless_suspended(make_plan(read_graph(base, config_maps), policies), old_base, held)
-        return write(base, _record_of(base, plan, held))
+        return write(base, _record_of(base, plan, held, inherited=True))
     return write(base, held)
 
 
-def _from_policy(
-    base: Json, policies: Ranked | Policy | None, held: Injected, config_maps: ConfigMaps | None
-) -> Injected:
-    return _record_of(base, make_plan(read_graph(base, config_maps), policies), held)
+def _with_frontends_renewed(held: Injected, plan: Plan, restarting: set[str]) -> Injected:
+    """A new image may need the admin port at once, so this does not wait for the reconciler."""
+    live = {item.key for item in items_of(held) if is_for_live(item)}
+    if plan.live and not plan.tuning_audited:
+        live |= {c.name for c in plan.graph.components if c.is_frontend} - plan.suspended.keys()
+    return renewed(held, plan.graph, live & restarting)
 
 
-def _record_of(base: Json, plan: Plan, held: Injected) -> Injected:
-    return held if enforced_plan(base, plan, held).errors else enforced_record(base, plan, held)
+def _record_of(base: Json, plan: Plan, held: Injected, inherited: bool) -> Injected:
+    if enforced_plan(base, plan, held).errors:
+        return held
+    return enforced_record(base, plan, held, inherited)
 
 
 def _unless_suspended(plan: Plan, old_base: Json, held: Injected) -> Plan:
@@ -96,7 +107,7 @@ def _unless_suspended(plan: Plan, old_base: Json, held: Injected) -> Plan:
     old = make_plan(read_graph(old_base, plan.graph.config_maps), plan.policies)
     limits = held_limits(old_base, old, held)
     frontends = any(c.is_frontend and c.name in suspended for c in old.graph.components)
-    was_live = any(map(is_router, items_of(held)))
+    was_live = any(map(is_for_live, items_of(held)))
     kept = {name: limits[name] for name in limits.keys() & suspended.keys()}
     return plan.holding(kept, was_live if frontends else None)
 

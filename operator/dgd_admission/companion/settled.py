@@ -9,7 +9,7 @@ from dgd_admission.companion.wanted import component_of, enforced_record
 from dgd_admission.graph.config_maps import config_map_names
 from dgd_admission.graph.model import Graph
 from dgd_admission.injection.record import Injected, items_of
-from dgd_admission.injection.wanted import is_drain, is_limit, is_router
+from dgd_admission.injection.wanted import is_drain, is_for_live, is_limit
 
 _LIMITS = {"defaults", "prefill", "decode", "aggregated", "components"}
 
@@ -52,7 +52,7 @@ def occasion_of(base: Json, plan: Plan, held: Injected) -> str | None:
         list(filter(None, limits)),
         tuned_limits(plan.graph, plan.policies) or None,
         [name for name in audited if givers[name] or name in limited],
-        any(map(is_router, items)) if plan.tuning_audited else plan.live,
+        any(map(is_for_live, items)) if plan.tuning_audited else plan.live,
         any(map(is_drain, items)) if rules and rules.audits else plan.rollout.drain,
     )
 
@@ -64,7 +64,7 @@ def note_of(base: Json, plan: Plan, held: Injected) -> str | None:
     return occasion_of(base, plan, held)
 
 
-def only_surroundings_changed(base: Json, plan: Plan, held: Injected) -> bool:
+def only_surroundings_changed(base: Json, plan: Plan, held: Injected, inherited: bool) -> bool:
     """Since `held` was written. With no note of that moment, it may have been made without them."""
     if not (occasion := occasion_of(base, plan, held)):
         return False
@@ -73,4 +73,5 @@ def only_surroundings_changed(base: Json, plan: Plan, held: Injected) -> bool:
     # A note can be one edit behind when a ceiling arrives.
     graph = plan.graph if noted else plan.graph.bare or plan.graph
     earlier = make_plan(graph, plan.policies, ceilings={}), make_plan(graph, plan.policies)
-    return any(items_of(enforced_record(base, each, held)) == items_of(held) for each in earlier)
+    records = (enforced_record(base, each, held, inherited) for each in earlier)
+    return any(items_of(record) == items_of(held) for record in records)

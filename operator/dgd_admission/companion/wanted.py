@@ -6,6 +6,7 @@ from dgd_admission.admission.choose import rollout_policy
 from dgd_admission.admission.plan import Plan, PoolPlan, make_plan
 from dgd_admission.api.limits import Limits, Origin, Resolved
 from dgd_admission.api.names import Json
+from dgd_admission.companion.frontends import sparing
 from dgd_admission.graph.read import read_graph
 from dgd_admission.injection.edit import take_out, write
 from dgd_admission.injection.record import (
@@ -17,7 +18,7 @@ from dgd_admission.injection.record import (
     only,
     read_record,
 )
-from dgd_admission.injection.wanted import is_drain, is_router, wanted_record
+from dgd_admission.injection.wanted import is_drain, is_for_live, wanted_record
 
 
 def split(dgd: Json) -> tuple[Json, Injected]:
@@ -52,9 +53,12 @@ def enforced_plan(base: Json, plan: Plan, held: Injected) -> Plan:
     return plan.enforced(held_limits(base, plan, held)) if plan.audits else plan
 
 
-def enforced_record(base: Json, plan: Plan, held: Injected) -> Injected:
-    """What to inject: whatever an auditing policy has the say over stays as it is held."""
-    wanted = wanted_record(base, plan, held)
+def enforced_record(base: Json, plan: Plan, held: Injected, inherited: bool) -> Injected:
+    """What to inject: whatever an auditing policy has the say over stays as it is held.
+
+    `inherited`: the graph was under `Live` before this operator met it.
+    """
+    wanted = sparing(wanted_record(base, plan, held), held, inherited)
     if not any(policy.audits for policy in plan.policies):
         return wanted
     if all(policy.audits for policy in plan.policies):
@@ -63,7 +67,7 @@ def enforced_record(base: Json, plan: Plan, held: Injected) -> Injected:
     rules = rollout_policy(plan.policies)
 
     def stays(item: Item) -> bool:
-        if is_router(item):
+        if is_for_live(item):
             return plan.tuning_audited
         return component_of(item) in audited or bool(rules and rules.audits and is_drain(item))
 

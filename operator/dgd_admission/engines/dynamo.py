@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 from dgd_admission.engines import Backend
 from dgd_admission.engines.flags import Flags, spellings
-from dgd_admission.engines.settings import Launch, first, is_on
+from dgd_admission.engines.kv_cache import KvCache, read_kv_cache
+from dgd_admission.engines.settings import Launch, first, switch_of
 from dgd_admission.engines.values import Setting, Value
 
 ROUND_ROBIN = "round-robin"
 KV = "kv"
+DIRECT = "direct"
 
 _FRONTEND_NAMES = spellings(
     "--router-mo[de]",
@@ -18,9 +20,9 @@ _FRONTEND_NAMES = spellings(
     "--migration-l[imit]",
     "--router-replica-sync",
     "--no-router-replica-sync",
-    "--tls-ce[rt-path]",
-    "--tls-cl[ient-ca-cert-path]",
 )
+_LISTENER_NAMES = spellings("--http-p[ort]", "--tls-ce[rt-path]", "--tls-cl[ient-ca-cert-path]")
+"""Read apart, so that a script which adds one in some branches casts no doubt on the router."""
 _TEXT_SWITCHES = {
     "--use-vllm-tokenizer": "USE_TOKENIZER",
     "--use-sglang-tokenizer": "USE_TOKENIZER",
@@ -37,6 +39,8 @@ _WORKER_NAMES = spellings(
     *("--disable-log-stats", "--enable-metrics", "--kv-events-config"),
     *("--publish-metrics", "--publish-events-and-metrics"),
 )
+"""One that a script adds in only some branches hides the worker's flags, which keeps the kv router
+from its frontends. A change to this list can therefore restart those at an upgrade."""
 
 
 class Tls(NamedTuple):
@@ -58,6 +62,7 @@ class FrontendSettings(NamedTuple):
     shares_bookings: bool | None = None
     """Its `--router-replica-sync`, where that is set."""
     tls: Tls | None = None
+    http_port: int | None = None
 
 
 class WorkerSettings(NamedTuple):
@@ -65,10 +70,11 @@ class WorkerSettings(NamedTuple):
     """The router that it asks the frontends to use for its pool."""
     request_plane: Value | None = None
     bypasses_gate: bool = False
+    takes_text: str = ""
+    """The flag by which it takes requests as they came, and not as tokens."""
     may_take_text: bool = False
-    """Whether it takes requests as they came and not as tokens, or has flags that are hidden."""
-    to_report_kv_use: str = ""
-    """What it would take, where it is known not to tell the frontends its KV use."""
+    """Whether it has such a flag, or flags that are hidden."""
+    kv_cache: KvCache = KvCache()
 
     @property
     def off_tcp(self) -> bool:
@@ -79,10 +85,13 @@ class WorkerSettings(NamedTuple):
 
 def read_frontend(launch: Launch) -> FrontendSettings:
     flags = Flags(launch.args, _FRONTEND_NAMES)
+    listener = Flags(launch.args, _LISTENER_NAMES)
+    port = _option(listener, launch, "--http-port", "DYN_HTTP_PORT")
     common = FrontendSettings(
         migration_flag=_value(first(flags.all("--migration-limit"))),
         shares_bookings=_switch(flags, launch, "--router-replica-sync", "DYN_ROUTER_REPLICA_SYNC"),
-        tls=_tls(flags, launch),
+        tls=_tls(listener, launch),
+        http_port=port.integer if port else None,
     )
     if _switch(flags, launch, "--load-aware", "DYN_ROUTER_LOAD_AWARE"):
         return common._replace(router_mode=KV)
@@ -106,39 +115,30 @@ def _tls(flags: Flags, launch: Launch) -> Tls | None:
 
 def read_worker(launch: Launch, backend: Backend, bypasses_gate: bool) -> WorkerSettings:
     flags = Flags(launch.args, _WORKER_NAMES)
-    modality = _option(flags, launch, "--modality", "DYN_TRTLLM_MODALITY")
+    takes_text = _text_flag(flags, launch)
     return WorkerSettings(
         _option(flags, launch, "--router-mode", "DYN_ROUTER_MODE"),
         _option(flags, launch, "--request-plane", "DYN_REQUEST_PLANE"),
         bypasses_gate,
-        may_take_text=bool(flags.hidden or (modality and "diffusion" in modality.text))
-        or any(
-            _switch(flags, launch, flag, f"DYN_{engine}_{variable}")
-            for flag, variable in _TEXT_SWITCHES.items()
-            for engine in ("VLLM", "SGL")
-        ),
-        to_report_kv_use=_to_report_kv_use(flags, launch, backend),
+        takes_text=takes_text,
+        may_take_text=bool(takes_text or flags.hidden),
+        kv_cache=read_kv_cache(launch, backend),
     )
 
 
-def _to_report_kv_use(flags: Flags, launch: Launch, backend: Backend) -> str:
-    if backend == Backend.VLLM and "--disable-log-stats" in flags:
-        return "remove --disable-log-stats"
-    if flags.hidden or "--config" in flags:
-        return ""
-    if backend == Backend.SGLANG:
-        missing = [flag for flag in ("--enable-metrics", "--kv-events-config") if flag not in flags]
-        return f"add {' and '.join(missing)}" if missing else ""
-    publishes = any(
-        _switch(flags, launch, f"--publish-{what}", f"DYN_TRTLLM_PUBLISH_{variable}")
-        for what, variable in (("metrics", "METRICS"), ("events-and-metrics", "EVENTS_AND_METRICS"))
+def _text_flag(flags: Flags, launch: Launch) -> str:
+    modality = _option(flags, launch, "--modality", "DYN_TRTLLM_MODALITY")
+    switches = (
+        flag
+        for flag, variable in _TEXT_SWITCHES.items()
+        for engine in ("VLLM", "SGL")
+        if _switch(flags, launch, flag, f"DYN_{engine}_{variable}")
     )
-    return "add --publish-metrics" if backend == Backend.TRTLLM and not publishes else ""
+    return "--modality" if modality and "diffusion" in modality.text else next(switches, "")
 
 
 def _switch(flags: Flags, launch: Launch, flag: str, variable: str) -> bool | None:
-    on, setting = flags.switch(flag), launch.variable(variable)
-    return is_on(setting) if on is None and setting else on
+    return switch_of(flags.switch(flag), launch.variable(variable))
 
 
 def _option(flags: Flags, launch: Launch, flag: str, variable: str) -> Value | None:

@@ -102,6 +102,11 @@ def is_on(settings: Sequence[Setting]) -> bool:
     return bool(settings) and settings[0].value.text.lower() in ("true", "1", "yes", "on")
 
 
+def switch_of(flag: bool | None, variable: Sequence[Setting]) -> bool | None:
+    """The variable is only the flag's default. None where neither is set."""
+    return is_on(variable) if flag is None and variable else flag
+
+
 def model_card(**entries: Sequence[Setting]) -> tuple[tuple[str, str], ...]:
     """The strongest setting of each entry. What is unknown counts as it is written."""
     card = {

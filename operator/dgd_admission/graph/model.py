@@ -126,6 +126,8 @@ class Component:
     """The value of a frontend's `--migration-limit`, where it has that flag."""
     tls: Tls | None = None
     """Of the frontend that its pods run."""
+    http_port: int | None = None
+    """A frontend's `--http-port`, where that is set."""
 
 
 @dataclass(frozen=True)

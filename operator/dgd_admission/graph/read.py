@@ -112,6 +112,7 @@ def _component(
         shares_bookings=frontend.shares_bookings,
         migration_flag=frontend.migration_flag,
         tls=frontend.tls,
+        http_port=frontend.http_port,
     )
 
 

@@ -22,9 +22,13 @@ _WORKER_GAUGES = (
 )
 
 # Plain sh with whichever HTTP client the image has: Dynamo's sidecar images need not hold Python.
-_GET = """\
+_CLIENTS = """\
 port=$1
 has() { command -v "$1" >/dev/null; }
+"""
+_GET = (
+    _CLIENTS
+    + """\
 if has curl; then get() { curl -sf -m 5 --noproxy '*' "http://127.0.0.1:$port$1"; }
 elif has python3; then get() { python3 -IS -c 'import socket, sys
 s = socket.create_connection(("127.0.0.1", int(sys.argv[1])), 5)
@@ -32,6 +36,21 @@ s.sendall(b"GET %s HTTP/1.0\\r\\n\\r\\n" % sys.argv[2].encode())
 sys.stdout.buffer.write(s.makefile("rb").read())' "$port" "$1"; }
 elif has wget; then get() { http_proxy= wget -q -T 5 -O - "http://127.0.0.1:$port$1"; }
 """
+)
+# No certificate is checked, since the server is the container's own and its name is not known.
+_GET_OVER_TLS = (
+    _CLIENTS
+    + """\
+if has curl; then get() { curl -skf -m 5 --noproxy '*' "https://127.0.0.1:$port$1"; }
+elif has python3; then get() { python3 -IS -c 'import http.client, ssl, sys
+tls = ssl._create_unverified_context()
+server = http.client.HTTPSConnection("127.0.0.1", int(sys.argv[1]), timeout=5, context=tls)
+server.request("GET", sys.argv[2])
+sys.stdout.buffer.write(server.getresponse().read())' "$port" "$1"; }
+elif has wget; then get() {
+  https_proxy= wget -q -T 5 -t 1 --no-check-certificate -O - "https://127.0.0.1:$port$1"; }
+"""
+)
 
 # Five empty samples in a row end the drain, and so do ten with no answer.
 _DRAIN = f"""{_GET}else exec sleep 30; fi
@@ -45,11 +64,15 @@ done
 """
 
 # The operator withdraws the pod too, so a failure here costs nothing while the operator runs.
+# Under failover each engine has metadata of its own, named after its container.
 _WITHDRAW = """\
 account=$4 patch=$5 host=$KUBERNETES_SERVICE_HOST
 case $host in *:*) host=[$host] ;; esac
 url=https://$host:$KUBERNETES_SERVICE_PORT/apis/nvidia.com/v1alpha1/namespaces
 url=$url/$(cat "$account/namespace")/dynamoworkermetadatas/${POD_NAME:-$(cat /etc/hostname)}
+if [ "$DYN_KUBE_DISCOVERY_MODE" = container ] && [ "${CONTAINER_NAME:-main}" != main ]; then
+  url=$url-$CONTAINER_NAME
+fi
 if [ -z "$host" ]; then :
 elif command -v curl >/dev/null; then
   printf 'Authorization: Bearer %s' "$(cat "$account/token")" |
@@ -73,11 +96,15 @@ _OWN_PORT = '[ -z "$FAILOVER_LOCK_PATH" ] || set -- "${DYN_SYSTEM_PORT:-$1}" "$2
 # short, so the hook does not leave the signal to the kubelet. The gauges' prefix is the user's.
 _STOP_WHEN_IDLE = """\
 import http.client, os, re, signal, sys, time
-port, pid, settle, patience = map(int, sys.argv[1:])
+port, pid, settle, patience, tls = map(int, sys.argv[1:])
 busy = re.compile(rb"^\\w+_(inflight|(?<!worker_)active)_requests({.*})? [1-9]", re.MULTILINE)
 time.sleep(settle)
 is_frontend = b"dynamo.frontend" in open(f"/proc/{pid}/cmdline", "rb").read()
 frontend = http.client.HTTPConnection("127.0.0.1", port, timeout=10)
+if tls:
+    import ssl
+    unchecked = ssl._create_unverified_context()
+    frontend = http.client.HTTPSConnection("127.0.0.1", port, timeout=10, context=unchecked)
 deadline = time.monotonic() + patience
 while time.monotonic() < deadline:
     try:
@@ -94,12 +121,13 @@ while time.monotonic() < deadline:
 _IN_PYTHON = 'command -v python3 >/dev/null || exec sleep 30; exec python3 -IS -c "$@"'
 
 # Field 22 of /proc/1/stat is when the container started, in hundredths of a second since boot.
-_HAS_MODEL = f"""{_GET}else exit 0; fi
+_HAS_MODEL = """\
+else exit 0; fi
 models=$(get /v1/models 2>/dev/null) || exit 1
 case $models in *'"id"'*) exit 0 ;; esac
 read -r now _ </proc/uptime
 set -- $(cat /proc/1/stat)
-[ $((${{now%.*}} - ${{22}} / 100)) -ge 60 ]
+[ $((${now%.*} - ${22} / 100)) -ge 60 ]
 """
 
 
@@ -115,20 +143,23 @@ def worker_hook(port: int = 9090, account: str = _ACCOUNT) -> Json:
     )
 
 
-def frontend_hook(port: int = 8000, pid: int = 1, settle_seconds: int = 5) -> Json:
+def frontend_hook(
+    port: int = 8000, pid: int = 1, settle_seconds: int = 5, tls: bool = False
+) -> Json:
     """A `preStop` handler that stops the frontend at a moment when it has no open request.
 
     The Service goes on sending it new connections for a part of `settle_seconds`.
     """
-    return _exec(_IN_PYTHON, _STOP_WHEN_IDLE, port, pid, settle_seconds, _FRONTEND_HOOK_SECONDS)
+    arguments = port, pid, settle_seconds, _FRONTEND_HOOK_SECONDS, int(tls)
+    return _exec(_IN_PYTHON, _STOP_WHEN_IDLE, *arguments)
 
 
-def frontend_has_model(port: int) -> Json:
+def frontend_has_model(port: int, tls: bool = False) -> Json:
     """A probe that keeps a new frontend out of its Service while it would still answer 404.
 
     It gives way after a minute, since there may be no worker yet.
     """
-    return _exec(_HAS_MODEL, port)
+    return _exec((_GET_OVER_TLS if tls else _GET) + _HAS_MODEL, port)
 
 
 def _exec(script: str, *arguments: object) -> Json:

@@ -17,6 +17,7 @@ from dgd_admission.injection.record import (
     Item,
     dump_record,
     entry_key,
+    env_entry,
     read_record,
     record_of,
 )
@@ -126,7 +127,7 @@ def _add(
     }
     if env:
         entries = document.make((*container.path, "env"), empty)
-        entries += [{"name": name, "value": value} for name, value in env.items()]
+        entries += [env_entry(name, value) for name, value in env.items()]
 
     flags = _free_flags(site.pod, wanted.flags) if site.pod else {}
     if flags and site.pod and site.pod.slot:
@@ -189,7 +190,7 @@ def _remove(document: DgdCopy, site: _Site, entry: InjectedEntry) -> Iterator[It
     # A conversion to v1alpha1 may have moved a variable to the service's `envs`.
     for name, value in entry.env.items():
         for path in ((*container.path, "env"), (*site.component, "envs")):
-            entries, item = document.get(path), {"name": name, "value": value}
+            entries, item = document.get(path), env_entry(name, value)
             if isinstance(entries, list) and item in entries:
                 last = len(entries) - 1 - entries[::-1].index(item)
                 document.remove((*path, last), entry.empty, keep)

@@ -10,7 +10,7 @@ from typing import Annotated, Literal, NamedTuple, TypeAlias
 
 from pydantic import Field, StrictInt
 
-from dgd_admission.admission.live import KV_ROUTER
+from dgd_admission.admission.live import POD_ADDRESS, live_variables
 from dgd_admission.admission.plan import Plan
 from dgd_admission.admission.resolve import Injection
 from dgd_admission.api.names import INJECTED_ANNOTATION, Json
@@ -26,7 +26,9 @@ _SINGLE_FIELDS = ("pre_stop", "grace_period")
 class InjectedEntry(Model):
     """What was added to one pod template."""
 
-    env: dict[str, _Digits | Literal["kv", "true", "false"]] = Field(default_factory=dict)
+    env: dict[str, _Digits | Literal["kv", "true", "false", "status.podIP"]] = Field(
+        default_factory=dict
+    )
     """On the gate's container, or on `main` where there is no gate."""
     flags: dict[_Flag, _Digits] = Field(default_factory=dict)
     pre_stop: tuple[str, ...] | None = None
@@ -86,13 +88,21 @@ def entry_key(component: str, pod: Pod) -> str:
 
 def record_of(plan: Plan) -> dict[str, InjectedEntry]:
     """What a plan asks to add."""
-    record = {frontend: InjectedEntry(env=KV_ROUTER) for frontend in sorted(plan.routed)}
+    frontends = live_variables(plan.graph) if plan.live else {}
+    record = {name: InjectedEntry(env=env) for name, env in sorted(frontends.items())}
     for pool in plan.pools:
         pods = pool.component.worker.pods if pool.component.worker else ()
         for pod, injection in zip(pods, pool.injections, strict=True):
             if injection:
                 record[entry_key(pool.component.name, pod)] = entry_of(injection)
     return record
+
+
+def env_entry(name: str, value: str) -> Json:
+    """A variable of a record as an item of a container's `env`."""
+    if value == POD_ADDRESS:
+        return {"name": name, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": value}}}
+    return {"name": name, "value": value}
 
 
 def entry_of(injection: Injection) -> InjectedEntry:

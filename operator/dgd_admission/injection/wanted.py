@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from dgd_admission.admission.live import KV_ROUTER
+from dgd_admission.admission.live import DEFERRABLE_VARIABLES, LIVE_VARIABLES
 from dgd_admission.admission.plan import Plan
 from dgd_admission.api.names import INJECTED_ANNOTATION, Json
 from dgd_admission.graph.template import all_containers, port_of, written_template
@@ -19,8 +19,7 @@ def injected(dgd: Json, plan: Plan, annotation: str = INJECTED_ANNOTATION) -> Js
     if plan.rollout.drain and migration.is_free(plan):
         workers = (c for c in plan.graph.components if c.worker and c.worker.serves_model)
         limit = migration.enough_for(max((c.replicas for c in workers), default=0))
-        entry = InjectedEntry(env={migration.VARIABLE: str(limit)})
-        record |= dict.fromkeys(_frontends(plan), entry)
+        record |= {name: _migrating(record.get(name), str(limit)) for name in _frontends(plan)}
     return write(dgd, record, annotation)
 
 
@@ -32,25 +31,34 @@ def wanted_record(dgd: Json, plan: Plan, held: Injected) -> dict[str, InjectedEn
     # A new release of ours is not worth a restart, so a drain that is in place is renewed only
     # together with the limits, and a migration limit goes only then and only where it does harm.
     drain_in_place = set(filter(is_drain, items_of(held)))
-    same_limits = items_of(record) == items_of(held) - drain_in_place
+    changes = items_of(record) ^ (items_of(held) - drain_in_place)
     drained = _drained(dgd, plan, record, drain.worker_hook)
-    kept = [*drained] if same_limits else []
-    if same_limits or migration.is_free(plan):
-        kept += _frontends(plan)
-    in_place = only(held, drain_in_place).keys() & kept
-    return record | drained | {key: held[key].model_copy(update={"empty": {}}) for key in in_place}
+    in_place = only(held, drain_in_place)
+    record |= drained
+    if not any(map(is_limit, changes)):
+        for key in in_place.keys() & drained.keys():
+            record[key] = held[key].model_copy(update={"empty": {}})
+    if all(item.name in DEFERRABLE_VARIABLES for item in changes) or migration.is_free(plan):
+        for key in in_place.keys() & set(_frontends(plan)):
+            if limit := in_place[key].env.get(migration.VARIABLE):
+                record[key] = _migrating(record.get(key), limit)
+    return record
 
 
 def is_drain(item: Item) -> bool:
     return item.name in ("", migration.VARIABLE)
 
 
-def is_router(item: Item) -> bool:
-    return item.name in KV_ROUTER
+def is_for_live(item: Item) -> bool:
+    return item.name in LIVE_VARIABLES
 
 
 def is_limit(item: Item) -> bool:
-    return not (is_drain(item) or is_router(item))
+    return not (is_drain(item) or is_for_live(item))
+
+
+def _migrating(frontend: InjectedEntry | None, limit: str) -> InjectedEntry:
+    return InjectedEntry(env={**(frontend.env if frontend else {}), migration.VARIABLE: limit})
 
 
 def _frontends(plan: Plan) -> list[str]:

@@ -1,21 +1,36 @@
 """What the loop needs to know of a DGD and its policy."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from dgd_admission.admission.findings import Rule
 from dgd_admission.admission.live import admin_port, with_kv_router
 from dgd_admission.admission.plan import Plan, PoolPlan
+from dgd_admission.api.limits import Limit
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy, seconds
 from dgd_admission.engines import Role
 from dgd_admission.graph.shapes import MAIN
 from dgd_admission.graph.template import port_of, written_template
+from dgd_admission.in_force.worker_report import Registration
 from dgd_admission.shedding.law import Objective
 from dgd_admission.shedding.reading import Layout
 
-_HINTS = (Rule.LIVE_WITHOUT_KV_ROUTER, Rule.LIVE_WITHOUT_KV_USE, Rule.LIVE_ADMIN_API_CLOSED)
+_HINTS = (
+    Rule.LIVE_WITHOUT_KV_ROUTER,
+    Rule.LIVE_WITHOUT_KV_USE,
+    Rule.LIVE_WITHOUT_LATENCIES,
+    Rule.LIVE_ADMIN_API_CLOSED,
+    Rule.LIVE_WORKER_MAY_STAY_BUSY,
+)
+_SIZELESS = (
+    "its workers registered no cache size, of which the threshold is a share, so `itl` is out of "
+    "reach; set `requestLimit` for this pool"
+)
+
+Registered: TypeAlias = Mapping[str, Sequence[Registration]]
+"""By pool, what its ready workers have registered."""
 
 
 class ServingPool(NamedTuple):
@@ -44,7 +59,7 @@ class Setup:
     """Of each frontend component: the separate admin port, which only later releases open."""
 
 
-def setup_of(dgd: Json, plan: Plan) -> Setup | None:
+def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
     """None unless the plan's `tuning` is `Live`."""
     policy = plan.tuning_policy
     if policy is None or (tuning := policy.live) is None:
@@ -53,23 +68,68 @@ def setup_of(dgd: Json, plan: Plan) -> Setup | None:
     pods = {c.name: written_template(dgd["spec"], plan.graph.shape, c)["spec"] for c in frontends}
     serving = [p for p in plan.pools if p.component.worker and p.component.worker.serves_model]
     decoding = [pool for pool in serving if pool.role in (Role.AGGREGATED, Role.DECODE)]
+    prefilling = [pool for pool in serving if pool.role == Role.PREFILL]
+    hints = [f"{f.component}: {f.message}" for f in plan.findings if f.rule in _HINTS]
+    hints += (f"{name}: {_SIZELESS}" for name in sizeless_pools(plan, registered))
     ttft, itl = (seconds(half) if half else None for half in (tuning.ttft, tuning.itl))
     return Setup(
         policy,
         Objective(ttft, itl),
         Layout(
             workers=sum(pool.component.replicas for pool in decoding),
-            prefill_workers=sum(p.component.replicas for p in serving if p.role == Role.PREFILL),
+            prefill_workers=sum(pool.component.replicas for pool in prefilling),
             ranks_per_worker=max((pool.ranks or 1 for pool in decoding), default=1),
             shared_bookings=all(frontend.shares_bookings for frontend in frontends),
+            decode_sequences=_size(decoding, _sequences, registered),
+            decode_kv_blocks=_size(decoding, _blocks, registered),
+            prefill_kv_blocks=_size(prefilling, _blocks, registered),
         ),
         {name: port_of(_main(pod), "http") for name, pod in pods.items()},
         next((f.message for f in plan.findings if f.rule == Rule.LIVE_WITHOUT_FRONTEND), ""),
-        tuple(f"{f.component}: {f.message}" for f in plan.findings if f.rule in _HINTS),
+        tuple(hints),
         tuple(_serving(pool) for pool in serving if pool.role != Role.ENCODE),
         tls=frozenset(frontend.name for frontend in frontends if frontend.tls),
         admin_ports={frontend.name: admin_port(frontend) for frontend in frontends},
     )
+
+
+def sizeless_pools(plan: Plan, registered: Registered) -> Iterator[str]:
+    """Those in which only the running workers show that `itl` cannot be held."""
+    tuning = plan.tuning_policy.live if plan.tuning_policy else None
+    for pool in plan.pools if tuning and tuning.itl else ():
+        name, worker = pool.component.name, pool.component.worker
+        foreseen = worker and worker.pods[0].dynamo.kv_cache.sizeless
+        empty = any(each.kv_blocks == 0 for each in registered.get(name, ()))
+        if empty and not foreseen and pool.role in (Role.AGGREGATED, Role.DECODE):
+            yield name
+
+
+def _size(
+    pools: Sequence[PoolPlan],
+    of_pool: Callable[[PoolPlan, Sequence[Registration]], int | None],
+    registered: Registered,
+) -> int | None:
+    """The smallest of these pools'. One layout stands for all models, so they must share one."""
+    running = [pool for pool in pools if pool.component.replicas]
+    sizes = [of_pool(pool, registered.get(pool.component.name, ())) for pool in running]
+    if None in sizes or len({_serving(pool).model for pool in running}) > 1:
+        return None
+    return _least(sizes)
+
+
+def _sequences(pool: PoolPlan, workers: Sequence[Registration]) -> int | None:
+    """vLLM's active cap is not registered, and binds where it is the lower."""
+    capacity = _least(worker.capacity for worker in workers) or pool.capacity
+    return _least([capacity, pool.limits[Limit.MAX_NUM_ACTIVE_SEQS].value])
+
+
+def _blocks(pool: PoolPlan, workers: Sequence[Registration]) -> int | None:
+    stated = pool.component.worker.pods[0].dynamo.kv_cache.blocks if pool.component.worker else None
+    return _least(worker.kv_blocks for worker in workers) or stated
+
+
+def _least(sizes: Iterable[int | None]) -> int | None:
+    return min(filter(None, sizes), default=None)
 
 
 def _serving(pool: PoolPlan) -> ServingPool:

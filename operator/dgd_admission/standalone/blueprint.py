@@ -6,7 +6,7 @@ from functools import cached_property, reduce
 from operator import getitem
 from typing import Any, cast
 
-from dgd_admission.admission.live import CLOSE_ADMIN_API_VARIABLE
+from dgd_admission.admission.live import CLOSE_ADMIN_API_VARIABLE, DEFERRABLE_VARIABLES, written
 from dgd_admission.admission.plan import Plan
 from dgd_admission.admission.resolve import Injection
 from dgd_admission.api.limits import Limits
@@ -69,8 +69,15 @@ class Blueprint:
 
     @property
     def opens_admin_api(self) -> bool:
-        env = self.component.containers[0].env if self.live else {}
-        return self.live and all(v.is_imported for v in env.get(CLOSE_ADMIN_API_VARIABLE, ()))
+        return self.live and not written(self.component, CLOSE_ADMIN_API_VARIABLE)
+
+    def without_deferrable(self) -> "Blueprint":
+        """This frontend without those of `Live`'s variables that can wait for a rollout."""
+        ours = {name for name in DEFERRABLE_VARIABLES if not written(self.component, name)}
+        main, *others = self.template["spec"]["containers"]
+        main = main | {"env": [entry for entry in main["env"] if entry["name"] not in ours]}
+        pod = self.template["spec"] | {"containers": [main, *others]}
+        return replace(self, template=self.template | {"spec": pod})
 
     @cached_property
     def model(self) -> str:

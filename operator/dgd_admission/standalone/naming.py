@@ -34,6 +34,10 @@ def drain_service_name(graph: str) -> str:
     return _suffixed(f"{graph}-drain", digest(graph), _MAX_LABEL)
 
 
+def peers_service_name(graph: str) -> str:
+    return _suffixed(f"{graph}-peers", digest(graph), _MAX_LABEL)
+
+
 def account_name(graph: str) -> str:
     return f"{graph}-k8s-service-discovery"
 

@@ -54,6 +54,8 @@ def objects_of(
         running = [r for r in revisions if r.record.component == record.component and r.replicas]
         wanted = replicas.get(record.component) if len(running) > 1 else None
         objects.append(_disruption_budget(dgd, record, wanted))
+    if any(record.is_frontend for record in latest.values()):
+        objects.append(_peers_service(dgd))
     if not all(record.is_frontend for record in latest.values()):
         objects.append(drain_service(dgd))
     return objects + [_deployment(dgd, revision) for revision in revisions]
@@ -148,6 +150,22 @@ def drain_service(dgd: Json) -> Json:
     }
     name, labels = naming.drain_service_name(graph), DISCOVERY_LABELS | {HELD_LABEL: "true"}
     return _object("v1", "Service", dgd, name, labels) | {"spec": spec}
+
+
+def _peers_service(dgd: Json) -> Json:
+    """Lists the frontends for Dynamo's discovery, through which they share their bookings.
+
+    A deleted one stays listed. Its peers would otherwise never hear that its last streams have
+    ended, and would count them as load for five to ten minutes.
+    """
+    graph = dgd["metadata"]["name"]
+    spec = {
+        "clusterIP": "None",
+        "publishNotReadyAddresses": True,
+        "selector": {GRAPH_LABEL: graph, ROLE_LABEL: "frontend"},
+    }
+    service = _object("v1", "Service", dgd, naming.peers_service_name(graph), DISCOVERY_LABELS)
+    return service | {"spec": spec}
 
 
 def _disruption_budget(dgd: Json, record: RevisionRecord, rolling_to: int | None) -> Json:

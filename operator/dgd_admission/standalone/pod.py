@@ -14,6 +14,7 @@ from dgd_admission.api.names import (
     ROLE_LABEL,
     Json,
 )
+from dgd_admission.engines.dynamo import Tls
 from dgd_admission.graph.shapes import MAIN
 from dgd_admission.graph.template import all_containers, frontend_sidecar, merged_env, port_of
 from dgd_admission.injection import drain
@@ -50,8 +51,8 @@ def pod_template(blueprint: Blueprint, scope: str, image: str) -> Json:
     env = _common_env(blueprint, scope)
 
     if component.is_frontend:
-        _as_frontend(main, env, blueprint.opens_admin_api)
-        main.setdefault("startupProbe", _startup(drain.frontend_has_model(port_of(main, "http"))))
+        _as_frontend(main, env, component.tls, blueprint.opens_admin_api)
+        main.setdefault("startupProbe", _startup(_has_model(port_of(main, "http"), component.tls)))
     else:
         if main.get("args") and not main.get("command"):
             main["command"] = ["/bin/sh", "-c"]
@@ -63,7 +64,7 @@ def pod_template(blueprint: Blueprint, scope: str, image: str) -> Json:
             # `main` is stopped before any sidecar, so its hook holds gate and engine alike.
             _add_hook(main, drain.worker_hook(port_of(gate, "system")))
     if sidecar := containers.get(frontend_sidecar(component)):
-        _as_frontend(sidecar, env | {"DYN_COMPONENT": "frontend"})
+        _as_frontend(sidecar, env | {"DYN_COMPONENT": "frontend"}, component.tls)
     main.setdefault("image", image)
     for container in containers.values():
         container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
@@ -109,10 +110,12 @@ def _common_env(blueprint: Blueprint, scope: str) -> dict[str, str]:
 def _as_worker(gate: Json) -> None:
     port = _declare_port(gate, "system")
     _add_env(gate, _WORKER_ENV | {"DYN_SYSTEM_PORT": str(port)})
-    _add_probes(gate, port, startupProbe=_startup(_get("/live", port)))
+    _add_probes(gate, port, None, startupProbe=_startup(_get("/live", port)))
 
 
-def _as_frontend(container: Json, env: dict[str, str], admin_api: bool = False) -> None:
+def _as_frontend(
+    container: Json, env: dict[str, str], tls: Tls | None, admin_api: bool = False
+) -> None:
     if not container.get("command"):
         container["command"] = ["python3"]
         container.setdefault("args", ["-m", "dynamo.frontend"])
@@ -127,8 +130,8 @@ def _as_frontend(container: Json, env: dict[str, str], admin_api: bool = False) 
     if all(entry["name"] != "DYN_NAMESPACE" for entry in container.get("env") or []):
         own["DYN_NAMESPACE_PREFIX"] = env["DYN_NAMESPACE"]
     _add_env(container, env | own)
-    _add_probes(container, port)
-    _add_hook(container, drain.frontend_hook(port))
+    _add_probes(container, port, tls)
+    _add_hook(container, drain.frontend_hook(port, tls=tls is not None))
 
 
 def _declare_port(container: Json, name: str) -> int:
@@ -151,11 +154,11 @@ def _add_hook(container: Json, hook: Json) -> None:
     container["lifecycle"] = {"preStop": hook} | (container.get("lifecycle") or {})
 
 
-def _add_probes(container: Json, port: int, **more: Json) -> None:
+def _add_probes(container: Json, port: int, tls: Tls | None, **more: Json) -> None:
     # A pod that turns unready leaves discovery, which cancels its queue: be slow to say so.
     probes = {
-        "readinessProbe": _get("/health", port) | _pace(period=2, failures=15),
-        "livenessProbe": _get("/live", port) | _pace(period=10, failures=6) | _KILL_SOON,
+        "readinessProbe": _get("/health", port, tls) | _pace(period=2, failures=15),
+        "livenessProbe": _get("/live", port, tls) | _pace(period=10, failures=6) | _KILL_SOON,
     }
     for name, default in (probes | more).items():
         written = container.get(name) or {}
@@ -167,8 +170,16 @@ def _startup(handler: Json) -> Json:
     return handler | _pace(period=2, failures=_STARTUP_SECONDS // 2) | _KILL_SOON
 
 
-def _get(path: str, port: int) -> Json:
-    return {"httpGet": {"path": path, "port": port}}
+def _has_model(port: int, tls: Tls | None) -> Json:
+    if tls and tls.client_authority:
+        return _get("/health", port, tls)
+    return drain.frontend_has_model(port, tls=tls is not None)
+
+
+def _get(path: str, port: int, tls: Tls | None = None) -> Json:
+    if tls and tls.client_authority:  # A probe has no certificate to show.
+        return {"tcpSocket": {"port": port}}
+    return {"httpGet": {"path": path, "port": port} | ({"scheme": "HTTPS"} if tls else {})}
 
 
 def _pace(period: int, failures: int) -> Json:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from dgd_admission.admission.decision import Change, Restart, limit_changes
 from dgd_admission.admission.dialects import GATE_VARIABLES
-from dgd_admission.admission.live import CLOSE_ADMIN_API_VARIABLE, KV_ROUTER
+from dgd_admission.admission.live import CLOSE_ADMIN_API_VARIABLE, LIVE_VARIABLES
 from dgd_admission.api.limits import Limits
 from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, ROLE_LABEL, Json
 from dgd_admission.graph.template import needs_gpu
@@ -121,7 +121,7 @@ def _changes(old: RevisionRecord, new: RevisionRecord, blueprint: Blueprint) -> 
         fields = [c for c in differences(old.template, written, written) if c.new is not None]
     ours = [*(GATE_VARIABLES if limits_changed else ())]
     if old.live != blueprint.live:
-        ours += [*KV_ROUTER, CLOSE_ADMIN_API_VARIABLE]
+        ours += [*LIVE_VARIABLES, CLOSE_ADMIN_API_VARIABLE]
         limits_changed.append(_live_change(old, blueprint))
     fields = [change for change in fields if not any(f"[{name}]" in change.field for name in ours)]
     return [*limits_changed, *fields] or [Change("the component's type or annotations")]

@@ -3,10 +3,10 @@
 import pytest
 
 from dgd_admission.api.meta import key_of
-from dgd_admission.api.names import HELD_LABEL
+from dgd_admission.api.names import DYNAMO_TYPE_LABEL, HELD_LABEL
 from dgd_admission.in_force.worker_report import offers_model
 from tests.support.fake import dynamo
-from tests.support.fake.graphs import deployments, graph, limiting, serving
+from tests.support.fake.graphs import IMAGE, deployments, graph, limiting, pod_spec, serving
 from tests.support.fake.store import labels_of
 
 
@@ -22,7 +22,7 @@ def name_of(pod):
 
 
 def held(cluster):
-    """The pods that a discovery Service lists whatever their state."""
+    """The workers that a discovery Service lists whatever their state."""
     services = [s for s in cluster.all("Service") if s["spec"].get("publishNotReadyAddresses")]
     assert all(labels_of(s)["nvidia.com/dynamo-discovery-enabled"] == "true" for s in services)
     return {
@@ -30,6 +30,7 @@ def held(cluster):
         for pod in cluster.all("Pod")
         for service in services
         if service["spec"]["selector"].items() <= labels_of(pod).items()
+        if labels_of(pod)[DYNAMO_TYPE_LABEL] != "frontend"
     }
 
 
@@ -89,6 +90,25 @@ def test_a_pod_that_offers_no_model_is_not_held_until_it_does(standalone):
     standalone.store.create("kubelet", dynamo.registration(pod))
     standalone.run(3)
     assert held(standalone) == {name_of(pod)}
+
+
+def test_the_engine_of_a_failover_pod_is_withdrawn_under_its_own_name(companion):
+    def register(pod):
+        if found := dynamo.registration(pod):
+            found["metadata"]["name"] += "-engine-1"
+        return found
+
+    companion.nodes.registration = register
+    written = graph()
+    pod_spec(written)["containers"] += [{"name": f"engine-{n}", "image": IMAGE} for n in (0, 1)]
+    companion.apply(limiting(4, rollout={"drain": True}), written)
+    companion.settle()
+    first, second = companion.pods("chat", "aggregated")
+
+    companion.evict(first)
+    companion.run(1)
+
+    assert offering(companion) == {f"{name_of(second)}-engine-1"}
 
 
 def test_nvidias_pods_are_left_alone_without_a_drain(companion):

@@ -1,19 +1,32 @@
 """Rules about what keeps `tuning.mode: Live` from working."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from ipaddress import ip_address
 
 from dgd_admission.admission.findings import Finding, Rule, Severity
-from dgd_admission.admission.live import CLOSE_ADMIN_API_VARIABLE, behind_epp, may_take_text
-from dgd_admission.admission.routing import router_of
+from dgd_admission.admission.live import (
+    ADMIN_HOST_VARIABLE,
+    CLOSE_ADMIN_API_VARIABLE,
+    OPEN_ADMIN_PORT_VARIABLE,
+    behind_epp,
+    may_take_text,
+    written,
+)
+from dgd_admission.admission.routing import release_in, router_of
 from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.policy import Tuning
-from dgd_admission.engines import Role
-from dgd_admission.engines.dynamo import KV
+from dgd_admission.engines import Backend, Role
+from dgd_admission.engines.dynamo import DIRECT, KV
+from dgd_admission.engines.kv_cache import CANARY_VARIABLE
 from dgd_admission.engines.settings import is_on
 from dgd_admission.engines.values import Setting
-from dgd_admission.graph.model import Component, Graph
+from dgd_admission.graph.model import Component, Graph, Pod
 
-_DIRECT = "direct"
+_ADMIN_PORT_MAY_EXIST_SINCE = (1, 7)
+_ADMIN_PORT_EXISTS_SINCE = (1, 8)
+_TRTLLM_FLAGS_SPLIT_SINCE = (1, 6)
+_NEITHER = "Live holds neither half of the objective"
 
 
 def live_findings(graph: Graph, tuning: Tuning) -> Iterator[Finding]:
@@ -21,32 +34,33 @@ def live_findings(graph: Graph, tuning: Tuning) -> Iterator[Finding]:
     if obstacle := _no_frontend(graph):
         yield obstacle
         return
-    yield from _admin_api_closed(graph)
+    yield from _frontends_out_of_reach(graph)
     for pool in graph.components:
         if pool.worker and pool.worker.serves_model and pool.worker.role != Role.ENCODE:
-            router = router_of(graph, pool)
-            if tuning.ttft and pool.worker.role != Role.DECODE and router != KV:
-                yield _not_kv(graph, pool, router)
-            if tuning.itl and pool.worker.role != Role.PREFILL:
-                yield from _no_kv_use(pool, router)
+            unheld = list(_unheld(graph, pool, tuning))
+            yield from unheld
+            if tuning.itl and not any(each.rule == Rule.LIVE_WITHOUT_LATENCIES for each in unheld):
+                yield from _held_less_well(pool, router_of(graph, pool))
 
 
-def can_shed(graph: Graph, pool: Component) -> bool:
-    """Whether either threshold can keep a request from this pool."""
-    if _no_frontend(graph) or any(_admin_api_closed(graph)) or not pool.worker:
+def can_shed(graph: Graph, pool: Component, tuning: Tuning | None) -> bool:
+    """Whether a threshold can keep a request from this pool, and no half is out of its reach."""
+    if not pool.worker or _no_frontend(graph) or any(_frontends_out_of_reach(graph)):
         return False
-    dynamo = pool.worker.pods[0].dynamo
-    reports = pool.worker.role != Role.PREFILL and not dynamo.to_report_kv_use
-    return reports or router_of(graph, pool) == KV
+    if pool.worker.pods[0].dynamo.takes_text or (tuning and any(_unheld(graph, pool, tuning))):
+        return False
+    return router_of(graph, pool) == KV or (
+        pool.worker.role != Role.PREFILL and _reports_kv_use(pool, pool.worker.pods[0])
+    )
 
 
 def _no_frontend(graph: Graph) -> Finding | None:
     frontends = [component for component in graph.components if component.is_frontend]
-    direct = next((frontend for frontend in frontends if frontend.router_mode == _DIRECT), None)
+    direct = next((frontend for frontend in frontends if frontend.router_mode == DIRECT), None)
     if picker := behind_epp(graph) or direct:
         message = (
             "an endpoint picker chooses the workers, so the frontends' thresholds do nothing and "
-            "Live holds neither half of the objective; set `requestLimit` instead"
+            f"{_NEITHER}; set `requestLimit` instead"
         )
         return _warning(Rule.LIVE_WITHOUT_FRONTEND, picker, picker.path, message)
     if not frontends and graph.components:
@@ -58,15 +72,86 @@ def _no_frontend(graph: Graph) -> Finding | None:
     return None
 
 
-def _admin_api_closed(graph: Graph) -> Iterator[Finding]:
+def _frontends_out_of_reach(graph: Graph) -> Iterator[Finding]:
     for frontend in (component for component in graph.components if component.is_frontend):
+        for setting, effect in _admin_api_closed(frontend):
+            message = f"{setting.name} {effect}, so {_NEITHER}; remove the variable"
+            yield _warning(Rule.LIVE_ADMIN_API_CLOSED, frontend, setting.value.path, message)
+        if frontend.tls and (authority := frontend.tls.client_authority):
+            message = (
+                "the frontend asks every client for a certificate, and the operator has none to "
+                f"read its metrics with, so {_NEITHER}; check certificates in your gateway, "
+                "or set `requestLimit` instead"
+            )
+            yield _warning(Rule.LIVE_WITHOUT_LATENCIES, frontend, authority.path, message)
+
+
+def _admin_api_closed(frontend: Component) -> Iterator[tuple[Setting, str]]:
+    """Each setting that closes it on a release which the frontend may run, with what it does."""
+    release = release_in(frontend)
+    opened = written(frontend, OPEN_ADMIN_PORT_VARIABLE)
+    if not (release and release >= _ADMIN_PORT_EXISTS_SINCE and is_on(opened)):
         for value in frontend.containers[0].env.get(CLOSE_ADMIN_API_VARIABLE, ())[:1]:
-            if is_on([Setting(CLOSE_ADMIN_API_VARIABLE, value)]):
-                message = (
-                    f"{CLOSE_ADMIN_API_VARIABLE} closes the route that Live sets thresholds by, so "
-                    "it holds neither half of the objective; remove the variable"
-                )
-                yield _warning(Rule.LIVE_ADMIN_API_CLOSED, frontend, value.path, message)
+            if is_on([setting := Setting(CLOSE_ADMIN_API_VARIABLE, value)]):
+                yield setting, "closes the route that Live sets thresholds by"
+    if release and release < _ADMIN_PORT_MAY_EXIST_SINCE:
+        return
+    port = "the admin port, where later releases of Dynamo take their thresholds"
+    if opened and opened[0].value.known and not is_on(opened):
+        yield opened[0], f"closes {port}"
+    for host in written(frontend, ADMIN_HOST_VARIABLE)[:1]:
+        if _is_loopback(host.value.text):
+            yield host, f"lets only the pod itself reach {port}"
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host.strip("[]")).is_loopback
+    return host.lower() in ("localhost", "")
+
+
+def _unheld(graph: Graph, pool: Component, tuning: Tuning) -> Iterator[Finding]:
+    """A finding for each half of the objective that is out of reach in this pool."""
+    if not pool.worker:
+        return
+    pod, router = pool.worker.pods[0], router_of(graph, pool)
+    if pod.dynamo.takes_text:
+        message = (
+            f"with {pod.dynamo.takes_text} the worker takes requests as text, whose latencies the "
+            f"frontends do not measure, so {_NEITHER}; set `requestLimit` for this pool"
+        )
+        yield _warning(Rule.LIVE_WITHOUT_LATENCIES, pool, pod.engine.path, message)
+        return
+    if tuning.ttft and pool.worker.role != Role.DECODE and router != KV:
+        yield _not_kv(graph, pool, router)
+    if not tuning.itl or pool.worker.role == Role.PREFILL:
+        return
+    if sizeless := pod.dynamo.kv_cache.sizeless:
+        message = (
+            "under Ray's data parallelism vLLM registers no cache size, of which the threshold is "
+            "a share, so `itl` is out of reach; use the backend mp, or set `requestLimit`"
+        )
+        yield _warning(Rule.LIVE_WITHOUT_KV_USE, pool, sizeless.path, message)
+    elif router != KV and not _reports_kv_use(pool, pod):
+        yield _no_kv_use(pool, pod, "`itl` is out of reach")
+
+
+def _held_less_well(pool: Component, router: str | None) -> Iterator[Finding]:
+    if not pool.worker:
+        return
+    pod = pool.worker.pods[0]
+    if pod.dynamo.kv_cache.silent_when_idle:
+        message = (
+            "SGLang reports its KV use only while it works, so a worker that was last seen above "
+            f"the threshold gets no more requests; set {CANARY_VARIABLE}=true on it, "
+            "or under the kv router remove --kv-events-config"
+        )
+        yield _warning(Rule.LIVE_WORKER_MAY_STAY_BUSY, pool, pod.engine.path, message)
+    # SGLang's reports would do more harm than the bookings' error does.
+    wanted = pool.worker.role != Role.PREFILL and pod.backend != Backend.SGLANG
+    if wanted and router == KV and not _reports_kv_use(pool, pod):
+        effect = "Live goes by the router's bookings, which leave out the answers' tokens"
+        yield _no_kv_use(pool, pod, effect)
 
 
 def _not_kv(graph: Graph, pool: Component, router: str | None) -> Finding:
@@ -88,14 +173,23 @@ def _not_kv(graph: Graph, pool: Component, router: str | None) -> Finding:
     return _warning(Rule.LIVE_WITHOUT_KV_ROUTER, where, path, message)
 
 
-def _no_kv_use(pool: Component, router: str | None) -> Iterator[Finding]:
-    pod = pool.worker.pods[0] if pool.worker else None
-    if pod and (fix := pod.dynamo.to_report_kv_use):
-        effect = "`itl` is out of reach"
-        if router == KV:
-            effect = "Live goes by the router's bookings, which leave out the answers' tokens"
-        message = f"the engine reports no KV use to the frontends, so {effect}; {fix}"
-        yield _warning(Rule.LIVE_WITHOUT_KV_USE, pool, pod.engine.path, message)
+def _reports_kv_use(pool: Component, pod: Pod) -> bool:
+    """Where the release is not known, the flags of either count."""
+    cache, release = pod.dynamo.kv_cache, release_in(pool)
+    if release is None:
+        return cache.reports_use or cache.reports_use_until_1_5
+    return cache.reports_use_until_1_5 if release < _TRTLLM_FLAGS_SPLIT_SINCE else cache.reports_use
+
+
+def _no_kv_use(pool: Component, pod: Pod, effect: str) -> Finding:
+    fix = "remove --disable-log-stats"
+    if pod.backend == Backend.SGLANG:
+        fix = "use the kv router, whose own bookings then stand in"
+    elif pod.backend == Backend.TRTLLM:
+        split = (release_in(pool) or (0, 0)) >= _TRTLLM_FLAGS_SPLIT_SINCE
+        fix = "add --publish-metrics" if split else "add --publish-events-and-metrics"
+    message = f"the engine reports no KV use to the frontends, so {effect}; {fix}"
+    return _warning(Rule.LIVE_WITHOUT_KV_USE, pool, pod.engine.path, message)
 
 
 def _warning(rule: Rule, component: Component, path: FieldPath, message: str) -> Finding:

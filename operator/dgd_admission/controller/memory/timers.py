@@ -69,6 +69,8 @@ class GraphMemory:
     has_drain_service: bool = False
     under_cluster_policy: bool | None = None
     """It has limits from a cluster's policy, or had and is yet to give them up. None: it may."""
+    inherited_live: bool | None = None
+    """It was under `Live` at its first pass, and has been ever since. None: before that pass."""
     tuned_pods: frozenset[str] = frozenset()
     """Those that the tuner last saw."""
     tuned_pod_left: float = 0.0

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from dgd_admission.admission.choose import Ranked
+from dgd_admission.admission.choose import Ranked, identity_of, rank_policies, tuning_policy
 from dgd_admission.admission.decision import Decision, Hold
 from dgd_admission.api.meta import Key, annotations_of, key_of
 from dgd_admission.api.names import DYNAMO_TYPE_LABEL, REVISION_ANNOTATION, SETTLED_ANNOTATION, Json
@@ -44,13 +44,20 @@ class Companion:
     def preview(
         self, ctx: Context, subject: Json, previous: Json | None
     ) -> Callable[[StoredDgd, Ranked], Decision]:
-        running = Running(request_seconds=_request_seconds(ctx, key_of(subject)), previous=previous)
+        key = key_of(subject)
+        stored = ctx.cache.get(DGD, key)
+        before = rank_policies(identity_of(stored), ctx.cache.policies(key)) if stored else ()
+        running = Running(
+            request_seconds=_request_seconds(ctx, key),
+            previous=previous,
+            inherited_live=_has_been_live(ctx, before),
+        )
         return lambda dgd, policies: decide(dgd, policies, running)
 
     async def reconcile(self, ctx: Context, dgd: Json) -> tuple[GraphResult, float | None]:
         stored, policies, reread = await read(ctx, dgd)
         reports = await gather_reports(ctx, key_of(dgd), stored.graph)
-        running = _observe(ctx, dgd)
+        running = _observe(ctx, dgd, policies)
         outcome = await _sync(ctx, stored, policies, running)
         ours = outcome.changing and (
             ctx.turns.holds(key_of(dgd)) or _inherits_turn(running, outcome.decision, reports)
@@ -97,7 +104,7 @@ def _outcome(decision: CompanionDecision, wait: float | None = None) -> Outcome:
     )
 
 
-def _observe(ctx: Context, dgd: Json) -> Running:
+def _observe(ctx: Context, dgd: Json, policies: Ranked) -> Running:
     key, watch = key_of(dgd), ctx.memory(dgd).stopwatch(ctx.steady(), ctx.now())
     found = ctx.cache.of_graph(POD, key)
     pods = list(filter(None, (replica_of(pod, watch) for pod in found)))
@@ -108,7 +115,16 @@ def _observe(ctx: Context, dgd: Json) -> Running:
     # A new leader cannot know whose change is rolling, and counts it as ours.
     inherited = not ctx.results.get(key) and dgd["metadata"]["generation"] > 1 and read_record(dgd)
     ours = bool(inherited) or ctx.turns.holds(key)
-    return Running(pods, started, ours, _request_seconds(ctx, key))
+    memory = ctx.memory(dgd)
+    memory.inherited_live = memory.inherited_live is not False and _has_been_live(ctx, policies)
+    seconds = _request_seconds(ctx, key)
+    return Running(pods, started, ours, seconds, inherited_live=memory.inherited_live)
+
+
+def _has_been_live(ctx: Context, policies: Ranked) -> bool:
+    """Whether a policy enforces `Live`, and some operator has already reported on that."""
+    policy = tuning_policy(policies)
+    return bool(policy and policy.live and not policy.audits and stored_advice(ctx, policy))
 
 
 def _inherits_turn(running: Running, decision: Decision, reports: Reports) -> bool:

@@ -8,6 +8,7 @@ The label goes as soon as the pod is unready, so that a crash still takes it out
 Pods have a queue of their own, since a dead one must not wait for its graph's pass.
 """
 
+import re
 import time
 from dataclasses import dataclass, field
 
@@ -24,6 +25,7 @@ from dgd_admission.clients.kube.kinds import DGD, POD, WORKER_METADATA
 from dgd_admission.controller.cache.store import graph_of
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.reconcile.standalone.ownership import made_for
+from dgd_admission.in_force.pod_state import container_statuses
 from dgd_admission.in_force.worker_report import offers_model
 from dgd_admission.injection.drain import WITHDRAWAL
 from dgd_admission.injection.record import read_record
@@ -32,6 +34,7 @@ from dgd_admission.standalone.objects import drain_service
 _REGISTER_SECONDS = 60
 """How long a ready pod is expected to register a model. Some never do."""
 _RECHECK_SECONDS = 2
+_FAILOVER_ENGINE = re.compile(r"engine-[0-9]+")
 
 
 @dataclass
@@ -64,7 +67,7 @@ class Drains:
         if not (dgd := self._draining_graph(pod)):
             return None
         # With no card to withdraw, a held pod would get requests until it is killed.
-        if not (held or await self._offers_model(key)):
+        if not (held or await self._offering(key, pod)):
             return _RECHECK_SECONDS if _age(self._awaited_since, key) < _REGISTER_SECONDS else None
         if not self.ctx.mode.runs_pods and not (held and self.ctx.memory(dgd).has_drain_service):
             await self._create_service(dgd)
@@ -89,12 +92,19 @@ class Drains:
         if (left := longest - _age(self._draining_since, key)) <= 0:
             await self._label(key, None)
             return None
-        if await self._offers_model(key):
-            await self.ctx.api.patch(WORKER_METADATA, *key, WITHDRAWAL)
+        for name in await self._offering(key, pod):
+            await self.ctx.api.patch(WORKER_METADATA, key.namespace, name, WITHDRAWAL)
         return left
 
-    async def _offers_model(self, key: Key) -> bool:
-        return offers_model(await self.ctx.api.get(WORKER_METADATA, *key) or {})
+    async def _offering(self, key: Key, pod: Json) -> list[str]:
+        """The pod's metadata objects that offer a model. Under failover each engine has its own."""
+        containers = (status["name"] for status in container_statuses(pod))
+        engines = [f"{key.name}-{name}" for name in filter(_FAILOVER_ENGINE.fullmatch, containers)]
+        return [
+            name
+            for name in engines or [key.name]
+            if offers_model(await self.ctx.api.get(WORKER_METADATA, key.namespace, name) or {})
+        ]
 
     async def _create_service(self, dgd: Json) -> None:
         """Companion mode watches no Services. In standalone mode it is one of the graph's."""

@@ -7,6 +7,7 @@ from dgd_admission.admission.choose import Ranked, has_a_say, overrides, reach
 from dgd_admission.admission.findings import Severity
 from dgd_admission.admission.plan import Plan, PoolPlan
 from dgd_admission.admission.protection import is_guarded
+from dgd_admission.api.limits import can_refuse
 from dgd_admission.api.meta import key_of
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy, PolicyRef
@@ -16,7 +17,7 @@ from dgd_admission.controller.memory.results import GraphResult, PoolResult
 from dgd_admission.controller.reconcile.outcome import Outcome
 from dgd_admission.controller.reconcile.workers import Reports
 from dgd_admission.in_force.verdict import cap_above_capacity, in_force, reported_capacity, verdict
-from dgd_admission.shedding.setup import setup_of
+from dgd_admission.shedding.setup import setup_of, sizeless_pools
 
 _GIVEN_UP = (ReadyReason.ROLLOUT_HALTED, ReadyReason.UNSUPPORTED, ReadyReason.INVALID_LIMITS)
 """The pods are meant to keep the limits that they have, as they are under an audit."""
@@ -32,10 +33,12 @@ def full_result(dgd: Json, outcome: Outcome, reports: Reports) -> GraphResult:
     given = {pool.component.name: pool for pool in outcome.decision.given.pools}
     ordered = sorted(plan.findings, key=lambda finding: finding.severity != Severity.ERROR)
     findings = [*outcome.notes, *map(str, ordered)]
+    registered = reports.registered
+    sizeless = set(sizeless_pools(plan, registered))
     pools = []
     for wanted in plan.pools:
         name = wanted.component.name
-        pools.append(_pool(wanted, given[name], reports, outcome))
+        pools.append(_pool(wanted, given[name], reports, outcome, name in sizeless))
         if problem := cap_above_capacity(wanted, pools[-1].reported_capacity):
             findings.insert(0, f"{name}: {problem}")
     return replace(
@@ -45,7 +48,7 @@ def full_result(dgd: Json, outcome: Outcome, reports: Reports) -> GraphResult:
         pools=pools,
         progress=outcome.progress,
         findings=findings[:MAX_FINDINGS],
-        live=setup_of(dgd, plan),
+        live=setup_of(dgd, plan, registered),
     )
 
 
@@ -71,7 +74,9 @@ def _overridden(plan: Plan) -> Iterator[tuple[PolicyRef, tuple[Readiness, Policy
             yield policy.ref, (Readiness(ReadyReason.OVERRIDDEN, message), winner)
 
 
-def _pool(wanted: PoolPlan, given: PoolPlan, reports: Reports, outcome: Outcome) -> PoolResult:
+def _pool(
+    wanted: PoolPlan, given: PoolPlan, reports: Reports, outcome: Outcome, sizeless: bool
+) -> PoolResult:
     name = wanted.component.name
     workers, by_pod = reports.workers.get(name, []), reports.of(name)
     progress = outcome.progress.get(name)
@@ -86,6 +91,7 @@ def _pool(wanted: PoolPlan, given: PoolPlan, reports: Reports, outcome: Outcome)
         outcome.decision.given,
         given.component.worker and given.component.worker.serves_model,
     )
+    protected = can_refuse(given.limits) if sizeless else is_guarded(given, plan)
     return PoolResult(
         component=name,
         role=wanted.role,
@@ -96,5 +102,5 @@ def _pool(wanted: PoolPlan, given: PoolPlan, reports: Reports, outcome: Outcome)
         in_force=found,
         image_digests=tuple(sorted({w.image_digest for w in workers if w.image_digest})),
         reported_capacity=reported_capacity(by_pod.values()),
-        protected=is_guarded(given, plan) if serves else None,
+        protected=protected if serves else None,
     )

@@ -12,7 +12,12 @@ from dgd_admission.clients.kube.kinds import POD, WORKER_METADATA
 from dgd_admission.controller.context import Context
 from dgd_admission.graph.model import Graph
 from dgd_admission.in_force.pod_state import container_statuses, is_ready, ready_for
-from dgd_admission.in_force.worker_report import WorkerReport, gate_in, registration_in
+from dgd_admission.in_force.worker_report import (
+    Registration,
+    WorkerReport,
+    gate_in,
+    registration_in,
+)
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +55,13 @@ class Reports:
 
     def of(self, component: str) -> dict[str, WorkerReport]:
         return {worker.name: worker.report for worker in self.workers.get(component, ())}
+
+    @property
+    def registered(self) -> dict[str, list[Registration]]:
+        return {
+            component: [found for worker in workers if (found := worker.report.registration)]
+            for component, workers in self.workers.items()
+        }
 
 
 async def gather_reports(ctx: Context, key: Key, graph: Graph) -> Reports:

@@ -36,12 +36,23 @@ def desired_of(
 
 
 def _as_known(blueprint: Blueprint, records: Sequence[RevisionRecord]) -> Blueprint:
-    """Another spelling of a pod that runs is no new revision."""
+    """Another spelling of a pod that runs is no new revision.
+
+    Nor is a frontend that runs under `Live`, and lacks only variables that an earlier release of
+    the operator did not write.
+    """
     own = [record for record in reversed(records) if record.component == blueprint.name]
     if not own or own[0].spec == blueprint.spec:
         return blueprint
     same = next((record for record in own if record.meaning == blueprint.meaning), None)
+    if blueprint.live and not same:
+        earlier = blueprint.without_deferrable()
+        same = next((record for record in own if record.live and _is(record, earlier)), None)
     return replace(blueprint, known_as=same.spec) if same else blueprint
+
+
+def _is(record: RevisionRecord, blueprint: Blueprint) -> bool:
+    return record.meaning == blueprint.meaning if record.meaning else record.spec == blueprint.spec
 
 
 def _startup_seconds(blueprint: Blueprint) -> Iterator[float]:

@@ -31,7 +31,8 @@ class Evidence:
     routes: list[tuple[str, set[int]]] = field(default_factory=list)
     """For each frontend, its prefix and the workers that it knows."""
 
-    async def ask_frontends(self) -> None:
+    async def ask_frontends(self, tls: Collection[str]) -> None:
+        """`tls`: the frontend components that speak it."""
         if not any(self._registered(record) and self._replaced(record) for record in self.records):
             return
         frontends = [
@@ -42,7 +43,11 @@ class Evidence:
         ]
         answers = await asyncio.gather(
             *(
-                known_workers(address, port_of(record.template["spec"]["containers"][0], "http"))
+                known_workers(
+                    address,
+                    port_of(record.template["spec"]["containers"][0], "http"),
+                    record.component in tls,
+                )
                 for record, address in frontends
             )
         )

@@ -43,7 +43,7 @@ async def observe(ctx: Context, dgd: StoredDgd, reports: Reports) -> Running:
                 report = WorkerReport.of(pod)
                 registrations[pod["metadata"]["name"]] = report.registration if report else None
     evidence = Evidence([record for record, _ in known], names, pods, registrations)
-    await evidence.ask_frontends()
+    await evidence.ask_frontends({c.name for c in dgd.graph.components if c.tls})
 
     watch = memory.stopwatch(ctx.steady(), ctx.now())
     fleet: dict[str, list[Revision]] = {}

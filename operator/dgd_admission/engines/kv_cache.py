@@ -1,0 +1,111 @@
+"""What a worker's flags say of its KV cache, and of what the frontends will learn about it."""
+
+from typing import NamedTuple
+
+from dgd_admission.engines import Backend
+from dgd_admission.engines.config import Config
+from dgd_admission.engines.flags import Flags, config_key, spellings
+from dgd_admission.engines.settings import Launch, first, is_on, switch_of
+from dgd_admission.engines.values import Setting, Value
+
+CANARY_VARIABLE = "DYN_HEALTH_CHECK_ENABLED"
+
+_VLLM_NAMES = spellings(
+    *("--config", "--block-size", "--num-gpu-blocks-override", "--data-parallel-backend -dpb"),
+    *("--enable-prefix-caching", "--no-enable-prefix-caching", "--disable-log-stats"),
+)
+_SGLANG_NAMES = spellings(
+    "--config", "--page-size", "--disable-radix-cache", "--enable-metrics", "--kv-events-config"
+)
+_TRTLLM_NAMES = spellings(
+    *(
+        f"--{no}publish-{what}"
+        for no in ("", "no-")
+        for what in ("metrics", "kv-events", "events-and-metrics")
+    )
+)
+
+
+class KvCache(NamedTuple):
+    """The defaults stand where the flags are silent or cannot be read."""
+
+    reports_use: bool = True
+    """Whether the worker tells the frontends how full the cache is."""
+    reports_use_until_1_5: bool = True
+    """The same under Dynamo 1.5 and earlier, where TensorRT-LLM has other flags."""
+    silent_when_idle: bool = False
+    """It reports only while it works, so its last report can stand for good."""
+    sizeless: Value | None = None
+    """The setting that makes it register a cache of no blocks."""
+    blocks: int | None = None
+    """Of one rank."""
+    reuses_prefixes: bool = True
+    single_token_blocks: bool = False
+
+
+def read_kv_cache(launch: Launch, backend: Backend) -> KvCache:
+    if backend in (Backend.VLLM, Backend.MOCKER):  # The mocker has a part of vLLM's flags.
+        return _of_vllm(launch)
+    if backend == Backend.SGLANG:
+        return _of_sglang(launch)
+    return _of_trtllm(launch) if backend == Backend.TRTLLM else KvCache()
+
+
+def _of_vllm(launch: Launch) -> KvCache:
+    flags = Flags(launch.args, {}, flexible=_VLLM_NAMES)
+    config = Config.from_config_flag(flags, launch, {}, _VLLM_NAMES)
+
+    def option(flag: str) -> Value | None:
+        return _value(flags.all(flag) + config.all(config_key(flag)))
+
+    backend, size = option("--data-parallel-backend"), option("--block-size")
+    blocks = option("--num-gpu-blocks-override")
+    reports = "--disable-log-stats" not in flags
+    return KvCache(
+        reports_use=reports,
+        reports_use_until_1_5=reports,
+        sizeless=backend if backend and backend.text == "ray" else None,
+        blocks=blocks.integer if blocks and (blocks.integer or 0) > 0 else None,
+        reuses_prefixes=flags.switch("--enable-prefix-caching") is not False,
+        single_token_blocks=size is not None and size.integer == 1,
+    )
+
+
+def _of_sglang(launch: Launch) -> KvCache:
+    flags = Flags(launch.args, _SGLANG_NAMES)
+    config = Config.from_config_flag(flags, launch, _SGLANG_NAMES)
+
+    def has(flag: str) -> bool:
+        return flag in flags or is_on(config.all(config_key(flag)))
+
+    unread = bool(flags.hidden or config.hidden)
+    events = "--kv-events-config" in flags or bool(config.all("kv_events_config"))
+    reports = has("--enable-metrics") and events
+    size = _value(flags.all("--page-size") + config.all("page_size"))
+    return KvCache(
+        reports_use=reports or unread,
+        reports_use_until_1_5=reports or unread,
+        # The canary's request is a prefill, and SGLang reports after each of those.
+        silent_when_idle=reports and not is_on(launch.variable(CANARY_VARIABLE)),
+        reuses_prefixes=not has("--disable-radix-cache"),
+        single_token_blocks=size.integer == 1 if size else not unread,
+    )
+
+
+def _of_trtllm(launch: Launch) -> KvCache:
+    flags = Flags(launch.args, _TRTLLM_NAMES)
+
+    def publishes(what: str) -> bool:
+        variable = f"DYN_TRTLLM_PUBLISH_{what.upper().replace('-', '_')}"
+        return bool(switch_of(flags.switch(f"--publish-{what}"), launch.variable(variable)))
+
+    both = publishes("events-and-metrics") or flags.hidden is not None
+    return KvCache(
+        reports_use=both or publishes("metrics"),
+        reports_use_until_1_5=both or publishes("kv-events"),
+    )
+
+
+def _value(settings: tuple[Setting, ...]) -> Value | None:
+    setting = first(settings)
+    return setting.value if setting else None
