@@ -42,10 +42,13 @@ async def start_frontend(api: Api, graph: str, address: str) -> MockFrontend:
 async def watch(fleet: Fleet, mocks: list[MockFrontend]) -> Json:
     cpu, writes, posts = fleet.cpu_seconds(), fleet.writes(), [len(m.posts) for m in mocks]
     await asyncio.sleep(SECONDS)
+    used = fleet.cpu_seconds() - cpu
     made = [len(mock.posts) - before for mock, before in zip(mocks, posts, strict=True)]
     return {
-        "cores": round((fleet.cpu_seconds() - cpu) / SECONDS, 3),
+        "cores": round(used / SECONDS, 3),
         "fewest_posts": min(made),
+        # A busy machine drops ticks, which lowers `cores` but not the cost of one tick.
+        "ms_per_post": round(1000 * used / sum(made), 2) if any(made) else None,
         "writes": await asyncio.to_thread(fleet.writes) - writes,
     }
 

@@ -114,6 +114,11 @@ def test_which_model_a_worker_serves_is_remembered():
     assert catalog_of([page], [Pair(page, page)], owners=learned).owners == {"1": {"m"}, "2": {"n"}}
 
 
+def test_a_lone_model_keeps_its_workers_when_another_model_joins():
+    learned = catalog_of([read(card() + booked("1", 100))]).owners
+    assert catalog_of([read(two_models(""))], owners=learned).owners == {"1": {"m"}}
+
+
 def beside_prefill(blocks):
     return card(blocks=blocks, sequences=4) + booked("1", 100) + booked("2", 50, "prefill")
 

@@ -46,9 +46,10 @@ def catalog_of(
     models = sorted(served - adapters)
     # No page names an adapter's base model, so that is known only where there is one model.
     names = {m: (m, *sorted(adapters)) if len(models) == 1 else (m,) for m in models}
-    known: dict[str, frozenset[str]] = {}
-    if len(models) > 1:
-        seen = {rank.worker for r in readings for ranks in r.ranks.values() for rank in ranks}
+    seen = {rank.worker for r in readings for ranks in r.ranks.values() for rank in ranks}
+    if len(models) < 2:
+        known = dict.fromkeys(seen, frozenset(models))
+    else:
         known = {w: m & served for w, m in (owners or {}).items() if w in seen and m & served}
         for pair in pairs:
             if not pair.later.workers:
