@@ -133,6 +133,12 @@ def test_beside_a_prefill_pool_the_sizes_are_decodes_own(registered, prefill_blo
     assert (found.bookings.kv_share, found.bookings.prefill_kv_share) == (0.05, 0.25)
 
 
+def test_waiting_tokens_count_where_a_prefill_pool_books_no_blocks():
+    tokens = gauge("worker_active_prefill_tokens", "2", 1600, "prefill")
+    page = card(blocks=200) + booked("1", 100) + booked("2", 0, "prefill") + tokens
+    assert sample(page, layout=DISAGGREGATED).bookings.prefill_kv_share == 0.5
+
+
 def test_sizes_that_may_be_prefills_err_towards_serving():
     found = sample(beside_prefill(2000), beside_prefill(200), layout=DISAGGREGATED)
     assert (found.pool.sequences, found.pool.kv_tokens) == (math.inf, 3200)

@@ -162,6 +162,7 @@ class _Caches(NamedTuple):
 
     decode: float
     prefill: float
+    block_size: float
 
 
 def _bookings(
@@ -176,10 +177,12 @@ def _bookings(
             ranks or 1
         )
 
+    # The router of a prefill pool may book only tokens. Those that wait will fill blocks too.
+    waiting_blocks = mean(tokens, prefill=True) / caches.block_size
     return Bookings(
         kv_share=mean(blocks, prefill=False) / caches.decode,
         backlog=mean(tokens, prefill=bool(pool.prefill_ranks)),
-        prefill_kv_share=mean(blocks, prefill=True) / caches.prefill,
+        prefill_kv_share=max(mean(blocks, prefill=True), waiting_blocks) / caches.prefill,
     )
 
 
@@ -202,17 +205,18 @@ def _pool(model: str, view: View, booked: Iterable[Rank]) -> tuple[Pool, _Caches
         decode_ranks = ranks[False] or max(layout.workers // models, 1) * layout.ranks_per_worker
         prefill_ranks = ranks[True] or layout.prefill_workers / models
     sizes = [size for size in _sizes(model, view, series.CACHE) if size]
+    block_size = max(_sizes(model, view, series.BLOCK_SIZE), default=0) or math.inf
     if prefill_ranks or (layout.prefill_workers and models == 1):
         # The page has the sizes of whichever pool registered last. A cache that is taken for too
         # small gives thresholds that refuse too little, which is the lesser harm.
         sequences = layout.decode_sequences
         decode = layout.decode_kv_blocks or min(sizes, default=math.inf)
         other = next((size for size in sizes if size != decode), decode)
-        caches = _Caches(decode, layout.prefill_kv_blocks or other)
+        caches = _Caches(decode, layout.prefill_kv_blocks or other, block_size)
     else:
         sequences = int(max(_sizes(model, view, series.SEQUENCES), default=0))
-        caches = _Caches(max(sizes, default=math.inf), math.inf)
-    kv_tokens = caches.decode * (max(_sizes(model, view, series.BLOCK_SIZE), default=0) or math.inf)
+        caches = _Caches(max(sizes, default=math.inf), math.inf, block_size)
+    kv_tokens = caches.decode * block_size
     return Pool(decode_ranks, prefill_ranks, kv_tokens, sequences or math.inf), caches
 
 
