@@ -98,6 +98,22 @@ def test_repeated_applies_around_a_policy_change_roll_once(kube, version, tool, 
     assert "dgd-admission" not in json.dumps(restored["metadata"])
 
 
+@pytest.mark.parametrize("tool", [client_side, server_side])
+def test_a_frontends_own_address_outlasts_applies_and_goes_with_live(kube, version, tool):
+    written = graph(version)
+    main(written, "frontend")["env"] = [{"name": "A", "value": "1"}]
+    kube.apply(policy("chat", tuning={"mode": "Live", "ttft": "1s"}))
+    tool(kube, written, None)
+    created = kube.get(DGD, "chat")
+    assert "status.podIP" in json.dumps(main(created, "frontend")["env"])
+
+    tool(kube, written, None)
+    assert kube.get(DGD, "chat") == created
+
+    kube.delete(POLICY, "chat")
+    wait_until(lambda: kube.get(DGD, "chat")["spec"] == written["spec"], "the DGD as written")
+
+
 @one_version
 def test_a_dry_run_shows_the_limits_and_has_no_effect(kube, version):
     kube.apply(policy("chat", **LIMITS))

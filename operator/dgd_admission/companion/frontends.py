@@ -10,7 +10,11 @@ from dgd_admission.graph.model import Graph
 from dgd_admission.injection.record import Injected, InjectedEntry, Item, items_of, only
 from dgd_admission.injection.wanted import is_for_live
 
-_SCALING = ("replicas", "scalingAdapter", "autoscaling")
+_POD_FIELDS = (
+    *("podTemplate", "runtimeVersionOverride"),
+    *("extraPodSpec", "extraPodMetadata", "envs", "envFromSecret", "resources"),
+)
+"""Of a component in either API version. Others need not reach its pods, or get defaults later."""
 
 
 def sparing(record: Injected, held: Injected, inherited: bool) -> Injected:
@@ -50,7 +54,7 @@ def _pods(dgd: Json, graph: Graph) -> dict[str, object]:
     spec = dgd["spec"]
     shared = spec.get("env"), spec.get("envs"), (spec.get("restart") or {}).get("id")
     return {
-        c.name: ({name: v for name, v in c.raw.items() if name not in _SCALING}, shared)
+        c.name: ([c.raw.get(name) for name in _POD_FIELDS], shared)
         for c in graph.components
         if c.is_frontend
     }

@@ -11,6 +11,7 @@ from dgd_admission.admission.live import (
     live_variables,
 )
 from dgd_admission.clients.kube.kinds import POLICY
+from dgd_admission.controller.reconcile.standalone import evidence
 from dgd_admission.in_force.worker_report import Registration
 from dgd_admission.injection import drain, record
 from dgd_admission.shedding.setup import setup_of
@@ -104,7 +105,9 @@ def test_a_change_of_the_workers_alone_leaves_an_earlier_frontend_running(either
     with earlier_release(either):
         either.apply(live(), routed(router))
     new = started(either)
-    either.apply(live(defaults={"requestLimit": 4}), routed(router, "--max-num-seqs", "8"))
+    written = routed(router, "--max-num-seqs", "8")
+    written["spec"]["components"][0]["scalingAdapter"] = {}
+    either.apply(live(defaults={"requestLimit": 4}), written)
     either.run(300)
     assert set(new) == {"aggregated"}
 
@@ -162,3 +165,17 @@ def test_the_shedder_learns_how_to_reach_a_frontend_and_what_is_out_of_reach():
     found = setup(front, builders.worker("--use-vllm-tokenizer"))
     assert (found.tls, found.admin_ports) == ({"frontend"}, {"frontend": 9100})
     assert "neither half" in found.hints[0]
+
+
+def test_a_rollout_asks_a_frontend_over_tls_which_workers_it_knows(standalone, monkeypatch):
+    schemes = set()
+
+    async def known_workers(_address, _port, tls):
+        schemes.add(tls)
+        return set()
+
+    monkeypatch.setattr(evidence, "known_workers", known_workers)
+    for flags in ((), ("--max-num-seqs", "8")):
+        standalone.apply(routed(["--tls-cert-path", "/c"], *flags))
+        standalone.settle()
+    assert schemes == {True}
