@@ -18,6 +18,8 @@ import tempfile
 from pathlib import Path
 from typing import Protocol
 
+import uvloop
+
 from dgd_admission.api.names import Json
 from e2e.host import dynamo
 from e2e.host.cache import CACHE, REPOSITORY
@@ -109,7 +111,7 @@ def _main() -> None:
         tempfile.TemporaryDirectory(prefix="dgd-rig-") as folder,
         Processes(dynamo.python(), Path(folder)) as processes,
     ):
-        print(json.dumps(asyncio.run(cell.run(processes))))
+        print(json.dumps(uvloop.run(cell.run(processes))))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import os
+import signal
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,11 +20,13 @@ from dgd_admission.shedding import memory
 from dgd_admission.shedding.law import Objective
 from dgd_admission.shedding.reading import Layout
 from e2e.rig.fixed import gate_variables
-from e2e.rig.graph import RunningGraph
-from e2e.rig.processes import MODEL_NAME, Processes, answers
+from e2e.rig.graph import Env, RunningGraph
+from e2e.rig.processes import MODEL_NAME, Pod, Processes, answers
 from e2e.rig.rigs import Rig
 from e2e.rig.traffic import Client
 from e2e.rig.workloads import Workload
+
+_FIRST_REQUEST_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -32,16 +35,19 @@ class Replay:
     limits: Mapping[str, tuple[int, int]]
     """The request and queue limit by role. A pool that is left out has the runtime's defaults."""
     seed: int = 0
-    turn: int = 0
-    """Tells a second run from the first, whose result may be kept."""
+    calm_only: bool = False
+    """Leaves out the arrivals of every overload."""
 
     def __str__(self) -> str:
-        return f"{self.workload.name} with {self.limits or 'the defaults'}, seed {self.seed}"
+        what = "only the calm of " * self.calm_only + self.workload.name
+        return f"{what} with {self.limits or 'the defaults'}, seed {self.seed}"
 
     async def run(self, processes: Processes) -> Json:
-        graph = RunningGraph(self.workload.rig, processes)
-        await graph.start(gate_variables(self.limits), migration_limit=0)
-        return await replay(self.workload, self.seed, [graph.frontend.url])
+        rig = self.workload.rig
+        router = KV_ROUTER if rig.router == "kv" else {}
+        workers, urls = await _start(rig, processes, router, gate_variables(self.limits))
+        await _slow_first_request(workers, urls[0])
+        return await replay(self.workload, self.seed, urls, calm_only=self.calm_only)
 
 
 @dataclass(frozen=True)
@@ -52,24 +58,44 @@ class LiveReplay:
     source: str
     """A fingerprint of the loop's code, so that no result outlives it."""
     seed: int = 0
-    frontends: int = 1
 
     def __str__(self) -> str:
         return f"{self.workload.name} under Live, seed {self.seed}"
 
     async def run(self, processes: Processes) -> Json:
-        graph = RunningGraph(self.workload.rig, processes)
-        frontends = [await processes.frontend([], KV_ROUTER) for _ in range(self.frontends)]
-        graph.frontend = frontends[0]
-        await graph.start_workers({})
-        for frontend in frontends:
-            await answers(f"{frontend.url}/v1/models", f'"{MODEL_NAME}"')
-        urls = [frontend.url for frontend in frontends]
+        workers, urls = await _start(self.workload.rig, processes, KV_ROUTER, {})
         async with shedding(self.workload.rig, urls) as journal:
+            await _slow_first_request(workers, urls[0])
             result = await replay(self.workload, self.seed, urls)
-        workers = [pod for pods in graph.workers.values() for pod in pods]
         ended = sum(pod.process.poll() is not None for pod in workers)
         return {**result, "worker_restarts": ended, "journal": journal}
+
+
+async def _start(
+    rig: Rig, processes: Processes, router: Env, gates: Mapping[str, Env]
+) -> tuple[list[Pod], list[str]]:
+    """Returns the workers and the frontends' addresses, once each frontend serves the model."""
+    graph = RunningGraph(rig, processes)
+    frontends = [await processes.frontend([], router) for _ in range(rig.frontends)]
+    graph.frontend = frontends[0]
+    await graph.start_workers(gates)
+    for frontend in frontends:
+        await answers(f"{frontend.url}/v1/models", f'"{MODEL_NAME}"')
+    return [pod for pods in graph.workers.values() for pod in pods], [f.url for f in frontends]
+
+
+async def _slow_first_request(workers: Sequence[Pod], url: str) -> None:
+    """A new engine is slow to answer, so the workers are stopped while a small request waits."""
+    await asyncio.sleep(2 * TICK_SECONDS)  # The loop has read the frontends by then.
+    async with Client(MODEL_NAME, seed=2**32) as client:
+        for pod in workers:
+            pod.process.send_signal(signal.SIGSTOP)
+        await client.send_at(time.monotonic(), url, client.prompt(32), 8)
+        await asyncio.sleep(_FIRST_REQUEST_SECONDS)
+        for pod in workers:
+            pod.process.send_signal(signal.SIGCONT)
+        await client.wait(time.monotonic() + 120)
+    await asyncio.sleep(2 * TICK_SECONDS)
 
 
 @contextlib.asynccontextmanager
@@ -105,18 +131,22 @@ async def shedding(
 
 
 async def replay(
-    workload: Workload, seed: int, urls: Sequence[str], model: str = MODEL_NAME
+    workload: Workload,
+    seed: int,
+    urls: Sequence[str],
+    model: str = MODEL_NAME,
+    calm_only: bool = False,
 ) -> Json:
     """Sends the arrivals to these frontends in turn, and returns the fate of each."""
-    arrivals, objective = workload.arrivals(seed), workload.rig.objective
+    arrivals, objective = workload.arrivals(seed, calm_only), workload.rig.objective
     async with Client(model, seed) as client:
         start = time.monotonic()
         for arrival, url in zip(arrivals, itertools.cycle(urls)):
-            prompt = client.prompt(arrival.input_tokens)
+            prompt = client.prompt(arrival.input_tokens, arrival.blocks)
             await client.send_at(start + arrival.at, url, prompt, arrival.output_tokens)
         # Whatever is still open after this has missed the objective.
         end = max(a.at + objective.ttft + objective.itl * a.output_tokens for a in arrivals)
-        await asyncio.sleep(start + end - time.monotonic())
+        await client.wait(start + end)
     return {
         "requests": [
             {"at": r.due - start, "outcome": r.outcome, "ttft": r.ttft, "itl": r.itl, "lag": r.lag}

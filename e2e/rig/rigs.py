@@ -19,13 +19,35 @@ class Workers:
 
 
 @dataclass(frozen=True)
+class TimedWorkers:
+    """A pool of mockers with the step times and cache size that NVIDIA measured on a GPU."""
+
+    role: str
+    model: str
+    gpu: str
+    replicas: int = 1
+
+
+@dataclass(frozen=True)
+class VllmWorkers:
+    """Real vLLM with a small model, on one core."""
+
+    role: str = "aggregated"
+    replicas: int = 1
+
+
+Pool = Workers | TimedWorkers | VllmWorkers
+
+
+@dataclass(frozen=True)
 class Rig:
     name: str
-    pools: tuple[Workers, ...]
+    pools: tuple[Pool, ...]
     traffic: Traffic
     """About twice what the rig can serve within its objective."""
     objective: Objective
     router: str = "round-robin"
+    frontends: int = 1
 
     @property
     def capacity(self) -> float:
@@ -56,4 +78,36 @@ TWO_REPLICAS = Rig(
     (Workers("aggregated", speedup=0.15, blocks=4096, replicas=2),),
     Traffic(12.5, 512, 32, spread=0.5),
     Objective(ttft=1.5, itl=0.15),
+)
+
+SMALL_DENSE = Rig(
+    "small-dense",
+    (TimedWorkers("aggregated", "Qwen/Qwen3-8B", "h200_sxm"),),
+    Traffic(4.8, 9000, 320),
+    Objective(ttft=3.0, itl=0.05),
+    router="kv",
+)
+SMALL_DENSE_STRICT = replace(SMALL_DENSE, objective=Objective(ttft=2.0, itl=0.05))
+LARGE_DENSE = Rig(
+    "large-dense",
+    (TimedWorkers("aggregated", "Qwen/Qwen3-32B", "h200_sxm"),),
+    Traffic(9, 1150, 250),
+    Objective(ttft=2.0, itl=0.05),
+    router="kv",
+)
+LARGE_DENSE_DISAGGREGATED = replace(
+    LARGE_DENSE,
+    pools=tuple(TimedWorkers(role, "Qwen/Qwen3-32B", "h200_sxm") for role in ("prefill", "decode")),
+    objective=Objective(ttft=2.0, itl=0.025),
+)
+MOE_REPLICAS = Rig(
+    "moe-replicas",
+    (TimedWorkers("aggregated", "Qwen/Qwen3-30B-A3B", "h100_sxm", replicas=2),),
+    Traffic(15, 1150, 250),
+    Objective(ttft=2.0, itl=0.025),
+    router="kv",
+    frontends=2,
+)
+VLLM_ON_A_CPU = Rig(
+    "vllm", (VllmWorkers(),), Traffic(2, 96, 24), Objective(ttft=3.0, itl=0.3), router="kv"
 )

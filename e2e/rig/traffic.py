@@ -1,6 +1,7 @@
 """An open-loop load generator: Poisson arrivals that wait for no answer."""
 
 import asyncio
+import itertools
 import json
 import math
 import random
@@ -14,6 +15,16 @@ import aiohttp
 from dgd_admission.api.names import Json
 
 _TOKEN_IDS = range(1000, 40000)
+BLOCK_TOKENS = 512
+
+
+@dataclass(frozen=True)
+class Arrival:
+    at: float
+    input_tokens: int
+    output_tokens: int
+    blocks: tuple[int, ...] = ()
+    """A number for each `BLOCK_TOKENS` of the prompt. Equal numbers stand for equal tokens."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +34,19 @@ class Traffic:
     output_tokens: int
     spread: float = 0.0
     """Each length is uniform within this share of its mean."""
+    sigma: float = 0.0
+    """Or log-normal, with this standard deviation of its logarithm."""
+
+    def lengths(self, rng: random.Random) -> tuple[int, int]:
+        """Of one request's prompt and answer."""
+
+        def factor() -> float:
+            if self.sigma:
+                return rng.lognormvariate(-(self.sigma**2) / 2, self.sigma)
+            return 1 + self.spread * rng.uniform(-1, 1)
+
+        prompt, answer = (round(n * factor()) for n in (self.input_tokens, self.output_tokens))
+        return max(prompt, 1), max(answer, 2)
 
 
 @dataclass(frozen=True)
@@ -64,9 +88,17 @@ class Client:
         await asyncio.gather(*tasks, return_exceptions=True)
         await self._session.close()
 
-    def prompt(self, tokens: int) -> list[int]:
-        """Random token ids need no tokenizer and never hit the prefix cache."""
-        return self._random.choices(_TOKEN_IDS, k=tokens)
+    def prompt(self, tokens: int, blocks: tuple[int, ...] = ()) -> list[int]:
+        """Random token ids need no tokenizer. Only those of `blocks` can hit the prefix cache."""
+        if not blocks:
+            return self._random.choices(_TOKEN_IDS, k=tokens)
+        parts = (random.Random(block).choices(_TOKEN_IDS, k=BLOCK_TOKENS) for block in blocks)
+        return list(itertools.chain(*parts))[:tokens]
+
+    async def wait(self, deadline: float) -> None:
+        """Until every request has ended, or until `deadline`."""
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=deadline - time.monotonic())
 
     async def send_at(self, due: float, url: str, prompt: list[int], tokens: int) -> None:
         await asyncio.sleep(due - time.monotonic())
@@ -142,11 +174,8 @@ class Load(Client):
         due = time.monotonic()
         while True:
             due += self._random.expovariate(self.traffic.rate)
-            prompt = self.prompt(self._length(self.traffic.input_tokens))
-            await self.send_at(due, self._url, prompt, self._length(self.traffic.output_tokens))
-
-    def _length(self, mean: int) -> int:
-        return round(mean * (1 + self.traffic.spread * self._random.uniform(-1, 1)))
+            prompt, answer = self.traffic.lengths(self._random)
+            await self.send_at(due, self._url, self.prompt(prompt), answer)
 
 
 def _quantile(values: list[float], percent: int) -> float | None:

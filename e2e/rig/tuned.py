@@ -25,7 +25,7 @@ from dgd_admission.clients.prometheus_settings import PrometheusSettings
 from dgd_admission.controller.tuner.look import look
 from dgd_admission.graph.read import read_graph
 from e2e.rig.fixed import MEASURE_SECONDS, WARM_UP_SECONDS
-from e2e.rig.graph import RunningGraph, component, mocker_args
+from e2e.rig.graph import RunningGraph, component, worker_args
 from e2e.rig.processes import MODEL_NAME, Processes
 from e2e.rig.rigs import Rig
 from e2e.rig.scraper import NAMESPACE, Scraper
@@ -131,7 +131,7 @@ class _Loop:
         frontend = ["-m", "dynamo.frontend", "--router-mode", rig.router]
         components = [component("frontend", "frontend", frontend, 1)]
         components += [
-            component(pool.role, "worker", mocker_args(pool), pool.replicas) for pool in rig.pools
+            component(pool.role, "worker", worker_args(pool), pool.replicas) for pool in rig.pools
         ]
         metadata = {"name": "rig", "namespace": NAMESPACE}
         dgd = {

@@ -11,16 +11,9 @@ from dgd_admission.graph.read import read_graph
 from dgd_admission.injection.edit import inject
 from e2e.harness import graphs, load
 from e2e.harness.metrics import total
-from e2e.rig.graph import component
+from e2e.rig.graph import VLLM_ON_A_SMALL_CPU, component
 from e2e.rig.processes import Processes, answers
 
-_ON_A_SMALL_CPU = {
-    "VLLM_CPU_KVCACHE_SPACE": "1",
-    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-    "OMP_NUM_THREADS": "1",
-    "VLLM_HOST_IP": "127.0.0.1",
-    "GLOO_SOCKET_IFNAME": "lo",
-}
 _GAUGES = {
     "running": "vllm:num_requests_running",
     "waiting": "vllm:num_requests_waiting",
@@ -41,7 +34,9 @@ class Burst:
         main = self._container()
         env = {variable["name"]: variable["value"] for variable in main["env"]}
         frontend = await processes.frontend([], {})
-        worker = await processes.worker("vllm", main["args"], _ON_A_SMALL_CPU | env, self.python)
+        worker = await processes.worker(
+            "vllm", main["args"], VLLM_ON_A_SMALL_CPU | env, self.python
+        )
         await answers(f"{frontend.url}/v1/models", graphs.MODEL)
         sending = asyncio.create_task(
             asyncio.to_thread(load.burst, frontend.url, self.requests, tokens=32, timeout=900)

@@ -1,51 +1,12 @@
 """Traffic that changes over time, as lists of arrivals that several runs can share."""
 
-import csv
 import random
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
 
-from e2e.host.cache import REPOSITORY
 from e2e.rig import rigs
 from e2e.rig.rigs import Rig
-from e2e.rig.traffic import Traffic
-
-TRACES = REPOSITORY.parent / "shared" / "traces"
-
-
-@dataclass(frozen=True)
-class Arrival:
-    at: float
-    input_tokens: int
-    output_tokens: int
-
-
-@dataclass(frozen=True)
-class Trace:
-    """A part of one of Azure's LLM inference traces of 2023."""
-
-    file: str
-    start: float
-    speed: float
-    shrink: int = 4
-    """Lengths are divided by this, to suit the rig's small KV cache."""
-    least_output: int = 8
-    """A shorter answer has next to no inter-token latency to judge."""
-
-    def arrivals(self, seconds: float) -> list[Arrival]:
-        with (TRACES / self.file).open() as lines:
-            rows = list(csv.DictReader(lines))
-        first = datetime.fromisoformat(rows[0]["TIMESTAMP"])
-        every = (
-            Arrival(
-                ((datetime.fromisoformat(row["TIMESTAMP"]) - first).total_seconds() - self.start)
-                / self.speed,
-                max(int(row["ContextTokens"]) // self.shrink, 1),
-                max(int(row["GeneratedTokens"]) // self.shrink, self.least_output),
-            )
-            for row in rows
-        )
-        return [arrival for arrival in every if 0 <= arrival.at < seconds]
+from e2e.rig.traces import Trace
+from e2e.rig.traffic import Arrival, Traffic
 
 
 @dataclass(frozen=True)
@@ -54,16 +15,14 @@ class Phase:
     seconds: float
     source: Traffic | Trace
     calm: bool = False
-    """Whether the rig could serve all of it: about 70% of its capacity."""
+    """Whether the rig could serve all of it: at most about 70% of its capacity."""
 
-    def arrivals(self, rng: random.Random) -> list[Arrival]:
+    def arrivals(self, rng: random.Random, seed: int) -> list[Arrival]:
         if isinstance(self.source, Trace):
-            return self.source.arrivals(self.seconds)
+            return self.source.arrivals(self.seconds, seed)
         traffic, at, found = self.source, 0.0, []
         while (at := at + rng.expovariate(traffic.rate)) < self.seconds:
-            lengths = (traffic.input_tokens, traffic.output_tokens)
-            prompt, answer = (round(n * (1 + traffic.spread * rng.uniform(-1, 1))) for n in lengths)
-            found.append(Arrival(at, prompt, answer))
+            found.append(Arrival(at, *traffic.lengths(rng)))
         return found
 
 
@@ -79,20 +38,20 @@ class Workload:
 
     @property
     def available(self) -> bool:
-        traces = [phase.source for phase in self.phases if isinstance(phase.source, Trace)]
-        return all((TRACES / trace.file).exists() for trace in traces)
+        return all(p.source.available for p in self.phases if isinstance(p.source, Trace))
 
     def spans(self) -> list[tuple[Phase, float, float]]:
         """Each phase with its start and end."""
         starts = [sum(p.seconds for p in self.phases[:n]) for n in range(len(self.phases))]
         return [(p, at, at + p.seconds) for p, at in zip(self.phases, starts, strict=True)]
 
-    def arrivals(self, seed: int) -> list[Arrival]:
+    def arrivals(self, seed: int, calm_only: bool = False) -> list[Arrival]:
         rng = random.Random(seed)
         return [
-            Arrival(start + arrival.at, arrival.input_tokens, arrival.output_tokens)
+            replace(arrival, at=start + arrival.at)
             for phase, start, _ in self.spans()
-            for arrival in phase.arrivals(rng)
+            for arrival in phase.arrivals(rng, seed)
+            if phase.calm or not calm_only
         ]
 
 
@@ -110,28 +69,64 @@ def _day(rig: Rig, calm: float, burst: float, long: float, short: float) -> Work
     )
 
 
+def _overload(name: str, rig: Rig, calm: Trace, speed: float) -> Workload:
+    """One trace without a break, which plays faster in the middle."""
+    overload = calm.after(50, speed)
+    return Workload(
+        name,
+        rig,
+        (
+            Phase("calm", 50, calm, calm=True),
+            Phase("overload", 110, overload),
+            Phase("calm", 40, overload.after(110, calm.speed), calm=True),
+        ),
+    )
+
+
+def _changing(name: str, rig: Rig, calm: Trace, speed: float, label: str, other: Trace) -> Workload:
+    """Calm chat, an overload of chat, one of other traffic, and calm chat again."""
+    chat = calm.after(40, speed)
+    return Workload(
+        name,
+        rig,
+        (
+            Phase("calm", 40, calm, calm=True),
+            Phase("chat", 60, chat),
+            Phase(label, 60, other),
+            Phase("calm", 40, chat.after(60, calm.speed), calm=True),
+        ),
+    )
+
+
 AGGREGATED_DAY = _day(rigs.AGGREGATED, 2.6, 11.4, 3.6, 14)
 DISAGGREGATED_DAY = _day(rigs.DISAGGREGATED, 4, 17, 5, 20)
-AZURE = Workload(
-    "azure",
-    rigs.AGGREGATED,
+
+_CHAT = Trace("azure2023_conv.csv", (200, 600, 1000), speed=0.4)
+_CODE = Trace("azure2023_code.csv", (560, 1360, 1680), speed=1.8)
+_CONVERSATIONS = Trace("mooncake_conversation.jsonl", (600, 900, 1200), speed=0.35)
+_SYNTHETIC = Trace("mooncake_synthetic.jsonl", (500, 0, 170), speed=0.5)
+
+CONVERSATION = _overload("conversation", rigs.SMALL_DENSE, _CONVERSATIONS, 1.6)
+SYNTHETIC = _overload("synthetic", rigs.SMALL_DENSE_STRICT, _SYNTHETIC, 2.5)
+AZURE = _changing("azure", rigs.LARGE_DENSE, _CHAT, 1.8, "code", _CODE)
+AZURE_DISAGGREGATED = _changing(
+    "azure-disaggregated", rigs.LARGE_DENSE_DISAGGREGATED, _CHAT, 1.8, "code", _CODE
+)
+MOE_REPLICAS = _changing(
+    "moe-replicas",
+    rigs.MOE_REPLICAS,
+    replace(_CHAT, speed=0.7),
+    3,
+    "long conversations",
+    replace(_CONVERSATIONS, speed=2.5),
+)
+VLLM_DAY = Workload(
+    "vllm",
+    rigs.VLLM_ON_A_CPU,
     (
-        Phase("chat", 150, Trace("azure2023_conv.csv", start=1200, speed=1.2)),
-        Phase("code", 150, Trace("azure2023_code.csv", start=1000, speed=3)),
+        Phase("calm", 50, Traffic(0.4, 96, 24, sigma=0.5), calm=True),
+        Phase("burst", 60, Traffic(4, 96, 24, sigma=0.5)),
+        Phase("long prompts", 60, Traffic(1.5, 320, 24, sigma=0.5)),
+        Phase("calm", 40, Traffic(0.4, 96, 24, sigma=0.5), calm=True),
     ),
 )
-STEADY = Workload(
-    "steady", rigs.AGGREGATED, (Phase("twice capacity", 180, rigs.AGGREGATED.traffic),)
-)
-HELD_OUT = Workload(
-    "held-out",
-    rigs.TWO_REPLICAS,
-    (
-        Phase("calm", 40, Traffic(4.4, 512, 32, 0.5), calm=True),
-        Phase("long answers", 70, Traffic(9, 160, 150, 0.8)),
-        Phase("burst", 50, Traffic(22, 512, 32, 0.5)),
-        Phase("documents", 60, Traffic(6, 1800, 24, 0.6)),
-        Phase("calm", 40, Traffic(4.4, 512, 32, 0.5), calm=True),
-    ),
-)
-"""The law was not tuned on this one, in simulation or otherwise."""
