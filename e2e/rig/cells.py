@@ -110,8 +110,10 @@ def _main() -> None:
     with (
         tempfile.TemporaryDirectory(prefix="dgd-rig-") as folder,
         Processes(dynamo.python(), Path(folder)) as processes,
+        # With no buffer, a signal can cut a long write to the pipe short.
+        open(sys.stdout.fileno(), "w", closefd=False) as output,
     ):
-        print(json.dumps(uvloop.run(cell.run(processes))))
+        json.dump(uvloop.run(cell.run(processes)), output)
 
 
 if __name__ == "__main__":
