@@ -870,14 +870,9 @@ spec:
                                 type: object
                                 description: What the next leader starts from.
                                 properties:
-                                  stepCost:
-                                    type: array
-                                    description: The weights of a step's cost.
-                                    items:
-                                      type: number
                                   values:
                                     type: object
-                                    description: Its other estimates, by name.
+                                    description: The estimates, by name.
                                     additionalProperties:
                                       type: number
               history:

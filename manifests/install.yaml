@@ -813,15 +813,10 @@ spec:
                               learned:
                                 description: What the next leader starts from.
                                 properties:
-                                  stepCost:
-                                    description: The weights of a step's cost.
-                                    items:
-                                      type: number
-                                    type: array
                                   values:
                                     additionalProperties:
                                       type: number
-                                    description: Its other estimates, by name.
+                                    description: The estimates, by name.
                                     type: object
                                 type: object
                               meanItlSeconds:
@@ -1765,15 +1760,10 @@ spec:
                               learned:
                                 description: What the next leader starts from.
                                 properties:
-                                  stepCost:
-                                    description: The weights of a step's cost.
-                                    items:
-                                      type: number
-                                    type: array
                                   values:
                                     additionalProperties:
                                       type: number
-                                    description: Its other estimates, by name.
+                                    description: The estimates, by name.
                                     type: object
                                 type: object
                               meanItlSeconds:

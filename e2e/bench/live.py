@@ -11,7 +11,8 @@ SWEEPS: dict[Workload, list[Limits]] = {
     workloads.SYNTHETIC: grid("aggregated", (8, 11, 14, 18, 24), (0,)),
     workloads.AZURE: grid("aggregated", (8, 16, 26, 33, 40), (0,)),
     workloads.AZURE_DISAGGREGATED: [
-        *grid("prefill", (6, 9), (0,), decode=(32, 0)),
+        *grid("prefill", (4, 6, 9), (0,), decode=(32, 0)),
+        *grid("prefill", (6,), (0,), decode=(28, 0)),
         *grid("prefill", (6, 9), (0,), decode=(37, 0)),
         *grid("prefill", (7,), (0,), decode=(42, 0)),
     ],

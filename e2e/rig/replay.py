@@ -17,8 +17,9 @@ from dgd_admission.api.names import Json
 from dgd_admission.clients.frontend import Frontends
 from dgd_admission.controller.shedder.graph import TICK_SECONDS, Frontend, GraphShedder, Target
 from dgd_admission.shedding import memory
-from dgd_admission.shedding.law import Objective
 from dgd_admission.shedding.reading import Layout
+from dgd_admission.shedding.sample import Objective
+from e2e.host.commands import HarnessError
 from e2e.rig.fixed import gate_variables
 from e2e.rig.graph import Env, RunningGraph
 from e2e.rig.processes import MODEL_NAME, Pod, Processes, answers
@@ -119,6 +120,8 @@ async def shedding(
         while True:
             now = time.monotonic()
             await shedder.tick(target, now)
+            if failures := [h.failure for h in shedder.health.values() if h.failure]:
+                raise HarnessError(f"the law fails with {failures[0]}")
             if state := shedder.states.get(model):
                 report = memory.report(model, state).model_dump(exclude_none=True)
                 journal.append({"at": now - start, "troubles": shedder.troubles, **report})

@@ -7,37 +7,59 @@ import pytest
 
 from dgd_admission.admission.demand import desired_replicas
 from dgd_admission.shedding.demand import WINDOW_SECONDS
-from dgd_admission.shedding.law import Objective, State
+from dgd_admission.shedding.law import State
+from dgd_admission.shedding.sample import Objective
 from e2e.rig.traffic import Traffic
-from e2e.rig.workloads import AGGREGATED_DAY, DISAGGREGATED_DAY, Phase
-from tests.support.shedding_world import World, by_batch_size, by_kv_use, hold
+from tests.support.shedding.engine import LARGE_DENSE, MOCKER
+from tests.support.shedding.scenes import (
+    BURST,
+    CALM,
+    OBJECTIVE,
+    SLOW_PREFILL,
+    one_rank,
+    play,
+    two_pools,
+)
+from tests.support.shedding.world import World, hold
 
-OBJECTIVE = Objective(ttft=1, itl=0.1)
 PERIOD = 30
+BY_BATCH = replace(MOCKER, decode=lambda n, kv: (5 + kv / 5120 + 0.6 * n + 0.004 * n**2) / 1000)
 
 
-def autoscaled(day, rates, objective=OBJECTIVE, **options):
+def wanted(state, role, size=1):
+    prefill = role == "prefill"
+    busy = state.demand.ranks(prefill)
+    return None if busy is None else desired_replicas(busy, size, state.demand.refusing(prefill))
+
+
+def autoscaled(engines, rates, **options):
     """For each period, the replicas by role and the share that was refused."""
-    sizes, state, log = {pool.role: 1 for pool in day.rig.pools}, State(), []
+    sizes, state, log = dict.fromkeys(engines, 1), State(), []
     for number, rate in enumerate(rates):
-        pools = tuple(replace(pool, replicas=sizes[pool.role]) for pool in day.rig.pools)
-        world = World(replace(day.rig, pools=pools), **options)
-        world.now = start = number * PERIOD
-        period = replace(day, phases=(Phase("", PERIOD, Traffic(rate, 256, 48, 0.5)),))
-        world.offer(replace(each, at=each.at + start) for each in period.arrivals(number))
-        state = hold(world, objective, start + PERIOD, state)
+        world = World({role: [engines[role]] * size for role, size in sizes.items()}, **options)
+        world.now = number * PERIOD
+        state = play(world, (PERIOD, replace(CALM, rate=rate)), state=state)
         refused = sum(job.outcome == "rejected" for job in world.jobs)
         log.append((dict(sizes), refused / max(len(world.jobs), 1)))
-        for role, size in sizes.items():
-            if (busy := state.demand.ranks(role == "prefill")) is not None:
-                sizes[role] = desired_replicas(busy, size, state.demand.refusing)
+        sizes = {role: wanted(state, role, size) or size for role, size in sizes.items()}
     return log
 
 
-@pytest.mark.parametrize("step", [by_kv_use, by_batch_size])
-@pytest.mark.parametrize(("day", "storm"), [(AGGREGATED_DAY, 12), (DISAGGREGATED_DAY, 20)])
-def test_a_pool_grows_until_shedding_ends_and_shrinks_afterwards_without_flapping(day, storm, step):
-    log = autoscaled(day, [1] * 2 + [storm] * 10 + [1] * 5, step=step)
+@pytest.mark.parametrize(
+    ("engines", "storm", "limits"),
+    [
+        ({"aggregated": MOCKER}, 12, {}),
+        ({"aggregated": BY_BATCH}, 12, {}),
+        ({"aggregated": MOCKER}, 6, {"aggregated": 6}),
+        ({"prefill": SLOW_PREFILL, "decode": MOCKER}, 20, {}),
+        ({"prefill": SLOW_PREFILL, "decode": BY_BATCH}, 20, {}),
+    ],
+)
+def test_a_pool_grows_until_shedding_ends_and_shrinks_afterwards_without_flapping(
+    engines, storm, limits
+):
+    calm = 0.5 if limits else 1
+    log = autoscaled(engines, [calm] * 2 + [storm] * 10 + [calm] * 5, limits=limits)
 
     assert log[2][1] > 0.3
     assert max(refused for _, refused in log[6:12]) <= 0.02
@@ -50,19 +72,41 @@ def test_a_pool_grows_until_shedding_ends_and_shrinks_afterwards_without_flappin
 
 
 def test_no_replica_is_added_while_every_request_is_served():
-    assert {sizes["aggregated"] for sizes, _ in autoscaled(AGGREGATED_DAY, [2] * 8)} == {1}
+    log = autoscaled({"aggregated": MOCKER}, [2] * 8)
+    assert {sizes["aggregated"] for sizes, _ in log} == {1}
 
 
 def test_nothing_is_said_until_the_load_has_been_watched_and_then_an_idle_pool_needs_one():
-    world = World(AGGREGATED_DAY.rig)
+    world = one_rank()
     state = hold(world, OBJECTIVE, WINDOW_SECONDS - 1)
-    assert state.demand.ranks(prefill=False) is None
-    busy = hold(world, OBJECTIVE, 2 * WINDOW_SECONDS, state).demand.ranks(prefill=False)
-    assert desired_replicas(busy, 5, refusing=False) == 1
+    assert wanted(state, "aggregated") is None
+    assert wanted(hold(world, OBJECTIVE, 2 * WINDOW_SECONDS, state), "aggregated", 5) == 1
 
 
 def test_a_prefill_pool_is_unknown_without_a_ttft_to_hold():
-    world = World(DISAGGREGATED_DAY.rig)
-    world.offer(DISAGGREGATED_DAY.arrivals(0))
-    demand = hold(world, Objective(None, 0.1), 60).demand
-    assert (demand.ranks(prefill=True), demand.ranks(prefill=False) > 1) == (None, True)
+    state = play(two_pools(), (60, BURST), objective=Objective(None, 0.1))
+    assert (wanted(state, "prefill"), wanted(state, "decode") > 1) == (None, True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_only_decode_grows_where_decode_is_short(seed):
+    state = play(two_pools(), (20, CALM), (60, BURST), seed=seed)
+    assert (wanted(state, "prefill"), 2 <= wanted(state, "decode") <= 4) == (1, True)
+
+
+def test_only_prefill_grows_where_prefill_is_short():
+    world, code = two_pools(LARGE_DENSE, LARGE_DENSE), Traffic(12, 2000, 25, sigma=0.5)
+    state = play(world, (80, code), objective=Objective(2, 0.05))
+    assert (3 <= wanted(state, "prefill") <= 5, wanted(state, "decode")) == (True, 1)
+
+
+def test_a_slow_spell_asks_for_no_replicas_and_leaves_no_trace():
+    world, objective, asked = one_rank(), Objective(1, 0.06), {}
+    world.slow_down(0, 100, 2.5)
+    state = None
+    for second in range(1, 191):
+        state = play(world, (1, replace(CALM, rate=8)), objective=objective, state=state)
+        asked[second] = wanted(state, "aggregated")
+    usual = wanted(play(one_rank(), (90, replace(CALM, rate=8)), objective=objective), "aggregated")
+    assert {asked[second] for second in range(1, 100)} == {None}
+    assert abs(asked[190] - usual) <= 1

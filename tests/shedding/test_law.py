@@ -1,159 +1,188 @@
+"""What the law serves under overload, against the best fixed limit on the same requests."""
+
+import math
 from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dgd_admission.api.live_status import Learned, LiveModel, Thresholds
+from dgd_admission.api.live_status import Learned, LiveModel
 from dgd_admission.shedding import law, memory
-from dgd_admission.shedding.law import Objective, State
-from dgd_admission.shedding.sample import Bookings, Latencies, Pool, Sample
-from e2e.rig.score import fates, on_time, score
+from dgd_admission.shedding.law import State
+from dgd_admission.shedding.sample import Bookings, Latencies, Objective, Pool, Sample
 from e2e.rig.traffic import Traffic
-from e2e.rig.workloads import AGGREGATED_DAY, DISAGGREGATED_DAY, Phase
-from tests.support.shedding_world import World, by_batch_size, hold
+from tests.support.shedding.engine import LARGE_DENSE, MOCKER, ON_A_CPU, SMALL_DENSE
+from tests.support.shedding.scenes import (
+    BURST,
+    CALM,
+    OBJECTIVE,
+    arrivals,
+    best_fixed,
+    on_time,
+    one_rank,
+    play,
+    refused,
+    tally,
+    two_pools,
+)
+from tests.support.shedding.world import World, hold
 
-OBJECTIVE = Objective(ttft=1, itl=0.1)
-CALM, BURST, *_ = AGGREGATED_DAY.phases
-POOL = Pool(ranks=1, prefill_ranks=0, kv_tokens=20480, sequences=64)
-
-
-def day(*phases):
-    return replace(AGGREGATED_DAY, phases=phases)
-
-
-def simulate(workload, objective=OBJECTIVE, state=None, slowness=1, **options):
-    """With `slowness`, all but the law's tick takes that many times as long."""
-    world = World(workload.rig, slowness=slowness, **options)
-    world.offer(replace(arrival, at=arrival.at * slowness) for arrival in workload.arrivals(0))
-    objective = Objective(*(half and half * slowness for half in (objective.ttft, objective.itl)))
-    state = hold(world, objective, workload.seconds * slowness, state)
-    world.run_until(1e6)
-    requests = [
-        {key: getattr(job, key) / slowness for key in ("at", "ttft", "itl")}
-        | {"outcome": job.outcome}
-        for job in world.jobs
-    ]
-    return state, requests
+LONG, SHORT = Traffic(3.6, 768, 48, 0.5), Traffic(14, 64, 48, 0.5)
+DAY = (40, CALM), (60, BURST), (60, LONG), (60, SHORT)
+LIMITS = (12, 15, 18, 21)
 
 
-def outcome(workload, **options):
-    return score(workload, simulate(workload, **options)[1])
-
-
-@pytest.mark.parametrize(("workload", "least"), [(AGGREGATED_DAY, 980), (DISAGGREGATED_DAY, 1600)])
-def test_a_changing_day_is_served_on_time(workload, least):
-    result = outcome(workload)
-    assert result["met"] >= least
-    assert result["on_time"] >= 0.97
-    assert result["calm_refused"] <= 0.02 * result["calm_sent"]
+def test_a_changing_day_beats_every_fixed_limit():
+    world = one_rank()
+    play(world, *DAY)
+    assert tally(world)["met"] >= 1.15 * best_fixed(world, LIMITS)
+    assert on_time(tally(world)) >= 0.97
 
 
 @pytest.mark.parametrize(
-    ("options", "least"),
+    "world",
     [
-        pytest.param({"slowness": 10}, 930, id="ten times slower"),
-        pytest.param({"step": by_batch_size}, 760, id="steps follow the batch"),
-        pytest.param({"router": "round-robin"}, 950, id="no bookings"),
-        pytest.param({"reports_kv": False}, 920, id="a silent engine"),
+        pytest.param(lambda: one_rank(router="round-robin"), id="no bookings"),
+        pytest.param(lambda: one_rank(replace(MOCKER, reported_share=0)), id="a silent engine"),
+        pytest.param(lambda: one_rank(limits={"aggregated": 40}), id="a gate as the backstop"),
     ],
 )
-def test_it_suits_other_engines_and_routers(options, least):
-    result = outcome(AGGREGATED_DAY, **options)
-    assert result["met"] >= least
-    assert result["on_time"] >= 0.92
+def test_it_suits_other_engines_and_routers(world):
+    play(world := world(), *DAY)
+    assert tally(world)["met"] >= 1.1 * best_fixed(world, LIMITS)
+    assert on_time(tally(world)) >= 0.92
 
 
-def test_it_suits_an_engine_that_is_ten_times_faster():
-    longer = day(*(replace(phase, seconds=4 * phase.seconds) for phase in AGGREGATED_DAY.phases))
-    result = outcome(longer, slowness=0.1)
-    assert result["met"] >= 4 * 950
-    assert result["on_time"] >= 0.95
+@pytest.mark.parametrize("pace", [0.1, 10])
+def test_it_suits_an_engine_that_is_ten_times_faster_or_slower(pace):
+    world = one_rank(replace(MOCKER, slowness=MOCKER.slowness * pace))
+    objective = Objective(pace * OBJECTIVE.ttft, pace * OBJECTIVE.itl)
+    phases = [(s * max(pace, 0.4), replace(each, rate=each.rate / pace)) for s, each in DAY]
+    play(world, *phases, objective=objective)
+    counts = tally(world, objective=objective)
+    assert counts["met"] >= 1.1 * best_fixed(world, LIMITS, objective=objective)
+    assert on_time(counts) >= 0.9
 
 
-def test_long_answers_are_counted_before_they_fill_the_cache():
-    thinking = Traffic(0.07, 100, 1200, 0.5)
-    result = outcome(day(Phase("calm", 300, thinking), Phase("", 600, replace(thinking, rate=0.6))))
-    assert result["met"] >= 60
-    assert result["on_time"] >= 0.85
+@pytest.mark.parametrize("reported_share", [1, 0])
+def test_long_answers_are_counted_before_they_fill_the_cache(reported_share):
+    world, thinking = (
+        one_rank(replace(MOCKER, reported_share=reported_share)),
+        Traffic(0.07, 100, 1200, 0.5),
+    )
+    play(world, (300, thinking), (900, replace(thinking, rate=0.6)))
+    assert tally(world)["met"] >= 0.8 * best_fixed(world, (6, 8, 10))
+    assert on_time(tally(world)) >= 0.85
 
 
-def test_the_first_burst_meets_thresholds_that_were_learned_in_the_calm():
-    workload = day(CALM, replace(BURST, seconds=10))
-    first = [fate for fate in fates(workload, simulate(workload)[1]) if fate.at >= CALM.seconds]
-    assert sum(fate.admitted for fate in first) >= 35
-    assert on_time(first) >= 0.9
+@pytest.mark.parametrize("seed", range(4))
+def test_the_first_burst_after_a_calm_settles_within_ten_seconds(seed):
+    world = one_rank()
+    play(world, (40, CALM), (30, BURST), seed=seed)
+    assert on_time(tally(world, 50)) >= 0.95
+    assert on_time(tally(world, 40, 50)) >= 0.5
 
 
-def test_what_was_learned_protects_from_the_first_second_of_the_next_leader():
-    state, _ = simulate(day(CALM, BURST))
-    stored = memory.report("m", state).model_dump_json(by_alias=True)
-    recalled = memory.recall(LiveModel.model_validate_json(stored))
-    assert recalled.thresholds.kv_share == pytest.approx(state.thresholds.kv_share, rel=0.01)
-    storm = day(Phase("", 10, Traffic(40, 256, 48, 0.5)))
-    assert outcome(storm, state=recalled)["on_time"] >= 0.9
-    assert outcome(storm)["on_time"] < 0.8
+def summed(make, objective, phases, seeds=range(4), clump=1):
+    """The counts of several runs, and their worlds."""
+    worlds = []
+    for seed in seeds:
+        worlds.append(world := make())
+        end = 0
+        for seconds, traffic in phases:
+            world.offer(arrivals(traffic, end, end := end + seconds, seed, clump))
+        hold(world, objective, end)
+    counts = [tally(world, objective=objective) for world in worlds]
+    return sum(counts[1:], counts[0]), worlds
 
 
-@pytest.mark.parametrize("cost", [(), (1, 2), (0, 0, 0, 0, 0), (1, -1, 1, 1, 1)])
-def test_a_report_that_cannot_be_used_is_a_fresh_start(cost):
-    learned = Learned(step_cost=cost)
-    report = LiveModel(name="m", kv_threshold=0, offered=0, shed_share=0, learned=learned)
-    assert memory.recall(report) == State()
+def test_prefills_are_paced_so_that_they_stall_few_answers():
+    objective, heavy = Objective(2, 0.05), Traffic(8, 7000, 180, sigma=1)
+    phases = (30, replace(heavy, rate=1)), (120, heavy)
+    counts, worlds = summed(lambda: one_rank(SMALL_DENSE), objective, phases)
+    assert counts["met"] >= 0.95 * sum(best_fixed(w, (16,), objective=objective) for w in worlds)
+    assert on_time(counts) >= 0.85
 
 
-def test_with_no_signal_the_thresholds_hold():
-    state, _ = simulate(day(CALM, BURST))
-    later = state
-    for second in range(600):
-        later = law.step(later, Sample(POOL), OBJECTIVE, 1000 + second)
-    assert later.thresholds == state.thresholds != Thresholds()
+def test_a_slow_engine_is_protected_before_its_first_answers_of_a_burst_end():
+    objective, small = Objective(3, 0.3), Traffic(4, 96, 24, sigma=0.5)
+    phases = (50, replace(small, rate=0.4)), (60, small)
+    counts, _ = summed(lambda: one_rank(ON_A_CPU), objective, phases, range(8))
+    assert on_time(counts) >= 0.88
 
 
-def test_refusals_beside_idle_workers_lift_the_thresholds_until_one_is_served():
-    state, _ = simulate(day(CALM, BURST))
-    refusing = Sample(POOL, bookings=Bookings(0, 0), offered=4, refused=4)
-    for second in range(3):
-        assert not state.stuck
-        state = law.step(state, refusing, OBJECTIVE, 1000 + second)
-    assert (state.stuck, state.thresholds) == (True, Thresholds())
-    serving = Sample(POOL, active=4, bookings=Bookings(0.05, 0), offered=4)
-    state = law.step(state, serving, OBJECTIVE, 1003)
-    assert not state.stuck
-    assert 0.1 < state.thresholds.kv_share < 0.6
+def test_a_prefill_pool_that_is_short_holds_the_time_to_first_token():
+    objective, code = Objective(2, 0.05), Traffic(12, 2000, 25, sigma=0.5)
+    phases = (20, replace(code, rate=2)), (100, code)
+    counts, _ = summed(lambda: two_pools(LARGE_DENSE, LARGE_DENSE), objective, phases)
+    assert counts["met"] >= 4 * 0.85 * (40 + 100 * 4.6)
+    assert on_time(counts) >= 0.93
 
 
-@pytest.mark.parametrize(
-    ("objective", "lost"),
-    [
-        (Objective(1, 0.001), (False, True)),
-        (Objective(1, 0.02), (False, True)),
-        (Objective(0.03, 0.1), (True, False)),
-    ],
-)
-def test_an_objective_that_an_idle_pool_misses_does_not_close_the_door(objective, lost):
-    state, requests = simulate(day(replace(CALM, seconds=90)), objective)
-    assert (state.ttft_reach.misses(objective.ttft), state.itl_reach.misses(objective.itl)) == lost
-    later = [request["outcome"] for request in requests if request["at"] > 20]
-    assert later.count("rejected") <= 0.05 * len(later)
+@pytest.mark.parametrize("seed", range(3))
+def test_what_decode_has_no_room_for_is_refused_before_its_prefill(seed):
+    world = two_pools()
+    state = play(world, (20, CALM), (20, BURST), seed=seed)
+    before = world.refused_after_prefill
+    play(world, (100, BURST), state=state, seed=seed)
+    counts = tally(world, 40)
+    assert world.refused_after_prefill - before <= 0.25 * counts["refused"]
+    assert counts["met"] >= 0.8 * best_fixed(world, (28, 32), start=40)
 
 
-def test_a_storm_from_the_first_second_is_not_taken_for_an_objective_out_of_reach():
-    storm = day(Phase("", 60, Traffic(60, 256, 48, 0.5)))
-    state, requests = simulate(storm)
-    assert not state.itl_reach.misses(0.1)
-    assert not state.ttft_reach.misses(1)
-    assert on_time([fate for fate in fates(storm, requests) if fate.at > 25]) >= 0.95
+def test_no_request_waits_for_a_place_in_a_decode_batch():
+    world = two_pools(decode=replace(MOCKER, sequences=12))
+    play(world, (20, CALM), (100, BURST), objective=Objective(1, None))
+    assert on_time(tally(world, 35, objective=Objective(1, None))) >= 0.9
 
 
-def test_thresholds_that_are_not_enforced_are_not_wound_down():
-    world, state = World(AGGREGATED_DAY.rig), State()
-    world.offer(day(CALM, BURST).arrivals(0))
+def test_several_ranks_share_an_overload():
+    world = World({"aggregated": [MOCKER] * 4})
+    play(world, (20, replace(CALM, rate=10)), (60, replace(BURST, rate=45)))
+    assert tally(world)["met"] >= 0.85 * best_fixed(world, LIMITS)
+    assert on_time(tally(world)) >= 0.97
+
+
+def test_thresholds_that_are_not_enforced_are_not_wound_up():
+    world, state = one_rank(limits={"aggregated": 8}), State()
+    world.offer(arrivals(BURST, 0, 100))
     for second in range(100):
         world.run_until(second)
         state = law.step(state, replace(world.sample(), enforced=False), OBJECTIVE, second)
-    assert 0.1 < state.thresholds.kv_share < 0.4
-    assert state.thresholds.prefill_tokens > 100
+    assert state.choice.scale == 1
+    assert 0.1 < state.thresholds.kv_share < 0.6
+
+
+def test_with_no_traffic_a_threshold_stays_for_the_next_burst():
+    world = one_rank()
+    state = play(world, (20, CALM), (20, BURST))
+    state = hold(world, OBJECTIVE, 600, state)
+    assert state.thresholds.kv_share < 0.8
+    play(world, (10, replace(BURST, rate=100)), state=state)
+    assert refused(tally(world, 600)) >= 0.9
+
+
+def test_the_floors_outlive_the_leader():
+    state = play(one_rank(), (40, CALM), (20, BURST))
+    stored = memory.report("m", state).model_dump_json(by_alias=True)
+    recalled = memory.recall(LiveModel.model_validate_json(stored)).estimate
+    for half in ("decode", "prefill"):
+        floor = getattr(state.estimate, half).floor.seconds
+        assert getattr(recalled, half).floor.seconds == pytest.approx(floor, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "learned",
+    [
+        {"stepCost": [0.02, 0.001, 0.1, 0.05, 1], "values": {"margin": 0.9, "kvTrim": 1.1}},
+        {"values": {"itlFloor": -1, "ttftFloor": 0, "kvScale": 0.1}},
+    ],
+)
+def test_what_was_learned_and_cannot_be_used_is_a_fresh_start(learned):
+    learned = Learned.model_validate(learned)
+    report = LiveModel(name="m", kv_threshold=0.2, offered=0, shed_share=0, learned=learned)
+    assert memory.recall(report) == State()
 
 
 counts = st.sampled_from([0, 1, 3, 50, 1e6])
@@ -166,8 +195,8 @@ samples = st.builds(
         Pool,
         st.sampled_from([1, 2.5, 1000]),
         st.sampled_from([0, 1]),
-        st.sampled_from([16, 1e6, float("inf")]),
-        st.sampled_from([1, 64, float("inf")]),
+        st.sampled_from([16, 1e6, math.inf]),
+        st.sampled_from([1, 64, math.inf]),
     ),
     bookings=st.none() | st.builds(Bookings, st.sampled_from([0, 0.3, 9]), counts),
     ttft=latencies,
@@ -176,14 +205,17 @@ samples = st.builds(
     **dict.fromkeys(("active", "waiting", "offered", "refused"), counts),
     **dict.fromkeys(("prompt_tokens", "finished", "output_tokens"), counts),
 )
+objectives = st.sampled_from([OBJECTIVE, Objective(1, None), Objective(None, 0.1)])
 
 
-@settings(derandomize=True, deadline=None, max_examples=80)
-@given(st.lists(samples, min_size=4, max_size=12))
-def test_any_samples_give_thresholds_that_can_be_posted_and_stored(sequence):
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.lists(samples, min_size=4, max_size=12), objectives)
+def test_any_samples_give_thresholds_that_can_be_posted_and_stored(sequence, objective):
     state = State()
     for second, sample in enumerate(sequence):
-        state = law.step(state, sample, OBJECTIVE, second)
-        report = memory.report("m", state)
-        assert 0 <= report.kv_threshold <= 1
-        assert memory.recall(report).thresholds.kv_share <= 1
+        state = law.step(state, sample, objective, second)
+        stored = memory.report("m", state).model_dump_json(by_alias=True)
+        assert LiveModel.model_validate_json(stored).kv_threshold == pytest.approx(
+            state.thresholds.kv_share, rel=0.01
+        )
+        assert all(math.isfinite(state.demand.ranks(pool) or 0) for pool in (False, True))

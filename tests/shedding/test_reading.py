@@ -46,12 +46,11 @@ def sample(*pages, earlier=(), model="m", layout=AGGREGATED):
 
 def test_counts_are_what_the_tick_gained():
     def page(n):
-        counts = of(cached_tokens_sum=900 + n, cached_tokens_count=n, output_tokens_total=7 * n)
+        counts = of(output_sequence_tokens_sum=900 + 7 * n, output_sequence_tokens_count=n)
         return card() + counts + ended("cancelled", n) + ended("internal", 5 * n)
 
     found = sample(page(12), earlier=page(10))
-    assert (found.cached_tokens, found.cached_count) == (2, 2)
-    assert (found.made_tokens, found.cancelled, found.refused) == (14, 2, 0)
+    assert (found.output_tokens, found.finished, found.refused) == (14, 2, 0)
 
 
 @pytest.mark.parametrize("rejections", [0, 4])
@@ -123,20 +122,12 @@ def beside_prefill(blocks):
     return card(blocks=blocks, sequences=4) + booked("1", 100) + booked("2", 50, "prefill")
 
 
-@pytest.mark.parametrize(("registered", "prefill_blocks"), [(200, None), (2000, 200)])
-def test_beside_a_prefill_pool_the_sizes_are_decodes_own(registered, prefill_blocks):
-    layout = Layout(
-        1, 1, decode_sequences=256, decode_kv_blocks=2000, prefill_kv_blocks=prefill_blocks
-    )
+@pytest.mark.parametrize("registered", [200, 2000])
+def test_beside_a_prefill_pool_the_sizes_are_decodes_own(registered):
+    layout = Layout(1, 1, decode_sequences=256, decode_kv_blocks=2000)
     found = sample(beside_prefill(registered), layout=layout)
     assert (found.pool.sequences, found.pool.kv_tokens) == (256, 32000)
-    assert (found.bookings.kv_share, found.bookings.prefill_kv_share) == (0.05, 0.25)
-
-
-def test_waiting_tokens_count_where_a_prefill_pool_books_no_blocks():
-    tokens = gauge("worker_active_prefill_tokens", "2", 1600, "prefill")
-    page = card(blocks=200) + booked("1", 100) + booked("2", 0, "prefill") + tokens
-    assert sample(page, layout=DISAGGREGATED).bookings.prefill_kv_share == 0.5
+    assert found.bookings.kv_share == 0.05
 
 
 def test_sizes_that_may_be_prefills_err_towards_serving():

@@ -24,6 +24,7 @@ FIELDS = (
 )
 BATCH_TOKENS = 8192
 _EDGES = (0, 0.002, 0.005, 0.01, 0.02, 0.035, 0.064, 0.12, 0.22, 0.47, 1, 2.2, 4.7, 10, 22, "+Inf")
+_IDLE_ITL = 0.025
 _OTHER_SERIES = "".join(
     f"# HELP dynamo_component_other_{family}_seconds A histogram that the operator does not read\n"
     f"# TYPE dynamo_component_other_{family}_seconds histogram\n"
@@ -38,7 +39,10 @@ _OTHER_SERIES = "".join(
 
 
 class MockFrontend:
-    """Each read of its page is one more second of the same traffic, for each model."""
+    """Each read of its page is one more second of the same traffic, for each model.
+
+    Only the first of those seconds is faster, so that load is seen to cost something.
+    """
 
     def __init__(
         self,
@@ -61,6 +65,7 @@ class MockFrontend:
         self._start = dict.fromkeys(FIELDS) | start
         self._runners: list[web.ServerRunner] = []
         self.admin_url: URL | None = None
+        self._pages = 0
         self.restart()
 
     def restart(self) -> None:
@@ -74,7 +79,8 @@ class MockFrontend:
     def page(self) -> str:
         admitted = self.offered - self.refused
         self._totals.update(offered=self.offered, refused=self.refused, done=admitted)
-        self._itl_seconds += admitted * 47 * self.itl
+        self._pages += 1
+        self._itl_seconds += admitted * 47 * (_IDLE_ITL if self._pages == 2 else self.itl)
         lines = ["# TYPE ~disconnected_clients gauge", "~disconnected_clients 0"]
         for worker, model in enumerate(self.models):
             lines += self._series(model, worker)

@@ -45,8 +45,7 @@ class Thresholds(Stored):
 class Learned(Stored):
     """The loop's estimates. They are no interface: a release may start again without them."""
 
-    step_cost: tuple[float, ...] = Field(default=(), description="The weights of a step's cost.")
-    values: dict[str, float] = Field(default={}, description="Its other estimates, by name.")
+    values: dict[str, float] = Field(default={}, description="The estimates, by name.")
 
 
 class LiveModel(Stored):

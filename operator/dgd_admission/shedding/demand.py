@@ -1,11 +1,15 @@
 """How many ranks the offered load would keep full, refused requests included.
 
-The law's estimates say what a request costs each pool. While requests are refused the busiest pool
-is full by definition, which shows how far off they are.
+The estimate says what a request costs each pool. While requests are refused, the pool that is short
+is full by definition, which shows how far off the estimate is.
 """
 
-from dataclasses import dataclass, field, replace
+import math
+from dataclasses import dataclass
 
+from dgd_admission.shedding.choice import Choice, capacity_of
+from dgd_admission.shedding.estimate import Estimate
+from dgd_admission.shedding.sample import Objective, Pool
 from dgd_admission.shedding.traffic import Mean, Tick, clamp
 
 WINDOW_SECONDS = 20.0
@@ -20,66 +24,84 @@ _REFUSING = 0.02
 class Work:
     """Of one pool."""
 
-    seconds: Mean = field(default_factory=Mean)
+    seconds: Mean = Mean()
     """Of a rank's time, for each request."""
-    full: Mean = field(default_factory=lambda: Mean(1.0, 1.0))
+    full: Mean = Mean(1.0, 1.0)
     """How busy `seconds` makes the pool look when it is really full."""
+    refused: Mean = Mean()
+    """The requests a second that are refused because this pool is short."""
 
 
 @dataclass(frozen=True, slots=True)
 class Demand:
-    offered: Mean = field(default_factory=Mean)
-    refused: Mean = field(default_factory=Mean)
+    offered: Mean = Mean()
     decode: Work = Work()
     """Or of the aggregated pool."""
     prefill: Work = Work()
     watched: float = 0.0
 
-    @property
-    def refusing(self) -> bool:
-        return self.refused.value > _REFUSING * max(self.offered.value, 1 / WINDOW_SECONDS)
+    def refusing(self, prefill: bool) -> bool:
+        """Whether requests are refused, and a good part of them because this pool is short."""
+        own, other = (self.prefill, self.decode) if prefill else (self.decode, self.prefill)
+        refused = own.refused.value
+        return 2 * refused > other.refused.value and refused > _REFUSING * max(
+            self.offered.value, 1 / WINDOW_SECONDS
+        )
 
     def ranks(self, prefill: bool) -> float | None:
         work = self.prefill if prefill else self.decode
         if self.watched < WINDOW_SECONDS:
             return None
-        if not work.seconds.weight:
+        if not work.seconds.value:
             return None if self.offered.value else 0.0
         return self.offered.value * work.seconds.value / clamp(work.full.value, *_FULL_RANGE)
 
 
-def step(state: Demand, tick: Tick, decode: float | None, prefill: float | None) -> Demand:
-    """`decode` and `prefill`: the seconds of a rank that a request takes, where they are known."""
-    sample, seconds = tick.sample, tick.seconds
-    if decode and not sample.pool.prefill_ranks:
-        decode, prefill = max(decode, prefill or 0), None
-    admitted = max(sample.offered - sample.refused, 0) / seconds
-    busy = (
-        admitted * (decode or 0) / sample.pool.ranks,
-        admitted * (prefill or 0) / (sample.pool.prefill_ranks or 1),
+def step(
+    state: Demand, estimate: Estimate, choice: Choice, tick: Tick, objective: Objective
+) -> Demand:
+    sample, pool, seconds = tick.sample, tick.sample.pool, tick.seconds
+    floors = (
+        (estimate.decode.floor.seconds, objective.itl),
+        (estimate.prefill.floor.seconds, objective.ttft),
     )
-    saturated = tick.traffic.shed_share > _SATURATED and state.refusing
-    loads = [
-        each / clamp(work.full.value, *_FULL_RANGE)
-        for each, work in zip(busy, _works(state), strict=True)
-    ]
-    works = []
-    for work, cost, used, load in zip(_works(state), (decode, prefill), busy, loads, strict=True):
-        full = work.full
-        if cost and saturated and load == max(loads):
-            full = full.add(used * seconds, seconds, _FULL_SECONDS)
-        weight = sample.offered if cost else 0
-        memory = max(state.offered.value * WINDOW_SECONDS, weight, 1)
-        works.append(Work(work.seconds.add((cost or 0) * weight, weight, memory), full))
-    return replace(
-        state,
-        offered=state.offered.add(sample.offered, seconds, WINDOW_SECONDS),
-        refused=state.refused.add(sample.refused, seconds, WINDOW_SECONDS),
-        decode=works[0],
-        prefill=works[1],
-        watched=state.watched + seconds,
+    if any(goal and goal < floor < math.inf for floor, goal in floors):
+        return Demand()  # No number of replicas helps while a lone request is late.
+    decode = _decode_seconds(estimate, pool, objective.itl)
+    prefill = estimate.prefill.rank_seconds if objective.ttft else 0.0
+    if not pool.prefill_ranks:
+        decode, prefill = max(decode, prefill), 0.0
+    admitted = max(sample.offered - sample.refused, 0)
+    remembered = max(state.offered.value * WINDOW_SECONDS, sample.offered, 1)
+
+    def work(is_prefill: bool, cost: float, ranks: float) -> Work:
+        before = state.prefill if is_prefill else state.decode
+        short = is_prefill == (choice.short_of_prefill and pool.prefill_ranks > 0)
+        full, weight = before.full, sample.offered if cost else 0
+        if cost and short and tick.traffic.shed_share > _SATURATED and state.refusing(is_prefill):
+            full = full.add(admitted * cost / ranks, seconds, seconds / _FULL_SECONDS)
+        return Work(
+            before.seconds.add(cost * weight, weight, weight / remembered),
+            full,
+            before.refused.add(sample.refused * short, seconds, seconds / WINDOW_SECONDS),
+        )
+
+    return Demand(
+        state.offered.add(sample.offered, seconds, seconds / WINDOW_SECONDS),
+        work(False, decode, pool.ranks),
+        work(True, prefill, pool.prefill_ranks),
+        state.watched + seconds,
     )
 
 
-def _works(state: Demand) -> tuple[Work, Work]:
-    return state.decode, state.prefill
+def _decode_seconds(estimate: Estimate, pool: Pool, objective: float | None) -> float:
+    """How much of a full rank's time one answer takes, or 0 before any answer."""
+    decode, traffic = estimate.decode, estimate.traffic
+    if not traffic.itl.value:
+        return 0.0
+    size = decode.size.value or (traffic.prompt.value + traffic.answer_tokens / 2) / pool.kv_tokens
+    requests = min(pool.sequences, max(1 / size, 1) if size else pool.sequences)
+    if objective:
+        requests = min(requests, capacity_of(estimate, pool, objective).requests)
+    floor = decode.floor.span(objective)[0] if objective else decode.floor.seconds
+    return traffic.answer_tokens * (floor / requests + decode.slope(floor) * (1 - 1 / requests))

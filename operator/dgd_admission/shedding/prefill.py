@@ -1,66 +1,56 @@
-"""The token threshold, which governs time to first token: what a rank prefills in that time."""
+"""Estimates what time to first token a backlog of prompt tokens brings about.
+
+Tokens are counted as the router books them, which is also what the threshold is compared with. So
+the estimate needs no hit rate of the prefix cache, and holds where the router guesses that wrongly.
+"""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
-from dgd_admission.shedding.decode import LATE_SHARE
-from dgd_admission.shedding.sample import Bookings
-from dgd_admission.shedding.traffic import REQUESTS, Mean, Tick, clamp
+from dgd_admission.shedding.floor import Floor
+from dgd_admission.shedding.traffic import Mean, Tick
 
-TRIMS = (1 / 8, 4.0)
-
-_MEAN_SHARE = 2 / 3
-"""Where in the objective the mean belongs while the backlog is at its threshold."""
-_VARIATION = 0.2
-_TRIM_GAIN = 0.02
+MEMORY_SECONDS = 5.0
 
 
 @dataclass(frozen=True, slots=True)
 class Prefill:
-    rate: Mean = field(default_factory=Mean)
-    """Tokens that a rank prefills in a second."""
-    trim: float = 0.9
-    threshold: float = math.inf
+    floor: Floor = Floor()
+    ttft: Mean = Mean()
+    backlog: Mean = Mean()
+    """The booked prompt tokens of a rank that has any."""
+    waiting: Mean = Mean()
+    """The requests that wait at a rank that has any."""
+    uncounted: float = 0.0
+    """The seconds that open requests have waited at least. Histograms count those only later."""
+
+    @property
+    def wait(self) -> float:
+        """The mean time to first token, which rises with a queue before any of it is served."""
+        return self.ttft.value + self.uncounted / max(self.ttft.weight, 1)
+
+    @property
+    def rank_seconds(self) -> float:
+        """How much of a rank's time one prompt takes."""
+        return self.ttft.value / max(self.waiting.value, 1)
 
 
 def step(state: Prefill, tick: Tick, objective: float | None) -> Prefill:
-    sample, traffic = tick.sample, tick.traffic
-    if objective is None:
-        return replace(state, threshold=math.inf)
-    if not sample.bookings or not sample.ttft.seconds:
+    sample, before, ttft = tick.sample, tick.before, tick.sample.ttft
+    if not (ttft.count or sample.waiting):
         return state
-    prompt = traffic.prompt.value * (1 - sample.cached_share)
-    admitted = max(traffic.offered.value - traffic.refused.value, 0)
-    # As in any single queue: the rate of service is that of arrival, plus one over the wait.
-    ranks = sample.pool.prefill_ranks or sample.pool.ranks
-    rate = prompt * (admitted / ranks + 1 / traffic.ttft.value)
-    count = sample.ttft.count
-    state = replace(state, rate=state.rate.add(rate * count, count, 2 * REQUESTS))
-    if sample.enforced:
-        state = _adjust_trim(state, tick, sample.bookings, objective)
-    # The frontend compares the backlog before it adds the request's own prompt.
-    return replace(state, threshold=max(state.rate.value * objective * state.trim - prompt, 0))
-
-
-def rank_seconds(state: Prefill, tick: Tick) -> float | None:
-    """How much of a rank's time one prompt takes."""
-    prompt = tick.traffic.prompt.value * (1 - tick.sample.cached_share)
-    return prompt / state.rate.value if state.rate.value else None
-
-
-def _adjust_trim(state: Prefill, tick: Tick, bookings: Bookings, objective: float) -> Prefill:
-    ttft = tick.sample.ttft
-    late = ttft.above(objective, _VARIATION) / ttft.count
-    error = math.log(_MEAN_SHARE * objective / ttft.mean) - 2 * max(late - LATE_SHARE, 0)
-    backlog = bookings.backlog + tick.traffic.prompt.value
-    if error > 0:
-        matters = tick.sample.refused > 0 and backlog > 0.6 * state.threshold
-    else:
-        # With next to no backlog the wait is elsewhere, and a far larger one is only draining.
-        matters = (
-            0.2 * state.threshold < backlog < 2 * (state.threshold + tick.traffic.prompt.value)
-        )
-    if not matters:
-        return state
-    change = math.exp(_TRIM_GAIN * min(ttft.count, REQUESTS) * clamp(error, -1.5, 0.5))
-    return replace(state, trim=clamp(state.trim * change, *TRIMS))
+    ranks, floor = sample.pool.prefill_ranks or sample.pool.ranks, state.floor
+    if ttft.count:
+        passing = min(ttft.seconds / tick.seconds, ttft.count)
+        sharing = max(sample.waiting, before.waiting, passing) / ranks
+        floor = floor.add(ttft.mean, sharing, objective or math.inf, tick.now, 1)
+    waited = min(sample.waiting, before.waiting) * tick.seconds
+    age, busy = tick.seconds / MEMORY_SECONDS, min(sample.waiting, ranks)
+    booked = sample.bookings.backlog * ranks if sample.bookings else 0
+    return Prefill(
+        floor,
+        state.ttft.add(ttft.seconds, ttft.count, age),
+        state.backlog.add(booked, busy if booked else 0, age),
+        state.waiting.add(sample.waiting, busy, age),
+        max(state.uncounted + waited - ttft.seconds, 0) if sample.waiting else 0,
+    )

@@ -14,7 +14,7 @@ CACHE, BLOCK_SIZE = "model_total_kv_blocks", "model_kv_cache_block_size"
 SEQUENCES, BATCH_TOKENS = "model_max_num_seqs", "model_max_num_batched_tokens"
 READY = "model_ready"
 OPEN, WAITING = "inflight_requests", "queued_requests"
-OVERLOAD, CANCELLED, ANSWERED = "overload", "cancelled", "answered"
+OVERLOAD, ANSWERED = "overload", "answered"
 """These are our names for the parts of `requests_total`."""
 
 _ROUTED, _ENDED = "router_worker_state", "requests_total"
@@ -23,11 +23,11 @@ _BEFORE_FIRST_TOKEN = ("preprocess", "route", "dispatch")
 _MAKES_TOKENS = ("completions", "responses", "messages")
 
 NAMES = (
-    *(TTFT, ITL, BLOCKS, TOKENS, BOOKED_REQUESTS, LAST_GAP, LAST_TTFT, _ROUTED),
+    *(f"{latency}_{part}" for latency in (TTFT, ITL) for part in ("sum", "count")),
+    *(BLOCKS, TOKENS, BOOKED_REQUESTS, LAST_GAP, LAST_TTFT, _ROUTED),
     *(STARTED, REJECTED, _ENDED, OPEN, WAITING, _ACTIVE, _AWAITING, _STAGES),
     *(CACHE, BLOCK_SIZE, SEQUENCES, BATCH_TOKENS, READY),
-    *("cached_tokens_sum", "cached_tokens_count", "input_sequence_tokens_sum"),
-    *("output_sequence_tokens_sum", "output_sequence_tokens_count", "output_tokens_total"),
+    *("input_sequence_tokens_sum", "output_sequence_tokens_sum", "output_sequence_tokens_count"),
 )
 """What is read of a frontend's page, after its prefix."""
 
@@ -44,8 +44,8 @@ class Rank(NamedTuple):
     prefill: bool
 
 
-Totals = dict[str | tuple[str, str], float]
-"""By a series' name, and by name and edge for a histogram's buckets."""
+Totals = dict[str, float]
+"""By a series' name."""
 
 
 @dataclass(frozen=True)
@@ -96,11 +96,9 @@ class Layout:
     shared_bookings: bool = True
     """Whether each frontend also counts what the others have sent."""
     decode_sequences: int | None = None
-    """How many requests a decode rank runs at once, where the DGD sets that."""
+    """How many requests a decode rank runs at once, as its workers registered or the DGD says."""
     decode_kv_blocks: int | None = None
-    """The blocks in a decode rank's KV cache, where the DGD sets that."""
-    prefill_kv_blocks: int | None = None
-    """The blocks in a prefill rank's KV cache, where the DGD sets that."""
+    """The blocks in a decode rank's KV cache, from the same sources."""
 
 
 def read(page: Iterable[Series]) -> Reading:
@@ -109,9 +107,7 @@ def read(page: Iterable[Series]) -> Reading:
     workers: dict[str, dict[str, str]] = {}
     staged = 0.0
     for name, labels, value in page:
-        if "le" in labels:
-            totals[labels.get("model", "")][name, labels["le"]] = value
-        elif "worker_id" in labels:
+        if "worker_id" in labels:
             prefill = labels.get("worker_type") == "prefill"
             rank = Rank(labels["worker_id"], labels.get("dp_rank", ""), prefill)
             ranks[name][rank] = ranks[name].get(rank, 0.0) + value
@@ -136,8 +132,7 @@ def continues(earlier: Reading, later: Reading) -> bool:
 def _outcome(labels: Mapping[str, str]) -> str:
     if labels.get("status") == "success" and labels.get("endpoint", "").endswith(_MAKES_TOKENS):
         return ANSWERED
-    error = labels.get("error_type")
-    return error if error in (OVERLOAD, CANCELLED) else _ENDED
+    return OVERLOAD if labels.get("error_type") == OVERLOAD else _ENDED
 
 
 def _fill_in_retired_gauges(models: Collection[Totals], staged: float) -> None:

@@ -1,5 +1,6 @@
 """What the status says of a graph under `Live`."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -86,7 +87,7 @@ def demand_of(setup: Setup, situation: Situation) -> dict[str, int]:
             busy = state.demand.ranks(pool.prefill)
             current = situation.now - state.sampled_at <= _STALE_SECONDS
             if alone and current and busy is not None and pool.ranks and pool.replicas:
-                refusing = state.demand.refusing
+                refusing = state.demand.refusing(pool.prefill)
                 found[pool.component] = desired_replicas(busy / pool.ranks, pool.replicas, refusing)
     return found
 
@@ -180,14 +181,16 @@ def _not_held(blind: Blind, setup: Setup, rolling_out: bool) -> str:
 def _fault(setup: Setup, states: Mapping[str, State]) -> tuple[TuningReason, str] | None:
     for model, state in states.items():
         halves = (
-            ("ttft", state.ttft_reach, setup.objective.ttft),
-            ("itl", state.itl_reach, setup.objective.itl),
+            ("ttft", state.estimate.prefill.floor, setup.objective.ttft),
+            ("itl", state.estimate.decode.floor, setup.objective.itl),
         )
-        for half, reach, objective in halves:
-            if reach.misses(objective):
+        for half, floor, objective in halves:
+            if objective and floor.misses(objective):
+                idle, goal = (math.ceil(1000 * seconds) for seconds in floor.span(objective))
                 return TuningReason.OUT_OF_REACH, (
-                    f"{model}: even an idle pool misses the `{half}` of {objective:g} s, so "
-                    "nothing is refused for it. Raise it, or use faster workers"
+                    f"{model}: the `{half}` of {1000 * objective:g} ms is out of reach, since a "
+                    f"request takes {idle} ms with no other before it. Live holds the pool at full "
+                    f"use and {goal} ms instead. Set `{half}: {goal}ms`, or use faster workers"
                 )
     return None
 
@@ -197,6 +200,6 @@ def _at_work(situation: Situation) -> tuple[TuningReason, str]:
     if shedding := [model for model, state in situation.states.items() if state.refused_at > since]:
         message = f"requests for {', '.join(shedding)} are refused to hold the objective"
         return TuningReason.SHEDDING, message
-    if any(state.decode.cost for state in situation.states.values()):
+    if any(state.thresholds != Thresholds() for state in situation.states.values()):
         return TuningReason.HOLDING, "the thresholds are set, and nothing is refused"
-    return TuningReason.HOLDING, "nothing is refused; the first requests will give the thresholds"
+    return TuningReason.HOLDING, "nothing is refused; the load is far from the objective"

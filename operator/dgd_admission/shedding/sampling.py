@@ -58,28 +58,23 @@ def observe(model: str, view: View, enforced: bool = True) -> Observation:
 
     blocks, tokens = (_booked(model, view, name) for name in (series.BLOCKS, series.TOKENS))
     gaps = _by_rank(model, view.catalog, readings, series.LAST_GAP)
-    pool, caches = _pool(model, view, blocks)
+    pool, cache = _pool(model, view, blocks)
     active, waiting = now(series.OPEN), now(series.WAITING)
     complete = _all_booked(model, view, active - waiting)
     sample = Sample(
         pool,
         active=active,
         waiting=waiting,
-        bookings=_bookings(pool, caches, blocks, tokens) if complete else None,
+        bookings=_bookings(pool, cache, blocks, tokens) if complete else None,
         offered=gained[series.STARTED],
         # The router's queue counts its refusals only among the requests that ended.
         refused=max(gained[series.REJECTED], gained[series.OVERLOAD]),
-        cancelled=gained[series.CANCELLED],
         ttft=_latencies(series.TTFT, gained),
         prompt_tokens=gained["input_sequence_tokens_sum"],
-        cached_share=min(now("cached_tokens_sum") / (now("input_sequence_tokens_sum") or 1), 0.95),
-        cached_tokens=gained["cached_tokens_sum"],
-        cached_count=gained["cached_tokens_count"],
         itl=_latencies(series.ITL, gained),
         last_gap=sum(map(max, gaps.values())) / (len(gaps) or 1),
         finished=gained["output_sequence_tokens_count"],
         output_tokens=gained["output_sequence_tokens_sum"],
-        made_tokens=gained["output_tokens_total"],
         enforced=enforced,
     )
     workers = _workers(view, [*blocks.items(), *tokens.items()], gaps)
@@ -101,11 +96,7 @@ def _gained(names: Iterable[str], view: View) -> Totals:
 
 def _latencies(name: str, gained: Totals) -> Latencies:
     count, seconds = gained[f"{name}_count"], gained[f"{name}_sum"]
-    if not (count and seconds):
-        return Latencies()
-    bucket = f"{name}_bucket"
-    edges = [(float(key[1]), n) for key, n in gained.items() if key[0] == bucket]
-    return Latencies(count, seconds, tuple(sorted(edges)))
+    return Latencies(count, seconds) if count and seconds else Latencies()
 
 
 def _by_rank(
@@ -157,16 +148,8 @@ def _all_booked(model: str, view: View, generating: float) -> bool:
     return not requests or decoding + 1 >= _LEAST_BOOKED * generating
 
 
-class _Caches(NamedTuple):
-    """The blocks of one rank."""
-
-    decode: float
-    prefill: float
-    block_size: float
-
-
 def _bookings(
-    pool: Pool, caches: _Caches, blocks: Mapping[Rank, float], tokens: Mapping[Rank, float]
+    pool: Pool, cache: float, blocks: Mapping[Rank, float], tokens: Mapping[Rank, float]
 ) -> Bookings | None:
     if all(rank.prefill for rank in blocks):
         return None
@@ -177,12 +160,9 @@ def _bookings(
             ranks or 1
         )
 
-    # The router of a prefill pool may book only tokens. Those that wait will fill blocks too.
-    waiting_blocks = mean(tokens, prefill=True) / caches.block_size
     return Bookings(
-        kv_share=mean(blocks, prefill=False) / caches.decode,
+        kv_share=mean(blocks, prefill=False) / cache,
         backlog=mean(tokens, prefill=bool(pool.prefill_ranks)),
-        prefill_kv_share=max(mean(blocks, prefill=True), waiting_blocks) / caches.prefill,
     )
 
 
@@ -191,7 +171,8 @@ def _sizes(model: str, view: View, name: str) -> list[float]:
     return [size for size in every if size is not None]
 
 
-def _pool(model: str, view: View, booked: Iterable[Rank]) -> tuple[Pool, _Caches]:
+def _pool(model: str, view: View, booked: Iterable[Rank]) -> tuple[Pool, float]:
+    """The pool, and the blocks in the cache of a rank that decodes."""
     layout, models = view.layout, len(view.catalog.names)
     ranks = Counter(rank.prefill for rank in booked)
     routed = {w: r for pair in view.pairs for w, r in pair.later.workers.get(model, {}).items()}
@@ -211,13 +192,10 @@ def _pool(model: str, view: View, booked: Iterable[Rank]) -> tuple[Pool, _Caches
         # small gives thresholds that refuse too little, which is the lesser harm.
         sequences = layout.decode_sequences
         decode = layout.decode_kv_blocks or min(sizes, default=math.inf)
-        other = next((size for size in sizes if size != decode), decode)
-        caches = _Caches(decode, layout.prefill_kv_blocks or other, block_size)
     else:
         sequences = int(max(_sizes(model, view, series.SEQUENCES), default=0))
-        caches = _Caches(max(sizes, default=math.inf), math.inf, block_size)
-    kv_tokens = caches.decode * block_size
-    return Pool(decode_ranks, prefill_ranks, kv_tokens, sequences or math.inf), caches
+        decode = max(sizes, default=math.inf)
+    return Pool(decode_ranks, prefill_ranks, decode * block_size, sequences or math.inf), decode
 
 
 def _workers(

@@ -14,8 +14,8 @@ from dgd_admission.engines import Role
 from dgd_admission.graph.shapes import MAIN
 from dgd_admission.graph.template import port_of, written_template
 from dgd_admission.in_force.worker_report import Registration
-from dgd_admission.shedding.law import Objective
 from dgd_admission.shedding.reading import Layout
+from dgd_admission.shedding.sample import Objective
 
 _HINTS = (
     Rule.LIVE_WITHOUT_KV_ROUTER,
@@ -82,7 +82,6 @@ def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
             shared_bookings=all(frontend.shares_bookings for frontend in frontends),
             decode_sequences=_size(decoding, _sequences, registered),
             decode_kv_blocks=_size(decoding, _blocks, registered),
-            prefill_kv_blocks=_size(prefilling, _blocks, registered),
         ),
         {name: port_of(_main(pod), "http") for name, pod in pods.items()},
         next((f.message for f in plan.findings if f.rule == Rule.LIVE_WITHOUT_FRONTEND), ""),

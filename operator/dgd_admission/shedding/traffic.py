@@ -5,10 +5,14 @@ from dataclasses import dataclass
 
 from dgd_admission.shedding.sample import FLUSH_TOKENS, Sample
 
-REQUESTS = 10
-"""How many requests a mean remembers, and the most that one tick counts for."""
-_RATE_SECONDS = 3.0
-_OUTLIER = 4.0
+REQUESTS = 15
+"""How many requests a mean of lengths or latencies remembers."""
+SPREAD_SECONDS = 10.0
+"""How long the spread of inter-token latency remembers."""
+MOST_GROUPS = 16
+"""In a larger pool, the mean moves more with the load than with single answers."""
+RATE_SECONDS = 2.5
+"""How long a rate of requests remembers at least."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,71 +22,95 @@ class Mean:
     value: float = 0.0
     weight: float = 0.0
 
-    def add(self, total: float, weight: float, memory: float) -> "Mean":
-        """Adds observations that sum to `total`. What is `memory` older counts a third as much."""
+    def add(self, total: float, weight: float, age: float) -> "Mean":
+        """Adds observations that sum to `total`. An `age` of 1 leaves older ones a third."""
+        kept = self.weight * math.exp(-age)
         if weight <= 0:
-            return self
-        kept = self.weight * math.exp(-weight / memory)
+            return Mean(self.value, kept)
         return Mean((self.value * kept + total) / (kept + weight), kept + weight)
 
 
 @dataclass(frozen=True, slots=True)
 class Traffic:
     prompt: Mean = Mean()
-    output: Mean = Mean()
-    output_variance: Mean = Mean()
-    """Over the square of the mean."""
+    output: Mean = Mean(FLUSH_TOKENS, 3)
+    """It starts from a guess, so that one short first answer does not stand for all."""
     ttft: Mean = Mean()
     itl: Mean = Mean()
+    itl_variance: Mean = Mean()
+    """Over the square of the mean. Prefills that stall the answers make it large."""
     offered: Mean = Mean()
     """Requests a second, as is `refused`."""
     refused: Mean = Mean()
     open_tokens: float = 0.0
     """Those that have been counted of the answers that are still under way."""
-    progress: float = 0.0
-    """The same, for each of those answers."""
+    last_itl: float = 0.0
+    """The mean of the latest tick that counted any token."""
 
     @property
     def answer_tokens(self) -> float:
-        """The mean output, or a guess at it until a request has ended."""
-        if self.output.weight:
-            return max(self.output.value, 2)
-        return max(2 * self.progress, FLUSH_TOKENS)
+        """The mean output. An answer needs two tokens to have an inter-token latency."""
+        return max(self.output.value, 2)
+
+    @property
+    def spread(self) -> float:
+        """How far the inter-token latency of answers strays from its mean, as a share."""
+        return math.sqrt(self.itl_variance.value)
+
+    @property
+    def surely_offered(self) -> float:
+        """The offered rate, less its standard error under random arrivals."""
+        return max(self.offered.value - math.sqrt(self.offered.value / self._rate_seconds) / 2, 0)
 
     @property
     def shed_share(self) -> float:
         return min(self.refused.value / self.offered.value, 1) if self.offered.value else 0.0
 
+    @property
+    def _rate_seconds(self) -> float:
+        """Where answers take long, few requests arrive, and a rate needs longer to show."""
+        return max(RATE_SECONDS, self.answer_tokens * self.itl.value / 4)
+
+    def _variance(self, sample: Sample, seconds: float) -> float:
+        """Answers side by side see the same steps, so a tick's mean is over few separate groups."""
+        if not (sample.itl.count and (mean := self.itl.value)):
+            return 0.0
+        groups = sample.pool.ranks * max(seconds / (self.answer_tokens * mean), 1)
+        # A lasting change of level is no spread, so it counts only once.
+        off = min(abs(sample.itl.mean / usual - 1) for usual in (mean, self.last_itl))
+        return min(off**2 * min(groups, MOST_GROUPS), 1)
+
     def add(self, sample: Sample, seconds: float) -> "Traffic":
         ttft, itl = sample.ttft, sample.itl
-        output = self.output.add(sample.output_tokens, sample.finished, 2 * REQUESTS)
-        variance = self.output_variance
-        if sample.finished and self.output.value:
-            # The mean of n lengths has 1/n of their variance. A change of mix is one outlier.
-            off = sample.output_tokens / sample.finished / self.output.value - 1
-            variance = variance.add(min(sample.finished * off**2, _OUTLIER), 1, 2 * REQUESTS)
-        # Where answers take long, few requests arrive, and a rate needs longer to show.
-        memory = max(_RATE_SECONDS, self.answer_tokens * self.itl.value / 4)
+        started, answered = ttft.count / REQUESTS, itl.count / self.answer_tokens / REQUESTS
+        age = seconds / self._rate_seconds
         counted = self.open_tokens + itl.count + sample.finished - sample.output_tokens
-        open_tokens = clamp(counted, 0, 2 * sample.active * self.answer_tokens)
+        # The ends of some answers are never counted, so this sum must not grow without bound.
+        longest = 2 * self.answer_tokens
         return Traffic(
-            self.prompt.add(sample.prompt_tokens, ttft.count, REQUESTS),
-            output,
-            variance,
-            self.ttft.add(ttft.seconds, ttft.count, REQUESTS),
-            self.itl.add(itl.seconds, itl.count, REQUESTS * self.answer_tokens),
-            self.offered.add(sample.offered, seconds, memory),
-            self.refused.add(sample.refused, seconds, memory),
-            open_tokens,
-            open_tokens / max(sample.active, 1),
+            self.prompt.add(sample.prompt_tokens, ttft.count, started),
+            self.output.add(sample.output_tokens, sample.finished, sample.finished / REQUESTS),
+            self.ttft.add(ttft.seconds, ttft.count, started),
+            self.itl.add(itl.seconds, itl.count, answered),
+            self.itl_variance.add(
+                self._variance(sample, seconds) * itl.count,
+                itl.count,
+                seconds / SPREAD_SECONDS * bool(itl.count),
+            ),
+            self.offered.add(sample.offered, seconds, age),
+            self.refused.add(sample.refused, seconds, age),
+            clamp(counted, 0, sample.active * longest),
+            itl.mean if itl.count else self.last_itl,
         )
 
 
 @dataclass(frozen=True, slots=True)
 class Tick:
-    """All that either half of the law looks at."""
+    """What one step of the law looks at."""
 
     sample: Sample
+    before: Sample
+    """The sample of the last tick."""
     traffic: Traffic
     now: float
     seconds: float

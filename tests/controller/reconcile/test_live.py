@@ -141,18 +141,18 @@ def sizes(decode_flags, **registered):
     prefill = builders.worker("--disaggregation-mode prefill --max-num-seqs 4", name="prefill")
     decode = builders.worker(f"--disaggregation-mode decode {decode_flags}", name="decode")
     layout = setup(builders.frontend(), prefill, decode, **registered).layout
-    return layout.decode_sequences, layout.decode_kv_blocks, layout.prefill_kv_blocks
+    return layout.decode_sequences, layout.decode_kv_blocks
 
 
-def test_each_pools_sizes_are_what_its_workers_registered_or_else_the_manifests():
+def test_decodes_sizes_are_what_its_workers_registered_or_else_the_manifests():
     def worker(capacity, blocks):
         return Registration(instances=(1,), capacity=capacity, kv_blocks=blocks)
 
     registered = {"prefill": [worker(4, 50)], "decode": [worker(256, 900), worker(256, 800)]}
-    assert sizes("") == (None, None, None)
-    assert sizes("--max-num-seqs 64 --num-gpu-blocks-override 700") == (64, 700, None)
-    assert sizes("--max-num-seqs 64", **registered) == (256, 800, 50)
-    assert sizes("--max-num-active-seqs 32", **registered) == (32, 800, 50)
+    assert sizes("") == (None, None)
+    assert sizes("--max-num-seqs 64 --num-gpu-blocks-override 700") == (64, 700)
+    assert sizes("--max-num-seqs 64", **registered) == (256, 800)
+    assert sizes("--max-num-active-seqs 32", **registered) == (32, 800)
 
 
 def test_the_sizes_of_two_models_are_not_mixed():

@@ -5,7 +5,7 @@ import pytest
 from dgd_admission.clients.frontend import Frontends
 from dgd_admission.controller.shedder.graph import Frontend, GraphShedder, Target
 from dgd_admission.shedding import law
-from dgd_admission.shedding.law import Objective
+from dgd_admission.shedding.sample import Objective
 from tests.support.frontend import MockFrontend
 
 

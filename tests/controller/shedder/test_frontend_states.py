@@ -53,7 +53,6 @@ async def test_a_frontend_that_hangs_scales_every_count_and_holds_up_one_tick(
         await loop.run(2)
     assert (len(sound.posts), list(loop.shedder.troubles)) == (2, ["b"])
     last = samples[-1]
-    counts = last.offered, last.ttft.count, last.finished, last.ttft.buckets[-1][1]
     assert counts == pytest.approx((6, 6, 6, 6))
     assert (last.prompt_tokens, last.made_tokens) == pytest.approx((6 * 256, 6 * 48))
 

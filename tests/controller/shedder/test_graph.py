@@ -17,14 +17,16 @@ async def test_every_frontend_gets_the_thresholds_of_every_model(loop):
     await loop.run(4)
     assert first.thresholds == second.thresholds
     assert all(0.1 < first.kv_share(model) < 0.6 for model in ("m", "other"))
-    assert loop.shedder.states["m"].traffic.offered.value == pytest.approx(6)
+    assert loop.shedder.states["m"].estimate.traffic.offered.value == pytest.approx(6)
     assert (loop.shedder.troubles, loop.shedder.foreign_writes) == ({}, 0)
 
 
 async def test_frontends_that_book_alone_share_the_token_threshold(loop):
     first, _ = await loop.add("a"), await loop.add("b")
     await loop.run(4, layout=Layout(shared_bookings=False))
-    assert first.thresholds["m"][TOKENS] == loop.shedder.states["m"].thresholds.prefill_tokens // 2
+    first.offered, first.refused = 30, 27
+    await loop.run(4, layout=Layout(shared_bookings=False))
+    assert first.thresholds["m"][TOKENS] == loop.shedder.states["m"].thresholds.token_limit // 2
 
 
 async def test_a_changed_metrics_prefix_is_followed(loop):
@@ -51,7 +53,7 @@ async def test_a_frontend_that_hangs_is_reported_and_the_other_is_served(loop, m
     await loop.run(1)
     assert list(loop.shedder.troubles) == ["b"]
     assert len(sound.posts) == before + 1
-    assert loop.shedder.states["m"].traffic.offered.value == pytest.approx(6)
+    assert loop.shedder.states["m"].estimate.traffic.offered.value == pytest.approx(6)
 
 
 async def test_with_no_frontend_to_read_the_thresholds_are_kept(loop):

@@ -11,9 +11,10 @@ from dgd_admission.controller.shedder.steering import Steering
 from dgd_admission.shedding import coverage
 from dgd_admission.shedding.catalog import Catalog, catalog_of
 from dgd_admission.shedding.coverage import Loads, Unseen
-from dgd_admission.shedding.law import Objective, State
+from dgd_admission.shedding.law import State
 from dgd_admission.shedding.reading import STARTED, Layout
 from dgd_admission.shedding.report import Health
+from dgd_admission.shedding.sample import Objective
 from dgd_admission.shedding.sampling import View
 
 __all__ = ["TICK_SECONDS", "Frontend", "GraphShedder", "Target"]

@@ -25,19 +25,22 @@ _OF_MODELS: dict[str, tuple[str, Callable[[State, Thresholds], float | None]]] =
     ),
     "ttft_seconds": (
         "The mean time to first token of the latest requests.",
-        lambda state, _: _if_busy(state, state.traffic.ttft.value),
+        lambda state, _: _if_busy(state, state.estimate.traffic.ttft.value),
     ),
     "itl_seconds": (
         "The mean inter-token latency of the latest requests.",
-        lambda state, _: _if_busy(state, state.traffic.itl.value),
+        lambda state, _: _if_busy(state, state.estimate.traffic.itl.value),
     ),
-    "shed_share": ("The share of requests that is refused.", lambda s, _: s.traffic.shed_share),
+    "shed_share": (
+        "The share of requests that is refused.",
+        lambda s, _: s.estimate.traffic.shed_share,
+    ),
 }
 
 
 def _if_busy(state: State, seconds: float) -> float | None:
     """The latency of requests that are long gone would keep an alert firing."""
-    return seconds if seconds and state.traffic.offered.value > _IDLE_RATE else None
+    return seconds if seconds and state.estimate.traffic.offered.value > _IDLE_RATE else None
 
 
 class _LiveCollector(Collector):

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field, replace
 
 from dgd_admission.api.live_status import LiveModel, Thresholds
 from dgd_admission.shedding import blind, law, memory, stuck
-from dgd_admission.shedding.law import Objective, State
+from dgd_admission.shedding.law import State
 from dgd_admission.shedding.report import Health
+from dgd_admission.shedding.sample import Objective
 from dgd_admission.shedding.sampling import View, observe
+from dgd_admission.shedding.traffic import clamp
 
 log = logging.getLogger(__name__)
 
@@ -100,17 +102,11 @@ class Steering:
         )
 
     def _recall(self, stored: LiveModel) -> None:
-        """Where this release cannot use what was learned, the stored thresholds bridge the gap."""
-        model = self._models[stored.name] = _Model()
-        try:
-            state = memory.recall(stored)
-            thresholds = state.thresholds
-        except Exception:
-            log.exception("could not use what was learned of the model %s", stored.name)
-            state, thresholds = State(), Thresholds()
-        if thresholds == Thresholds():
-            tokens = stored.prefill_tokens_threshold
-            share = min(max(stored.kv_threshold, 0), 1)
-            thresholds = Thresholds.of(share, tokens and max(tokens, 0), None)
-            model.warm_up = _WARM_UP_TICKS * (thresholds != Thresholds())
-        self.states[stored.name], model.health = state, Health(thresholds)
+        """The stored thresholds bridge the ticks in which the estimate is learned again."""
+        tokens = stored.prefill_tokens_threshold
+        thresholds = Thresholds.of(
+            clamp(stored.kv_threshold, 0, 1), tokens and max(tokens, 0), None
+        )
+        warm_up = _WARM_UP_TICKS * (thresholds != Thresholds())
+        self._models[stored.name] = _Model(Health(thresholds), warm_up=warm_up)
+        self.states[stored.name] = memory.recall(stored)

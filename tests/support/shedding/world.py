@@ -1,0 +1,129 @@
+"""A fast model of a frontend and its workers, for the law to act on."""
+
+import heapq
+import itertools
+import math
+from collections import Counter
+from dataclasses import replace
+from statistics import fmean
+
+from dgd_admission.shedding import law
+from dgd_admission.shedding.sample import Bookings, Latencies, Pool, Sample
+from tests.support.shedding.engine import Job, Rank
+
+
+class World:
+    """`pools` has the engine of each rank, by role. `limits` has the gate's limit, by role."""
+
+    def __init__(self, pools, *, router="kv", limits=None):
+        self.kv_share, self.tokens = 1.0, math.inf
+        self.now, self.jobs, self.refused_after_prefill = 0.0, [], 0
+        self.phantom = Bookings(0, 0)
+        """What a frontend that has died left booked on each rank."""
+        self._router, self._limits = router, limits or {}
+        self.ranks = [Rank(role, e, self, self) for role, engines in pools.items() for e in engines]
+        self._prefill = [rank for rank in self.ranks if rank.role == "prefill"]
+        self._decode = [rank for rank in self.ranks if rank.role != "prefill"]
+        self._events, self._order = [], itertools.count()
+        self._counts, self._ttfts, self._itls = Counter(), [], []
+
+    def at(self, moment, action, *arguments):
+        heapq.heappush(self._events, (moment, next(self._order), action, arguments))
+
+    def offer(self, arrivals, patience=None):
+        """With `patience`, each client disconnects after that many seconds."""
+        jobs = [Job(a.at, a.input_tokens, a.output_tokens, a.blocks) for a in arrivals]
+        for job in jobs:
+            self.at(job.at, self._arrive, job)
+            if patience:
+                self.at(job.at + patience, self._disconnect, job)
+        self.jobs += jobs
+        return jobs
+
+    def slow_down(self, start, end, factor):
+        def scale(by):
+            for rank in self.ranks:
+                rank.engine = replace(rank.engine, slowness=rank.engine.slowness * by)
+
+        self.at(start, scale, factor)
+        self.at(end, scale, 1 / factor)
+
+    def run_until(self, moment):
+        while self._events and self._events[0][0] <= moment:
+            self.now, _, action, arguments = heapq.heappop(self._events)
+            action(*arguments)
+        self.now = moment
+
+    def sample(self):
+        engine, active = self._decode[0].engine, sum(rank.requests for rank in self.ranks)
+        bookings = Bookings(
+            fmean(map(self._booked_share, self._decode)),
+            fmean(rank.backlog for rank in self._prefill or self._decode) + self.phantom.backlog,
+        )
+        sample = Sample(
+            Pool(len(self._decode), len(self._prefill), engine.kv_tokens, engine.sequences),
+            active=active,
+            waiting=active - sum(len(rank.decoding) for rank in self._decode),
+            bookings=bookings if self._router == "kv" else None,
+            ttft=Latencies(len(self._ttfts), sum(self._ttfts)),
+            itl=Latencies(len(self._itls), sum(self._itls)),
+            last_gap=fmean(rank.last_gap for rank in self._decode),
+            **self._counts,
+        )
+        self._counts, self._ttfts, self._itls = Counter(), [], []
+        return sample
+
+    def prefilled(self, job):
+        self._route(job, self._decode)
+        self.refused_after_prefill += job.outcome == "rejected"
+
+    def first_token(self, job):
+        job.ttft = self.now - job.at
+        self._ttfts.append(job.ttft)
+        self._counts["prompt_tokens"] += job.prompt
+
+    def gaps(self, seconds):
+        self._itls += seconds
+
+    def done(self, job):
+        job.outcome, job.itl = "done", (self.now - job.at - job.ttft) / max(job.output - 1, 1)
+        self._counts.update(finished=1, output_tokens=job.output)
+
+    def _arrive(self, job):
+        self._counts["offered"] += 1
+        self._route(job, self._prefill or self._decode)
+
+    def _disconnect(self, job):
+        if job.rank:
+            made = job.rank.tokens_of(job)
+            job.rank.drop(job)
+            job.outcome = "cancelled"
+            self._counts.update(finished=bool(made), output_tokens=made)
+
+    def _booked_share(self, rank):
+        return rank.booked / rank.engine.kv_tokens + self.phantom.kv_share
+
+    def _busy(self, rank):
+        reported = min(rank.engine.reported_share * rank.used / rank.engine.kv_tokens, 1)
+        backlog = rank.backlog + self.phantom.backlog * (rank.role != "decode")
+        booked = self._booked_share(rank) > self.kv_share or backlog > self.tokens
+        return reported > self.kv_share or (booked and self._router == "kv")
+
+    def _route(self, job, ranks):
+        free = [rank for rank in ranks if not self._busy(rank)]
+        rank = min(free, key=lambda r: r.booked + r.backlog - r.cached(job), default=None)
+        if rank and rank.requests < self._limits.get(rank.role, math.inf):
+            rank.take(job)
+        else:
+            job.outcome = "rejected"
+            self._counts["refused"] += 1
+
+
+def hold(world, objective, until, state=None):
+    """Runs the law on the world once a second, and returns its state."""
+    state = state or law.State()
+    while world.now < until:
+        state = law.step(state, world.sample(), objective, world.now)
+        world.kv_share, world.tokens = state.thresholds.kv_share, state.thresholds.prefill_tokens
+        world.run_until(world.now + 1)
+    return state
