@@ -53,8 +53,8 @@ async def test_a_frontend_that_hangs_scales_every_count_and_holds_up_one_tick(
         await loop.run(2)
     assert (len(sound.posts), list(loop.shedder.troubles)) == (2, ["b"])
     last = samples[-1]
-    assert counts == pytest.approx((6, 6, 6, 6))
-    assert (last.prompt_tokens, last.made_tokens) == pytest.approx((6 * 256, 6 * 48))
+    assert (last.offered, last.ttft.count, last.finished) == pytest.approx((6, 6, 6))
+    assert (last.prompt_tokens, last.output_tokens) == pytest.approx((6 * 256, 6 * 48))
 
     loop.leaving.add("b")
     await loop.run(10)
