@@ -122,13 +122,13 @@ def test_a_prefill_pool_that_is_short_holds_the_time_to_first_token():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_what_decode_has_no_room_for_is_refused_before_its_prefill(seed):
-    world = two_pools()
-    state = play(world, (20, CALM), (20, BURST), seed=seed)
+    world, objective = two_pools(), Objective(5, 0.1)
+    state = play(world, (20, CALM), (20, BURST), objective=objective, seed=seed)
     before = world.refused_after_prefill
-    play(world, (100, BURST), state=state, seed=seed)
-    counts = tally(world, 40)
+    play(world, (100, BURST), objective=objective, state=state, seed=seed)
+    counts = tally(world, 40, objective=objective)
     assert world.refused_after_prefill - before <= 0.25 * counts["refused"]
-    assert counts["met"] >= 0.8 * best_fixed(world, (28, 32), start=40)
+    assert counts["met"] >= 0.8 * best_fixed(world, (28, 32), start=40, objective=objective)
 
 
 def test_no_request_waits_for_a_place_in_a_decode_batch():

@@ -181,8 +181,7 @@ def _timely_backlog(estimate: Estimate, tick: Tick, objective: Objective, pressu
     )
     # In a calm, only a request that would wait for the whole objective is refused.
     lenience = min(_lenience(max(busy, pressure)), 1 / TTFT_AIM)
-    # Prompts in one step share its fixed cost, so a light load understates what a rank can do.
-    return prefill.backlog.value * room * max(room, lenience)
+    return prefill.backlog.value * room * lenience
 
 
 def _ttft_room(estimate: Estimate, objective: float | None) -> float:

@@ -16,7 +16,6 @@ WINDOW_SECONDS = 20.0
 """How long the load is averaged, and how long it is watched before anything is said."""
 _FULL_SECONDS = 60.0
 _FULL_RANGE = (0.02, 4.0)
-_SATURATED = 0.05
 _REFUSING = 0.02
 
 
@@ -78,7 +77,7 @@ def step(
         before = state.prefill if is_prefill else state.decode
         short = is_prefill == (choice.short_of_prefill and pool.prefill_ranks > 0)
         full, weight = before.full, sample.offered if cost else 0
-        if cost and short and tick.traffic.shed_share > _SATURATED and state.refusing(is_prefill):
+        if cost and short and state.refusing(is_prefill):
             full = full.add(admitted * cost / ranks, seconds, seconds / _FULL_SECONDS)
         return Work(
             before.seconds.add(cost * weight, weight, weight / remembered),

@@ -59,7 +59,7 @@ class Traffic:
 
     @property
     def surely_offered(self) -> float:
-        """The offered rate, less its standard error under random arrivals."""
+        """The offered rate, less half of its standard error under random arrivals."""
         return max(self.offered.value - math.sqrt(self.offered.value / self._rate_seconds) / 2, 0)
 
     @property
