@@ -371,3 +371,13 @@ def test_shedding_goes_on_while_the_policy_is_suspended(either):
     mock.offered, mock.refused = 12, 9
     either.run(10)
     assert tuning(either) == ("True", "Shedding")
+
+
+def test_an_objective_out_of_reach_is_a_warning_with_a_value_that_would_do(either):
+    mock = holding(either, dgds.policy("chat", tuning=LIVE | {"itl": "2ms"}), graph())
+
+    assert tuning(either) == ("True", "OutOfReach")
+    (event,) = (e for e in either.store.all("Event") if e["reason"] == "OutOfReach")
+    assert event["type"] == "Warning"
+    assert "Set `itl: 100ms`" in event["message"]
+    assert (mock.kv_share() < 1, desired()) == (True, None)

@@ -15,7 +15,7 @@ from dgd_admission.api.status import (
     Verdict,
     history_in,
 )
-from dgd_admission.api.tuning_status import TuningStatus
+from dgd_admission.api.tuning_status import TuningReason, TuningStatus
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import kind_of
 from dgd_admission.controller.context import Context
@@ -127,6 +127,7 @@ async def _record_transitions(
         if not now or now["status"] == "Unknown" or now["reason"] == was.get("reason"):
             continue
         bad = condition_of(after, "Stalled") if type_ == "Ready" else now["status"] == "False"
+        bad = bad or now["reason"] == TuningReason.OUT_OF_REACH
         message = readiness.message if type_ == "Ready" else now["message"]
         await ctx.event(before, "Warning" if bad else "Normal", now["reason"], message)
 
