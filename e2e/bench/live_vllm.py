@@ -5,7 +5,7 @@ import asyncio
 from e2e.rig import contest, workloads
 from e2e.rig.sweep import grid
 
-SWEEPS = {workloads.VLLM_DAY: grid("aggregated", (3, 5, 7), (0,))}
+SWEEPS = {workloads.VLLM_DAY: grid("aggregated", (4, 6, 8), (0,))}
 
 if __name__ == "__main__":
     # The engine takes a core, and its speed depends on what else the machine does.

@@ -15,7 +15,8 @@ from dgd_admission.admission.live import KV_ROUTER
 from dgd_admission.api.live_status import Thresholds
 from dgd_admission.api.names import Json
 from dgd_admission.clients.frontend import Frontends
-from dgd_admission.controller.shedder.graph import TICK_SECONDS, Frontend, GraphShedder, Target
+from dgd_admission.controller.shedder.graph import TICK_SECONDS, GraphShedder, Target
+from dgd_admission.controller.shedder.link import Frontend
 from dgd_admission.shedding import memory
 from dgd_admission.shedding.reading import Layout
 from dgd_admission.shedding.sample import Objective

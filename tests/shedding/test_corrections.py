@@ -171,3 +171,22 @@ def test_a_young_verdict_is_probed_sooner_than_an_old_one():
         return floor.expires
 
     assert lasts(5) < lasts(7) < lasts(20) == lasts(2000)
+
+
+def test_the_waits_of_clients_that_gave_up_are_forgotten():
+    frozen = Sample(POOL, active=100, waiting=100, bookings=Bookings(0.5, 100_000))
+    calm = second(20, 0.03, waiting=2, ttft=0.2)
+    assert after(*idle(), *[frozen] * 40, *[calm] * 60).thresholds.token_limit is None
+
+
+def test_answers_of_one_token_are_not_probed_for_good():
+    single = Sample(POOL, active=1, offered=20, refused=10, finished=10, output_tokens=10)
+    slow = after(*[second(1, 0.2)] * 6)
+    assert slow.estimate.decode.floor.misses(0.1)
+    assert after(*[single] * 300, state=slow).thresholds.kv_share > 0
+
+
+def test_demand_stays_a_number_where_tokens_are_counted_on_an_idle_pool():
+    objective, stray = Objective(1, None), Sample(POOL, itl=Latencies(5, 0.1))
+    samples = stray, Sample(POOL, active=1, offered=1), *[second(10, 0.05)] * 30
+    assert math.isfinite(after(*samples, objective=objective).demand.ranks(prefill=False))

@@ -163,13 +163,15 @@ def test_with_no_traffic_a_threshold_stays_for_the_next_burst():
     assert refused(tally(world, 600)) >= 0.9
 
 
-def test_the_floors_outlive_the_leader():
+def test_the_floors_and_the_lengths_outlive_the_leader():
     state = play(one_rank(), (40, CALM), (20, BURST))
     stored = memory.report("m", state).model_dump_json(by_alias=True)
     recalled = memory.recall(LiveModel.model_validate_json(stored)).estimate
     for half in ("decode", "prefill"):
         floor = getattr(state.estimate, half).floor.seconds
         assert getattr(recalled, half).floor.seconds == pytest.approx(floor, rel=0.01)
+    answer = state.estimate.traffic.answer_tokens
+    assert recalled.traffic.answer_tokens == pytest.approx(answer, rel=0.01)
 
 
 @pytest.mark.parametrize(

@@ -147,3 +147,14 @@ def test_frontends_that_do_not_share_their_bookings_after_all_give_none(counted,
     requests = gauge("worker_active_requests", "1", counted) + of(inflight_requests=10)
     page = card() + routed("1") + booked("1", 100) + requests
     assert bool(sample(page, page).bookings) == complete
+
+
+def test_the_latest_gap_of_a_frontend_that_has_gone_quiet_does_not_count():
+    def page(gap):
+        return read(
+            card() + booked("1", 10) + gauge("worker_last_inter_token_latency_seconds", "1", gap)
+        )
+
+    pairs = [Pair(page(0.15), page(0.15)), Pair(page(0.03), page(0.02))]
+    catalog = catalog_of([pair.later for pair in pairs], pairs)
+    assert observe("m", View(pairs, catalog, AGGREGATED)).sample.last_gap == 0.02

@@ -64,7 +64,8 @@ def test_graphs_with_like_names_share_no_worker_and_no_object(one, other):
 
 @pytest.mark.parametrize("name", ["7b.instruct", "x" * 63])
 def test_any_name_gives_valid_services(name):
-    services = [obj for obj in rendered(disaggregated(name=name)) if obj["kind"] == "Service"]
+    objects = rendered(disaggregated(name=name), tuning={"mode": "Live", "ttft": "1s"})
+    services = [obj for obj in objects if obj["kind"] == "Service"]
     assert len(services) == 5
     for service in services:
         assert re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", service["metadata"]["name"])

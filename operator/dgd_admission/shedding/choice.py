@@ -104,8 +104,10 @@ def choose(last: Choice, estimate: Estimate, tick: Tick, objective: Objective) -
         paced = _paced_backlog(estimate, tick, requests - load.requests, requests)
     scale = _scale(last, tick, load, size)
     kv_share = _kv_threshold(allowed, load, size, scale)
+    # Answers of one token have no inter-token latency, so a probe with those would never end.
+    probing = decode.floor.probes(objective.itl, tick.now) and estimate.traffic.output.value > 2
     return Choice(
-        0 if decode.floor.probes(objective.itl, tick.now) else kv_share,
+        0 if probing else kv_share,
         0 if estimate.prefill.floor.probes(objective.ttft, tick.now) else min(timely, paced),
         allowed,
         timely,

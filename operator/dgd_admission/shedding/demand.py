@@ -96,7 +96,7 @@ def step(
 def _decode_seconds(estimate: Estimate, pool: Pool, objective: float | None) -> float:
     """How much of a full rank's time one answer takes, or 0 before any answer."""
     decode, traffic = estimate.decode, estimate.traffic
-    if not traffic.itl.value:
+    if decode.floor.seconds == math.inf:
         return 0.0
     size = decode.size.value or (traffic.prompt.value + traffic.answer_tokens / 2) / pool.kv_tokens
     requests = min(pool.sequences, max(1 / size, 1) if size else pool.sequences)

@@ -1,7 +1,7 @@
 """What the law reports of a model, and how it goes on from such a report.
 
-The estimate looks back only seconds, so a new leader learns it again. What lasts is kept: the
-floors, which show only on a quiet pool, and how the engine counts its blocks.
+The estimate looks back only seconds, so a new leader learns it again. What takes longer is
+kept: the floors, which show only on a quiet pool, the lengths, and how the engine counts blocks.
 """
 
 import math
@@ -13,15 +13,19 @@ from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.floor import Floor
 from dgd_admission.shedding.law import State
 from dgd_admission.shedding.prefill import Prefill
+from dgd_admission.shedding.traffic import REQUESTS, Mean, Traffic
 
 
 def report(name: str, state: State) -> LiveModel:
     traffic, thresholds = state.estimate.traffic, state.thresholds
-    floors = {
+    lasting = {
+        "promptTokens": traffic.prompt.value,
+        "outputTokens": traffic.output.value,
+        "kvScale": state.choice.scale,
         "itlFloor": state.estimate.decode.floor.seconds,
         "ttftFloor": state.estimate.prefill.floor.seconds,
     }
-    values = {key: _short(seconds) for key, seconds in floors.items() if seconds < math.inf}
+    values = {key: _short(value) for key, value in lasting.items() if value < math.inf}
     return LiveModel(
         name=name,
         kv_threshold=_short(thresholds.kv_share),
@@ -30,9 +34,7 @@ def report(name: str, state: State) -> LiveModel:
         shed_share=round(traffic.shed_share, 3),
         mean_ttft_seconds=_short(traffic.ttft.value) or None,
         mean_itl_seconds=_short(traffic.itl.value) or None,
-        learned=Learned(values=values | {"kvScale": _short(state.choice.scale)})
-        if values
-        else None,
+        learned=Learned(values=values) if traffic.prompt.value else None,
     )
 
 
@@ -40,8 +42,12 @@ def recall(model: LiveModel) -> State:
     """Values that are absent or make no sense are learned again."""
     values = {key: v for key, v in (model.learned or Learned()).values.items() if v > 0}
     itl, ttft = (Floor(values.get(key, math.inf)) for key in ("itlFloor", "ttftFloor"))
+    traffic = Traffic()
+    if "promptTokens" in values and "outputTokens" in values:
+        prompt, output = (Mean(values[key], REQUESTS) for key in ("promptTokens", "outputTokens"))
+        traffic = Traffic(prompt, output)
     return State(
-        Estimate(decode=Decode(itl), prefill=Prefill(ttft)),
+        Estimate(traffic, Decode(itl), Prefill(ttft)),
         Choice(scale=max(values.get("kvScale", 1), 1)),
     )
 

@@ -44,13 +44,15 @@ def step(state: Prefill, tick: Tick, objective: float | None) -> Prefill:
         passing = min(ttft.seconds / tick.seconds, ttft.count)
         sharing = max(sample.waiting, before.waiting, passing) / ranks
         floor = floor.add(ttft.mean, sharing, objective or math.inf, tick.now, 1)
-    waited = min(sample.waiting, before.waiting) * tick.seconds
     age, busy = tick.seconds / MEMORY_SECONDS, min(sample.waiting, ranks)
+    # The waits of requests whose clients gave up are never counted, so they must fade.
+    uncounted = state.uncounted * math.exp(-age * bool(ttft.count))
+    uncounted += min(sample.waiting, before.waiting) * tick.seconds - ttft.seconds
     booked = sample.bookings.backlog * ranks if sample.bookings else 0
     return Prefill(
         floor,
         state.ttft.add(ttft.seconds, ttft.count, age),
         state.backlog.add(booked, busy if booked else 0, age),
         state.waiting.add(sample.waiting, busy, age),
-        max(state.uncounted + waited - ttft.seconds, 0) if sample.waiting else 0,
+        max(uncounted, 0) if sample.waiting else 0,
     )

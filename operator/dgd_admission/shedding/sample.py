@@ -64,7 +64,7 @@ class Sample:
     itl: Latencies = Latencies()
     """By token. A frontend counts them when a request ends, and every `FLUSH_TOKENS` before."""
     last_gap: float = 0.0
-    """The latest time between two tokens, on the mean rank. It is current, and very noisy."""
+    """The latest time between two tokens, on the mean rank that made any. It is very noisy."""
     finished: float = 0.0
     output_tokens: float = 0.0
     """Of the finished requests."""

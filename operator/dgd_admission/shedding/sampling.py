@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import NamedTuple
 
 from dgd_admission.shedding import reading as series
@@ -61,6 +62,9 @@ def observe(model: str, view: View, enforced: bool = True) -> Observation:
     pool, cache = _pool(model, view, blocks)
     active, waiting = now(series.OPEN), now(series.WAITING)
     complete = _all_booked(model, view, active - waiting)
+    # A gauge keeps its last value, so only one that has changed tells of the present.
+    changed = (item for pair in view.pairs for item in pair.changed(series.LAST_GAP).items())
+    fresh = [gap for rank, gap in changed if rank in gaps]
     sample = Sample(
         pool,
         active=active,
@@ -72,7 +76,7 @@ def observe(model: str, view: View, enforced: bool = True) -> Observation:
         ttft=_latencies(series.TTFT, gained),
         prompt_tokens=gained["input_sequence_tokens_sum"],
         itl=_latencies(series.ITL, gained),
-        last_gap=sum(map(max, gaps.values())) / (len(gaps) or 1),
+        last_gap=fmean(fresh or [0]),
         finished=gained["output_sequence_tokens_count"],
         output_tokens=gained["output_sequence_tokens_sum"],
         enforced=enforced,

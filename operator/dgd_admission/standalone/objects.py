@@ -54,7 +54,7 @@ def objects_of(
         running = [r for r in revisions if r.record.component == record.component and r.replicas]
         wanted = replicas.get(record.component) if len(running) > 1 else None
         objects.append(_disruption_budget(dgd, record, wanted))
-    if any(record.is_frontend for record in latest.values()):
+    if any(revision.record.live for revision in revisions):
         objects.append(_peers_service(dgd))
     if not all(record.is_frontend for record in latest.values()):
         objects.append(drain_service(dgd))

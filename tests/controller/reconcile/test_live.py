@@ -10,7 +10,8 @@ from dgd_admission.admission.live import (
     OPEN_ADMIN_PORT_VARIABLE,
     live_variables,
 )
-from dgd_admission.clients.kube.kinds import POLICY
+from dgd_admission.clients.kube.errors import ApiError
+from dgd_admission.clients.kube.kinds import DGD, POLICY, SERVICE
 from dgd_admission.controller.reconcile.standalone import evidence
 from dgd_admission.in_force.worker_report import Registration
 from dgd_admission.injection import drain, record
@@ -179,3 +180,21 @@ def test_a_rollout_asks_a_frontend_over_tls_which_workers_it_knows(standalone, m
         standalone.apply(routed(["--tls-cert-path", "/c"], *flags))
         standalone.settle()
     assert schemes == {True}
+
+
+def peers_services(cluster):
+    return [each for each in cluster.all("Service") if "-peers-" in each["metadata"]["name"]]
+
+
+def test_only_live_needs_the_peers_service_and_its_refusal_holds_nothing_up(standalone):
+    standalone.apply(written := graph())
+    standalone.settle()
+    assert not peers_services(standalone)
+
+    standalone.fail(SERVICE, error=ApiError(403, "Forbidden", "exceeded quota: services"))
+    written["spec"]["components"][1]["replicas"] = 3
+    standalone.apply(written, dgds.policy("chat", tuning=LIVE))
+    standalone.run(200)
+
+    assert len(standalone.pods("chat", "aggregated")) == 3
+    assert standalone.condition(DGD, "chat")["reason"] == "WriteRefused"

@@ -3,7 +3,8 @@ from dataclasses import replace
 import pytest
 
 from dgd_admission.clients.frontend import Frontends
-from dgd_admission.controller.shedder.graph import Frontend, GraphShedder, Target
+from dgd_admission.controller.shedder.graph import GraphShedder, Target
+from dgd_admission.controller.shedder.link import Frontend
 from dgd_admission.shedding import law
 from dgd_admission.shedding.sample import Objective
 from tests.support.frontend import MockFrontend

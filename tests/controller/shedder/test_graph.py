@@ -1,7 +1,7 @@
 import aiohttp
 import pytest
 
-from dgd_admission.api.live_status import Thresholds
+from dgd_admission.api.live_status import LiveModel, Thresholds
 from dgd_admission.clients import frontend as client_module
 from dgd_admission.clients.frontend import FrontendError
 from dgd_admission.controller.shedder.graph import GraphShedder
@@ -112,3 +112,11 @@ async def test_a_reply_that_is_too_large_is_dropped(loop, monkeypatch):
     monkeypatch.setattr(client_module, "MAX_REPLY_BYTES", 1000)
     await loop.run(1)
     assert "is over" in loop.shedder.troubles["a"]
+
+
+async def test_a_stored_threshold_of_0_does_not_await_the_next_calm(loop):
+    stored = LiveModel(name="m", kv_threshold=0, offered=9, shed_share=1)
+    mock, loop.shedder = await loop.add("a"), GraphShedder(loop.client, loop.record, [stored])
+    mock.active = mock.offered = 0
+    await loop.run(3)
+    assert mock.kv_share() == 1

@@ -67,10 +67,12 @@ class World:
             bookings=bookings if self._router == "kv" else None,
             ttft=Latencies(len(self._ttfts), sum(self._ttfts)),
             itl=Latencies(len(self._itls), sum(self._itls)),
-            last_gap=fmean(rank.last_gap for rank in self._decode),
+            last_gap=fmean([rank.last_gap for rank in self._decode if rank.last_gap] or [0]),
             **self._counts,
         )
         self._counts, self._ttfts, self._itls = Counter(), [], []
+        for rank in self._decode:
+            rank.last_gap = 0.0
         return sample
 
     def prefilled(self, job):

@@ -17,8 +17,6 @@ from dgd_admission.shedding.report import Health
 from dgd_admission.shedding.sample import Objective
 from dgd_admission.shedding.sampling import View
 
-__all__ = ["TICK_SECONDS", "Frontend", "GraphShedder", "Target"]
-
 TICK_SECONDS = 1.0
 MAX_MODELS = 64
 

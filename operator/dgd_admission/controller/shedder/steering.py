@@ -93,6 +93,8 @@ class Steering:
         self.states[name] = state
         if seen.sample.offered or seen.sample.active:
             model.failures, model.warm_up = 0, max(model.warm_up - 1, 0)
+        elif not (health.thresholds.kv_share and health.thresholds.prefill_tokens):
+            model.warm_up = 0  # A threshold of 0 must not await the next calm.
         model.health = Health(
             health.thresholds if model.warm_up else thresholds,
             # A frontend that was not read may run what the workers seem to lack.

@@ -29,11 +29,13 @@ from dgd_admission.controller.reconcile.standalone.writes import (
     title,
 )
 from dgd_admission.standalone.decide import Running
+from dgd_admission.standalone.naming import peers_service_name
 from dgd_admission.standalone.revision import RevisionRecord
 
 _STAGES = {ROLE_BINDING: 1, DEPLOYMENT: 2}
 """After all else: a binding only once its Role and account are ours, and pods last."""
 _AT_ONCE = 8
+_RETRY_SECONDS = 60
 
 
 async def converge(
@@ -51,7 +53,7 @@ async def converge(
     }
     pairs = [(o, live.pop((kind_of(o), key_of(o)), None)) for o in wanted if kind_of(o) != PVC]
     for wave in _waves([obj for obj, old in pairs if not old]):
-        writes = (_create(ctx, dgd, obj) for obj in wave)
+        writes = (_provide(ctx, dgd, obj) for obj in wave)
         for found in await asyncio.gather(*writes, return_exceptions=True):
             if isinstance(found, BaseException):
                 raise found
@@ -89,6 +91,16 @@ def _waves(missing: Sequence[Json]) -> Iterator[Sequence[Json]]:
     for stage in sorted({_STAGES.get(kind_of(obj), 0) for obj in missing}):
         objects = [obj for obj in missing if _STAGES.get(kind_of(obj), 0) == stage]
         yield from (objects[at : at + _AT_ONCE] for at in range(0, len(objects), _AT_ONCE))
+
+
+async def _provide(ctx: Context, dgd: Json, obj: Json) -> list[Setback]:
+    """Pods serve without the frontends' peers Service, so its refusal holds nothing else up."""
+    try:
+        return await _create(ctx, dgd, obj)
+    except RefusedError as error:
+        if obj["metadata"]["name"] != peers_service_name(dgd["metadata"]["name"]):
+            raise
+        return [Setback(error.readiness, _RETRY_SECONDS)]
 
 
 async def _create(ctx: Context, dgd: Json, obj: Json) -> list[Setback]:
