@@ -164,13 +164,11 @@ def test_the_floor_rises_to_what_lone_requests_take_now():
 
 
 def test_a_young_verdict_is_probed_sooner_than_an_old_one():
-    def lasts(ticks):
-        floor = Floor()
-        for _ in range(ticks):
-            floor = floor.add(0.2, 1, 0.1, now=0, life=ANSWER)
-        return floor.expires
+    def lasts(age):
+        floor = Floor().add(0.2, 1, 0.1, now=0, life=ANSWER)
+        return floor.add(0.2, 1, 0.1, now=age, life=ANSWER).expires - age
 
-    assert lasts(5) < lasts(7) < lasts(20) == lasts(2000)
+    assert lasts(5) < lasts(200) < lasts(3000) == lasts(100_000)
 
 
 def test_the_waits_of_clients_that_gave_up_are_forgotten():

@@ -1,6 +1,7 @@
 """What the law serves under overload, against the best fixed limit on the same requests."""
 
 import math
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -82,6 +83,15 @@ def test_the_first_burst_after_a_calm_settles_within_ten_seconds(seed):
     play(world, (40, CALM), (30, BURST), seed=seed)
     assert on_time(tally(world, 50)) >= 0.95
     assert on_time(tally(world, 40, 50)) >= 0.5
+
+
+def test_a_burst_after_a_few_seconds_of_calm_is_mostly_on_time():
+    worlds = [one_rank() for _ in range(12)]
+    for seed, world in enumerate(worlds):
+        play(world, (8, CALM), (12, BURST), seed=seed)
+    counts = [tally(world, 8) for world in worlds]
+    assert min(map(on_time, counts)) > 0.5
+    assert on_time(sum(counts, Counter())) >= 0.85
 
 
 def summed(make, objective, phases, seeds=range(4), clump=1):

@@ -43,6 +43,17 @@ def test_the_objective_is_held_again_soon_after_a_slow_spell(slowness, seed):
     assert on_time(after) >= 0.9
 
 
+@pytest.mark.parametrize("end", range(60, 72, 2))
+def test_a_recovery_that_does_not_show_at_full_use_is_found_by_a_probe(end):
+    world, objective = one_rank(), Objective(1, 0.06)
+    world.stutter(20, end, 0.13)
+    state = play(world, (45, SEVEN), objective=objective, seed=end)
+    assert out_of_reach(state, objective) == (False, True)
+    play(world, (90, SEVEN), objective=objective, state=state, seed=end)
+    assert tally(world, end, end + 10)["refused"] > 0
+    assert on_time(tally(world, end + 15, objective=objective)) >= 0.95
+
+
 @pytest.mark.parametrize(
     ("objective", "lost"),
     [
@@ -108,7 +119,7 @@ def test_a_raised_objective_ends_the_verdict_at_once():
 def test_a_few_slow_answers_prove_nothing():
     world = one_rank()
     world.slow_down(0, 20, 8)
-    world.offer(Arrival(5 * n, 100, 10) for n in range(3))
+    world.offer(Arrival(5 * n, 100, 6) for n in range(2))
     assert out_of_reach(hold(world, OBJECTIVE, 20), OBJECTIVE) == (False, False)
 
 

@@ -25,6 +25,12 @@ ITL_EVIDENCE = 20
 """It also needs that many shared tokens behind it, so that one slow answer teaches nothing."""
 TTFT_TRUST = 2.0
 """A backlog counts only within this many times the wait that it was learned at."""
+SURGE = 2.5
+"""In standard deviations of random arrivals, how far above the recent load a surge begins."""
+SURGE_REQUESTS = 12
+"""Fewer requests on a rank are a clump, which passes."""
+SURGE_GAP = 3.0
+"""In goals, the longest gap that is put down to a surge."""
 STORM_GAPS = 4
 """After so many slow gaps on end the load may grow no further: a storm's tokens count late."""
 
@@ -35,6 +41,9 @@ PRESSURE_SECONDS = 6.0
 
 OPENING = 1.5
 """How much a bound may rise in a tick in which requests were refused."""
+
+OPAQUE = 6
+"""With more requests on a rank, or with refusals, only a probe can show the floor."""
 
 PACE_GAIN = 0.25
 """The share of a rank's free places that may be prefilled in one go."""
@@ -104,10 +113,8 @@ def choose(last: Choice, estimate: Estimate, tick: Tick, objective: Objective) -
         paced = _paced_backlog(estimate, tick, requests - load.requests, requests)
     scale = _scale(last, tick, load, size)
     kv_share = _kv_threshold(allowed, load, size, scale)
-    # Answers of one token have no inter-token latency, so a probe with those would never end.
-    probing = decode.floor.probes(objective.itl, tick.now) and estimate.traffic.output.value > 2
     return Choice(
-        0 if probing else kv_share,
+        0 if _is_probing(estimate, tick, objective.itl) else kv_share,
         0 if estimate.prefill.floor.probes(objective.ttft, tick.now) else min(timely, paced),
         allowed,
         timely,
@@ -115,6 +122,13 @@ def choose(last: Choice, estimate: Estimate, tick: Tick, objective: Objective) -
         pressure,
         short_of_prefill=timely < math.inf and decode.requests * size < UNDERUSE * allowed,
     )
+
+
+def _is_probing(estimate: Estimate, tick: Tick, objective: float | None) -> bool:
+    decode, traffic = estimate.decode, estimate.traffic
+    hidden = decode.requests > OPAQUE or tick.sample.refused > 0
+    # Answers of one token have no inter-token latency, so a probe with those would never end.
+    return decode.floor.probes(objective, tick.now) and hidden and traffic.output.value > 2
 
 
 def _timely_requests(
@@ -126,11 +140,28 @@ def _timely_requests(
     if not (objective and estimate.decode.size.value):
         return pressure, math.inf
     capacity = capacity_of(estimate, pool, objective)
+    trusted = _is_trusted(estimate.decode, capacity)
+    if surge := _capacity_in_a_surge(estimate, tick, objective, capacity.itl):
+        capacity, trusted = min(capacity, surge), True
     demand = traffic.surely_offered * traffic.answer_tokens * capacity.itl / pool.ranks
     pressure = max(pressure, min(demand / capacity.requests, LENIENCE))
-    if _is_trusted(estimate.decode, capacity) or (last.allowed < math.inf and pressure >= 1):
+    if trusted or (last.allowed < math.inf and pressure >= 1):
         return pressure, capacity.requests * _lenience(pressure)
     return pressure, math.inf
+
+
+def _capacity_in_a_surge(
+    estimate: Estimate, tick: Tick, objective: float, aim: float
+) -> Capacity | None:
+    """By the latest gap, where the load has left the estimate behind. Histograms lag by seconds."""
+    usual, gap = estimate.decode.requests, tick.sample.last_gap
+    requests = load_of(tick.sample, estimate.traffic).requests
+    floor, goal = estimate.decode.floor.span(objective)
+    # A much longer gap is one long prefill, and says nothing of the load.
+    surging = requests > max(usual + 1 + SURGE * math.sqrt(usual), SURGE_REQUESTS)
+    if surging and (floor + goal) / 2 < gap < SURGE_GAP * goal:
+        return Capacity(1 + (requests - 1) * (aim - floor) / (gap - floor), aim)
+    return None
 
 
 def _unqueued_requests(estimate: Estimate, tick: Tick, objective: Objective) -> float:

@@ -92,9 +92,12 @@ def step(state: Decode, tick: Tick, objective: float | None) -> Decode:
     # Answers that began and ended within the tick show only in the seconds that were counted.
     passing = min(itl.seconds / tick.seconds, sample.finished) / sample.pool.ranks
     requests = max(lagged.requests, passing if 2 * lag < tick.seconds else 0)
+    sharing = max(before.requests, now.requests, round(max(requests, passing)))
     if itl.count:
-        sharing = max(before.requests, now.requests, round(max(requests, passing)))
         floor = floor.add(itl.mean, sharing, objective or math.inf, tick.now, tokens)
+    elif objective and max(before.requests, now.requests) <= 1 and sample.last_gap > objective:
+        # A slow lone answer is counted only long after it began.
+        floor = floor.add(sample.last_gap, 1, objective, tick.now, tokens)
 
     life = tokens * (objective or traffic.itl.value)
     age = tick.seconds / clamp(life, *MEMORY_SECONDS)

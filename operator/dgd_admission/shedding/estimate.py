@@ -34,11 +34,17 @@ def step(
     tick = Tick(sample, state.last or sample, state.traffic.add(sample, seconds), now, seconds)
     if sample.idle and tick.before.idle:
         return Estimate(tick.traffic, state.decode, state.prefill, leftover, sample), tick
-    decoding, prefilling = state.decode, state.prefill
-    slow, itl = decoding.floor.least_slow, sample.itl
-    if objective.itl and itl.count and itl.mean <= objective.itl < slow:
-        # A cold start or a slow spell is over. What it taught holds in proportion.
-        decoding = replace(decoding, seconds=decoding.seconds * itl.mean / slow)
-    decoding = decode.step(decoding, tick, objective.itl)
-    prefilling = prefill.step(prefilling, tick, objective.ttft)
+    decoding = decode.step(_recovered(state.decode, tick, objective.itl), tick, objective.itl)
+    prefilling = prefill.step(state.prefill, tick, objective.ttft)
     return Estimate(tick.traffic, decoding, prefilling, leftover, sample), tick
+
+
+def _recovered(state: Decode, tick: Tick, objective: float | None) -> Decode:
+    """When a cold start or a slow spell is over, what it taught is scaled to the new speed."""
+    slow, itl = state.floor.least_slow, tick.sample.itl
+    if not (objective and itl.count and itl.mean <= objective < slow):
+        return state
+    if tick.traffic.shed_share >= 0.5:
+        # The spell may have hidden the cost of load, and an overload needs a threshold now.
+        return replace(state, seconds=min(state.seconds, 2 * objective * state.steps))
+    return replace(state, seconds=state.seconds * itl.mean / slow)

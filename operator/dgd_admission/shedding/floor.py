@@ -17,8 +17,11 @@ FULL_USE = 4.0
 """In floors, the latency that stands in for an objective that is out of reach."""
 HIGHEST = 0.85
 """A floor that was seen only under load is too high, so it counts as at most this of the goal."""
-PROBE_SPACING = 10.0
-"""In the time that a rank takes to empty, the time between probes. It doubles up to this."""
+PROBE_SECONDS = 8.0
+"""The least time between probes."""
+PROBE_AGE = 0.25
+PROBE_DRAINS = 10.0
+"""That time grows to this share of the verdict's age, and at most to so many times a probe's."""
 FASTER = 0.7
 """Below this share of the latency that the load explains, the engine has become faster."""
 
@@ -31,6 +34,8 @@ class Floor:
     """The ticks in which a lone request would have been late, since any was on time."""
     least_slow: float = 0.0
     """The lowest latency that those ticks leave possible for a lone request."""
+    since: float = math.inf
+    """When the first of them was."""
     expires: float = math.inf
     """When a probe must show whether those ticks still hold."""
     peak: tuple[float, float] = (0.0, 1.0)
@@ -61,13 +66,12 @@ class Floor:
             return Floor(seconds)
         if alone <= objective:
             return replace(self, seconds=seconds)
-        ticks, least = 1, alone
+        ticks, least, since = 1, alone, now
         if self.least_slow > objective:  # Otherwise there is no evidence, or the objective rose.
-            ticks, least = self.slow_ticks + 1, min(self.least_slow, alone)
-        spacing = min(2 ** clamp(ticks - PROOF_TICKS, 0, PROBE_SPACING), PROBE_SPACING)
-        return Floor(
-            seconds, ticks, least, now + spacing * max(life * FULL_USE * seconds, 1), self.peak
-        )
+            ticks, least, since = self.slow_ticks + 1, min(self.least_slow, alone), self.since
+        answer = life * seconds
+        spacing = clamp(PROBE_AGE * (now - since), answer, PROBE_DRAINS * FULL_USE * answer)
+        return Floor(seconds, ticks, least, since, now + max(spacing, PROBE_SECONDS), self.peak)
 
     def under_load(self, latency: float, requests: float) -> "Floor":
         """Takes a smoothed latency. If the engine has become faster, the evidence expires now."""

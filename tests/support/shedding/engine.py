@@ -21,6 +21,8 @@ class Engine:
     batch_tokens: int = 8192
     """A longer prompt is prefilled in chunks."""
     slowness: float = 1.0
+    pause: float = 0.0
+    """No step ends sooner, as when the process is stopped for that long again and again."""
     reported_share: float = 1.0
     """What the engine reports of its KV use, over what its tokens explain. 0: it reports none."""
 
@@ -155,7 +157,9 @@ class Rank:
             seconds += engine.decode(batch, min(self.used, engine.kv_tokens))
         self._stepping = bool(self.prefilling or self.decoding)
         if self._stepping:
-            self._clock.at(self._clock.now + seconds * engine.slowness, self._end)
+            self._clock.at(
+                self._clock.now + max(seconds * engine.slowness, engine.pause), self._end
+            )
 
     def _fits(self, job):
         running = len(self.prefilling) + len(self.decoding)

@@ -48,6 +48,14 @@ class World:
         self.at(start, scale, factor)
         self.at(end, scale, 1 / factor)
 
+    def stutter(self, start, end, pause):
+        def set_pause(seconds):
+            for rank in self.ranks:
+                rank.engine = replace(rank.engine, pause=seconds)
+
+        self.at(start, set_pause, pause)
+        self.at(end, set_pause, 0)
+
     def run_until(self, moment):
         while self._events and self._events[0][0] <= moment:
             self.now, _, action, arguments = heapq.heappop(self._events)
