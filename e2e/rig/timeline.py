@@ -81,7 +81,7 @@ def svg(workload: Workload, runs: Mapping[str, Sequence[Fate]]) -> str:
 
 
 def _heading(workload: Workload, runs: Mapping[str, Sequence[Fate]]) -> list[str]:
-    parts = [_text(16, 24, "Real Dynamo with simulated engine latencies, on the same arrivals")]
+    parts = [_text(16, 24, "The same arrivals, under each kind of limit")]
     for index, (name, fates) in enumerate(runs.items()):
         x, met = 16 + 240 * index, sum(fate.met for fate in fates)
         parts += [
