@@ -171,6 +171,20 @@ def test_a_young_verdict_is_probed_sooner_than_an_old_one():
     assert lasts(5) < lasts(200) < lasts(3000) == lasts(100_000)
 
 
+def test_short_answers_do_not_bring_a_probe_every_other_second():
+    assert Floor().add(0.2, 1, 0.1, now=0, life=5).expires >= 5
+
+
+def test_a_slow_gap_in_a_surge_lowers_the_capacity_unless_one_long_prefill_explains_it():
+    calm = after(*idle(), *[second(6, 0.03)] * 20)
+
+    def allowed(gap):
+        surge = replace(second(16, 0.03), itl=Latencies(), last_gap=gap)
+        return after(surge, state=calm).choice.allowed
+
+    assert allowed(0.2) < allowed(1) / 2
+
+
 def test_the_waits_of_clients_that_gave_up_are_forgotten():
     frozen = Sample(POOL, active=100, waiting=100, bookings=Bookings(0.5, 100_000))
     calm = second(20, 0.03, waiting=2, ttft=0.2)
