@@ -35,9 +35,10 @@ async def main(description: str, sweeps: Mapping[Workload, list[Limits]], **defa
     parser.set_defaults(**defaults)
     args = parser.parse_args()
     args.plots.mkdir(parents=True, exist_ok=True)
+    names = args.workload or names
     runner, tasks = cells.Runner(args.jobs, args.resume), {}
     async with asyncio.TaskGroup() as group:
-        for workload in (w for w in sweeps if w.name in (args.workload or names)):
+        for workload in (w for w in sweeps if w.name in names):
             if not workload.available:
                 say(f"SKIPPED {workload.name}: its traces are not in {TRACES}")
                 continue
