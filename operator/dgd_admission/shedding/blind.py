@@ -30,10 +30,10 @@ class Blind:
 def step(state: Blind, seen: Observation, frontends_change: bool) -> Blind:
     """While `frontends_change`, an old frontend may carry requests that it does not book."""
     sample = seen.sample
-    timed = sample.ttft.count or sample.itl.count
-    unbooked = state.unbooked_ticks + bool(sample.ttft.count or sample.itl.count)
+    timed = bool(sample.ttft.count or sample.itl.count)
+    unbooked = state.unbooked_ticks + timed
     # A model that makes no tokens, such as one for embeddings, needs no cache.
-    needs_cache = seen.empty_cache or state.no_cache or bool(timed)
+    needs_cache = seen.empty_cache or state.no_cache or timed
     return Blind(
         untimed_requests=0.0 if timed else state.untimed_requests + seen.answered,
         unbooked_ticks=0 if sample.bookings or frontends_change else unbooked,

@@ -41,8 +41,12 @@ def catalog_of(
     owners: Owners | None = None,
 ) -> Catalog:
     """`written` has the models that the DGD names, and `owners` is that of the last tick."""
-    served = {name for reading in readings for name in _served(reading)}
-    adapters = {name for reading in readings for name in _adapters(reading)} - set(written)
+    served: set[str] = set()
+    adapters: set[str] = set()
+    for reading in readings:
+        listed = _served(reading)
+        served.update(listed)
+        adapters.update(name for name in _adapters(reading, listed) if name not in written)
     models = sorted(served - adapters)
     # No page names an adapter's base model, so that is known only where there is one model.
     names = {m: (m, *sorted(adapters)) if len(models) == 1 else (m,) for m in models}
@@ -73,9 +77,8 @@ def _served(reading: Reading) -> list[str]:
     return [name for name in registered if READY in reading.totals[name]] or registered
 
 
-def _adapters(reading: Reading) -> list[str]:
+def _adapters(reading: Reading, served: Sequence[str]) -> list[str]:
     """An adapter has no worker in the router's table. Before 1.7 it shows by having no cache."""
-    served = _served(reading)
     models = [
         name
         for name in served
