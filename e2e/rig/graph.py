@@ -37,7 +37,8 @@ def worker_args(pool: Pool) -> list[str]:
     ]
     if isinstance(pool, TimedWorkers):
         timings = {"model": pool.model, "backend": "vllm", "system": pool.gpu}
-        return [*mocker, "--ais-perf-config", json.dumps(timings)]
+        budget = [f"--max-num-batched-tokens={pool.token_budget}"] if pool.token_budget else []
+        return [*mocker, "--ais-perf-config", json.dumps(timings), *budget]
     return [
         *(*mocker, "--max-num-seqs", str(MAX_NUM_SEQS)),
         *("--block-size", "16", "--num-gpu-blocks-override", str(pool.blocks)),

@@ -26,6 +26,8 @@ class TimedWorkers:
     model: str
     gpu: str
     replicas: int = 1
+    token_budget: int | None = None
+    """`maxNumBatchedTokens`, where it is not the engine's default."""
 
 
 @dataclass(frozen=True)

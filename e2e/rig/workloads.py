@@ -45,6 +45,13 @@ class Workload:
         starts = [sum(p.seconds for p in self.phases[:n]) for n in range(len(self.phases))]
         return [(p, at, at + p.seconds) for p, at in zip(self.phases, starts, strict=True)]
 
+    def with_token_budget(self, tokens: int) -> "Workload":
+        pools = tuple(
+            replace(pool, token_budget=tokens) if isinstance(pool, rigs.TimedWorkers) else pool
+            for pool in self.rig.pools
+        )
+        return Workload(f"{self.name}-{tokens}", replace(self.rig, pools=pools), self.phases)
+
     def arrivals(self, seed: int, calm_only: bool = False) -> list[Arrival]:
         rng = random.Random(seed)
         return [

@@ -1,0 +1,57 @@
+"""The sizes of prompts that Dynamo's router tells apart, and the file that it reads them from.
+
+A request is admitted while a rank's backlog plus its own prompt fits the time to first token.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dgd_admission.api.names import Json
+
+CLASS_HEADER = "x-dynamo-meta-policy-class"
+"""Names a request's size, where the router does not sort by length itself."""
+NAME_PREFIX = "tokens-"
+
+_BOUNDS = (0, 0.1, 0.25, 0.5)
+_FAMILY = "all"
+
+
+class Size(NamedTuple):
+    min_tokens: int
+    """The shortest prompt of this size."""
+    backlog: int
+    """The booked prompt tokens above which a rank takes no prompt of this size."""
+    queue: int = 0
+    """How many such prompts may wait for each worker, before the next is refused."""
+
+    @property
+    def name(self) -> str:
+        return f"{NAME_PREFIX}{self.min_tokens}"
+
+
+def sizes_of(ttft: float, prefill_rate: float) -> tuple[Size, ...]:
+    """From the shortest on. `prefill_rate` is in tokens a second, of one rank."""
+    room = ttft * prefill_rate
+    starts = {round(bound * room): bound for bound in reversed(_BOUNDS)}
+    return tuple(Size(start, round(room * (0.7 - 1.2 * starts[start]))) for start in sorted(starts))
+
+
+def policy_file(sizes: Sequence[Size], by_header: bool) -> str:
+    """One line of JSON, which is also YAML."""
+    classes: list[Json] = [
+        {
+            "name": size.name,
+            "quantum": 1,
+            "prefill_busy_threshold": size.backlog,
+            "request_queue_limit_per_worker": size.queue,
+        }
+        for size in sizes
+    ]
+    file: Json = {"policy_classes": classes}
+    if not by_header:
+        for each in classes:
+            each |= {"policy_family": _FAMILY, "cache_bucket": each["name"]}
+        buckets = [{"min_tokens": size.min_tokens, "bucket": size.name} for size in sizes]
+        file |= {"default_policy_family": _FAMILY, "uncached_isl_buckets": buckets}
+    return json.dumps(file, separators=(",", ":"))
