@@ -4,6 +4,7 @@ A request is admitted while a rank's backlog plus its own prompt fits the time t
 """
 
 import json
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,8 +12,8 @@ from dgd_admission.api.names import Json
 
 CLASS_HEADER = "x-dynamo-meta-policy-class"
 """Names a request's size, where the router does not sort by length itself."""
-NAME_PREFIX = "tokens-"
 
+_NAME = re.compile(r"tokens-([0-9]{1,12})")
 _BOUNDS = (0, 0.1, 0.25, 0.5)
 _FAMILY = "all"
 
@@ -27,7 +28,13 @@ class Size(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{NAME_PREFIX}{self.min_tokens}"
+        return f"tokens-{self.min_tokens}"
+
+
+def min_tokens_of(name: str) -> int | None:
+    """None for a class of the router that is not one of our sizes."""
+    match = _NAME.fullmatch(name)
+    return int(match[1]) if match else None
 
 
 def sizes_of(ttft: float, prefill_rate: float) -> tuple[Size, ...]:
@@ -49,7 +56,10 @@ def policy_file(sizes: Sequence[Size], by_header: bool) -> str:
         for size in sizes
     ]
     file: Json = {"policy_classes": classes}
-    if not by_header:
+    if by_header:
+        # A request that names no size is taken for a short one, which errs towards serving.
+        file["default_policy_class"] = sizes[0].name
+    else:
         for each in classes:
             each |= {"policy_family": _FAMILY, "cache_bucket": each["name"]}
         buckets = [{"min_tokens": size.min_tokens, "bucket": size.name} for size in sizes]

@@ -245,7 +245,9 @@ def _scale(last: Choice, tick: Tick, load: Load, size: float) -> float:
     share = max(load.share, load_of(tick.before, tick.traffic).share) + size
     backlogs = [each.bookings.backlog for each in (sample, tick.before) if each.bookings]
     by_tokens = backlogs and 2 * (max(backlogs) + tick.traffic.prompt.value) > last.tokens
-    by_kv_share = sample.refused and not by_tokens and 0 < last.kv_share < 1
+    by_kv_share = (
+        sample.refused > sample.refused_by_size and not by_tokens and 0 < last.kv_share < 1
+    )
     return (
         last.scale * SCALE_STEP if by_kv_share and share < UNDERUSE * last.allowed else last.scale
     )

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field, replace
 
-from dgd_admission.shedding import decode, prefill
+from dgd_admission.shedding import decode, prefill, rate
 from dgd_admission.shedding.decode import Decode
 from dgd_admission.shedding.prefill import Prefill
+from dgd_admission.shedding.rate import Rate
 from dgd_admission.shedding.sample import Bookings, Objective, Sample
 from dgd_admission.shedding.traffic import Tick, Traffic
 
@@ -14,6 +15,7 @@ class Estimate:
     traffic: Traffic = field(default_factory=Traffic)
     decode: Decode = field(default_factory=Decode)
     prefill: Prefill = field(default_factory=Prefill)
+    rate: Rate = field(default_factory=Rate)
     leftover: Bookings = field(default_factory=Bookings)
     """Bookings that belong to no open request, such as those of a frontend that has died."""
     last: Sample | None = None
@@ -33,10 +35,11 @@ def step(
         sample = replace(sample, bookings=real)
     tick = Tick(sample, state.last or sample, state.traffic.add(sample, seconds), now, seconds)
     if sample.idle and tick.before.idle:
-        return Estimate(tick.traffic, state.decode, state.prefill, leftover, sample), tick
+        return replace(state, traffic=tick.traffic, leftover=leftover, last=sample), tick
     decoding = decode.step(_recovered(state.decode, tick, objective.itl), tick, objective.itl)
     prefilling = prefill.step(state.prefill, tick, objective.ttft)
-    return Estimate(tick.traffic, decoding, prefilling, leftover, sample), tick
+    measured = rate.step(state.rate, tick, prefilling.wait, objective.ttft)
+    return Estimate(tick.traffic, decoding, prefilling, measured, leftover, sample), tick
 
 
 def _recovered(state: Decode, tick: Tick, objective: float | None) -> Decode:

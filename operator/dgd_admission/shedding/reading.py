@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from dgd_admission.admission.sizes import min_tokens_of
+
 TTFT, ITL = "time_to_first_token_seconds", "inter_token_latency_seconds"
 BLOCKS, TOKENS = "worker_active_decode_blocks", "worker_active_prefill_tokens"
 BOOKED_REQUESTS = "worker_active_requests"
@@ -16,6 +18,8 @@ READY = "model_ready"
 OPEN, WAITING = "inflight_requests", "queued_requests"
 OVERLOAD, ANSWERED = "overload", "answered"
 """These are our names for the parts of `requests_total`."""
+CACHED = "cached_tokens_sum"
+SIZE_OFFERED, SIZE_REFUSED = "router_admission_received_total", "router_queue_backpressure_total"
 
 _ROUTED, _ENDED = "router_worker_state", "requests_total"
 _ACTIVE, _AWAITING, _STAGES = "active_requests", "awaiting_first_token_requests", "stage_requests"
@@ -26,7 +30,7 @@ NAMES = (
     *(f"{latency}_{part}" for latency in (TTFT, ITL) for part in ("sum", "count")),
     *(BLOCKS, TOKENS, BOOKED_REQUESTS, LAST_GAP, LAST_TTFT, _ROUTED),
     *(STARTED, REJECTED, _ENDED, OPEN, WAITING, _ACTIVE, _AWAITING, _STAGES),
-    *(CACHE, BLOCK_SIZE, SEQUENCES, BATCH_TOKENS, READY),
+    *(CACHE, BLOCK_SIZE, SEQUENCES, BATCH_TOKENS, READY, CACHED, SIZE_OFFERED, SIZE_REFUSED),
     *("input_sequence_tokens_sum", "output_sequence_tokens_sum", "output_sequence_tokens_count"),
 )
 """What is read of a frontend's page, after its prefix."""
@@ -44,6 +48,14 @@ class Rank(NamedTuple):
     prefill: bool
 
 
+class SizeSeries(NamedTuple):
+    model: str
+    name: str
+    min_tokens: int
+    prefill: bool
+    """Whether it is of the router of a prefill pool."""
+
+
 Totals = dict[str, float]
 """By a series' name."""
 
@@ -58,6 +70,8 @@ class Reading:
     """By a series' name. A rank has no series until the frontend has sent it a request."""
     workers: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """By model, the role of each worker that can be routed to. Frontends before 1.7 do not say."""
+    sizes: Mapping[SizeSeries, float] = field(default_factory=dict)
+    """Of the classes in our policy file. Other classes are left out."""
 
     def value(self, model: str, name: str) -> float:
         return self.totals.get(model, {}).get(name, 0.0)
@@ -105,6 +119,7 @@ def read(page: Iterable[Series]) -> Reading:
     totals: dict[str, Totals] = defaultdict(dict)
     ranks: dict[str, dict[Rank, float]] = defaultdict(dict)
     workers: dict[str, dict[str, str]] = {}
+    sizes: dict[SizeSeries, float] = defaultdict(float)
     staged = 0.0
     for name, labels, value in page:
         if "worker_id" in labels:
@@ -115,13 +130,17 @@ def read(page: Iterable[Series]) -> Reading:
             roles = workers.setdefault(labels.get("model", ""), {})
             if value and labels.get("state") == "available":
                 roles[labels.get("router_worker_id", "")] = labels.get("worker_type", "")
+        elif name in (SIZE_OFFERED, SIZE_REFUSED):
+            if (tokens := min_tokens_of(labels.get("policy_class", ""))) is not None:
+                prefill = labels.get("worker_type") == "prefill"
+                sizes[SizeSeries(labels.get("model", ""), name, tokens, prefill)] += value
         elif name == _STAGES:
             staged += value * (labels.get("stage") in _BEFORE_FIRST_TOKEN)
         elif "model" in labels:
             own, key = totals[labels["model"]], _outcome(labels) if name == _ENDED else name
             own[key] = own.get(key, 0.0) + value
     _fill_in_retired_gauges(totals.values(), staged)
-    return Reading(dict(totals), dict(ranks), workers)
+    return Reading(dict(totals), dict(ranks), workers, dict(sizes))
 
 
 def continues(earlier: Reading, later: Reading) -> bool:

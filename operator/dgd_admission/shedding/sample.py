@@ -1,6 +1,7 @@
 """What the frontends saw of one model since the last tick."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,15 @@ class Bookings:
     """Prompt tokens that are not yet prefilled."""
 
 
+class SizeCount(NamedTuple):
+    """The requests of one of the router's sizes."""
+
+    min_tokens: int
+    offered: float
+    """0 before Dynamo 1.6, which does not count them."""
+    refused: float
+
+
 @dataclass(frozen=True, slots=True)
 class Sample:
     pool: Pool
@@ -56,11 +66,21 @@ class Sample:
     """Those of them that have no first token yet."""
     bookings: Bookings | None = None
     """None under any other router."""
+    busy_ranks: float = 0.0
+    """Those that have a backlog right now."""
+    prefillers: frozenset[str] = frozenset()
+    """The instance IDs of the workers that prefill."""
     offered: float = 0.0
     refused: float = 0.0
+    """By anyone: the thresholds, the router's sizes or a worker's gate."""
+    sizes: tuple[SizeCount, ...] = ()
+    """From the shortest on. Empty unless every frontend admits by size."""
     ttft: Latencies = Latencies()
     prompt_tokens: float = 0.0
-    """Of the requests in `ttft`."""
+    """Of the requests in `ttft`, as are `cached_tokens`."""
+    cached_tokens: float = 0.0
+    body_bytes: float | None = None
+    """Of the admitted requests. None unless every frontend's guard was read."""
     itl: Latencies = Latencies()
     """By token. A frontend counts them when a request ends, and every `FLUSH_TOKENS` before."""
     last_gap: float = 0.0
@@ -74,6 +94,10 @@ class Sample:
     @property
     def idle(self) -> bool:
         return not (self.active or self.offered or self.finished)
+
+    @property
+    def refused_by_size(self) -> float:
+        return min(sum(size.refused for size in self.sizes), self.refused)
 
 
 FLUSH_TOKENS = 64

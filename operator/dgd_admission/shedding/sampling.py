@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dgd_admission.shedding import reading as series
 from dgd_admission.shedding.catalog import Catalog
 from dgd_admission.shedding.reading import Layout, Pair, Rank, Reading, Totals
-from dgd_admission.shedding.sample import Bookings, Latencies, Pool, Sample
+from dgd_admission.shedding.sample import Bookings, Latencies, Pool, Sample, SizeCount
 
 _LEAST_BOOKED = 0.75
 """Of the requests that make tokens. The gauges of a page are not all of the same instant."""
@@ -65,16 +65,21 @@ def observe(model: str, view: View, enforced: bool = True) -> Observation:
     # A gauge keeps its last value, so only one that has changed tells of the present.
     changed = (item for pair in view.pairs for item in pair.changed(series.LAST_GAP).items())
     fresh = [gap for rank, gap in changed if rank in gaps]
+    prefilling = {r: n for r, n in tokens.items() if r.prefill == bool(pool.prefill_ranks)}
     sample = Sample(
         pool,
         active=active,
         waiting=waiting,
         bookings=_bookings(pool, cache, blocks, tokens) if complete else None,
+        busy_ranks=sum(backlog > 0 for backlog in prefilling.values()),
+        prefillers=frozenset(rank.worker for rank in prefilling),
         offered=gained[series.STARTED],
         # The router's queue counts its refusals only among the requests that ended.
         refused=max(gained[series.REJECTED], gained[series.OVERLOAD]),
+        sizes=_size_counts(model, view),
         ttft=_latencies(series.TTFT, gained),
         prompt_tokens=gained["input_sequence_tokens_sum"],
+        cached_tokens=gained[series.CACHED],
         itl=_latencies(series.ITL, gained),
         last_gap=fmean(fresh or [0]),
         finished=gained["output_sequence_tokens_count"],
@@ -96,6 +101,26 @@ def _gained(names: Iterable[str], view: View) -> Totals:
                 change = value - before.get(key, 0.0)
                 gained[key] += view.scale * change if change > 0 else 0.0
     return gained
+
+
+def _size_counts(model: str, view: View) -> tuple[SizeCount, ...]:
+    gained: dict[int, Counter[tuple[str, bool]]] = defaultdict(Counter)
+    for earlier, later in view.pairs:
+        own = {key: value for key, value in later.sizes.items() if key.model == model}
+        if not own and _open(model, view, later):
+            return ()
+        for key, value in own.items():
+            change = max(value - earlier.sizes.get(key, 0.0), 0)
+            gained[key.min_tokens][key.name, key.prefill] += round(change)
+    return tuple(
+        SizeCount(
+            tokens,
+            # Beside a prefill pool, a request passes two routers.
+            view.scale * max(counts[series.SIZE_OFFERED, each] for each in (False, True)),
+            view.scale * sum(counts[series.SIZE_REFUSED, each] for each in (False, True)),
+        )
+        for tokens, counts in sorted(gained.items())
+    )
 
 
 def _latencies(name: str, gained: Totals) -> Latencies:

@@ -8,8 +8,10 @@ from dataclasses import replace
 from statistics import fmean
 
 from dgd_admission.shedding import law
-from dgd_admission.shedding.sample import Bookings, Latencies, Pool, Sample
+from dgd_admission.shedding.sample import Bookings, Latencies, Pool, Sample, SizeCount
 from tests.support.shedding.engine import Job, Rank
+
+_KINDS = ("offered", "refused")
 
 
 class World:
@@ -20,6 +22,9 @@ class World:
         self.now, self.jobs, self.refused_after_prefill = 0.0, [], 0
         self.phantom = Bookings(0, 0)
         """What a frontend that has died left booked on each rank."""
+        self.sizes = ()
+        """Those of the router's policy file."""
+        self._by_size = Counter()
         self._router, self._limits = router, limits or {}
         self.ranks = [Rank(role, e, self, self) for role, engines in pools.items() for e in engines]
         self._prefill = [rank for rank in self.ranks if rank.role == "prefill"]
@@ -73,12 +78,18 @@ class World:
             active=active,
             waiting=active - sum(len(rank.decoding) for rank in self._decode),
             bookings=bookings if self._router == "kv" else None,
+            busy_ranks=sum(rank.backlog > 0 for rank in self._prefill or self._decode),
+            sizes=tuple(
+                SizeCount(size.min_tokens, *(self._by_size[size, kind] for kind in _KINDS))
+                for size in self.sizes
+            ),
             ttft=Latencies(len(self._ttfts), sum(self._ttfts)),
             itl=Latencies(len(self._itls), sum(self._itls)),
             last_gap=fmean([rank.last_gap for rank in self._decode if rank.last_gap] or [0]),
             **self._counts,
         )
         self._counts, self._ttfts, self._itls = Counter(), [], []
+        self._by_size.clear()
         for rank in self._decode:
             rank.last_gap = 0.0
         return sample
@@ -90,7 +101,7 @@ class World:
     def first_token(self, job):
         job.ttft = self.now - job.at
         self._ttfts.append(job.ttft)
-        self._counts["prompt_tokens"] += job.prompt
+        self._counts.update(prompt_tokens=job.prompt, cached_tokens=job.cached)
 
     def gaps(self, seconds):
         self._itls += seconds
@@ -101,7 +112,18 @@ class World:
 
     def _arrive(self, job):
         self._counts["offered"] += 1
-        self._route(job, self._prefill or self._decode)
+        ranks = self._prefill or self._decode
+        self._route(job, ranks if self._fits_its_size(job, ranks) else [])
+
+    def _fits_its_size(self, job, ranks):
+        """The router refuses when every rank is above the size's backlog, and picks any rank."""
+        if not self.sizes:
+            return True
+        uncached = job.prompt - max(rank.cached(job) for rank in ranks)
+        size = next(size for size in reversed(self.sizes) if size.min_tokens <= uncached)
+        fits = min(rank.backlog for rank in ranks) + self.phantom.backlog <= size.backlog
+        self._by_size.update({(size, "offered"): 1, (size, "refused"): not fits})
+        return fits
 
     def _disconnect(self, job):
         if job.rank:

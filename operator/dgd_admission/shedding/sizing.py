@@ -1,0 +1,60 @@
+"""When a measured prefill rate is worth a rollout of the frontends."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from dgd_admission.shedding.law import State
+
+DRIFT = 1.5
+"""One of two rates that differ by this factor is a third below the other."""
+DRIFT_SECONDS = 300.0
+"""How long traffic must have been watched before a stored rate is replaced."""
+CALM_SHED_SHARE = 0.02
+_CURRENT_SECONDS = 10.0
+
+
+class Measurement(NamedTuple):
+    prefill_rate: float
+    """The uncached prompt tokens that one rank prefills in a second."""
+    bytes_per_token: float | None
+    """Of a request's body. Only the guard shows it."""
+
+
+def due(
+    stored: Measurement | None, states: Mapping[str, State], now: float, by_header: bool
+) -> Measurement | None:
+    """The measurement to store now, if any.
+
+    One file governs all models, so it follows the fastest, and waits until each has a rate. That
+    errs towards serving, and each model keeps a token threshold of its own.
+    """
+    rates = [state.estimate.rate for state in states.values()]
+    if not (rates and all(_is_calm(state, now) for state in states.values())):
+        return None
+    if not all(rate.tokens_a_second for rate in rates):
+        return None
+    rate = max(rates, key=lambda each: each.tokens_a_second or 0)
+    recent, sized = rate.tokens_a_second or 0, rate.bytes_per_token
+    if by_header and not sized:
+        return None
+    found = Measurement(_rounded(recent), _rounded(sized) if sized else None)
+    if stored is None or (by_header and not stored.bytes_per_token):
+        return found
+    if rate.watched < DRIFT_SECONDS:
+        return None
+    # The lasting rate shows that a change is no episode, and the recent one where it has led.
+    old, lasting = stored.prefill_rate, rate.of(rate.lasting) or stored.prefill_rate
+    drifted = min(recent, lasting) > DRIFT * old or max(recent, lasting) < old / DRIFT
+    if by_header and sized and stored.bytes_per_token:
+        drifted |= not 1 / DRIFT < sized / stored.bytes_per_token < DRIFT
+    return found if drifted else None
+
+
+def _is_calm(state: State, now: float) -> bool:
+    current = now - state.sampled_at <= _CURRENT_SECONDS
+    shed_share = state.estimate.traffic.shed_share
+    return current and shed_share <= CALM_SHED_SHARE and state.choice.pressure < 1
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.2g}")
