@@ -16,6 +16,7 @@ RECENT_SECONDS, LASTING_SECONDS = 120.0, 900.0
 COLD_REQUESTS = 3
 """A new engine's first requests are slow."""
 LEAST_REQUESTS = 25
+"""So many give the rate to within about a half."""
 LEVER = 2.0
 """How many times the quickest wait the mean must be, for the line to have a slope."""
 
@@ -50,19 +51,18 @@ class Rate:
     workers: frozenset[str] = frozenset()
     """Those that prefilled when the measurement began."""
 
-    def of(self, sums: Sums) -> float | None:
-        """Tokens a second, or None while the evidence is thin."""
+    def of(self, sums: Sums, least: int = LEAST_REQUESTS) -> float | None:
+        """Tokens a second, or None with fewer than `least` requests or no slope."""
         least_seconds, least_tokens = self.quickest
-        if sums.requests < LEAST_REQUESTS or sums.seconds < LEVER * least_seconds * sums.requests:
+        if sums.requests < least or sums.seconds < LEVER * least_seconds * sums.requests:
             return None
         sharing = max(sums.waiting / sums.busy_ranks, 1) if sums.busy_ranks else 1
         tokens = sharing * sums.tokens / sums.requests - least_tokens
         return tokens / (sums.seconds / sums.requests - least_seconds) if tokens > 0 else None
 
-    @property
-    def tokens_a_second(self) -> float | None:
+    def latest(self, least: int = LEAST_REQUESTS) -> float | None:
         """A quiet pool has too few requests for the recent memory."""
-        return self.of(self.recent) or self.of(self.lasting)
+        return self.of(self.recent, least) or self.of(self.lasting, least)
 
     @property
     def bytes_per_token(self) -> float | None:

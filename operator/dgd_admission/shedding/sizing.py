@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from dgd_admission.shedding.law import State
 
+REQUESTS = 200
+"""So many give the rate to within about a fifth."""
 DRIFT = 1.5
 """One of two rates that differ by this factor is a third below the other."""
 DRIFT_SECONDS = 300.0
@@ -31,10 +33,10 @@ def due(
     rates = [state.estimate.rate for state in states.values()]
     if not (rates and all(_is_calm(state, now) for state in states.values())):
         return None
-    if not all(rate.tokens_a_second for rate in rates):
+    if not all(rate.latest(REQUESTS) for rate in rates):
         return None
-    rate = max(rates, key=lambda each: each.tokens_a_second or 0)
-    recent, sized = rate.tokens_a_second or 0, rate.bytes_per_token
+    rate = max(rates, key=lambda each: each.latest(REQUESTS) or 0)
+    recent, sized = rate.latest(REQUESTS) or 0, rate.bytes_per_token
     if by_header and not sized:
         return None
     found = Measurement(_rounded(recent), _rounded(sized) if sized else None)
