@@ -151,7 +151,12 @@ def frontend_hook(
     The Service goes on sending it new connections for a part of `settle_seconds`.
     """
     arguments = port, pid, settle_seconds, _FRONTEND_HOOK_SECONDS, int(tls)
-    return _exec(_IN_PYTHON, _STOP_WHEN_IDLE, *arguments)
+    return in_python(_STOP_WHEN_IDLE, *arguments)
+
+
+def in_python(program: str, *arguments: object) -> Json:
+    """A `preStop` handler that only waits 30 seconds where the image has no Python."""
+    return _exec(_IN_PYTHON, program, *arguments)
 
 
 def frontend_has_model(port: int, tls: bool = False) -> Json:

@@ -16,6 +16,7 @@ from dgd_admission.graph.model import Component, Graph
 from dgd_admission.graph.template import RESTART_ANNOTATION, frontend_sidecar, written_template
 from dgd_admission.injection.edit import inject
 from dgd_admission.standalone.compare import normalised
+from dgd_admission.standalone.guard import Sizing
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Blueprint:
     injected: Injection | None = None
     known_as: str = ""
     """The `spec` of a running revision that spells the same pod in another way."""
+    sizing: Sizing | None = None
+    """Makes a frontend's guard name each request's class. A change replaces the pods."""
 
     @property
     def name(self) -> str:
@@ -65,7 +68,8 @@ class Blueprint:
     @property
     def _traits(self) -> tuple[object, ...]:
         flags = self.metrics, self.is_global, frontend_sidecar(self.component)
-        return self.component.type, flags, *(["open admin API"] if self.opens_admin_api else ())
+        optional = ("open admin API" if self.opens_admin_api else None, self.sizing)
+        return self.component.type, flags, *filter(None, optional)
 
     @property
     def opens_admin_api(self) -> bool:
