@@ -168,8 +168,8 @@ spec:
                 properties:
                   requestLimit:
                     description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit: the smaller of the active cap and the
-                      engine''s capacity.'
+                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
+                      cap and the engine''s capacity.'
                     pattern: ^(auto)$
                     minimum: 1
                     maximum: 1000000
@@ -204,6 +204,14 @@ spec:
                     type: integer
                     description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
                       its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    minimum: 1
+                    maximum: 1000000
+                  maxNumBatchedTokens:
+                    type: integer
+                    description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
+                      or its equivalent, counted as that engine counts it. It bounds how long a prefill
+                      stalls running answers. It refuses no request, and no other limit follows from it.
+                      Unset: the engine''s own.'
                     minimum: 1
                     maximum: 1000000
               prefill:
@@ -212,8 +220,8 @@ spec:
                 properties:
                   requestLimit:
                     description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit: the smaller of the active cap and the
-                      engine''s capacity.'
+                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
+                      cap and the engine''s capacity.'
                     pattern: ^(auto)$
                     minimum: 1
                     maximum: 1000000
@@ -248,6 +256,14 @@ spec:
                     type: integer
                     description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
                       its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    minimum: 1
+                    maximum: 1000000
+                  maxNumBatchedTokens:
+                    type: integer
+                    description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
+                      or its equivalent, counted as that engine counts it. It bounds how long a prefill
+                      stalls running answers. It refuses no request, and no other limit follows from it.
+                      Unset: the engine''s own.'
                     minimum: 1
                     maximum: 1000000
               decode:
@@ -256,8 +272,8 @@ spec:
                 properties:
                   requestLimit:
                     description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit: the smaller of the active cap and the
-                      engine''s capacity.'
+                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
+                      cap and the engine''s capacity.'
                     pattern: ^(auto)$
                     minimum: 1
                     maximum: 1000000
@@ -292,6 +308,14 @@ spec:
                     type: integer
                     description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
                       its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    minimum: 1
+                    maximum: 1000000
+                  maxNumBatchedTokens:
+                    type: integer
+                    description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
+                      or its equivalent, counted as that engine counts it. It bounds how long a prefill
+                      stalls running answers. It refuses no request, and no other limit follows from it.
+                      Unset: the engine''s own.'
                     minimum: 1
                     maximum: 1000000
               aggregated:
@@ -300,8 +324,8 @@ spec:
                 properties:
                   requestLimit:
                     description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit: the smaller of the active cap and the
-                      engine''s capacity.'
+                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
+                      cap and the engine''s capacity.'
                     pattern: ^(auto)$
                     minimum: 1
                     maximum: 1000000
@@ -336,6 +360,14 @@ spec:
                     type: integer
                     description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
                       its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    minimum: 1
+                    maximum: 1000000
+                  maxNumBatchedTokens:
+                    type: integer
+                    description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
+                      or its equivalent, counted as that engine counts it. It bounds how long a prefill
+                      stalls running answers. It refuses no request, and no other limit follows from it.
+                      Unset: the engine''s own.'
                     minimum: 1
                     maximum: 1000000
               components:
@@ -348,8 +380,8 @@ spec:
                   properties:
                     requestLimit:
                       description: 'Requests that the gate lets into the engine at once, per data-parallel
-                        rank. `auto`, or unset beside another limit: the smaller of the active cap and
-                        the engine''s capacity.'
+                        rank. `auto`, or unset beside another limit on requests: the smaller of the active
+                        cap and the engine''s capacity.'
                       pattern: ^(auto)$
                       minimum: 1
                       maximum: 1000000
@@ -385,6 +417,14 @@ spec:
                       type: integer
                       description: 'vLLM 0.30 or later: running plus waiting requests per API server,
                         across its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                      minimum: 1
+                      maximum: 1000000
+                    maxNumBatchedTokens:
+                      type: integer
+                      description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
+                        or its equivalent, counted as that engine counts it. It bounds how long a prefill
+                        stalls running answers. It refuses no request, and no other limit follows from
+                        it. Unset: the engine''s own.'
                       minimum: 1
                       maximum: 1000000
               rollout:
@@ -547,6 +587,11 @@ spec:
                   maxNumQueuedReqs:
                     type: integer
                     description: Across ranks.
+                    minimum: 1
+                    maximum: 1000000
+                  maxNumBatchedTokens:
+                    type: integer
+                    description: As the engine counts it.
                     minimum: 1
                     maximum: 1000000
             x-kubernetes-validations:

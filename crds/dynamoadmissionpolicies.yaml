@@ -133,8 +133,8 @@ spec:
                 properties:
                   requestLimit:
                     description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit: the smaller of the active cap and the
-                      engine''s capacity.'
+                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
+                      cap and the engine''s capacity.'
                     pattern: ^(auto)$
                     minimum: 1
                     maximum: 1000000
@@ -169,6 +169,14 @@ spec:
                     type: integer
                     description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
                       its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    minimum: 1
+                    maximum: 1000000
+                  maxNumBatchedTokens:
+                    type: integer
+                    description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
+                      or its equivalent, counted as that engine counts it. It bounds how long a prefill
+                      stalls running answers. It refuses no request, and no other limit follows from it.
+                      Unset: the engine''s own.'
                     minimum: 1
                     maximum: 1000000
               prefill:
@@ -177,8 +185,8 @@ spec:
                 properties:
                   requestLimit:
                     description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit: the smaller of the active cap and the
-                      engine''s capacity.'
+                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
+                      cap and the engine''s capacity.'
                     pattern: ^(auto)$
                     minimum: 1
                     maximum: 1000000
@@ -213,6 +221,14 @@ spec:
                     type: integer
                     description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
                       its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    minimum: 1
+                    maximum: 1000000
+                  maxNumBatchedTokens:
+                    type: integer
+                    description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
+                      or its equivalent, counted as that engine counts it. It bounds how long a prefill
+                      stalls running answers. It refuses no request, and no other limit follows from it.
+                      Unset: the engine''s own.'
                     minimum: 1
                     maximum: 1000000
               decode:
@@ -221,8 +237,8 @@ spec:
                 properties:
                   requestLimit:
                     description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit: the smaller of the active cap and the
-                      engine''s capacity.'
+                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
+                      cap and the engine''s capacity.'
                     pattern: ^(auto)$
                     minimum: 1
                     maximum: 1000000
@@ -257,6 +273,14 @@ spec:
                     type: integer
                     description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
                       its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    minimum: 1
+                    maximum: 1000000
+                  maxNumBatchedTokens:
+                    type: integer
+                    description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
+                      or its equivalent, counted as that engine counts it. It bounds how long a prefill
+                      stalls running answers. It refuses no request, and no other limit follows from it.
+                      Unset: the engine''s own.'
                     minimum: 1
                     maximum: 1000000
               aggregated:
@@ -265,8 +289,8 @@ spec:
                 properties:
                   requestLimit:
                     description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit: the smaller of the active cap and the
-                      engine''s capacity.'
+                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
+                      cap and the engine''s capacity.'
                     pattern: ^(auto)$
                     minimum: 1
                     maximum: 1000000
@@ -301,6 +325,14 @@ spec:
                     type: integer
                     description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
                       its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    minimum: 1
+                    maximum: 1000000
+                  maxNumBatchedTokens:
+                    type: integer
+                    description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
+                      or its equivalent, counted as that engine counts it. It bounds how long a prefill
+                      stalls running answers. It refuses no request, and no other limit follows from it.
+                      Unset: the engine''s own.'
                     minimum: 1
                     maximum: 1000000
               components:
@@ -313,8 +345,8 @@ spec:
                   properties:
                     requestLimit:
                       description: 'Requests that the gate lets into the engine at once, per data-parallel
-                        rank. `auto`, or unset beside another limit: the smaller of the active cap and
-                        the engine''s capacity.'
+                        rank. `auto`, or unset beside another limit on requests: the smaller of the active
+                        cap and the engine''s capacity.'
                       pattern: ^(auto)$
                       minimum: 1
                       maximum: 1000000
@@ -350,6 +382,14 @@ spec:
                       type: integer
                       description: 'vLLM 0.30 or later: running plus waiting requests per API server,
                         across its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                      minimum: 1
+                      maximum: 1000000
+                    maxNumBatchedTokens:
+                      type: integer
+                      description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
+                        or its equivalent, counted as that engine counts it. It bounds how long a prefill
+                        stalls running answers. It refuses no request, and no other limit follows from
+                        it. Unset: the engine''s own.'
                       minimum: 1
                       maximum: 1000000
               rollout:

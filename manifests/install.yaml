@@ -105,6 +105,14 @@ spec:
                     maximum: 1000000
                     minimum: 1
                     type: integer
+                  maxNumBatchedTokens:
+                    description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
+                      or its equivalent, counted as that engine counts it. It bounds how long a prefill
+                      stalls running answers. It refuses no request, and no other limit follows from it.
+                      Unset: the engine''s own.'
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
                   maxNumQueuedReqs:
                     description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
                       its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
@@ -126,8 +134,8 @@ spec:
                     x-kubernetes-int-or-string: true
                   requestLimit:
                     description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit: the smaller of the active cap and the
-                      engine''s capacity.'
+                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
+                      cap and the engine''s capacity.'
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$
@@ -148,6 +156,14 @@ spec:
                     maxNumActiveSeqs:
                       description: 'vLLM 0.31 or later: sequences that run at once, per engine. It must
                         not exceed `maxNumSeqs`. Unset: no cap.'
+                      maximum: 1000000
+                      minimum: 1
+                      type: integer
+                    maxNumBatchedTokens:
+                      description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
+                        or its equivalent, counted as that engine counts it. It bounds how long a prefill
+                        stalls running answers. It refuses no request, and no other limit follows from
+                        it. Unset: the engine''s own.'
                       maximum: 1000000
                       minimum: 1
                       type: integer
@@ -173,8 +189,8 @@ spec:
                       x-kubernetes-int-or-string: true
                     requestLimit:
                       description: 'Requests that the gate lets into the engine at once, per data-parallel
-                        rank. `auto`, or unset beside another limit: the smaller of the active cap and
-                        the engine''s capacity.'
+                        rank. `auto`, or unset beside another limit on requests: the smaller of the active
+                        cap and the engine''s capacity.'
                       maximum: 1000000
                       minimum: 1
                       pattern: ^(auto)$
@@ -198,6 +214,14 @@ spec:
                     maximum: 1000000
                     minimum: 1
                     type: integer
+                  maxNumBatchedTokens:
+                    description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
+                      or its equivalent, counted as that engine counts it. It bounds how long a prefill
+                      stalls running answers. It refuses no request, and no other limit follows from it.
+                      Unset: the engine''s own.'
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
                   maxNumQueuedReqs:
                     description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
                       its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
@@ -219,8 +243,8 @@ spec:
                     x-kubernetes-int-or-string: true
                   requestLimit:
                     description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit: the smaller of the active cap and the
-                      engine''s capacity.'
+                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
+                      cap and the engine''s capacity.'
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$
@@ -242,6 +266,14 @@ spec:
                     maximum: 1000000
                     minimum: 1
                     type: integer
+                  maxNumBatchedTokens:
+                    description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
+                      or its equivalent, counted as that engine counts it. It bounds how long a prefill
+                      stalls running answers. It refuses no request, and no other limit follows from it.
+                      Unset: the engine''s own.'
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
                   maxNumQueuedReqs:
                     description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
                       its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
@@ -263,8 +295,8 @@ spec:
                     x-kubernetes-int-or-string: true
                   requestLimit:
                     description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit: the smaller of the active cap and the
-                      engine''s capacity.'
+                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
+                      cap and the engine''s capacity.'
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$
@@ -294,6 +326,14 @@ spec:
                     maximum: 1000000
                     minimum: 1
                     type: integer
+                  maxNumBatchedTokens:
+                    description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
+                      or its equivalent, counted as that engine counts it. It bounds how long a prefill
+                      stalls running answers. It refuses no request, and no other limit follows from it.
+                      Unset: the engine''s own.'
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
                   maxNumQueuedReqs:
                     description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
                       its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
@@ -315,8 +355,8 @@ spec:
                     x-kubernetes-int-or-string: true
                   requestLimit:
                     description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit: the smaller of the active cap and the
-                      engine''s capacity.'
+                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
+                      cap and the engine''s capacity.'
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$
@@ -982,6 +1022,14 @@ spec:
                     maximum: 1000000
                     minimum: 1
                     type: integer
+                  maxNumBatchedTokens:
+                    description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
+                      or its equivalent, counted as that engine counts it. It bounds how long a prefill
+                      stalls running answers. It refuses no request, and no other limit follows from it.
+                      Unset: the engine''s own.'
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
                   maxNumQueuedReqs:
                     description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
                       its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
@@ -1003,8 +1051,8 @@ spec:
                     x-kubernetes-int-or-string: true
                   requestLimit:
                     description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit: the smaller of the active cap and the
-                      engine''s capacity.'
+                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
+                      cap and the engine''s capacity.'
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$
@@ -1025,6 +1073,14 @@ spec:
                     maxNumActiveSeqs:
                       description: 'vLLM 0.31 or later: sequences that run at once, per engine. It must
                         not exceed `maxNumSeqs`. Unset: no cap.'
+                      maximum: 1000000
+                      minimum: 1
+                      type: integer
+                    maxNumBatchedTokens:
+                      description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
+                        or its equivalent, counted as that engine counts it. It bounds how long a prefill
+                        stalls running answers. It refuses no request, and no other limit follows from
+                        it. Unset: the engine''s own.'
                       maximum: 1000000
                       minimum: 1
                       type: integer
@@ -1050,8 +1106,8 @@ spec:
                       x-kubernetes-int-or-string: true
                     requestLimit:
                       description: 'Requests that the gate lets into the engine at once, per data-parallel
-                        rank. `auto`, or unset beside another limit: the smaller of the active cap and
-                        the engine''s capacity.'
+                        rank. `auto`, or unset beside another limit on requests: the smaller of the active
+                        cap and the engine''s capacity.'
                       maximum: 1000000
                       minimum: 1
                       pattern: ^(auto)$
@@ -1075,6 +1131,14 @@ spec:
                     maximum: 1000000
                     minimum: 1
                     type: integer
+                  maxNumBatchedTokens:
+                    description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
+                      or its equivalent, counted as that engine counts it. It bounds how long a prefill
+                      stalls running answers. It refuses no request, and no other limit follows from it.
+                      Unset: the engine''s own.'
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
                   maxNumQueuedReqs:
                     description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
                       its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
@@ -1096,8 +1160,8 @@ spec:
                     x-kubernetes-int-or-string: true
                   requestLimit:
                     description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit: the smaller of the active cap and the
-                      engine''s capacity.'
+                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
+                      cap and the engine''s capacity.'
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$
@@ -1119,6 +1183,14 @@ spec:
                     maximum: 1000000
                     minimum: 1
                     type: integer
+                  maxNumBatchedTokens:
+                    description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
+                      or its equivalent, counted as that engine counts it. It bounds how long a prefill
+                      stalls running answers. It refuses no request, and no other limit follows from it.
+                      Unset: the engine''s own.'
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
                   maxNumQueuedReqs:
                     description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
                       its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
@@ -1140,8 +1212,8 @@ spec:
                     x-kubernetes-int-or-string: true
                   requestLimit:
                     description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit: the smaller of the active cap and the
-                      engine''s capacity.'
+                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
+                      cap and the engine''s capacity.'
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$
@@ -1160,6 +1232,11 @@ spec:
                 properties:
                   maxNumActiveSeqs:
                     description: Per engine.
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  maxNumBatchedTokens:
+                    description: As the engine counts it.
                     maximum: 1000000
                     minimum: 1
                     type: integer
@@ -1206,6 +1283,14 @@ spec:
                     maximum: 1000000
                     minimum: 1
                     type: integer
+                  maxNumBatchedTokens:
+                    description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
+                      or its equivalent, counted as that engine counts it. It bounds how long a prefill
+                      stalls running answers. It refuses no request, and no other limit follows from it.
+                      Unset: the engine''s own.'
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
                   maxNumQueuedReqs:
                     description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
                       its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
@@ -1227,8 +1312,8 @@ spec:
                     x-kubernetes-int-or-string: true
                   requestLimit:
                     description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit: the smaller of the active cap and the
-                      engine''s capacity.'
+                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
+                      cap and the engine''s capacity.'
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$

@@ -5,9 +5,10 @@ import random
 
 import pytest
 
+from dgd_admission.admission.token_budget import lowest_budget
 from dgd_admission.injection.edit import inject, strip
 from dgd_admission.standalone.unsupported import unsupported
-from tests.support.builders import as_v1alpha1, plan_of
+from tests.support.builders import as_v1alpha1, plan_of, policy, rules_of
 from tests.support.generators import any_graph, any_policy
 
 
@@ -44,6 +45,19 @@ def test_removing_the_policy_restores_the_original(cases):
     for seed, graph, _, injected in cases:
         stripped = strip(injected)
         assert inject(stripped, plan_of(stripped)) == graph, seed
+
+
+def test_the_lowest_budget_of_a_pool_adds_no_finding(cases):
+    advised = 0
+    for seed, graph, *_ in cases:
+        bare = plan_of(graph)
+        for pool in bare.pools:
+            tokens = lowest_budget(pool, seed + 1)
+            if tokens and "maxNumBatchedTokens" not in pool.hand_written:
+                advised += 1
+                own = policy(components={pool.component.name: {"maxNumBatchedTokens": tokens}})
+                assert rules_of(graph, own) == rules_of(graph), seed
+    assert advised > 200
 
 
 def test_both_api_versions_give_the_same_result(cases):

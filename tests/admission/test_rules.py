@@ -119,6 +119,7 @@ CASES = {
         (worker("--engine-request-limit 0"), None),
         (worker("--max-num-batched-tokens 256"), {"maxNumSeqs": 512}),
     ],
+    "unusable-token-budget!": [(worker("", "trtllm"), {"maxNumBatchedTokens": 1024})],
     "limit-on-frontend!": [
         (frontend(env={REQUEST: "4"}), None),
         (frontend(env={OLD_QUEUE: "4"}) | {"type": "main"}, None),

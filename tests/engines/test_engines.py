@@ -244,7 +244,8 @@ def test_the_model_card_ignores_spelling_and_limits():
 
 def test_a_limit_that_a_hidden_file_may_set_is_told_from_one_that_is_not_set():
     assert pool_of(worker("--extra-engine-args /in/the/image.yaml", "trtllm")).unread == {
-        "maxNumSeqs"
+        "maxNumSeqs",
+        "maxNumBatchedTokens",
     }
     assert not pool_of(worker("", "trtllm")).unread
 
@@ -279,7 +280,12 @@ def test_a_near_miss_of_a_limits_flag_is_an_error_with_the_right_name(engine, wr
 @pytest.mark.parametrize("engine", ["vllm", "sglang", "trtllm", "mocker"])
 def test_real_flags_that_resemble_a_limits_are_left_alone(engine):
     flags = [
-        *("--max-num-queued-tokens", "--max-num-tokens", "--max-seq-len", "--max-micro-batch-size"),
+        *(
+            "--max-num-queued-tokens",
+            "--max-prefill-tokens",
+            "--max-seq-len",
+            "--max-micro-batch-size",
+        ),
         *("--max-num-partial-prefills", "--max-num-scheduled-tokens", "--max-total-tokens"),
         *(["--max-queued-requests"] if engine == "sglang" else []),
     ]

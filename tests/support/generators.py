@@ -24,6 +24,12 @@ FLAGS = {
     "trtllm": ["--max-batch-size 64", "--tensor-parallel-size 2", "--enable-attention-dp"],
     "mocker": ["--max-num-seqs 64", "--data-parallel-size 4"],
 }
+BUDGET_FLAGS = {
+    "vllm": ["--max-num-batched-tokens 2k", "--no-enable-chunked-prefill"],
+    "sglang": ["--chunked-prefill-size 4096", "--page-size 48"],
+    "trtllm": ["--max-num-tokens 640", "--trtllm.enable_chunked_prefill true"],
+    "mocker": ["--max-num-batched-tokens 512", "--engine-type sglang"],
+}
 SCRIPTS = ["%s", "set -e\nexec %s\n", "cd /w && %s 2>&1 | tee log", "%s & # café\nwait"]
 
 
@@ -44,7 +50,7 @@ def launched(rng, line, **fields):
 
 def any_worker(rng, name):
     engine = rng.choice(list(FLAGS))
-    flags = " ".join(some(rng, FLAGS[engine], 0.4))
+    flags = " ".join(some(rng, FLAGS[engine], 0.4) + some(rng, BUDGET_FLAGS[engine], 0.2))
     kind = rng.choice(["worker", "prefill", "decode"])
     fields = {"env": variables(rng, 0.12), "tag": rng.choice(TAGS)}
     if engine != "vllm" or rng.random() < 0.6:
@@ -68,7 +74,7 @@ def any_limits(rng):
         "requestLimit": rng.choice(["auto", 1, 4, 100]),
         "waitingLimit": rng.choice(["auto", 3]),
     }
-    limits |= {"queueLimit": rng.choice([0, 1, 7]), "maxNumSeqs": 32}
+    limits |= {"queueLimit": rng.choice([0, 1, 7]), "maxNumSeqs": 32, "maxNumBatchedTokens": 1024}
     return dict(
         some(rng, limits.items(), 0.4)
         + some(rng, [("maxNumActiveSeqs", 8), ("maxNumQueuedReqs", 500)], 0.1)

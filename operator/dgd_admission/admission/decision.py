@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dgd_admission.admission.findings import Finding
 from dgd_admission.admission.plan import Plan
-from dgd_admission.api.limits import Limit, Limits
+from dgd_admission.api.limits import Limit, Limits, counts_requests
 from dgd_admission.api.policy import Policy
 from dgd_admission.api.reasons import Readiness, ReadyReason
 
@@ -72,7 +72,7 @@ class Decision:
     risks: Sequence[str] = ()
     """What can go wrong in those restarts."""
     lost: Mapping[str, Limits] = field(default_factory=dict)
-    """By pool, the limits that it has, where it is left with none."""
+    """By pool, the limits that it has, where it is left with none but a token budget."""
     changing: Mapping[str, Policy | None] = field(default_factory=dict)
     """The components that are about to take a policy's change, each with that policy."""
     notes: Sequence[str] = ()
@@ -84,6 +84,13 @@ class Decision:
 def limit_changes(old: Limits, new: Limits) -> list[Change]:
     changes = (Change(limit, _shown(old, limit), _shown(new, limit), True) for limit in Limit)
     return [change for change in changes if change.old != change.new]
+
+
+def limits_lost(old: Limits, new: Limits) -> Limits:
+    """What a pool had, if it is left with no limits, or with a token budget in place of others."""
+    if new and (counts_requests(new) or not counts_requests(old)):
+        return {}
+    return {limit: resolved for limit, resolved in old.items() if limit not in new}
 
 
 def describe_limits(limits: Limits) -> str:

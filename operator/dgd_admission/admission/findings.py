@@ -18,6 +18,7 @@ class Rule(StrEnum):
     ACTIVE_CAP_ABOVE_CAPACITY = "active-cap-above-capacity"
     LIMIT_ABOVE_MAXIMUM = "limit-above-maximum"
     INVALID_LIMIT = "invalid-limit"
+    UNUSABLE_TOKEN_BUDGET = "unusable-token-budget"
     LIMIT_ON_FRONTEND = "limit-on-frontend"
     WRONG_CONTAINER = "wrong-container"
     LIMIT_IGNORED_BY_RUNTIME = "limit-ignored-by-runtime"

@@ -8,6 +8,7 @@ from dgd_admission.admission.dialects import GATE_VARIABLES, LEGACY_NAMES, Diale
 from dgd_admission.api.limits import Limit
 from dgd_admission.engines import Backend
 from dgd_admission.engines.values import Setting, Value
+from dgd_admission.engines.vllm import token_count
 from dgd_admission.graph.model import Pod
 
 _OPTIONAL = (Limit.MAX_NUM_ACTIVE_SEQS, Limit.MAX_NUM_QUEUED_REQS)
@@ -24,7 +25,7 @@ class Written(NamedTuple):
     number: int | None
     """None unless it is an integer that the runtime accepts."""
     unsets: bool = False
-    """vLLM's `None`."""
+    """vLLM's `None`, or the -1 that turns off SGLang's chunks."""
 
     @property
     def invalid(self) -> bool:
@@ -55,7 +56,12 @@ def written_limits(pod: Pod, dialect: Dialect) -> dict[Limit, list[Written]]:
 def _flag(limit: Limit, setting: Setting, backend: Backend) -> Written:
     optional = backend == Backend.VLLM and limit in _OPTIONAL
     unsets = optional and setting.value.text in ("None", "")
-    return Written(limit, *setting, _in_range(limit, setting.value.integer), unsets)
+    number = setting.value.integer
+    if limit == Limit.MAX_NUM_BATCHED_TOKENS and backend == Backend.VLLM:
+        number = token_count(setting.value)
+    elif limit == Limit.MAX_NUM_BATCHED_TOKENS and backend == Backend.SGLANG:
+        unsets = number is not None and number <= 0
+    return Written(limit, *setting, _in_range(limit, number), unsets)
 
 
 def _variables(pod: Pod, dialect: Dialect) -> Iterator[Written]:

@@ -16,7 +16,15 @@ from dgd_admission.admission.findings import Finding, Rule, Severity
 from dgd_admission.admission.live import routable, with_kv_router
 from dgd_admission.admission.resolve import Injection, Resolution
 from dgd_admission.admission.routing import router_of
-from dgd_admission.admission.rules import engine, fleet, gate, placement, runtime, values
+from dgd_admission.admission.rules import (
+    engine,
+    fleet,
+    gate,
+    placement,
+    runtime,
+    token_budget,
+    values,
+)
 from dgd_admission.admission.rules.case import Case
 from dgd_admission.admission.rules.live import live_findings
 from dgd_admission.admission.tuned import tuned_limits
@@ -31,7 +39,10 @@ _RULES = (
     values.invalid_limit,
     engine.flag_faults,
     engine.active_cap_above_capacity,
-    engine.capacity_above_batched_tokens,
+    token_budget.budget_below_batch,
+    token_budget.budget_below_prompt,
+    token_budget.budget_splits_pages,
+    token_budget.budget_in_doubt,
     engine.capacity_below_ranks,
     engine.flag_not_written,
     engine.flag_over_unread_settings,
@@ -75,7 +86,7 @@ class PoolPlan:
     runtime: Runtime
     ranks: int | None
     limits: Limits
-    """All six. The gate's are per rank, also where the runtime counts per process."""
+    """All of them. The gate's are per rank, also where the runtime counts per process."""
     capacity: int | None
     """The sequences per rank that the worker should register as its `max_num_seqs`."""
     injections: tuple[Injection, ...]
@@ -302,7 +313,7 @@ def _resolve(
         for limit, resolved in leader.limits.items()
         if wanted and resolved.origin != Origin.DEFAULT and limit not in leader.sources
     }
-    injected |= leader.intended if wanted else {}
+    injected |= leader.intended if leader.governs_gate else {}
     return [
         leader,
         *(Resolution(p, worker.ranks, leader.runtime, injected, ceilings) for p in worker.pods[1:]),

@@ -7,7 +7,7 @@ from dgd_admission.admission.findings import Finding, Rule, Severity
 from dgd_admission.admission.live import with_kv_router
 from dgd_admission.admission.plan import Plan, PoolPlan
 from dgd_admission.admission.rules.live import can_shed
-from dgd_admission.api.limits import can_refuse
+from dgd_admission.api.limits import can_refuse, counts_requests
 
 
 def is_protected(pool: PoolPlan, plan: Plan) -> bool:
@@ -53,6 +53,7 @@ def _cause(pool: PoolPlan, plan: Plan) -> str:
     name = pool.policy.ref
     if pool.audited:
         return f"policy {name} only audits; set `mode: Enforce`, or render its limits into the DGD"
-    if pool.wanted:
+    if counts_requests(pool.wanted):
         return f"the limits of policy {name} cannot be written; see this pool's other findings"
-    return f"policy {name} sets none for it; add `requestLimit` under `{pool.role}` or `defaults`"
+    sets = "only a token budget, which refuses nothing" if pool.wanted else "none for it"
+    return f"policy {name} sets {sets}; add `requestLimit` under `{pool.role}` or `defaults`"

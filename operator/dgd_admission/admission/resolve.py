@@ -27,10 +27,12 @@ from dgd_admission.api.limits import (
     Limits,
     Origin,
     Resolved,
+    counts_requests,
 )
 from dgd_admission.graph.model import Pod
 
 REQUEST, WAITING, QUEUE = GATE_LIMITS
+BUDGET = Limit.MAX_NUM_BATCHED_TOKENS
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ class Resolution:
         self.gates = settings.tokenizer_workers if implied else settings.gates
         """The processes in front of the engine. Each has its own gate, with the same limits."""
         self.wanted = wanted
+        self.governs_gate = counts_requests(wanted)
+        """False where nothing is wanted, or only a token budget: the gate is then left alone."""
         self.ceilings = ceilings
         self.capped: dict[Limit, Ceiling] = {}
         """The derived and tuned limits that would be higher without their ceiling."""
@@ -100,16 +104,19 @@ class Resolution:
         """The name under which this runtime reads one of the gate's limits."""
         return (LEGACY_NAMES if self.dialect == Dialect.LEGACY else PER_RANK_NAMES).get(limit)
 
-    def can_write_flags(self) -> bool:
+    def can_write(self, limit: Limit) -> bool:
         """Whether a flag at the end of the engine's command is sure to take effect."""
-        return self.pod.slot is not None and not self.pod.settings.hidden_wins
+        return self.pod.slot is not None and not self.pod.settings.overriding(limit)
 
     def _resolve_engine_limit(self, limit: Limit) -> None:
         if self.written[limit]:
             source = self.sources[limit] = self.written[limit][0]
-            beaten = self.pod.settings.hidden_wins
+            # The mocker's file is all that counts, where it can be read.
+            beaten = self.pod.settings.overriding(limit) and not (
+                limit == BUDGET and source.value.via
+            )
             self.limits[limit] = Resolved(None if beaten else source.number, Origin.MANIFEST)
-        elif (value := self.wanted.get(limit, UNSET).value) and self.can_write_flags():
+        elif (value := self.wanted.get(limit, UNSET).value) and self.can_write(limit):
             self.limits[limit] = self.wanted[limit]
             if self.supports(limit) is not False:
                 self._flags[self.pod.settings.flags[limit]] = value
@@ -130,7 +137,7 @@ class Resolution:
                 limits[limit] = Resolved(self._per_rank(source), Origin.MANIFEST)
             elif self.wanted.get(limit, UNSET).value is not None:
                 limits[limit] = self._capped(limit, self.wanted[limit])
-        if not self.wanted:
+        if not self.governs_gate:
             return limits
 
         if REQUEST not in limits and (derived := self._derived_request_limit()):
@@ -165,9 +172,10 @@ class Resolution:
 
     def _gate_source(self, limit: Limit) -> Written | None:
         # What a policy injects outranks `envFrom`, as any `env` entry does.
-        found = [w for w in self.written[limit] if not (self.wanted and w.value.is_imported)]
+        governs = self.governs_gate
+        found = [w for w in self.written[limit] if not (governs and w.value.is_imported)]
         if self.dialect == Dialect.LEGACY:
-            found = [w for w in found if w.has_legacy_name] or (found if self.wanted else [])
+            found = [w for w in found if w.has_legacy_name] or (found if governs else [])
         return found[0] if found and self.dialect != Dialect.NONE else None
 
     def _per_rank(self, source: Written) -> int | None:
@@ -189,7 +197,7 @@ class Resolution:
         from_legacy_name = source is not None and source.has_legacy_name
         if self.dialect == Dialect.NONE:
             return UNSET
-        if self.wanted and value is not None:
+        if self.governs_gate and value is not None:
             translate = from_legacy_name and self.dialect == Dialect.UNKNOWN
             if self.dialect != Dialect.LEGACY and (source is None or translate):
                 self._env[PER_RANK_NAMES[limit]] = value

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from dgd_admission.admission.choose import Ranked, rank_policies
 from dgd_admission.admission.plan import Plan, PoolPlan, make_plan
 from dgd_admission.admission.wanted import policy_field
-from dgd_admission.api.limits import INJECTED_ORIGINS, Limit, Origin
+from dgd_admission.api.limits import INJECTED_ORIGINS, Limit, Origin, counts_requests
 from dgd_admission.api.meta import unshared_copy
 from dgd_admission.api.names import Json
 from dgd_admission.api.parse import parse_policy
 from dgd_admission.api.policy import Policy, TuningMode
-from dgd_admission.api.status import LimitStatus
+from dgd_admission.api.status import LimitStatus, PoolChange
 from dgd_admission.graph.model import Graph
 
 Goal = Mapping[str, Mapping[str, LimitStatus]]
@@ -63,6 +63,16 @@ def undo(graph: Graph, policies: Ranked, specs: Mapping[str, Json], earlier: Goa
     raise UndoError(_obstacle(wrong[0], goal[wrong[0].component.name]))
 
 
+def with_unrecorded_budget(change: PoolChange, plan: Plan) -> PoolChange:
+    """An older release recorded no token budget, though the DGD may have set one by hand."""
+    budget = Limit.MAX_NUM_BATCHED_TOKENS
+    pool = next((pool for pool in plan.pools if pool.component.name == change.component), None)
+    if not pool or budget not in pool.hand_written or budget in change.old | change.new:
+        return change
+    same = {budget.value: LimitStatus(value=pool.limits[budget].value, origin=Origin.MANIFEST)}
+    return change.model_copy(update={"old": change.old | same, "new": change.new | same})
+
+
 def _stated(pool: PoolPlan) -> dict[str, LimitStatus]:
     return {
         str(limit): LimitStatus(value=value, origin=pool.limits[limit].origin)
@@ -87,7 +97,7 @@ def _rewrite(
     values: Json = {
         limit: each.value for limit, each in ours.items() if each.origin != Origin.DERIVED
     }
-    if ours and not values:
+    if counts_requests(ours) and not counts_requests(values):
         values[Limit.REQUEST_LIMIT.value] = "auto"
     fields = {
         str(limit): field.removeprefix("spec.").removesuffix(f".{limit}").split(".", 1)

@@ -47,6 +47,9 @@ class Maximum(Model):
     max_num_seqs: Positive | None = Field(default=None, description="As the engine counts it.")
     max_num_active_seqs: Positive | None = Field(default=None, description="Per engine.")
     max_num_queued_reqs: Positive | None = Field(default=None, description="Across ranks.")
+    max_num_batched_tokens: Positive | None = Field(
+        default=None, description="As the engine counts it."
+    )
 
     @property
     def values(self) -> dict[Limit, int]:

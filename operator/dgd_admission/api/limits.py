@@ -1,28 +1,31 @@
 """The limits of a pool, and where each value comes from."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import NamedTuple, TypeAlias
 
 
 class Limit(StrEnum):
-    """The six limits, named as in a policy: three of the engine, then three of Dynamo's gate."""
+    """The limits, named as in a policy: four of the engine, then three of Dynamo's gate."""
 
     MAX_NUM_SEQS = "maxNumSeqs"
     MAX_NUM_ACTIVE_SEQS = "maxNumActiveSeqs"
     MAX_NUM_QUEUED_REQS = "maxNumQueuedReqs"
+    MAX_NUM_BATCHED_TOKENS = "maxNumBatchedTokens"
     REQUEST_LIMIT = "requestLimit"
     WAITING_LIMIT = "waitingLimit"
     QUEUE_LIMIT = "queueLimit"
 
 
-ENGINE_LIMITS = (Limit.MAX_NUM_SEQS, Limit.MAX_NUM_ACTIVE_SEQS, Limit.MAX_NUM_QUEUED_REQS)
+SEQUENCE_LIMITS = (Limit.MAX_NUM_SEQS, Limit.MAX_NUM_ACTIVE_SEQS, Limit.MAX_NUM_QUEUED_REQS)
+ENGINE_LIMITS = (*SEQUENCE_LIMITS, Limit.MAX_NUM_BATCHED_TOKENS)
 GATE_LIMITS = (Limit.REQUEST_LIMIT, Limit.WAITING_LIMIT, Limit.QUEUE_LIMIT)
 
 SCOPES = {
     Limit.MAX_NUM_SEQS: "as the engine counts",
     Limit.MAX_NUM_ACTIVE_SEQS: "per engine",
     Limit.MAX_NUM_QUEUED_REQS: "across ranks",
+    Limit.MAX_NUM_BATCHED_TOKENS: "as the engine counts",
     **dict.fromkeys(GATE_LIMITS, "per rank"),
 }
 
@@ -48,6 +51,11 @@ Limits: TypeAlias = Mapping[Limit, Resolved]
 
 UNSET = Resolved(None, Origin.DEFAULT)
 INJECTED_ORIGINS = (Origin.TUNED, Origin.POLICY, Origin.DERIVED)
+
+
+def counts_requests(limits: Iterable[str]) -> bool:
+    """Whether any is more than a token budget. The gate's limits follow only from such a one."""
+    return any(limit != Limit.MAX_NUM_BATCHED_TOKENS for limit in limits)
 
 
 def can_refuse(limits: Limits) -> bool:

@@ -92,8 +92,8 @@ class PoolLimits(Model):
     request_limit: Positive | Auto | None = Field(
         default=None,
         description="Requests that the gate lets into the engine at once, per data-parallel "
-        "rank. `auto`, or unset beside another limit: the smaller of the active cap and the "
-        "engine's capacity.",
+        "rank. `auto`, or unset beside another limit on requests: the smaller of the active "
+        "cap and the engine's capacity.",
     )
     waiting_limit: Positive | Auto | None = Field(
         default=None,
@@ -119,6 +119,13 @@ class PoolLimits(Model):
         default=None,
         description="vLLM 0.30 or later: running plus waiting requests per API server, across "
         "its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.",
+    )
+    max_num_batched_tokens: Positive | None = Field(
+        default=None,
+        description="The engine's token budget for one step: `--max-num-batched-tokens` or its "
+        "equivalent, counted as that engine counts it. It bounds how long a prefill stalls "
+        "running answers. It refuses no request, and no other limit follows from it. Unset: the "
+        "engine's own.",
     )
 
 

@@ -11,12 +11,13 @@ from dgd_admission.admission.decision import (
     Hold,
     Restart,
     first_finding,
+    limits_lost,
     suspended_by,
     unwritten,
 )
 from dgd_admission.admission.dialects import GATE_VARIABLES
 from dgd_admission.admission.plan import Plan, make_plan
-from dgd_admission.api.limits import GATE_LIMITS, Limits
+from dgd_admission.api.limits import GATE_LIMITS, UNSET, Limit, Limits
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy
 from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
@@ -30,6 +31,7 @@ from dgd_admission.companion.wanted import (
     revision_of,
     split,
 )
+from dgd_admission.engines.token_budget import BUDGET_FLAGS
 from dgd_admission.graph.config_maps import config_map_names
 from dgd_admission.graph.read import read_graph
 from dgd_admission.in_force.pod_state import Phase, Replica
@@ -230,18 +232,24 @@ def _values(component: str, items: Set[Item]) -> Mapping[str, str]:
 
 def _lost(before: Json, plan: Plan, had: Set[Item], will_have: Set[Item]) -> dict[str, Limits]:
     """A new pool counts as the heir of a removed one of its role."""
-    limited = [{component_of(i) for i in items if is_limit(i)} for items in (had, will_have)]
-    if limited[0] <= limited[1]:
+    limited, will_be_limited = (
+        {(component_of(i), i.name in BUDGET_FLAGS) for i in items if is_limit(i)}
+        for items in (had, will_have)
+    )
+    if limited <= will_be_limited:
         return {}
     base, held = split(before)
     old = make_plan(read_graph(base, plan.graph.config_maps), None)
     limits = held_limits(base, old, held)
     names = {pool.component.name for pool in plan.pools}
     removed = {p.role: p.component.name for p in old.pools if p.component.name not in names}
-    return {
-        name: gone
-        for pool in plan.pools
-        if (name := pool.component.name) not in limited[1]
-        and pool.hand_written.isdisjoint(GATE_LIMITS)
-        if (gone := limits.get(name if name in limits else removed.get(pool.role, "")))
-    }
+    lost = {}
+    for pool in plan.pools:
+        name = pool.component.name
+        if (name, False) in will_be_limited or not pool.hand_written.isdisjoint(GATE_LIMITS):
+            continue
+        left = {Limit.MAX_NUM_BATCHED_TOKENS: UNSET} if (name, True) in will_be_limited else {}
+        own = limits.get(name if name in limits else removed.get(pool.role, ""), {})
+        if gone := limits_lost(own, left):
+            lost[name] = gone
+    return lost

@@ -16,3 +16,11 @@ class Backend(StrEnum):
     TRTLLM = "trtllm"
     MOCKER = "mocker"
     UNKNOWN = "unknown"
+
+
+ENGINE_NAMES = {
+    Backend.VLLM: "vLLM",
+    Backend.SGLANG: "SGLang",
+    Backend.TRTLLM: "TensorRT-LLM",
+    Backend.MOCKER: "the mocker",
+}

@@ -2,10 +2,11 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from dgd_admission.engines.settings import Fault
+from dgd_admission.engines.token_budget import SGLANG_FLAG, TRTLLM_FLAG, VLLM_FLAG
 from dgd_admission.engines.values import MAX_SHADOWED, OPTIONAL, UNKNOWN, Setting, Value
 
 GATE_FLAG = "--engine-request-limit"
@@ -15,6 +16,7 @@ LIMIT_FLAGS = (
     "--max-num-queued-reqs",
     "--max-running-requests",
     "--max-batch-size",
+    *(VLLM_FLAG, SGLANG_FLAG, TRTLLM_FLAG),
     GATE_FLAG,
 )
 """The flags that set a limit on one engine or another."""
@@ -26,7 +28,7 @@ _ANY_LIMIT_FLAG = re.compile(
 )
 _BEGINS_LIKE_A_FLAG = re.compile(r"\s*[-\u2010-\u2015\u2212]+[a-z]")
 _NEGATIVE_NUMBER = re.compile(r"-\d*\.?\d+")
-_MAY_BE_A_LIMIT_FLAG = re.compile(r"-*(max|engine)[\w-]{4,40}:?", re.IGNORECASE)
+_MAY_BE_A_LIMIT_FLAG = re.compile(r"-*(max|engine|chunked)[\w-]{4,40}:?", re.IGNORECASE)
 _SHORT_FORMS = {"sequence": "seq", "request": "req", "number": "", "num": ""}
 
 
@@ -59,9 +61,18 @@ class Flags:
     """The flags of one command line."""
 
     def __init__(
-        self, args: Sequence[Value], names: Mapping[str, str], flexible: Mapping[str, str] = {}
+        self,
+        args: Sequence[Value],
+        names: Mapping[str, str],
+        flexible: Mapping[str, str] = {},
+        apart: Container[str] = (),
     ) -> None:
-        """`names` and `flexible` come from `spellings`; the latter also take underscores."""
+        """`names` and `flexible` come from `spellings`; the latter also take underscores.
+
+        A script may add the flags in `apart` in some branches without hiding the others. A flag
+        that we begin to read belongs there, or an upgrade would change what pods are given.
+        """
+        self._apart = apart
         self._names = (names, flexible)
         self._values: dict[str, tuple[Setting, ...]] = {}
         self._bare: dict[str, Value] = {}
@@ -97,7 +108,8 @@ class Flags:
         """A flag that only some branches add has no value that holds for all."""
         for name in filter(None, map(self.name_of, arg.text.split(OPTIONAL))):
             self._add(name, arg)
-            self.hidden = self.hidden or Setting(str(arg), arg)
+            if name not in self._apart:
+                self.hidden = self.hidden or Setting(str(arg), arg)
 
     def _skip(self, arg: Value, is_value: bool) -> None:
         any_flag = arg.text.startswith(("-" + UNKNOWN, "--" + UNKNOWN))
@@ -118,6 +130,11 @@ class Flags:
         """Whether the last of `--NAME` and `--no-NAME` turns it on; None where neither is given."""
         on, off = (self._positions.get(flag, -1) for flag in (name, f"--no-{name[2:]}"))
         return None if on == off else on > off
+
+    def is_uncertain(self, name: str) -> bool:
+        """Whether a script adds `--NAME` or `--no-NAME` in only some of its branches."""
+        given = self.all(name) + self.all(f"--no-{name[2:]}")
+        return any(setting.value.text.startswith(OPTIONAL) for setting in given)
 
     def all(self, name: str) -> tuple[Setting, ...]:
         """Every value of a flag, the last one first, because that one wins."""

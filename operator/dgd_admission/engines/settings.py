@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from dgd_admission.api.limits import Limit
 from dgd_admission.engines import Role
+from dgd_admission.engines.token_budget import BudgetTerms
 from dgd_admission.engines.values import OPTIONAL, UNKNOWN, Setting, Value
 
 
@@ -59,8 +60,7 @@ class EngineSettings:
     shares_capacity: bool = False
     """Whether `maxNumSeqs` is, or may be, a total that the ranks divide among them."""
     default_capacity: int | None = None
-    batched_tokens: int | None = None
-    """A ceiling on `maxNumSeqs` that the engine checks at start-up."""
+    budget: BudgetTerms = field(default_factory=BudgetTerms)
     gates: int | None = 1
     """The processes that Dynamo is told to put in front of the engine, each with its own gate."""
     tokenizer_workers: int | None = 1
@@ -68,9 +68,19 @@ class EngineSettings:
     hidden: Setting | None = None
     """A file or variable that cannot be read, and may hold more settings."""
     hidden_wins: bool = False
-    """Whether what is hidden would beat a flag at the end of the command."""
+    """Whether what is hidden would beat the capacity's flag at the end of the command."""
     faults: tuple[Fault, ...] = ()
     model_card: tuple[tuple[str, str], ...] = ()
+
+    def overriding(self, limit: Limit) -> str:
+        """Why a flag for this limit would have no effect. Empty where it would have."""
+        if limit == Limit.MAX_NUM_BATCHED_TOKENS:
+            return self.budget.overridden
+        return beats_flags(self.hidden) if self.hidden and self.hidden_wins else ""
+
+
+def beats_flags(hidden: Setting) -> str:
+    return f"{hidden.name} cannot be read, and would beat the flag"
 
 
 _ROLES = {

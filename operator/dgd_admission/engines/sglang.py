@@ -1,4 +1,4 @@
-"""SGLang. Under data-parallel attention its capacity is a total, which the ranks share."""
+"""SGLang. Under data-parallel attention the ranks share its capacity and its token budget."""
 
 from dgd_admission.api.limits import Limit
 from dgd_admission.engines import Role
@@ -13,11 +13,14 @@ from dgd_admission.engines.settings import (
     role_from,
     size_from,
 )
+from dgd_admission.engines.token_budget import SGLANG_FLAG, BudgetTerms, stated_number
 from dgd_admission.engines.values import Setting
 
-_CAPACITY = "--max-running-requests"
+_FLAGS = {Limit.MAX_NUM_SEQS: "--max-running-requests", Limit.MAX_NUM_BATCHED_TOKENS: SGLANG_FLAG}
 _ENCODER_FLAGS = ("--multimodal-encode-worker", "--encoder-only")
+_RERANK_FLAG = "--rerank-worker"
 _STOCK_NAMES = spellings(
+    "--chunked[-prefill-size]",
     "--max-ru[nning-requests]",
     "--dp[-size] --data[-parallel-size]",
     "--attn-dp[-size] --attention-data-parallel-size",
@@ -37,11 +40,14 @@ _STOCK_NAMES = spellings(
 _NAMES = {
     **_STOCK_NAMES,
     **spellings(GATE_FLAG, "--disagg-config", "--disagg-config-key", "--gat[eway-workers]"),
+    **spellings(_RERANK_FLAG),
 }
 
 
 def read(launch: Launch) -> EngineSettings:
-    flags = Flags(launch.args, _STOCK_NAMES if launch.stock else _NAMES)
+    flags = Flags(
+        launch.args, _STOCK_NAMES if launch.stock else _NAMES, apart=(SGLANG_FLAG, _RERANK_FLAG)
+    )
     config = _config(flags, launch)
     hidden = config.hidden or flags.hidden
 
@@ -56,11 +62,23 @@ def read(launch: Launch) -> EngineSettings:
     )
     encodes = any(flag in flags for flag in _ENCODER_FLAGS)
     gateways = flags.all("--gateway-workers") + launch.variable("DYN_SGL_GATEWAY_WORKERS")
+    role = Role.ENCODE if encodes else role_from(option("--disaggregation-mode"))
+    budget = BudgetTerms(
+        prefill_only=True,
+        shared_by=ranks if shared else 1 if ranks == 1 or not hidden else None,
+        # A decode worker does not check the budget against its pages.
+        page=1 if role == Role.DECODE else stated_number(option("--page-size")),
+        overridden=f"{_RERANK_FLAG} turns chunked prefill off" if _RERANK_FLAG in flags else "",
+    )
     return EngineSettings(
-        limits={Limit.MAX_NUM_SEQS: option(_CAPACITY), Limit.REQUEST_LIMIT: flags.all(GATE_FLAG)},
-        flags={Limit.MAX_NUM_SEQS: _CAPACITY},
+        limits={
+            **{limit: option(flag) for limit, flag in _FLAGS.items()},
+            Limit.REQUEST_LIMIT: flags.all(GATE_FLAG),
+        },
+        flags=_FLAGS,
         ranks=ranks,
-        role=Role.ENCODE if encodes else role_from(option("--disaggregation-mode")),
+        role=role,
+        budget=budget,
         shares_capacity=shared or config.hidden is not None,
         gates=1 if launch.stock else size_from(gateways),
         tokenizer_workers=1 if launch.stock else size_from(option("--tokenizer-worker-num")),

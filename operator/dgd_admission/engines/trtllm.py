@@ -12,18 +12,32 @@ from dgd_admission.engines.settings import (
     EngineSettings,
     Fault,
     Launch,
+    beats_flags,
     first,
     is_on,
     model_card,
     role_from,
     size_from,
 )
+from dgd_admission.engines.token_budget import (
+    TRTLLM_FLAG,
+    TRTLLM_STOCK_FLAG,
+    BudgetTerms,
+    stated_number,
+)
 from dgd_admission.engines.values import Setting, Value
 
 _ATTENTION_DP = "--enable-attention-dp"
 _OVERRIDABLE = ("max_batch_size", "tensor_parallel_size", "enable_attention_dp", "max_seq_len")
+_CHUNKING = "--enable_chunked_prefill"
+_BUDGET_OVERRIDES = ("--trtllm.max_num_tokens", "--trtllm.enable_chunked_prefill")
+_APART = (TRTLLM_FLAG, TRTLLM_STOCK_FLAG, _CHUNKING, *_BUDGET_OVERRIDES)
+_DEFAULT_BUDGET = 8192
+_DEFAULT_BLOCK = 32
 _NAMES = spellings(
     "--max-ba[tch-size]",
+    "--max-n[um-tokens]",
+    *_BUDGET_OVERRIDES,
     "--tensor-p[arallel-size]",
     "--enable-a[ttention-dp]",
     "--no-enable-a[ttention-dp]",
@@ -42,6 +56,8 @@ _NAMES = spellings(
 _STOCK_CAPACITY = "--max_batch_size"
 _STOCK_NAMES = spellings(
     _STOCK_CAPACITY,
+    TRTLLM_STOCK_FLAG,
+    f"{_CHUNKING} --enable-chunked-prefill",
     "--tensor-parallel-size --tensor_parallel_size --tp_size",
     "--enable-attention-dp --enable_attention_dp",
     "--config --extra_llm_api_options",
@@ -52,11 +68,11 @@ _STOCK_NAMES = spellings(
 
 
 def read(launch: Launch) -> EngineSettings:
-    flags = Flags(launch.args, _STOCK_NAMES if launch.stock else _NAMES)
+    flags = Flags(launch.args, _STOCK_NAMES if launch.stock else _NAMES, apart=_APART)
 
     def flag(name: str) -> tuple[Setting, ...]:
         variable = "DYN_TRTLLM_" + config_key(name).upper()
-        default = () if launch.stock else launch.variable(variable)
+        default = () if launch.stock or name == _CHUNKING else launch.variable(variable)
         if name == _ATTENTION_DP and (on := flags.switch(name)) is not None:
             return (Setting(name, Value(str(on), ())), *default)
         return flags.all(name) + default
@@ -86,12 +102,21 @@ def read(launch: Launch) -> EngineSettings:
         ranks = None
     elif is_on(attention_dp):
         ranks = None if tensor_size is None else size_from(tensor_size, flags.hidden)
+    budget_flag = TRTLLM_STOCK_FLAG if launch.stock else TRTLLM_FLAG
+    budget = option("max_num_tokens", budget_flag)
+    terms = _budget_terms(flags, option("enable_chunked_prefill", _CHUNKING))._replace(
+        context=stated_number(option("max_seq_len", "--max-seq-len") or ()),
+        overridden=beats_flags(hidden) if hidden and budget is None and not launch.stock else "",
+        registered=not launch.stock,
+    )
     return EngineSettings(
         limits={
             Limit.MAX_NUM_SEQS: flag(capacity_flag) if capacity is None else capacity,
+            Limit.MAX_NUM_BATCHED_TOKENS: flag(budget_flag) if budget is None else budget,
             Limit.REQUEST_LIMIT: flags.all(GATE_FLAG),
         },
-        flags={Limit.MAX_NUM_SEQS: capacity_flag},
+        flags={Limit.MAX_NUM_SEQS: capacity_flag, Limit.MAX_NUM_BATCHED_TOKENS: budget_flag},
+        budget=terms,
         ranks=ranks,
         role=role_from(flag("--disaggregation-mode")),
         hidden=hidden or flags.hidden,
@@ -105,6 +130,24 @@ def read(launch: Launch) -> EngineSettings:
             context_length=option("max_seq_len", "--max-seq-len") or flag("--max-seq-len"),
             block_size=flag("--kv-block-size"),
         ),
+    )
+
+
+def _budget_terms(flags: Flags, chunking: tuple[Setting, ...] | None) -> BudgetTerms:
+    """Chunked prefill is off unless something turns it on."""
+    chunks: bool | None = None
+    if _CHUNKING in flags:
+        chunks = True
+    elif chunking and chunking[0].value.known:
+        chunks = is_on(chunking)
+    elif chunking == () and not flags.hidden:
+        chunks = False
+    block = stated_number(flags.all("--kv-block-size")) or _DEFAULT_BLOCK
+    return BudgetTerms(
+        chunks=chunks,
+        how_to_chunk="set `enable_chunked_prefill: true` in the engine's arguments",
+        default=_DEFAULT_BUDGET,
+        smallest_chunk=block if chunks else 1,
     )
 
 

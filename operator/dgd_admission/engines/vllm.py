@@ -10,29 +10,43 @@ from dgd_admission.engines.flags import GATE_FLAG, Flags, config_key, spellings
 from dgd_admission.engines.settings import (
     EngineSettings,
     Launch,
-    first,
     is_on,
     model_card,
     role_from,
     size_from,
 )
+from dgd_admission.engines.token_budget import VLLM_FLAG, BudgetTerms, stated_number
 from dgd_admission.engines.values import Setting, Value
 
 SMALLEST_GPU_DEFAULT = 256
-"""The default `max_num_seqs` on the smaller GPUs. On the larger ones it is 1024."""
+"""The default `max_num_seqs` on the smaller GPUs."""
+LARGEST_GPU_DEFAULT = 1024
 
 _FLAGS = {
     Limit.MAX_NUM_SEQS: "--max-num-seqs",
     Limit.MAX_NUM_ACTIVE_SEQS: "--max-num-active-seqs",
     Limit.MAX_NUM_QUEUED_REQS: "--max-num-queued-reqs",
+    Limit.MAX_NUM_BATCHED_TOKENS: VLLM_FLAG,
 }
+_CHUNKING = "--enable-chunked-prefill"
+_BUDGET_NAMES = spellings(
+    "--enable-ch[unked-prefill]",
+    "--no-enable-ch[unked-prefill]",
+    "--disable-chunked[-mm-input]",
+    "--runner",
+    "--spec-t[okens]",
+)
+_POOLING_FLAGS = ("--embedding-worker", "--classify-worker")
+_MULTIMODAL_FLAG = "--enable-multimodal"
+_APART = {*_BUDGET_NAMES.values(), *_POOLING_FLAGS, _MULTIMODAL_FLAG}
+_DRAFT_TOKENS = re.compile(r"num[-_]speculative[-_]tokens\W{1,6}([0-9]{1,4})")
 _OLD_ROLE_FLAGS = {
     "--is-prefill-worker": Role.PREFILL,
     "--is-decode-worker": Role.DECODE,
     "--multimodal-encode-worker": Role.ENCODE,
     "--multimodal-decode-worker": Role.DECODE,
 }
-_ENGINE_NAMES = spellings(
+_ENGINE_NAMES = _BUDGET_NAMES | spellings(
     "--max-num-se[qs]",
     "--max-num-a[ctive-seqs]",
     "--max-num-queued-r[eqs]",
@@ -59,13 +73,14 @@ _ENGINE_NAMES = spellings(
 )
 # Dynamo's own parser runs first, and takes its flags only as they are spelt.
 _DYNAMO_NAMES = spellings(
-    GATE_FLAG, "--disaggregation-mode", "--custom-jinja-template", *_OLD_ROLE_FLAGS
+    *(GATE_FLAG, "--disaggregation-mode", "--custom-jinja-template", *_OLD_ROLE_FLAGS),
+    *(*_POOLING_FLAGS, _MULTIMODAL_FLAG),
 )
 _SUFFIXED = re.compile(r"\s*([0-9]{1,12}(?:\.[0-9]{1,12})?)([kmgtKMGT])\s*")
 
 
 def read(launch: Launch) -> EngineSettings:
-    flags = Flags(launch.args, {} if launch.stock else _DYNAMO_NAMES, flexible=_ENGINE_NAMES)
+    flags = Flags(launch.args, {} if launch.stock else _DYNAMO_NAMES, _ENGINE_NAMES, _APART)
     config = Config.from_config_flag(flags, launch, {}, _ENGINE_NAMES)
     hidden = config.hidden or flags.hidden
 
@@ -74,7 +89,6 @@ def read(launch: Launch) -> EngineSettings:
 
     modes = flags.all("--disaggregation-mode") + launch.variable("DYN_VLLM_DISAGGREGATION_MODE")
     old_roles = (role for flag, role in _OLD_ROLE_FLAGS.items() if flag in flags)
-    batched_tokens = first(option("--max-num-batched-tokens"))
     ranks, ranks_are_local = _ranks(flags, option, hidden, launch.node_gpus)
     return EngineSettings(
         limits={
@@ -85,7 +99,7 @@ def read(launch: Launch) -> EngineSettings:
         ranks=ranks,
         ranks_are_local=ranks_are_local,
         role=role_from(modes) or next(old_roles, None),
-        batched_tokens=_token_count(batched_tokens.value) if batched_tokens else None,
+        budget=_budget_terms(launch, flags, option),
         hidden=hidden,
         faults=flags.faults() + config.faults,
         model_card=model_card(
@@ -130,7 +144,44 @@ def _ranks(
     return None if hybrid and ranks != 1 else ranks, hybrid
 
 
-def _token_count(value: Value) -> int | None:
+def _budget_terms(
+    launch: Launch, flags: Flags, option: Callable[[str], tuple[Setting, ...]]
+) -> BudgetTerms:
+    chunks = flags.switch(_CHUNKING)
+    if flags.is_uncertain(_CHUNKING):
+        chunks = None
+    elif chunks is None:
+        on = option(_CHUNKING)
+        chunks = (is_on(on) or not on) and not is_on(option(f"--no-{_CHUNKING[2:]}"))
+    length = option("--max-model-len")
+    context = token_count(length[0].value) if length else None
+    drafts = _DRAFT_TOKENS.search(" ".join(arg.text for arg in launch.args))
+    return BudgetTerms(
+        chunks=chunks,
+        how_to_chunk="leave chunked prefill on",
+        context=context if context and context > 0 else None,
+        draft_tokens=int(drafts[1]) if drafts else stated_number(option("--spec-tokens")) or 0,
+        doubt=_budget_doubt(launch, flags, option),
+        registered=True,
+    )
+
+
+def _budget_doubt(
+    launch: Launch, flags: Flags, option: Callable[[str], tuple[Setting, ...]]
+) -> str:
+    def has(flag: str) -> bool:
+        variable = launch.variable(f"DYN_VLLM_{config_key(flag).upper()}")
+        return flag in flags or is_on(option(flag) + variable)
+
+    runner = option("--runner")
+    if any(map(has, _POOLING_FLAGS)) or (runner and runner[0].value.text == "pooling"):
+        return "some pooling models need a budget that holds their whole context"
+    if has(_MULTIMODAL_FLAG) or has("--disable-chunked-mm-input"):
+        return "some multimodal models need a budget that holds their largest image or video"
+    return ""
+
+
+def token_count(value: Value) -> int | None:
     """vLLM takes suffixes here: `1.5k` is 1,500, and `2K` is 2,048."""
     match = _SUFFIXED.fullmatch(value.text)
     if not match:

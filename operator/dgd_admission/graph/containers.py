@@ -18,7 +18,7 @@ from dgd_admission.graph.model import ConfigMaps, Container, Slot
 from dgd_admission.graph.shapes import ContainerSpec
 from dgd_admission.graph.shell.scope import Scope
 
-_LIMIT_WORD = re.compile("max|limit")
+_LIMIT_WORD = re.compile("max|limit|chunked")
 
 
 class ContainerReader:

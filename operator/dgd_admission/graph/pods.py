@@ -8,6 +8,7 @@ from dgd_admission.engines import Backend
 from dgd_admission.engines.dynamo import FrontendSettings, read_frontend, read_worker
 from dgd_admission.engines.programs import ProgramKind, read_engine, sidecar_role
 from dgd_admission.engines.settings import EngineSettings, Fault, Launch
+from dgd_admission.engines.token_budget import BudgetTerms
 from dgd_admission.engines.values import UNKNOWN, Setting
 from dgd_admission.graph.budget import Budget
 from dgd_admission.graph.command import Start
@@ -136,6 +137,9 @@ def _agreed(readings: list[EngineSettings]) -> EngineSettings:
         limits={name: limit(name) for name in Limit},
         ranks=one.ranks if len({reading.ranks for reading in readings}) == 1 else None,
         role=one.role if len({reading.role for reading in readings}) == 1 else None,
+        budget=one.budget
+        if len({reading.budget for reading in readings}) == 1
+        else BudgetTerms(chunks=None, shared_by=None),
         faults=tuple(fault for reading in readings for fault in reading.faults),
     )
 

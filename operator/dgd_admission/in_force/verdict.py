@@ -109,6 +109,17 @@ def _differences(pool: PoolPlan, meant: Mapping[Limit, int], report: WorkerRepor
     capacity = registration and registration.capacity
     if stated and pool.capacity and capacity and capacity != pool.capacity:
         yield f"{Limit.MAX_NUM_SEQS} is {capacity}, not {pool.capacity}"
+    if registration and registration.token_budget:
+        yield from _budget_difference(pool, registration.token_budget)
+
+
+def _budget_difference(pool: PoolPlan, registered: int) -> Iterator[str]:
+    """Only for a policy's: a worker may register its flag where a file of the DGD's beats that."""
+    budget, origin = pool.limits[Limit.MAX_NUM_BATCHED_TOKENS]
+    worker = pool.component.worker
+    comparable = worker and worker.pods[0].settings.budget.registered
+    if comparable and origin == Origin.POLICY and registered != budget:
+        yield f"{Limit.MAX_NUM_BATCHED_TOKENS} is {registered}, not {budget}"
 
 
 def _gate_differences(

@@ -34,6 +34,7 @@ class Gate(Stored):
 class Registration(Stored):
     instances: tuple[int, ...]
     capacity: int | None = None
+    token_budget: int | None = None
     ranks: int | None = None
     kv_blocks: int | None = None
     """Of one rank. 0 where the engine could not tell."""
@@ -98,6 +99,7 @@ def registration_in(metadata: Json) -> Registration | None:
     return Registration(
         instances=tuple(sorted(instance for instance in instances if instance is not None)),
         capacity=_number(runtime, "max_num_seqs"),
+        token_budget=_number(runtime, "max_num_batched_tokens"),
         ranks=_number(runtime, "data_parallel_size"),
         kv_blocks=_number(runtime, "total_kv_blocks"),
         card=digest(list(_card_identity(card))) if card else None,

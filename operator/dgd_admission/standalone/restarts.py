@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from dgd_admission.admission.decision import Change, Restart, limit_changes
+from dgd_admission.admission.decision import Change, Restart, limit_changes, limits_lost
 from dgd_admission.admission.dialects import GATE_VARIABLES
 from dgd_admission.admission.live import CLOSE_ADMIN_API_VARIABLE, LIVE_VARIABLES
 from dgd_admission.api.limits import Limits
@@ -74,8 +74,8 @@ def lost_limits(fleet: Fleet, step: Step, unread: Mapping[str, Limits]) -> dict[
     for pool in step.pools:
         new = pool.target.record
         old = fleet[pool.name][-1].record if pool.name in fleet else removed.get(new.role)
-        if (had := old.limits if old else unread.get(pool.name)) and not new.limits:
-            lost[pool.name] = had
+        if gone := limits_lost(old.limits if old else unread.get(pool.name, {}), new.limits):
+            lost[pool.name] = gone
     return lost
 
 

@@ -12,7 +12,7 @@ from dgd_admission.admission.ceilings import Ceilings, ceilings_of
 from dgd_admission.admission.dialects import LEGACY_MIN_QUEUE, Dialect
 from dgd_admission.admission.plan import Plan, PoolPlan
 from dgd_admission.admission.routing import router_of
-from dgd_admission.api.limits import ENGINE_LIMITS, GATE_LIMITS, Limit, Origin
+from dgd_admission.api.limits import GATE_LIMITS, SEQUENCE_LIMITS, Limit, Origin
 from dgd_admission.api.meta import condition_of
 from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, Json
 from dgd_admission.api.policy import MAX_LIMIT, Bounds, Tuning, seconds
@@ -167,9 +167,12 @@ def _settings(pool: PoolPlan) -> list[object]:
     """The engine's environment counts apart from its component: the graph's `env` is in it."""
     worker = pool.component.worker
     env = worker.pods[0].engine.env if worker else {}
+    # Only a policy's budget is listed, so that the stored fingerprints of other pools still hold.
+    budget = pool.limits[Limit.MAX_NUM_BATCHED_TOKENS]
+    injected = [budget] if budget.origin == Origin.POLICY else []
     return [
         {**pool.component.raw, "replicas": None},
-        [pool.limits[limit] for limit in ENGINE_LIMITS],
+        [*(pool.limits[limit] for limit in SEQUENCE_LIMITS), *injected],
         {name: values[0].text for name, values in env.items()},
     ]
 

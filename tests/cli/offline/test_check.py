@@ -27,6 +27,7 @@ def test_the_json_has_every_limit_with_its_origin(cli, command):
         "maxNumSeqs": value(128, "manifest"),
         "maxNumActiveSeqs": value(16, "policy"),
         "maxNumQueuedReqs": value(None, "default"),
+        "maxNumBatchedTokens": value(None, "default"),
         "requestLimit": value(16, "derived"),
         "waitingLimit": value(16, "derived"),
         "queueLimit": value(32, "derived"),

@@ -5,18 +5,14 @@ from collections.abc import Iterator
 from dgd_admission.admission.dialects import VLLM_FLAG_SINCE
 from dgd_admission.admission.findings import Finding, Rule
 from dgd_admission.admission.rules.case import Case
-from dgd_admission.api.limits import ENGINE_LIMITS, UNSET, Limit
-from dgd_admission.engines import Backend
+from dgd_admission.api.limits import ENGINE_LIMITS, SEQUENCE_LIMITS, UNSET, Limit
+from dgd_admission.engines import ENGINE_NAMES, Backend
 from dgd_admission.engines.flags import GATE_FLAG
+from dgd_admission.engines.token_budget import BUDGET_FLAGS
 from dgd_admission.engines.vllm import SMALLEST_GPU_DEFAULT
 
-CAPACITY, ACTIVE_CAP, QUEUED_CAP = ENGINE_LIMITS
-_NAMES = {
-    Backend.VLLM: "vLLM",
-    Backend.SGLANG: "SGLang",
-    Backend.TRTLLM: "TensorRT-LLM",
-    Backend.MOCKER: "the mocker",
-}
+CAPACITY, ACTIVE_CAP, QUEUED_CAP = SEQUENCE_LIMITS
+BUDGET = Limit.MAX_NUM_BATCHED_TOKENS
 
 
 def active_cap_above_capacity(case: Case) -> Iterator[Finding]:
@@ -36,7 +32,8 @@ def active_cap_above_capacity(case: Case) -> Iterator[Finding]:
         return
     if case.is_set(CAPACITY) or case.resolution.pod.backend != Backend.VLLM:
         return
-    if settings.hidden or cap > min(SMALLEST_GPU_DEFAULT, settings.batched_tokens or cap):
+    # A cap above the token budget is an error of the budget's rules.
+    if settings.hidden or SMALLEST_GPU_DEFAULT < cap <= (case.value(BUDGET) or cap):
         why = (
             f"may be set in {settings.hidden.name}"
             if settings.hidden
@@ -48,16 +45,6 @@ def active_cap_above_capacity(case: Case) -> Iterator[Finding]:
             f"above it crashes the engine; set {case.how_to_set(CAPACITY)} to {cap} or more"
         )
         yield case.warning(rule, ACTIVE_CAP, message)
-
-
-def capacity_above_batched_tokens(case: Case) -> Iterator[Finding]:
-    capacity, tokens = case.value(CAPACITY), case.resolution.pod.settings.batched_tokens
-    if capacity and tokens and 0 < tokens < capacity:
-        message = (
-            f"{case.describe(CAPACITY)} is above --max-num-batched-tokens {tokens}, so vLLM would "
-            f"crash at start-up; lower it to {tokens} or less, or raise the token budget"
-        )
-        yield case.error(Rule.INVALID_LIMIT, CAPACITY, message, capacity, tokens)
 
 
 def capacity_below_ranks(case: Case) -> Iterator[Finding]:
@@ -90,10 +77,10 @@ def flag_faults(case: Case) -> Iterator[Finding]:
         own = (
             case.how_to_set(Limit.REQUEST_LIMIT)
             if name == GATE_FLAG
-            else pod.settings.flags[CAPACITY]
+            else pod.settings.flags[BUDGET if name in BUDGET_FLAGS else CAPACITY]
         )
         message = (
-            f"{_NAMES[pod.backend]} has no flag {name}, so the worker would not start; "
+            f"{ENGINE_NAMES[pod.backend]} has no flag {name}, so the worker would not start; "
             f"remove it, or use {own}"
         )
         yield case.error(Rule.FLAG_UNSUPPORTED, fault.flag, message, name)
@@ -110,7 +97,7 @@ def flag_unsupported(case: Case) -> Iterator[Finding]:
         what = str(source) if source else case.describe_wanted(limit)
         since = "vLLM {}.{} or later".format(*VLLM_FLAG_SINCE[limit])
         if resolution.pod.backend != Backend.VLLM:
-            engine = _NAMES[resolution.pod.backend]
+            engine = ENGINE_NAMES[resolution.pod.backend]
             message = (
                 f"{what} needs {since}, and this pool runs {engine}; set it for vLLM pools only"
             )
@@ -131,10 +118,8 @@ def flag_unsupported(case: Case) -> Iterator[Finding]:
 
 def flag_not_written(case: Case) -> Iterator[Finding]:
     resolution, settings = case.resolution, case.resolution.pod.settings
-    why = resolution.pod.why_no_slot
-    if settings.hidden and settings.hidden_wins:
-        why = f"{settings.hidden.name} cannot be read, and would beat the flag"
     for limit in ENGINE_LIMITS:
+        why = settings.overriding(limit) or resolution.pod.why_no_slot
         unwritten = resolution.wanted.get(limit, UNSET).value and not case.is_set(limit)
         if unwritten and (limit in settings.flags or not settings.flags):
             message = f"{case.describe_wanted(limit)} is not applied: {why}; set it there by hand"

@@ -121,7 +121,7 @@ def prefill_limit_under_round_robin(case: Case) -> Iterator[Finding]:
 def capacity_unknown(case: Case) -> Iterator[Finding]:
     resolution = case.resolution
     if (
-        not resolution.wanted
+        not resolution.governs_gate
         or REQUEST in resolution.intended
         or resolution.dialect == Dialect.NONE
     ):

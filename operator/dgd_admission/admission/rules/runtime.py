@@ -21,7 +21,7 @@ def limit_ignored_by_runtime(case: Case) -> Iterator[Finding]:
         if (
             written is None
             or case.is_set(limit)
-            or (written.value.is_imported and resolution.wanted)
+            or (written.value.is_imported and resolution.governs_gate)
         ):
             continue
         if resolution.dialect == Dialect.NONE:
@@ -88,7 +88,7 @@ def _legacy_losses(case: Case) -> Iterator[Finding]:
     )
     way_out = "upgrade to 1.7" if known else "set runtimeVersionOverride"
     source = resolution.sources.get(REQUEST)
-    needs_ranks = resolution.wanted and REQUEST in resolution.intended
+    needs_ranks = resolution.governs_gate and REQUEST in resolution.intended
     if needs_ranks and resolution.ranks is None and not (source and source.has_legacy_name):
         message = (
             f"the pool's data-parallel size is not known, and {runtime} counts per process, so "

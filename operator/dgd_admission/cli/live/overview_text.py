@@ -17,6 +17,7 @@ _HEADINGS = {
     Limit.MAX_NUM_SEQS: "MAX SEQS",
     Limit.MAX_NUM_ACTIVE_SEQS: "ACTIVE CAP",
     Limit.MAX_NUM_QUEUED_REQS: "QUEUED CAP",
+    Limit.MAX_NUM_BATCHED_TOKENS: "TOKEN BUDGET",
 }
 _IN_FORCE: dict[str, tuple[str, TextStyle]] = {
     "True": ("yes", "green"),

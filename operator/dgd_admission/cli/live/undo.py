@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from dgd_admission.admission.choose import Ranked, suspending
-from dgd_admission.admission.plan import make_plan
-from dgd_admission.admission.undo import Undo, UndoError, differs, undo
+from dgd_admission.admission.plan import Plan, make_plan
+from dgd_admission.admission.undo import Undo, UndoError, differs, undo, with_unrecorded_budget
 from dgd_admission.api.meta import Key, annotations_of, format_path, key_of
 from dgd_admission.api.names import MANAGED_BY_LABEL, UNDO_MANAGER, Json
 from dgd_admission.api.policy import PolicyRef
@@ -113,8 +113,10 @@ def _last_change(
     own = history_in([dgd], key)
     if not (history := own or history_in(stored.values(), key)):
         raise CommandError(f"no change of the limits of {key} is on record")
-    last = history[0]
-    if not (own or _still_stands(last, report, graph, policies)):
+    plan = make_plan(graph, policies)
+    pools = tuple(with_unrecorded_budget(each, plan) for each in history[0].pools)
+    last = history[0].model_copy(update={"pools": pools})
+    if not (own or _still_stands(last, report, plan)):
         raise CommandError(
             f"the last change of {key} is not on record: a policy's history names only "
             f"{MAX_GRAPHS} DGDs for each. Revert the policy, or give this DGD one of its own"
@@ -123,9 +125,7 @@ def _last_change(
     return f"The last change of {key} was at {last.time} ({last.source}{writer}):", last.pools
 
 
-def _still_stands(
-    change: LimitChange, report: GraphStatus | None, graph: Graph, policies: Ranked
-) -> bool:
+def _still_stands(change: LimitChange, report: GraphStatus | None, plan: Plan) -> bool:
     if report and report.pools:
         return not any(
             changed_limits(each.new, pool.stated)
@@ -133,7 +133,7 @@ def _still_stands(
             for pool in report.pools
             if pool.component == each.component
         )
-    now = {pool.component.name: pool for pool in make_plan(graph, policies).pools}
+    now = {pool.component.name: pool for pool in plan.pools}
     return not any(
         differs(now[each.component], each.new) for each in change.pools if each.component in now
     )

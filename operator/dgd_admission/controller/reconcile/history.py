@@ -39,12 +39,15 @@ async def with_history(ctx: Context, dgd: Json, result: GraphResult) -> GraphRes
         before = graph_status(last).pools
     else:
         before, history = _stored(ctx, dgd, result)
-    had = {pool.component: pool.stated for pool in before}
-    pools = tuple(
-        PoolChange(component=pool.component, old=had[pool.component], new=pool.stated)
+    had = {pool.component: pool for pool in before}
+    changes = (
+        PoolChange(
+            component=pool.component, old=_stated(had[pool.component], pool), new=pool.stated
+        )
         for pool in (graph_status(result).pools if had else ())
-        if changed_limits(had.get(pool.component, pool.stated), pool.stated)
+        if pool.component in had
     )
+    pools = tuple(change for change in changes if changed_limits(change.old, change.new))
     if bare := [pool.component for pool in pools if _is_gated(pool.old) > _is_gated(pool.new)]:
         # The warning at apply can miss this: the webhook may be down, or a moment behind.
         message = f"the limits of {', '.join(bare)} are taken away"
@@ -52,6 +55,16 @@ async def with_history(ctx: Context, dgd: Json, result: GraphResult) -> GraphRes
     if pools:
         history = (await _change(ctx, result, pools), *history)[:MAX_HISTORY]
     return replace(result, history=history)
+
+
+def _stated(before: PoolStatus, now: PoolStatus) -> dict[str, LimitStatus]:
+    """An older release's status lacks the hand-written limits that it did not read."""
+    unread = {
+        name: limit
+        for name, limit in now.limits.items()
+        if name not in before.limits and limit.origin == Origin.MANIFEST
+    }
+    return before.stated | unread
 
 
 def _is_gated(limits: Mapping[str, LimitStatus]) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from dgd_admission.admission.decision import Decision, Restart, describe_limits
+from dgd_admission.api.limits import counts_requests
 
 _MAX_CHANGES = 4
 
@@ -22,7 +23,8 @@ def announcements(decision: Decision, own_values: bool) -> Iterator[str]:
 def unprotected_by_audit(decision: Decision) -> Iterator[str]:
     """For a new DGD, which may be an old one that was deleted with the limits that it held."""
     for wanted, given in zip(decision.wanted.pools, decision.given.pools, strict=True):
-        if wanted.policy and wanted.audited and wanted.wanted and not given.stated:
+        withheld = counts_requests(wanted.wanted) and not counts_requests(given.stated)
+        if wanted.policy and wanted.audited and withheld:
             name, policy = wanted.component.name, wanted.policy.ref
             yield f"{name} starts with no limits, because policy {policy} only audits"
 
