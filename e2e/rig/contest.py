@@ -20,8 +20,8 @@ _FINALISTS = 2
 _WORST = {"ratio": min, "on_time": min, "calm_ratio": min} | dict.fromkeys(
     ("settle_seconds", "calm_rejected", "worker_restarts", "failed"), max
 )
-_PACKAGE = REPOSITORY / "operator" / "dgd_admission"
-_SOURCE = fingerprint(_PACKAGE / "shedding", _PACKAGE / "controller" / "shedder")
+PACKAGE = REPOSITORY / "operator" / "dgd_admission"
+SOURCE = fingerprint(PACKAGE / "shedding", PACKAGE / "controller" / "shedder")
 
 
 async def main(description: str, sweeps: Mapping[Workload, list[Limits]], **defaults: int) -> None:
@@ -69,7 +69,7 @@ async def _measure(
                 for seed in seeds
             )
         ),
-        asyncio.gather(*(runner.result(LiveReplay(workload, _SOURCE, seed)) for seed in seeds)),
+        asyncio.gather(*(runner.result(LiveReplay(workload, SOURCE, seed)) for seed in seeds)),
         best_fixed(runner, workload, sweep, seeds),
     )
     drawn = {"defaults": defaults, "best fixed limits": fixed[0], "Live": live[0]}
@@ -80,14 +80,14 @@ async def _measure(
     )
     every = [defaults, *calm, *live, *fixed]
     return {
-        "ratio": _total(ours, "met") / _total(theirs, "met"),
+        "ratio": total(ours, "met") / total(theirs, "met"),
         "on_time": min(run["on_time"] for run in ours),
         "calm_ratio": calm_ratio(ours, unprotected),
         "settle_seconds": max(run["settle_seconds"] for run in ours),
         "first_settle_seconds": max(run["first_settle_seconds"] for run in ours),
-        "calm_rejected": _total(ours, "calm_refused") / max(_total(ours, "calm_sent"), 1),
-        "worker_restarts": _total(live, "worker_restarts"),
-        "failed": _total(ours, "failed"),
+        "calm_rejected": total(ours, "calm_refused") / max(total(ours, "calm_sent"), 1),
+        "worker_restarts": total(live, "worker_restarts"),
+        "failed": total(ours, "failed"),
         "live": ours,
         "fixed": {"limits": limits, "runs": theirs, "sweep": swept},
         "defaults": score(workload, defaults["requests"]),
@@ -109,7 +109,7 @@ async def best_fixed(
         return await asyncio.gather(*each)
 
     def met(results: list[Json]) -> int:
-        return _total([score(workload, run["requests"]) for run in results], "met")
+        return total([score(workload, run["requests"]) for run in results], "met")
 
     first = await asyncio.gather(*(runs(limits, seeds[:1]) for limits in sweep))
     swept: list[Json] = [{"limits": x, "met": met(r)} for x, r in zip(sweep, first, strict=True)]
@@ -119,7 +119,7 @@ async def best_fixed(
     return limits, results, swept
 
 
-def _total(runs: Sequence[Json], key: str) -> int:
+def total(runs: Sequence[Json], key: str) -> int:
     return sum(run[key] for run in runs)
 
 

@@ -30,6 +30,7 @@ def worker_args(pool: Pool) -> list[str]:
             *("--served-model-name", MODEL_NAME, "--max-num-seqs", str(MAX_NUM_SEQS)),
             # The default type is several times slower on a CPU.
             *("--max-model-len", "4096", "--dtype", "float32", "--enforce-eager"),
+            *_budget(pool),
         ]
     mocker = [
         *("-m", "dynamo.mocker", "--model-path", str(dynamo.model()), "--model-name", MODEL_NAME),
@@ -37,13 +38,16 @@ def worker_args(pool: Pool) -> list[str]:
     ]
     if isinstance(pool, TimedWorkers):
         timings = {"model": pool.model, "backend": "vllm", "system": pool.gpu}
-        budget = [f"--max-num-batched-tokens={pool.token_budget}"] if pool.token_budget else []
-        return [*mocker, "--ais-perf-config", json.dumps(timings), *budget]
+        return [*mocker, "--ais-perf-config", json.dumps(timings), *_budget(pool)]
     return [
         *(*mocker, "--max-num-seqs", str(MAX_NUM_SEQS)),
         *("--block-size", "16", "--num-gpu-blocks-override", str(pool.blocks)),
         *("--speedup-ratio", str(pool.speedup), *pool.args),
     ]
+
+
+def _budget(pool: TimedWorkers | VllmWorkers) -> list[str]:
+    return [f"--max-num-batched-tokens={pool.token_budget}"] if pool.token_budget else []
 
 
 def install(pool: Pool) -> Path:

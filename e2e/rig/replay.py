@@ -17,7 +17,7 @@ from dgd_admission.api.names import Json
 from dgd_admission.clients.frontend import Frontends
 from dgd_admission.controller.shedder.graph import TICK_SECONDS, GraphShedder, Target
 from dgd_admission.controller.shedder.link import Frontend
-from dgd_admission.shedding import memory
+from dgd_admission.shedding import memory, sizing
 from dgd_admission.shedding.reading import Layout
 from dgd_admission.shedding.sample import Objective
 from e2e.host.commands import HarnessError
@@ -47,8 +47,9 @@ class Replay:
     async def run(self, processes: Processes) -> Json:
         rig = self.workload.rig
         router = KV_ROUTER if rig.router == "kv" else {}
-        workers, urls = await _start(rig, processes, router, gate_variables(self.limits))
-        await _slow_first_request(workers, urls[0])
+        workers, frontends = await start(rig, processes, router, gate_variables(self.limits))
+        urls = [frontend.url for frontend in frontends]
+        await slow_first_request(workers, urls[0])
         return await replay(self.workload, self.seed, urls, calm_only=self.calm_only)
 
 
@@ -65,28 +66,40 @@ class LiveReplay:
         return f"{self.workload.name} under Live, seed {self.seed}"
 
     async def run(self, processes: Processes) -> Json:
-        workers, urls = await _start(self.workload.rig, processes, KV_ROUTER, {})
-        async with shedding(self.workload.rig, urls) as journal:
-            await _slow_first_request(workers, urls[0])
-            result = await replay(self.workload, self.seed, urls)
-        ended = sum(pod.process.poll() is not None for pod in workers)
-        return {**result, "worker_restarts": ended, "journal": journal}
+        workers, frontends = await start(self.workload.rig, processes, KV_ROUTER, {})
+        return await under_live(self.workload, self.seed, workers, [f.url for f in frontends])
 
 
-async def _start(
+async def under_live(
+    workload: Workload,
+    seed: int,
+    workers: Sequence[Pod],
+    urls: Sequence[str],
+    guards: Sequence[str] = (),
+    words: Mapping[int, str] = {},
+) -> Json:
+    """`guards` has the admin port of each of `urls`, where those are guards."""
+    async with shedding(workload.rig, urls, guards=guards) as journal:
+        await slow_first_request(workers, urls[0])
+        result = await replay(workload, seed, urls, words=words)
+    ended = sum(pod.process.poll() is not None for pod in workers)
+    return {**result, "worker_restarts": ended, "journal": journal}
+
+
+async def start(
     rig: Rig, processes: Processes, router: Env, gates: Mapping[str, Env]
-) -> tuple[list[Pod], list[str]]:
-    """Returns the workers and the frontends' addresses, once each frontend serves the model."""
+) -> tuple[list[Pod], list[Pod]]:
+    """Returns the workers and the frontends, once each frontend serves the model."""
     graph = RunningGraph(rig, processes)
     frontends = [await processes.frontend([], router) for _ in range(rig.frontends)]
     graph.frontend = frontends[0]
     await graph.start_workers(gates)
     for frontend in frontends:
         await answers(f"{frontend.url}/v1/models", f'"{MODEL_NAME}"')
-    return [pod for pods in graph.workers.values() for pod in pods], [f.url for f in frontends]
+    return [pod for pods in graph.workers.values() for pod in pods], frontends
 
 
-async def _slow_first_request(workers: Sequence[Pod], url: str) -> None:
+async def slow_first_request(workers: Sequence[Pod], url: str) -> None:
     """A new engine is slow to answer, so the workers are stopped while a small request waits."""
     await asyncio.sleep(2 * TICK_SECONDS)  # The loop has read the frontends by then.
     async with Client(MODEL_NAME, seed=2**32) as client:
@@ -102,22 +115,26 @@ async def _slow_first_request(workers: Sequence[Pod], url: str) -> None:
 
 @contextlib.asynccontextmanager
 async def shedding(
-    rig: Rig, urls: Sequence[str], model: str = MODEL_NAME
+    rig: Rig, urls: Sequence[str], model: str = MODEL_NAME, guards: Sequence[str] = ()
 ) -> AsyncIterator[list[Json]]:
     """Runs the operator's loop on these frontends. The list gains its report at each tick."""
     journal: list[Json] = []
     prefill = sum(pool.replicas for pool in rig.pools if pool.role == "prefill")
     target = Target(
         Objective(rig.objective.ttft, rig.objective.itl),
-        tuple(Frontend(url, URL(url)) for url in urls),
+        tuple(
+            Frontend(url, URL(url), admin_url=URL(admin) if admin else None)
+            for url, admin in itertools.zip_longest(urls, guards)
+        ),
         Layout(sum(pool.replicas for pool in rig.pools) - prefill, prefill),
+        by_header=bool(guards),
     )
 
     async def record(frontend: Frontend, original: Mapping[str, Thresholds]) -> None:
         """These frontends end with the run, so nothing is ever given back."""
 
     async def loop(shedder: GraphShedder) -> None:
-        start = time.monotonic()
+        began = time.monotonic()
         while True:
             now = time.monotonic()
             await shedder.tick(target, now)
@@ -125,7 +142,13 @@ async def shedding(
                 raise HarnessError(f"the law fails with {failures[0]}")
             if state := shedder.states.get(model):
                 report = memory.report(model, state).model_dump(exclude_none=True)
-                journal.append({"at": now - start, "troubles": shedder.troubles, **report})
+                due = sizing.due(None, shedder.states, now, target.by_header)
+                sequences = state.estimate.last.pool.sequences if state.estimate.last else 1
+                advice = state.estimate.advised_budget(
+                    rig.objective.itl, round(min(sequences, 2**20))
+                )
+                notes = {"troubles": shedder.troubles, "due": due, "advice": advice}
+                journal.append({"at": now - began, **notes, **report})
             await asyncio.sleep(now + TICK_SECONDS - time.monotonic())
 
     async with Frontends() as client, asyncio.TaskGroup() as tasks:
@@ -140,20 +163,21 @@ async def replay(
     urls: Sequence[str],
     model: str = MODEL_NAME,
     calm_only: bool = False,
+    words: Mapping[int, str] = {},
 ) -> Json:
     """Sends the arrivals to these frontends in turn, and returns the fate of each."""
     arrivals, objective = workload.arrivals(seed, calm_only), workload.rig.objective
-    async with Client(model, seed) as client:
-        start = time.monotonic()
+    async with Client(model, seed, words=words) as client:
+        began = time.monotonic()
         for arrival, url in zip(arrivals, itertools.cycle(urls)):
             prompt = client.prompt(arrival.input_tokens, arrival.blocks)
-            await client.send_at(start + arrival.at, url, prompt, arrival.output_tokens)
+            await client.send_at(began + arrival.at, url, prompt, arrival.output_tokens)
         # Whatever is still open after this has missed the objective.
         end = max(a.at + objective.ttft + objective.itl * a.output_tokens for a in arrivals)
-        await client.wait(start + end)
+        await client.wait(began + end)
     return {
         "requests": [
-            {"at": r.due - start, "outcome": r.outcome, "ttft": r.ttft, "itl": r.itl, "lag": r.lag}
+            {"at": r.due - began, "outcome": r.outcome, "ttft": r.ttft, "itl": r.itl, "lag": r.lag}
             for r in client.requests
         ],
         "load_average": os.getloadavg()[1],

@@ -36,6 +36,7 @@ class VllmWorkers:
 
     role: str = "aggregated"
     replicas: int = 1
+    token_budget: int | None = None
 
 
 Pool = Workers | TimedWorkers | VllmWorkers

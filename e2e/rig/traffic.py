@@ -7,6 +7,7 @@ import math
 import random
 import statistics
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,7 +15,7 @@ import aiohttp
 
 from dgd_admission.api.names import Json
 
-_TOKEN_IDS = range(1000, 40000)
+TOKEN_IDS = range(1000, 40000)
 BLOCK_TOKENS = 512
 
 
@@ -50,6 +51,14 @@ class Traffic:
 
 
 @dataclass(frozen=True)
+class Clump:
+    """Requests that arrive in one instant. The rate of `traffic` plays no part."""
+
+    requests: int
+    traffic: Traffic
+
+
+@dataclass(frozen=True)
 class Objective:
     ttft: float
     itl: float
@@ -68,7 +77,11 @@ class Request:
 class Client:
     """Sends requests without waiting for their answers. Those still open end with the block."""
 
-    def __init__(self, model: str, seed: int = 0, overloaded: int = 529) -> None:
+    def __init__(
+        self, model: str, seed: int = 0, overloaded: int = 529, words: Mapping[int, str] = {}
+    ) -> None:
+        """With `words`, prompts are sent as text: one word for each token."""
+        self._words = words
         self.requests: list[Request] = []
         self._model = model
         self._overloaded = overloaded
@@ -91,8 +104,8 @@ class Client:
     def prompt(self, tokens: int, blocks: tuple[int, ...] = ()) -> list[int]:
         """Random token ids need no tokenizer. Only those of `blocks` can hit the prefix cache."""
         if not blocks:
-            return self._random.choices(_TOKEN_IDS, k=tokens)
-        parts = (random.Random(block).choices(_TOKEN_IDS, k=BLOCK_TOKENS) for block in blocks)
+            return self._random.choices(TOKEN_IDS, k=tokens)
+        parts = (random.Random(block).choices(TOKEN_IDS, k=BLOCK_TOKENS) for block in blocks)
         return list(itertools.chain(*parts))[:tokens]
 
     async def wait(self, deadline: float) -> None:
@@ -107,7 +120,8 @@ class Client:
         task.add_done_callback(self._tasks.discard)
 
     async def _send(self, due: float, url: str, prompt: list[int], tokens: int) -> None:
-        body = {"model": self._model, "prompt": prompt, "max_tokens": tokens}
+        text_or_ids = "".join(map(self._words.__getitem__, prompt)) if self._words else prompt
+        body = {"model": self._model, "prompt": text_or_ids, "max_tokens": tokens}
         data = json.dumps({**body, "ignore_eos": True, "stream": True})
         request = Request(due, lag=time.monotonic() - due)
         self.requests.append(request)

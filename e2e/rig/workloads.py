@@ -6,20 +6,23 @@ from dataclasses import dataclass, replace
 from e2e.rig import rigs
 from e2e.rig.rigs import Rig
 from e2e.rig.traces import Trace
-from e2e.rig.traffic import Arrival, Traffic
+from e2e.rig.traffic import Arrival, Clump, Traffic
 
 
 @dataclass(frozen=True)
 class Phase:
     name: str
     seconds: float
-    source: Traffic | Trace
+    source: Traffic | Trace | Clump
     calm: bool = False
     """Whether the rig could serve all of it: at most about 70% of its capacity."""
 
     def arrivals(self, rng: random.Random, seed: int) -> list[Arrival]:
         if isinstance(self.source, Trace):
             return self.source.arrivals(self.seconds, seed)
+        if isinstance(self.source, Clump):
+            traffic = self.source.traffic
+            return [Arrival(0, *traffic.lengths(rng)) for _ in range(self.source.requests)]
         traffic, at, found = self.source, 0.0, []
         while (at := at + rng.expovariate(traffic.rate)) < self.seconds:
             found.append(Arrival(at, *traffic.lengths(rng)))
@@ -47,10 +50,18 @@ class Workload:
 
     def with_token_budget(self, tokens: int) -> "Workload":
         pools = tuple(
-            replace(pool, token_budget=tokens) if isinstance(pool, rigs.TimedWorkers) else pool
+            replace(pool, token_budget=tokens) if not isinstance(pool, rigs.Workers) else pool
             for pool in self.rig.pools
         )
         return Workload(f"{self.name}-{tokens}", replace(self.rig, pools=pools), self.phases)
+
+    def later_calm(self, seconds: float) -> "Workload":
+        """More of the last phase: a part of the trace that this workload does not replay."""
+        last = self.phases[-1]
+        source = last.source
+        if isinstance(source, Trace):
+            source = source.after(last.seconds, source.speed)
+        return replace(self, phases=(replace(last, seconds=seconds, source=source),))
 
     def arrivals(self, seed: int, calm_only: bool = False) -> list[Arrival]:
         rng = random.Random(seed)
@@ -137,3 +148,11 @@ VLLM_DAY = Workload(
         Phase("calm", 40, Traffic(0.4, 96, 24, sigma=0.5), calm=True),
     ),
 )
+
+
+def with_clump(workload: Workload) -> Workload:
+    """The first calm, 100 requests of the usual size at once, and 25 s more of that calm."""
+    calm = workload.phases[0]
+    after = replace(workload, phases=(calm,)).later_calm(25).phases[0]
+    phases = calm, Phase("clump", 0.001, Clump(100, workload.rig.traffic)), after
+    return Workload(f"{workload.name}-clump", workload.rig, phases)

@@ -6,6 +6,7 @@ A request is admitted while a rank's backlog plus its own prompt fits the time t
 import json
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from dgd_admission.api.names import Json
@@ -14,7 +15,12 @@ CLASS_HEADER = "x-dynamo-meta-policy-class"
 """Names a request's size, where the router does not sort by length itself."""
 
 _NAME = re.compile(r"tokens-([0-9]{1,12})")
-_BOUNDS = (0, 0.1, 0.25, 0.5)
+_BOUNDS = (0, 0.0125, 0.025, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7)
+"""Where the sizes start, as shares of the tokens that a rank prefills within the objective."""
+_FULL = 0.95
+"""The share of those tokens that the backlog and a prompt may be together."""
+_SHORT_BACKLOG, _STEEPNESS = 0.85, 5
+"""The backlog falls faster than the prompt grows, so under overload short prompts find room."""
 _FAMILY = "all"
 
 
@@ -23,8 +29,6 @@ class Size(NamedTuple):
     """The shortest prompt of this size."""
     backlog: int
     """The booked prompt tokens above which a rank takes no prompt of this size."""
-    queue: int = 0
-    """How many such prompts may wait for each worker, before the next is refused."""
 
     @property
     def name(self) -> str:
@@ -40,8 +44,16 @@ def min_tokens_of(name: str) -> int | None:
 def sizes_of(ttft: float, prefill_rate: float) -> tuple[Size, ...]:
     """From the shortest on. `prefill_rate` is in tokens a second, of one rank."""
     room = ttft * prefill_rate
-    starts = {round(bound * room): bound for bound in reversed(_BOUNDS)}
-    return tuple(Size(start, round(room * (0.7 - 1.2 * starts[start]))) for start in sorted(starts))
+    sizes: dict[int, Size] = {}
+    for start, end in pairwise((*_BOUNDS, _FULL)):
+        share = min(_SHORT_BACKLOG / (1 + _STEEPNESS * end), _FULL - end)
+        size = Size(_rounded(start * room), _rounded(share * room))
+        sizes.setdefault(size.min_tokens, size)
+    return tuple(sizes.values())
+
+
+def _rounded(tokens: float) -> int:
+    return round(float(f"{tokens:.2g}"))
 
 
 def policy_file(sizes: Sequence[Size], by_header: bool) -> str:
@@ -51,7 +63,7 @@ def policy_file(sizes: Sequence[Size], by_header: bool) -> str:
             "name": size.name,
             "quantum": 1,
             "prefill_busy_threshold": size.backlog,
-            "request_queue_limit_per_worker": size.queue,
+            "request_queue_limit_per_worker": 0,
         }
         for size in sizes
     ]

@@ -16,6 +16,7 @@ from yarl import URL
 from dgd_admission.api.live_status import Thresholds
 from dgd_admission.clients.metrics_page import PREFIX, parse_metrics
 from dgd_admission.shedding.reading import Series
+from dgd_admission.standalone import guard
 
 MAX_REPLY_BYTES = 8 * 2**20
 _TIMEOUT = aiohttp.ClientTimeout(total=2)
@@ -100,6 +101,15 @@ class Frontends:
             return parse_metrics(page, names, prefix)
         except ValueError as error:
             raise FrontendError(f"/metrics is not in Prometheus' format: {error}") from error
+
+    async def body_bytes(self, admin: URL) -> float | None:
+        """Of the requests that a frontend's guard has seen admitted. None where no guard says."""
+        try:
+            page = await self._request("GET", admin.with_path(guard.METRICS_PATH))
+            found = parse_metrics(page, (guard.BYTES_COUNTER,), b"")
+        except (FrontendError, ValueError):
+            return None
+        return found[0].value if found else None
 
     async def thresholds(self, root: URL) -> dict[str, Thresholds]:
         """By the name of each model and adapter that the frontend lists."""

@@ -18,6 +18,8 @@ STALL_MARGIN = 0.48
 """How far the mean inter-token latency stays below the goal, for the root of its spread."""
 TTFT_AIM = 0.4
 """Where the mean time to first token belongs, from the floor to the goal."""
+SIZED_TTFT_AIM = 0.85
+"""The same where the router admits by size, and the threshold only backs that up."""
 
 ITL_TRUST = 6.0
 """A capacity counts only within this many times the load that it was learned at."""
@@ -83,6 +85,8 @@ class Capacity(NamedTuple):
     requests: float
     itl: float
     """Their mean inter-token latency."""
+    stalls: bool = True
+    """False where the token budget keeps even prefills in a row from making answers late."""
 
 
 def capacity_of(estimate: Estimate, pool: Pool, objective: float) -> Capacity:
@@ -91,7 +95,20 @@ def capacity_of(estimate: Estimate, pool: Pool, objective: float) -> Capacity:
     # Stalls by prefills give a long tail. To cover all of it would cost more than it saves.
     aim = goal / (1 + (spread if pool.prefill_ranks else STALL_MARGIN * math.sqrt(spread)))
     aim = max(aim, (floor + goal) / 2)
-    return Capacity(estimate.decode.capacity(floor, aim), aim)
+    by_mean = Capacity(estimate.decode.capacity(floor, aim), aim)
+    return max(by_mean, _capacity_in_full_steps(estimate, pool, floor, goal) or by_mean)
+
+
+def _capacity_in_full_steps(
+    estimate: Estimate, pool: Pool, floor: float, goal: float
+) -> Capacity | None:
+    """No answer is slower than a step that uses up the token budget, however long the backlog."""
+    decode, rate = estimate.decode, estimate.rate.latest()
+    if not rate or (full := max(pool.batch_tokens / rate, floor)) >= goal:
+        return None
+    # What the full steps explain of the mean does not grow with the requests.
+    slope = decode.slope(floor + decode.prefilling.value * (full - floor))
+    return Capacity(1 + (goal - full) / slope if slope else math.inf, goal, stalls=False)
 
 
 def choose(last: Choice, estimate: Estimate, tick: Tick, objective: Objective) -> Choice:
@@ -109,7 +126,8 @@ def choose(last: Choice, estimate: Estimate, tick: Tick, objective: Objective) -
         allowed = min(allowed, OPENING * (max(last.allowed, load.share) + size))
         timely = min(timely, OPENING * (last.timely + estimate.traffic.prompt.value))
     paced = math.inf
-    if pressure >= 1 and requests < math.inf:
+    stalls = objective.itl and capacity_of(estimate, sample.pool, objective.itl).stalls
+    if pressure >= 1 and requests < math.inf and stalls:
         paced = _paced_backlog(estimate, tick, requests - load.requests, requests)
     scale = _scale(last, tick, load, size)
     kv_share = _kv_threshold(allowed, load, size, scale)
@@ -141,7 +159,7 @@ def _timely_requests(
         return pressure, math.inf
     capacity = capacity_of(estimate, pool, objective)
     trusted = _is_trusted(estimate.decode, capacity)
-    if surge := _capacity_in_a_surge(estimate, tick, objective, capacity.itl):
+    if capacity.stalls and (surge := _capacity_in_a_surge(estimate, tick, objective, capacity.itl)):
         capacity, trusted = min(capacity, surge), True
     demand = traffic.surely_offered * traffic.answer_tokens * capacity.itl / pool.ranks
     pressure = max(pressure, min(demand / capacity.requests, LENIENCE))
@@ -206,24 +224,25 @@ def _timely_backlog(estimate: Estimate, tick: Tick, objective: Objective, pressu
     prefill, pool, ttft = estimate.prefill, tick.sample.pool, objective.ttft
     if not ttft and estimate.decode.floor.misses(objective.itl):
         ttft = FULL_USE * prefill.floor.seconds  # No answer is on time, so keep the queue short.
-    room = _ttft_room(estimate, ttft)
+    aim = SIZED_TTFT_AIM if tick.sample.sizes else TTFT_AIM
+    room = _ttft_room(estimate, ttft, aim)
     if room >= TTFT_TRUST or not prefill.backlog.value:
         return math.inf
     busy = (
         estimate.traffic.offered.value * prefill.rank_seconds / (pool.prefill_ranks or pool.ranks)
     )
     # In a calm, only a request that would wait for the whole objective is refused.
-    lenience = min(_lenience(max(busy, pressure)), 1 / TTFT_AIM)
+    lenience = min(_lenience(max(busy, pressure)), 1 / aim)
     return prefill.backlog.value * room * lenience
 
 
-def _ttft_room(estimate: Estimate, objective: float | None) -> float:
+def _ttft_room(estimate: Estimate, objective: float | None, aim: float = TTFT_AIM) -> float:
     """How many times longer than lately a request may wait behind others."""
     prefill = estimate.prefill
     if not objective or prefill.waiting.value <= 1:
         return math.inf  # Requests that waited alone were not slowed by load, however slow.
     floor, goal = prefill.floor.span(objective)
-    return TTFT_AIM * (goal - floor) / (prefill.wait - floor) if prefill.wait > floor else math.inf
+    return aim * (goal - floor) / (prefill.wait - floor) if prefill.wait > floor else math.inf
 
 
 def _kv_threshold(allowed: float, load: Load, size: float, scale: float) -> float:

@@ -56,6 +56,8 @@ class Decode:
     """The other requests in a step, for each of those steps."""
     size: Mean = Mean()
     """The share of a rank's KV cache that one of those requests fills."""
+    prefilling: Mean = Mean()
+    """The share of the time in which a rank also had a backlog."""
     lagged: Load = field(default_factory=Load)
     """The load under which the tokens that a frontend counts now were made."""
     slow_gaps: int = 0
@@ -115,6 +117,7 @@ def step(state: Decode, tick: Tick, objective: float | None) -> Decode:
         kept * state.steps + steps,
         state.others.add(shared, steps, age),
         state.size.add(size * shared, shared, age),
+        state.prefilling.add(sample.busy_ranks, sample.pool.ranks, age),
         lagged,
         state.slow_gaps + 1 if slow else 0,
     )

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
-from dgd_admission.shedding import decode, prefill, rate
+from dgd_admission.shedding import budget, decode, prefill, rate
+from dgd_admission.shedding.budget import Advice, Stalls
 from dgd_admission.shedding.decode import Decode
 from dgd_admission.shedding.prefill import Prefill
 from dgd_admission.shedding.rate import Rate
@@ -16,10 +17,17 @@ class Estimate:
     decode: Decode = field(default_factory=Decode)
     prefill: Prefill = field(default_factory=Prefill)
     rate: Rate = field(default_factory=Rate)
+    stalls: Stalls = field(default_factory=Stalls)
     leftover: Bookings = field(default_factory=Bookings)
     """Bookings that belong to no open request, such as those of a frontend that has died."""
     last: Sample | None = None
     """The latest sample, without the leftover bookings."""
+
+    def advised_budget(self, objective: float | None, lowest: int) -> Advice | None:
+        if not (objective and self.last and (measured := self.rate.latest())):
+            return None
+        batch_tokens, floor = self.last.pool.batch_tokens, self.decode.floor.seconds
+        return budget.advise(self.stalls, batch_tokens, measured, floor, objective, lowest)
 
 
 def step(
@@ -39,7 +47,8 @@ def step(
     decoding = decode.step(_recovered(state.decode, tick, objective.itl), tick, objective.itl)
     prefilling = prefill.step(state.prefill, tick, objective.ttft)
     measured = rate.step(state.rate, tick, prefilling.wait, objective.ttft)
-    return Estimate(tick.traffic, decoding, prefilling, measured, leftover, sample), tick
+    stalls = budget.step(state.stalls, decoding, tick, objective.itl)
+    return Estimate(tick.traffic, decoding, prefilling, measured, stalls, leftover, sample), tick
 
 
 def _recovered(state: Decode, tick: Tick, objective: float | None) -> Decode:

@@ -6,7 +6,7 @@ its length does not pass for a low rate.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from dgd_admission.shedding.traffic import Tick
@@ -41,8 +41,8 @@ class Sums(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Rate:
-    recent: Sums = Sums()
-    lasting: Sums = Sums()
+    recent: Sums = field(default_factory=Sums)
+    lasting: Sums = field(default_factory=Sums)
     quickest: tuple[float, float] = (math.inf, 0.0)
     """The lowest mean time to first token of a tick, and its mean uncached tokens."""
     requests: float = 0.0

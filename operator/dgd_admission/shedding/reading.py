@@ -18,7 +18,7 @@ READY = "model_ready"
 OPEN, WAITING = "inflight_requests", "queued_requests"
 OVERLOAD, ANSWERED = "overload", "answered"
 """These are our names for the parts of `requests_total`."""
-CACHED = "cached_tokens_sum"
+PROMPT_TOKENS, CACHED = "input_sequence_tokens_sum", "cached_tokens_sum"
 SIZE_OFFERED, SIZE_REFUSED = "router_admission_received_total", "router_queue_backpressure_total"
 
 _ROUTED, _ENDED = "router_worker_state", "requests_total"
@@ -31,7 +31,7 @@ NAMES = (
     *(BLOCKS, TOKENS, BOOKED_REQUESTS, LAST_GAP, LAST_TTFT, _ROUTED),
     *(STARTED, REJECTED, _ENDED, OPEN, WAITING, _ACTIVE, _AWAITING, _STAGES),
     *(CACHE, BLOCK_SIZE, SEQUENCES, BATCH_TOKENS, READY, CACHED, SIZE_OFFERED, SIZE_REFUSED),
-    *("input_sequence_tokens_sum", "output_sequence_tokens_sum", "output_sequence_tokens_count"),
+    *(PROMPT_TOKENS, "output_sequence_tokens_sum", "output_sequence_tokens_count"),
 )
 """What is read of a frontend's page, after its prefix."""
 
@@ -72,6 +72,8 @@ class Reading:
     """By model, the role of each worker that can be routed to. Frontends before 1.7 do not say."""
     sizes: Mapping[SizeSeries, float] = field(default_factory=dict)
     """Of the classes in our policy file. Other classes are left out."""
+    body_bytes: float | None = None
+    """Of all requests that were admitted, where the frontend's guard was asked."""
 
     def value(self, model: str, name: str) -> float:
         return self.totals.get(model, {}).get(name, 0.0)

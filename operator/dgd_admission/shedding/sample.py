@@ -1,5 +1,6 @@
 """What the frontends saw of one model since the last tick."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -36,6 +37,8 @@ class Pool:
     """The size of a rank's KV cache."""
     sequences: float
     """How many requests a rank runs at once. More of them wait."""
+    batch_tokens: float = math.inf
+    """The most tokens in a step of a rank that both prefills and decodes."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -78,8 +78,9 @@ def observe(model: str, view: View, enforced: bool = True) -> Observation:
         refused=max(gained[series.REJECTED], gained[series.OVERLOAD]),
         sizes=_size_counts(model, view),
         ttft=_latencies(series.TTFT, gained),
-        prompt_tokens=gained["input_sequence_tokens_sum"],
+        prompt_tokens=gained[series.PROMPT_TOKENS],
         cached_tokens=gained[series.CACHED],
+        body_bytes=_body_bytes(view, gained[series.PROMPT_TOKENS]),
         itl=_latencies(series.ITL, gained),
         last_gap=fmean(fresh or [0]),
         finished=gained["output_sequence_tokens_count"],
@@ -121,6 +122,18 @@ def _size_counts(model: str, view: View) -> tuple[SizeCount, ...]:
         )
         for tokens, counts in sorted(gained.items())
     )
+
+
+def _body_bytes(view: View, prompt_tokens: float) -> float | None:
+    """A guard tells no models apart, so each gets the part that its tokens explain."""
+    total = 0.0
+    for earlier, later in view.pairs:
+        if earlier.body_bytes is None or later.body_bytes is None:
+            return None
+        total += view.scale * max(later.body_bytes - earlier.body_bytes, 0)
+    every = [name for names in view.catalog.names.values() for name in names]
+    tokens = view.scale * sum(p.gained(m, series.PROMPT_TOKENS) for p in view.pairs for m in every)
+    return total * (prompt_tokens / tokens if tokens else 1 / len(view.catalog.names))
 
 
 def _latencies(name: str, gained: Totals) -> Latencies:
@@ -220,11 +233,14 @@ def _pool(model: str, view: View, booked: Iterable[Rank]) -> tuple[Pool, float]:
         # The page has the sizes of whichever pool registered last. A cache that is taken for too
         # small gives thresholds that refuse too little, which is the lesser harm.
         sequences = layout.decode_sequences
+        batch = 0.0
         decode = layout.decode_kv_blocks or min(sizes, default=math.inf)
     else:
         sequences = int(max(_sizes(model, view, series.SEQUENCES), default=0))
+        batch = max(_sizes(model, view, series.BATCH_TOKENS), default=0)
         decode = max(sizes, default=math.inf)
-    return Pool(decode_ranks, prefill_ranks, decode * block_size, sequences or math.inf), decode
+    limits = sequences or math.inf, batch or math.inf
+    return Pool(decode_ranks, prefill_ranks, decode * block_size, *limits), decode
 
 
 def _workers(

@@ -74,7 +74,13 @@ class World:
             fmean(rank.backlog for rank in self._prefill or self._decode) + self.phantom.backlog,
         )
         sample = Sample(
-            Pool(len(self._decode), len(self._prefill), engine.kv_tokens, engine.sequences),
+            Pool(
+                len(self._decode),
+                len(self._prefill),
+                engine.kv_tokens,
+                engine.sequences,
+                math.inf if self._prefill else engine.batch_tokens,
+            ),
             active=active,
             waiting=active - sum(len(rank.decoding) for rank in self._decode),
             bookings=bookings if self._router == "kv" else None,

@@ -29,6 +29,8 @@ class Target:
     enforce: bool = True
     models: frozenset[str] = frozenset()
     """Those that the DGD names. None of them is taken for an adapter."""
+    by_header: bool = False
+    """Whether a guard names each request's size, for which the bytes of a token are measured."""
 
 
 class GraphShedder:
@@ -59,7 +61,7 @@ class GraphShedder:
     async def tick(self, target: Target, now: float) -> None:
         """Posts the last good thresholds whatever fails, and only then raises a fault of ours."""
         links = self._follow(target.frontends)
-        unread = await _each(links, Link.read)
+        unread = await _each(links, lambda link: link.read(target.by_header))
         try:
             self._step(target, links, unread, now)
         finally:

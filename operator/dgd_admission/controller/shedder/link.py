@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from yarl import URL
 
@@ -62,7 +62,7 @@ class Link:
         if self._knock:
             self._knock.cancel()
 
-    async def read(self) -> None:
+    async def read(self, with_guard: bool = False) -> None:
         """A frontend that hangs holds up one tick. It is then asked in the background."""
         earlier = self.latest if self.current else None
         self.current, self.pair = False, None
@@ -77,6 +77,8 @@ class Link:
             self._hang, self._knock = error, asyncio.create_task(self._still_hangs())
             raise
         reading = await self._without_departed(reading)
+        if with_guard and (admin := self.frontend.admin_url):
+            reading = replace(reading, body_bytes=await self._client.body_bytes(admin))
         if earlier and continues(earlier, reading):
             self.pair = Pair(earlier, reading)
         else:

@@ -1,0 +1,51 @@
+"""Advises a token budget with which a prefill no longer makes running answers late."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dgd_admission.shedding.decode import Decode
+from dgd_admission.shedding.traffic import Tick
+
+MEMORY_SECONDS = 900.0
+LATE_TICKS = 3
+"""Fewer may be one clump."""
+STEP_SHARE = 0.9
+"""Of what the objective leaves above the floor, the share that a step's prefill may take."""
+HIGHEST_COST = 0.67
+"""A budget that takes more of the prefill rate is no remedy."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stalls:
+    late_ticks: float = 0.0
+    """Those whose answers were late, and would not have been without the prefills. They fade."""
+
+
+class Advice(NamedTuple):
+    tokens: int
+    cost: float
+    """The share of its prefill rate that a rank loses."""
+
+
+def step(state: Stalls, decode: Decode, tick: Tick, objective: float | None) -> Stalls:
+    itl = tick.sample.itl
+    late = bool(
+        objective and itl.count and itl.mean * (1 - decode.prefilling.value) < objective < itl.mean
+    )
+    return Stalls(state.late_ticks * math.exp(-tick.seconds / MEMORY_SECONDS) + late)
+
+
+def advise(
+    stalls: Stalls, batch_tokens: float, rate: float, floor: float, objective: float, lowest: int
+) -> Advice | None:
+    """A step takes `floor` seconds plus its prefill. `lowest` is the least budget that works."""
+    prefill_seconds = batch_tokens / rate - floor
+    if stalls.late_ticks < LATE_TICKS or not 0 < objective - floor < prefill_seconds < math.inf:
+        return None
+    per_token = prefill_seconds / batch_tokens
+    fitting = STEP_SHARE * (objective - floor) / per_token
+    tokens = max(int(2 ** math.floor(math.log2(fitting))), lowest)
+    step_seconds = floor + tokens * per_token
+    cost = 1 - tokens / step_seconds / rate
+    return Advice(tokens, cost) if step_seconds <= objective and cost <= HIGHEST_COST else None
