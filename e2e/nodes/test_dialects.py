@@ -50,6 +50,7 @@ def bursts(cluster, operator, module_kube):
         ranks = ("--data-parallel-size", str(case.ranks))
         worker = mocker("aggregated", *graphs.SLOW, *ranks, gpus=0, image=image)
         limits = {"requestLimit": REQUEST_LIMIT, "queueLimit": case.queue}
+        limits["maxNumBatchedTokens"] = 1024  # `InForce` holds only if the mocker registers it.
         objects += [
             graphs.policy(name, aggregated=limits),
             dgd(name, frontend(image=image), worker),
@@ -83,6 +84,7 @@ def test_the_status_names_the_dialect_and_says_what_is_lost(bursts, module_kube,
 
     (graph,) = policy["status"]["graphs"]
     assert [pool["dialect"] for pool in graph["pools"]] == [case.dialect]
+    assert graph["pools"][0]["limits"]["maxNumBatchedTokens"] == {"value": 1024, "origin": "policy"}
     lost = [text for text in graph.get("findings", []) if "limit-not-expressible" in text]
     as_asked = case.answers == case.ranks * (REQUEST_LIMIT + case.queue)
     assert bool(lost) != as_asked, graph.get("findings")

@@ -16,13 +16,29 @@ from tests.support.builders import mounted, plan_of, worker
 
 VERSION = "0.31.0"
 COUNT = 5000
-LIMIT_FLAGS = ["--max-num-seqs", "--max-num-active-seqs", "--max-num-queued-reqs"]
+LIMIT_FLAGS = [
+    *("--max-num-seqs", "--max-num-active-seqs", "--max-num-queued-reqs"),
+    "--max-num-batched-tokens",
+]
 GOOD = ["8", "64", "128", "129", "+16", "007", "1_000", " 32 "]
-ODD = ["0", "-1", "None", "", "1k", "8.0", "1e2", "0x10", "x", "\N{ARABIC-INDIC DIGIT THREE}"]
+ODD = [
+    "0",
+    "-1",
+    "None",
+    "",
+    "1k",
+    "1.5K",
+    "8.0",
+    "1e2",
+    "0x10",
+    "x",
+    "\N{ARABIC-INDIC DIGIT THREE}",
+]
 OTHERS = [
     ["--enforce-eager"],
     ["--served-model-name", "a", "b"],
-    ["--max-num-batched-tokens", "100"],
+    ["--no-enable-chunked-prefill", "--max-model-len", "100"],
+    ["--enable-chunked-prefill"],
     ["--max-num-queued-tokens", "1k"],
     ["--kv-transfer-config", '{"kv_connector": "NixlConnector", "kv_role": "kv_both"}'],
     ["--compilation-config.mode=0"],
@@ -101,4 +117,5 @@ def is_ours_to_find(refusal):
     """False where vLLM stops at a word that is not clearly a limit's flag."""
     if refusal.startswith("unrecognized"):
         return any(flag in refusal.replace("_", "-") for flag in LIMIT_FLAGS)
-    return not refusal.startswith("ambiguous") and "data-parallel" not in refusal
+    # Its parser trips over a word with a dot, such as "--max-num 1.5K", before it reads any flag.
+    return not refusal.startswith(("ambiguous", "list index")) and "data-parallel" not in refusal

@@ -6,9 +6,10 @@ from collections import Counter
 
 import pytest
 
+from dgd_admission.admission.token_budget import BUDGET, lowest_budget
 from dgd_admission.api.limits import Limit
 from dgd_admission.injection.edit import inject, strip
-from tests.support.builders import plan_of
+from tests.support.builders import plan_of, policy
 from tests.support.corpus import graphs, needs_corpus
 
 pytestmark = needs_corpus
@@ -53,6 +54,20 @@ def test_every_engine_is_found_with_the_role_and_capacity_that_its_command_state
             if capacity := re.search(r"--max-(?:num-seqs|running-requests) +(\d+)", words):
                 assert pool.limits[Limit.MAX_NUM_SEQS].value == int(capacity[1]), name
     assert backends == {"vllm": 316, "trtllm": 100, "sglang": 75, "mocker": 29}
+
+
+def test_every_budget_that_would_be_advised_goes_in_without_a_finding(plans):
+    advised = Counter()
+    for name, graph in graphs().items():
+        pools = [pool for pool in plans[name].pools if BUDGET not in pool.hand_written]
+        budgets = {pool.component.name: lowest_budget(pool, 1024) for pool in pools}
+        advised.update(pool.backend for pool in pools if budgets[pool.component.name])
+        if given := {pool: {BUDGET.value: tokens} for pool, tokens in budgets.items() if tokens}:
+            plan = plan_of(graph, policy(components=given))
+            assert plan.findings == plans[name].findings, name
+            assert not any(pool.unwritten for pool in plan.pools), name
+            assert strip(inject(graph, plan)) == graph, name
+    assert advised == {"vllm": 259, "sglang": 57, "mocker": 29}
 
 
 def test_a_policy_goes_into_every_graph_and_comes_out_again():

@@ -112,6 +112,24 @@ def test_a_capacity_other_than_the_stated_one_is_a_difference():
     assert "maxNumSeqs is 256, not 8" in judge(gate_line(4, 4, 2), worker, capacity=256).message
 
 
+@pytest.mark.parametrize(
+    ("flags", "registers", "differs"),
+    [
+        ((), 1024, False),
+        ((), None, False),
+        ((), 8192, True),
+        (("--engine-type", "sglang"), 8192, False),
+        (("--max-num-batched-tokens", "512"), 8192, False),
+    ],
+)
+def test_a_policys_token_budget_is_compared_where_it_is_registered(flags, registers, differs):
+    found = registered(runtime_config={"max_num_batched_tokens": registers}).token_budget
+    limits = {"maxNumBatchedTokens": 1024}
+    verdict = judge(OPEN, mocker("aggregated", *flags), limits, token_budget=found)
+    assert verdict.status == str(not differs)
+    assert ("maxNumBatchedTokens is 8192, not 1024" in verdict.message) == differs
+
+
 def test_the_cap_is_checked_against_a_capacity_that_only_the_worker_knows():
     worker = mocker("aggregated")
     main = worker["podTemplate"]["spec"]["containers"][0]

@@ -147,6 +147,17 @@ def test_a_step_or_scaling_keeps_the_fingerprint_and_a_new_flag_does_not():
     assert subject(frontend(), worker("--max-num-seqs 32")).engines != before
 
 
+def test_only_a_policys_token_budget_changes_the_fingerprint():
+    def fingerprint(flags, **limits):
+        chosen = policy(tuning={"mode": "Apply", "ttft": "1s"}, defaults=limits)
+        plan = plan_of(dgd(frontend(), worker(flags)), chosen)
+        return subject_of(plan, chosen.spec.tuning, [pod("frontend"), pod("worker")], {}).engines
+
+    assert fingerprint("", maxNumBatchedTokens=512) != fingerprint("")
+    # What a release gave that did not know the limit. Annotations of the tuner hold it.
+    assert fingerprint("--max-num-batched-tokens 512") == "ce4dd9068fdb"
+
+
 def test_a_model_that_changes_in_the_graphs_env_changes_the_fingerprint():
     components = frontend(), worker("--model $(MODEL)")
     small, large = (subject(*components, env={"MODEL": name}) for name in ("small", "large"))

@@ -35,7 +35,10 @@ def registration(pod, **card):
     card = {
         "display_name": flag(main, "--model-name") or flag(main, "--model"),
         "kv_cache_block_size": int(flag(main, "--block-size", 64)),
-        "runtime_config": {"max_num_seqs": int(flag(main, "--max-num-seqs", 256))},
+        "runtime_config": {
+            "max_num_seqs": int(flag(main, "--max-num-seqs", 256)),
+            "max_num_batched_tokens": int(flag(main, "--max-num-batched-tokens", 8192)),
+        },
     } | card
     entry = {"instance_id": int(metadata["uid"].removeprefix("uid-")), "card_json": card}
     own = {key: metadata[key] for key in ("name", "namespace")}

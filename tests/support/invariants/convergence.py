@@ -123,6 +123,9 @@ def _problems(world):
                     yield f"{name_of(pod)} has {has}, and should have {wanted}"
                 if not asked.audited and request_limit(pod) != asked.limit:
                     yield f"{name_of(pod)} has the limit {request_limit(pod)}, not {asked.limit}"
+                budget = flag(pod["spec"]["containers"][0], "--max-num-batched-tokens")
+                if not asked.audited and (budget and int(budget)) != asked.budget:
+                    yield f"{name_of(pod)} has the token budget {budget}, not {asked.budget}"
 
 
 def _settings(pod):

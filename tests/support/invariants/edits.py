@@ -114,6 +114,8 @@ def restore(world, rng):
 def set_limits(world, rng):
     graph = some_graph(world, rng)
     pool, limits = rng.choice(graph.pools), {"requestLimit": rng.choice(LIMITS)}
+    if rng.random() < 0.25:
+        limits["maxNumBatchedTokens"] = rng.choice([512, 1024])
     by_name = {"components": {pool.name: limits}}
     spec = rng.choice([{"defaults": limits}] * 3 + [{pool.role: limits}, by_name])
     if rng.random() < 0.15:

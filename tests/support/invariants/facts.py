@@ -90,6 +90,7 @@ def as_a_pod_sees(value):
 class Asked(NamedTuple):
     policy: dict | None = None
     limit: int | None = None
+    budget: int | None = None
 
     @property
     def audited(self):
@@ -125,7 +126,7 @@ def asked_of(policies, dgd, component):
         spec = policy["spec"]
         by_name = spec.get("components", {}).get(component["name"])
         if limits := by_name or spec.get(role) or spec.get("defaults"):
-            return Asked(policy, limits["requestLimit"])
+            return Asked(policy, limits["requestLimit"], limits.get("maxNumBatchedTokens"))
         if by_name is not None:
             return Asked(policy)
     return Asked(min(ranked, key=lambda each: each["spec"].get("mode") != "Audit", default=None))
