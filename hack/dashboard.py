@@ -62,6 +62,12 @@ def _live(metric: str, matcher: str = "") -> str:
     return f"max by (model) (dgd_admission_live_{metric}{{{graph}}})"
 
 
+def _by_size(counter: str, over_routers: str) -> str:
+    """Beside a prefill pool a request passes two routers, and only one can refuse it."""
+    rate = _rate(f"dynamo_frontend_router_{counter}_total", ',policy_class=~"tokens-.*"')
+    return f"{over_routers} by (policy_class) (sum by (policy_class, worker_type) ({rate}))"
+
+
 def _held(latency: str) -> dict[str, str]:
     objective = _live("objective_seconds", f',latency="{latency}"')
     return {_MODEL: _live(f"{latency}_seconds"), "objective": objective}
@@ -137,6 +143,15 @@ PANELS = (
         "Of the offered requests. Where it stays above zero, the graph needs more replicas.",
         "percentunit",
         {_MODEL: _live("shed_share")},
+    ),
+    Panel(
+        "Live: share refused by size",
+        "Of the prompts of each size, which is named for its least tokens. The router counts them.",
+        "percentunit",
+        {
+            "{{policy_class}}": f"{_by_size('queue_backpressure', 'sum')} / "
+            f"{_by_size('admission_received', 'max')}"
+        },
     ),
     Panel(
         "Live: KV threshold",

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dgd_admission.admission.live import KV_ROUTER
-from dgd_admission.admission.sizes import Size, policy_file, sizes_of
+from dgd_admission.admission.sizes import EVICTION, Size, policy_file, sizes_of
 from dgd_admission.api.names import Json
 from dgd_admission.shedding.sizing import Measurement
 from dgd_admission.standalone.guard import Sizing
@@ -75,7 +75,7 @@ class SizedReplay:
             each["request_queue_limit_per_worker"] = self.queue
         path = processes.folder / "router-policy.json"
         path.write_text(json.dumps(_for_the_nightly(file, sizes) if self.by_header else file))
-        env = KV_ROUTER | {"DYN_ROUTER_POLICY_CONFIG": str(path)}
+        env = KV_ROUTER | EVICTION | {"DYN_ROUTER_POLICY_CONFIG": str(path)}
         workers, frontends = await start(rig, processes, env, {})
         sizing = Sizing(sizes, bytes_per_token) if bytes_per_token else None
         urls, guards = await _doors(processes, frontends, self.by_header, sizing)

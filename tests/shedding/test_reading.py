@@ -1,6 +1,7 @@
 """From the frontends' pages to a sample."""
 
 import math
+from dataclasses import replace
 
 import pytest
 
@@ -158,3 +159,68 @@ def test_the_latest_gap_of_a_frontend_that_has_gone_quiet_does_not_count():
     pairs = [Pair(page(0.15), page(0.15)), Pair(page(0.03), page(0.02))]
     catalog = catalog_of([pair.later for pair in pairs], pairs)
     assert observe("m", View(pairs, catalog, AGGREGATED)).sample.last_gap == 0.02
+
+
+def sized(tokens, offered, refused, role="decode", model="m"):
+    labels = {"model": model, "policy_class": f"tokens-{tokens}", "worker_type": role}
+    return [
+        Series("router_admission_received_total", labels, offered),
+        Series("router_queue_backpressure_total", labels | {"reason": "request_limit"}, refused),
+        Series("router_queue_backpressure_total", labels | {"reason": "cached_token_limit"}, 0),
+    ]
+
+
+def test_sizes_count_each_request_once_and_leave_out_other_classes_and_models():
+    def page(n):
+        prefill = sized(4000, 5 * n, 2 * n, "prefill") + sized(0, n, 0, "prefill")
+        others = sized("of-a-user", n, n) + sized(0, n, n, model="other")
+        return card() + ended("overload", 3 * n) + prefill + sized(4000, 3 * n, 0) + others
+
+    found = sample(page(3), page(3), earlier=page(2), layout=DISAGGREGATED)
+
+    assert found.sizes == ((0, 2, 0), (4000, 10, 4))
+    assert (found.refused, found.refused_by_size) == (6, 4)
+
+
+def test_a_graph_admits_by_size_only_once_every_frontend_with_requests_does():
+    with_file = card() + sized(0, 1, 0)
+
+    assert sample(with_file, card() + of(inflight_requests=1)).sizes == ()
+    assert sample(with_file, card()).sizes == ((0, 1, 0),)
+
+
+def test_only_the_ranks_that_prefill_count_for_the_prefill_rate():
+    tokens = "worker_active_prefill_tokens"
+    ranks = gauge(tokens, "1", 900, "prefill") + gauge(tokens, "2", 0, "prefill")
+    page = card() + ranks + gauge(tokens, "3", 7) + of(model_max_num_batched_tokens=1024)
+
+    found = sample(page, layout=DISAGGREGATED)
+
+    assert (found.busy_ranks, found.prefillers) == (1, {"1", "2"})
+    assert found.pool.batch_tokens == math.inf
+    assert sample(card() + of(model_max_num_batched_tokens=1024)).pool.batch_tokens == 1024
+
+
+def test_a_model_gets_the_part_of_the_guards_bytes_that_its_tokens_explain():
+    def reading(n, body_bytes):
+        tokens = of(input_sequence_tokens_sum=300 * n) + of("b", input_sequence_tokens_sum=100 * n)
+        return replace(read(card() + card("b") + tokens), body_bytes=body_bytes)
+
+    def body_bytes(pair):
+        return observe("m", View([pair], catalog_of([pair.later]), AGGREGATED)).sample.body_bytes
+
+    assert body_bytes(Pair(reading(1, 1600), reading(2, 3200))) == 1200
+    assert body_bytes(Pair(reading(1, None), reading(2, 3200))) is None
+
+
+def test_the_quickest_request_is_one_of_this_tick_with_its_own_prompt():
+    def page(*latest):
+        found = card()
+        for worker, (seconds, tokens) in zip("123", latest, strict=True):
+            found += booked(worker, 1) + gauge(LAST_TTFT, worker, seconds)
+            found += gauge("worker_last_input_sequence_tokens", worker, tokens)
+        return found
+
+    earlier = page((0.01, 10), (0.5, 500), (0.5, 500))
+
+    assert sample(page((0.01, 10), (0.3, 300), (0.2, 200)), earlier=earlier).quickest == (0.2, 200)

@@ -13,6 +13,8 @@ from dgd_admission.api.names import Json
 
 CLASS_HEADER = "x-dynamo-meta-policy-class"
 """Names a request's size, where the router does not sort by length itself."""
+EVICTION = {"DYN_ROUTER_APPROXIMATE_CACHE_POLICY": "lru"}
+"""Otherwise the router takes a long prompt for short until two minutes after the engine evicted it."""
 
 _NAME = re.compile(r"tokens-([0-9]{1,12})")
 _BOUNDS = (0, 0.0125, 0.025, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7)

@@ -48,6 +48,26 @@ class Learned(Stored):
     values: dict[str, float] = Field(default={}, description="The estimates, by name.")
 
 
+class PromptSize(Stored):
+    """One of the sizes by which the router admits prompts."""
+
+    min_tokens: int = Field(description="The shortest prompt of this size.")
+    refused_share: float | None = Field(
+        default=None,
+        description="The share of such prompts that the router refused for their size in about "
+        "the last minute, 0 to 1. Absent where it counted none.",
+    )
+
+
+class BudgetAdvice(Stored):
+    """A token budget with which prefills would no longer make answers late. It is never applied."""
+
+    max_num_batched_tokens: int = Field(description="The value for the pool's limit of this name.")
+    prefill_rate_cost: float = Field(
+        description="The share of its prefill rate that the pool would lose, 0 to 1. An estimate."
+    )
+
+
 class LiveModel(Stored):
     """One served model under `Live`."""
 
@@ -64,4 +84,13 @@ class LiveModel(Stored):
     shed_share: float = Field(description="The share of them that is refused, 0 to 1.")
     mean_ttft_seconds: float | None = Field(default=None, description="Of the latest requests.")
     mean_itl_seconds: float | None = Field(default=None, description="Of the latest requests.")
+    prefill_rate: int | None = Field(
+        default=None, description="The uncached prompt tokens that a rank prefills in a second."
+    )
+    sizes: tuple[PromptSize, ...] | None = Field(
+        default=None, description="Absent unless the frontends admit by size."
+    )
+    advice: BudgetAdvice | None = Field(
+        default=None, description="Present where prefills have lately made answers late."
+    )
     learned: Learned | None = Field(default=None, description="What the next leader starts from.")

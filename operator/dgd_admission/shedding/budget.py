@@ -10,7 +10,7 @@ from dgd_admission.shedding.traffic import Tick
 MEMORY_SECONDS = 900.0
 LATE_TICKS = 3
 """Fewer may be one clump."""
-STEP_SHARE = 0.9
+STEP_SHARE = 0.85
 """Of what the objective leaves above the floor, the share that a step's prefill may take."""
 HIGHEST_COST = 0.67
 """A budget that takes more of the prefill rate is no remedy."""
@@ -46,6 +46,5 @@ def advise(
     per_token = prefill_seconds / batch_tokens
     fitting = STEP_SHARE * (objective - floor) / per_token
     tokens = max(int(2 ** math.floor(math.log2(fitting))), lowest)
-    step_seconds = floor + tokens * per_token
-    cost = 1 - tokens / step_seconds / rate
-    return Advice(tokens, cost) if step_seconds <= objective and cost <= HIGHEST_COST else None
+    cost = 1 - tokens / (floor + tokens * per_token) / rate
+    return Advice(tokens, cost) if tokens <= fitting and cost <= HIGHEST_COST else None

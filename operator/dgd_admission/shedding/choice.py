@@ -16,6 +16,8 @@ from dgd_admission.shedding.traffic import Tick, clamp
 
 STALL_MARGIN = 0.48
 """How far the mean inter-token latency stays below the goal, for the root of its spread."""
+FULL_STEP_AIM = 0.95
+"""Where a step that uses up the token budget belongs, as a share of the goal."""
 TTFT_AIM = 0.4
 """Where the mean time to first token belongs, from the floor to the goal."""
 SIZED_TTFT_AIM = 0.85
@@ -104,11 +106,12 @@ def _capacity_in_full_steps(
 ) -> Capacity | None:
     """No answer is slower than a step that uses up the token budget, however long the backlog."""
     decode, rate = estimate.decode, estimate.rate.latest()
-    if not rate or (full := max(pool.batch_tokens / rate, floor)) >= goal:
+    aim = FULL_STEP_AIM * goal
+    if not rate or (full := max(pool.batch_tokens / rate, floor)) >= aim:
         return None
     # What the full steps explain of the mean does not grow with the requests.
     slope = decode.slope(floor + decode.prefilling.value * (full - floor))
-    return Capacity(1 + (goal - full) / slope if slope else math.inf, goal, stalls=False)
+    return Capacity(1 + (aim - full) / slope if slope else math.inf, aim, stalls=False)
 
 
 def choose(last: Choice, estimate: Estimate, tick: Tick, objective: Objective) -> Choice:

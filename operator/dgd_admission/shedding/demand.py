@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from dgd_admission.shedding.choice import Choice, capacity_of
 from dgd_admission.shedding.estimate import Estimate
-from dgd_admission.shedding.sample import Objective, Pool
+from dgd_admission.shedding.sample import Objective, Pool, Sample
 from dgd_admission.shedding.traffic import Mean, Tick, clamp
 
 WINDOW_SECONDS = 20.0
@@ -17,6 +17,8 @@ WINDOW_SECONDS = 20.0
 _FULL_SECONDS = 60.0
 _FULL_RANGE = (0.02, 4.0)
 _REFUSING = 0.02
+_MID_SIZE = 1.4
+"""The usual prompt of a size, over its shortest. Sizes about double."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +31,8 @@ class Work:
     """How busy `seconds` makes the pool look when it is really full."""
     refused: Mean = Mean()
     """The requests a second that are refused because this pool is short."""
+    surplus: Mean = Mean()
+    """The admitted requests a second that refused prompts are worth beyond their number."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +57,8 @@ class Demand:
             return None
         if not work.seconds.value:
             return None if self.offered.value else 0.0
-        return self.offered.value * work.seconds.value / clamp(work.full.value, *_FULL_RANGE)
+        offered = self.offered.value + work.surplus.value
+        return offered * work.seconds.value / clamp(work.full.value, *_FULL_RANGE)
 
 
 def step(
@@ -76,13 +81,19 @@ def step(
     def work(is_prefill: bool, cost: float, ranks: float) -> Work:
         before = state.prefill if is_prefill else state.decode
         short = is_prefill == (choice.short_of_prefill and pool.prefill_ranks > 0)
+        prefills = is_prefill == (pool.prefill_ranks > 0)
+        refused = (sample.refused - sample.refused_by_size) * short
+        refused += sample.refused_by_size * prefills
         full, weight = before.full, sample.offered if cost else 0
-        if cost and short and state.refusing(is_prefill):
+        if cost and (short or (prefills and sample.sizes)) and state.refusing(is_prefill):
             full = full.add(admitted * cost / ranks, seconds, seconds / _FULL_SECONDS)
         return Work(
             before.seconds.add(cost * weight, weight, weight / remembered),
             full,
-            before.refused.add(sample.refused * short, seconds, seconds / WINDOW_SECONDS),
+            before.refused.add(refused, seconds, seconds / WINDOW_SECONDS),
+            before.surplus.add(
+                _surplus(estimate, sample) * prefills, seconds, seconds / WINDOW_SECONDS
+            ),
         )
 
     return Demand(
@@ -90,6 +101,15 @@ def step(
         work(False, decode, pool.ranks),
         work(True, prefill, pool.prefill_ranks),
         state.watched + seconds,
+    )
+
+
+def _surplus(estimate: Estimate, sample: Sample) -> float:
+    """The router refuses the long prompts, so the admitted ones understate what a request costs."""
+    recent = estimate.rate.recent
+    usual = recent.tokens / recent.requests if recent.tokens > 0 < recent.requests else math.inf
+    return sum(
+        size.refused * max(_MID_SIZE * size.min_tokens / usual - 1, 0) for size in sample.sizes
     )
 
 

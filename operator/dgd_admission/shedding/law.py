@@ -7,11 +7,11 @@ import math
 from dataclasses import dataclass, field, replace
 
 from dgd_admission.api.live_status import Thresholds
-from dgd_admission.shedding import choice, demand, estimate
+from dgd_admission.shedding import choice, demand, estimate, tally
 from dgd_admission.shedding.choice import Choice
 from dgd_admission.shedding.demand import Demand
 from dgd_admission.shedding.estimate import Estimate
-from dgd_admission.shedding.sample import Objective, Sample
+from dgd_admission.shedding.sample import Objective, Sample, SizeCount
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +19,7 @@ class State:
     estimate: Estimate = field(default_factory=Estimate)
     choice: Choice = field(default_factory=Choice)
     demand: Demand = field(default_factory=Demand)
+    sizes: tuple[SizeCount, ...] = ()
     refused_at: float = -math.inf
     sampled_at: float = -math.inf
     at: float | None = None
@@ -43,6 +44,7 @@ def step(state: State, sample: Sample, objective: Objective, now: float) -> Stat
         known,
         chosen,
         demand.step(state.demand, known, chosen, tick, objective),
+        tally.step(state.sizes, sample.sizes, tick.seconds),
         refused_at=now if sample.refused else state.refused_at,
         sampled_at=now,
         at=now,

@@ -6,13 +6,15 @@ kept: the floors, which show only on a quiet pool, the lengths, and how the engi
 
 import math
 
-from dgd_admission.api.live_status import Learned, LiveModel
+from dgd_admission.api.live_status import Learned, LiveModel, PromptSize
+from dgd_admission.shedding import tally
 from dgd_admission.shedding.choice import Choice
 from dgd_admission.shedding.decode import Decode
 from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.floor import Floor
 from dgd_admission.shedding.law import State
 from dgd_admission.shedding.prefill import Prefill
+from dgd_admission.shedding.sample import SizeCount
 from dgd_admission.shedding.traffic import REQUESTS, Mean, Traffic
 
 
@@ -26,6 +28,7 @@ def report(name: str, state: State) -> LiveModel:
         "ttftFloor": state.estimate.prefill.floor.seconds,
     }
     values = {key: _short(value) for key, value in lasting.items() if value < math.inf}
+    rate = state.estimate.rate.latest()
     return LiveModel(
         name=name,
         kv_threshold=_short(thresholds.kv_share),
@@ -34,8 +37,15 @@ def report(name: str, state: State) -> LiveModel:
         shed_share=round(traffic.shed_share, 3),
         mean_ttft_seconds=_short(traffic.ttft.value) or None,
         mean_itl_seconds=_short(traffic.itl.value) or None,
+        prefill_rate=round(_short(rate)) if rate else None,
+        sizes=tuple(map(_size, state.sizes)) or None,
         learned=Learned(values=values) if traffic.prompt.value else None,
     )
+
+
+def _size(size: SizeCount) -> PromptSize:
+    share = tally.refused_share(size)
+    return PromptSize(min_tokens=size.min_tokens, refused_share=share and round(share, 3))
 
 
 def recall(model: LiveModel) -> State:

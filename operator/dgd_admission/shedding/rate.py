@@ -1,7 +1,7 @@
 """Measures how many uncached prompt tokens a rank prefills in a second.
 
 The time to first token is a straight line in the tokens that a request waits for, its own included.
-The line runs from the quickest tick through the mean, so that what every request costs whatever
+The line runs from the quickest request through the mean, so that what every request costs whatever
 its length does not pass for a low rate.
 """
 
@@ -11,8 +11,18 @@ from typing import NamedTuple
 
 from dgd_admission.shedding.traffic import Tick
 
-RECENT_SECONDS, LASTING_SECONDS = 120.0, 900.0
-"""The two memories. Only ticks with traffic age them."""
+
+class Memory(NamedTuple):
+    """It lasts for both its seconds and its requests, so a quiet pool gathers evidence too."""
+
+    seconds: float
+    requests: float
+
+    def age(self, tick: Tick) -> float:
+        return min(tick.seconds / self.seconds, tick.sample.ttft.count / self.requests)
+
+
+RECENT, LASTING = Memory(120, 300), Memory(900, 1200)
 COLD_REQUESTS = 3
 """A new engine's first requests are slow."""
 LEAST_REQUESTS = 25
@@ -44,25 +54,25 @@ class Rate:
     recent: Sums = field(default_factory=Sums)
     lasting: Sums = field(default_factory=Sums)
     quickest: tuple[float, float] = (math.inf, 0.0)
-    """The lowest mean time to first token of a tick, and its mean uncached tokens."""
+    """The lowest time to first token that was seen, and the tokens of its prompt."""
     requests: float = 0.0
     watched: float = 0.0
     """The seconds with traffic."""
     workers: frozenset[str] = frozenset()
-    """Those that prefilled when the measurement began."""
+    """Those that prefilled when the measurement began. It starts again once all have gone."""
 
     def of(self, sums: Sums, least: int = LEAST_REQUESTS) -> float | None:
         """Tokens a second, or None with fewer than `least` requests or no slope."""
         least_seconds, least_tokens = self.quickest
-        if sums.requests < least or sums.seconds < LEVER * least_seconds * sums.requests:
+        if self.requests < least or not sums.seconds > LEVER * least_seconds * sums.requests:
             return None
         sharing = max(sums.waiting / sums.busy_ranks, 1) if sums.busy_ranks else 1
-        tokens = sharing * sums.tokens / sums.requests - least_tokens
-        return tokens / (sums.seconds / sums.requests - least_seconds) if tokens > 0 else None
+        tokens, seconds = sharing * sums.tokens / sums.requests, sums.seconds / sums.requests
+        # The quickest prompt may have been cached, and then it looks too long for its time.
+        return max((tokens - least_tokens) / (seconds - least_seconds), tokens / seconds, 0) or None
 
     def latest(self, least: int = LEAST_REQUESTS) -> float | None:
-        """A quiet pool has too few requests for the recent memory."""
-        return self.of(self.recent, least) or self.of(self.lasting, least)
+        return self.of(self.recent, least)
 
     @property
     def bytes_per_token(self) -> float | None:
@@ -74,20 +84,23 @@ def step(state: Rate, tick: Tick, wait: float, objective: float | None) -> Rate:
     """`wait` is the recent mean time to first token."""
     sample, ttft = tick.sample, tick.sample.ttft
     if sample.prefillers and not sample.prefillers & state.workers:
-        state = Rate(workers=sample.prefillers)
+        state = Rate()
+    if state.requests < LEAST_REQUESTS:
+        state = replace(state, workers=state.workers | sample.prefillers)
     if not (sample.bookings and (ttft.count or sample.waiting)):
         return state
-    # A pool that is late may be stalled, or full of answers. Neither shows how fast it prefills.
-    late = objective and max(wait, ttft.mean if ttft.count else 0) > objective
-    if late or state.requests < COLD_REQUESTS:
+    if state.requests < COLD_REQUESTS:
         return replace(state, requests=state.requests + ttft.count)
-    tokens = max(sample.prompt_tokens - sample.cached_tokens, 0)
+    # A pool that is late may be stalled, or full of answers. Neither shows how fast it prefills.
+    if objective and max(wait, ttft.mean if ttft.count else 0) > objective:
+        return state
+    tokens = sample.prompt_tokens - sample.cached_tokens
     sized = (sample.prompt_tokens, sample.body_bytes) if sample.body_bytes is not None else (0, 0)
     new = Sums(ttft.count, tokens, ttft.seconds, sample.waiting, sample.busy_ranks, *sized)
     return Rate(
-        state.recent.add(new, tick.seconds / RECENT_SECONDS),
-        state.lasting.add(new, tick.seconds / LASTING_SECONDS),
-        min(state.quickest, (ttft.mean, tokens / ttft.count)) if ttft.count else state.quickest,
+        state.recent.add(new, RECENT.age(tick)),
+        state.lasting.add(new, LASTING.age(tick)),
+        min(state.quickest, sample.quickest),
         state.requests + ttft.count,
         state.watched + tick.seconds,
         state.workers,

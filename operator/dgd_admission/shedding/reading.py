@@ -11,6 +11,7 @@ TTFT, ITL = "time_to_first_token_seconds", "inter_token_latency_seconds"
 BLOCKS, TOKENS = "worker_active_decode_blocks", "worker_active_prefill_tokens"
 BOOKED_REQUESTS = "worker_active_requests"
 LAST_GAP, LAST_TTFT = f"worker_last_{ITL}", f"worker_last_{TTFT}"
+LAST_PROMPT = "worker_last_input_sequence_tokens"
 STARTED, REJECTED = "requests_started_total", "model_rejection_total"
 CACHE, BLOCK_SIZE = "model_total_kv_blocks", "model_kv_cache_block_size"
 SEQUENCES, BATCH_TOKENS = "model_max_num_seqs", "model_max_num_batched_tokens"
@@ -28,7 +29,7 @@ _MAKES_TOKENS = ("completions", "responses", "messages")
 
 NAMES = (
     *(f"{latency}_{part}" for latency in (TTFT, ITL) for part in ("sum", "count")),
-    *(BLOCKS, TOKENS, BOOKED_REQUESTS, LAST_GAP, LAST_TTFT, _ROUTED),
+    *(BLOCKS, TOKENS, BOOKED_REQUESTS, LAST_GAP, LAST_TTFT, LAST_PROMPT, _ROUTED),
     *(STARTED, REJECTED, _ENDED, OPEN, WAITING, _ACTIVE, _AWAITING, _STAGES),
     *(CACHE, BLOCK_SIZE, SEQUENCES, BATCH_TOKENS, READY, CACHED, SIZE_OFFERED, SIZE_REFUSED),
     *(PROMPT_TOKENS, "output_sequence_tokens_sum", "output_sequence_tokens_count"),

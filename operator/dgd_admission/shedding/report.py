@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from dgd_admission.admission.demand import desired_replicas
-from dgd_admission.api.live_status import LiveModel, Thresholds
+from dgd_admission.admission.token_budget import lowest_budget
+from dgd_admission.api.live_status import BudgetAdvice, LiveModel, Thresholds
 from dgd_admission.api.tuning_status import GraphAdvice, TuningReason
 from dgd_admission.shedding import memory
 from dgd_admission.shedding.blind import Blind
 from dgd_admission.shedding.law import State
-from dgd_admission.shedding.setup import Setup
+from dgd_admission.shedding.setup import ServingPool, Setup
 from dgd_admission.shedding.stuck import Stuck
 
 SHEDDING_SECONDS = 60
@@ -49,7 +50,7 @@ class Situation:
 
 def advice_of(name: str, setup: Setup, situation: Situation) -> GraphAdvice:
     reason, message = conclusion(setup, situation)
-    models = tuple(_model(model, situation) for model in situation.states)
+    models = tuple(_model(model, setup, situation) for model in situation.states)
     return GraphAdvice(
         name=name,
         reason=reason,
@@ -60,13 +61,30 @@ def advice_of(name: str, setup: Setup, situation: Situation) -> GraphAdvice:
     )
 
 
-def _model(name: str, situation: Situation) -> LiveModel:
+def _model(name: str, setup: Setup, situation: Situation) -> LiveModel:
     state = situation.states[name]
     model, health = memory.report(name, state), situation.health.get(name)
+    model = model.model_copy(update={"advice": _budget_advice(name, setup, situation)})
     if health is None or (held := health.thresholds) == state.thresholds:
         return model
     in_force = {"kv_threshold": held.kv_share, "prefill_tokens_threshold": held.token_limit}
     return model.model_copy(update=in_force)
+
+
+def _budget_advice(model: str, setup: Setup, situation: Situation) -> BudgetAdvice | None:
+    """Only a value that the pool's engine takes. Several pools of a model cannot be told apart."""
+    pools = _pools_of(model, setup, situation)
+    plan = pools[0].plan if len(pools) == 1 else None
+    if not (plan and (lowest := lowest_budget(plan))):
+        return None
+    advice = situation.states[model].estimate.advised_budget(setup.objective.itl, lowest)
+    if not (advice and (value := lowest_budget(plan, advice.tokens))):
+        return None
+    return BudgetAdvice(max_num_batched_tokens=value, prefill_rate_cost=round(advice.cost, 2))
+
+
+def _pools_of(model: str, setup: Setup, situation: Situation) -> list[ServingPool]:
+    return [pool for pool in setup.pools if len(situation.states) == 1 or pool.model == model]
 
 
 def demand_of(setup: Setup, situation: Situation) -> dict[str, int]:
@@ -80,7 +98,7 @@ def demand_of(setup: Setup, situation: Situation) -> dict[str, int]:
         return {}
     found = {}
     for model, state in states.items():
-        serving = [pool for pool in setup.pools if len(states) == 1 or pool.model == model]
+        serving = _pools_of(model, setup, situation)
         for pool in serving:
             # The metrics name no pool, so two of one role cannot be told apart.
             alone = sum(other.prefill == pool.prefill for other in serving) == 1

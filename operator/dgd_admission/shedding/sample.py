@@ -80,8 +80,11 @@ class Sample:
     """From the shortest on. Empty unless every frontend admits by size."""
     ttft: Latencies = Latencies()
     prompt_tokens: float = 0.0
-    """Of the requests in `ttft`, as are `cached_tokens`."""
+    """Of the requests in `ttft`."""
     cached_tokens: float = 0.0
+    """Of prompts. A frontend may count these as late as an answer's end."""
+    quickest: tuple[float, float] = (math.inf, 0.0)
+    """The lowest time to first token among the latest request of each rank, and its tokens."""
     body_bytes: float | None = None
     """Of the admitted requests. None unless every frontend's guard was read."""
     itl: Latencies = Latencies()

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
@@ -80,6 +80,7 @@ def observe(model: str, view: View, enforced: bool = True) -> Observation:
         ttft=_latencies(series.TTFT, gained),
         prompt_tokens=gained[series.PROMPT_TOKENS],
         cached_tokens=gained[series.CACHED],
+        quickest=_quickest(view, {*blocks, *tokens}),
         body_bytes=_body_bytes(view, gained[series.PROMPT_TOKENS]),
         itl=_latencies(series.ITL, gained),
         last_gap=fmean(fresh or [0]),
@@ -122,6 +123,16 @@ def _size_counts(model: str, view: View) -> tuple[SizeCount, ...]:
         )
         for tokens, counts in sorted(gained.items())
     )
+
+
+def _quickest(view: View, ranks: Collection[Rank]) -> tuple[float, float]:
+    latest = (
+        (seconds, pair.later.ranks.get(series.LAST_PROMPT, {}).get(rank, 0.0))
+        for pair in view.pairs
+        for rank, seconds in pair.changed(series.LAST_TTFT).items()
+        if seconds and rank in ranks
+    )
+    return min(latest, default=(math.inf, 0.0))
 
 
 def _body_bytes(view: View, prompt_tokens: float) -> float | None:

@@ -40,6 +40,7 @@ class ServingPool(NamedTuple):
     replicas: int
     ranks: int | None
     """Of one replica."""
+    plan: PoolPlan | None = None
 
 
 @dataclass(frozen=True)
@@ -141,6 +142,7 @@ def _serving(pool: PoolPlan) -> ServingPool:
         pool.role == Role.PREFILL,
         component.replicas,
         pool.ranks and pool.ranks * gates,
+        pool,
     )
 
 

@@ -24,7 +24,9 @@ class World:
         """What a frontend that has died left booked on each rank."""
         self.sizes = ()
         """Those of the router's policy file."""
-        self._by_size = Counter()
+        self.bytes_per_token = None
+        """Where a guard counts the bytes."""
+        self._by_size, self._latest = Counter(), {}
         self._router, self._limits = router, limits or {}
         self.ranks = [Rank(role, e, self, self) for role, engines in pools.items() for e in engines]
         self._prefill = [rank for rank in self.ranks if rank.role == "prefill"]
@@ -92,10 +94,13 @@ class World:
             ttft=Latencies(len(self._ttfts), sum(self._ttfts)),
             itl=Latencies(len(self._itls), sum(self._itls)),
             last_gap=fmean([rank.last_gap for rank in self._decode if rank.last_gap] or [0]),
+            quickest=min(self._latest.values(), default=(math.inf, 0)),
+            body_bytes=self.bytes_per_token
+            and self.bytes_per_token * self._counts["prompt_tokens"],
             **self._counts,
         )
         self._counts, self._ttfts, self._itls = Counter(), [], []
-        self._by_size.clear()
+        self._by_size, self._latest = Counter(), {}
         for rank in self._decode:
             rank.last_gap = 0.0
         return sample
@@ -107,6 +112,7 @@ class World:
     def first_token(self, job):
         job.ttft = self.now - job.at
         self._ttfts.append(job.ttft)
+        self._latest[job.rank] = job.ttft, job.prompt
         self._counts.update(prompt_tokens=job.prompt, cached_tokens=job.cached)
 
     def gaps(self, seconds):

@@ -1,0 +1,27 @@
+"""The share of each of the router's sizes that it has lately refused."""
+
+import math
+from collections.abc import Sequence
+
+from dgd_admission.shedding.sample import SizeCount
+
+MEMORY_SECONDS = 60.0
+
+
+def step(
+    tally: Sequence[SizeCount], gained: Sequence[SizeCount], seconds: float
+) -> tuple[SizeCount, ...]:
+    """Counts fade, and go with their size when the frontends get another file."""
+    kept = math.exp(-seconds / MEMORY_SECONDS)
+    earlier = {size.min_tokens: size for size in tally}
+
+    def added(size: SizeCount) -> SizeCount:
+        tokens, offered, refused = earlier.get(size.min_tokens, (size.min_tokens, 0.0, 0.0))
+        return SizeCount(tokens, kept * offered + size.offered, kept * refused + size.refused)
+
+    return tuple(map(added, gained))
+
+
+def refused_share(size: SizeCount) -> float | None:
+    """None where no request of this size has lately been counted."""
+    return min(size.refused / size.offered, 1) if size.offered >= 1 / math.e else None

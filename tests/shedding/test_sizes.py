@@ -1,0 +1,167 @@
+"""The law beside the router's sizes and a small token budget."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import pytest
+
+from dgd_admission.admission.sizes import min_tokens_of, sizes_of
+from dgd_admission.shedding import memory
+from dgd_admission.shedding.sample import Objective
+from e2e.rig.traffic import Arrival, Traffic
+from tests.support.shedding.engine import LARGE_DENSE, SMALL_DENSE
+from tests.support.shedding.scenes import (
+    arrivals,
+    best_fixed,
+    on_time,
+    one_rank,
+    play,
+    refused,
+    rerun,
+    tally,
+    two_pools,
+)
+from tests.support.shedding.world import hold
+
+OBJECTIVE = Objective(ttft=2, itl=0.05)
+CHUNKED = replace(SMALL_DENSE, batch_tokens=1024)
+RATE = 30_000
+CALM, OVERLOAD = (Traffic(rate, 6000, 150, sigma=1) for rate in (1.2, 10))
+
+
+def by_size(world, rate=RATE):
+    world.sizes = sizes_of(OBJECTIVE.ttft, rate)
+    return world
+
+
+def run(world, *phases):
+    return play(world, *phases, objective=OBJECTIVE)
+
+
+def fates(world, start=0, **options):
+    return tally(world, start, objective=OBJECTIVE, **options)
+
+
+@pytest.mark.parametrize(("ttft", "rate"), [(2, 30_000), (0.3, 900), (60, 2e5), (0.01, 50)])
+def test_a_backlog_and_a_prompt_of_its_size_fit_the_objective(ttft, rate):
+    sizes = sizes_of(ttft, rate)
+
+    assert sizes[0].min_tokens == sizes[-1].backlog == 0
+    assert [min_tokens_of(size.name) for size in sizes] == [size.min_tokens for size in sizes]
+    for size, longer in pairwise(sizes):
+        assert size.min_tokens < longer.min_tokens
+        assert size.backlog >= longer.backlog
+        assert size.backlog + longer.min_tokens <= ttft * rate
+
+
+def test_sizes_and_a_budget_serve_far_more_than_any_fixed_limit():
+    world = by_size(one_rank(CHUNKED))
+    run(world, (30, CALM), (90, OVERLOAD))
+
+    counts = fates(world, 30)
+
+    assert on_time(counts) >= 0.97
+    assert counts["met"] >= 1.55 * best_fixed(world, (8, 12, 16, 24), start=30, objective=OBJECTIVE)
+
+
+def test_a_calm_loses_next_to_nothing_to_the_sizes():
+    world = by_size(one_rank(CHUNKED))
+    run(world, (400, CALM))
+
+    assert fates(world)["met"] >= 0.97 * fates(rerun(world))["met"]
+
+
+def test_a_clump_does_not_make_the_calm_traffic_late():
+    world = by_size(one_rank(CHUNKED))
+    calm = world.offer(arrivals(replace(CALM, rate=3, input_tokens=2000), 0, 55))
+    clump = world.offer([Arrival(30, 6000, 150)] * 100)
+    hold(world, OBJECTIVE, 55)
+
+    counts = fates(world, 30, jobs=calm)
+
+    assert counts["met"] >= 0.95 * counts.total()
+    assert refused(fates(world, jobs=clump)) > 0.9
+
+
+def test_the_token_threshold_backs_up_a_file_for_much_faster_workers():
+    world = by_size(one_rank(CHUNKED), 10 * RATE)
+    run(world, (30, CALM), (90, OVERLOAD))
+    world.run_until(1e9)
+
+    waits = sorted(job.ttft for job in world.jobs if job.at > 60 and job.outcome == "done")
+
+    assert waits[len(waits) // 2] < OBJECTIVE.ttft
+
+
+def test_a_small_budget_still_leaves_a_limit_on_the_answers():
+    """Long answers fill the steps, and a small budget is no help against that."""
+    steps = replace(LARGE_DENSE, decode=lambda requests, tokens: 0.015 + 0.0005 * requests)
+    world, chat = one_rank(replace(steps, batch_tokens=192)), Traffic(0.5, 600, 500, sigma=0.7)
+    run(world, (120, chat), (200, replace(chat, rate=6)))
+
+    counts = fates(world, 120)
+
+    assert on_time(counts) >= 0.93
+    assert refused(counts) > 0.4
+
+
+def test_the_status_gives_the_refused_share_of_each_size():
+    world = by_size(one_rank(CHUNKED))
+    model = memory.report("m", run(world, (30, CALM), (90, OVERLOAD)))
+
+    shares = {size.min_tokens: size.refused_share for size in model.sizes}
+
+    assert list(shares) == [size.min_tokens for size in world.sizes]
+    assert shares[750] < 0.02 < 0.3 < shares[6000] < shares[21_000]
+    assert model.prefill_rate == pytest.approx(RATE, rel=0.25)
+    assert memory.report("m", run(one_rank(CHUNKED), (30, CALM))).sizes is None
+
+
+def test_refusals_by_size_do_not_pass_for_those_of_the_kv_threshold():
+    world = by_size(one_rank(SMALL_DENSE), RATE / 10)
+
+    assert run(world, (30, CALM), (90, replace(OVERLOAD, output_tokens=600))).choice.scale == 1
+
+
+@pytest.mark.parametrize("prefill_pool", [False, True])
+def test_demand_counts_a_refused_prompt_by_its_length(prefill_pool):
+    world = by_size(two_pools(CHUNKED, CHUNKED) if prefill_pool else one_rank(CHUNKED))
+    demand = run(world, (30, CALM), (120, OVERLOAD)).demand
+
+    assert demand.refusing(prefill_pool)
+    assert not demand.refusing(not prefill_pool)
+    offered_tokens = OVERLOAD.rate * OVERLOAD.input_tokens
+    assert demand.ranks(prefill_pool) == pytest.approx(offered_tokens / RATE, rel=0.25)
+
+
+def advice(engine, *phases, lowest=256, world=one_rank):
+    return run(world(engine), *phases).estimate.advised_budget(OBJECTIVE.itl, lowest)
+
+
+def test_the_advised_budget_ends_the_stalls_at_the_stated_cost():
+    phases = (30, CALM), (90, replace(OVERLOAD, output_tokens=40))
+    before = one_rank(SMALL_DENSE)
+    estimate = run(before, *phases).estimate
+    tokens, cost = estimate.advised_budget(OBJECTIVE.itl, 256)
+
+    after = one_rank(replace(SMALL_DENSE, batch_tokens=tokens))
+    later = run(after, *phases).estimate
+
+    def stalled(world):
+        return sum(job.outcome == "done" and job.itl > OBJECTIVE.itl for job in world.jobs)
+
+    assert tokens == 1024
+    assert stalled(after) <= stalled(before) / 10
+    assert 1 - later.rate.latest() / estimate.rate.latest() == pytest.approx(cost, abs=0.12)
+    assert later.advised_budget(OBJECTIVE.itl, 256) is None
+
+
+def test_no_budget_is_advised_where_none_would_help():
+    stalling = (30, CALM), (90, replace(OVERLOAD, output_tokens=40))
+    assert advice(SMALL_DENSE, *stalling)
+
+    assert advice(SMALL_DENSE, *stalling, lowest=2048) is None
+    assert advice(SMALL_DENSE, (300, replace(CALM, input_tokens=1000))) is None
+    assert advice(SMALL_DENSE, *stalling, world=lambda engine: two_pools(engine, engine)) is None
+    slow_steps = replace(SMALL_DENSE, decode=lambda requests, tokens: 0.04)
+    assert advice(slow_steps, *stalling, lowest=1) is None
