@@ -126,7 +126,8 @@ spec:
               suspend:
                 type: boolean
                 description: 'Replace no pod because of this policy: a rollout of its limits stops where
-                  it is, and the tuner takes no step. Repairs, scaling and `Live` go on.'
+                  it is, and the tuner takes no step. Repairs, scaling and the thresholds of `Live` go
+                  on.'
               defaults:
                 type: object
                 description: Limits for every prefill, decode and aggregated pool.
@@ -450,6 +451,12 @@ spec:
                     description: The longest mean inter-token latency of a request.
                     pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
                     maxLength: 32
+                  bySize:
+                    type: boolean
+                    description: '`Live` with a `ttft`: also admit by prompt size, which replaces the
+                      frontends once the prefill rate is measured, and when `ttft` or that rate changes.
+                      Unset: on, but frontends that an earlier release put under `Live` wait for their
+                      next rollout.'
                   cooldown:
                     type: string
                     description: The shortest time between two steps of `Apply`.

@@ -404,7 +404,8 @@ spec:
                 type: object
               suspend:
                 description: 'Replace no pod because of this policy: a rollout of its limits stops where
-                  it is, and the tuner takes no step. Repairs, scaling and `Live` go on.'
+                  it is, and the tuner takes no step. Repairs, scaling and the thresholds of `Live` go
+                  on.'
                 type: boolean
               target:
                 description: 'The DGDs to govern: by `name` or by `selector`.'
@@ -520,6 +521,12 @@ spec:
                           rule: '!has(self.minRequestLimit) || !has(self.maxRequestLimit) || self.minRequestLimit
                             <= self.maxRequestLimit'
                     type: object
+                  bySize:
+                    description: '`Live` with a `ttft`: also admit by prompt size, which replaces the
+                      frontends once the prefill rate is measured, and when `ttft` or that rate changes.
+                      Unset: on, but frontends that an earlier release put under `Live` wait for their
+                      next rollout.'
+                    type: boolean
                   cooldown:
                     default: 30m
                     description: The shortest time between two steps of `Apply`.
@@ -1361,7 +1368,8 @@ spec:
                 type: object
               suspend:
                 description: 'Replace no pod because of this policy: a rollout of its limits stops where
-                  it is, and the tuner takes no step. Repairs, scaling and `Live` go on.'
+                  it is, and the tuner takes no step. Repairs, scaling and the thresholds of `Live` go
+                  on.'
                 type: boolean
               target:
                 description: 'The DGDs to govern. Unset: all.'
@@ -1514,6 +1522,12 @@ spec:
                           rule: '!has(self.minRequestLimit) || !has(self.maxRequestLimit) || self.minRequestLimit
                             <= self.maxRequestLimit'
                     type: object
+                  bySize:
+                    description: '`Live` with a `ttft`: also admit by prompt size, which replaces the
+                      frontends once the prefill rate is measured, and when `ttft` or that rate changes.
+                      Unset: on, but frontends that an earlier release put under `Live` wait for their
+                      next rollout.'
+                    type: boolean
                   cooldown:
                     default: 30m
                     description: The shortest time between two steps of `Apply`.

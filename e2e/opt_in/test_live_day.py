@@ -14,6 +14,8 @@ pytestmark = pytest.mark.usefixtures("operator")
 
 def test_the_same_worker_holds_the_objective_through_a_burst_long_prompts_and_short(cluster, kube):
     follow(kube, "quickstart.md", "kubectl apply")
+    # The day is long enough for a measurement, whose rollout would be scored with the thresholds.
+    kube.patch(graphs.POLICY, live.GRAPH, {"spec": {"tuning": {"bySize": False}}})
     workers = graphs.pod_names(kube, live.GRAPH, "worker")
     with cluster.expose(kube.namespace, "chat-frontend") as url:
         live.wait_until_live(kube, url)

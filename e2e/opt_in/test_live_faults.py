@@ -108,7 +108,8 @@ def live_graph(cluster, kube, rig, *workers):
     """Gives the addresses of its two frontends, which have had no request yet."""
     goal = {half: f"{1000 * seconds:g}ms" for half, seconds in vars(rig.objective).items()}
     kube.apply(
-        graphs.policy(GRAPH, tuning={"mode": "Live", **goal}),
+        # Sizes would replace the frontends, whose addresses the tests keep.
+        graphs.policy(GRAPH, tuning={"mode": "Live", "bySize": False, **goal}),
         graphs.dgd(GRAPH, graphs.frontend(replicas=2), *map(stalls.stoppable, workers)),
     )
     graphs.wait_for_condition(kube, graphs.POLICY, GRAPH)

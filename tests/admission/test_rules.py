@@ -61,7 +61,13 @@ CASES = {
         (dgd(frontend(env={"DYN_DISABLE_FRONTEND_ADMIN_API": "1"}), worker()), live()),
         (dgd(frontend(env={"DYN_ENABLE_FRONTEND_ADMIN_API": "0"}), worker()), live()),
         (dgd(frontend(env={"DYN_FRONTEND_ADMIN_HOST": "127.0.0.1"}), worker()), live()),
+    ],
+    "live-admin-api-closed live-without-sizes": [
         (dgd(frontend(env={"DYN_FRONTEND_ADMIN_HOST": "::1"}, tag="latest"), worker()), live()),
+    ],
+    "live-without-sizes": [
+        (dgd(frontend(tag="1.4.2"), worker()), live()),
+        (dgd(frontend("--router-queue-threshold 2"), worker()), live()),
     ],
     "live-without-kv-router": [
         (dgd(frontend("--router-mode round-robin"), worker()), live()),
@@ -307,7 +313,8 @@ def test_a_case_gets_exactly_its_finding(expected, subject, limits):
 
 
 def test_every_rule_has_a_case():
-    assert {name.rstrip("!") for name in CASES if name} == set(Rule) - ON_REQUEST - OF_A_FLEET
+    covered = {name.rstrip("!") for names in CASES for name in names.split()}
+    assert covered == set(Rule) - ON_REQUEST - OF_A_FLEET
 
 
 def test_all_findings_come_at_once():

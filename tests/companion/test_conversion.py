@@ -3,10 +3,12 @@
 import pytest
 
 from dgd_admission.admission.plan import make_plan
+from dgd_admission.admission.router_file import Rate, RouterFile
 from dgd_admission.companion.conversion import OWNER, with_owner, written_as_alpha
 from dgd_admission.graph.read import read_graph
-from dgd_admission.injection.edit import inject
-from tests.support.builders import REQUEST, as_v1alpha1, dgd, frontend, policy, worker
+from dgd_admission.injection.edit import inject, write
+from dgd_admission.injection.record import with_files
+from tests.support.builders import REQUEST, as_v1alpha1, dgd, frontend, mounted, policy, worker
 
 MAIN = {"f:env": {'k:{"name":"A"}': {}}}
 FIELDS = {"f:spec": {"f:services": {"f:worker": {"f:extraPodSpec": {"f:mainContainer": MAIN}}}}}
@@ -59,6 +61,25 @@ def test_a_variable_from_a_field_of_the_pod_is_owned_with_its_source():
 
     variables = ours["f:frontend"]["f:extraPodSpec"]["f:mainContainer"]["f:env"]
     assert "f:fieldRef" in variables['k:{"name":"DYN_FRONTEND_ADMIN_HOST"}']["f:valueFrom"]
+
+
+def test_the_mount_and_the_variable_of_the_routers_file_are_owned_beside_the_users():
+    graph = as_v1alpha1(dgd(frontend(env={"A": "1"}, **mounted("/files")), worker()))
+    file = RouterFile.of(1, Rate(prefill_rate=5000), by_header=False)
+    graph = write(graph, with_files({}, {"frontend": file}))
+    main = MAIN | {"f:volumeMounts": {'k:{"mountPath":"/files"}': {}}}
+    fields = {"f:frontend": {"f:extraPodSpec": {"f:mainContainer": main}}}
+    graph["metadata"]["managedFields"] = [
+        {"operation": "Apply", "fieldsV1": {"f:spec": {"f:services": fields}}}
+    ]
+
+    ours = with_owner(graph)["metadata"]["managedFields"][1]["fieldsV1"]["f:spec"]["f:services"]
+
+    lists = ours["f:frontend"]["f:extraPodSpec"]["f:mainContainer"]
+    assert {field: list(items) for field, items in lists.items()} == {
+        "f:env": ['k:{"name":"DYN_ROUTER_POLICY_CONFIG"}'],
+        "f:volumeMounts": ['k:{"mountPath":"/etc/dgd-admission-router"}'],
+    }
 
 
 def test_the_owner_goes_with_the_limits():

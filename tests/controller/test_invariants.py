@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from tests.support.invariants import edits
+from tests.support.invariants import edits, fleet
 from tests.support.invariants.episode import MODES, Episode, Step, play, steps_of
-from tests.support.invariants.facts import component_of, place_of, uid_of
+from tests.support.invariants.facts import component_of, place_of, router_file, uid_of
 
 OF_POLICIES = (
     *(edits.set_limits, edits.set_limits, edits.set_limits, edits.ask_for_advice),
@@ -44,6 +44,18 @@ def test_the_restarts_that_are_announced_are_those_that_are_made(mode, seed):
             assert announced == replaced(before, world.cluster.all("Pod")), episode.story()[-6000:]
             restarts += bool(announced)
     assert 0 < restarts < len(acts)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_invariants_hold_while_measurements_and_objectives_replace_frontends(mode):
+    rng = random.Random(0)
+    acts = (*[edits.admit_by_size] * 4, edits.edit_pool, edits.switch_audit, fleet.switch_suspend)
+    with contextlib.closing(Episode(mode, 0)) as episode:
+        for act in rng.choices(acts, k=25):
+            episode.take(Step(act, rng.getrandbits(32), 2))
+        episode.converge()
+        pods = (change.new for change in episode.world.store.changes if change.kind == "Pod")
+        assert len({router_file(pod) for pod in pods if pod} - {None}) > 1
 
 
 def replaced(before, after):

@@ -6,7 +6,12 @@ import sys
 import pytest
 import yaml
 
-from dgd_admission.api.names import INJECTED_ANNOTATION
+from dgd_admission.admission.sizes import policy_file, sizes_of
+from dgd_admission.api.names import (
+    INJECTED_ANNOTATION,
+    PREFILL_RATE_ANNOTATION,
+    ROUTER_POLICY_ANNOTATION,
+)
 from dgd_admission.companion.conversion import OWNER
 from e2e.harness.graphs import DGD, POLICY, policy
 from e2e.host.commands import CommandError, run
@@ -14,6 +19,7 @@ from e2e.host.wait import wait_until
 from e2e.stand_in.nvidia import (
     LIMITS,
     OTHER_LIMITS,
+    component,
     graph,
     limits,
     main,
@@ -110,6 +116,39 @@ def test_a_frontends_own_address_outlasts_applies_and_goes_with_live(kube, versi
     tool(kube, written, None)
     assert kube.get(DGD, "chat") == created
 
+    kube.delete(POLICY, "chat")
+    wait_until(lambda: kube.get(DGD, "chat")["spec"] == written["spec"], "the DGD as written")
+
+
+@pytest.mark.parametrize("tool", [client_side, server_side, replace])
+def test_the_routers_file_outlasts_applies_changes_no_worker_and_goes_with_live(
+    kube, version, tool
+):
+    written = graph(version)
+    main(written, "frontend")["volumeMounts"] = [{"name": "own", "mountPath": "/own"}]
+    kube.apply(policy("chat", tuning={"mode": "Live", "ttft": "1s"}))
+    tool(kube, written, None)
+    report(kube, "Completed")
+    uid = kube.get(DGD, "chat")["metadata"]["uid"]
+    note = {"rate": {"prefillRate": 5000, "serial": 1}, "uid": uid, "workers": "", "firstTtft": 1}
+
+    kube("annotate", DGD, "chat", f"{PREFILL_RATE_ANNOTATION}={json.dumps(note)}")
+
+    def with_file():
+        dgd = kube.get(DGD, "chat")
+        frontend = component(dgd, "frontend")
+        metadata = frontend.get("extraPodMetadata") or frontend["podTemplate"]["metadata"]
+        file = metadata["annotations"][ROUTER_POLICY_ANNOTATION]
+        assert file == policy_file(sizes_of(1, 5000), by_header=False)
+        return dgd
+
+    wait_until(lambda: "downwardAPI" in json.dumps(kube.get(DGD, "chat")["spec"]), "the file")
+    sized = with_file()
+    assert all(component(sized, name) == component(written, name) for name in ("prefill", "decode"))
+    tool(kube, written, None)
+    assert with_file()["metadata"]["generation"] == sized["metadata"]["generation"]
+
+    report(kube, "Completed")
     kube.delete(POLICY, "chat")
     wait_until(lambda: kube.get(DGD, "chat")["spec"] == written["spec"], "the DGD as written")
 

@@ -71,6 +71,8 @@ class Decision:
     restarts: Sequence[Restart] = ()
     risks: Sequence[str] = ()
     """What can go wrong in those restarts."""
+    foreseen: Sequence[str] = ()
+    """The restarts that will follow later, with no further write."""
     lost: Mapping[str, Limits] = field(default_factory=dict)
     """By pool, the limits that it has, where it is left with none but a token budget."""
     changing: Mapping[str, Policy | None] = field(default_factory=dict)

@@ -44,6 +44,7 @@ class Rule(StrEnum):
     LIVE_WITHOUT_KV_ROUTER = "live-without-kv-router"
     LIVE_WITHOUT_KV_USE = "live-without-kv-use"
     LIVE_WITHOUT_LATENCIES = "live-without-latencies"
+    LIVE_WITHOUT_SIZES = "live-without-sizes"
     LIVE_WORKER_MAY_STAY_BUSY = "live-worker-may-stay-busy"
     PLANNER_MISSES_DEMAND = "planner-misses-demand"
     UNPROTECTED_POOL = "unprotected-pool"

@@ -1,7 +1,7 @@
 """From a graph and its policy to each pool's limits and all findings."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dgd_admission.admission.ceilings import Ceilings, ceilings_of
 from dgd_admission.admission.choose import (
@@ -15,6 +15,7 @@ from dgd_admission.admission.dialects import Dialect, Runtime, dynamo_version, r
 from dgd_admission.admission.findings import Finding, Rule, Severity
 from dgd_admission.admission.live import routable, with_kv_router
 from dgd_admission.admission.resolve import Injection, Resolution
+from dgd_admission.admission.router_file import RouterFile, sized_ttft
 from dgd_admission.admission.routing import router_of
 from dgd_admission.admission.rules import (
     engine,
@@ -27,6 +28,7 @@ from dgd_admission.admission.rules import (
 )
 from dgd_admission.admission.rules.case import Case
 from dgd_admission.admission.rules.live import live_findings
+from dgd_admission.admission.rules.sizes import forms_of
 from dgd_admission.admission.tuned import tuned_limits
 from dgd_admission.admission.wanted import wanted_limits
 from dgd_admission.api.limits import ENGINE_LIMITS, Limit, Limits, Origin, can_refuse
@@ -149,6 +151,20 @@ class PoolPlan:
 
 
 @dataclass(frozen=True)
+class BySize:
+    """The frontends' policy files. Only a mode can tell them: see `admission.by_size`."""
+
+    files: Mapping[str, RouterFile] = field(default_factory=dict)
+    by_header: Mapping[str, bool] = field(default_factory=dict)
+    """For each frontend whose file follows the measurements, whether the guard names sizes."""
+    awaited: tuple[str, ...] = ()
+    """Those that will be replaced once there is a measurement."""
+    announced: bool = False
+    """Whether the graph's owner has been told that a measurement replaces frontends."""
+    findings: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True)
 class Plan:
     graph: Graph
     policies: Ranked
@@ -160,6 +176,7 @@ class Plan:
     """By component, the limits that stand in for its policy's."""
     live: bool = False
     """Whether its frontends are set up for `Live`."""
+    by_size: BySize = field(default_factory=BySize)
 
     @property
     def routed(self) -> frozenset[str]:
@@ -223,7 +240,12 @@ class Plan:
         if not differing and live == self.live:
             return self
         held = {**self.held, **differing}
-        return make_plan(self.graph, self.policies, versions=self.versions, held=held, live=live)
+        plan = make_plan(self.graph, self.policies, versions=self.versions, held=held, live=live)
+        return plan.with_sizes(self.by_size) if live else plan
+
+    def with_sizes(self, by_size: BySize) -> "Plan":
+        findings = tuple(dict.fromkeys(self.findings + by_size.findings))
+        return replace(self, by_size=by_size, findings=findings)
 
     def enforced(self, held: Mapping[str, Limits] = {}, was_live: bool = False) -> "Plan":
         """What pods get: an audited pool keeps what it holds, which may be nothing."""
@@ -288,6 +310,8 @@ def make_plan(
         findings += placement.policy_components(graph, each)
     if objective and live:
         findings += live_findings(routing, objective)
+    if live and sized_ttft(tuning):
+        findings += (form for _, form in forms_of(graph, versions) if isinstance(form, Finding))
     if live or any(can_refuse(pool.limits) for pool in pools):
         findings += fleet.planner_misses_demand(graph)
     return Plan(graph, ranked, tuple(pools), tuple(dict.fromkeys(findings)), versions, held, live)

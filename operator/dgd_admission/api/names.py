@@ -47,6 +47,8 @@ TUNED_FOR_ANNOTATION = f"{GROUP}/tuned-for"
 """On a DGD, the policy that its tuned limits belong to, and the numbers that they replace."""
 TUNER_STATE_ANNOTATION = f"{GROUP}/tuner-state"
 """On a DGD, what the tuner remembers of it."""
+PREFILL_RATE_ANNOTATION = f"{GROUP}/prefill-rate"
+"""On a DGD, what `Live` has measured of its workers."""
 
 PING_ANNOTATION = f"{GROUP}/ping"
 PING_ANSWER = f"{PING_ANNOTATION} is only for `dgd-admission ping`"
@@ -68,6 +70,8 @@ REPORT_ANNOTATION = f"{GROUP}/report"
 """On a pod. Log rotation soon removes the lines that a report is read from."""
 THRESHOLDS_ANNOTATION = f"{GROUP}/thresholds-before"
 """On a frontend under `Live`, the thresholds that it started with."""
+ROUTER_POLICY_ANNOTATION = f"{GROUP}/router-policy"
+"""On a frontend that admits by size, the text of its router's policy file."""
 
 ORIGINAL_ANNOTATION = f"{GROUP}/before-compare"
 

@@ -203,6 +203,12 @@ class Tuning(Model):
     itl: Duration | None = Field(
         default=None, description="The longest mean inter-token latency of a request."
     )
+    by_size: StrictBool | None = Field(
+        default=None,
+        description="`Live` with a `ttft`: also admit by prompt size, which replaces the frontends "
+        "once the prefill rate is measured, and when `ttft` or that rate changes. Unset: on, but "
+        "frontends that an earlier release put under `Live` wait for their next rollout.",
+    )
     cooldown: Duration = Field(
         default="30m", description="The shortest time between two steps of `Apply`."
     )
@@ -233,7 +239,7 @@ class PolicySpec(Model):
     suspend: StrictBool = Field(
         default_factory=bool,  # No default in the CRD, so a stored policy reads back unchanged.
         description="Replace no pod because of this policy: a rollout of its limits stops where "
-        "it is, and the tuner takes no step. Repairs, scaling and `Live` go on.",
+        "it is, and the tuner takes no step. Repairs, scaling and the thresholds of `Live` go on.",
     )
     defaults: PoolLimits | None = Field(
         default=None, description="Limits for every prefill, decode and aggregated pool."

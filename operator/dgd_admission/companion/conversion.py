@@ -2,19 +2,22 @@
 
 v1alpha1 has two lists of variables, `envs` and `mainContainer.env`, and v1beta1 has one. The way
 back puts each variable where it was only if the list is unchanged, and otherwise all in `envs`.
+The same goes for the two lists of `volumeMounts`.
 """
 
 import json
 
 from dgd_admission.api.names import DGD_GROUP, LIMITS_MANAGER, Json
+from dgd_admission.injection import router_file
 from dgd_admission.injection.document import DgdCopy
-from dgd_admission.injection.record import env_entry, read_record
+from dgd_admission.injection.record import InjectedEntry, env_entry, read_record
 
 ALPHA = f"{DGD_GROUP}/v1alpha1"
 OWNER = LIMITS_MANAGER
 """The field manager of injected variables, where they need one."""
 _LITERAL: Json = {".": {}, "f:name": {}, "f:value": {}}
 _FROM_FIELD: Json = {".": {}, "f:name": {}, "f:valueFrom": {".": {}, "f:fieldRef": {}}}
+_MOUNT: Json = {".": {}, "f:mountPath": {}, "f:name": {}}
 
 
 def written_as_alpha(dgd: Json) -> bool:
@@ -23,7 +26,7 @@ def written_as_alpha(dgd: Json) -> bool:
 
 
 def with_owner(dgd: Json) -> Json:
-    """Claims our variables in each `mainContainer.env` to which somebody applies on the server.
+    """Claims our items in each list of a `mainContainer` to which somebody applies on the server.
 
     Such an apply converts only the owned fields to v1beta1 and back, since NVIDIA's operator writes
     in that version. Without ours the list differs, and the user's own variables are pruned.
@@ -33,12 +36,12 @@ def with_owner(dgd: Json) -> Json:
     others = [entry for entry in _entries(dgd) if entry.get("manager") != OWNER]
     appliers = [entry for entry in others if entry.get("operation") == "Apply"]
     applied = {
-        name for entry in appliers for name, main in _containers(entry).items() if "f:env" in main
+        (name, field) for e in appliers for name, main in _containers(e).items() for field in main
     }
     services = {
-        f"f:{name}": {"f:extraPodSpec": {"f:mainContainer": {"f:env": variables}}}
+        f"f:{name}": {"f:extraPodSpec": {"f:mainContainer": ours}}
         for name, injected in read_record(dgd).items()
-        if name in applied and (variables := _fields(dgd, name, injected.env))
+        if (ours := _fields(dgd, name, injected, {f for each, f in applied if each == name}))
     }
     # Where the API server sorts an entry that has no time, so that a second apply changes nothing.
     rest = [entry for entry in others if entry not in appliers]
@@ -62,13 +65,31 @@ def _containers(entry: Json) -> dict[str, Json]:
     }
 
 
-def _fields(dgd: Json, service: str, injected: dict[str, str]) -> Json:
-    held = DgdCopy(dgd).get(("spec", "services", service, "extraPodSpec", "mainContainer", "env"))
-    return {
-        f'k:{{"name":{json.dumps(name)}}}': _FROM_FIELD if "valueFrom" in entry else _LITERAL
-        for name, value in injected.items()
-        if (entry := env_entry(name, value)) in (held or ())
+def _fields(dgd: Json, service: str, injected: InjectedEntry, applied: set[str]) -> Json:
+    """What is ours in those of the container's lists that are `applied`."""
+    if not applied:
+        return {}
+    main = DgdCopy(dgd).get(("spec", "services", service, "extraPodSpec", "mainContainer")) or {}
+    env = [env_entry(name, value) for name, value in injected.env.items()]
+    env += [router_file.VARIABLE] if injected.router_file else []
+    mounts = [router_file.MOUNT] if injected.router_file else []
+    lists = {
+        "f:env": {
+            _key(entry, "name"): _FROM_FIELD if "valueFrom" in entry else _LITERAL
+            for entry in env
+            if entry in (main.get("env") or ())
+        },
+        "f:volumeMounts": {
+            _key(mount, "mountPath"): _MOUNT
+            for mount in mounts
+            if mount in (main.get("volumeMounts") or ())
+        },
     }
+    return {field: items for field, items in lists.items() if items and field in applied}
+
+
+def _key(item: Json, field: str) -> str:
+    return f'k:{{"{field}":{json.dumps(item[field])}}}'
 
 
 def _entry(services: Json) -> Json:

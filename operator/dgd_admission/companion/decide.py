@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
+from dgd_admission.admission.by_size import foreseen
 from dgd_admission.admission.choose import Ranked
 from dgd_admission.admission.decision import (
     WAITING,
@@ -16,12 +17,14 @@ from dgd_admission.admission.decision import (
     unwritten,
 )
 from dgd_admission.admission.dialects import GATE_VARIABLES
+from dgd_admission.admission.live import POLICY_FILE_VARIABLE
 from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.limits import GATE_LIMITS, UNSET, Limit, Limits
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy
 from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
 from dgd_admission.companion import nvidia
+from dgd_admission.companion.by_size import UNGUARDED, with_sizes
 from dgd_admission.companion.settled import note_of, only_surroundings_changed
 from dgd_admission.companion.wanted import (
     component_of,
@@ -37,7 +40,14 @@ from dgd_admission.graph.read import read_graph
 from dgd_admission.in_force.pod_state import Phase, Replica
 from dgd_admission.injection.edit import write
 from dgd_admission.injection.kept import keeping, outdated
-from dgd_admission.injection.record import Injected, Item, items_of, read_record
+from dgd_admission.injection.record import (
+    Injected,
+    Item,
+    files_of,
+    items_of,
+    read_record,
+    with_files,
+)
 from dgd_admission.injection.stored import StoredDgd
 from dgd_admission.injection.wanted import is_for_live, is_limit, wanted_record
 
@@ -84,18 +94,19 @@ def decide(
     dgd: StoredDgd, policies: Ranked, running: Running, hold: Hold = Hold.NOTHING
 ) -> CompanionDecision:
     base, held = split(dgd.stored)
-    wanted = make_plan(dgd.graph, policies)
-    enforced = enforced_plan(base, wanted, held)
     inherited = running.inherited_live
+    wanted = with_sizes(base, make_plan(dgd.graph, policies), held, inherited)
+    enforced = enforced_plan(base, wanted, held)
     record = held if enforced.errors else enforced_record(base, wanted, held, inherited)
     has, will_have = items_of(held), _written(base, record, held)
     stays = (
-        has != will_have
+        not all(map(_is_file, has ^ will_have))
         and (running.workers_started or not config_map_names(base))
-        and only_surroundings_changed(base, wanted, held, inherited)
+        and only_surroundings_changed(base, wanted, with_files(held, {}), inherited)
     )
-    if stays:
-        record, will_have = held, has
+    if stays:  # A new file is no occasion to restart the workers.
+        record = with_files(held, files_of(record))
+        will_have = _written(base, record, held)
     pending = has ^ will_have
     rollout = nvidia.progress_of(dgd.stored)
     named = any(policy.graph_name for policy in policies)
@@ -124,13 +135,17 @@ def decide(
     coming = has if brake else will_have
     restarts = _restarts(wanted, had, coming)
     workers_roll = {r.component for r in restarts} & {p.component.name for p in wanted.pools}
+    risks = nvidia.restart_risks(base, wanted, running.request_seconds) if workers_roll else []
+    if resized := sorted({item.key for item in had ^ coming if _is_file(item)}):
+        risks.append(f"{', '.join(resized)}: {UNGUARDED}")
     return CompanionDecision(
         wanted=wanted,
         given=given,
         readiness=gravest(Readiness(ReadyReason.APPLIED, "the DGD has its limits"), *states),
         findings=enforced.findings,
         restarts=restarts,
-        risks=nvidia.restart_risks(base, wanted, running.request_seconds) if workers_roll else (),
+        risks=risks,
+        foreseen=[f"{text}: {UNGUARDED}" for text in foreseen(wanted)],
         lost=_lost(running.previous or dgd.stored, wanted, had, coming),
         changing={c: wanted.policy_over(c) for c in map(component_of, pending)} if due else {},
         goal=(revision_of(record), brake is None),
@@ -141,6 +156,10 @@ def decide(
         replacing=rollout.unsettled,
         notes=[_UNSTOPPABLE] if under_way and wanted.suspended else (),
     )
+
+
+def _is_file(item: Item) -> bool:
+    return item.name == POLICY_FILE_VARIABLE
 
 
 def _written(base: Json, record: Injected, held: Injected) -> frozenset[Item]:

@@ -8,7 +8,7 @@ engines' own settings change, and when the reconciler asks for it by `REVISION_A
 from collections.abc import Mapping
 
 from dgd_admission.admission.choose import Ranked
-from dgd_admission.admission.live import ADMIN_VARIABLES, routable
+from dgd_admission.admission.live import ADMIN_VARIABLES, POLICY_FILE_VARIABLE, routable
 from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.meta import annotations_of
 from dgd_admission.api.names import (
@@ -22,6 +22,7 @@ from dgd_admission.api.names import (
     Json,
 )
 from dgd_admission.api.policy import Policy
+from dgd_admission.companion.by_size import refitted, with_sizes
 from dgd_admission.companion.frontends import edited_frontends, renewed
 from dgd_admission.companion.ownership import claimed
 from dgd_admission.companion.settled import may_lag, workers_digest
@@ -35,8 +36,19 @@ from dgd_admission.companion.wanted import (
 from dgd_admission.graph.model import ConfigMaps, Graph
 from dgd_admission.graph.read import read_graph
 from dgd_admission.injection.edit import strip, write
-from dgd_admission.injection.record import Injected, dump_record, items_of, only, read_record
+from dgd_admission.injection.record import (
+    Injected,
+    dump_record,
+    files_of,
+    items_of,
+    only,
+    read_record,
+    with_files,
+)
 from dgd_admission.injection.wanted import is_for_live
+
+_UNDER_ANY_ROUTER = ADMIN_VARIABLES | {POLICY_FILE_VARIABLE}
+"""`refitted` decides about the file, since the DGD may choose the kv router itself."""
 
 
 def mutated(
@@ -56,7 +68,9 @@ def mutated(
         plan = make_plan(read_graph(base, config_maps), policies)
         held = _with_frontends_renewed(held, plan, {c.name for c in plan.graph.components})
         # A restore may bring a DGD before its policy. The reconciler strips it if none follows.
-        return write(base, {**held, **_record_of(base, plan, held, inherited=False)})
+        created = {**held, **_record_of(base, plan, held, inherited=False)}
+        # A file that comes along was made for the workers of another DGD.
+        return write(base, with_files(created, {}, announced=True))
 
     if writer != MANAGER and asked == annotations_of(old).get(REVISION_ANNOTATION):
         asked = None  # Stored while the webhook was not called. Its moment may have passed.
@@ -68,20 +82,24 @@ def mutated(
     if asked:
         plan = make_plan(read_graph(base, config_maps), policies)
         for inherited in (False, True):  # Only the reconciler knows which.
-            if revision_of(wanted := _record_of(base, plan, held, inherited)) == asked:
-                return write(base, wanted)
+            wanted = _record_of(base, with_sizes(old, plan, held, inherited), held, inherited)
+            for record in (wanted, with_files(held, files_of(wanted))):
+                if revision_of(record) == asked:
+                    return write(base, record)
     if without_replicas(new) == without_replicas(old):
         return _annotated(new, {INJECTED_ANNOTATION: dump_record(held) if held else None})
     graph, old_graph = read_graph(base), read_graph(old_base)
-    if edited := edited_frontends(old_base, old_graph, base, graph):
-        held = _with_frontends_renewed(held, make_plan(graph, policies), edited)
+    if (edited := edited_frontends(old_base, old_graph, base, graph)) or files_of(held):
+        plan = make_plan(graph, policies)
+        held = refitted(old, plan, _with_frontends_renewed(held, plan, edited), edited)
     # The kv router would beat a router that the DGD now imports, or drop a model that takes text.
     routed = routable(graph)
-    routing = {i for i in items_of(held) if is_for_live(i) and i.name not in ADMIN_VARIABLES}
+    routing = {i for i in items_of(held) if is_for_live(i) and i.name not in _UNDER_ANY_ROUTER}
     held = only(held, items_of(held) - {item for item in routing if item.key not in routed})
     lags = may_lag(old_base) or may_lag(base)
     if _engines(base, graph, lags) != _engines(old_base, old_graph, lags):
         plan = _unless_suspended(make_plan(read_graph(base, config_maps), policies), old_base, held)
+        plan = with_sizes(old, plan, held, True, frozen=plan.suspended.keys())
         return write(base, _record_of(base, plan, held, inherited=True))
     return write(base, held)
 

@@ -79,7 +79,13 @@ def enforced_record(base: Json, plan: Plan, held: Injected, inherited: bool) -> 
 def _joined(new: InjectedEntry, kept: InjectedEntry | None) -> InjectedEntry:
     if kept is None:
         return new
-    return kept.model_copy(update={"env": kept.env | new.env, "flags": kept.flags | new.flags})
+    fields = {
+        "env": kept.env | new.env,
+        "flags": kept.flags | new.flags,
+        "router_file": kept.router_file or new.router_file,
+        "announced": kept.announced or new.announced,
+    }
+    return kept.model_copy(update=fields)
 
 
 def _injected(wanted: PoolPlan, stored: PoolPlan) -> Limits:

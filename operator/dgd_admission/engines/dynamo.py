@@ -23,6 +23,14 @@ _FRONTEND_NAMES = spellings(
 )
 _LISTENER_NAMES = spellings("--http-p[ort]", "--tls-ce[rt-path]", "--tls-cl[ient-ca-cert-path]")
 """Read apart, so that a script which adds one in some branches casts no doubt on the router."""
+_QUEUE_OPTIONS = {
+    "--router-policy-config": "DYN_ROUTER_POLICY_CONFIG",
+    "--router-queue-threshold": "DYN_ROUTER_QUEUE_THRESHOLD",
+    "--router-queue-policy": "DYN_ROUTER_QUEUE_POLICY",
+}
+_QUEUE_NAMES = spellings(
+    "--router-po[licy-config]", "--router-queue-t[hreshold]", "--router-queue-p[olicy]"
+)
 _TEXT_SWITCHES = {
     "--use-vllm-tokenizer": "USE_TOKENIZER",
     "--use-sglang-tokenizer": "USE_TOKENIZER",
@@ -63,6 +71,8 @@ class FrontendSettings(NamedTuple):
     """Its `--router-replica-sync`, where that is set."""
     tls: Tls | None = None
     http_port: int | None = None
+    router_queue: Setting | None = None
+    """What sets up its router's queue, or hides flags that may."""
 
 
 class WorkerSettings(NamedTuple):
@@ -92,6 +102,7 @@ def read_frontend(launch: Launch) -> FrontendSettings:
         shares_bookings=_switch(flags, launch, "--router-replica-sync", "DYN_ROUTER_REPLICA_SYNC"),
         tls=_tls(listener, launch),
         http_port=port.integer if port else None,
+        router_queue=_router_queue(launch),
     )
     if _switch(flags, launch, "--load-aware", "DYN_ROUTER_LOAD_AWARE"):
         return common._replace(router_mode=KV)
@@ -103,6 +114,12 @@ def read_frontend(launch: Launch) -> FrontendSettings:
         policy_file_alone=bool(file and file.text),
         chooses_router=bool(flags.hidden or file),
     )
+
+
+def _router_queue(launch: Launch) -> Setting | None:
+    flags = Flags(launch.args, _QUEUE_NAMES)
+    options = (flags.all(flag) + launch.variable(name) for flag, name in _QUEUE_OPTIONS.items())
+    return next(filter(None, map(first, options)), flags.hidden)
 
 
 def _tls(flags: Flags, launch: Launch) -> Tls | None:

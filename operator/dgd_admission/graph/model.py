@@ -128,6 +128,8 @@ class Component:
     """Of the frontend that its pods run."""
     http_port: int | None = None
     """A frontend's `--http-port`, where that is set."""
+    router_queue: Setting | None = None
+    """A frontend's own policy file or queue setting, or a word that may hide one."""
 
 
 @dataclass(frozen=True)

@@ -113,6 +113,7 @@ def _component(
         migration_flag=frontend.migration_flag,
         tls=frontend.tls,
         http_port=frontend.http_port,
+        router_queue=frontend.router_queue,
     )
 
 

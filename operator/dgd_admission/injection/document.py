@@ -8,7 +8,7 @@ from dgd_admission.api.meta import FieldPath, unshared_copy
 from dgd_admission.api.names import Json
 from dgd_admission.graph.shapes import MAIN
 
-_LISTS = ("containers", "env")
+_LISTS = ("containers", "env", "volumeMounts", "volumes")
 _BARE_MAIN = {"name": MAIN}
 
 

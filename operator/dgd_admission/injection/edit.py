@@ -10,6 +10,7 @@ from dgd_admission.api.names import INJECTED_ANNOTATION, Json
 from dgd_admission.graph.model import Container, Graph, Pod, Slot
 from dgd_admission.graph.read import read_graph
 from dgd_admission.graph.shapes import MAIN
+from dgd_admission.injection import router_file
 from dgd_admission.injection.document import DgdCopy
 from dgd_admission.injection.record import (
     Injected,
@@ -18,6 +19,7 @@ from dgd_admission.injection.record import (
     dump_record,
     entry_key,
     env_entry,
+    file_item,
     read_record,
     record_of,
 )
@@ -106,7 +108,7 @@ def _write(dgd: Json, graph: Graph, record: Injected, annotation: str) -> Json:
         if wanted := record.get(site.key):
             before = written.get(site.key, InjectedEntry())
             after = _add(document, site, wanted, before)
-            if after != before:
+            if after and after != before:
                 written[site.key], added = after, True
     if added:
         first = written[min(written)]
@@ -139,12 +141,17 @@ def _add(
         document.make(site.lifecycle, empty)["preStop"] = {"exec": {"command": list(pre_stop)}}
     if wanted.grace_period is not None and _is_free(document, site.pod_spec, _GRACE_PERIOD):
         grace_period = document.make(site.pod_spec, empty)[_GRACE_PERIOD] = wanted.grace_period
+    file, new = before.router_file, None if site.pod else wanted.router_file
+    if new and router_file.add(document, container, site.pod_spec, new.text, empty):
+        file = new
     return InjectedEntry.model_validate(
         {
             "env": {**before.env, **env},
             "flags": {**before.flags, **flags},
             "preStop": pre_stop,
             "gracePeriod": grace_period,
+            "routerFile": file,
+            "announced": before.announced or wanted.announced,
             "empty": empty,
         }
     )
@@ -178,6 +185,10 @@ def _remove(document: DgdCopy, site: _Site, entry: InjectedEntry) -> Iterator[It
     container, keep = site.container, len(site.component)
     for flag in _remove_flags(document, site.pod, entry.flags) if site.pod else ():
         yield Item(site.key, "flags", flag, entry.flags[flag])
+    if (file := entry.router_file) and router_file.remove(
+        document, site.component, container, site.pod_spec, file.text, entry.empty
+    ):
+        yield file_item(site.key, file)
     grace_period = (*site.pod_spec, _GRACE_PERIOD)
     if entry.grace_period is not None and document.get(grace_period) == entry.grace_period:
         document.remove(grace_period, entry.empty, keep)

@@ -8,11 +8,17 @@ import json
 from collections.abc import Iterator, Mapping, Set
 from typing import Annotated, Literal, NamedTuple, TypeAlias
 
-from pydantic import Field, StrictInt
+from pydantic import Field, StrictBool, StrictInt
 
-from dgd_admission.admission.live import POD_ADDRESS, live_variables
+from dgd_admission.admission.live import (
+    LIVE_VARIABLES,
+    POD_ADDRESS,
+    POLICY_FILE_VARIABLE,
+    live_variables,
+)
 from dgd_admission.admission.plan import Plan
 from dgd_admission.admission.resolve import Injection
+from dgd_admission.admission.router_file import RouterFile
 from dgd_admission.api.names import INJECTED_ANNOTATION, Json
 from dgd_admission.api.policy import Model
 from dgd_admission.graph.model import Pod
@@ -21,6 +27,7 @@ from dgd_admission.graph.model import Pod
 _Digits = Annotated[str, Field(pattern=r"^[0-9]{1,19}$")]
 _Flag = Annotated[str, Field(pattern=r"^--[a-z][a-z_-]*$")]
 _SINGLE_FIELDS = ("pre_stop", "grace_period")
+_FILE = "router_file", POLICY_FILE_VARIABLE
 
 
 class InjectedEntry(Model):
@@ -33,13 +40,17 @@ class InjectedEntry(Model):
     flags: dict[_Flag, _Digits] = Field(default_factory=dict)
     pre_stop: tuple[str, ...] | None = None
     grace_period: StrictInt | None = None
+    router_file: RouterFile | None = None
+    announced: StrictBool = False
+    """See `BySize.announced`. It changes no pod, so it is written only along with something."""
     empty: dict[str, Annotated[str, Field(pattern=r"^(null|\[\]|\{\})$")]] = Field(
         default_factory=dict
     )
     """The fields that were there but empty, to be left so when their content is taken out."""
 
     def __bool__(self) -> bool:
-        return bool(self.env or self.flags or self.pre_stop) or self.grace_period is not None
+        added = self.env or self.flags or self.pre_stop or self.router_file
+        return bool(added) or self.grace_period is not None
 
 
 Injected: TypeAlias = Mapping[str, InjectedEntry]
@@ -47,7 +58,7 @@ Injected: TypeAlias = Mapping[str, InjectedEntry]
 
 
 class Item(NamedTuple):
-    """One thing that was added: a variable, a flag, a hook or a grace period."""
+    """One thing that was added: a variable, a flag, a hook, a grace period or the router's file."""
 
     key: str
     field: str
@@ -69,6 +80,7 @@ def only(record: Injected, items: Set[Item]) -> dict[str, InjectedEntry]:
                 "env": {n: value for n, value in entry.env.items() if ("env", n) in kept},
                 "flags": {n: value for n, value in entry.flags.items() if ("flags", n) in kept},
                 **{field: None for field in _SINGLE_FIELDS if (field, "") not in kept},
+                "router_file": entry.router_file if _FILE in kept else None,
             }
             parts[key] = entry.model_copy(update=fields)
     return parts
@@ -80,6 +92,32 @@ def _items(key: str, entry: InjectedEntry) -> Iterator[Item]:
     for field in _SINGLE_FIELDS:
         if (value := getattr(entry, field)) is not None:
             yield Item(key, field, "", value)
+    if entry.router_file:
+        yield file_item(key, entry.router_file)
+
+
+def file_item(key: str, file: RouterFile) -> Item:
+    return Item(key, *_FILE, file)
+
+
+def files_of(record: Injected) -> dict[str, RouterFile]:
+    return {key: entry.router_file for key, entry in record.items() if entry.router_file}
+
+
+def with_files(
+    record: Injected, files: Mapping[str, RouterFile], announced: bool = False
+) -> dict[str, InjectedEntry]:
+    """The record with these files, by frontend, in place of its own."""
+    entries = {}
+    for key in {**record, **files}:
+        entry, file = record.get(key, InjectedEntry()), files.get(key)
+        is_live = not LIVE_VARIABLES.isdisjoint(entry.env)
+        if file or entry.router_file or is_live:
+            told = entry.announced or announced or bool(file)
+            entry = entry.model_copy(update={"router_file": file, "announced": told})
+        if entry:
+            entries[key] = entry
+    return entries
 
 
 def entry_key(component: str, pod: Pod) -> str:
@@ -90,6 +128,7 @@ def record_of(plan: Plan) -> dict[str, InjectedEntry]:
     """What a plan asks to add."""
     frontends = live_variables(plan.graph) if plan.live else {}
     record = {name: InjectedEntry(env=env) for name, env in sorted(frontends.items())}
+    record = with_files(record, plan.by_size.files, plan.by_size.announced)
     for pool in plan.pools:
         pods = pool.component.worker.pods if pool.component.worker else ()
         for pod, injection in zip(pods, pool.injections, strict=True):

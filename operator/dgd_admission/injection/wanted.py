@@ -58,7 +58,8 @@ def is_limit(item: Item) -> bool:
 
 
 def _migrating(frontend: InjectedEntry | None, limit: str) -> InjectedEntry:
-    return InjectedEntry(env={**(frontend.env if frontend else {}), migration.VARIABLE: limit})
+    entry = frontend or InjectedEntry()
+    return entry.model_copy(update={"env": {**entry.env, migration.VARIABLE: limit}})
 
 
 def _frontends(plan: Plan) -> list[str]:

@@ -7,7 +7,9 @@ from typing import NamedTuple, TypeAlias
 from dgd_admission.admission.findings import Rule
 from dgd_admission.admission.live import admin_port, with_kv_router
 from dgd_admission.admission.plan import Plan, PoolPlan
-from dgd_admission.api.limits import Limit
+from dgd_admission.admission.router_file import sized_ttft
+from dgd_admission.api.limits import ENGINE_LIMITS, Limit
+from dgd_admission.api.meta import digest
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy, seconds
 from dgd_admission.engines import Role
@@ -24,6 +26,7 @@ _HINTS = (
     Rule.LIVE_ADMIN_API_CLOSED,
     Rule.LIVE_WORKER_MAY_STAY_BUSY,
 )
+_SCALE = ("name", "replicas", "minAvailable", "scalingAdapter", "autoscaling")
 _SIZELESS = (
     "its workers registered no cache size, of which the threshold is a share, so `itl` is out of "
     "reach; set `requestLimit` for this pool"
@@ -43,6 +46,17 @@ class ServingPool(NamedTuple):
     plan: PoolPlan | None = None
 
 
+class Measuring(NamedTuple):
+    """What a measurement of the prefill rate is stored with."""
+
+    ttft: float
+    workers: str
+    """A digest of all that may change their rate."""
+    by_header: bool
+    serial: int
+    """The highest among the measurements behind the frontends' files."""
+
+
 @dataclass(frozen=True)
 class Setup:
     policy: Policy
@@ -58,6 +72,8 @@ class Setup:
     """The frontend components whose clients' port speaks TLS."""
     admin_ports: Mapping[str, int] = field(default_factory=dict)
     """Of each frontend component: the separate admin port, which only later releases open."""
+    measuring: Measuring | None = None
+    """None where no frontend's file may follow a measurement."""
 
 
 def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
@@ -90,7 +106,26 @@ def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
         tuple(_serving(pool) for pool in serving if pool.role != Role.ENCODE),
         tls=frozenset(frontend.name for frontend in frontends if frontend.tls),
         admin_ports={frontend.name: admin_port(frontend) for frontend in frontends},
+        measuring=_measuring(dgd, plan, serving),
     )
+
+
+def _measuring(dgd: Json, plan: Plan, serving: Sequence[PoolPlan]) -> Measuring | None:
+    ttft, by_size = sized_ttft(plan.tuning_policy), plan.by_size
+    forms = [each for name, each in by_size.by_header.items() if name not in plan.suspended]
+    if not (ttft and forms):
+        return None
+    workers = sorted(
+        digest(
+            {field: value for field, value in pool.component.raw.items() if field not in _SCALE},
+            {limit: value for limit, value in pool.stated.items() if limit in ENGINE_LIMITS},
+        )
+        for pool in serving
+        if pool.role != Role.DECODE
+    )
+    shared = dgd["spec"].get("env") or dgd["spec"].get("envs")
+    serial = max((file.rate.serial for file in by_size.files.values()), default=0)
+    return Measuring(ttft, digest(workers, shared), any(forms), serial)
 
 
 def sizeless_pools(plan: Plan, registered: Registered) -> Iterator[str]:

@@ -9,6 +9,8 @@ from typing import Any, cast
 from dgd_admission.admission.live import CLOSE_ADMIN_API_VARIABLE, DEFERRABLE_VARIABLES, written
 from dgd_admission.admission.plan import Plan
 from dgd_admission.admission.resolve import Injection
+from dgd_admission.admission.router_file import RouterFile
+from dgd_admission.admission.sizes import Size
 from dgd_admission.api.limits import Limits
 from dgd_admission.api.meta import digest
 from dgd_admission.api.names import MODEL_REVISION_ANNOTATION, Json
@@ -33,6 +35,9 @@ class Blueprint:
     """The `spec` of a running revision that spells the same pod in another way."""
     sizing: Sizing | None = None
     """Makes a frontend's guard name each request's class. A change replaces the pods."""
+    router_file: RouterFile | None = None
+    """The one that is in its template."""
+    announced: bool = False
 
     @property
     def name(self) -> str:
@@ -95,6 +100,13 @@ class Blueprint:
         return digest(card, self.graph.annotations.get(MODEL_REVISION_ANNOTATION))
 
 
+def _sizing(file: RouterFile | None) -> Sizing | None:
+    """The guard needs only where each size starts."""
+    if not (file and file.header_sizes and file.rate.bytes_per_token):
+        return None
+    return Sizing([Size(start, 0) for start in file.header_sizes], file.rate.bytes_per_token)
+
+
 def blueprints(dgd: Json, plan: Plan, restarts: Mapping[str, str] = {}) -> list[Blueprint]:
     """`restarts` has each component's last restart, which outlasts the `spec.restart` behind it."""
     limits = {pool.component.name: pool.wanted for pool in plan.pools}
@@ -112,7 +124,15 @@ def blueprints(dgd: Json, plan: Plan, restarts: Mapping[str, str] = {}) -> list[
     live = {c.name for c in components if c.is_frontend and plan.live}
     return [
         Blueprint(
-            graph, c, templates[c.name], limits.get(c.name, {}), c.name in live, added.get(c.name)
+            graph,
+            c,
+            templates[c.name],
+            limits.get(c.name, {}),
+            c.name in live,
+            added.get(c.name),
+            sizing=_sizing(plan.by_size.files.get(c.name)),
+            router_file=plan.by_size.files.get(c.name),
+            announced=c.name in live and plan.by_size.announced,
         )
         for c in components
     ]

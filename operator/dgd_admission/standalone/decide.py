@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from dgd_admission.admission.by_size import foreseen
 from dgd_admission.admission.choose import Ranked
 from dgd_admission.admission.decision import (
     WAITING,
@@ -22,6 +23,7 @@ from dgd_admission.graph.model import Graph
 from dgd_admission.injection.kept import keeping, outdated
 from dgd_admission.injection.stored import StoredDgd
 from dgd_admission.standalone.adapters import as_scaled
+from dgd_admission.standalone.by_size import Sizer, sizer_of
 from dgd_admission.standalone.given import changing_of, is_live
 from dgd_admission.standalone.kept import kept_injections
 from dgd_admission.standalone.probes import invalid_probes
@@ -69,16 +71,20 @@ def decide(
 ) -> StandaloneDecision:
     fleet = running.fleet
     dgd = dgd._replace(graph=as_scaled(dgd.graph, running.scaled))
-    wanted = make_plan(dgd.graph, policies, versions=_engine_versions(dgd, running))
+    versions = bundled_versions(dgd.graph, _bundled_images(dgd, running))
+    wanted = make_plan(dgd.graph, policies, versions=versions)
     held = _held(dgd, running)
-    enforced = wanted.enforced(held, is_live(fleet))
     refused = [*unsupported(dgd.written, dgd.graph), *invalid_probes(dgd.graph)]
-    allowed = while_suspended(enforced, held, fleet)
+    sized = _sizer(dgd, wanted, running, renderable=not refused)
+    wanted = sized(wanted)
+    enforced = sized(wanted.enforced(held, is_live(fleet)))
+    suspended = enforced.suspended.keys() & fleet.keys()
+    allowed = sized(while_suspended(enforced, held, fleet), frozen=suspended)
     plan, readiness = _renderable(allowed, refused, held, bool(fleet))
     readiness = gravest(readiness, *held_back(enforced, fleet))
     changing = changing_of(plan, fleet) if plan else {}
     if plan and hold == Hold.LIMITS:
-        plan = _until_its_turn(dgd, plan, held, running)
+        plan = _until_its_turn(dgd, plan, held, running, sized)
         changing = {
             name: changing[name] for name in changing.keys() - changing_of(plan, fleet).keys()
         }
@@ -97,7 +103,7 @@ def decide(
     unreadable = list(unreadable_restarts(fleet, running.unreadable, step, restarts))
     unread = held if running.unreadable else {}
     lost = lost_limits(fleet, step, unread)
-    if pause := pause_of(wanted, fleet):
+    if pause := pause_of(allowed, fleet, sized):
         # The restarts are still announced, since they follow when the pause ends.
         still = replace(_as_it_is(desired, fleet), paused=True)
         step = next_step(still, fleet, running.seconds_since_pod_left, running.nodes)
@@ -114,6 +120,7 @@ def decide(
         findings=list(dict.fromkeys([*refused, *enforced.findings, *allowed.errors])),
         restarts=[*restarts, *unreadable],
         risks=list(risks_of(restarts, fleet, desired)),
+        foreseen=list(foreseen(allowed)),
         lost=lost,
         changing=changing,
         notes=[pause.message] if pause else (),
@@ -166,10 +173,10 @@ def _as_it_is(desired: Desired, fleet: Fleet) -> Desired:
 
 
 def _until_its_turn(
-    dgd: StoredDgd, plan: Plan, held: Mapping[str, Limits], running: Running
+    dgd: StoredDgd, plan: Plan, held: Mapping[str, Limits], running: Running, sized: Sizer
 ) -> Plan:
     """Pools keep their limits, unless they restart anyway and would have to do so twice."""
-    kept = plan.holding(held, is_live(running.fleet))
+    kept = sized(plan.holding(held, is_live(running.fleet)), frozen=running.fleet.keys())
     if kept.errors:
         return plan
     desired = _desired(dgd, kept, running, rendered=True)
@@ -177,7 +184,9 @@ def _until_its_turn(
     restarting = {restart.component for restart in restarts}
     frontends_restart = any(c.is_frontend and c.name in restarting for c in plan.graph.components)
     staying = {name: limits for name, limits in held.items() if name not in restarting}
-    return plan.holding(staying, plan.live if frontends_restart else kept.live)
+    if frontends_restart:
+        return plan.holding(staying)
+    return sized(plan.holding(staying, kept.live), frozen=running.fleet.keys())
 
 
 def _held(dgd: StoredDgd, running: Running) -> dict[str, Limits]:
@@ -197,13 +206,23 @@ def _held(dgd: StoredDgd, running: Running) -> dict[str, Limits]:
     return held
 
 
-def _engine_versions(dgd: StoredDgd, running: Running) -> dict[str, str]:
+def _sizer(dgd: StoredDgd, plan: Plan, running: Running, renderable: bool) -> Sizer:
+    image_of = _bundled_images(dgd, running)
+    versions = {
+        c.name: engine_image_version(image_of(c.name))
+        for c in dgd.graph.components
+        if c.is_frontend and c.containers[0].image is None and not c.runtime_version_override
+    }
+    return sizer_of(
+        dgd, plan if renderable else None, running.fleet, versions, not running.unreadable
+    )
+
+
+def _bundled_images(dgd: StoredDgd, running: Running) -> Callable[[str], str]:
     targets = Targets(running.fleet, running.engine_image)
     restarts = last_restarts(running.records)
     asked = ((dgd.written.get("spec") or {}).get("restart") or {}).get("id")
-    return bundled_versions(
-        dgd.graph, lambda name: targets.bundled_image(name, asked or restarts.get(name))
-    )
+    return lambda name: targets.bundled_image(name, asked or restarts.get(name))
 
 
 def bundled_versions(graph: Graph, image_of: Callable[[str], str]) -> dict[str, str]:

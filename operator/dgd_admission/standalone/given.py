@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 
 from dgd_admission.admission.plan import Plan
+from dgd_admission.admission.router_file import RouterFile
 from dgd_admission.api.limits import Limits
 from dgd_admission.api.policy import Policy
 from dgd_admission.standalone.revision import RevisionRecord
@@ -12,22 +13,24 @@ from dgd_admission.standalone.rollout.targets import Fleet
 def changing_of(plan: Plan, fleet: Fleet) -> dict[str, Policy | None]:
     """The running components that would get from a policy what none of their revisions has."""
     limits = {pool.component.name: pool.wanted for pool in plan.pools}
+    files = plan.by_size.files
     return {
         c.name: plan.policy_over(c.name)
         for c in plan.graph.components
         if (revisions := fleet.get(c.name))
-        and _given(limits.get(c.name, {}), plan.live and c.is_frontend)
+        and _given(limits.get(c.name, {}), plan.live and c.is_frontend, files.get(c.name))
         not in {given_to(revision.record) for revision in revisions}
     }
 
 
 def given_to(record: RevisionRecord) -> Hashable:
     """Equal for two revisions that have the same from their policies."""
-    return _given(record.limits, record.live)
+    return _given(record.limits, record.live, record.router_file)
 
 
-def _given(limits: Limits, live: bool) -> Hashable:
-    return frozenset((limit, resolved.value) for limit, resolved in limits.items()), live
+def _given(limits: Limits, live: bool, file: RouterFile | None) -> Hashable:
+    values = frozenset((limit, resolved.value) for limit, resolved in limits.items())
+    return values, live, file.effect if file else None
 
 
 def is_live(fleet: Fleet) -> bool:

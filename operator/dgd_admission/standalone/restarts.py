@@ -4,10 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from dgd_admission.admission.decision import Change, Restart, limit_changes, limits_lost
 from dgd_admission.admission.dialects import GATE_VARIABLES
-from dgd_admission.admission.live import CLOSE_ADMIN_API_VARIABLE, LIVE_VARIABLES
+from dgd_admission.admission.live import (
+    CLOSE_ADMIN_API_VARIABLE,
+    LIVE_VARIABLES,
+    POLICY_FILE_VARIABLE,
+)
 from dgd_admission.api.limits import Limits
 from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, ROLE_LABEL, Json
 from dgd_admission.graph.template import needs_gpu
+from dgd_admission.injection import router_file
 from dgd_admission.standalone.blueprint import Blueprint
 from dgd_admission.standalone.compare import differences
 from dgd_admission.standalone.naming import GLOBAL_SCOPE
@@ -123,6 +128,10 @@ def _changes(old: RevisionRecord, new: RevisionRecord, blueprint: Blueprint) -> 
     if old.live != blueprint.live:
         ours += [*LIVE_VARIABLES, CLOSE_ADMIN_API_VARIABLE]
         limits_changed.append(_live_change(old, blueprint))
+    if old.router_file != blueprint.router_file:
+        before, after = (str(f) if f else None for f in (old.router_file, blueprint.router_file))
+        limits_changed.append(Change(POLICY_FILE_VARIABLE, before, after, public=True))
+        fields = [change for change in fields if not router_file.is_part(change.field)]
     fields = [change for change in fields if not any(f"[{name}]" in change.field for name in ours)]
     return [*limits_changed, *fields] or [Change("the component's type or annotations")]
 

@@ -11,6 +11,7 @@ from typing import Self, TypedDict, Unpack
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from dgd_admission.admission.resolve import Injection
+from dgd_admission.admission.router_file import RouterFile
 from dgd_admission.api.limits import Limit, Resolved
 from dgd_admission.api.meta import digest
 from dgd_admission.api.names import (
@@ -54,6 +55,9 @@ class RevisionRecord(BaseModel):
     """What those limits added to its template. None where the record does not say."""
     live: bool = False
     """A frontend that is set up for `Live`."""
+    router_file: RouterFile | None = None
+    announced: bool = False
+    """Of such a frontend: see `BySize.announced`."""
     serial: int = 0
     """Highest on the revision that its component is heading for."""
     proven: bool = False
@@ -145,6 +149,8 @@ class _Notes(TypedDict, total=False):
     model: str
     limits: dict[Limit, Resolved]
     live: bool
+    router_file: RouterFile | None
+    announced: bool
     serial: int
     proven: bool
     served: int

@@ -6,6 +6,7 @@ from dgd_admission.admission.decision import suspended_by
 from dgd_admission.admission.plan import Plan
 from dgd_admission.api.limits import Limits
 from dgd_admission.api.reasons import Readiness
+from dgd_admission.standalone.by_size import Sizer
 from dgd_admission.standalone.given import changing_of, given_to, is_live
 from dgd_admission.standalone.rollout.targets import Fleet
 
@@ -26,10 +27,11 @@ def held_back(plan: Plan, fleet: Fleet) -> Iterator[Readiness]:
         yield suspended_by(suspended[waiting[0]], f"its change does not reach {', '.join(waiting)}")
 
 
-def pause_of(plan: Plan, fleet: Fleet) -> Readiness | None:
+def pause_of(plan: Plan, fleet: Fleet, sizer: Sizer) -> Readiness | None:
     """Where a suspended policy's change has reached only some pods."""
     for name, policy in plan.suspended.items():
         revisions = fleet.get(name, ())
-        if len({given_to(r.record) for r in revisions if r.replicas or r is revisions[-1]}) > 1:
+        records = (r.record for r in revisions if r.replicas or r is revisions[-1])
+        if len({given_to(sizer.refitted(plan, record)) for record in records}) > 1:
             return suspended_by(policy, _PAUSED)
     return None

@@ -12,6 +12,7 @@ from dgd_admission.clients.frontend import (
     NoConnectionError,
     error_of,
 )
+from dgd_admission.shedding.sizing import DRIFT, Measurement
 from tests.support.frontend import MockFrontend
 
 _DEADLINE_SECONDS = 2
@@ -30,6 +31,8 @@ class Mocks:
         self.asked = set()
         self.running = None
         """The requests that every worker says it runs. None: workers do not answer."""
+        self.prefill_rate = None
+        """What calm traffic shows of every graph's workers. None: there is no such traffic."""
 
     def of(self, pod):
         address = pod["status"]["podIP"]
@@ -45,6 +48,16 @@ class Mocks:
         self.asked.add(address)
         pods = (p for p in self._store.all("Pod") if p.get("status", {}).get("podIP") == address)
         return next(map(self.of, pods), None)
+
+    def due(self, stored, states, now, by_header):
+        """Stands in for the measurement, since these frontends see no requests."""
+        rate = self.prefill_rate
+        if not (rate and states):
+            return None
+        complete = stored and (stored.bytes_per_token or not by_header)
+        if complete and 1 / DRIFT < rate / stored.prefill_rate < DRIFT:
+            return None
+        return Measurement(rate, 4.0 if by_header else None)
 
     def client(self):
         return _Client(self)

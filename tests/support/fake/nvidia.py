@@ -82,7 +82,8 @@ def _deployment(dgd, component, hash_):
         DYNAMO_TYPE_LABEL: component["type"],
     }
     metadata = {"name": f"{graph}-{component['name']}{suffix}", "namespace": namespace}
-    template = {"metadata": {"labels": labels}, "spec": component["podTemplate"]["spec"]}
+    written = component["podTemplate"]
+    template = written | {"metadata": written.get("metadata", {}) | {"labels": labels}}
     return {
         "apiVersion": "apps/v1",
         "kind": "Deployment",

@@ -16,6 +16,7 @@ from dgd_admission.controller.runtime.health import Health
 from dgd_admission.controller.runtime.lease import Election
 from dgd_admission.controller.runtime.tasks import forever
 from dgd_admission.controller.shedder import loop as shedder
+from dgd_admission.controller.shedder import rate
 from dgd_admission.controller.webhooks import load
 from dgd_admission.graph import read
 from tests.support.fake import dynamo, patches
@@ -30,6 +31,7 @@ def isolate(monkeypatch, clock, frontends):
     monkeypatch.setattr(kopf_watch, "run", lambda *_: forever())
     monkeypatch.setattr(app, "LEADER_TASKS", (shedder.run,))
     monkeypatch.setattr(shedder, "Frontends", frontends.client)
+    monkeypatch.setattr(rate, "due", frontends.due)
     monkeypatch.setattr(read, "_read", _remembering(read._read))
     monkeypatch.setattr(load, "Frontends", frontends.client)
     monkeypatch.setattr(app, "Election", partial(Election, clock=clock))

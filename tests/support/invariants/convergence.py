@@ -20,6 +20,7 @@ from tests.support.invariants.facts import (
     workers_of,
 )
 from tests.support.invariants.faults import end_faults, is_foreign
+from tests.support.invariants.sizes import wrong_files
 
 RULE = "convergence"
 _PATIENCE = 900
@@ -115,6 +116,7 @@ def _problems(world):
             yield f"{graph.name} does not state the replicas {sizes}"
         if found != sorted(name for name, size in sizes.items() for _ in range(size)):
             yield f"{graph.name} runs {found}, and should run {sizes}"
+        yield from wrong_files(world, dgd, pods)
         for pool in graph.pools:
             asked = asked_of(policies, dgd, pool.component(graph.model))
             wanted = (pool.image, str(pool.capacity), graph.model, int(pool.gpus))

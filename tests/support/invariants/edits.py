@@ -8,6 +8,7 @@ from tests.support.fake.graphs import IMAGE
 from tests.support.fake.nodes import CRASHING, MISSING
 from tests.support.invariants.facts import name_of
 from tests.support.invariants.restarts import TOGETHER_SECONDS
+from tests.support.invariants.sizes import RATES
 from tests.support.invariants.world import TIER
 
 LIMITS = (4, 8, 16, 32)
@@ -134,9 +135,27 @@ def ask_for_advice(world, rng):
 
 
 def state_objective(world, rng):
-    policy = dgds.policy(some_graph(world, rng).name, tuning={"mode": "Live", "ttft": "1s"})
+    tuning = rng.choice([{"ttft": "1s"}, {"ttft": "1s"}, {"ttft": "2s"}, {"itl": "100ms"}])
+    tuning |= rng.choice([{}, {}, {}, {"bySize": True}, {"bySize": False}])
+    policy = dgds.policy(some_graph(world, rng).name, tuning={"mode": "Live", **tuning})
     policy["metadata"]["name"] += "-advice"
+    if rng.random() < 0.25:
+        policy["metadata"]["name"] = "objective"
+        policy["spec"]["target"] = {"selector": {"matchLabels": TIER}}
     put_policy(world, policy)
+
+
+def show_prefill_rate(world, rng):
+    """Traffic lets `Live` measure, or stops."""
+    rate = world.cluster.frontends.prefill_rate = rng.choice([None, *RATES])
+    world.tell(f"calm traffic shows a prefill rate of {rate}")
+
+
+def admit_by_size(world, rng):
+    """With the time that it takes, which other steps seldom leave a graph."""
+    state_objective(world, rng)
+    show_prefill_rate(world, rng)
+    world.cluster.run(rng.choice([15, 30]))
 
 
 def switch_audit(world, rng):
@@ -205,7 +224,9 @@ WEIGHTS = {
     restore: 1,
     set_limits: 6,
     ask_for_advice: 2,
-    state_objective: 1,
+    state_objective: 2,
+    show_prefill_rate: 2,
+    admit_by_size: 3,
     switch_audit: 2,
     delete_policy: 3,
     recreate_policy: 2,

@@ -17,6 +17,7 @@ from tests.support.invariants.deletes import Deletes
 from tests.support.invariants.facts import ViolationError, request_limit
 from tests.support.invariants.pods_stay import PodsStay
 from tests.support.invariants.restarts import Restarts
+from tests.support.invariants.sizes import Sizes
 from tests.support.invariants.statuses import Statuses
 from tests.support.invariants.world import World
 
@@ -39,7 +40,8 @@ class Episode:
         self.world = world = World(mode, rng)
         self.deletes, self.restarts = Deletes(world), Restarts(world)
         self._statuses = Statuses(world)
-        self._judges = (PodsStay(world), self.deletes, self.restarts, self._statuses, Brake(world))
+        brakes = Brake(world), Sizes(world)
+        self._judges = (PodsStay(world), self.deletes, self.restarts, self._statuses, *brakes)
         self.violation = None
         world.store.listeners.append(self._on_change)
         edits.set_limits(world, rng)

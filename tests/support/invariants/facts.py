@@ -9,6 +9,7 @@ from dgd_admission.api.names import (
     DYNAMO_COMPONENT_LABEL,
     DYNAMO_GRAPH_LABEL,
     DYNAMO_TYPE_LABEL,
+    ROUTER_POLICY_ANNOTATION,
 )
 from tests.support.builders import REQUEST
 from tests.support.fake.cluster import NAMESPACE
@@ -78,6 +79,10 @@ def replicas_of(store, dgd, component):
 
 def request_limit(template):
     return gate_limits(template["spec"]["containers"][0]).get(REQUEST)
+
+
+def router_file(template):
+    return template.get("metadata", {}).get("annotations", {}).get(ROUTER_POLICY_ANNOTATION)
 
 
 def as_a_pod_sees(value):

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from dgd_admission.api.meta import annotations_of
-from dgd_admission.api.names import DGD_KIND, GROUP, MANAGER, POLICY_KIND
+from dgd_admission.api.names import DGD_KIND, GROUP, MANAGER, POLICY_KIND, RECORD_ANNOTATION
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.controller.runtime.lease import DURATION, RETRY
 from dgd_admission.controller.runtime.queue import LAST_RETRY
@@ -73,6 +73,7 @@ def damage_annotation(world, rng):
         value = rng.choice([None, "", "{}", "[1]", annotations_of(obj)[key][:-9] + "?"])
         world.tell(f"set {key} on {kind} {name_of(obj)} to {value and value[:20]!r}")
         patch = {"metadata": {"annotations": {key: value}}}
+        world.lost_records |= key == RECORD_ANNOTATION
         if kind == DGD_KIND:
             world.write("patch", kind, name_of(obj), patch, graph=name_of(obj))
         else:

@@ -16,6 +16,7 @@ from tests.support.invariants.facts import (
     place_of,
     replicas_of,
     request_limit,
+    router_file,
     targeting,
     uid_of,
     workers_of,
@@ -142,7 +143,8 @@ class Restarts:
 
 
 def _asked_for(template):
-    return as_a_pod_sees(template["spec"]), annotations_of(template).get(RESTART_ANNOTATION)
+    restart = annotations_of(template).get(RESTART_ANNOTATION)
+    return as_a_pod_sees(template["spec"]), restart, router_file(template)
 
 
 def _but_limits(dgd):

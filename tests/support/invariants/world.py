@@ -71,6 +71,8 @@ class World:
         self.graphs = {name: _first_graph(name, rng) for name in GRAPHS[: rng.choice((1, 1, 2))]}
         """As last applied, also where the DGD has been deleted since."""
         self.backup = None
+        self.lost_records = False
+        """Whether the record of a revision has been damaged or deleted."""
         self.story = []
         self.announced = []
         """With their times."""

@@ -18,6 +18,7 @@ from dgd_admission.controller.context import Context
 from dgd_admission.controller.shedder import pods
 from dgd_admission.controller.shedder.graph import TICK_SECONDS, GraphShedder, Target
 from dgd_admission.controller.shedder.link import give_back
+from dgd_admission.controller.shedder.rate import RateKeeper
 from dgd_admission.controller.shedder.steering import FAILURE_SECONDS, FAILURES
 from dgd_admission.shedding.report import Situation, demand_of
 from dgd_admission.shedding.setup import Setup
@@ -39,6 +40,7 @@ class GraphTask:
         self.situation: Situation | None = None
         """As of the last tick."""
         self._ctx, self._client = ctx, client
+        self._rate = RateKeeper(ctx, key)
         self._troubles: dict[str, tuple[int, float, str]] = {}
         self._failures, self._failed_at, self._failure = 0, -math.inf, ""
 
@@ -47,6 +49,7 @@ class GraphTask:
             await self._run()
         finally:
             self.shedder.close()
+            self._rate.close()
 
     async def _run(self) -> None:
         # Graphs take their ticks at different moments of the second.
@@ -98,6 +101,8 @@ class GraphTask:
             failure=self._lasting_failure(now),
         )
         ctx.results.demand[self.key] = demand_of(setup, self.situation)
+        if enforce and not self.situation.troubles:
+            self._rate.tick(self.shedder.states, now)
 
     def _lasting_troubles(self, serving: set[str], now: float) -> dict[str, str]:
         for name, why in self.shedder.troubles.items():

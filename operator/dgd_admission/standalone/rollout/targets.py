@@ -69,7 +69,12 @@ class Targets:
         return PoolRollout(
             blueprint.component.replicas,
             target.noting(
-                limits=limits, live=blueprint.live, meaning=meaning, model=blueprint.model
+                limits=limits,
+                live=blueprint.live,
+                router_file=blueprint.router_file,
+                announced=blueprint.announced,
+                meaning=meaning,
+                model=blueprint.model,
             ),
             tuple(revision for revision in existing if revision is not target),
         )

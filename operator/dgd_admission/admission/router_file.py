@@ -1,0 +1,109 @@
+"""A measured prefill rate, and the router's policy file that follows from it and from `ttft`."""
+
+import functools
+from contextlib import suppress
+from typing import Self
+
+from pydantic import Field, ValidationError
+
+from dgd_admission.admission.sizes import policy_file, sizes_of
+from dgd_admission.api.meta import annotations_of
+from dgd_admission.api.names import PREFILL_RATE_ANNOTATION, Json
+from dgd_admission.api.policy import Policy, seconds
+from dgd_admission.api.stored import Stored
+
+MAX_RATE = 1e7
+_LONGEST_TTFT = 86_400.0
+"""With `MAX_RATE`, this keeps the file's numbers within what the router reads."""
+_ABOUT_THE_SAME = 1.25
+"""Two measurements within this factor are not worth a rollout."""
+
+
+class Rate(Stored):
+    prefill_rate: float = Field(gt=0, le=MAX_RATE)
+    """The uncached prompt tokens that one rank prefills in a second."""
+    bytes_per_token: float | None = Field(default=None, gt=0, le=MAX_RATE)
+    serial: int = 0
+    """Counts a graph's measurements, so that an old copy of the DGD cannot bring one back."""
+
+    def supersedes(self, old: "Rate", by_header: bool) -> bool:
+        pairs = [(self.prefill_rate, old.prefill_rate)]
+        if by_header and self.bytes_per_token:
+            if not old.bytes_per_token:
+                return True
+            pairs.append((self.bytes_per_token, old.bytes_per_token))
+        elif by_header:
+            return False
+        return self.serial > old.serial and any(max(p) > _ABOUT_THE_SAME * min(p) for p in pairs)
+
+
+class StoredRate(Stored):
+    """The value of `PREFILL_RATE_ANNOTATION`."""
+
+    rate: Rate
+    uid: str
+    """Of the DGD. A copy may run on other GPUs."""
+    workers: str
+    """A digest of those that it was measured on."""
+    first_ttft: float
+    """The objective at the graph's first measurement."""
+
+
+class RouterFile(Stored):
+    """It is kept with its inputs, so a release that derives other numbers replaces no frontend."""
+
+    ttft: float = Field(gt=0, le=_LONGEST_TTFT)
+    rate: Rate
+    text: str
+    header_sizes: tuple[int, ...] = ()
+    """Where a header names a request's size, the shortest prompt of each."""
+
+    @classmethod
+    def of(cls, ttft: float, rate: Rate, by_header: bool) -> Self | None:
+        """None while a header cannot be set, for want of the bytes that a token takes."""
+        if by_header and not rate.bytes_per_token:
+            return None
+        sizes = sizes_of(ttft, rate.prefill_rate)
+        starts = tuple(size.min_tokens for size in sizes if by_header)
+        return cls(ttft=ttft, rate=rate, text=policy_file(sizes, by_header), header_sizes=starts)
+
+    def following(self, ttft: float, measured: Rate | None, by_header: bool) -> Self | None:
+        """This very file, unless its inputs have changed in a way that a pod would see."""
+        rate = measured if measured and measured.supersedes(self.rate, by_header) else self.rate
+        if (ttft, rate, by_header) == (self.ttft, self.rate, bool(self.header_sizes)):
+            return self
+        new = self.of(ttft, rate, by_header)
+        return self if new and new.effect == self.effect else new
+
+    @property
+    def effect(self) -> tuple[str, float | None]:
+        """Equal for two files that make the same pod."""
+        return self.text, self.rate.bytes_per_token if self.header_sizes else None
+
+    def __str__(self) -> str:
+        text = f"sizes for a ttft of {self.ttft:g} s at {self.rate.prefill_rate:g} tokens a second"
+        if self.header_sizes:
+            return f"{text} and {self.rate.bytes_per_token:g} bytes a token"
+        return text
+
+
+def sized_ttft(policy: Policy | None) -> float | None:
+    """The objective in seconds, if this policy asks to admit by size."""
+    tuning = policy.live if policy else None
+    if not (tuning and tuning.ttft) or tuning.by_size is False:
+        return None
+    return min(float(f"{seconds(tuning.ttft):.9g}"), _LONGEST_TTFT)
+
+
+def stored_rate(dgd: Json) -> StoredRate | None:
+    """None also where it is damaged, or was copied from another DGD."""
+    text = annotations_of(dgd).get(PREFILL_RATE_ANNOTATION)
+    stored = _parsed(text) if isinstance(text, str) else None
+    return stored if stored and stored.uid == dgd["metadata"].get("uid") else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _parsed(text: str) -> StoredRate | None:
+    with suppress(ValidationError):
+        return StoredRate.model_validate_json(text)
+    return None

@@ -1,0 +1,45 @@
+"""The router's policy file, for the frontends that NVIDIA's operator runs."""
+
+from collections.abc import Set
+
+from dgd_admission.admission.by_size import Frontends, sized
+from dgd_admission.admission.live import KV_ROUTER
+from dgd_admission.admission.plan import Plan
+from dgd_admission.admission.router_file import stored_rate
+from dgd_admission.api.names import Json
+from dgd_admission.injection.record import Injected, files_of, items_of, with_files
+from dgd_admission.injection.wanted import is_for_live
+
+UNGUARDED = (
+    "beside NVIDIA's operator a frontend has no guard, so replacing it can fail requests on "
+    "reused connections"
+)
+
+
+def with_sizes(
+    dgd: Json,
+    plan: Plan,
+    held: Injected,
+    inherited: bool,
+    frozen: Set[str] = frozenset(),
+    restarting: Set[str] = frozenset(),
+) -> Plan:
+    """`inherited`: the graph was under `Live` before this operator met it."""
+    if not plan.live:
+        return plan
+    live = {item.name for item in items_of(held) if is_for_live(item)}
+    entering = bool(plan.routed and live.isdisjoint(KV_ROUTER)) or not (live or inherited)
+    announced = entering or any(entry.announced for entry in held.values())
+    return sized(plan, Frontends(stored_rate(dgd), files_of(held), announced), frozen, restarting)
+
+
+def refitted(dgd: Json, plan: Plan, held: Injected, edited: Set[str]) -> Injected:
+    """`held`, with files that fit the DGD as it is now written. A wrong one would stop a frontend.
+
+    Those that the edit replaces also take what their policy has in store for them.
+    """
+    following = edited - plan.suspended.keys()
+    frozen = {component.name for component in plan.graph.components} - following
+    live = plan.holding({}, live=plan.live or bool(files_of(held)))
+    by_size = with_sizes(dgd, live, held, True, frozen, following).by_size
+    return with_files(held, by_size.files, by_size.announced)

@@ -1,0 +1,116 @@
+"""The router's policy file: a measurement is announced, and `suspend` and `Audit` hold it back."""
+
+from dgd_admission.admission.sizes import policy_file, sizes_of
+from dgd_admission.api.meta import annotations_of
+from dgd_admission.api.names import DGD_KIND, MANAGER, POLICY_KINDS, PREFILL_RATE_ANNOTATION
+from dgd_admission.standalone.revision import RevisionRecord
+from tests.support.invariants.announcements import Announcement, announcements_in
+from tests.support.invariants.facts import (
+    ViolationError,
+    dgd_named,
+    name_of,
+    place_of,
+    router_file,
+    targeting,
+)
+
+RULE = "by size (a file changes only for its policy, and restarts only frontends)"
+RATES = (3000, 5000, 5500, 9000)
+_FURTHEST = 1.5 * 1.25
+"""A stored rate may be a third off, and a file's rate a little off that."""
+_EVENT_SECONDS = 0.5
+
+
+class Sizes:
+    def __init__(self, world):
+        self._world, self._store = world, world.store
+        self._policies_changed = 0
+
+    def on_change(self, change):
+        old, new = change.old, change.new
+        if change.actor != MANAGER:
+            if change.kind in (*POLICY_KINDS, "Namespace"):
+                self._policies_changed = change.time
+        elif change.kind == "Event" and new and new["reason"] == "PrefillRateMeasured":
+            self._on_event(new["involvedObject"]["name"], new["message"])
+        elif change.kind == DGD_KIND:
+            if _rate(new) and _rate(new) != _rate(old):
+                self._on_measurement(new)
+            before, after = (dgd["spec"]["components"][0]["podTemplate"] for dgd in (old, new))
+            self._judge(new, [before], after)
+        elif (change.kind, change.verb) == ("Deployment", "create"):
+            dgd = dgd_named(self._store, place_of(new).graph)
+            others = self._store.dependents(dgd, "Deployment") if dgd else ()
+            had = [d["spec"]["template"] for d in others if place_of(d) == place_of(new)]
+            had = [template for template in had if template is not new["spec"]["template"]]
+            if all(map(RevisionRecord.of, others)):
+                self._judge(dgd, had, new["spec"]["template"])
+
+    def _on_event(self, graph, message):
+        world = self._world
+        world.tell(f"  event: {message}")
+        for each in announcements_in(message, graph):
+            if each.component != "frontend":
+                raise ViolationError(RULE, f"a measurement restarts {each.component}")
+            world.announced.append((world.now, each))
+
+    def _on_measurement(self, dgd):
+        world, graph = self._world, name_of(dgd)
+        self._require_allowed(dgd, "a rate is stored")
+        world.edited[graph] = stored_at = world.now
+
+        def excuse_lost_event():
+            if world.slowed_until > world.now:
+                world.announced.append((stored_at, Announcement(graph, "frontend", False, "")))
+
+        world.clock.later(_EVENT_SECONDS, excuse_lost_event)
+
+    def _judge(self, dgd, had, new):
+        if had and router_file(new) not in map(router_file, had):
+            self._require_allowed(dgd, "the frontend gets another file")
+
+    def _require_allowed(self, dgd, what):
+        world = self._world
+        spec = _tuning_spec(world.applying(), dgd)
+        if world.now - self._policies_changed <= world.longest_lag + 1:
+            return
+        if world.now - world.edited[name_of(dgd)] > world.longest_lag + 1 and (
+            spec.get("suspend") or spec.get("mode") == "Audit"
+        ):
+            raise ViolationError(RULE, f"{what} in {name_of(dgd)} under {spec}")
+
+
+def wrong_files(world, dgd, pods):
+    allowed = _files_allowed(world, dgd)
+    for pod in pods:
+        if allowed and place_of(pod).type == "frontend" and router_file(pod) not in allowed:
+            yield f"{name_of(pod)} has the router's file {router_file(pod)}"
+
+
+def _files_allowed(world, dgd):
+    """Those that a frontend may have once all is at rest. None where any will do."""
+    policies = targeting(world.applying(), dgd)
+    spec = _tuning_spec(policies, dgd)
+    if any(each.get("mode") == "Audit" for each in ([spec] if spec else _specs(policies))):
+        return None
+    tuning = spec.get("tuning", {})
+    if tuning.get("mode") != "Live" or "ttft" not in tuning or tuning.get("bySize") is False:
+        return {None}
+    ttft, rate = float(tuning["ttft"].removesuffix("s")), world.cluster.frontends.prefill_rate
+    rates = [each for each in RATES if not rate or 1 / _FURTHEST < each / rate < _FURTHEST]
+    files = {policy_file(sizes_of(ttft, each), by_header=False) for each in rates}
+    # Without its record a frontend counts as one of an earlier release.
+    may_wait = not rate or (world.lost_records and not tuning.get("bySize"))
+    return files | ({None} if may_wait else set())
+
+
+def _specs(policies):
+    return [policy["spec"] for policy in policies]
+
+
+def _tuning_spec(policies, dgd):
+    return next((spec for spec in _specs(targeting(policies, dgd)) if "tuning" in spec), {})
+
+
+def _rate(dgd):
+    return annotations_of(dgd).get(PREFILL_RATE_ANNOTATION)
