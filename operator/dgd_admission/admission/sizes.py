@@ -14,15 +14,17 @@ from dgd_admission.api.names import Json
 CLASS_HEADER = "x-dynamo-meta-policy-class"
 """Names a request's size, where the router does not sort by length itself."""
 EVICTION = {"DYN_ROUTER_APPROXIMATE_CACHE_POLICY": "lru"}
-"""Otherwise the router takes a long prompt for short until two minutes after the engine evicted it."""
+"""Otherwise the router takes a prefix for cached long after a busy engine has evicted it."""
 
 _NAME = re.compile(r"tokens-([0-9]{1,12})")
-_BOUNDS = (0, 0.0125, 0.025, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7)
+_BOUNDS = (0, 0.0125, 0.025, 0.05, 0.08, 0.125, 0.2, 0.35, 0.5, 0.7)
 """Where the sizes start, as shares of the tokens that a rank prefills within the objective."""
 _FULL = 0.95
 """The share of those tokens that the backlog and a prompt may be together."""
-_SHORT_BACKLOG, _STEEPNESS = 0.85, 5
+_SHORT_BACKLOG, _STEEPNESS = 0.85, 3
 """The backlog falls faster than the prompt grows, so under overload short prompts find room."""
+_LONG_BACKLOG = 0.33
+"""It stops falling here, which an overload exceeds and a calm seldom does."""
 _FAMILY = "all"
 
 
@@ -48,7 +50,7 @@ def sizes_of(ttft: float, prefill_rate: float) -> tuple[Size, ...]:
     room = ttft * prefill_rate
     sizes: dict[int, Size] = {}
     for start, end in pairwise((*_BOUNDS, _FULL)):
-        share = min(_SHORT_BACKLOG / (1 + _STEEPNESS * end), _FULL - end)
+        share = min(max(_SHORT_BACKLOG - _STEEPNESS * end, _LONG_BACKLOG), _FULL - end)
         size = Size(_rounded(start * room), _rounded(share * room))
         sizes.setdefault(size.min_tokens, size)
     return tuple(sizes.values())

@@ -16,11 +16,9 @@ from dgd_admission.shedding.traffic import Tick, clamp
 
 STALL_MARGIN = 0.48
 """How far the mean inter-token latency stays below the goal, for the root of its spread."""
-FULL_STEP_AIM = 0.95
-"""Where a step that uses up the token budget belongs, as a share of the goal."""
 TTFT_AIM = 0.4
 """Where the mean time to first token belongs, from the floor to the goal."""
-SIZED_TTFT_AIM = 0.85
+SIZED_TTFT_AIM = 0.9
 """The same where the router admits by size, and the threshold only backs that up."""
 
 ITL_TRUST = 6.0
@@ -87,8 +85,8 @@ class Capacity(NamedTuple):
     requests: float
     itl: float
     """Their mean inter-token latency."""
-    stalls: bool = True
-    """False where the token budget keeps even prefills in a row from making answers late."""
+    full_step: float | None = None
+    """The time of a step that uses up the token budget, where even such steps are on time."""
 
 
 def capacity_of(estimate: Estimate, pool: Pool, objective: float) -> Capacity:
@@ -106,12 +104,11 @@ def _capacity_in_full_steps(
 ) -> Capacity | None:
     """No answer is slower than a step that uses up the token budget, however long the backlog."""
     decode, rate = estimate.decode, estimate.rate.latest()
-    aim = FULL_STEP_AIM * goal
-    if not rate or (full := max(pool.batch_tokens / rate, floor)) >= aim:
+    if not rate or (full := max(pool.batch_tokens / rate, floor)) >= goal:
         return None
     # What the full steps explain of the mean does not grow with the requests.
     slope = decode.slope(floor + decode.prefilling.value * (full - floor))
-    return Capacity(1 + (aim - full) / slope if slope else math.inf, aim, stalls=False)
+    return Capacity(1 + (goal - full) / slope if slope else math.inf, goal, full)
 
 
 def choose(last: Choice, estimate: Estimate, tick: Tick, objective: Objective) -> Choice:
@@ -129,7 +126,7 @@ def choose(last: Choice, estimate: Estimate, tick: Tick, objective: Objective) -
         allowed = min(allowed, OPENING * (max(last.allowed, load.share) + size))
         timely = min(timely, OPENING * (last.timely + estimate.traffic.prompt.value))
     paced = math.inf
-    stalls = objective.itl and capacity_of(estimate, sample.pool, objective.itl).stalls
+    stalls = objective.itl and not capacity_of(estimate, sample.pool, objective.itl).full_step
     if pressure >= 1 and requests < math.inf and stalls:
         paced = _paced_backlog(estimate, tick, requests - load.requests, requests)
     scale = _scale(last, tick, load, size)
@@ -162,7 +159,7 @@ def _timely_requests(
         return pressure, math.inf
     capacity = capacity_of(estimate, pool, objective)
     trusted = _is_trusted(estimate.decode, capacity)
-    if capacity.stalls and (surge := _capacity_in_a_surge(estimate, tick, objective, capacity.itl)):
+    if surge := _capacity_in_a_surge(estimate, tick, objective, capacity):
         capacity, trusted = min(capacity, surge), True
     demand = traffic.surely_offered * traffic.answer_tokens * capacity.itl / pool.ranks
     pressure = max(pressure, min(demand / capacity.requests, LENIENCE))
@@ -172,12 +169,13 @@ def _timely_requests(
 
 
 def _capacity_in_a_surge(
-    estimate: Estimate, tick: Tick, objective: float, aim: float
+    estimate: Estimate, tick: Tick, objective: float, known: Capacity
 ) -> Capacity | None:
     """By the latest gap, where the load has left the estimate behind. Histograms lag by seconds."""
     usual, gap = estimate.decode.requests, tick.sample.last_gap
     requests = load_of(tick.sample, estimate.traffic).requests
     floor, goal = estimate.decode.floor.span(objective)
+    floor, aim = known.full_step or floor, known.itl
     # A much longer gap is one long prefill, and says nothing of the load.
     surging = requests > max(usual + 1 + SURGE * math.sqrt(usual), SURGE_REQUESTS)
     if surging and (floor + goal) / 2 < gap < SURGE_GAP * goal:
