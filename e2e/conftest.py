@@ -22,7 +22,7 @@ def cluster(request):
     """One cluster with nodes for the whole run. Runs under different names can overlap."""
     name = os.environ.get("E2E_CLUSTER_NAME", "e2e")
     wanted = {fixture for item in request.session.items for fixture in item.fixturenames}
-    images = [recipes.OPERATOR, recipes.ENGINE]
+    images = [recipes.OPERATOR, recipes.ENGINE, recipes.GUARD]
     images += [image for fixture, image in IMAGES_OF_FIXTURES.items() if fixture in wanted]
     shown = request.config.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled
     with contextlib.ExitStack() as exits:

@@ -2405,6 +2405,8 @@ spec:
         - --name=dgd-admission
         - --mode=auto
         - --engine-image=localhost/dgd-admission-engine:1.7.0.dev20261026
+        - --guard-image=docker.io/library/haproxy:3.2.27-alpine
+        - --guard-user=99
         - --log-level=info
         - --log-format=json
         env:

@@ -21,6 +21,16 @@ imagePullSecrets: []
 # started with, so changing this restarts nothing.
 engineImage: localhost/dgd-admission-engine:1.7.0.dev20261026
 
+# Standalone mode: a stock HAProxy in each frontend pod. It keeps clients from the admin API, adds
+# Retry-After to refusals, and lets a pod be replaced without failing a request. A frontend takes
+# these values at its next rollout, so changing them restarts nothing.
+frontendGuard:
+  enabled: true
+  # HAProxy 2.6 or later, with sh, grep and sleep. It is pulled with the frontend's pull secrets.
+  image: docker.io/library/haproxy:3.2.27-alpine
+  # null where the platform assigns the id, as OpenShift does.
+  runAsUser: 99
+
 # Every replica answers webhooks. One, the holder of a Lease, writes.
 replicas: 2
 

@@ -4,6 +4,7 @@ import argparse
 import copy
 import itertools
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -111,8 +112,7 @@ def by_plain_deployments(chat: Fleet, scenario: Scenario, _: Json) -> Callable[[
 def _plain(deployment: Json, spare: bool) -> Json:
     template = copy.deepcopy(deployment["spec"]["template"])
     del template["spec"]["terminationGracePeriodSeconds"]
-    (main,) = template["spec"]["containers"]
-    del main["lifecycle"]
+    del template["spec"]["containers"][0]["lifecycle"]
     spec = {key: deployment["spec"][key] for key in ("replicas", "selector")}
     if not spare:  # The default strategy would wait for a GPU for ever.
         spec["strategy"] = {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
@@ -169,7 +169,7 @@ def structured(cluster: Cluster) -> Iterator[Tally]:
 
 
 def busy_connections(cluster: Cluster) -> Iterator[Tally]:
-    """The old frontend never has a moment without a request, so Dynamo answers some with 503."""
+    """The old frontend never has a moment without a request, so its guard must move the clients."""
     yield measure(cluster, "busy connections", FRONTEND, reuse=True)
 
 
@@ -179,7 +179,7 @@ def baseline(cluster: Cluster) -> Iterator[Tally]:
 
 
 PARTS = {part.__name__: part for part in (ours, structured, busy_connections, baseline)}
-LOSSLESS = ("ours", "structured")
+LOSSLESS = ("ours", "structured", "busy_connections")
 
 
 def figures(tallies: list[Tally]) -> dict[str, int]:
@@ -193,7 +193,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parts = parser.parse_args().parts
-    with running_cluster("bench") as cluster:
+    with running_cluster(os.environ.get("E2E_CLUSTER_NAME", "bench")) as cluster:
         Release(cluster).install()
         say("Rolling each pool under load; this takes up to 40 minutes on two cores")
         result = {name: figures(list(PARTS[name](cluster))) for name in parts}

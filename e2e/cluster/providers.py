@@ -14,7 +14,7 @@ from e2e.cluster.namespaces.provider import NamespacesCluster
 from e2e.host.cache import REPOSITORY, locked
 from e2e.host.commands import STOP_SIGNALS, HarnessError, HostLimitError, say, uninterrupted
 from e2e.host.programs import program
-from e2e.images.recipes import ENGINE, OPERATOR, Recipe
+from e2e.images.recipes import ENGINE, GUARD, OPERATOR, Recipe
 
 FOLDER = REPOSITORY / ".cluster"
 PROVIDERS: dict[str, Callable[[str, Path], Cluster]] = {
@@ -31,7 +31,7 @@ def keep_requested() -> bool:
 
 @contextlib.contextmanager
 def running_cluster(
-    purpose: str, images: Sequence[Recipe] = (OPERATOR, ENGINE)
+    purpose: str, images: Sequence[Recipe] = (OPERATOR, ENGINE, GUARD)
 ) -> Iterator[Cluster]:
     """This checkout's cluster for `purpose`. With KEEP=1 it stays up, and the next run reuses it.
 

@@ -40,9 +40,11 @@ def running(*manifests: Path) -> Iterator[str]:
     """Gives the frontend's URL once it answers."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as for Ctrl-C.
     in_place_of = {"python3": str(dynamo.python()), MODEL_PATH: str(dynamo.model())}
-    command_line = f"dgd-admission render --workloads {' '.join(map(str, manifests))}"
+    command_line = (
+        f"dgd-admission render --workloads --guard-image= {' '.join(map(str, manifests))}"
+    )
     tell("Starting what the operator would run", command_line)
-    workloads = yaml.safe_load_all(cli("render", "--workloads", *manifests))
+    workloads = yaml.safe_load_all(cli("render", "--workloads", "--guard-image=", *manifests))
     pods = [obj["spec"]["template"] for obj in workloads if obj["kind"] == "Deployment"]
     port = free_port()
     url = f"http://127.0.0.1:{port}"

@@ -27,7 +27,10 @@ class Release:
         """Loads this checkout's images, and returns the chart's values that name them."""
         repository, _, tag = self._cluster.load(self._image).rpartition(":")
         engine = self._cluster.load(recipes.ENGINE)
-        return {"image": {"repository": repository, "tag": tag}, "engineImage": engine}
+        values = {"image": {"repository": repository, "tag": tag}, "engineImage": engine}
+        if "frontendGuard" not in (self._chart / "values.yaml").read_text():  # An old release.
+            return values
+        return values | {"frontendGuard": {"image": self._cluster.load(recipes.GUARD)}}
 
     def install(self, **values: Any) -> None:
         """Installs or upgrades to these values over the defaults, unless it has them already."""

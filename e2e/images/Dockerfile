@@ -10,6 +10,14 @@ COPY e2e/cluster/relay.py /relay.py
 USER 65534
 ENTRYPOINT ["python3", "/relay.py"]
 
+# Stands in for the official image, which needs a registry, and has its user and stop signal.
+FROM ${BASE} AS haproxy
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends haproxy \
+    && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
+STOPSIGNAL SIGUSR1
+USER haproxy
+
 FROM ${BASE} AS prometheus
 # Debian's build cannot discover pods, so this is the harness's own, which is statically linked.
 COPY --from=program prometheus /usr/bin/

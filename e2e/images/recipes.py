@@ -73,6 +73,7 @@ def operator(checkout: Path = REPOSITORY) -> Recipe:
 OPERATOR = operator()
 ENGINE = engine()
 LEGACY_ENGINE = engine(dynamo.LEGACY)
+GUARD = _test_image("haproxy")
 PAUSE = _test_image("pause")
 PROMETHEUS = replace(_test_image("prometheus"), program="prometheus")
 RELAY = _test_image("relay", REPOSITORY / "e2e" / "cluster" / "relay.py")

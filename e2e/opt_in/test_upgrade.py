@@ -115,6 +115,8 @@ def test_the_releases_pods_are_replaced_without_a_failed_request(chat):
         chat.apply(*graph("--router-mode", "random"))
         chat.wait_for()
         wait_until(lambda: not old & chat.pods("frontend"), "the old frontend to go", timeout=600)
+        (frontend,) = chat.kube.ready_pods(graphs.selector(NAME, "frontend"))
+        assert [each["name"] for each in frontend["spec"]["containers"]] == ["main", "guard"]
         chat.govern(**POLICY, defaults=limits(3, queue_limit=128))
         chat.wait_for()
         wait_until(lambda: not old & chat.pods(), "the old workers to go")

@@ -50,7 +50,7 @@ def live(**objective):
 
 OF_A_FLEET = {Rule.LIMIT_ABOVE_MAXIMUM, Rule.PLANNER_MISSES_DEMAND}
 """Their cases are in tests/cli/offline/test_cluster_policy.py."""
-ON_REQUEST = {Rule.UNPROTECTED_POOL}
+ON_REQUEST = {Rule.UNPROTECTED_POOL, Rule.UNGUARDED_FRONTEND}
 CASES = {
     "live-without-frontend": [
         (worker(), live()),

@@ -9,6 +9,7 @@ import yaml
 
 from dgd_admission import __version__
 from dgd_admission.controller.runtime import settings
+from dgd_admission.standalone.guard_image import GuardImage
 from e2e.harness.chart import CHART, render, template
 from e2e.host import dynamo
 from e2e.host.commands import CommandError
@@ -69,6 +70,14 @@ def test_the_chart_has_the_versions_of_the_source():
     chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
     assert chart["version"] == chart["appVersion"] == __version__
     assert settings_of().engine_image.endswith(f":{dynamo.NIGHTLY}")
+
+
+def test_the_guards_values_reach_the_operator():
+    assert settings_of().guard == GuardImage()
+    assert settings_of(frontendGuard=None).guard == GuardImage()  # As under --reuse-values.
+    assert settings_of(frontendGuard={"enabled": False}).guard is None
+    assert settings_of(frontendGuard={"image": "a:1", "runAsUser": None}).guard == ("a:1", None)
+    assert settings_of(frontendGuard={"runAsUser": 1000680000}).guard.user == 1000680000
 
 
 def test_values_reach_the_operator_as_written():

@@ -57,10 +57,18 @@ async def test_a_refusal_says_when_to_try_again():
             assert waits <= set(guard.RETRY_AFTER)
         assert [await told(f"status={status}") for status in (200, 400, 500)] == [None] * 3
         assert await told("status=529&told=77") == "77"
+
+
+async def test_without_its_frontend_it_sends_clients_elsewhere_and_is_not_ready():
+    async with guarded() as pod, asyncio.timeout(60):
+        await answers(pod.admin(guard.READY_PATH))
         await pod.frontend.aclose()
         response = await pod.session.post(pod.url(CHAT))
         assert (await response.json())["code"] == response.status == 503
         assert "Retry-After" in response.headers
+        assert response.headers["Connection"] == "close"
+        while (await pod.session.get(pod.admin(guard.READY_PATH))).ok:
+            await asyncio.sleep(0.2)
 
 
 async def test_the_size_of_the_body_names_the_class_whatever_the_client_says():

@@ -46,6 +46,10 @@ spec:
             - --name={{ include "dgd-admission.name" . }}
             - --mode={{ .Values.operatingMode }}
             - {{ print "--engine-image=" .Values.engineImage | quote }}
+            {{- with .Values.frontendGuard }}
+            - {{ print "--guard-image=" (ternary .image "" .enabled) | quote }}
+            - --guard-user={{ with .runAsUser }}{{ int64 . }}{{ end }}
+            {{- end }}
             - --log-level={{ .Values.log.level }}
             - --log-format={{ .Values.log.format }}
             {{- range .Values.watchNamespaces }}

@@ -68,6 +68,8 @@ class Decision:
     readiness: Readiness
     findings: Sequence[Finding]
     """Of what would really run. A write that adds an error to them is denied."""
+    remarks: Sequence[Finding] = ()
+    """Those of the findings that only this mode has, and that the status lists too."""
     restarts: Sequence[Restart] = ()
     risks: Sequence[str] = ()
     """What can go wrong in those restarts."""

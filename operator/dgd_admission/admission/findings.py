@@ -47,6 +47,7 @@ class Rule(StrEnum):
     LIVE_WITHOUT_SIZES = "live-without-sizes"
     LIVE_WORKER_MAY_STAY_BUSY = "live-worker-may-stay-busy"
     PLANNER_MISSES_DEMAND = "planner-misses-demand"
+    UNGUARDED_FRONTEND = "unguarded-frontend"
     UNPROTECTED_POOL = "unprotected-pool"
 
 

@@ -27,12 +27,12 @@ CLOSE_ADMIN_API_VARIABLE = "DYN_DISABLE_FRONTEND_ADMIN_API"
 """An open admin API lets any client of a frontend make it refuse every request."""
 OPEN_ADMIN_PORT_VARIABLE = "DYN_ENABLE_FRONTEND_ADMIN_API"
 ADMIN_HOST_VARIABLE = "DYN_FRONTEND_ADMIN_HOST"
-_ADMIN_PORT_VARIABLE = "DYN_FRONTEND_ADMIN_PORT"
+ADMIN_PORT_VARIABLE = "DYN_FRONTEND_ADMIN_PORT"
 ADMIN_PORT = 8002
 POD_ADDRESS = "status.podIP"
 """As a variable's value, this stands for that field of the pod."""
 
-ADMIN_VARIABLES = frozenset({OPEN_ADMIN_PORT_VARIABLE, ADMIN_HOST_VARIABLE, _ADMIN_PORT_VARIABLE})
+ADMIN_VARIABLES = frozenset({OPEN_ADMIN_PORT_VARIABLE, ADMIN_HOST_VARIABLE, ADMIN_PORT_VARIABLE})
 DEFERRABLE_VARIABLES = ADMIN_VARIABLES | {_PREFIX_SECONDS_VARIABLE, _SHARED_BLOCKS_VARIABLE}
 """A frontend that runs under `Live` with none of these gets them when it restarts anyway."""
 POLICY_FILE_VARIABLE = "DYN_ROUTER_POLICY_CONFIG"
@@ -60,9 +60,9 @@ def written(frontend: Component, variable: str) -> tuple[Setting, ...]:
 
 def admin_port(frontend: Component) -> int:
     """Where the frontend serves its admin API, if its release has a separate port for that."""
-    if frontend.http_port == ADMIN_PORT and not written(frontend, _ADMIN_PORT_VARIABLE):
+    if frontend.http_port == ADMIN_PORT and not written(frontend, ADMIN_PORT_VARIABLE):
         return ADMIN_PORT + 1
-    stated = (value.integer for value in frontend.containers[0].env.get(_ADMIN_PORT_VARIABLE, ()))
+    stated = (value.integer for value in frontend.containers[0].env.get(ADMIN_PORT_VARIABLE, ()))
     port = next(stated, None)
     return port if port and 0 < port < 2**16 else ADMIN_PORT
 
@@ -75,7 +75,7 @@ def _admin_variables(frontend: Component) -> dict[str, str]:
         return {}
     variables = {OPEN_ADMIN_PORT_VARIABLE: "true", ADMIN_HOST_VARIABLE: POD_ADDRESS}
     if frontend.http_port == ADMIN_PORT:
-        variables[_ADMIN_PORT_VARIABLE] = str(admin_port(frontend))
+        variables[ADMIN_PORT_VARIABLE] = str(admin_port(frontend))
     return variables
 
 

@@ -31,6 +31,9 @@ _QUEUE_OPTIONS = {
 _QUEUE_NAMES = spellings(
     "--router-po[licy-config]", "--router-queue-t[hreshold]", "--router-queue-p[olicy]"
 )
+_ADDRESS_NAMES = spellings(
+    "--http-p[ort]", "--http-h[ost]", "--kserve-g[rpc-server]", "--no-kserve-g[rpc-server]"
+)
 _TEXT_SWITCHES = {
     "--use-vllm-tokenizer": "USE_TOKENIZER",
     "--use-sglang-tokenizer": "USE_TOKENIZER",
@@ -59,6 +62,16 @@ class Tls(NamedTuple):
     """With this, every client must show a certificate."""
 
 
+class Listener(NamedTuple):
+    """Where a frontend is told to serve its clients."""
+
+    host: Value | None
+    port: Value | None
+    grpc: bool
+    hidden: bool
+    """It may have flags that say otherwise."""
+
+
 class FrontendSettings(NamedTuple):
     router_mode: str | None = None
     """How it picks workers, or None where that is only known at run time."""
@@ -73,6 +86,7 @@ class FrontendSettings(NamedTuple):
     http_port: int | None = None
     router_queue: Setting | None = None
     """What sets up its router's queue, or hides flags that may."""
+    listener: Listener | None = None
 
 
 class WorkerSettings(NamedTuple):
@@ -103,6 +117,7 @@ def read_frontend(launch: Launch) -> FrontendSettings:
         tls=_tls(listener, launch),
         http_port=port.integer if port else None,
         router_queue=_router_queue(launch),
+        listener=_listener(launch),
     )
     if _switch(flags, launch, "--load-aware", "DYN_ROUTER_LOAD_AWARE"):
         return common._replace(router_mode=KV)
@@ -120,6 +135,16 @@ def _router_queue(launch: Launch) -> Setting | None:
     flags = Flags(launch.args, _QUEUE_NAMES)
     options = (flags.all(flag) + launch.variable(name) for flag, name in _QUEUE_OPTIONS.items())
     return next(filter(None, map(first, options)), flags.hidden)
+
+
+def _listener(launch: Launch) -> Listener:
+    flags = Flags(launch.args, _ADDRESS_NAMES)
+    return Listener(
+        _option(flags, launch, "--http-host", "DYN_HTTP_HOST"),
+        _option(flags, launch, "--http-port", "DYN_HTTP_PORT"),
+        grpc=bool(_switch(flags, launch, "--kserve-grpc-server", "DYN_KSERVE_GRPC_SERVER")),
+        hidden=bool(flags.hidden),
+    )
 
 
 def _tls(flags: Flags, launch: Launch) -> Tls | None:

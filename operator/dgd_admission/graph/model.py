@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from dgd_admission.api.meta import FieldPath, format_path
 from dgd_admission.api.names import Json
 from dgd_admission.engines import Backend, Role
-from dgd_admission.engines.dynamo import Tls, WorkerSettings
+from dgd_admission.engines.dynamo import Listener, Tls, WorkerSettings
 from dgd_admission.engines.settings import EngineSettings
 from dgd_admission.engines.values import Setting, Value
 
@@ -130,6 +130,8 @@ class Component:
     """A frontend's `--http-port`, where that is set."""
     router_queue: Setting | None = None
     """A frontend's own policy file or queue setting, or a word that may hide one."""
+    listener: Listener | None = None
+    """None unless its pods are known to run Dynamo's frontend."""
 
 
 @dataclass(frozen=True)

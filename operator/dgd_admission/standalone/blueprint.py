@@ -19,6 +19,7 @@ from dgd_admission.graph.template import RESTART_ANNOTATION, frontend_sidecar, w
 from dgd_admission.injection.edit import inject
 from dgd_admission.standalone.compare import normalised
 from dgd_admission.standalone.guard import Sizing
+from dgd_admission.standalone.guard_image import GuardImage
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Blueprint:
     injected: Injection | None = None
     known_as: str = ""
     """The `spec` of a running revision that spells the same pod in another way."""
+    guard: GuardImage | None = None
+    """What a frontend's new revision gets if `layout_of` lets it. A change replaces no pod."""
     sizing: Sizing | None = None
     """Makes a frontend's guard name each request's class. A change replaces the pods."""
     router_file: RouterFile | None = None

@@ -25,6 +25,8 @@ from dgd_admission.injection.stored import StoredDgd
 from dgd_admission.standalone.adapters import as_scaled
 from dgd_admission.standalone.by_size import Sizer, sizer_of
 from dgd_admission.standalone.given import changing_of, is_live
+from dgd_admission.standalone.guard_image import GuardImage
+from dgd_admission.standalone.guard_layout import unguarded
 from dgd_admission.standalone.kept import kept_injections
 from dgd_admission.standalone.probes import invalid_probes
 from dgd_admission.standalone.restarts import (
@@ -55,6 +57,7 @@ class Running:
     nodes: Mapping[str, Json] = field(default_factory=dict)
     scaled: Mapping[str, int] = field(default_factory=dict)
     """By component, the replicas of its scaling adapter."""
+    guard: GuardImage | None = None
 
     @property
     def records(self) -> list[RevisionRecord]:
@@ -96,6 +99,7 @@ def decide(
         desired = _desired(dgd, plan, running, rendered=True)
         readiness = gravest(readiness, *outdated(fresh, plan, kept.keys()))
     goal = [(blueprint.name, blueprint.spec, blueprint.card) for blueprint in desired.blueprints]
+    guardless = list(unguarded(desired.blueprints))
     if hold == Hold.RESTARTS:
         desired, readiness = _as_it_is(desired, fleet), gravest(readiness, WAITING[hold])
     step = next_step(desired, fleet, running.seconds_since_pod_left, running.nodes)
@@ -117,7 +121,8 @@ def decide(
         wanted=wanted,
         given=(plan or wanted).holding(limits),
         readiness=gravest(readiness, *unwritten(enforced), *states, *_unreadable(running, step)),
-        findings=list(dict.fromkeys([*refused, *enforced.findings, *allowed.errors])),
+        findings=list(dict.fromkeys([*refused, *enforced.findings, *allowed.errors, *guardless])),
+        remarks=guardless,
         restarts=[*restarts, *unreadable],
         risks=list(risks_of(restarts, fleet, desired)),
         foreseen=list(foreseen(allowed)),
@@ -155,7 +160,9 @@ def _renderable(
 
 def _desired(dgd: StoredDgd, plan: Plan, running: Running, rendered: bool) -> Desired:
     if rendered:
-        desired = desired_of(dgd.written, plan, running.engine_image, running.records)
+        desired = desired_of(
+            dgd.written, plan, running.engine_image, running.records, running.guard
+        )
     else:
         desired = Desired({c.name: c.replicas for c in dgd.graph.components}, rules=plan.rollout)
     return replace(desired, unreadable=running.unreadable.keys())

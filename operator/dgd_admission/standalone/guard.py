@@ -11,6 +11,8 @@ from dgd_admission.graph.template import HTTP_PORT
 
 LOOPBACK = "127.0.0.1"
 METRICS_PATH = "/guard/metrics"
+READY_PATH = "/guard/ready"
+"""Answers 200 while the frontend takes connections."""
 DRAINING_PATH = "/guard/draining"
 """Answers 200 once the guard has been told to stop, and 404 until then."""
 BYTES_COUNTER = "dgd_admission_guard_admitted_body_bytes_total"
@@ -164,6 +166,8 @@ def _answering(refusals: Sequence[int], retry_after: range) -> Iterator[str]:
         told = "{ res.hdr(retry-after) -m found }"
         yield f"http-after-response set-header retry-after {seconds} if {refused} !{told}"
     yield "http-after-response set-header connection close if { stopping } !{ status 101 }"
+    # A connection would otherwise keep its client with a frontend that has crashed.
+    yield "http-after-response set-header connection close if { status 503 }"
 
 
 def _admin(layout: Layout) -> Iterator[str]:
@@ -175,10 +179,12 @@ def _admin(layout: Layout) -> Iterator[str]:
     text = 'content-type "text/plain; version=0.0.4"'
     yield f'http-request return status 200 {text} lf-string "{page}" if {{ path {METRICS_PATH} }}'
     yield f"http-request return status 200 if {{ path {DRAINING_PATH} }} {{ stopping }}"
+    listening = "{ srv_is_up(admin/clients-port) }"
+    yield f"http-request return status 200 if {{ path {READY_PATH} }} {listening}"
     routes = " ".join(f"/{word}" for word in _ADMIN_WORDS.split())
     yield f"http-request return status 404 unless {{ path_beg {routes} }}"
     yield f"server admin-port {LOOPBACK}:{layout.frontend_admin} check inter 1s rise 1 fall 1"
-    yield f"server clients-port {LOOPBACK}:{layout.frontend} backup"
+    yield f"server clients-port {LOOPBACK}:{layout.frontend} check inter 1s rise 1 backup"
 
 
 def _error(code: int, message: str) -> str:

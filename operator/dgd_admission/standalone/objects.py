@@ -120,7 +120,7 @@ def _selector(record: RevisionRecord) -> dict[str, str]:
 
 
 def _service(dgd: Json, record: RevisionRecord) -> Json:
-    graph, containers = dgd["metadata"]["name"], all_containers(record.template["spec"])
+    graph, containers = dgd["metadata"]["name"], all_containers(record.without_guard["spec"])
     labels = {DYNAMO_COMPONENT_LABEL: record.component}
     if record.is_frontend:
         name, port = naming.frontend_name(graph, record.component), "http"

@@ -18,7 +18,10 @@ from dgd_admission.engines.dynamo import Tls
 from dgd_admission.graph.shapes import MAIN
 from dgd_admission.graph.template import all_containers, frontend_sidecar, merged_env, port_of
 from dgd_admission.injection import drain
+from dgd_admission.standalone import guard_scripts
 from dgd_admission.standalone.blueprint import Blueprint
+from dgd_admission.standalone.guard_container import guard_container
+from dgd_admission.standalone.guard_layout import layout_of, moved
 from dgd_admission.standalone.naming import account_name, dynamo_namespace
 
 DISCOVERY_LABELS = {
@@ -51,8 +54,11 @@ def pod_template(blueprint: Blueprint, scope: str, image: str) -> Json:
     env = _common_env(blueprint, scope)
 
     if component.is_frontend:
+        if layout := layout_of(blueprint):
+            _add_hook(main, guard_scripts.frontend_hook(layout))
         _as_frontend(main, env, component.tls, blueprint.opens_admin_api)
-        main.setdefault("startupProbe", _startup(_has_model(port_of(main, "http"), component.tls)))
+        port = layout.frontend if layout else port_of(main, "http")
+        main.setdefault("startupProbe", _startup(_has_model(port, component.tls)))
     else:
         if main.get("args") and not main.get("command"):
             main["command"] = ["/bin/sh", "-c"]
@@ -78,6 +84,17 @@ def pod_template(blueprint: Blueprint, scope: str, image: str) -> Json:
     }
     metadata = written["metadata"] | {"labels": written["metadata"]["labels"] | _labels(blueprint)}
     return {"metadata": metadata, "spec": defaults | pod}
+
+
+def with_guard(blueprint: Blueprint, template: Json) -> tuple[Json, Json]:
+    """`pod_template`'s result with its guard, and the fields of `main` as they were without."""
+    if not (blueprint.guard and (layout := layout_of(blueprint))):
+        return template, {}
+    main, *others = template["spec"]["containers"]
+    fields = moved(main)
+    containers = [main | fields, *others, guard_container(blueprint, layout, blueprint.guard)]
+    displaced = {name: main[name] for name in fields if main[name] != fields[name]}
+    return template | {"spec": template["spec"] | {"containers": containers}}, displaced
 
 
 def _labels(blueprint: Blueprint) -> dict[str, str]:

@@ -121,9 +121,9 @@ def _changes(old: RevisionRecord, new: RevisionRecord, blueprint: Blueprint) -> 
     limits_changed = limit_changes(old.limits, blueprint.limits)
     written = blueprint.template
     if new.spec == blueprint.spec:
-        fields = differences(old.template, new.template, written)
+        fields = differences(old.without_guard, new.without_guard, written)
     else:  # It is not rendered yet, so what it lacks may be ours to add.
-        fields = [c for c in differences(old.template, written, written) if c.new is not None]
+        fields = [c for c in differences(old.without_guard, written, written) if c.new is not None]
     ours = [*(GATE_VARIABLES if limits_changed else ())]
     if old.live != blueprint.live:
         ours += [*LIVE_VARIABLES, CLOSE_ADMIN_API_VARIABLE]

@@ -69,6 +69,8 @@ class RevisionRecord(BaseModel):
     halted: str = ""
     """Why it was given up."""
     halted_detail: str = ""
+    displaced: Json = {}
+    """Of a frontend with a guard: the fields of `main` that the guard changed, as they were."""
     template: Json
 
     @model_validator(mode="before")
@@ -117,6 +119,15 @@ class RevisionRecord(BaseModel):
     @property
     def is_frontend(self) -> bool:
         return self.role == "frontend"
+
+    @property
+    def without_guard(self) -> Json:
+        """The template, with the frontend where its clients find it and its DGD puts it."""
+        if not self.displaced:
+            return self.template
+        main, *others = self.template["spec"]["containers"]
+        containers = [main | self.displaced, *others[:-1]]
+        return self.template | {"spec": self.template["spec"] | {"containers": containers}}
 
     @property
     def restart_id(self) -> str | None:

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from dgd_admission.cli.offline.render import DEFAULT_ENGINE_IMAGE
+from tests.support import dgds
 from tests.support.corpus import CORPUS, needs_corpus
 from tests.support.samples import BROKEN, GRAPH, MERGED, REQUEST, policy, stream, with_variable
 
@@ -147,6 +148,17 @@ def test_workloads_carry_the_limits_and_the_charts_engine_image(cli):
     assert {"name": REQUEST, "value": "16"} in decode["env"]
     values = yaml.safe_load((ROOT / "charts/dgd-admission/values.yaml").read_text())
     assert decode["image"] == DEFAULT_ENGINE_IMAGE == values["engineImage"]
+
+
+def test_workloads_have_the_guard_or_say_why_not(cli):
+    def render(*args, options=()):
+        manifest = yaml.safe_dump(dgds.dgd("chat", dgds.frontend(*args)))
+        result = cli("render", "--workloads", *options, "-", stdin=manifest)
+        return result.code, "name: guard" in result.out, "unguarded-frontend" in result.err
+
+    assert render() == (0, True, False)
+    assert render("--kserve-grpc-server") == (0, False, True)
+    assert render("--kserve-grpc-server", options=["--guard-image="]) == (0, False, False)
 
 
 def test_workloads_get_no_limits_from_a_policy_that_only_audits(cli):

@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from dgd_admission.admission.dialects import DEFAULT_ENGINE_IMAGE
 from dgd_admission.admission.plan import make_plan
@@ -23,7 +24,11 @@ from dgd_admission.manifests.emit import Style
 from dgd_admission.manifests.kustomize import Built
 from dgd_admission.manifests.saving import SaveError, save_all
 from dgd_admission.manifests.sources import STDIN
+from dgd_admission.standalone import guard_image
+from dgd_admission.standalone.blueprint import blueprints
 from dgd_admission.standalone.decide import bundled_versions
+from dgd_admission.standalone.guard_image import GuardImage
+from dgd_admission.standalone.guard_layout import unguarded
 from dgd_admission.standalone.rollout.desired import render_workloads
 from dgd_admission.standalone.unsupported import unsupported
 
@@ -43,6 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=DEFAULT_ENGINE_IMAGE,
         help="with --workloads, the image of components that name none (default: %(default)s)",
     )
+    guard_image.add_arguments(parser)
     parser.epilog = "Findings go to standard error. After an error, nothing is printed or changed."
 
 
@@ -55,9 +61,10 @@ def run(args: argparse.Namespace) -> int:
         rerender=not args.workloads,
     )
     result.make_errors(POLICY_IN_DOUBT)
+    guard = guard_image.from_arguments(args)
     for graph in result.graphs:
         if args.workloads:
-            _check_for_standalone(graph, result)
+            _check_for_standalone(graph, result, guard)
         if not graph.plan.policy and graph.dgd != graph.manifest.obj:
             result.notes.append(
                 f"no policy in this input targets {graph.plan.graph.name}, "
@@ -71,7 +78,7 @@ def run(args: argparse.Namespace) -> int:
     if result.exit_code != EXIT_OK:
         print(output.summary(result), "Nothing was rendered.", file=sys.stderr)
     elif args.workloads:
-        _print(_workloads(result, args.engine_image))
+        _print(_workloads(result, args.engine_image, guard))
     elif args.in_place:
         _save(result)
     else:
@@ -79,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
     return result.exit_code
 
 
-def _check_for_standalone(graph: Reviewed, result: Review) -> None:
+def _check_for_standalone(graph: Reviewed, result: Review, guard: GuardImage | None) -> None:
     """What the API server, and then the webhook, would refuse in that mode alone."""
     problems = structural_problems(graph.dgd)
     reported = {slip.path for slip in slips(graph.dgd, graph.plan.graph.shape)}
@@ -88,8 +95,14 @@ def _check_for_standalone(graph: Reviewed, result: Review) -> None:
         for each in problems
         if each.path not in reported
     )
-    for finding in () if problems else unsupported(graph.dgd, graph.plan.graph):
+    refused = [] if problems else unsupported(graph.dgd, graph.plan.graph)
+    for finding in refused:
         graph.add(finding)
+    if not (problems or refused or graph.plan.errors):
+        with _building_pods(graph):
+            wanted = blueprints(graph.dgd, graph.plan.enforced())
+            for finding in unguarded(replace(each, guard=guard) for each in wanted):
+                graph.add(finding)
 
 
 @contextmanager
@@ -106,7 +119,7 @@ def _building_pods(graph: Reviewed) -> Iterator[None]:
         raise CommandError(printable(f"{at}: {problem}{at.remark}")) from error
 
 
-def _workloads(result: Review, engine_image: str) -> Iterator[str]:
+def _workloads(result: Review, engine_image: str, guard: GuardImage | None) -> Iterator[str]:
     for graph in result.graphs:
         if result.inputs.is_left_out(graph.manifest.document.source):
             continue
@@ -114,7 +127,9 @@ def _workloads(result: Review, engine_image: str) -> Iterator[str]:
         versions = {**bundled_versions(plan.graph, lambda _: engine_image), **plan.versions}
         plan = make_plan(plan.graph, plan.policies, versions=versions).enforced()
         with _building_pods(graph):
-            objects = render_workloads(result.inputs.namespaced(graph.dgd), plan, engine_image)
+            objects = render_workloads(
+                result.inputs.namespaced(graph.dgd), plan, engine_image, guard
+            )
         for obj in objects:
             yield _as_text(obj)
 

@@ -32,7 +32,7 @@ def full_result(dgd: Json, outcome: Outcome, reports: Reports) -> GraphResult:
     plan = outcome.decision.wanted
     given = {pool.component.name: pool for pool in outcome.decision.given.pools}
     ordered = sorted(plan.findings, key=lambda finding: finding.severity != Severity.ERROR)
-    findings = [*outcome.notes, *map(str, ordered)]
+    findings = [*outcome.notes, *map(str, (*ordered, *outcome.decision.remarks))]
     registered = reports.registered
     sizeless = set(sizeless_pools(plan, registered))
     pools = []

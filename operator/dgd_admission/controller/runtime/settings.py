@@ -11,6 +11,10 @@ from dgd_admission.admission.dialects import DEFAULT_ENGINE_IMAGE
 from dgd_admission.api.names import MANAGER
 from dgd_admission.clients import prometheus_settings
 from dgd_admission.clients.prometheus_settings import PrometheusSettings
+from dgd_admission.standalone import guard_image
+from dgd_admission.standalone.guard_image import GuardImage
+
+_DEFAULT_GUARD = GuardImage()
 
 
 class SetupError(Exception):
@@ -30,6 +34,7 @@ class Settings:
     """Where DGDs and policies are served. Empty means everywhere."""
     mode: str = "auto"
     engine_image: str = DEFAULT_ENGINE_IMAGE
+    guard: GuardImage | None = _DEFAULT_GUARD
     kubeconfig: str | None = None
     resync_seconds: float = 300
     bind_address: str | None = None
@@ -45,7 +50,8 @@ class Settings:
         given = {field.name: getattr(arguments, field.name, None) for field in fields(cls)}
         given["prometheus"] = PrometheusSettings.from_args(arguments)
         given = {name: tuple(v) if isinstance(v, list) else v for name, v in given.items()}
-        return cls(**{name: value for name, value in given.items() if value is not None})
+        chosen = {name: value for name, value in given.items() if value is not None}
+        return cls(**chosen, guard=guard_image.from_arguments(arguments))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -73,6 +79,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="who runs the pods; auto goes by who owns the DGD CRD (default: auto)",
     )
     add("--engine-image", metavar="IMAGE", help="the image of components that name none")
+    guard_image.add_arguments(parser)
     add("--kubeconfig", metavar="FILE", help="default: $KUBECONFIG, or the pod's service account")
     add(
         "--resync-seconds",

@@ -9,6 +9,7 @@ from dgd_admission.api.policy import seconds
 from dgd_admission.graph.template import all_containers
 from dgd_admission.standalone.adapters import adapted
 from dgd_admission.standalone.blueprint import Blueprint, blueprints
+from dgd_admission.standalone.guard_image import GuardImage
 from dgd_admission.standalone.objects import adapters_of, objects_of
 from dgd_admission.standalone.revision import RevisionRecord, last_restarts
 from dgd_admission.standalone.rollout.step import READY_SECONDS, Desired, next_step
@@ -17,13 +18,18 @@ _PROBE_DEFAULTS = {"initialDelaySeconds": 0, "periodSeconds": 10, "failureThresh
 
 
 def desired_of(
-    dgd: Json, plan: Plan, engine_image: str, running: Iterable[RevisionRecord] = ()
+    dgd: Json,
+    plan: Plan,
+    engine_image: str,
+    running: Iterable[RevisionRecord] = (),
+    guard: GuardImage | None = None,
 ) -> Desired:
     records = list(running)
     replicas = {component.name: component.replicas for component in plan.graph.components}
     strategy = ((dgd.get("spec") or {}).get("restart") or {}).get("strategy") or {}
     order = [*(strategy.get("order") or []), *sorted(replicas)]
     wanted = [_as_known(b, records) for b in blueprints(dgd, plan, last_restarts(records))]
+    wanted = [replace(b, guard=guard) if b.component.is_frontend else b for b in wanted]
     timeout = plan.rollout.ready_timeout
     return Desired(
         replicas,
@@ -66,7 +72,9 @@ def _startup_seconds(blueprint: Blueprint) -> Iterator[float]:
         yield probe["initialDelaySeconds"] + probe["periodSeconds"] * probe["failureThreshold"]
 
 
-def render_workloads(dgd: Json, plan: Plan, engine_image: str) -> list[Json]:
+def render_workloads(
+    dgd: Json, plan: Plan, engine_image: str, guard: GuardImage | None = None
+) -> list[Json]:
     """What standalone mode creates for a new DGD."""
-    step = next_step(desired_of(dgd, plan, engine_image), {})
+    step = next_step(desired_of(dgd, plan, engine_image, guard=guard), {})
     return [*adapters_of(dgd, adapted(plan.graph)), *objects_of(dgd, step.revisions)]

@@ -8,7 +8,7 @@ from dgd_admission.api.meta import digest
 from dgd_admission.api.names import REVISION_LABEL
 from dgd_admission.standalone.blueprint import Blueprint
 from dgd_admission.standalone.naming import GLOBAL_SCOPE, scope_prefix
-from dgd_admission.standalone.pod import pod_template
+from dgd_admission.standalone.pod import pod_template, with_guard
 from dgd_admission.standalone.revision import Revision, RevisionRecord, restart_id
 from dgd_admission.standalone.rollout.pool import PoolRollout
 
@@ -54,7 +54,7 @@ class Targets:
         target = next((r for r in reversed(existing) if r.record.id in ids), None)
         if target is None:
             image = self.bundled_image(blueprint.name, restart_id(blueprint.template))
-            template = pod_template(blueprint, scope, image)
+            template, displaced = with_guard(blueprint, pod_template(blueprint, scope, image))
             template["metadata"]["labels"][REVISION_LABEL] = ids[0]
             record = RevisionRecord(
                 spec=blueprint.spec,
@@ -62,6 +62,7 @@ class Targets:
                 scope=scope,
                 bundled_image=image,
                 injected=blueprint.injected,
+                displaced=displaced,
                 template=template,
             )
             target = Revision(record)

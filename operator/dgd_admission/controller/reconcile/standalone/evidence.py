@@ -45,7 +45,7 @@ class Evidence:
             *(
                 known_workers(
                     address,
-                    port_of(record.template["spec"]["containers"][0], "http"),
+                    port_of(record.without_guard["spec"]["containers"][0], "http"),
                     record.component in tls,
                 )
                 for record, address in frontends

@@ -60,6 +60,7 @@ async def observe(ctx: Context, dgd: StoredDgd, reports: Reports) -> Running:
         memory.seconds_since_pod_left(leaving, ctx.steady()),
         await _nodes(ctx, fleet, replacing=len(known) > len(names & fleet.keys())),
         inherited(dgd.graph, fleet) | adapters.scaled(ctx, dgd.stored),
+        ctx.settings.guard,
     )
 
 
@@ -70,7 +71,8 @@ def revisions_only(ctx: Context, dgd: Json) -> Running:
     for record, deployment in known:
         revision = Revision(record, deployment["spec"]["replicas"])
         fleet.setdefault(record.component, []).append(revision)
-    return Running(fleet, ctx.settings.engine_image, unreadable, scaled=adapters.scaled(ctx, dgd))
+    settings, scaled = ctx.settings, adapters.scaled(ctx, dgd)
+    return Running(fleet, settings.engine_image, unreadable, scaled=scaled, guard=settings.guard)
 
 
 def _deployments(
