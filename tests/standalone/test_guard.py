@@ -5,8 +5,10 @@ import signal
 import subprocess
 
 import pytest
+from yarl import URL
 
 from dgd_admission.admission.sizes import CLASS_HEADER, Size
+from dgd_admission.clients.frontend import Frontends, NoConnectionError
 from dgd_admission.standalone import guard, guard_scripts
 from dgd_admission.standalone.guard import Sizing
 from e2e.harness import spellings
@@ -67,6 +69,9 @@ async def test_without_its_frontend_it_sends_clients_elsewhere_and_is_not_ready(
         assert (await response.json())["code"] == response.status == 503
         assert "Retry-After" in response.headers
         assert response.headers["Connection"] == "close"
+        async with Frontends() as operator:
+            with pytest.raises(NoConnectionError):
+                await operator.metrics(URL(pod.url("")), ())
         while (await pod.session.get(pod.admin(guard.READY_PATH))).ok:
             await asyncio.sleep(0.2)
 

@@ -199,6 +199,8 @@ class Frontends:
             refused = isinstance(error.__cause__, ConnectionRefusedError)
             kind = NoConnectionError if refused else FrontendError
             raise kind(f"{url.path} failed: {type(error).__name__}") from error
+        if guard.DOWN_HEADER in response.headers:
+            raise NoConnectionError(f"{url.path} failed: the frontend behind the guard is down")
         if response.status != 200:
             raise error_of(method, url, response.status)
         return bytes(reply)

@@ -15,6 +15,8 @@ READY_PATH = "/guard/ready"
 """Answers 200 while the frontend takes connections."""
 DRAINING_PATH = "/guard/draining"
 """Answers 200 once the guard has been told to stop, and 404 until then."""
+DOWN_HEADER = "x-guard-frontend-down"
+"""Marks the guard's own answer, where the frontend takes no connection."""
 BYTES_COUNTER = "dgd_admission_guard_admitted_body_bytes_total"
 REQUESTS_COUNTER = "dgd_admission_guard_admitted_requests_total"
 
@@ -105,7 +107,8 @@ def _defaults() -> Iterator[str]:
     yield "timeout http-request 65m"
     for side in ("client", "server", "tunnel"):
         yield f"timeout {side} 24d"  # About the longest that HAProxy takes.
-    yield f"http-error status 503 {_error(503, 'The frontend is not running')}"
+    down = _error(503, "The frontend is not running")
+    yield f"http-error status 503 {down} hdr {DOWN_HEADER} true"
 
 
 def _bind(host: str, port: int) -> str:

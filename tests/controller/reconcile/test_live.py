@@ -11,11 +11,12 @@ from dgd_admission.admission.live import (
     live_variables,
 )
 from dgd_admission.clients.kube.errors import ApiError
-from dgd_admission.clients.kube.kinds import DGD, POLICY, SERVICE
+from dgd_admission.clients.kube.kinds import DEPLOYMENT, DGD, POLICY, SERVICE
 from dgd_admission.controller.reconcile.standalone import evidence
 from dgd_admission.in_force.worker_report import Registration
 from dgd_admission.injection import drain, record
 from dgd_admission.shedding.setup import setup_of
+from dgd_admission.standalone.revision import RevisionRecord
 from tests.support import builders, dgds
 from tests.support.builders import env_of, main_of
 from tests.support.fake import dynamo
@@ -38,7 +39,11 @@ def routed(router, *flags):
 
 def deferrable(cluster):
     (pod,) = cluster.pods("chat", "frontend")
-    return env_of(pod["spec"]["containers"][0]).keys() & DEFERRABLE_VARIABLES
+    main = pod["spec"]["containers"][0]
+    if len(pod["spec"]["containers"]) > 1:  # A guard sets some of them for reasons of its own.
+        (revision,) = (r for r in map(RevisionRecord.of, cluster.all(DEPLOYMENT)) if r.is_frontend)
+        main = revision.without_guard["spec"]["containers"][0]
+    return env_of(main).keys() & DEFERRABLE_VARIABLES
 
 
 @contextlib.contextmanager
