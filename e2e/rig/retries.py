@@ -13,7 +13,7 @@ import openai
 from dgd_admission.admission.dialects import PER_RANK_NAMES
 from dgd_admission.api.limits import Limit
 from dgd_admission.api.names import Json
-from e2e.harness.load import VOCABULARY
+from e2e.harness.load import OVERLOADED, VOCABULARY
 from e2e.host import dynamo
 from e2e.rig import guard
 from e2e.rig.processes import MODEL_NAME, Processes, answers
@@ -32,6 +32,8 @@ class Call(NamedTuple):
     answered: bool
     waited: float
     """Seconds until its answer began, or until it gave up."""
+    broken: bool = False
+    """It ended in something other than an answer or a refusal."""
 
 
 @dataclass(frozen=True)
@@ -80,8 +82,9 @@ async def _call(client: openai.AsyncOpenAI, delay: float = 0) -> Call:
             stream=True,
             extra_body={"ignore_eos": True},
         )
-    except openai.APIStatusError:
-        return Call(False, time.monotonic() - started)
+    except openai.APIError as error:
+        refused = isinstance(error, openai.APIStatusError) and error.status_code == OVERLOADED
+        return Call(False, time.monotonic() - started, broken=not refused)
     waited = time.monotonic() - started
     async for _ in stream:
         pass
@@ -115,6 +118,7 @@ async def _offer(url: str, retries: int, arrivals: list[float]) -> Json:
     return {
         "calls": len(calls),
         "answered": round(len(answered) / len(calls), 3),
+        "broken": sum(call.broken for call in calls),
         "attempts_per_call": round(attempts.total() / len(calls), 2),
         "most_attempts_in_a_second": max(attempts.values()),
         "mean_wait_of_answered": round(statistics.mean(answered), 1),
