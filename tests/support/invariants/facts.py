@@ -130,7 +130,7 @@ def asked_of(policies, dgd, component):
     for policy in ranked:
         spec = policy["spec"]
         by_name = spec.get("components", {}).get(component["name"])
-        if limits := by_name or spec.get(role) or spec.get("defaults"):
+        if limits := spec.get("defaults", {}) | spec.get(role, {}) | (by_name or {}):
             return Asked(policy, limits["requestLimit"], limits.get("maxNumBatchedTokens"))
         if by_name is not None:
             return Asked(policy)
