@@ -918,6 +918,35 @@ spec:
                               meanItlSeconds:
                                 type: number
                                 description: Of the latest requests.
+                              prefillRate:
+                                type: integer
+                                description: The uncached prompt tokens that a rank prefills in a second.
+                              sizes:
+                                type: array
+                                description: Absent unless the frontends admit by size.
+                                items:
+                                  type: object
+                                  description: One of the sizes by which the router admits prompts.
+                                  properties:
+                                    minTokens:
+                                      type: integer
+                                      description: The shortest prompt of this size.
+                                    refusedShare:
+                                      type: number
+                                      description: The share of such prompts that the router refused for
+                                        their size in about the last minute, 0 to 1. Absent where it counted
+                                        none.
+                              advice:
+                                type: object
+                                description: Present where prefills have lately made answers late.
+                                properties:
+                                  maxNumBatchedTokens:
+                                    type: integer
+                                    description: The value for the pool's limit of this name.
+                                  prefillRateCost:
+                                    type: number
+                                    description: The share of its prefill rate that the pool would lose,
+                                      0 to 1. An estimate.
                               learned:
                                 type: object
                                 description: What the next leader starts from.

@@ -854,6 +854,17 @@ spec:
                           items:
                             description: One served model under `Live`.
                             properties:
+                              advice:
+                                description: Present where prefills have lately made answers late.
+                                properties:
+                                  maxNumBatchedTokens:
+                                    description: The value for the pool's limit of this name.
+                                    type: integer
+                                  prefillRateCost:
+                                    description: The share of its prefill rate that the pool would lose,
+                                      0 to 1. An estimate.
+                                    type: number
+                                type: object
                               kvThreshold:
                                 description: The share of a rank's KV cache above which it takes no request.
                                 type: number
@@ -878,6 +889,9 @@ spec:
                               offered:
                                 description: Requests a second, refused ones included.
                                 type: number
+                              prefillRate:
+                                description: The uncached prompt tokens that a rank prefills in a second.
+                                type: integer
                               prefillTokensThreshold:
                                 description: The prompt tokens waiting at a rank above which it takes
                                   no request. Absent where there is no such limit.
@@ -885,6 +899,21 @@ spec:
                               shedShare:
                                 description: The share of them that is refused, 0 to 1.
                                 type: number
+                              sizes:
+                                description: Absent unless the frontends admit by size.
+                                items:
+                                  description: One of the sizes by which the router admits prompts.
+                                  properties:
+                                    minTokens:
+                                      description: The shortest prompt of this size.
+                                      type: integer
+                                    refusedShare:
+                                      description: The share of such prompts that the router refused for
+                                        their size in about the last minute, 0 to 1. Absent where it counted
+                                        none.
+                                      type: number
+                                  type: object
+                                type: array
                             type: object
                           type: array
                         name:
@@ -1853,6 +1882,17 @@ spec:
                           items:
                             description: One served model under `Live`.
                             properties:
+                              advice:
+                                description: Present where prefills have lately made answers late.
+                                properties:
+                                  maxNumBatchedTokens:
+                                    description: The value for the pool's limit of this name.
+                                    type: integer
+                                  prefillRateCost:
+                                    description: The share of its prefill rate that the pool would lose,
+                                      0 to 1. An estimate.
+                                    type: number
+                                type: object
                               kvThreshold:
                                 description: The share of a rank's KV cache above which it takes no request.
                                 type: number
@@ -1877,6 +1917,9 @@ spec:
                               offered:
                                 description: Requests a second, refused ones included.
                                 type: number
+                              prefillRate:
+                                description: The uncached prompt tokens that a rank prefills in a second.
+                                type: integer
                               prefillTokensThreshold:
                                 description: The prompt tokens waiting at a rank above which it takes
                                   no request. Absent where there is no such limit.
@@ -1884,6 +1927,21 @@ spec:
                               shedShare:
                                 description: The share of them that is refused, 0 to 1.
                                 type: number
+                              sizes:
+                                description: Absent unless the frontends admit by size.
+                                items:
+                                  description: One of the sizes by which the router admits prompts.
+                                  properties:
+                                    minTokens:
+                                      description: The shortest prompt of this size.
+                                      type: integer
+                                    refusedShare:
+                                      description: The share of such prompts that the router refused for
+                                        their size in about the last minute, 0 to 1. Absent where it counted
+                                        none.
+                                      type: number
+                                  type: object
+                                type: array
                             type: object
                           type: array
                         name:

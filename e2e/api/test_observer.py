@@ -97,6 +97,17 @@ SUCCESSORS = {
     (f"{F}stage_requests", 'stage="route"'): 1,
     (f"{F}stage_requests", 'stage="dispatch"'): 2,
 }
+SIZES = {
+    (f"{F}router_{counter}_total", f'policy_class="{name}",worker_type="{role}"'): rising(rate)
+    for counter, name, role, rate in (
+        ("admission_received", "tokens-0", "prefill", 10),
+        ("admission_received", "tokens-0", "decode", 6),
+        ("queue_backpressure", "tokens-0", "prefill", 4),
+        ("queue_backpressure", "tokens-0", "decode", 0),
+        ("admission_received", "batch", "prefill", 1),
+        ("queue_backpressure", "batch", "prefill", 1),
+    )
+}
 ALWAYS = range(0, AGE + 1, SCRAPE)
 PODS = {
     "front": (frontend(), ALWAYS),
@@ -105,6 +116,7 @@ PODS = {
     "front-kv": (frontend(rejected=1, overload=1, unavailable=3), ALWAYS),
     "front-router-queue": (frontend(rejected=0, overload=4), ALWAYS),
     "front-code-503": (frontend(unavailable=4), ALWAYS),
+    "front-sizes": (frontend() | SIZES, ALWAYS),
     "front-odd-code": (frontend(internal=4), ALWAYS),
     "front-both-names": (frontend() | SUCCESSORS, ALWAYS),
     "front-new-names": (
@@ -208,6 +220,7 @@ async def test_a_gate_that_is_off_is_not_taken_for_an_empty_engine(prometheus):
         ("Wait at the gate", "work.a", 2 / 6),
         ("Requests", "front-router-queue", 4),
         ("Requests", "front-code-503", 4),
+        ("Live: share refused by size", "front-sizes", 0.4),
     ],
 )
 async def test_the_dashboard_agrees_with_the_tuner(prometheus, title, pod, value):

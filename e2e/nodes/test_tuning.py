@@ -138,7 +138,11 @@ async def test_every_query_of_the_dashboard_finds_data(kube, urls, monitoring, g
     for name, value in {"namespace": kube.namespace, "dgd": graph, "__rate_interval": "9m"}.items():
         text = text.replace(f"${name}", value)
     dashboard = json.loads(text)
-    for panel in (p for p in dashboard["panels"] if "dgd_admission_" not in json.dumps(p)):
+    for panel in (
+        p
+        for p in dashboard["panels"]
+        if not re.search("dgd_admission_|policy_class", json.dumps(p))
+    ):
         for target in panel.get("targets", ()):
             found = await reader.instant(target["expr"], time.time())
             assert [series.value > 0 for series in found] == [True], (panel["title"], target)

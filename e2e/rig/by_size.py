@@ -6,15 +6,14 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dgd_admission.admission.live import KV_ROUTER
-from dgd_admission.admission.sizes import EVICTION, Size, policy_file, sizes_of
+from dgd_admission.admission.sizes import Size, policy_file, sizes_of
 from dgd_admission.api.names import Json
 from dgd_admission.shedding.sizing import Measurement
 from dgd_admission.standalone.guard import Sizing
 from e2e.host import dynamo
 from e2e.rig import guard
 from e2e.rig.processes import Pod, Processes
-from e2e.rig.replay import replay, shedding, slow_first_request, start, under_live
+from e2e.rig.replay import LIVE_ROUTER, replay, shedding, slow_first_request, start, under_live
 from e2e.rig.traffic import TOKEN_IDS
 from e2e.rig.workloads import Workload
 
@@ -36,7 +35,7 @@ class Measuring:
 
     async def run(self, processes: Processes) -> Json:
         calm = self.workload.later_calm(LONGEST_MEASURING_SECONDS)
-        workers, frontends = await start(calm.rig, processes, KV_ROUTER, {})
+        workers, frontends = await start(calm.rig, processes, LIVE_ROUTER, {})
         urls, guards = await _doors(processes, frontends, self.by_header, None)
         words = _words() if self.by_header else {}
         async with shedding(calm.rig, urls, guards=guards) as journal:
@@ -75,7 +74,7 @@ class SizedReplay:
             each["request_queue_limit_per_worker"] = self.queue
         path = processes.folder / "router-policy.json"
         path.write_text(json.dumps(_for_the_nightly(file, sizes) if self.by_header else file))
-        env = KV_ROUTER | EVICTION | {"DYN_ROUTER_POLICY_CONFIG": str(path)}
+        env = LIVE_ROUTER | {"DYN_ROUTER_POLICY_CONFIG": str(path)}
         workers, frontends = await start(rig, processes, env, {})
         sizing = Sizing(sizes, bytes_per_token) if bytes_per_token else None
         urls, guards = await _doors(processes, frontends, self.by_header, sizing)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from yarl import URL
 
-from dgd_admission.admission.live import KV_ROUTER
+from dgd_admission.admission.live import EVICTION, KV_ROUTER
 from dgd_admission.api.live_status import Thresholds
 from dgd_admission.api.names import Json
 from dgd_admission.clients.frontend import Frontends
@@ -28,6 +28,7 @@ from e2e.rig.rigs import Rig
 from e2e.rig.traffic import Client
 from e2e.rig.workloads import Workload
 
+LIVE_ROUTER = KV_ROUTER | EVICTION
 _FIRST_REQUEST_SECONDS = 1.0
 
 
@@ -66,7 +67,7 @@ class LiveReplay:
         return f"{self.workload.name} under Live, seed {self.seed}"
 
     async def run(self, processes: Processes) -> Json:
-        workers, frontends = await start(self.workload.rig, processes, KV_ROUTER, {})
+        workers, frontends = await start(self.workload.rig, processes, LIVE_ROUTER, {})
         return await under_live(self.workload, self.seed, workers, [f.url for f in frontends])
 
 

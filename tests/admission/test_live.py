@@ -15,6 +15,7 @@ OPEN, HOST, PORT = (
 ADMIN = {OPEN: "true", HOST: POD_ADDRESS}
 NO_REUSE = {"DYN_ROUTER_TTL_SECS": "0", "DYN_ROUTER_ASSUME_KV_REUSE": "false"}
 SMALL_INDEX = {"DYN_ROUTER_TTL_SECS": "10"}
+EVICTING = {"DYN_ROUTER_APPROXIMATE_CACHE_POLICY": "lru"}
 BOTH = {"ttft": "1s", "itl": "50ms"}
 
 
@@ -61,24 +62,43 @@ def test_the_pods_address_goes_in_as_a_field_and_comes_out_again(shape):
 @pytest.mark.parametrize(
     ("pools", "expected"),
     [
-        ([worker()], {}),
+        ([worker()], EVICTING),
         ([worker("--no-enable-prefix-caching")], NO_REUSE),
-        ([worker("--no-enable-prefix-caching --enable-prefix-caching")], {}),
+        ([worker("--no-enable-prefix-caching --enable-prefix-caching")], EVICTING),
         ([worker("--disable-radix-cache", "sglang")], NO_REUSE),
         ([worker("", "sglang")], SMALL_INDEX),
         ([worker("--page-size 1", "sglang")], SMALL_INDEX),
-        ([worker("--page-size 16", "sglang")], {}),
+        ([worker("--page-size 16", "sglang")], EVICTING),
         (
             [
                 worker("--disaggregation-mode prefill", name="prefill"),
                 worker("--disaggregation-mode decode --no-enable-prefix-caching"),
             ],
-            {},
+            EVICTING,
         ),
     ],
 )
 def test_the_routers_guess_of_the_cache_fits_the_engines_that_prefill(pools, expected):
     assert variables(frontend(), *pools) == KV_ROUTER | ADMIN | expected
+
+
+@pytest.mark.parametrize(
+    "front",
+    [
+        frontend("--router-kv-events"),
+        frontend("--kv-events"),
+        frontend("--router-ttl-secs 30"),
+        frontend("--router-approximate-cache-policy ttl"),
+        frontend(env={"DYN_ROUTER_USE_KV_EVENTS": "true"}),
+        frontend(env={"DYN_ROUTER_TTL_SECS": "30"}),
+    ],
+)
+def test_a_frontend_that_sets_up_its_own_index_is_not_told_to_evict(front):
+    """With KV events, the router would drop the model."""
+    found = variables(front, worker())
+
+    assert found["DYN_ROUTER_MODE"] == "kv"
+    assert found.keys().isdisjoint(EVICTING)
 
 
 def test_a_router_that_the_dgd_chooses_keeps_its_own_guess():

@@ -112,7 +112,7 @@ def test_the_status_gives_the_refused_share_of_each_size():
     shares = {size.min_tokens: size.refused_share for size in model.sizes}
 
     assert list(shares) == [size.min_tokens for size in world.sizes]
-    assert shares[750] < 0.02 < 0.3 < shares[6000] < shares[21_000]
+    assert shares[750] < 0.02 < 0.3 < shares[7500] < shares[21_000]
     assert model.prefill_rate == pytest.approx(RATE, rel=0.25)
     assert memory.report("m", run(one_rank(CHUNKED), (30, CALM))).sizes is None
 

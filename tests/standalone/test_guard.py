@@ -111,6 +111,9 @@ async def test_it_counts_admitted_inference_of_a_known_size(sizing, counted):
             await (await pod.session.post(pod.url(path), data=body)).read()
         page = await answers(pod.admin(guard.METRICS_PATH))
         assert (total(page, guard.BYTES_COUNTER), total(page, guard.REQUESTS_COUNTER)) == counted
+        async with Frontends() as client:
+            assert await client.body_bytes(URL(pod.admin(""))) == counted[0]
+            assert await client.body_bytes(URL(pod.url(""))) is None
         assert guard.BYTES_COUNTER not in await answers(pod.url(guard.METRICS_PATH))
 
 

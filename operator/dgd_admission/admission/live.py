@@ -22,6 +22,8 @@ _SHARED_BLOCKS_VARIABLE = "DYN_ROUTER_ASSUME_KV_REUSE"
 """Whether running requests with one prefix book its blocks once."""
 _SINGLE_TOKEN_PREFIX_SECONDS = 10
 """The index takes 190 bytes for a block, so the default of 120 s can cost a gigabyte."""
+EVICTION = {"DYN_ROUTER_APPROXIMATE_CACHE_POLICY": "lru"}
+"""The router forgets a prefix when a cache would evict it. With KV events it refuses this."""
 
 CLOSE_ADMIN_API_VARIABLE = "DYN_DISABLE_FRONTEND_ADMIN_API"
 """An open admin API lets any client of a frontend make it refuse every request."""
@@ -33,7 +35,11 @@ POD_ADDRESS = "status.podIP"
 """As a variable's value, this stands for that field of the pod."""
 
 ADMIN_VARIABLES = frozenset({OPEN_ADMIN_PORT_VARIABLE, ADMIN_HOST_VARIABLE, ADMIN_PORT_VARIABLE})
-DEFERRABLE_VARIABLES = ADMIN_VARIABLES | {_PREFIX_SECONDS_VARIABLE, _SHARED_BLOCKS_VARIABLE}
+DEFERRABLE_VARIABLES = ADMIN_VARIABLES | {
+    _PREFIX_SECONDS_VARIABLE,
+    _SHARED_BLOCKS_VARIABLE,
+    *EVICTION,
+}
 """A frontend that runs under `Live` with none of these gets them when it restarts anyway."""
 POLICY_FILE_VARIABLE = "DYN_ROUTER_POLICY_CONFIG"
 LIVE_VARIABLES = DEFERRABLE_VARIABLES | KV_ROUTER.keys() | {POLICY_FILE_VARIABLE}
@@ -46,7 +52,7 @@ def live_variables(graph: Graph) -> dict[str, dict[str, str]]:
     for frontend in (component for component in graph.components if component.is_frontend):
         wanted = _admin_variables(frontend) if not behind_epp(graph) else {}
         if frontend.name in routed:
-            wanted |= KV_ROUTER | _cache_variables(graph)
+            wanted |= KV_ROUTER | _cache_variables(graph, frontend)
         if free := {name: text for name, text in wanted.items() if not written(frontend, name)}:
             found[frontend.name] = free
     return found
@@ -79,7 +85,7 @@ def _admin_variables(frontend: Component) -> dict[str, str]:
     return variables
 
 
-def _cache_variables(graph: Graph) -> dict[str, str]:
+def _cache_variables(graph: Graph, frontend: Component) -> dict[str, str]:
     """With no events the router guesses what is cached. These fit its guess to the engines."""
     workers = (component.worker for component in graph.components)
     caches = [
@@ -91,7 +97,7 @@ def _cache_variables(graph: Graph) -> dict[str, str]:
         return {_PREFIX_SECONDS_VARIABLE: "0", _SHARED_BLOCKS_VARIABLE: "false"}
     if any(cache.single_token_blocks for cache in caches):
         return {_PREFIX_SECONDS_VARIABLE: str(_SINGLE_TOKEN_PREFIX_SECONDS)}
-    return {}
+    return {} if frontend.sets_index else EVICTION
 
 
 def routable(graph: Graph) -> frozenset[str]:

@@ -13,17 +13,15 @@ from dgd_admission.api.names import Json
 
 CLASS_HEADER = "x-dynamo-meta-policy-class"
 """Names a request's size, where the router does not sort by length itself."""
-EVICTION = {"DYN_ROUTER_APPROXIMATE_CACHE_POLICY": "lru"}
-"""Otherwise the router takes a prefix for cached long after a busy engine has evicted it."""
 
 _NAME = re.compile(r"tokens-([0-9]{1,12})")
 _BOUNDS = (0, 0.0125, 0.025, 0.05, 0.08, 0.125, 0.2, 0.35, 0.5, 0.7)
 """Where the sizes start, as shares of the tokens that a rank prefills within the objective."""
 _FULL = 0.95
 """The share of those tokens that the backlog and a prompt may be together."""
-_SHORT_BACKLOG, _STEEPNESS = 0.85, 3
+_SHORT_BACKLOG, _STEEPNESS = 0.9, 2
 """The backlog falls faster than the prompt grows, so under overload short prompts find room."""
-_LONG_BACKLOG = 0.33
+_LONG_BACKLOG = 0.36
 """It stops falling here, which an overload exceeds and a calm seldom does."""
 _FAMILY = "all"
 

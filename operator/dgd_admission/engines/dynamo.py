@@ -34,6 +34,16 @@ _QUEUE_NAMES = spellings(
 _ADDRESS_NAMES = spellings(
     "--http-p[ort]", "--http-h[ost]", "--kserve-g[rpc-server]", "--no-kserve-g[rpc-server]"
 )
+_INDEX_OPTIONS = {
+    "--router-kv-events": "DYN_ROUTER_USE_KV_EVENTS",
+    "--kv-events": "DYN_ROUTER_USE_KV_EVENTS",
+    "--router-ttl-secs": "DYN_ROUTER_TTL_SECS",
+    "--router-approximate-cache-policy": "DYN_ROUTER_APPROXIMATE_CACHE_POLICY",
+}
+_INDEX_NAMES = spellings(
+    *("--router-kv-e[vents]", "--kv-e[vents]", "--router-tt[l-secs]"),
+    "--router-ap[proximate-cache-policy]",
+)
 _TEXT_SWITCHES = {
     "--use-vllm-tokenizer": "USE_TOKENIZER",
     "--use-sglang-tokenizer": "USE_TOKENIZER",
@@ -86,6 +96,8 @@ class FrontendSettings(NamedTuple):
     http_port: int | None = None
     router_queue: Setting | None = None
     """What sets up its router's queue, or hides flags that may."""
+    sets_index: bool = False
+    """Whether it may say itself how its router learns what the workers have cached."""
     listener: Listener | None = None
 
 
@@ -117,6 +129,7 @@ def read_frontend(launch: Launch) -> FrontendSettings:
         tls=_tls(listener, launch),
         http_port=port.integer if port else None,
         router_queue=_router_queue(launch),
+        sets_index=_sets_index(launch),
         listener=_listener(launch),
     )
     if _switch(flags, launch, "--load-aware", "DYN_ROUTER_LOAD_AWARE"):
@@ -135,6 +148,14 @@ def _router_queue(launch: Launch) -> Setting | None:
     flags = Flags(launch.args, _QUEUE_NAMES)
     options = (flags.all(flag) + launch.variable(name) for flag, name in _QUEUE_OPTIONS.items())
     return next(filter(None, map(first, options)), flags.hidden)
+
+
+def _sets_index(launch: Launch) -> bool:
+    flags = Flags(launch.args, _INDEX_NAMES)
+    return bool(flags.hidden) or any(
+        flag in flags or flags.all(flag) or launch.variable(name)
+        for flag, name in _INDEX_OPTIONS.items()
+    )
 
 
 def _listener(launch: Launch) -> Listener:

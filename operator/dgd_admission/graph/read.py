@@ -114,6 +114,7 @@ def _component(
         tls=frontend.tls,
         http_port=frontend.http_port,
         router_queue=frontend.router_queue,
+        sets_index=frontend.sets_index,
         listener=frontend.listener,
     )
 

@@ -33,7 +33,7 @@ _FILE = "router_file", POLICY_FILE_VARIABLE
 class InjectedEntry(Model):
     """What was added to one pod template."""
 
-    env: dict[str, _Digits | Literal["kv", "true", "false", "status.podIP"]] = Field(
+    env: dict[str, _Digits | Literal["kv", "lru", "true", "false", "status.podIP"]] = Field(
         default_factory=dict
     )
     """On the gate's container, or on `main` where there is no gate."""

@@ -92,7 +92,7 @@ def step(state: Rate, tick: Tick, wait: float, objective: float | None) -> Rate:
     if state.requests < COLD_REQUESTS:
         return replace(state, requests=state.requests + ttft.count)
     # A pool that is late may be stalled, or full of answers. Neither shows how fast it prefills.
-    if objective and max(wait, ttft.mean if ttft.count else 0) > objective:
+    if objective and wait > objective:
         return state
     tokens = sample.prompt_tokens - sample.cached_tokens
     sized = (sample.prompt_tokens, sample.body_bytes) if sample.body_bytes is not None else (0, 0)

@@ -116,6 +116,8 @@ class Layout:
     """How many requests a decode rank runs at once, as its workers registered or the DGD says."""
     decode_kv_blocks: int | None = None
     """The blocks in a decode rank's KV cache, from the same sources."""
+    token_budget: int | None = None
+    """The most tokens in a step, where the frontends' pages have another number."""
 
 
 def read(page: Iterable[Series]) -> Reading:

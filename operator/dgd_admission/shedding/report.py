@@ -78,7 +78,7 @@ def _budget_advice(model: str, setup: Setup, situation: Situation) -> BudgetAdvi
     if not (plan and (lowest := lowest_budget(plan))):
         return None
     advice = situation.states[model].estimate.advised_budget(setup.objective.itl, lowest)
-    if not (advice and (value := lowest_budget(plan, advice.tokens))):
+    if not (advice and (value := lowest_budget(plan, advice.tokens, setup.ceilings))):
         return None
     return BudgetAdvice(max_num_batched_tokens=value, prefill_rate_cost=round(advice.cost, 2))
 

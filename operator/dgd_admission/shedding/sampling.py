@@ -248,7 +248,7 @@ def _pool(model: str, view: View, booked: Iterable[Rank]) -> tuple[Pool, float]:
         decode = layout.decode_kv_blocks or min(sizes, default=math.inf)
     else:
         sequences = int(max(_sizes(model, view, series.SEQUENCES), default=0))
-        batch = max(_sizes(model, view, series.BATCH_TOKENS), default=0)
+        batch = layout.token_budget or max(_sizes(model, view, series.BATCH_TOKENS), default=0)
         decode = max(sizes, default=math.inf)
     limits = sequences or math.inf, batch or math.inf
     return Pool(decode_ranks, prefill_ranks, decode * block_size, *limits), decode

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+from dgd_admission.admission.ceilings import Ceilings, ceilings_of
 from dgd_admission.admission.findings import Rule
 from dgd_admission.admission.live import admin_port, with_kv_router
 from dgd_admission.admission.plan import Plan, PoolPlan
@@ -12,7 +13,7 @@ from dgd_admission.api.limits import ENGINE_LIMITS, Limit
 from dgd_admission.api.meta import digest
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy, seconds
-from dgd_admission.engines import Role
+from dgd_admission.engines import Backend, Role
 from dgd_admission.graph.shapes import MAIN
 from dgd_admission.graph.template import port_of, written_template
 from dgd_admission.in_force.worker_report import Registration
@@ -72,6 +73,7 @@ class Setup:
     """The frontend components whose clients' port speaks TLS."""
     admin_ports: Mapping[str, int] = field(default_factory=dict)
     """Of each frontend component: the separate admin port, which only later releases open."""
+    ceilings: Ceilings = field(default_factory=dict)
     measuring: Measuring | None = None
     """None where no frontend's file may follow a measurement."""
 
@@ -99,6 +101,7 @@ def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
             shared_bookings=all(frontend.shares_bookings for frontend in frontends),
             decode_sequences=_size(decoding, _sequences, registered),
             decode_kv_blocks=_size(decoding, _blocks, registered),
+            token_budget=_size(decoding, _budget, registered),
         ),
         {name: port_of(_main(pod), "http") for name, pod in pods.items()},
         next((f.message for f in plan.findings if f.rule == Rule.LIVE_WITHOUT_FRONTEND), ""),
@@ -106,6 +109,7 @@ def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
         tuple(_serving(pool) for pool in serving if pool.role != Role.ENCODE),
         tls=frozenset(frontend.name for frontend in frontends if frontend.tls),
         admin_ports={frontend.name: admin_port(frontend) for frontend in frontends},
+        ceilings=ceilings_of(plan.policies),
         measuring=_measuring(dgd, plan, serving),
     )
 
@@ -161,6 +165,13 @@ def _sequences(pool: PoolPlan, workers: Sequence[Registration]) -> int | None:
 def _blocks(pool: PoolPlan, workers: Sequence[Registration]) -> int | None:
     stated = pool.component.worker.pods[0].dynamo.kv_cache.blocks if pool.component.worker else None
     return _least(worker.kv_blocks for worker in workers) or stated
+
+
+def _budget(pool: PoolPlan, workers: Sequence[Registration]) -> int | None:
+    """Only for SGLang, whose workers register another setting under this name."""
+    pods = pool.component.worker.pods if pool.component.worker else ()
+    sglang = any(pod.backend == Backend.SGLANG for pod in pods)
+    return pool.limits[Limit.MAX_NUM_BATCHED_TOKENS].value if sglang else None
 
 
 def _least(sizes: Iterable[int | None]) -> int | None:

@@ -7,6 +7,7 @@ import pytest
 from dgd_admission.admission.live import (
     ADMIN_HOST_VARIABLE,
     DEFERRABLE_VARIABLES,
+    EVICTION,
     OPEN_ADMIN_PORT_VARIABLE,
     live_variables,
 )
@@ -76,7 +77,7 @@ def test_the_admin_port_comes_and_goes_with_live(either, router):
     warnings = either.apply(live())
     either.run(120)
     assert any("restarts the pods of frontend" in warning for warning in warnings)
-    assert (new, deferrable(either)) == (["frontend"], ADMIN)
+    assert (new, deferrable(either)) == (["frontend"], ADMIN if router else {*ADMIN, *EVICTION})
 
     either.restart_operator()
     either.run(60)

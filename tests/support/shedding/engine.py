@@ -4,13 +4,10 @@ import math
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import takewhile
 
 from e2e.rig.traffic import BLOCK_TOKENS
 
 FLUSH_TOKENS = 64
-PREFIX_SECONDS = 120
-"""For how long the router takes a prefix that it has sent for cached."""
 
 
 @dataclass(frozen=True)
@@ -73,16 +70,9 @@ class Job:
     itl: float = math.inf
     prefilled: int = 0
     cached: int = 0
-    booked: int = 0
-    """The prompt tokens that the router takes for uncached."""
     first_step: int = 0
     flushed: int = 0
     rank: "Rank | None" = field(default=None, repr=False)
-
-
-def _prefix(job, known):
-    blocks = sum(1 for _ in takewhile(known, job.blocks))
-    return min(BLOCK_TOKENS * blocks, job.prompt - 1)
 
 
 class Rank:
@@ -94,7 +84,6 @@ class Rank:
         self.used = self.booked = self.backlog = 0
         self.last_gap = 0.0
         self._cache, self._shared = OrderedDict(), Counter()
-        self._sent = {}
         self._gaps, self._due = [], defaultdict(list)
         self._stepping, self._stepped_at = False, 0.0
 
@@ -103,18 +92,15 @@ class Rank:
         return len(self.queue) + len(self.prefilling) + len(self.decoding)
 
     def cached(self, job):
-        """As the router guesses it, which knows nothing of evictions."""
-        since = self._clock.now - PREFIX_SECONDS
-        return _prefix(job, lambda block: self._sent.get(block, since) > since)
+        known = next((n for n, block in enumerate(job.blocks) if block not in self._cache), None)
+        return min(BLOCK_TOKENS * (len(job.blocks) if known is None else known), job.prompt - 1)
 
     def take(self, job):
         job.rank = self
         self._book(job, 1)
         if self.role != "decode":
-            job.prefilled = job.cached = _prefix(job, self._cache.__contains__)
-            job.booked = job.prompt - self.cached(job)
-            self.backlog += job.booked
-            self._sent |= dict.fromkeys(job.blocks, self._clock.now)
+            job.prefilled = job.cached = self.cached(job)
+            self.backlog += job.prompt - job.cached
             self._remember(job.blocks)
         self.queue.append(job)
         if not self._stepping:
@@ -129,7 +115,7 @@ class Rank:
             self.used -= job.prompt + len(self._gaps) - job.first_step
             return
         if self.role != "decode":
-            self.backlog -= job.booked
+            self.backlog -= job.prompt - job.cached
         if job in self.prefilling:
             self.prefilling.remove(job)
             self.used -= job.prompt
@@ -202,7 +188,7 @@ class Rank:
         self.prefilling.remove(job)
         self.decoding.add(job)
         if self.role != "decode":
-            self.backlog -= job.booked
+            self.backlog -= job.prompt - job.cached
         job.first_step = job.flushed = len(self._gaps)
         self._events.first_token(job)
         self._flush(job)

@@ -85,7 +85,8 @@ class GraphTask:
         enforce = not (setup.policy.audits or setup.obstacle)
         frontends = () if setup.obstacle else tuple(pods.frontends_of(ctx, self.key, setup))
         models = frozenset(pool.model for pool in setup.pools if pool.model)
-        target = Target(setup.objective, frontends, setup.layout, enforce, models)
+        by_header = bool(setup.measuring and setup.measuring.by_header)
+        target = Target(setup.objective, frontends, setup.layout, enforce, models, by_header)
         await self.shedder.tick(target, now)
         if not enforce:
             await _give_back_once(ctx, self._client, self.key)
