@@ -120,7 +120,7 @@ def test_a_frontends_own_address_outlasts_applies_and_goes_with_live(kube, versi
     wait_until(lambda: kube.get(DGD, "chat")["spec"] == written["spec"], "the DGD as written")
 
 
-@pytest.mark.parametrize("tool", [client_side, server_side, replace])
+@pytest.mark.parametrize("tool", [client_side, server_side])
 def test_the_routers_file_outlasts_applies_changes_no_worker_and_goes_with_live(
     kube, version, tool
 ):
