@@ -1,16 +1,18 @@
 """The router's policy file, for the frontends of standalone mode."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
 from dgd_admission.admission.by_size import Frontends, sized
 from dgd_admission.admission.plan import Plan
 from dgd_admission.admission.router_file import stored_rate
+from dgd_admission.admission.rules.sizes import Form, forms_of
 from dgd_admission.injection.stored import StoredDgd
+from dgd_admission.standalone.blueprint import Blueprint
 from dgd_admission.standalone.given import is_live
+from dgd_admission.standalone.guard_layout import layout_of
 from dgd_admission.standalone.revision import RevisionRecord
-from dgd_admission.standalone.rollout.desired import desired_of
 from dgd_admission.standalone.rollout.targets import Fleet
 
 
@@ -34,9 +36,13 @@ class Sizer(NamedTuple):
 
 
 def sizer_of(
-    dgd: StoredDgd, plan: Plan | None, fleet: Fleet, versions: Mapping[str, str], all_readable: bool
+    dgd: StoredDgd,
+    plan: Plan,
+    fleet: Fleet,
+    versions: Mapping[str, str],
+    all_readable: bool,
+    blueprints_of: Callable[[Plan], Sequence[Blueprint]],
 ) -> Sizer:
-    """`plan` has no files yet. It is None where no pod can be rendered from the DGD."""
     latest = {name: revisions[-1].record for name, revisions in fleet.items()}
     # Where a record is unreadable, it may be that of a frontend under `Live`.
     entering = all_readable and not is_live(fleet)
@@ -45,13 +51,18 @@ def sizer_of(
         {name: record.router_file for name, record in latest.items() if record.router_file},
         entering or any(record.announced for record in latest.values()),
         versions,
+        {name for name, record in latest.items() if record.without_guard != record.template},
     )
-    if has.announced or not (has.measured and plan and plan.live):
+    waits_for_rollout = has.measured and not has.announced
+    forms = (form for _, form in forms_of(plan.graph, versions))
+    if not (plan.live and (waits_for_rollout or Form.HEADER in forms)):
         return Sizer(has)
-    records = [revision.record for revisions in fleet.values() for revision in revisions]
-    restarting = {
-        blueprint.name
-        for blueprint in desired_of(dgd.written, plan, "", records).blueprints
-        if (old := latest.get(blueprint.name)) and old.spec != blueprint.spec
-    }
-    return Sizer(has, restarting)
+    # A running pod keeps its guard, or its lack of one, whatever the chart has come to say.
+    new = [
+        blueprint
+        for blueprint in blueprints_of(sized(plan, has, frozen=plan.suspended.keys()))
+        if blueprint.name not in latest or latest[blueprint.name].spec != blueprint.spec
+    ]
+    starting = {blueprint.name for blueprint in new}
+    guarded = (has.guarded - starting) | {each.name for each in new if layout_of(each)}
+    return Sizer(replace(has, guarded=guarded), starting & latest.keys())

@@ -23,6 +23,7 @@ from dgd_admission.graph.model import Graph
 from dgd_admission.injection.kept import keeping, outdated
 from dgd_admission.injection.stored import StoredDgd
 from dgd_admission.standalone.adapters import as_scaled
+from dgd_admission.standalone.blueprint import Blueprint
 from dgd_admission.standalone.by_size import Sizer, sizer_of
 from dgd_admission.standalone.given import changing_of, is_live
 from dgd_admission.standalone.guard_image import GuardImage
@@ -220,9 +221,11 @@ def _sizer(dgd: StoredDgd, plan: Plan, running: Running, renderable: bool) -> Si
         for c in dgd.graph.components
         if c.is_frontend and c.containers[0].image is None and not c.runtime_version_override
     }
-    return sizer_of(
-        dgd, plan if renderable else None, running.fleet, versions, not running.unreadable
-    )
+
+    def blueprints_of(sized: Plan) -> Sequence[Blueprint]:
+        return _desired(dgd, sized, running, renderable).blueprints
+
+    return sizer_of(dgd, plan, running.fleet, versions, not running.unreadable, blueprints_of)
 
 
 def _bundled_images(dgd: StoredDgd, running: Running) -> Callable[[str], str]:

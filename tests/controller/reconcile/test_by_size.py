@@ -2,13 +2,15 @@
 
 import contextlib
 import json
+import re
+from dataclasses import replace
 
 import pytest
 
 from dgd_admission.admission import router_file
 from dgd_admission.admission.by_size import Frontends
 from dgd_admission.admission.live import POLICY_FILE_VARIABLE
-from dgd_admission.admission.sizes import policy_file, sizes_of
+from dgd_admission.admission.sizes import CLASS_HEADER, policy_file, sizes_of
 from dgd_admission.api.meta import annotations_of
 from dgd_admission.api.names import (
     ORIGINAL_ANNOTATION,
@@ -19,6 +21,7 @@ from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import DGD, POLICY
 from dgd_admission.companion import mutation
 from dgd_admission.injection.record import with_files
+from dgd_admission.standalone.guard_image import GuardImage
 from tests.support import dgds
 from tests.support.builders import env_of, main_of
 from tests.support.fake.graphs import graph, readiness, selecting, started
@@ -284,6 +287,60 @@ def test_beside_nvidias_operator_a_frontend_of_1_8_gets_no_file(companion):
     new = sized(companion)
     assert "A gateway can set that header" in change(companion, chat(tag="1.8.0"))
     assert (new, file_of(companion)) == (["frontend"], None)
+
+
+def named_sizes(cluster):
+    """Those that the frontend's guard can put into the header."""
+    (pod,) = cluster.pods("chat", "frontend")
+    return set(re.findall(rf"set-header {CLASS_HEADER} ([\w-]+)", json.dumps(pod)))
+
+
+def run_with(cluster, guard):
+    cluster.settings = replace(cluster.settings, guard=guard)
+    cluster.restart_operator()
+    cluster.run(LONG)
+
+
+def test_from_1_8_the_guard_names_the_sizes_once_it_has_shown_the_bytes_of_a_token(standalone):
+    new = sized(standalone)
+    assert not named_sizes(standalone)
+    standalone.frontends.prefill_rate = None
+    assert "once Live has measured" in change(standalone, chat(tag="1.8.0"))
+    assert (new, file_of(standalone)) == (["frontend"], None)
+
+    measure(standalone, 5000)
+
+    assert (new, file_of(standalone)) == (["frontend"] * 2, text(1, 5000, by_header=True))
+    assert named_sizes(standalone) == {size.name for size in sizes_of(1, 5000)}
+
+    change(standalone, chat(tag="1.7.0"))
+    assert (len(new), file_of(standalone), named_sizes(standalone)) == (3, text(1, 5000), set())
+
+
+@pytest.mark.parametrize("write", [live("2s"), chat(tag="1.8.1")], ids=["ttft", "edit"])
+def test_turning_the_guard_off_takes_the_file_of_1_8_only_with_a_rollout(standalone, write):
+    change(standalone, live(), chat(tag="1.8.0"))
+    measure(standalone, 5000)
+    new = started(standalone)
+
+    run_with(standalone, None)
+    assert (new, file_of(standalone)) == ([], text(1, 5000, by_header=True))
+
+    assert "has no guard to set it" in change(standalone, write) + findings(standalone)
+    assert (new, file_of(standalone)) == (["frontend"], None)
+
+
+def test_turning_the_guard_on_gives_1_8_a_file_only_after_a_rollout(standalone):
+    run_with(standalone, None)
+    change(standalone, live(), chat(tag="1.8.0"))
+    new = started(standalone)
+    run_with(standalone, GuardImage())
+    measure(standalone, 5000)
+    assert (new, stored(standalone)) == ([], None)
+    assert "has no guard to set it" in findings(standalone)
+
+    assert "once Live has measured" in change(standalone, chat(tag="1.8.1"))
+    assert file_of(standalone) == text(1, 5000, by_header=True)
 
 
 def test_a_release_with_other_numbers_replaces_no_frontend(either, monkeypatch):

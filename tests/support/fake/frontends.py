@@ -33,6 +33,7 @@ class Mocks:
         """The requests that every worker says it runs. None: workers do not answer."""
         self.prefill_rate = None
         """What calm traffic shows of every graph's workers. None: there is no such traffic."""
+        self.guard_was_read = False
 
     def of(self, pod):
         address = pod["status"]["podIP"]
@@ -52,7 +53,7 @@ class Mocks:
     def due(self, stored, states, now, by_header):
         """Stands in for the measurement, since these frontends see no requests."""
         rate = self.prefill_rate
-        if not (rate and states):
+        if not (rate and states) or (by_header and not self.guard_was_read):
             return None
         complete = stored and (stored.bytes_per_token or not by_header)
         if complete and 1 / DRIFT < rate / stored.prefill_rate < DRIFT:
@@ -69,6 +70,10 @@ class _Client(Frontends):
 
     async def running(self, worker):
         return self._mocks.running
+
+    async def body_bytes(self, admin):
+        self._mocks.guard_was_read = True
+        return await super().body_bytes(admin)
 
     async def _request(self, method, url, body=None):
         mock, for_admin = self._mocks.at(url.host), url.port == _ADMIN_PORT
