@@ -5,7 +5,8 @@ import random
 
 import pytest
 
-from tests.support.invariants import edits, fleet
+from tests.support import dgds
+from tests.support.invariants import edits
 from tests.support.invariants.episode import MODES, Episode, Step, play, steps_of
 from tests.support.invariants.facts import component_of, place_of, router_file, uid_of
 
@@ -48,14 +49,27 @@ def test_the_restarts_that_are_announced_are_those_that_are_made(mode, seed):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_the_invariants_hold_while_measurements_and_objectives_replace_frontends(mode):
-    rng = random.Random(0)
-    acts = (*[edits.admit_by_size] * 4, edits.edit_pool, edits.switch_audit, fleet.switch_suspend)
+    """Each step outlasts the announcements before it, so it needs one of its own."""
+    steps = [
+        ({}, "1s", None),
+        (None, "1s", 5000),
+        ({}, "2s", 5000),
+        ({"suspend": True}, "1s", 9000),
+        ({"mode": "Audit"}, "1s", 9000),
+        ({}, "2s", 9000),
+        (None, "2s", 3000),
+    ]
     with contextlib.closing(Episode(mode, 0)) as episode:
-        for act in rng.choices(acts, k=25):
-            episode.take(Step(act, rng.getrandbits(32), 2))
+        world = episode.world
+        for spec, ttft, rate in steps:
+            if spec is not None:
+                policy = dgds.policy("chat", tuning={"mode": "Live", "ttft": ttft}, **spec)
+                edits.put_policy(world, policy | {"metadata": {"name": "objective"}})
+            world.cluster.frontends.prefill_rate = rate
+            world.cluster.run(80)
+            episode.check()
         episode.converge()
-        pods = (change.new for change in episode.world.store.changes if change.kind == "Pod")
-        assert len({router_file(pod) for pod in pods if pod} - {None}) > 1
+        assert all(map(router_file, world.cluster.pods("chat", "frontend")))
 
 
 def replaced(before, after):
