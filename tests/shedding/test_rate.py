@@ -55,7 +55,7 @@ def rollouts(world, until, stored=None, state=None):
 def test_the_rate_is_that_of_one_rank(world, traffic):
     state = measured(world(), (max(400 / traffic.rate, 60), traffic))
 
-    assert rate_of(state) == pytest.approx(RATE, rel=0.3)
+    assert rate_of(state) == pytest.approx(RATE, rel=0.2)
 
 
 def test_requests_that_wait_behind_each_other_do_not_lower_the_rate():

@@ -38,7 +38,7 @@ class Sums(NamedTuple):
     seconds: float = 0.0
     """To the first token."""
     waiting: float = 0.0
-    """The requests without a first token, summed over the ticks."""
+    """The requests without a first token, summed over the ticks with a backlog."""
     busy_ranks: float = 0.0
     """The ranks that had any of those, summed likewise."""
     prompt_tokens: float = 0.0
@@ -96,7 +96,9 @@ def step(state: Rate, tick: Tick, wait: float, objective: float | None) -> Rate:
         return state
     tokens = sample.prompt_tokens - sample.cached_tokens
     sized = (sample.prompt_tokens, sample.body_bytes) if sample.body_bytes is not None else (0, 0)
-    new = Sums(ttft.count, tokens, ttft.seconds, sample.waiting, sample.busy_ranks, *sized)
+    # With no backlog, requests wait for what the quickest one already stands for.
+    waiting = sample.waiting if sample.busy_ranks else 0
+    new = Sums(ttft.count, tokens, ttft.seconds, waiting, sample.busy_ranks, *sized)
     return Rate(
         state.recent.add(new, RECENT.age(tick)),
         state.lasting.add(new, LASTING.age(tick)),

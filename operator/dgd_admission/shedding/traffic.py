@@ -42,8 +42,6 @@ class Traffic:
     offered: Mean = Mean()
     """Requests a second, as is `refused`."""
     refused: Mean = Mean()
-    too_long: Mean = Mean()
-    """Those of `refused` that the router refuses for their size."""
     open_tokens: float = 0.0
     """Those that have been counted of the answers that are still under way."""
     last_itl: float = 0.0
@@ -61,9 +59,8 @@ class Traffic:
 
     @property
     def surely_offered(self) -> float:
-        """The rate that passes the router's sizes, less half of its standard error."""
-        rate = max(self.offered.value - self.too_long.value, 0)
-        return max(rate - math.sqrt(rate / self._rate_seconds) / 2, 0)
+        """The offered rate, less half of its standard error under random arrivals."""
+        return max(self.offered.value - math.sqrt(self.offered.value / self._rate_seconds) / 2, 0)
 
     @property
     def shed_share(self) -> float:
@@ -102,7 +99,6 @@ class Traffic:
             ),
             self.offered.add(sample.offered, seconds, age),
             self.refused.add(sample.refused, seconds, age),
-            self.too_long.add(sample.refused_by_size, seconds, age),
             clamp(counted, 0, sample.active * longest),
             itl.mean if itl.count else self.last_itl,
         )
