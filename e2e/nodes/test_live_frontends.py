@@ -63,7 +63,7 @@ def test_calm_traffic_gives_a_rate_and_one_new_frontend_that_admits_by_size(clus
         # The rate is the slope between short prompts and long ones.
         with load.Traffic(url, 1, pause=0.05, tokens=1) as short:
             short.wait_for_answers(40)
-        with load.Traffic(url, 2, pause=0.01, tokens=1, prompt_tokens=3000):
+        with load.Traffic(url, 2, pause=0.01, tokens=1, prompt_tokens=7000):
             wait_until(measured, "a stored prefill rate", timeout=240)
         wait_until(
             lambda: graphs.pod_names(kube, "chat", "frontend").isdisjoint(first),
