@@ -12,6 +12,7 @@ from dgd_admission.api.crds.definitions import dgd_crd
 from dgd_admission.api.names import DGD_GROUP
 from dgd_admission.clients.kube.api import ApiError, connect
 from dgd_admission.graph.read import read_graph
+from dgd_admission.standalone.guard_image import GuardImage
 from dgd_admission.standalone.rollout.desired import render_workloads
 from e2e.host.cache import REPOSITORY
 from tests.support import corpus
@@ -115,7 +116,8 @@ def test_the_workloads_of_every_accepted_graph_pass_a_dry_run(control_plane, gra
     for place, stored in results.items():
         if is_whole(stored, graphs[place]):
             dgd = graphs[place] | {"spec": stored["spec"]}
-            for obj in render_workloads(dgd, make_plan(read_graph(dgd), None), "engine:1"):
+            plan = make_plan(read_graph(dgd), None)
+            for obj in render_workloads(dgd, plan, "engine:1", GuardImage()):
                 workloads.setdefault(json.dumps(obj), (place, obj))
 
     named = {

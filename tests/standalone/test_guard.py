@@ -154,6 +154,30 @@ async def test_the_drain_outlasts_a_stream_and_the_request_after_it_but_no_idle_
         writer.close()
 
 
+async def test_once_it_stops_listening_it_tells_http2_to_leave_and_cuts_no_stream(monkeypatch):
+    go_away = bytes([0, 0, 8, 7, 0, 0, 0, 0, 0])
+    ping = bytes([0, 0, 8, 6, 0, 0, 0, 0, 0]) + bytes(8)
+    monkeypatch.setattr(guard, "LISTENING_SECONDS", 1)
+    async with guarded() as pod, asyncio.timeout(120):
+        reader, writer = await asyncio.open_connection(guard.LOOPBACK, pod.layout.clients)
+        writer.write(spellings.http2("POST", "/stream", b"{}"))
+        await reader.readuntil(b"first")
+        pod.process.terminate()
+        with pytest.raises(ConnectionError):
+            await connect_until_refused(pod.layout.clients)
+        writer.write(ping)  # HAProxy 3.2 tells a client only once it hears from it.
+        await reader.readuntil(go_away)
+        pod.backend.finish.set()
+        await reader.readuntil(b"last")
+        writer.close()
+
+
+async def connect_until_refused(port):
+    while True:
+        (await asyncio.open_connection(guard.LOOPBACK, port))[1].close()
+        await asyncio.sleep(0.2)
+
+
 async def test_the_frontends_hook_does_not_wait_for_a_guard_that_stays():
     async with guarded() as pod, asyncio.timeout(60):
         command = guard_scripts.frontend_hook(pod.layout)["exec"]["command"]
