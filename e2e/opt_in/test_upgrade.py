@@ -51,6 +51,11 @@ def containers(kube):
     }
 
 
+def _with_values(limits):
+    """A later release lists more limits, which nobody has set."""
+    return {name: limit for name, limit in limits.items() if "value" in limit}
+
+
 def stored(chat):
     """What the user and the release wrote, and what the status says of each pool."""
     policy, dgd = (chat.kube.get(kind, NAME) for kind in (graphs.POLICY, graphs.DGD))
@@ -60,7 +65,7 @@ def stored(chat):
     return {
         "specs": [(each["metadata"]["generation"], each["spec"]) for each in (policy, dgd)],
         "tuned": json.loads(annotations_of(dgd)[TUNED_ANNOTATION]),
-        "limits": [(pool["limits"], pool["inForce"]["status"]) for pool in pools],
+        "limits": [(_with_values(pool["limits"]), pool["inForce"]["status"]) for pool in pools],
         "reports": [json.loads(report) for report in reports if report],
         "deployments": {each["metadata"]["uid"] for each in chat.kube.list("deployments")},
     }

@@ -19,7 +19,7 @@ from e2e.rig import guard
 from e2e.rig.processes import MODEL_NAME, Processes, answers
 
 PLACES = 16
-_TOKENS = 40
+_TOKENS = 6
 _CALM = 0.6
 
 
@@ -51,7 +51,7 @@ class Overload:
         limits = {Limit.REQUEST_LIMIT: PLACES, Limit.QUEUE_LIMIT: 2}
         args = [
             *("-m", "dynamo.mocker", "--model-path", str(dynamo.model())),
-            *("--model-name", MODEL_NAME, "--speedup-ratio", "0.1"),
+            *("--model-name", MODEL_NAME, "--speedup-ratio", "0.015"),
         ]
         env = {PER_RANK_NAMES[limit]: str(value) for limit, value in limits.items()}
         await processes.worker("aggregated", args, env)
@@ -107,6 +107,14 @@ async def _offer(url: str, retries: int, arrivals: list[float]) -> Json:
     async def count(_: object) -> None:
         attempts[int(time.monotonic() - started)] += 1
 
+    async def pulse() -> None:
+        while True:
+            before = time.monotonic()
+            await asyncio.sleep(0.1)
+            stalls.append(time.monotonic() - before - 0.1)
+
+    stalls: list[float] = []
+    watching = asyncio.create_task(pulse())
     async with openai.AsyncOpenAI(
         base_url=f"{url}/v1",
         api_key="none",
@@ -114,6 +122,7 @@ async def _offer(url: str, retries: int, arrivals: list[float]) -> Json:
         http_client=openai.DefaultAsyncHttpxClient(event_hooks={"request": [count]}),
     ) as client:
         calls = await asyncio.gather(*(_call(client, delay) for delay in arrivals))
+    watching.cancel()
     answered, failed = ([c.waited for c in calls if c.answered is ok] for ok in (True, False))
     return {
         "calls": len(calls),
@@ -123,4 +132,6 @@ async def _offer(url: str, retries: int, arrivals: list[float]) -> Json:
         "most_attempts_in_a_second": max(attempts.values()),
         "mean_wait_of_answered": round(statistics.mean(answered), 1),
         "mean_wait_of_failed": round(statistics.mean(failed), 1) if failed else None,
+        # Of this process. A busy machine bunches the attempts, and the run then says little.
+        "longest_stall": round(max(stalls), 1),
     }
