@@ -22,7 +22,7 @@ def form_of(component, guarded=None):
     [
         *((tag, Form.BUCKETS) for tag in ("1.5.1", "1.6.0.dev20261023", "v1.6.1-efa", "1.7.2")),
         *((tag, Form.BUCKETS) for tag in ("1.7.0.dev20261026", "1.7.0-dev20261026")),
-        *((tag, Form.HEADER) for tag in ("1.8.0", "2.0.0")),
+        *((tag, Form.HEADER) for tag in ("1.8.0", "1.8.3")),
     ],
 )
 def test_the_form_follows_the_release(tag, form):
@@ -35,6 +35,7 @@ def test_the_form_follows_the_release(tag, form):
         (frontend(tag="latest"), "not known which policy file"),
         (frontend(tag="1.7.0.dev20261101"), "not known which policy file"),
         (frontend(tag="1.8.0.dev20261201"), "not known which policy file"),
+        (frontend(tag="1.9.0"), "newer than this operator"),
         (frontend(tag="1.4.2"), "needs Dynamo 1.5, and it runs 1.4.2"),
         (frontend(tag="1.8.0"), "A gateway can set that header"),
         (frontend("--router-mode kv --router-policy-config /a"), "--router-policy-config may"),

@@ -188,6 +188,17 @@ def test_a_lasting_change_of_speed_replaces_them_once_more(factor):
     assert 2 / 3 < second / (RATE / factor) < 3 / 2
 
 
+def test_too_strict_a_file_does_not_keep_itself_in_force_by_its_refusals():
+    world = one_rank(SMALL_DENSE)
+    world.sizes = sizes_of(OBJECTIVE.ttft, 1000)
+    world.offer(arrivals(Traffic(40, 1150, 4, sigma=0.8), 0, 30))
+
+    ((_, rate),) = rollouts(world, 30)
+
+    assert sum(job.outcome == "rejected" for job in world.jobs if job.at < 5) > 40
+    assert rate > 20_000
+
+
 def test_a_new_leader_watches_for_minutes_before_it_doubts_the_stored_rate():
     world = one_rank(LARGE_DENSE)
     world.offer(arrivals(CHAT, 0, 600))

@@ -12,6 +12,8 @@ DRIFT = 1.5
 DRIFT_SECONDS = 300.0
 """How long traffic must have been watched before a stored rate is replaced."""
 CALM_SHED_SHARE = 0.02
+CALM_PREFILLING = 0.7
+"""While ranks prefill for less of the time, refusals by size may show too strict a file."""
 _CURRENT_SECONDS = 10.0
 
 
@@ -53,9 +55,13 @@ def due(
 
 
 def _is_calm(state: State, now: float) -> bool:
-    current = now - state.sampled_at <= _CURRENT_SECONDS
-    shed_share = state.estimate.traffic.shed_share
-    return current and shed_share <= CALM_SHED_SHARE and state.choice.pressure < 1
+    estimate, traffic = state.estimate, state.estimate.traffic
+    if not estimate.last or now - state.sampled_at > _CURRENT_SECONDS or state.choice.pressure >= 1:
+        return False
+    pool, admitted = estimate.last.pool, traffic.offered.value - traffic.refused.value
+    prefilling = admitted * estimate.prefill.rank_seconds / (pool.prefill_ranks or pool.ranks)
+    has_room = bool(state.sizes) and prefilling < CALM_PREFILLING
+    return traffic.shed_share <= CALM_SHED_SHARE or has_room
 
 
 def _rounded(value: float) -> float:

@@ -14,6 +14,8 @@ from dgd_admission.graph.model import Component, Graph
 
 BUCKETS_SINCE = (1, 5)
 HEADER_SINCE = (1, 8)
+_NEWEST = (1, 8)
+"""It deprecates the backlog in tokens, so a later release may refuse our file."""
 _IN_DEVELOPMENT_SINCE = (1, 7)
 """A build between releases from here on may have either form, but for the bundled one."""
 _DEVELOPMENT = re.compile("dev|nightly")
@@ -73,6 +75,11 @@ def _by_version(frontend: Component, version: str | None, has_guard: bool) -> Fo
         cause = (
             "it is not known which policy file its Dynamo reads, and a wrong one stops it from "
             f"starting; name a release in runtimeVersionOverride, or {_SILENCE}"
+        )
+    elif release[:2] > _NEWEST:
+        cause = (
+            f"Dynamo {version} is newer than this operator, and a policy file that it does not "
+            f"read stops it from starting; upgrade the operator, or {_SILENCE}"
         )
     elif release < BUCKETS_SINCE:
         cause = f"that needs Dynamo 1.5, and it runs {version}; upgrade the image, or {_SILENCE}"
