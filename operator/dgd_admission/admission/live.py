@@ -8,10 +8,11 @@ from dgd_admission.engines.settings import is_on
 from dgd_admission.engines.values import Setting
 from dgd_admission.graph.model import Component, Graph
 
+KV_EVENTS_VARIABLE = "DYN_ROUTER_USE_KV_EVENTS"
 KV_ROUTER = {
     "DYN_ROUTER_MODE": KV,
     # The router then goes by its own bookings, and needs nothing from the workers.
-    "DYN_ROUTER_USE_KV_EVENTS": "false",
+    KV_EVENTS_VARIABLE: "false",
     # Also for a single frontend, so that scaling it restarts none.
     "DYN_ROUTER_REPLICA_SYNC": "true",
 }

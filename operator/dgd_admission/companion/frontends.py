@@ -4,7 +4,12 @@ An earlier release of the operator wrote none of them, and an upgrade must resta
 a frontend gets them together with the next change that replaces its pods.
 """
 
-from dgd_admission.admission.live import DEFERRABLE_VARIABLES, live_variables
+from dgd_admission.admission.live import (
+    DEFERRABLE_VARIABLES,
+    EVICTION,
+    KV_EVENTS_VARIABLE,
+    live_variables,
+)
 from dgd_admission.api.names import Json
 from dgd_admission.graph.model import Graph
 from dgd_admission.injection.record import Injected, InjectedEntry, Item, items_of, only
@@ -39,7 +44,9 @@ def renewed(held: Injected, graph: Graph, frontends: set[str]) -> Injected:
     for name in frontends:
         entry = held.get(name, InjectedEntry())
         env = {n: text for n, text in entry.env.items() if n not in DEFERRABLE_VARIABLES}
-        env |= {n: text for n, text in wanted.get(name, {}).items() if n in DEFERRABLE_VARIABLES}
+        # The reconciler turns KV events off only at the graph's turn, and eviction must wait too.
+        due = DEFERRABLE_VARIABLES.difference(() if KV_EVENTS_VARIABLE in env else EVICTION)
+        env |= {n: text for n, text in wanted.get(name, {}).items() if n in due}
         record[name] = entry.model_copy(update={"env": env})
     return {key: entry for key, entry in record.items() if entry}
 

@@ -128,6 +128,26 @@ def test_the_router_follows_an_engine_that_stops_caching_prefixes(either):
     assert "DYN_ROUTER_TTL_SECS" in deferrable(either)
 
 
+@pytest.mark.parametrize("suspend", [False, True])
+@pytest.mark.parametrize("own", ["router", "events"])
+def test_an_edit_never_leaves_eviction_beside_kv_events(companion, own, suspend):
+    """With both, the router drops the model. Events are on unless a variable turns them off."""
+    events = "DYN_ROUTER_USE_KV_EVENTS"
+    written = routed(["--router-mode", "kv"] if own == "router" else [])
+    if own == "events":
+        main_of(written)["env"] = [{"name": events, "value": "false"}]
+    companion.apply(live(suspend=suspend), written)
+    companion.run(120)
+
+    companion.apply(routed([]))
+    env = env_of(main_of(companion.get(DGD, "chat")))
+    assert env.get(events) == "false" or env.keys().isdisjoint(EVICTION)
+
+    companion.apply(live())
+    companion.run(180)
+    assert deferrable(companion) >= EVICTION.keys()
+
+
 def test_workers_that_register_no_cache_size_are_reported_and_not_protected(standalone):
     runtime = {"total_kv_blocks": 0}
     standalone.nodes.registration = lambda pod: dynamo.registration(pod, runtime_config=runtime)
