@@ -1,12 +1,16 @@
 """The prefill rate, and when it is worth replacing the frontends."""
 
+import math
 from dataclasses import replace
 
 import pytest
 
 from dgd_admission.admission.sizes import sizes_of
 from dgd_admission.shedding import law, sizing
-from dgd_admission.shedding.sample import Objective
+from dgd_admission.shedding.choice import capacity_of
+from dgd_admission.shedding.estimate import Estimate
+from dgd_admission.shedding.rate import Rate, Sums
+from dgd_admission.shedding.sample import Objective, Pool, Sample, SizeCount
 from dgd_admission.shedding.sizing import Measurement
 from e2e.rig.traffic import Arrival, Traffic
 from tests.support.shedding.engine import LARGE_DENSE, SMALL_DENSE
@@ -154,6 +158,41 @@ def test_the_form_with_a_header_waits_for_the_bytes_of_a_token():
     assert due(state, found._replace(bytes_per_token=3.5), by_header=True) is None
     assert due(state, found._replace(bytes_per_token=2), by_header=True) == found
     assert due(state, found._replace(bytes_per_token=None), by_header=True) == found
+
+
+def test_the_first_requests_behind_a_new_guard_do_not_give_the_bytes_of_a_token():
+    world = one_rank(LARGE_DENSE)
+    state = measured(world, (150, CHAT))
+    stored = due(state)
+
+    world.bytes_per_token = 40
+    state = measured(world, (5, CHAT), state=state)
+
+    assert state.estimate.rate.bytes_per_token
+    assert due(state, stored, by_header=True) is None
+
+
+def test_a_body_may_be_counted_before_any_of_its_tokens():
+    assert Rate(lasting=Sums(requests=300, body_bytes=4000)).bytes_per_token is None
+
+
+def test_a_pool_with_a_rate_and_no_gap_between_tokens_has_a_capacity():
+    """Where every answer is one token, both estimates of the capacity are infinite."""
+    sums = Sums(requests=100, tokens=100_000, seconds=10)
+    estimate = Estimate(rate=Rate(recent=sums, quickest=(0.01, 50), requests=100))
+    pool = Pool(1, 0, 100_000, 256, batch_tokens=256)
+
+    assert capacity_of(estimate, pool, 0.1).requests == math.inf
+
+
+def test_demand_stays_finite_after_a_day_of_cached_prompts():
+    state = law.State(Estimate(rate=Rate(recent=Sums(requests=300, tokens=1e-310))))
+    sample = Sample(Pool(1, 0, 100_000, 256), offered=1, sizes=(SizeCount(500, 1, 0),))
+
+    for now in (1, 2):
+        state = law.step(state, sample, OBJECTIVE, now)
+
+    assert state.demand.decode.surplus.value == 0
 
 
 @pytest.mark.parametrize("seed", range(2))

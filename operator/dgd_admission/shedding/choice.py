@@ -96,7 +96,13 @@ def capacity_of(estimate: Estimate, pool: Pool, objective: float) -> Capacity:
     aim = goal / (1 + (spread if pool.prefill_ranks else STALL_MARGIN * math.sqrt(spread)))
     aim = max(aim, (floor + goal) / 2)
     by_mean = Capacity(estimate.decode.capacity(floor, aim), aim)
-    return max(by_mean, _capacity_in_full_steps(estimate, pool, floor, goal) or by_mean)
+    in_full_steps = _capacity_in_full_steps(estimate, pool, floor, goal)
+    return max(by_mean, in_full_steps or by_mean, key=_order)
+
+
+def _order(capacity: Capacity) -> tuple[float, float]:
+    """Leaves out `full_step`, which cannot be compared where it is None."""
+    return capacity.requests, capacity.itl
 
 
 def _capacity_in_full_steps(
@@ -160,7 +166,7 @@ def _timely_requests(
     capacity = capacity_of(estimate, pool, objective)
     trusted = _is_trusted(estimate.decode, capacity)
     if surge := _capacity_in_a_surge(estimate, tick, objective, capacity):
-        capacity, trusted = min(capacity, surge), True
+        capacity, trusted = min(capacity, surge, key=_order), True
     demand = traffic.surely_offered * traffic.answer_tokens * capacity.itl / pool.ranks
     pressure = max(pressure, min(demand / capacity.requests, LENIENCE))
     if trusted or (last.allowed < math.inf and pressure >= 1):

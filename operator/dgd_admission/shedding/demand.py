@@ -108,6 +108,7 @@ def _surplus(estimate: Estimate, sample: Sample) -> float:
     """The router refuses the long prompts, so the admitted ones understate what a request costs."""
     recent = estimate.rate.recent
     usual = recent.tokens / recent.requests if recent.tokens > 0 < recent.requests else math.inf
+    usual = max(usual, 1)  # Where all prompts are cached, their mean fades to almost nothing.
     return sum(
         size.refused * max(_MID_SIZE * size.min_tokens / usual - 1, 0) for size in sample.sizes
     )

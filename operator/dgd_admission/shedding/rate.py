@@ -77,7 +77,8 @@ class Rate:
     @property
     def bytes_per_token(self) -> float | None:
         sums = self.lasting
-        return sums.body_bytes / sums.prompt_tokens if sums.body_bytes else None
+        counted = sums.body_bytes and sums.prompt_tokens
+        return sums.body_bytes / sums.prompt_tokens if counted else None
 
 
 def step(state: Rate, tick: Tick, wait: float, objective: float | None) -> Rate:

@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from dgd_admission.shedding.law import State
+from dgd_admission.shedding.rate import Rate
 
 REQUESTS = 200
 """So many give the rate to within about a fifth."""
+SIZED_REQUESTS = 50
+"""The least for the bytes of a token. A guard may have counted only the latest requests."""
 DRIFT = 1.5
 """One of two rates that differ by this factor is a third below the other."""
 DRIFT_SECONDS = 300.0
@@ -38,7 +41,7 @@ def due(
     if not all(rate.latest(REQUESTS) for rate in rates):
         return None
     rate = max(rates, key=lambda each: each.latest(REQUESTS) or 0)
-    recent, sized = rate.latest(REQUESTS) or 0, rate.bytes_per_token
+    recent, sized = rate.latest(REQUESTS) or 0, _bytes_per_token(rate)
     if by_header and not sized:
         return None
     found = Measurement(_rounded(recent), _rounded(sized) if sized else None)
@@ -52,6 +55,12 @@ def due(
     if by_header and sized and stored.bytes_per_token:
         drifted |= not 1 / DRIFT < sized / stored.bytes_per_token < DRIFT
     return found if drifted else None
+
+
+def _bytes_per_token(rate: Rate) -> float | None:
+    sums = rate.lasting
+    enough = sums.prompt_tokens * sums.requests >= SIZED_REQUESTS * sums.tokens
+    return rate.bytes_per_token if enough else None
 
 
 def _is_calm(state: State, now: float) -> bool:
