@@ -18,7 +18,7 @@ def is_protected(pool: PoolPlan, plan: Plan) -> bool:
     return can_refuse(limits) or _sheds_live(pool, plan)
 
 
-def is_guarded(pool: PoolPlan, plan: Plan) -> bool:
+def is_protected_as_given(pool: PoolPlan, plan: Plan) -> bool:
     """As `is_protected`, for a plan of what pods have, in which an audit has had its effect."""
     return can_refuse(pool.limits) or _sheds_live(pool, plan)
 

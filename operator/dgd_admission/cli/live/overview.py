@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dgd_admission.admission.choose import rank_policies
 from dgd_admission.admission.plan import make_plan
-from dgd_admission.admission.protection import is_guarded
+from dgd_admission.admission.protection import is_protected_as_given
 from dgd_admission.api.limits import Limits
 from dgd_admission.api.meta import Key, condition_of, key_of
 from dgd_admission.api.names import Json
@@ -148,7 +148,7 @@ def _protected(dgd: Json, policies: Sequence[Policy]) -> dict[str, bool]:
     held: dict[str, Limits] = {component.name: {} for component in graph.components}
     plan = make_plan(graph, rank_policies(graph, policies), held=held)
     return {
-        pool.component.name: is_guarded(pool, plan)
+        pool.component.name: is_protected_as_given(pool, plan)
         for pool in plan.pools
         if pool.component.worker and pool.component.worker.serves_model
     }

@@ -6,7 +6,7 @@ from dataclasses import replace
 from dgd_admission.admission.choose import Ranked, has_a_say, overrides, reach
 from dgd_admission.admission.findings import Severity
 from dgd_admission.admission.plan import Plan, PoolPlan
-from dgd_admission.admission.protection import is_guarded
+from dgd_admission.admission.protection import is_protected_as_given
 from dgd_admission.api.limits import can_refuse
 from dgd_admission.api.meta import key_of
 from dgd_admission.api.names import Json
@@ -91,7 +91,7 @@ def _pool(
         outcome.decision.given,
         given.component.worker and given.component.worker.serves_model,
     )
-    protected = can_refuse(given.limits) if sizeless else is_guarded(given, plan)
+    protected = can_refuse(given.limits) if sizeless else is_protected_as_given(given, plan)
     return PoolResult(
         component=name,
         role=wanted.role,
