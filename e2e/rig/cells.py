@@ -54,24 +54,29 @@ def install() -> None:
 
 class Runner:
     def __init__(self, jobs: int, resume: bool) -> None:
-        self._slots = asyncio.Semaphore(jobs)
+        self._jobs, self._slots = jobs, asyncio.Semaphore(jobs)
         self._starting = asyncio.Lock()
         self._resume = resume
         self._runs: dict[str, asyncio.Task[Json]] = {}
         install()
         _RESULTS.mkdir(parents=True, exist_ok=True)
 
-    async def result(self, cell: Cell, keep: bool = False) -> Json:
-        """`keep`: an earlier run's result will do, even without `resume`."""
+    async def result(self, cell: Cell, keep: bool = False, jobs: int = 1) -> Json:
+        """`keep`: an earlier run's result will do, even without `resume`.
+
+        A cell that needs much CPU time counts as several `jobs`.
+        """
         if repr(cell) not in self._runs:
-            self._runs[repr(cell)] = asyncio.create_task(self._load_or_run(cell, keep))
+            self._runs[repr(cell)] = asyncio.create_task(self._load_or_run(cell, keep, jobs))
         return await self._runs[repr(cell)]
 
-    async def _load_or_run(self, cell: Cell, keep: bool) -> Json:
+    async def _load_or_run(self, cell: Cell, keep: bool, jobs: int) -> Json:
         kept = _RESULTS / f"{hashlib.sha256(repr(cell).encode()).hexdigest()[:20]}.json"
         if not ((keep or self._resume) and kept.exists()):
-            async with self._slots:
+            async with contextlib.AsyncExitStack() as slots:
                 async with self._starting:
+                    for _ in range(min(jobs, self._jobs)):
+                        await slots.enter_async_context(self._slots)
                     await asyncio.sleep(_START_GAP_SECONDS)
                 result = await run_isolated(cell)
             kept.write_text(json.dumps({"cell": repr(cell), **result}))

@@ -17,6 +17,8 @@ from e2e.rig.sweep import Limits
 from e2e.rig.workloads import Workload
 
 _MEASURING = fingerprint(PACKAGE / "shedding" / "rate.py", PACKAGE / "shedding" / "sizing.py")
+_JOBS_OF_TEXT = 3
+"""A frontend tokenizes every prompt, also those that it refuses."""
 _SIZED = SOURCE + fingerprint(PACKAGE / "admission" / "sizes.py")
 
 
@@ -58,7 +60,8 @@ class SizeContest:
         cell: cells.Cell = LiveReplay(workload, SOURCE, seed)
         if found := measured["measurement"]:
             cell = SizedReplay(workload, _SIZED, Measurement(*found), seed, by_header, self.queue)
-        return await self.runner.result(cell) | {"measured": measured}
+        jobs = _JOBS_OF_TEXT if by_header else 1
+        return await self.runner.result(cell, jobs=jobs) | {"measured": measured}
 
     async def _live(self, workload: Workload, by_header: bool) -> Json:
         calm = (Replay(workload, {}, seed, calm_only=True) for seed in self.seeds)

@@ -17,11 +17,11 @@ CLASS_HEADER = "x-dynamo-meta-policy-class"
 _NAME = re.compile(r"tokens-([0-9]{1,12})")
 _BOUNDS = (0, 0.0125, 0.025, 0.05, 0.08, 0.125, 0.2, 0.35, 0.5, 0.7)
 """Where the sizes start, as shares of the tokens that a rank prefills within the objective."""
-_FULL = 0.95
-"""The share of those tokens that the backlog and a prompt may be together."""
+_FULL = 1.05
+"""The most for the backlog and a prompt together. A backlog includes what is half prefilled."""
 _SHORT_BACKLOG, _STEEPNESS = 0.9, 2
 """The backlog falls faster than the prompt grows, so under overload short prompts find room."""
-_LONG_BACKLOG = 0.36
+_LONG_BACKLOG = 0.45
 """It stops falling here, which an overload exceeds and a calm seldom does."""
 _FAMILY = "all"
 
