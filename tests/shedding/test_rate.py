@@ -95,6 +95,16 @@ def test_a_slow_start_and_a_stall_do_not_lower_the_rate():
     assert second == pytest.approx(first, rel=0.15)
 
 
+def test_first_requests_that_are_slow_but_on_time_do_not_lower_the_first_rate():
+    def first_rate(slowness):
+        world = one_rank(LARGE_DENSE)
+        world.slow_down(0, 9, slowness)
+        world.offer([*(Arrival(at, 500, 2) for at in (1, 4, 7)), *arrivals(CHAT, 10, 30)])
+        return hold(world, OBJECTIVE, 30).estimate.rate.latest()
+
+    assert first_rate(20) == pytest.approx(first_rate(1), rel=0.05)
+
+
 def test_the_measurement_starts_again_once_all_of_its_workers_have_gone():
     world = one_rank(LARGE_DENSE)
     world.offer(arrivals(CHAT, 0, 200))
@@ -236,6 +246,17 @@ def test_too_strict_a_file_does_not_keep_itself_in_force_by_its_refusals():
 
     assert sum(job.outcome == "rejected" for job in world.jobs if job.at < 5) > 40
     assert rate > 20_000
+
+
+def test_refusals_by_size_are_no_calm_while_the_ranks_are_full_of_prefills():
+    world = one_rank(LARGE_DENSE)
+    world.sizes = sizes_of(OBJECTIVE.ttft, RATE)
+    world.offer(arrivals(Traffic(25, 1150, 2, sigma=0.8), 0, 60))
+
+    state = hold(world, Objective(OBJECTIVE.ttft, None), 60)
+
+    assert rate_of(state)
+    assert due(state) is None
 
 
 def test_a_new_leader_watches_for_minutes_before_it_doubts_the_stored_rate():

@@ -1,5 +1,6 @@
 """The law beside the router's sizes and a small token budget."""
 
+import math
 from dataclasses import replace
 from itertools import pairwise
 
@@ -27,6 +28,8 @@ OBJECTIVE = Objective(ttft=2, itl=0.05)
 CHUNKED = replace(SMALL_DENSE, batch_tokens=1024)
 RATE = 30_000
 CALM, OVERLOAD = (Traffic(rate, 6000, 150, sigma=1) for rate in (1.2, 10))
+FULL_OF_ANSWERS = replace(LARGE_DENSE, decode=lambda requests, tokens: 0.015 + 0.0005 * requests)
+LONG_ANSWERS = Traffic(0.5, 600, 500, sigma=0.7)
 
 
 def by_size(world, rate=RATE):
@@ -72,6 +75,21 @@ def test_a_calm_loses_next_to_nothing_to_the_sizes():
     assert fates(world)["met"] >= 0.97 * fates(rerun(world))["met"]
 
 
+def test_a_long_prompt_that_fits_behind_another_is_served():
+    world = by_size(one_rank(CHUNKED))
+    world.offer([Arrival(1, 22_000, 8), Arrival(1.3, 22_000, 8)])
+    hold(world, OBJECTIVE, 10)
+
+    assert fates(world) == {"met": 2}
+
+
+def test_no_threshold_refuses_the_short_prompts_that_the_sizes_keep_room_for():
+    world = by_size(one_rank(CHUNKED))
+    run(world, (30, CALM), (90, replace(OVERLOAD, rate=25, input_tokens=3000, output_tokens=40)))
+
+    assert refused(fates(world, jobs=[job for job in world.jobs if job.prompt < 750])) < 0.05
+
+
 def test_a_clump_does_not_make_the_calm_traffic_late():
     world = by_size(one_rank(CHUNKED))
     calm = world.offer(arrivals(replace(CALM, rate=3, input_tokens=2000), 0, 55))
@@ -96,14 +114,25 @@ def test_the_token_threshold_backs_up_a_file_for_much_faster_workers():
 
 def test_a_small_budget_still_leaves_a_limit_on_the_answers():
     """Long answers fill the steps, and a small budget is no help against that."""
-    steps = replace(LARGE_DENSE, decode=lambda requests, tokens: 0.015 + 0.0005 * requests)
-    world, chat = one_rank(replace(steps, batch_tokens=192)), Traffic(0.5, 600, 500, sigma=0.7)
-    run(world, (120, chat), (200, replace(chat, rate=6)))
+    world = one_rank(replace(FULL_OF_ANSWERS, batch_tokens=192))
+    run(world, (120, LONG_ANSWERS), (200, replace(LONG_ANSWERS, rate=6)))
 
     counts = fates(world, 120)
 
     assert on_time(counts) >= 0.93
     assert refused(counts) > 0.4
+
+
+@pytest.mark.parametrize(("budget", "paced"), [(128, False), (8192, True)])
+def test_prefills_are_paced_only_where_they_stall_the_answers(budget, paced):
+    world = one_rank(replace(FULL_OF_ANSWERS, batch_tokens=budget))
+    calm = run(world, (200, replace(LONG_ANSWERS, rate=1)))
+    pressed = replace(calm, choice=replace(calm.choice, pressure=2, allowed=0.5))
+
+    choice = hold(world, OBJECTIVE, 201, pressed).choice
+
+    assert choice.allowed < math.inf
+    assert (choice.tokens < choice.timely) == paced
 
 
 def test_the_status_gives_the_refused_share_of_each_size():
