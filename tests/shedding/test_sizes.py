@@ -1,13 +1,13 @@
 """The law beside the router's sizes and a small token budget."""
 
-import math
 from dataclasses import replace
 from itertools import pairwise
+from statistics import fmean
 
 import pytest
 
 from dgd_admission.admission.sizes import min_tokens_of, sizes_of
-from dgd_admission.shedding import memory
+from dgd_admission.shedding import choice, memory
 from dgd_admission.shedding.sample import Objective
 from e2e.rig.traffic import Arrival, Traffic
 from tests.support.shedding.engine import LARGE_DENSE, SMALL_DENSE
@@ -123,16 +123,26 @@ def test_a_small_budget_still_leaves_a_limit_on_the_answers():
     assert refused(counts) > 0.4
 
 
-@pytest.mark.parametrize(("budget", "paced"), [(128, False), (8192, True)])
-def test_prefills_are_paced_only_where_they_stall_the_answers(budget, paced):
-    world = one_rank(replace(FULL_OF_ANSWERS, batch_tokens=budget))
-    calm = run(world, (200, replace(LONG_ANSWERS, rate=1)))
-    pressed = replace(calm, choice=replace(calm.choice, pressure=2, allowed=0.5))
+@pytest.mark.parametrize(("full_step", "paced"), [(0.04, False), (None, True)])
+def test_prefills_are_paced_only_where_they_stall_the_answers(monkeypatch, full_step, paced):
+    monkeypatch.setattr(choice, "capacity_of", lambda *_: choice.Capacity(12, 0.05, full_step))
 
-    choice = hold(world, OBJECTIVE, 201, pressed).choice
+    chosen = run(by_size(one_rank(CHUNKED)), (30, CALM), (30, OVERLOAD)).choice
 
-    assert choice.allowed < math.inf
-    assert (choice.tokens < choice.timely) == paced
+    assert chosen.pressure >= 1
+    assert (chosen.tokens < chosen.timely) == paced
+
+
+@pytest.mark.parametrize(("itl", "short"), [(0.05, True), (None, False)])
+def test_the_backlog_stays_short_where_it_would_stall_the_answers_unseen(itl, short):
+    """A stalled answer is counted late, and one of a single token never is."""
+    world = by_size(one_rank(SMALL_DENSE), 1.3 * RATE)
+    world.offer(replace(each, output_tokens=1) for each in arrivals(OVERLOAD, 0, 90))
+    hold(world, Objective(OBJECTIVE.ttft, itl), 90)
+
+    waits = [job.ttft for job in world.jobs if job.at > 30 and job.outcome == "done"]
+
+    assert (fmean(waits) < OBJECTIVE.ttft / 2) == short
 
 
 def test_the_status_gives_the_refused_share_of_each_size():

@@ -12,8 +12,8 @@ LATE_TICKS = 3
 """Fewer may be one clump."""
 STEP_SHARE = 0.85
 """Of what the objective leaves above the floor, the share that a step's prefill may take."""
-HIGHEST_COST = 0.67
-"""A budget that takes more of the prefill rate is no remedy."""
+HIGHEST_COST = 0.33
+"""A budget that takes more of the prefill rate refuses more requests than it saves."""
 
 
 @dataclass(frozen=True, slots=True)

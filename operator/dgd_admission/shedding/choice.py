@@ -20,6 +20,8 @@ TTFT_AIM = 0.4
 """Where the mean time to first token belongs, from the floor to the goal."""
 SIZED_TTFT_AIM = 0.9
 """The same where the router admits by size, and the threshold only backs that up."""
+LONG_STALL = 2.0
+"""In goals, the full step from which the sizes' long backlog would make every answer late."""
 
 ITL_TRUST = 6.0
 """A capacity counts only within this many times the load that it was learned at."""
@@ -231,7 +233,8 @@ def _timely_backlog(estimate: Estimate, tick: Tick, objective: Objective, pressu
     prefill, pool, ttft = estimate.prefill, tick.sample.pool, objective.ttft
     if not ttft and estimate.decode.floor.misses(objective.itl):
         ttft = FULL_USE * prefill.floor.seconds  # No answer is on time, so keep the queue short.
-    aim = SIZED_TTFT_AIM if tick.sample.sizes else TTFT_AIM
+    sized = tick.sample.sizes and not _stalls_for_long(estimate, pool, objective.itl)
+    aim = SIZED_TTFT_AIM if sized else TTFT_AIM
     room = _ttft_room(estimate, ttft, aim)
     if room >= TTFT_TRUST or not prefill.backlog.value:
         return math.inf
@@ -241,6 +244,14 @@ def _timely_backlog(estimate: Estimate, tick: Tick, objective: Objective, pressu
     # In a calm, only a request that would wait for the whole objective is refused.
     lenience = min(_lenience(max(busy, pressure)), 1 / aim)
     return prefill.backlog.value * room * lenience
+
+
+def _stalls_for_long(estimate: Estimate, pool: Pool, objective: float | None) -> bool:
+    """Stalled answers make few tokens, so their lateness is counted only many seconds later."""
+    rate = estimate.rate.latest()
+    if pool.prefill_ranks or not (objective and rate):
+        return False
+    return pool.batch_tokens / rate > LONG_STALL * objective
 
 
 def _ttft_room(estimate: Estimate, objective: float | None, aim: float = TTFT_AIM) -> float:
