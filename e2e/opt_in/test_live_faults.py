@@ -9,10 +9,12 @@ import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import NamedTuple
 
 import pytest
 import yaml
 
+from dgd_admission.admission.live import ADMIN_PORT
 from e2e.demo.live import DGD, GRAPH
 from e2e.harness import graphs, load, metrics, stalls
 from e2e.host.wait import wait_until
@@ -30,13 +32,13 @@ def test_a_slow_first_request_causes_no_refusal_of_calm_traffic(cluster, kube):
     rig = replace(rigs.SMALL_DENSE, pools=(pool,))
     calm = Workload("calm", rig, (Phase("calm", 50, Traffic(1.2, 7000, 200, sigma=0.7)),))
 
-    with live_graph(cluster, kube, rig, mocker(pool)) as urls, ThreadPoolExecutor() as threads:
+    with live_graph(cluster, kube, rig, mocker(pool)) as doors, ThreadPoolExecutor() as threads:
         with stalls.Worker(kube, graphs.selector(GRAPH, pool.role)).stopped():
-            sending = threads.submit(load.burst, urls[0], 1, tokens=8, prompt_tokens=32)
+            sending = threads.submit(load.burst, doors.urls[0], 1, tokens=8, prompt_tokens=32)
             time.sleep(1)
         (first,) = sending.result()
         time.sleep(2)  # The loop sees that request alone.
-        every, _ = send(kube, calm, urls)
+        every, _ = send(kube, calm, doors)
 
     print(f"The first request took {first.seconds:.2f} s. Then: {counts(every)}")
     assert first.outcome == load.Outcome.ANSWERED
@@ -51,7 +53,7 @@ def test_the_objective_is_held_again_after_a_slow_spell(cluster, kube):
     overload = Workload("overload", rig, (Phase("overload", end, Traffic(7, 256, 48, 0.5)),))
     _, component = yaml.safe_load(DGD.read_text())["spec"]["components"]
 
-    with live_graph(cluster, kube, rig, component) as urls, ThreadPoolExecutor() as threads:
+    with live_graph(cluster, kube, rig, component) as doors, ThreadPoolExecutor() as threads:
         worker = stalls.Worker(kube, graphs.selector(GRAPH, "worker"))
 
         def spell():
@@ -59,7 +61,7 @@ def test_the_objective_is_held_again_after_a_slow_spell(cluster, kube):
             worker.stutter(pause, recovered - slow)
 
         slowing = threads.submit(spell)
-        every, reports = send(kube, overload, urls)
+        every, reports = send(kube, overload, doors)
         slowing.result()
 
     settled = settle_seconds(every, recovered, end)
@@ -82,11 +84,11 @@ def test_a_full_decode_pool_refuses_before_the_prefill_and_asks_for_decode_pods(
     # The status takes new figures once a minute.
     overload = Workload("overload", rig, (Phase("overload", 80, Traffic(11.5, 256, 48, 0.5)),))
 
-    with live_graph(cluster, kube, rig, *map(mocker, rig.pools)) as urls:
-        for url in urls:
+    with live_graph(cluster, kube, rig, *map(mocker, rig.pools)) as doors:
+        for url in doors.urls:
             load.wait_until_serving(url)
         before = prefills(kube)
-        every, reports = send(kube, overload, urls)
+        every, reports = send(kube, overload, doors)
         wasted = prefills(kube) - before - sum(fate.admitted for fate in every)
 
     desired = reports[max(reports)].get("desiredReplicas")
@@ -103,6 +105,11 @@ def mocker(pool):
     return graphs.mocker(pool.role, *cache, *speed)
 
 
+class Doors(NamedTuple):
+    urls: list[str]
+    admin_urls: list[str]
+
+
 @contextlib.contextmanager
 def live_graph(cluster, kube, rig, *workers):
     """Gives the addresses of its two frontends, which have had no request yet."""
@@ -114,23 +121,26 @@ def live_graph(cluster, kube, rig, *workers):
     )
     graphs.wait_for_condition(kube, graphs.POLICY, GRAPH)
     graphs.wait_for_condition(kube, graphs.POLICY, GRAPH, "Tuning", reason="Holding")
-    one, other = (p["status"]["podIP"] for p in kube.ready_pods(graphs.selector(GRAPH, "frontend")))
-    with cluster.expose_address(one, 8000) as first, cluster.expose_address(other, 8000) as second:
-        urls = [first, second]
+    addresses = [p["status"]["podIP"] for p in kube.ready_pods(graphs.selector(GRAPH, "frontend"))]
+    with contextlib.ExitStack() as stack:
+        urls, admin_urls = (
+            [stack.enter_context(cluster.expose_address(address, port)) for address in addresses]
+            for port in (8000, ADMIN_PORT)
+        )
         wait_until(lambda: all(get(f"{url}/v1/models")["data"] for url in urls), "the model")
-        yield urls
+        yield Doors(urls, admin_urls)
 
 
-def send(kube, workload, urls):
+def send(kube, workload, doors):
     """Prints each second, and returns the requests' fates and the graph's status by second."""
     reports, thresholds = {}, {}
     with ThreadPoolExecutor(1) as thread:
         start = time.monotonic()
-        sending = thread.submit(asyncio.run, replay(workload, 0, urls, graphs.MODEL))
+        sending = thread.submit(asyncio.run, replay(workload, 0, doors.urls, graphs.MODEL))
         for second in range(int(workload.seconds)):
             time.sleep(max(start + second - time.monotonic(), 0))
             (reports[second],) = kube.get(graphs.POLICY, GRAPH)["status"]["tuning"]["graphs"]
-            thresholds[second] = get(f"{urls[second % 2]}/busy_threshold")["thresholds"]
+            thresholds[second] = get(f"{doors.admin_urls[second % 2]}/busy_threshold")["thresholds"]
         requests = sending.result()["requests"]
     every = fates(workload, requests)
     for second, report in reports.items():

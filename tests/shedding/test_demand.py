@@ -6,9 +6,10 @@ from itertools import groupby
 import pytest
 
 from dgd_admission.admission.demand import desired_replicas
-from dgd_admission.shedding.demand import WINDOW_SECONDS
+from dgd_admission.shedding.demand import WINDOW_SECONDS, Demand, Work
 from dgd_admission.shedding.law import State
 from dgd_admission.shedding.sample import Objective
+from dgd_admission.shedding.traffic import Mean
 from e2e.rig.traffic import Traffic
 from tests.support.shedding.engine import LARGE_DENSE, MOCKER
 from tests.support.shedding.scenes import (
@@ -92,6 +93,12 @@ def test_a_prefill_pool_is_unknown_without_a_ttft_to_hold():
 def test_only_decode_grows_where_decode_is_short(seed):
     state = play(two_pools(), (20, CALM), (60, BURST), seed=seed)
     assert (wanted(state, "prefill"), 2 <= wanted(state, "decode") <= 4) == (1, True)
+
+
+def test_a_pool_that_causes_the_lesser_part_of_the_refusals_is_not_short():
+    decode, prefill = (Work(refused=Mean(rate, 20)) for rate in (2.4, 1.8))
+    demand = Demand(Mean(11.5, 20), decode, prefill)
+    assert (demand.refusing(prefill=False), demand.refusing(prefill=True)) == (True, False)
 
 
 def test_only_prefill_grows_where_prefill_is_short():

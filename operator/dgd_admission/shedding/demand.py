@@ -44,10 +44,13 @@ class Demand:
     watched: float = 0.0
 
     def refusing(self, prefill: bool) -> bool:
-        """Whether requests are refused, and a good part of them because this pool is short."""
+        """Whether requests are refused, and most of them because this pool is short.
+
+        The cause of a single refusal is a guess, so a pool that has the lesser part must wait.
+        """
         own, other = (self.prefill, self.decode) if prefill else (self.decode, self.prefill)
         refused = own.refused.value
-        return 2 * refused > other.refused.value and refused > _REFUSING * max(
+        return refused >= other.refused.value and refused > _REFUSING * max(
             self.offered.value, 1 / WINDOW_SECONDS
         )
 
