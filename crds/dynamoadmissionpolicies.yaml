@@ -451,6 +451,90 @@ spec:
                     description: The longest mean inter-token latency of a request.
                     pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
                     maxLength: 32
+                  models:
+                    type: object
+                    description: '`Live`: objectives by the name under which a model is served. They beat
+                      `ttft` and `itl`.'
+                    additionalProperties:
+                      type: object
+                      description: The objective of one model. What it leaves unset is the policy's.
+                      properties:
+                        ttft:
+                          type: string
+                          description: The longest time to first token.
+                          pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
+                          maxLength: 32
+                        itl:
+                          type: string
+                          description: The longest mean inter-token latency of a request.
+                          pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
+                          maxLength: 32
+                      x-kubernetes-validations:
+                      - rule: (!has(self.ttft) || duration(self.ttft) > duration('0s')) && (!has(self.itl)
+                          || duration(self.itl) > duration('0s'))
+                        message: no request can meet a `ttft` or `itl` of zero; raise it, or leave it
+                          out
+                  classes:
+                    type: array
+                    description: '`Live`: who is served first, by the frontend that takes the request.
+                      Changing a priority or a weight restarts nothing.'
+                    maxItems: 16
+                    items:
+                      type: object
+                      description: The requests that arrive at some of a graph's frontend components.
+                      required:
+                      - name
+                      - frontends
+                      properties:
+                        name:
+                          type: string
+                          description: Its name in the status and in metrics.
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          maxLength: 63
+                        frontends:
+                          type: array
+                          description: The names of its frontend components. A frontend that no class
+                            lists belongs to the highest class.
+                          minItems: 1
+                          maxItems: 16
+                          items:
+                            type: string
+                        priority:
+                          type: integer
+                          description: A higher priority is served first, and a lower one gets what is
+                            left.
+                          minimum: -1000000
+                          maximum: 1000000
+                          default: 0
+                        weight:
+                          type: integer
+                          description: Classes of one priority share the pool's time in proportion to
+                            their weights. What one of them leaves unused, the others take.
+                          minimum: 1
+                          maximum: 1000000
+                          default: 1
+                        ttft:
+                          type: string
+                          description: 'Its longest time to first token. Unset: the model''s, or else
+                            the policy''s.'
+                          pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
+                          maxLength: 32
+                        itl:
+                          type: string
+                          description: 'Its longest mean inter-token latency. Unset: the model''s, or
+                            else the policy''s. All classes share one step time, so the strictest with
+                            traffic governs.'
+                          pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
+                          maxLength: 32
+                        countsAsDemand:
+                          type: boolean
+                          description: Also ask autoscalers for replicas for this class. Classes of the
+                            highest priority always count.
+                      x-kubernetes-validations:
+                      - rule: (!has(self.ttft) || duration(self.ttft) > duration('0s')) && (!has(self.itl)
+                          || duration(self.itl) > duration('0s'))
+                        message: no request can meet a `ttft` or `itl` of zero; raise it, or leave it
+                          out
                   bySize:
                     type: boolean
                     description: '`Live` with a `ttft`: also admit by prompt size, which replaces the
@@ -522,10 +606,15 @@ spec:
                             <= self.maxRequestLimit'
                           message: '`minRequestLimit` is above `maxRequestLimit`; swap them'
                 x-kubernetes-validations:
-                - rule: self.mode == 'Disabled' || ((has(self.ttft) || has(self.itl)) && (!has(self.ttft)
-                    || duration(self.ttft) > duration('0s')) && (!has(self.itl) || duration(self.itl)
-                    > duration('0s')))
+                - rule: self.mode == 'Disabled' || ((!has(self.ttft) || duration(self.ttft) > duration('0s'))
+                    && (!has(self.itl) || duration(self.itl) > duration('0s')) && (has(self.ttft) || has(self.itl)
+                    || (self.mode == 'Live' && ((has(self.models) && self.models.exists(m, has(self.models[m].ttft)
+                    || has(self.models[m].itl))) || (has(self.classes) && self.classes.exists(c, has(c.ttft)
+                    || has(c.itl)))))))
                   message: 'tuning needs an objective above zero: set `ttft`, `itl` or both'
+                - rule: '!has(self.classes) || self.classes.all(a, self.classes.exists_one(b, a.name ==
+                    b.name))'
+                  message: two of `classes` have the same name; rename one
             x-kubernetes-validations:
             - rule: '!has(self.tuning) || self.tuning.mode != ''Apply'' || has(self.target.name)'
               message: '`tuning.mode: Apply` tunes one DGD; set `target.name`'
@@ -819,7 +908,7 @@ spec:
                           description: Under `Live`, each model's thresholds and traffic.
                           items:
                             type: object
-                            description: One served model under `Live`.
+                            description: One served model under `Live`. Its figures cover all classes.
                             properties:
                               name:
                                 type: string
@@ -827,6 +916,7 @@ spec:
                               kvThreshold:
                                 type: number
                                 description: The share of a rank's KV cache above which it takes no request.
+                                  With classes, this and the next threshold are the highest class's.
                               prefillTokensThreshold:
                                 type: integer
                                 description: The prompt tokens waiting at a rank above which it takes
@@ -872,6 +962,41 @@ spec:
                                     type: number
                                     description: The share of its prefill rate that the pool would lose,
                                       0 to 1. An estimate.
+                              classes:
+                                type: array
+                                description: From the highest on. Absent unless the graph has classes.
+                                items:
+                                  type: object
+                                  description: The requests of one class for one model.
+                                  properties:
+                                    name:
+                                      type: string
+                                      description: The class's name.
+                                    priority:
+                                      type: integer
+                                      description: As in the policy.
+                                    kvThreshold:
+                                      type: number
+                                      description: The KV threshold of its frontends.
+                                    prefillTokensThreshold:
+                                      type: integer
+                                      description: Their token threshold. Absent where there is none.
+                                    offered:
+                                      type: number
+                                      description: Requests a second, refused ones included.
+                                    shedShare:
+                                      type: number
+                                      description: The share of them that is refused, 0 to 1.
+                                    poolShare:
+                                      type: number
+                                      description: Its share of the pool's time that all classes lately
+                                        took, 0 to 1. An estimate. Absent while the pool is idle.
+                                    meanTtftSeconds:
+                                      type: number
+                                      description: Of the latest requests.
+                                    meanItlSeconds:
+                                      type: number
+                                      description: Of the latest requests.
                               learned:
                                 type: object
                                 description: What the next leader starts from.

@@ -527,6 +527,67 @@ spec:
                       Unset: on, but frontends that an earlier release put under `Live` wait for their
                       next rollout.'
                     type: boolean
+                  classes:
+                    description: '`Live`: who is served first, by the frontend that takes the request.
+                      Changing a priority or a weight restarts nothing.'
+                    items:
+                      description: The requests that arrive at some of a graph's frontend components.
+                      properties:
+                        countsAsDemand:
+                          description: Also ask autoscalers for replicas for this class. Classes of the
+                            highest priority always count.
+                          type: boolean
+                        frontends:
+                          description: The names of its frontend components. A frontend that no class
+                            lists belongs to the highest class.
+                          items:
+                            type: string
+                          maxItems: 16
+                          minItems: 1
+                          type: array
+                        itl:
+                          description: 'Its longest mean inter-token latency. Unset: the model''s, or
+                            else the policy''s. All classes share one step time, so the strictest with
+                            traffic governs.'
+                          maxLength: 32
+                          pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
+                          type: string
+                        name:
+                          description: Its name in the status and in metrics.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        priority:
+                          default: 0
+                          description: A higher priority is served first, and a lower one gets what is
+                            left.
+                          maximum: 1000000
+                          minimum: -1000000
+                          type: integer
+                        ttft:
+                          description: 'Its longest time to first token. Unset: the model''s, or else
+                            the policy''s.'
+                          maxLength: 32
+                          pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
+                          type: string
+                        weight:
+                          default: 1
+                          description: Classes of one priority share the pool's time in proportion to
+                            their weights. What one of them leaves unused, the others take.
+                          maximum: 1000000
+                          minimum: 1
+                          type: integer
+                      required:
+                      - name
+                      - frontends
+                      type: object
+                      x-kubernetes-validations:
+                      - message: no request can meet a `ttft` or `itl` of zero; raise it, or leave it
+                          out
+                        rule: (!has(self.ttft) || duration(self.ttft) > duration('0s')) && (!has(self.itl)
+                          || duration(self.itl) > duration('0s'))
+                    maxItems: 16
+                    type: array
                   cooldown:
                     default: 30m
                     description: The shortest time between two steps of `Apply`.
@@ -549,6 +610,29 @@ spec:
                     - Apply
                     - Live
                     type: string
+                  models:
+                    additionalProperties:
+                      description: The objective of one model. What it leaves unset is the policy's.
+                      properties:
+                        itl:
+                          description: The longest mean inter-token latency of a request.
+                          maxLength: 32
+                          pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
+                          type: string
+                        ttft:
+                          description: The longest time to first token.
+                          maxLength: 32
+                          pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: no request can meet a `ttft` or `itl` of zero; raise it, or leave it
+                          out
+                        rule: (!has(self.ttft) || duration(self.ttft) > duration('0s')) && (!has(self.itl)
+                          || duration(self.itl) > duration('0s'))
+                    description: '`Live`: objectives by the name under which a model is served. They beat
+                      `ttft` and `itl`.'
+                    type: object
                   ttft:
                     description: The longest time to first token.
                     maxLength: 32
@@ -557,9 +641,14 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: 'tuning needs an objective above zero: set `ttft`, `itl` or both'
-                  rule: self.mode == 'Disabled' || ((has(self.ttft) || has(self.itl)) && (!has(self.ttft)
-                    || duration(self.ttft) > duration('0s')) && (!has(self.itl) || duration(self.itl)
-                    > duration('0s')))
+                  rule: self.mode == 'Disabled' || ((!has(self.ttft) || duration(self.ttft) > duration('0s'))
+                    && (!has(self.itl) || duration(self.itl) > duration('0s')) && (has(self.ttft) || has(self.itl)
+                    || (self.mode == 'Live' && ((has(self.models) && self.models.exists(m, has(self.models[m].ttft)
+                    || has(self.models[m].itl))) || (has(self.classes) && self.classes.exists(c, has(c.ttft)
+                    || has(c.itl)))))))
+                - message: two of `classes` have the same name; rename one
+                  rule: '!has(self.classes) || self.classes.all(a, self.classes.exists_one(b, a.name ==
+                    b.name))'
             required:
             - target
             type: object
@@ -852,7 +941,7 @@ spec:
                         models:
                           description: Under `Live`, each model's thresholds and traffic.
                           items:
-                            description: One served model under `Live`.
+                            description: One served model under `Live`. Its figures cover all classes.
                             properties:
                               advice:
                                 description: Present where prefills have lately made answers late.
@@ -865,8 +954,44 @@ spec:
                                       0 to 1. An estimate.
                                     type: number
                                 type: object
+                              classes:
+                                description: From the highest on. Absent unless the graph has classes.
+                                items:
+                                  description: The requests of one class for one model.
+                                  properties:
+                                    kvThreshold:
+                                      description: The KV threshold of its frontends.
+                                      type: number
+                                    meanItlSeconds:
+                                      description: Of the latest requests.
+                                      type: number
+                                    meanTtftSeconds:
+                                      description: Of the latest requests.
+                                      type: number
+                                    name:
+                                      description: The class's name.
+                                      type: string
+                                    offered:
+                                      description: Requests a second, refused ones included.
+                                      type: number
+                                    poolShare:
+                                      description: Its share of the pool's time that all classes lately
+                                        took, 0 to 1. An estimate. Absent while the pool is idle.
+                                      type: number
+                                    prefillTokensThreshold:
+                                      description: Their token threshold. Absent where there is none.
+                                      type: integer
+                                    priority:
+                                      description: As in the policy.
+                                      type: integer
+                                    shedShare:
+                                      description: The share of them that is refused, 0 to 1.
+                                      type: number
+                                  type: object
+                                type: array
                               kvThreshold:
                                 description: The share of a rank's KV cache above which it takes no request.
+                                  With classes, this and the next threshold are the highest class's.
                                 type: number
                               learned:
                                 description: What the next leader starts from.
@@ -1557,6 +1682,67 @@ spec:
                       Unset: on, but frontends that an earlier release put under `Live` wait for their
                       next rollout.'
                     type: boolean
+                  classes:
+                    description: '`Live`: who is served first, by the frontend that takes the request.
+                      Changing a priority or a weight restarts nothing.'
+                    items:
+                      description: The requests that arrive at some of a graph's frontend components.
+                      properties:
+                        countsAsDemand:
+                          description: Also ask autoscalers for replicas for this class. Classes of the
+                            highest priority always count.
+                          type: boolean
+                        frontends:
+                          description: The names of its frontend components. A frontend that no class
+                            lists belongs to the highest class.
+                          items:
+                            type: string
+                          maxItems: 16
+                          minItems: 1
+                          type: array
+                        itl:
+                          description: 'Its longest mean inter-token latency. Unset: the model''s, or
+                            else the policy''s. All classes share one step time, so the strictest with
+                            traffic governs.'
+                          maxLength: 32
+                          pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
+                          type: string
+                        name:
+                          description: Its name in the status and in metrics.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        priority:
+                          default: 0
+                          description: A higher priority is served first, and a lower one gets what is
+                            left.
+                          maximum: 1000000
+                          minimum: -1000000
+                          type: integer
+                        ttft:
+                          description: 'Its longest time to first token. Unset: the model''s, or else
+                            the policy''s.'
+                          maxLength: 32
+                          pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
+                          type: string
+                        weight:
+                          default: 1
+                          description: Classes of one priority share the pool's time in proportion to
+                            their weights. What one of them leaves unused, the others take.
+                          maximum: 1000000
+                          minimum: 1
+                          type: integer
+                      required:
+                      - name
+                      - frontends
+                      type: object
+                      x-kubernetes-validations:
+                      - message: no request can meet a `ttft` or `itl` of zero; raise it, or leave it
+                          out
+                        rule: (!has(self.ttft) || duration(self.ttft) > duration('0s')) && (!has(self.itl)
+                          || duration(self.itl) > duration('0s'))
+                    maxItems: 16
+                    type: array
                   cooldown:
                     default: 30m
                     description: The shortest time between two steps of `Apply`.
@@ -1579,6 +1765,29 @@ spec:
                     - Apply
                     - Live
                     type: string
+                  models:
+                    additionalProperties:
+                      description: The objective of one model. What it leaves unset is the policy's.
+                      properties:
+                        itl:
+                          description: The longest mean inter-token latency of a request.
+                          maxLength: 32
+                          pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
+                          type: string
+                        ttft:
+                          description: The longest time to first token.
+                          maxLength: 32
+                          pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: no request can meet a `ttft` or `itl` of zero; raise it, or leave it
+                          out
+                        rule: (!has(self.ttft) || duration(self.ttft) > duration('0s')) && (!has(self.itl)
+                          || duration(self.itl) > duration('0s'))
+                    description: '`Live`: objectives by the name under which a model is served. They beat
+                      `ttft` and `itl`.'
+                    type: object
                   ttft:
                     description: The longest time to first token.
                     maxLength: 32
@@ -1587,9 +1796,14 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: 'tuning needs an objective above zero: set `ttft`, `itl` or both'
-                  rule: self.mode == 'Disabled' || ((has(self.ttft) || has(self.itl)) && (!has(self.ttft)
-                    || duration(self.ttft) > duration('0s')) && (!has(self.itl) || duration(self.itl)
-                    > duration('0s')))
+                  rule: self.mode == 'Disabled' || ((!has(self.ttft) || duration(self.ttft) > duration('0s'))
+                    && (!has(self.itl) || duration(self.itl) > duration('0s')) && (has(self.ttft) || has(self.itl)
+                    || (self.mode == 'Live' && ((has(self.models) && self.models.exists(m, has(self.models[m].ttft)
+                    || has(self.models[m].itl))) || (has(self.classes) && self.classes.exists(c, has(c.ttft)
+                    || has(c.itl)))))))
+                - message: two of `classes` have the same name; rename one
+                  rule: '!has(self.classes) || self.classes.all(a, self.classes.exists_one(b, a.name ==
+                    b.name))'
             type: object
             x-kubernetes-validations:
             - message: '`tuning.mode: Apply` tunes one DGD; use a policy in its namespace'
@@ -1880,7 +2094,7 @@ spec:
                         models:
                           description: Under `Live`, each model's thresholds and traffic.
                           items:
-                            description: One served model under `Live`.
+                            description: One served model under `Live`. Its figures cover all classes.
                             properties:
                               advice:
                                 description: Present where prefills have lately made answers late.
@@ -1893,8 +2107,44 @@ spec:
                                       0 to 1. An estimate.
                                     type: number
                                 type: object
+                              classes:
+                                description: From the highest on. Absent unless the graph has classes.
+                                items:
+                                  description: The requests of one class for one model.
+                                  properties:
+                                    kvThreshold:
+                                      description: The KV threshold of its frontends.
+                                      type: number
+                                    meanItlSeconds:
+                                      description: Of the latest requests.
+                                      type: number
+                                    meanTtftSeconds:
+                                      description: Of the latest requests.
+                                      type: number
+                                    name:
+                                      description: The class's name.
+                                      type: string
+                                    offered:
+                                      description: Requests a second, refused ones included.
+                                      type: number
+                                    poolShare:
+                                      description: Its share of the pool's time that all classes lately
+                                        took, 0 to 1. An estimate. Absent while the pool is idle.
+                                      type: number
+                                    prefillTokensThreshold:
+                                      description: Their token threshold. Absent where there is none.
+                                      type: integer
+                                    priority:
+                                      description: As in the policy.
+                                      type: integer
+                                    shedShare:
+                                      description: The share of them that is refused, 0 to 1.
+                                      type: number
+                                  type: object
+                                type: array
                               kvThreshold:
                                 description: The share of a rank's KV cache above which it takes no request.
+                                  With classes, this and the next threshold are the highest class's.
                                 type: number
                               learned:
                                 description: What the next leader starts from.

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from yarl import URL
 
 from dgd_admission.admission.live import EVICTION, KV_ROUTER
+from dgd_admission.admission.objectives import Objective, Objectives
 from dgd_admission.api.live_status import Thresholds
 from dgd_admission.api.names import Json
 from dgd_admission.clients.frontend import Frontends
@@ -19,7 +20,6 @@ from dgd_admission.controller.shedder.graph import TICK_SECONDS, GraphShedder, T
 from dgd_admission.controller.shedder.link import Frontend
 from dgd_admission.shedding import memory, sizing
 from dgd_admission.shedding.reading import Layout
-from dgd_admission.shedding.sample import Objective
 from e2e.host.commands import HarnessError
 from e2e.rig.fixed import gate_variables
 from e2e.rig.graph import Env, RunningGraph
@@ -122,7 +122,7 @@ async def shedding(
     journal: list[Json] = []
     prefill = sum(pool.replicas for pool in rig.pools if pool.role == "prefill")
     target = Target(
-        Objective(rig.objective.ttft, rig.objective.itl),
+        Objectives(Objective(rig.objective.ttft, rig.objective.itl)),
         tuple(
             Frontend(url, URL(url), admin_url=URL(admin) if admin else None)
             for url, admin in itertools.zip_longest(urls, guards)

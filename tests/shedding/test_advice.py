@@ -4,10 +4,10 @@ import functools
 
 import pytest
 
+from dgd_admission.admission.objectives import Objective
 from dgd_admission.api.live_status import BudgetAdvice, LiveModel, PromptSize
 from dgd_admission.cli.live.thresholds import models_table
 from dgd_admission.shedding.report import Situation, advice_of
-from dgd_admission.shedding.sample import Objective
 from dgd_admission.shedding.setup import setup_of
 from e2e.rig.traffic import Traffic
 from tests.support.builders import dgd, frontend, plan_of, policy, worker

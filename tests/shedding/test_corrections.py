@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import pytest
 
+from dgd_admission.admission.objectives import Objective
 from dgd_admission.shedding import law
 from dgd_admission.shedding.choice import capacity_of
 from dgd_admission.shedding.floor import Floor
 from dgd_admission.shedding.law import State
-from dgd_admission.shedding.sample import Bookings, Latencies, Objective, Pool, Sample
+from dgd_admission.shedding.sample import Bookings, Latencies, Pool, Sample
 
 OBJECTIVE = Objective(ttft=1, itl=0.1)
 POOL = Pool(ranks=1, prefill_ranks=0, kv_tokens=100_000, sequences=256)

@@ -6,9 +6,9 @@ from itertools import groupby
 import pytest
 
 from dgd_admission.admission.demand import desired_replicas
+from dgd_admission.admission.objectives import Objective
 from dgd_admission.shedding.demand import WINDOW_SECONDS, Demand, Work
 from dgd_admission.shedding.law import State
-from dgd_admission.shedding.sample import Objective
 from dgd_admission.shedding.traffic import Mean
 from e2e.rig.traffic import Traffic
 from tests.support.shedding.engine import LARGE_DENSE, MOCKER

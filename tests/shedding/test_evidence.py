@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from dgd_admission.admission.objectives import Objective
 from dgd_admission.api.live_status import Thresholds
-from dgd_admission.shedding.sample import Bookings, Objective
+from dgd_admission.shedding.sample import Bookings
 from e2e.rig.traffic import Arrival, Traffic
 from tests.support.shedding.engine import LARGE_DENSE, MIXTURE_OF_EXPERTS, MOCKER, SMALL_DENSE
 from tests.support.shedding.scenes import (

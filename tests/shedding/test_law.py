@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dgd_admission.admission.objectives import Objective
 from dgd_admission.api.live_status import Learned, LiveModel
 from dgd_admission.shedding import law, memory
 from dgd_admission.shedding.law import State
-from dgd_admission.shedding.sample import Bookings, Latencies, Objective, Pool, Sample
+from dgd_admission.shedding.sample import Bookings, Latencies, Pool, Sample
 from e2e.rig.traffic import Traffic
 from tests.support.shedding.engine import LARGE_DENSE, MOCKER, ON_A_CPU, SMALL_DENSE
 from tests.support.shedding.scenes import (

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from dgd_admission.shedding.sample import Objective
+from dgd_admission.admission.objectives import Objective
 from e2e.rig.traffic import Arrival, Traffic
 from tests.support.shedding.engine import Engine
 from tests.support.shedding.scenes import arrivals, rerun, tally

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import pytest
 
+from dgd_admission.admission.objectives import Objective
 from dgd_admission.admission.sizes import sizes_of
 from dgd_admission.shedding import law, sizing
 from dgd_admission.shedding.choice import capacity_of
 from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.rate import Rate, Sums
-from dgd_admission.shedding.sample import Objective, Pool, Sample, SizeCount
+from dgd_admission.shedding.sample import Pool, Sample, SizeCount
 from dgd_admission.shedding.sizing import Measurement
 from e2e.rig.traffic import Arrival, Traffic
 from tests.support.shedding.engine import LARGE_DENSE, SMALL_DENSE

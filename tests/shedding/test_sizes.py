@@ -6,9 +6,9 @@ from statistics import fmean
 
 import pytest
 
+from dgd_admission.admission.objectives import Objective
 from dgd_admission.admission.sizes import min_tokens_of, sizes_of
 from dgd_admission.shedding import choice, memory
-from dgd_admission.shedding.sample import Objective
 from e2e.rig.traffic import Arrival, Traffic
 from tests.support.shedding.engine import LARGE_DENSE, SMALL_DENSE
 from tests.support.shedding.scenes import (

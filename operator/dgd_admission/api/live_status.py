@@ -68,12 +68,33 @@ class BudgetAdvice(Stored):
     )
 
 
+class LiveClass(Stored):
+    """The requests of one class for one model."""
+
+    name: str = Field(description="The class's name.")
+    priority: int = Field(default=0, description="As in the policy.")
+    kv_threshold: float = Field(description="The KV threshold of its frontends.")
+    prefill_tokens_threshold: int | None = Field(
+        default=None, description="Their token threshold. Absent where there is none."
+    )
+    offered: float = Field(description="Requests a second, refused ones included.")
+    shed_share: float = Field(description="The share of them that is refused, 0 to 1.")
+    pool_share: float | None = Field(
+        default=None,
+        description="Its share of the pool's time that all classes lately took, 0 to 1. An "
+        "estimate. Absent while the pool is idle.",
+    )
+    mean_ttft_seconds: float | None = Field(default=None, description="Of the latest requests.")
+    mean_itl_seconds: float | None = Field(default=None, description="Of the latest requests.")
+
+
 class LiveModel(Stored):
-    """One served model under `Live`."""
+    """One served model under `Live`. Its figures cover all classes."""
 
     name: str = Field(description="The model's name, as clients send it.")
     kv_threshold: float = Field(
-        description="The share of a rank's KV cache above which it takes no request."
+        description="The share of a rank's KV cache above which it takes no request. With "
+        "classes, this and the next threshold are the highest class's."
     )
     prefill_tokens_threshold: int | None = Field(
         default=None,
@@ -92,5 +113,8 @@ class LiveModel(Stored):
     )
     advice: BudgetAdvice | None = Field(
         default=None, description="Present where prefills have lately made answers late."
+    )
+    classes: tuple[LiveClass, ...] | None = Field(
+        default=None, description="From the highest on. Absent unless the graph has classes."
     )
     learned: Learned | None = Field(default=None, description="What the next leader starts from.")

@@ -9,6 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, model_
 from pydantic.alias_generators import to_camel
 
 MAX_LIMIT = 1_000_000
+MAX_CLASSES = 16
+MAX_MODELS = 64
+ZERO_OBJECTIVE = "no request can meet a `ttft` or `itl` of zero; raise it, or leave it out"
 _CLUSTER_PREFIX = "cdap/"
 _SECONDS_PER_UNIT = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
 _DURATION_PART = r"([0-9]+(?:\.[0-9]+)?)(ms|s|m|h)"
@@ -190,6 +193,68 @@ class TuningMode(StrEnum):
     LIVE = "Live"
 
 
+class ModelObjective(Model):
+    """The objective of one model. What it leaves unset is the policy's."""
+
+    ttft: Duration | None = Field(default=None, description="The longest time to first token.")
+    itl: Duration | None = Field(
+        default=None, description="The longest mean inter-token latency of a request."
+    )
+
+    @model_validator(mode="after")
+    def _above_zero(self) -> Self:
+        if not all(seconds(half) for half in (self.ttft, self.itl) if half):
+            raise ValueError(ZERO_OBJECTIVE)
+        return self
+
+
+class TrafficClass(Model):
+    """The requests that arrive at some of a graph's frontend components."""
+
+    name: str = Field(
+        pattern="^[a-z0-9]([-a-z0-9]*[a-z0-9])?$",
+        max_length=63,
+        description="Its name in the status and in metrics.",
+    )
+    frontends: tuple[str, ...] = Field(
+        min_length=1,
+        max_length=MAX_CLASSES,
+        description="The names of its frontend components. A frontend that no class lists belongs "
+        "to the highest class.",
+    )
+    priority: StrictInt = Field(
+        default=0,
+        ge=-MAX_LIMIT,
+        le=MAX_LIMIT,
+        description="A higher priority is served first, and a lower one gets what is left.",
+    )
+    weight: Positive = Field(
+        default=1,
+        description="Classes of one priority share the pool's time in proportion to their weights. "
+        "What one of them leaves unused, the others take.",
+    )
+    ttft: Duration | None = Field(
+        default=None,
+        description="Its longest time to first token. Unset: the model's, or else the policy's.",
+    )
+    itl: Duration | None = Field(
+        default=None,
+        description="Its longest mean inter-token latency. Unset: the model's, or else the "
+        "policy's. All classes share one step time, so the strictest with traffic governs.",
+    )
+    counts_as_demand: StrictBool = Field(
+        default_factory=bool,
+        description="Also ask autoscalers for replicas for this class. Classes of the highest "
+        "priority always count.",
+    )
+
+    @model_validator(mode="after")
+    def _above_zero(self) -> Self:
+        if not all(seconds(half) for half in (self.ttft, self.itl) if half):
+            raise ValueError(ZERO_OBJECTIVE)
+        return self
+
+
 class Tuning(Model):
     """A latency objective, and what to do about it."""
 
@@ -202,6 +267,18 @@ class Tuning(Model):
     ttft: Duration | None = Field(default=None, description="The longest time to first token.")
     itl: Duration | None = Field(
         default=None, description="The longest mean inter-token latency of a request."
+    )
+    models: dict[str, ModelObjective] = Field(
+        default_factory=dict,
+        max_length=MAX_MODELS,
+        description="`Live`: objectives by the name under which a model is served. They beat "
+        "`ttft` and `itl`.",
+    )
+    classes: tuple[TrafficClass, ...] = Field(
+        default_factory=tuple,
+        max_length=MAX_CLASSES,
+        description="`Live`: who is served first, by the frontend that takes the request. Changing "
+        "a priority or a weight restarts nothing.",
     )
     by_size: StrictBool | None = Field(
         default=None,
@@ -216,10 +293,30 @@ class Tuning(Model):
 
     @model_validator(mode="after")
     def _has_objective(self) -> Self:
-        objectives = [seconds(value) for value in (self.ttft, self.itl) if value]
+        parts = self._parts if self.mode == TuningMode.LIVE else (self,)
+        objectives = [seconds(value) for part in parts for value in (part.ttft, part.itl) if value]
         if self.mode != TuningMode.DISABLED and not (objectives and all(objectives)):
             raise ValueError("tuning needs an objective above zero: set `ttft`, `itl` or both")
         return self
+
+    @model_validator(mode="after")
+    def _class_names_differ(self) -> Self:
+        if len({each.name for each in self.classes}) < len(self.classes):
+            raise ValueError("two of `classes` have the same name; rename one")
+        return self
+
+    @property
+    def _parts(self) -> "tuple[Tuning | ModelObjective | TrafficClass, ...]":
+        return self, *self.models.values(), *self.classes
+
+    @property
+    def holds_ttft(self) -> bool:
+        """For any model or class."""
+        return any(part.ttft for part in self._parts)
+
+    @property
+    def holds_itl(self) -> bool:
+        return any(part.itl for part in self._parts)
 
 
 class Mode(StrEnum):

@@ -8,10 +8,11 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from dgd_admission.admission.objectives import Objective
 from dgd_admission.shedding.decode import Decode, Load, load_of
 from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.floor import FULL_USE
-from dgd_admission.shedding.sample import Objective, Pool
+from dgd_admission.shedding.sample import Pool
 from dgd_admission.shedding.traffic import Tick, clamp
 
 STALL_MARGIN = 0.48

@@ -7,9 +7,10 @@ is full by definition, which shows how far off the estimate is.
 import math
 from dataclasses import dataclass
 
+from dgd_admission.admission.objectives import Objective
 from dgd_admission.shedding.choice import Choice, capacity_of
 from dgd_admission.shedding.estimate import Estimate
-from dgd_admission.shedding.sample import Objective, Pool, Sample
+from dgd_admission.shedding.sample import Pool, Sample
 from dgd_admission.shedding.traffic import Mean, Tick, clamp
 
 WINDOW_SECONDS = 20.0

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field, replace
 
+from dgd_admission.admission.objectives import Objective
 from dgd_admission.shedding import budget, decode, prefill, rate
 from dgd_admission.shedding.budget import Advice, Stalls
 from dgd_admission.shedding.decode import Decode
 from dgd_admission.shedding.prefill import Prefill
 from dgd_admission.shedding.rate import Rate
-from dgd_admission.shedding.sample import Bookings, Objective, Sample
+from dgd_admission.shedding.sample import Bookings, Sample
 from dgd_admission.shedding.traffic import Tick, Traffic
 
 

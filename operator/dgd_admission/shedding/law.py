@@ -6,12 +6,13 @@ docs/reference/control-law.md has the equations and their assumptions.
 import math
 from dataclasses import dataclass, field, replace
 
+from dgd_admission.admission.objectives import Objective
 from dgd_admission.api.live_status import Thresholds
 from dgd_admission.shedding import choice, demand, estimate, tally
 from dgd_admission.shedding.choice import Choice
 from dgd_admission.shedding.demand import Demand
 from dgd_admission.shedding.estimate import Estimate
-from dgd_admission.shedding.sample import Objective, Sample, SizeCount
+from dgd_admission.shedding.sample import Sample, SizeCount
 
 
 @dataclass(frozen=True, slots=True)

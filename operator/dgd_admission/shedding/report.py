@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from dgd_admission.admission.demand import desired_replicas
+from dgd_admission.admission.objectives import Objective
 from dgd_admission.admission.token_budget import lowest_budget
 from dgd_admission.api.live_status import BudgetAdvice, LiveModel, Thresholds
 from dgd_admission.api.tuning_status import GraphAdvice, TuningReason
@@ -77,7 +78,8 @@ def _budget_advice(model: str, setup: Setup, situation: Situation) -> BudgetAdvi
     plan = pools[0].plan if len(pools) == 1 else None
     if not (plan and (lowest := lowest_budget(plan))):
         return None
-    advice = situation.states[model].estimate.advised_budget(setup.objective.itl, lowest)
+    itl = setup.objectives.strictest_for(model).itl
+    advice = situation.states[model].estimate.advised_budget(itl, lowest)
     if not (advice and (value := lowest_budget(plan, advice.tokens, setup.ceilings))):
         return None
     return BudgetAdvice(max_num_batched_tokens=value, prefill_rate_cost=round(advice.cost, 2))
@@ -146,7 +148,8 @@ def _hindrance(setup: Setup, situation: Situation) -> tuple[TuningReason, str] |
         if health.stuck.whole_pool or health.stuck.workers:
             return TuningReason.WORKERS_STUCK, f"{model}: {_stuck(health.stuck)}"
     for model, health in situation.health.items():
-        if message := _not_held(health.blind, setup, situation.rolling_out):
+        objective = setup.objectives.strictest_for(model)
+        if message := _not_held(health.blind, objective, situation.rolling_out):
             return TuningReason.OBJECTIVE_NOT_HELD, f"{model}: {message}"
     return None
 
@@ -171,8 +174,7 @@ def _stuck(stuck: Stuck) -> str:
     )
 
 
-def _not_held(blind: Blind, setup: Setup, rolling_out: bool) -> str:
-    objective = setup.objective
+def _not_held(blind: Blind, objective: Objective, rolling_out: bool) -> str:
     if blind.no_latencies:
         both = objective.ttft and objective.itl
         halves = "neither `ttft` nor `itl` is" if both else "`ttft` is not"
@@ -198,9 +200,10 @@ def _not_held(blind: Blind, setup: Setup, rolling_out: bool) -> str:
 
 def _fault(setup: Setup, states: Mapping[str, State]) -> tuple[TuningReason, str] | None:
     for model, state in states.items():
+        stated = setup.objectives.strictest_for(model)
         halves = (
-            ("ttft", state.estimate.prefill.floor, setup.objective.ttft),
-            ("itl", state.estimate.decode.floor, setup.objective.itl),
+            ("ttft", state.estimate.prefill.floor, stated.ttft),
+            ("itl", state.estimate.decode.floor, stated.itl),
         )
         for half, floor, objective in halves:
             if objective and floor.misses(objective):

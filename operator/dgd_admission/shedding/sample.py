@@ -6,14 +6,6 @@ from typing import NamedTuple
 
 
 @dataclass(frozen=True, slots=True)
-class Objective:
-    """In seconds. None: that half is not held."""
-
-    ttft: float | None
-    itl: float | None
-
-
-@dataclass(frozen=True, slots=True)
 class Latencies:
     """What a histogram gained."""
 

@@ -7,18 +7,18 @@ from typing import NamedTuple, TypeAlias
 from dgd_admission.admission.ceilings import Ceilings, ceilings_of
 from dgd_admission.admission.findings import Rule
 from dgd_admission.admission.live import admin_port, with_kv_router
+from dgd_admission.admission.objectives import Objectives, objectives_of
 from dgd_admission.admission.plan import Plan, PoolPlan
 from dgd_admission.admission.router_file import sized_ttft
 from dgd_admission.api.limits import ENGINE_LIMITS, Limit
 from dgd_admission.api.meta import digest
 from dgd_admission.api.names import Json
-from dgd_admission.api.policy import Policy, seconds
+from dgd_admission.api.policy import Policy
 from dgd_admission.engines import Backend, Role
 from dgd_admission.graph.shapes import MAIN
 from dgd_admission.graph.template import port_of, written_template
 from dgd_admission.in_force.worker_report import Registration
 from dgd_admission.shedding.reading import Layout
-from dgd_admission.shedding.sample import Objective
 
 _HINTS = (
     Rule.LIVE_WITHOUT_KV_ROUTER,
@@ -61,7 +61,7 @@ class Measuring(NamedTuple):
 @dataclass(frozen=True)
 class Setup:
     policy: Policy
-    objective: Objective
+    objectives: Objectives
     layout: Layout
     ports: Mapping[str, int]
     """Of each frontend component."""
@@ -90,10 +90,9 @@ def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
     prefilling = [pool for pool in serving if pool.role == Role.PREFILL]
     hints = [f"{f.component}: {f.message}" for f in plan.findings if f.rule in _HINTS]
     hints += (f"{name}: {_SIZELESS}" for name in sizeless_pools(plan, registered))
-    ttft, itl = (seconds(half) if half else None for half in (tuning.ttft, tuning.itl))
     return Setup(
         policy,
-        Objective(ttft, itl),
+        objectives_of(tuning, list(pods)),
         Layout(
             workers=sum(pool.component.replicas for pool in decoding),
             prefill_workers=sum(pool.component.replicas for pool in prefilling),
@@ -135,7 +134,7 @@ def _measuring(dgd: Json, plan: Plan, serving: Sequence[PoolPlan]) -> Measuring 
 def sizeless_pools(plan: Plan, registered: Registered) -> Iterator[str]:
     """Those in which only the running workers show that `itl` cannot be held."""
     tuning = plan.tuning_policy.live if plan.tuning_policy else None
-    for pool in plan.pools if tuning and tuning.itl else ():
+    for pool in plan.pools if tuning and tuning.holds_itl else ():
         name, worker = pool.component.name, pool.component.worker
         foreseen = worker and worker.pods[0].dynamo.kv_cache.sizeless
         empty = any(each.kv_blocks == 0 for each in registered.get(name, ()))

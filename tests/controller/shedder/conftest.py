@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
+from dgd_admission.admission.objectives import Objective, Objectives
 from dgd_admission.clients.frontend import Frontends
 from dgd_admission.controller.shedder.graph import GraphShedder, Target
 from dgd_admission.controller.shedder.link import Frontend
 from dgd_admission.shedding import law
-from dgd_admission.shedding.sample import Objective
 from tests.support.frontend import MockFrontend
 
 
@@ -39,7 +39,7 @@ class Loop:
     async def run(self, ticks, **changes):
         for _ in range(ticks):
             self.now += 1
-            target = Target(Objective(1, 0.1), self.frontends)
+            target = Target(Objectives(Objective(1, 0.1)), self.frontends)
             await self.shedder.tick(replace(target, **changes), self.now)
 
 

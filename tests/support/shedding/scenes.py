@@ -4,7 +4,7 @@ import random
 from collections import Counter
 from dataclasses import replace
 
-from dgd_admission.shedding.sample import Objective
+from dgd_admission.admission.objectives import Objective
 from e2e.rig.traffic import Arrival, Traffic
 from tests.support.shedding.engine import MOCKER
 from tests.support.shedding.world import World, hold

@@ -29,6 +29,16 @@ from dgd_admission.api.status import DgdStatus, PolicyStatus
 
 _WIDE = {"priority": 1}
 
+
+def _stated(part: str) -> str:
+    return f"has({part}.ttft) || has({part}.itl)"
+
+
+def _above_zero(part: str) -> str:
+    halves = (f"{part}.ttft", f"{part}.itl")
+    return " && ".join(f"(!has({half}) || duration({half}) > duration('0s'))" for half in halves)
+
+
 POLICY_RULES: dict[type[BaseModel], list[CelRule]] = {
     policy.Requirement: [
         CelRule(
@@ -48,12 +58,20 @@ POLICY_RULES: dict[type[BaseModel], list[CelRule]] = {
     ],
     policy.Tuning: [
         CelRule(
-            "self.mode == 'Disabled' || ((has(self.ttft) || has(self.itl))"
-            " && (!has(self.ttft) || duration(self.ttft) > duration('0s'))"
-            " && (!has(self.itl) || duration(self.itl) > duration('0s')))",
+            f"self.mode == 'Disabled' || ({_above_zero('self')} && ({_stated('self')}"
+            " || (self.mode == 'Live' && ("
+            f"(has(self.models) && self.models.exists(m, {_stated('self.models[m]')}))"
+            f" || (has(self.classes) && self.classes.exists(c, {_stated('c')}))))))",
             "tuning needs an objective above zero: set `ttft`, `itl` or both",
-        )
+        ),
+        CelRule(
+            "!has(self.classes)"
+            " || self.classes.all(a, self.classes.exists_one(b, a.name == b.name))",
+            "two of `classes` have the same name; rename one",
+        ),
     ],
+    policy.ModelObjective: [CelRule(_above_zero("self"), policy.ZERO_OBJECTIVE)],
+    policy.TrafficClass: [CelRule(_above_zero("self"), policy.ZERO_OBJECTIVE)],
     policy.PolicySpec: [
         CelRule(
             "!has(self.tuning) || self.tuning.mode != 'Apply' || has(self.target.name)",

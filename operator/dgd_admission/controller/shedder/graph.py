@@ -4,7 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from dgd_admission.admission.objectives import Objectives
 from dgd_admission.api.live_status import LiveModel, Thresholds
+from dgd_admission.api.policy import MAX_MODELS
 from dgd_admission.clients.frontend import FrontendError, Frontends, HangError, NoConnectionError
 from dgd_admission.controller.shedder.link import Frontend, Link, Record
 from dgd_admission.controller.shedder.steering import Steering
@@ -14,16 +16,14 @@ from dgd_admission.shedding.coverage import Loads, Unseen
 from dgd_admission.shedding.law import State
 from dgd_admission.shedding.reading import STARTED, Layout
 from dgd_admission.shedding.report import Health
-from dgd_admission.shedding.sample import Objective
 from dgd_admission.shedding.sampling import View
 
 TICK_SECONDS = 1.0
-MAX_MODELS = 64
 
 
 @dataclass(frozen=True)
 class Target:
-    objective: Objective
+    objectives: Objectives
     frontends: tuple[Frontend, ...]
     layout: Layout = field(default_factory=Layout)
     enforce: bool = True
@@ -124,7 +124,7 @@ class GraphShedder:
             view = View(list(pairs.values()), self._catalog, target.layout, scale, others, leaving)
         for model in list(self.states):
             seen = view if model in models else None
-            self._steering.step(model, seen, target.objective, self._enforced(model, links), now)
+            self._steering.step(model, seen, target.objectives, self._enforced(model, links), now)
 
     def _enforced(self, model: str, links: Sequence[Link]) -> bool:
         """Whether every frontend that took requests for the model had our thresholds."""

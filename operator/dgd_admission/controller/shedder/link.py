@@ -30,6 +30,8 @@ class Frontend:
     """The thresholds that it had before our first post, by model. None until that is on record."""
     admin_url: URL | None = None
     """Where later releases serve the admin API. None: only the clients' port is tried."""
+    class_name: str = ""
+    """Empty where the graph has no classes."""
 
     @property
     def urls(self) -> tuple[URL, URL | None]:

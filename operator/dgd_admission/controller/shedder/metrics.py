@@ -68,7 +68,7 @@ class _LiveCollector(Collector):
             f"{_PREFIX}foreign_writes", "Thresholds that somebody else had set.", labels=_GRAPH
         )
         for graph in graphs:
-            objective = graph.setup.objective
+            objective = graph.setup.objectives.default
             for latency, seconds in (("ttft", objective.ttft), ("itl", objective.itl)):
                 if seconds:
                     objectives.add_metric((*graph.key, latency), seconds)

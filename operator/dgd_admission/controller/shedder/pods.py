@@ -5,6 +5,7 @@ The record is on the pod so that it outlives the operator and the policy, and go
 
 import functools
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from pydantic import Field, ValidationError
 
@@ -40,7 +41,7 @@ def frontends_of(ctx: Context, graph: Key, setup: Setup) -> Iterator[Frontend]:
         ways = port, name in setup.tls, setup.admin_ports.get(name)
         # The pod keeps the ports that it started with, whatever the DGD has come to say.
         if frontend := _frontend(pod, *(record.ways if (record := _record_of(pod)) else ways)):
-            yield frontend
+            yield replace(frontend, class_name=setup.objectives.class_of(name))
 
 
 def changed_frontends(ctx: Context, graph: Key) -> Iterator[Frontend]:

@@ -5,11 +5,11 @@ import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
+from dgd_admission.admission.objectives import Objectives
 from dgd_admission.api.live_status import LiveModel, Thresholds
 from dgd_admission.shedding import blind, law, memory, stuck
 from dgd_admission.shedding.law import State
 from dgd_admission.shedding.report import Health
-from dgd_admission.shedding.sample import Objective
 from dgd_admission.shedding.sampling import View, observe
 from dgd_admission.shedding.traffic import clamp
 
@@ -60,7 +60,7 @@ class Steering:
                 del self._absent[name], self._models[name]
 
     def step(
-        self, name: str, view: View | None, objective: Objective, enforced: bool, now: float
+        self, name: str, view: View | None, objectives: Objectives, enforced: bool, now: float
     ) -> None:
         """Without a `view` only the time passes."""
         model = self._models[name]
@@ -68,7 +68,7 @@ class Steering:
             model.health = replace(model.health, failure="")
         try:
             if view:
-                self._step(name, view, objective, enforced, now)
+                self._step(name, view, objectives, enforced, now)
         except Exception as error:  # One model's fault must not stop the others.
             if now - model.failed_at >= FAILURE_SECONDS:
                 log.exception("could not find the thresholds of the model %s", name)
@@ -78,13 +78,13 @@ class Steering:
         self.states[name] = replace(self.states[name], at=now)
 
     def _step(
-        self, name: str, view: View, objective: Objective, enforced: bool, now: float
+        self, name: str, view: View, objectives: Objectives, enforced: bool, now: float
     ) -> None:
         model = self._models[name]
         # During a warm-up the frontends have other thresholds than the law believes.
         health, seen = model.health, observe(name, view, enforced and not model.warm_up)
         try:
-            state = law.step(self.states[name], seen.sample, objective, now)
+            state = law.step(self.states[name], seen.sample, objectives.strictest_for(name), now)
             thresholds = state.thresholds
         except Exception:
             if (model.failures + 1) % FAILURES == 0:
