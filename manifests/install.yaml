@@ -632,6 +632,7 @@ spec:
                           || duration(self.itl) > duration('0s'))
                     description: '`Live`: objectives by the name under which a model is served. They beat
                       `ttft` and `itl`.'
+                    maxProperties: 64
                     type: object
                   ttft:
                     description: The longest time to first token.
@@ -1787,6 +1788,7 @@ spec:
                           || duration(self.itl) > duration('0s'))
                     description: '`Live`: objectives by the name under which a model is served. They beat
                       `ttft` and `itl`.'
+                    maxProperties: 64
                     type: object
                   ttft:
                     description: The longest time to first token.

@@ -6,6 +6,7 @@ import pytest
 
 from dgd_admission.api.crds import definitions
 from dgd_admission.api.parse import PolicyError, parse_policy
+from dgd_admission.api.policy import MAX_CLASSES, MAX_MODELS
 from e2e.harness.graphs import DGD, dgd, frontend, mocker, policy
 from e2e.host.cache import REPOSITORY
 from tests.support import pages
@@ -28,6 +29,15 @@ def bounds(low, high):
     return {"ttft": "1s", "bounds": {"decode": {"minRequestLimit": low, "maxRequestLimit": high}}}
 
 
+def live(*classes, **tuning):
+    listed = [{"name": f"c{i}", "frontends": ["f"]} | each for i, each in enumerate(classes)]
+    return {"tuning": {"mode": "Live"} | ({"classes": listed} if listed else {}) | tuning}
+
+
+def models(count):
+    return {f"org/Model-{index}.5": {"ttft": "1s", "itl": "1ms"} for index in range(count)}
+
+
 GOOD_POLICIES = [
     {"decode": {"requestLimit": "auto", "waitingLimit": 1_000_000, "queueLimit": 0}},
     {"components": {"Big": {"maxNumSeqs": 1}}, "mode": "Audit"},
@@ -37,6 +47,13 @@ GOOD_POLICIES = [
     {"tuning": {"mode": "Disabled"}},
     {"tuning": {"mode": "Apply", "itl": "0.5ms", "cooldown": "1h30m"}},
     {"tuning": bounds(8, 8)},
+    live({"priority": -1, "weight": 3, "countsAsDemand": True}, {}, ttft="1s"),
+    live({}, {"itl": "40ms"}),
+    live(models={"a": {}, "b": {"ttft": "1s"}}),
+    live(*[{"ttft": "1s", "itl": "1ms"}] * MAX_CLASSES, models=models(MAX_MODELS)),
+    live(ttft="1s", classes=[], models={}),
+    live({}, ttft="1s", mode="Recommend"),
+    live({}, mode="Disabled"),
 ]
 BAD_POLICIES = [
     {"decode": {"requestLimit": 0}},
@@ -56,6 +73,20 @@ BAD_POLICIES = [
     {"tuning": {"ttft": "1 second"}},
     {"tuning": bounds(9, 8)},
     {"target": {"selector": {}}, "tuning": {"mode": "Apply", "ttft": "1s"}},
+    live({}, models={"a": {}}),
+    live({"ttft": "1s"}, mode="Recommend"),
+    live(models=models(1), mode="Recommend"),
+    live({"ttft": "1s"}, itl="0s"),
+    live({"ttft": "0s"}, ttft="1s"),
+    live({"itl": "0s"}, mode="Disabled"),
+    live(models={"a": {"itl": "0ms"}}, ttft="1s"),
+    live({"name": "a"}, {"name": "a"}, ttft="1s"),
+    live({"name": "Chat"}, ttft="1s"),
+    live({"frontends": []}, ttft="1s"),
+    live({"weight": 0}, ttft="1s"),
+    live({"priority": "high"}, ttft="1s"),
+    live(*[{}] * (MAX_CLASSES + 1), ttft="1s"),
+    live(models=models(MAX_MODELS + 1)),
 ]
 
 
@@ -67,11 +98,36 @@ def test_the_api_server_accepts_the_policies_that_the_model_does(kube):
     assert stored == {obj["metadata"]["name"]: parse_policy(obj).spec for obj in policies}
 
 
-@pytest.mark.parametrize("spec", BAD_POLICIES, ids=str)
+@pytest.mark.parametrize("spec", BAD_POLICIES, ids=lambda spec: str(spec)[:120])
 def test_the_api_server_refuses_the_policies_that_the_model_does(kube, spec):
     with pytest.raises(PolicyError):
         parse_policy(policy("bad", **spec))
     assert "spec" in kube.refusal(policy("bad", **spec))
+
+
+def for_the_cluster(obj):
+    return obj | {"kind": "ClusterDynamoAdmissionPolicy"}
+
+
+def test_a_clusters_policy_has_the_same_rules_for_classes_and_models(kube):
+    def under_live(specs):
+        found = (spec for spec in specs if {"classes", "models"} & spec.get("tuning", {}).keys())
+        return [for_the_cluster(policy(f"p{index}", **spec)) for index, spec in enumerate(found)]
+
+    kube.apply(*under_live(GOOD_POLICIES), options=["--dry-run=server"])
+    for bad in under_live(BAD_POLICIES):
+        with pytest.raises(PolicyError):
+            parse_policy(bad)
+        assert "spec.tuning" in kube.refusal(bad)
+
+
+def test_a_policy_with_no_classes_or_models_is_given_none(kube):
+    tuning = {"mode": "Live", "ttft": "1s", "cooldown": "30m"}
+    kube.apply(policy("plain", tuning=tuning))
+    stored = kube.get("dap", "plain")
+    kube("delete", "dap", "plain")
+
+    assert stored["spec"]["tuning"] == tuning
 
 
 def with_container(**fields):

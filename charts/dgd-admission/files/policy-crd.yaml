@@ -455,6 +455,7 @@ spec:
                     type: object
                     description: '`Live`: objectives by the name under which a model is served. They beat
                       `ttft` and `itl`.'
+                    maxProperties: 64
                     additionalProperties:
                       type: object
                       description: The objective of one model. What it leaves unset is the policy's.

@@ -16,7 +16,7 @@ OPAQUE: Json = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 
 _KEYWORDS = (
     *("type", "description", "enum", "format", "pattern", "required"),
-    *("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"),
+    *("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "maxProperties"),
 )
 
 
