@@ -234,8 +234,9 @@ def _timely_backlog(estimate: Estimate, tick: Tick, objective: Objective, pressu
     prefill, pool, ttft = estimate.prefill, tick.sample.pool, objective.ttft
     if not ttft and estimate.decode.floor.misses(objective.itl):
         ttft = FULL_USE * prefill.floor.seconds  # No answer is on time, so keep the queue short.
-    sized = tick.sample.sizes and not _stalls_for_long(estimate, pool, objective.itl)
-    aim = SIZED_TTFT_AIM if sized else TTFT_AIM
+    sized = tick.sample.sizes and (ttft or 0) >= tick.sample.sized_ttft
+    backs_up = sized and not _stalls_for_long(estimate, pool, objective.itl)
+    aim = SIZED_TTFT_AIM if backs_up else TTFT_AIM
     room = _ttft_room(estimate, ttft, aim)
     if room >= TTFT_TRUST or not prefill.backlog.value:
         return math.inf

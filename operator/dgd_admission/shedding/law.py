@@ -4,48 +4,71 @@ docs/reference/control-law.md has the equations and their assumptions.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from dgd_admission.admission.objectives import Objective
+from dgd_admission.admission.objectives import GraphClass, Objective
 from dgd_admission.api.live_status import Thresholds
-from dgd_admission.shedding import choice, demand, estimate, tally
+from dgd_admission.shedding import choice, demand, estimate, sharing, tally
 from dgd_admission.shedding.choice import Choice
 from dgd_admission.shedding.demand import Demand
 from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.sample import Sample, SizeCount
+from dgd_admission.shedding.sharing import Sharing
 
 
 @dataclass(frozen=True, slots=True)
 class State:
     estimate: Estimate = field(default_factory=Estimate)
     choice: Choice = field(default_factory=Choice)
+    """With classes, that of the highest."""
     demand: Demand = field(default_factory=Demand)
     sizes: tuple[SizeCount, ...] = ()
+    sharing: Sharing = field(default_factory=Sharing)
     refused_at: float = -math.inf
     sampled_at: float = -math.inf
     at: float | None = None
 
     @property
     def thresholds(self) -> Thresholds:
+        return self._thresholds(self.choice)
+
+    @property
+    def by_class(self) -> dict[str, Thresholds]:
+        return {name: self._thresholds(each.choice) for name, each in self.sharing.claims.items()}
+
+    def _thresholds(self, chosen: Choice) -> Thresholds:
         """They lie above any leftover bookings, so an idle rank always takes a request."""
         leftover = self.estimate.leftover
         # Posting rounds the share, which must not bring it below the leftover.
-        kv_share = self.choice.kv_share + math.ceil(leftover.kv_share * 1e6) / 1e6
-        return Thresholds.of(
-            min(kv_share, 1), self.choice.tokens + math.ceil(leftover.backlog), None
-        )
+        kv_share = chosen.kv_share + math.ceil(leftover.kv_share * 1e6) / 1e6
+        return Thresholds.of(min(kv_share, 1), chosen.tokens + math.ceil(leftover.backlog), None)
 
 
-def step(state: State, sample: Sample, objective: Objective, now: float) -> State:
+def step(
+    state: State,
+    sample: Sample,
+    objective: Objective,
+    now: float,
+    classes: Sequence[GraphClass] = (),
+) -> State:
+    """`classes` go from the highest on, and their objectives stand in for `objective`."""
     if state.at is None or now <= state.at:
         return replace(state, at=now)
+    shared = sharing.watch(state.sharing, classes, state.choice, sample, now, now - state.at)
+    objective = shared.objective or objective
     known, tick = estimate.step(state.estimate, sample, objective, now, now - state.at)
-    chosen = choice.choose(state.choice, known, tick, objective)
+    if classes:
+        shared = sharing.step(shared, known, tick, objective)
+        chosen, counted = shared.claims[classes[0].name].choice, sharing.counted(shared, tick)
+    else:
+        chosen, counted = choice.choose(state.choice, known, tick, objective), tick
     return State(
         known,
         chosen,
-        demand.step(state.demand, known, chosen, tick, objective),
+        demand.step(state.demand, known, chosen, counted, objective),
         tally.step(state.sizes, sample.sizes, tick.seconds),
+        shared,
         refused_at=now if sample.refused else state.refused_at,
         sampled_at=now,
         at=now,

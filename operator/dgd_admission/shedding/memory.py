@@ -5,8 +5,9 @@ kept: the floors, which show only on a quiet pool, the lengths, and how the engi
 """
 
 import math
+from collections.abc import Iterator
 
-from dgd_admission.api.live_status import Learned, LiveModel, PromptSize
+from dgd_admission.api.live_status import Learned, LiveClass, LiveModel, PromptSize
 from dgd_admission.shedding import tally
 from dgd_admission.shedding.choice import Choice
 from dgd_admission.shedding.decode import Decode
@@ -16,6 +17,8 @@ from dgd_admission.shedding.law import State
 from dgd_admission.shedding.prefill import Prefill
 from dgd_admission.shedding.sample import SizeCount
 from dgd_admission.shedding.traffic import REQUESTS, Mean, Traffic
+
+_IDLE_USE = 0.001
 
 
 def report(name: str, state: State) -> LiveModel:
@@ -39,8 +42,27 @@ def report(name: str, state: State) -> LiveModel:
         mean_itl_seconds=_short(traffic.itl.value) or None,
         prefill_rate=round(_short(rate)) if rate else None,
         sizes=tuple(map(_size, state.sizes)) or None,
+        classes=tuple(_classes(state)) or None,
         learned=Learned(values=values) if traffic.prompt.value else None,
     )
+
+
+def _classes(state: State) -> Iterator[LiveClass]:
+    claims = state.sharing.claims
+    used = sum(claim.use for claim in claims.values())
+    for name, thresholds in state.by_class.items():
+        claim, traffic = claims[name], claims[name].traffic
+        yield LiveClass(
+            name=name,
+            priority=claim.spec.priority,
+            kv_threshold=_short(thresholds.kv_share),
+            prefill_tokens_threshold=thresholds.token_limit,
+            offered=round(traffic.offered.value, 2),
+            shed_share=round(traffic.shed_share, 3),
+            pool_share=round(claim.use / used, 2) if used > _IDLE_USE else None,
+            mean_ttft_seconds=_short(traffic.ttft.value) or None,
+            mean_itl_seconds=_short(traffic.itl.value) or None,
+        )
 
 
 def _size(size: SizeCount) -> PromptSize:

@@ -31,6 +31,8 @@ class Health:
     blind: Blind = field(default_factory=Blind)
     failure: str = ""
     """The kind of error that has lately kept the model's law from stepping."""
+    by_class: Mapping[str, Thresholds] = field(default_factory=dict)
+    """Those to post to each class's frontends, in place of `thresholds`."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """What the frontends saw of one model since the last tick."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
@@ -70,6 +71,8 @@ class Sample:
     """By anyone: the thresholds, the router's sizes or a worker's gate."""
     sizes: tuple[SizeCount, ...] = ()
     """From the shortest on. Empty unless every frontend admits by size."""
+    sized_ttft: float = 0.0
+    """The objective that those sizes hold. A stricter one needs a threshold of its own."""
     ttft: Latencies = Latencies()
     prompt_tokens: float = 0.0
     """Of the requests in `ttft`."""
@@ -88,6 +91,8 @@ class Sample:
     """Of the finished requests."""
     enforced: bool = True
     """Whether the frontends had our thresholds. If not, the load says nothing about those."""
+    classes: Mapping[str, "Sample"] = field(default_factory=dict)
+    """The requests of each class whose frontends were seen. These samples have no bookings."""
 
     @property
     def idle(self) -> bool:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import NamedTuple
 
@@ -29,6 +29,9 @@ class View:
     """The latest pages of the frontends that carry the rest."""
     leaving: Sequence[Reading] = ()
     """The later pages of those `pairs` whose frontends get no new connections."""
+    classes: Mapping[str, tuple[Sequence[Pair], float]] = field(default_factory=dict)
+    """`pairs` and `scale` for the frontends of each class that was seen."""
+    sized_ttft: float = 0.0
 
 
 class Worker(NamedTuple):
@@ -53,26 +56,47 @@ def observe(model: str, view: View, enforced: bool = True) -> Observation:
     """Every count and sum of the sample stands for all frontends."""
     names, readings = view.catalog.names[model], [pair.later for pair in view.pairs]
     gained = _gained(names, view)
-
-    def now(name: str) -> float:
-        return view.scale * sum(r.value(own, name) for r in readings for own in names)
-
     blocks, tokens = (_booked(model, view, name) for name in (series.BLOCKS, series.TOKENS))
     gaps = _by_rank(model, view.catalog, readings, series.LAST_GAP)
     pool, cache = _pool(model, view, blocks)
-    active, waiting = now(series.OPEN), now(series.WAITING)
-    complete = _all_booked(model, view, active - waiting)
+    counted = _counted(model, view, pool, gained)
+    complete = _all_booked(model, view, counted.active - counted.waiting)
     # A gauge keeps its last value, so only one that has changed tells of the present.
     changed = (item for pair in view.pairs for item in pair.changed(series.LAST_GAP).items())
     fresh = [gap for rank, gap in changed if rank in gaps]
     prefilling = {r: n for r, n in tokens.items() if r.prefill == bool(pool.prefill_ranks)}
-    sample = Sample(
-        pool,
-        active=active,
-        waiting=waiting,
+    parts = {name: replace(view, pairs=p, scale=s) for name, (p, s) in view.classes.items()}
+    sample = replace(
+        counted,
         bookings=_bookings(pool, cache, blocks, tokens) if complete else None,
         busy_ranks=sum(backlog > 0 for backlog in prefilling.values()),
         prefillers=frozenset(rank.worker for rank in prefilling),
+        sized_ttft=view.sized_ttft,
+        quickest=_quickest(view, {*blocks, *tokens}),
+        body_bytes=_body_bytes(view, gained[series.PROMPT_TOKENS]),
+        last_gap=fmean(fresh or [0]),
+        enforced=enforced,
+        classes={
+            name: _counted(model, part, pool, _gained(names, part)) for name, part in parts.items()
+        },
+    )
+    workers = _workers(view, [*blocks.items(), *tokens.items()], gaps)
+    return Observation(
+        sample, workers, gained[series.ANSWERED], 0 in _sizes(model, view, series.CACHE)
+    )
+
+
+def _counted(model: str, view: View, pool: Pool, gained: Totals) -> Sample:
+    """What the frontends count of their own requests."""
+    names, readings = view.catalog.names[model], [pair.later for pair in view.pairs]
+
+    def now(name: str) -> float:
+        return view.scale * sum(r.value(own, name) for r in readings for own in names)
+
+    return Sample(
+        pool,
+        active=now(series.OPEN),
+        waiting=now(series.WAITING),
         offered=gained[series.STARTED],
         # The router's queue counts its refusals only among the requests that ended.
         refused=max(gained[series.REJECTED], gained[series.OVERLOAD]),
@@ -80,17 +104,9 @@ def observe(model: str, view: View, enforced: bool = True) -> Observation:
         ttft=_latencies(series.TTFT, gained),
         prompt_tokens=gained[series.PROMPT_TOKENS],
         cached_tokens=gained[series.CACHED],
-        quickest=_quickest(view, {*blocks, *tokens}),
-        body_bytes=_body_bytes(view, gained[series.PROMPT_TOKENS]),
         itl=_latencies(series.ITL, gained),
-        last_gap=fmean(fresh or [0]),
         finished=gained["output_sequence_tokens_count"],
         output_tokens=gained["output_sequence_tokens_sum"],
-        enforced=enforced,
-    )
-    workers = _workers(view, [*blocks.items(), *tokens.items()], gaps)
-    return Observation(
-        sample, workers, gained[series.ANSWERED], 0 in _sizes(model, view, series.CACHE)
     )
 
 

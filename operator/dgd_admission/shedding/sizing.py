@@ -64,13 +64,16 @@ def _bytes_per_token(rate: Rate) -> float | None:
 
 
 def _is_calm(state: State, now: float) -> bool:
-    estimate, traffic = state.estimate, state.estimate.traffic
-    if not estimate.last or now - state.sampled_at > _CURRENT_SECONDS or state.choice.pressure >= 1:
+    """A lower class may flood for ever, so only the highest must be calm."""
+    estimate, traffic, top = state.estimate, state.estimate.traffic, state.sharing.highest
+    pressure = max((claim.choice.pressure for claim in top), default=state.choice.pressure)
+    if not estimate.last or now - state.sampled_at > _CURRENT_SECONDS or pressure >= 1:
         return False
+    shed_share = max((claim.traffic.shed_share for claim in top), default=traffic.shed_share)
     pool, admitted = estimate.last.pool, traffic.offered.value - traffic.refused.value
     prefilling = admitted * estimate.prefill.rank_seconds / (pool.prefill_ranks or pool.ranks)
     has_room = bool(state.sizes) and prefilling < CALM_PREFILLING
-    return traffic.shed_share <= CALM_SHED_SHARE or has_room
+    return shed_share <= CALM_SHED_SHARE or has_room
 
 
 def _rounded(value: float) -> float:

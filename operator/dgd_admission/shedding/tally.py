@@ -25,3 +25,15 @@ def step(
 def refused_share(size: SizeCount) -> float | None:
     """None where no request of this size has lately been counted."""
     return min(size.refused / size.offered, 1) if size.offered >= 1 / math.e else None
+
+
+def total(
+    sizes: Sequence[SizeCount], parts: Sequence[Sequence[SizeCount]]
+) -> tuple[SizeCount, ...]:
+    """For each of `sizes`, what the parts have counted together."""
+
+    def summed(min_tokens: int) -> SizeCount:
+        same = [size for part in parts for size in part if size.min_tokens == min_tokens]
+        return SizeCount(min_tokens, sum(s.offered for s in same), sum(s.refused for s in same))
+
+    return tuple(summed(size.min_tokens) for size in sizes)

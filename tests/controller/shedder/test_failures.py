@@ -27,7 +27,7 @@ class Law:
     def __init__(self):
         self.share, self.fails = 0.3, lambda state, sample: False
 
-    def step(self, state, sample, objective, now):
+    def step(self, state, sample, objective, now, classes):
         if self.fails(state, sample):
             raise ZeroDivisionError
         steps = getattr(state, "steps", 0) + bool(sample.offered)

@@ -65,6 +65,7 @@ class Job:
     prompt: int
     output: int
     blocks: tuple = ()
+    class_name: str = ""
     outcome: str = "open"
     ttft: float = math.inf
     itl: float = math.inf
@@ -195,7 +196,7 @@ class Rank:
 
     def _flush(self, job):
         """A frontend counts an answer's gaps when it ends, and every `FLUSH_TOKENS` before."""
-        self._events.gaps(self._gaps[job.flushed :])
+        self._events.gaps(job, self._gaps[job.flushed :])
         job.flushed, last = len(self._gaps), job.first_step + job.output - 1
         if job.flushed == last:
             self.drop(job)

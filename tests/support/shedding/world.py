@@ -3,7 +3,7 @@
 import heapq
 import itertools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from statistics import fmean
 
@@ -14,11 +14,31 @@ from tests.support.shedding.engine import Job, Rank
 _KINDS = ("offered", "refused")
 
 
+class _Meter:
+    """What some frontends have counted since they were last read."""
+
+    def __init__(self):
+        self.counts, self.by_size, self.ttfts, self.itls = Counter(), Counter(), [], []
+
+    def read(self, sizes):
+        return {
+            **self.counts,
+            "sizes": tuple(
+                SizeCount(size.min_tokens, *(self.by_size[size, kind] for kind in _KINDS))
+                for size in sizes
+            ),
+            "ttft": Latencies(len(self.ttfts), sum(self.ttfts)),
+            "itl": Latencies(len(self.itls), sum(self.itls)),
+        }
+
+
 class World:
     """`pools` has the engine of each rank, by role. `limits` has the gate's limit, by role."""
 
     def __init__(self, pools, *, router="kv", limits=None):
         self.kv_share, self.tokens = 1.0, math.inf
+        self.by_class = {}
+        """The two thresholds of each class's frontend, in place of those."""
         self.now, self.jobs, self.refused_after_prefill = 0.0, [], 0
         self.phantom = Bookings(0, 0)
         """What a frontend that has died left booked on each rank."""
@@ -26,20 +46,19 @@ class World:
         """Those of the router's policy file."""
         self.bytes_per_token = None
         """Where a guard counts the bytes."""
-        self._by_size, self._latest = Counter(), {}
+        self._latest, self._meters = {}, defaultdict(_Meter)
         self._router, self._limits = router, limits or {}
         self.ranks = [Rank(role, e, self, self) for role, engines in pools.items() for e in engines]
         self._prefill = [rank for rank in self.ranks if rank.role == "prefill"]
         self._decode = [rank for rank in self.ranks if rank.role != "prefill"]
         self._events, self._order = [], itertools.count()
-        self._counts, self._ttfts, self._itls = Counter(), [], []
 
     def at(self, moment, action, *arguments):
         heapq.heappush(self._events, (moment, next(self._order), action, arguments))
 
-    def offer(self, arrivals, patience=None):
+    def offer(self, arrivals, patience=None, class_name=""):
         """With `patience`, each client disconnects after that many seconds."""
-        jobs = [Job(a.at, a.input_tokens, a.output_tokens, a.blocks) for a in arrivals]
+        jobs = [Job(a.at, a.input_tokens, a.output_tokens, a.blocks, class_name) for a in arrivals]
         for job in jobs:
             self.at(job.at, self._arrive, job)
             if patience:
@@ -69,7 +88,7 @@ class World:
             action(*arguments)
         self.now = moment
 
-    def sample(self):
+    def sample(self, classes=()):
         engine, active = self._decode[0].engine, sum(rank.requests for rank in self.ranks)
         bookings = Bookings(
             fmean(map(self._booked_share, self._decode)),
@@ -87,20 +106,14 @@ class World:
             waiting=active - sum(len(rank.decoding) for rank in self._decode),
             bookings=bookings if self._router == "kv" else None,
             busy_ranks=sum(rank.backlog > 0 for rank in self._prefill or self._decode),
-            sizes=tuple(
-                SizeCount(size.min_tokens, *(self._by_size[size, kind] for kind in _KINDS))
-                for size in self.sizes
-            ),
-            ttft=Latencies(len(self._ttfts), sum(self._ttfts)),
-            itl=Latencies(len(self._itls), sum(self._itls)),
             last_gap=fmean([rank.last_gap for rank in self._decode if rank.last_gap] or [0]),
             quickest=min(self._latest.values(), default=(math.inf, 0)),
             body_bytes=self.bytes_per_token
-            and self.bytes_per_token * self._counts["prompt_tokens"],
-            **self._counts,
+            and self.bytes_per_token * self._meters[None].counts["prompt_tokens"],
+            **self._meters[None].read(self.sizes),
         )
-        self._counts, self._ttfts, self._itls = Counter(), [], []
-        self._by_size, self._latest = Counter(), {}
+        sample = replace(sample, classes={name: self._part(sample.pool, name) for name in classes})
+        self._latest, self._meters = {}, defaultdict(_Meter)
         for rank in self._decode:
             rank.last_gap = 0.0
         return sample
@@ -111,19 +124,36 @@ class World:
 
     def first_token(self, job):
         job.ttft = self.now - job.at
-        self._ttfts.append(job.ttft)
+        for meter in self._meters_of(job):
+            meter.ttfts.append(job.ttft)
         self._latest[job.rank] = job.ttft, job.prompt
-        self._counts.update(prompt_tokens=job.prompt, cached_tokens=job.cached)
+        self._count(job, prompt_tokens=job.prompt, cached_tokens=job.cached)
 
-    def gaps(self, seconds):
-        self._itls += seconds
+    def gaps(self, job, seconds):
+        for meter in self._meters_of(job):
+            meter.itls += seconds
 
     def done(self, job):
         job.outcome, job.itl = "done", (self.now - job.at - job.ttft) / max(job.output - 1, 1)
-        self._counts.update(finished=1, output_tokens=job.output)
+        self._count(job, finished=1, output_tokens=job.output)
+
+    def _meters_of(self, job):
+        return self._meters[None], self._meters[job.class_name]
+
+    def _count(self, job, **counts):
+        for meter in self._meters_of(job):
+            meter.counts.update(counts)
+
+    def _part(self, pool, name):
+        def own(jobs):
+            return sum(job.class_name == name for job in jobs)
+
+        waiting = sum(own(rank.queue) + own(rank.prefilling) for rank in self.ranks)
+        active = waiting + sum(own(rank.decoding) for rank in self.ranks)
+        return Sample(pool, active, waiting, **self._meters[name].read(self.sizes))
 
     def _arrive(self, job):
-        self._counts["offered"] += 1
+        self._count(job, offered=1)
         ranks = self._prefill or self._decode
         self._route(job, ranks if self._fits_its_size(job, ranks) else [])
 
@@ -134,7 +164,8 @@ class World:
         uncached = job.prompt - max(rank.cached(job) for rank in ranks)
         size = next(size for size in reversed(self.sizes) if size.min_tokens <= uncached)
         fits = min(rank.backlog for rank in ranks) + self.phantom.backlog <= size.backlog
-        self._by_size.update({(size, "offered"): 1, (size, "refused"): not fits})
+        for meter in self._meters_of(job):
+            meter.by_size.update({(size, "offered"): 1, (size, "refused"): not fits})
         return fits
 
     def _disconnect(self, job):
@@ -142,32 +173,36 @@ class World:
             made = job.rank.tokens_of(job)
             job.rank.drop(job)
             job.outcome = "cancelled"
-            self._counts.update(finished=bool(made), output_tokens=made)
+            self._count(job, finished=bool(made), output_tokens=made)
 
     def _booked_share(self, rank):
         return rank.booked / rank.engine.kv_tokens + self.phantom.kv_share
 
-    def _busy(self, rank):
+    def _busy(self, rank, job):
+        kv_share, tokens = self.by_class.get(job.class_name, (self.kv_share, self.tokens))
         reported = min(rank.engine.reported_share * rank.used / rank.engine.kv_tokens, 1)
         backlog = rank.backlog + self.phantom.backlog * (rank.role != "decode")
-        booked = self._booked_share(rank) > self.kv_share or backlog > self.tokens
-        return reported > self.kv_share or (booked and self._router == "kv")
+        booked = self._booked_share(rank) > kv_share or backlog > tokens
+        return reported > kv_share or (booked and self._router == "kv")
 
     def _route(self, job, ranks):
-        free = [rank for rank in ranks if not self._busy(rank)]
+        free = [rank for rank in ranks if not self._busy(rank, job)]
         rank = min(free, key=lambda r: r.booked + r.backlog - r.cached(job), default=None)
         if rank and rank.requests < self._limits.get(rank.role, math.inf):
             rank.take(job)
         else:
             job.outcome = "rejected"
-            self._counts["refused"] += 1
+            self._count(job, refused=1)
 
 
-def hold(world, objective, until, state=None):
+def hold(world, objective, until, state=None, classes=()):
     """Runs the law on the world once a second, and returns its state."""
     state = state or law.State()
     while world.now < until:
-        state = law.step(state, world.sample(), objective, world.now)
+        state = law.step(
+            state, world.sample([c.name for c in classes]), objective, world.now, classes
+        )
         world.kv_share, world.tokens = state.thresholds.kv_share, state.thresholds.prefill_tokens
+        world.by_class = {n: (t.kv_share, t.prefill_tokens) for n, t in state.by_class.items()}
         world.run_until(world.now + 1)
     return state

@@ -1,7 +1,7 @@
 """The loop of one graph: read its frontends, step the law, and post. It knows no cluster."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dgd_admission.admission.objectives import Objectives
@@ -14,7 +14,7 @@ from dgd_admission.shedding import coverage
 from dgd_admission.shedding.catalog import Catalog, catalog_of
 from dgd_admission.shedding.coverage import Loads, Unseen
 from dgd_admission.shedding.law import State
-from dgd_admission.shedding.reading import STARTED, Layout
+from dgd_admission.shedding.reading import STARTED, Layout, Pair
 from dgd_admission.shedding.report import Health
 from dgd_admission.shedding.sampling import View
 
@@ -31,6 +31,8 @@ class Target:
     """Those that the DGD names. None of them is taken for an adapter."""
     by_header: bool = False
     """Whether a guard names each request's size, for which the bytes of a token are measured."""
+    sized_ttft: float = 0.0
+    """The objective that the router's sizes are made for."""
 
 
 class GraphShedder:
@@ -72,8 +74,7 @@ class GraphShedder:
                     reached.append(link)
                 else:
                     link.posted = {}
-            wanted = self._wanted(target)
-            unset = await _each(reached, lambda link: self._post(link, wanted))
+            unset = await _each(reached, lambda link: self._post(link, target))
         errors = unset | unread
         self.troubles = {
             name: str(error)
@@ -121,10 +122,29 @@ class GraphShedder:
             # A frontend that is read for the first time may have had its requests for long.
             others += [link.latest for link in links if link.current and not link.pair]
             leaving = [link.latest for link in links if link.pair and not link.frontend.serving]
-            view = View(list(pairs.values()), self._catalog, target.layout, scale, others, leaving)
+            view = View(
+                list(pairs.values()),
+                self._catalog,
+                target.layout,
+                scale,
+                others,
+                leaving,
+                dict(self._by_class(target, pairs)),
+                target.sized_ttft,
+            )
         for model in list(self.states):
             seen = view if model in models else None
             self._steering.step(model, seen, target.objectives, self._enforced(model, links), now)
+
+    def _by_class(
+        self, target: Target, pairs: Mapping[str, Pair]
+    ) -> Iterator[tuple[str, tuple[list[Pair], float]]]:
+        for each in target.objectives.classes:
+            names = {f.name for f in target.frontends if f.class_name == each.name}
+            own = {name: pair for name, pair in pairs.items() if name in names}
+            loads = {name: load for name, load in self._loads.items() if name in names}
+            if scale := coverage.scale(loads, own):
+                yield each.name, (list(own.values()), scale)
 
     def _enforced(self, model: str, links: Sequence[Link]) -> bool:
         """Whether every frontend that took requests for the model had our thresholds."""
@@ -134,11 +154,11 @@ class GraphShedder:
             link.pair.gained(name, STARTED) for link in lacking if link.pair for name in names
         )
 
-    def _wanted(self, target: Target) -> dict[str, Thresholds]:
+    def _wanted(self, target: Target, class_name: str) -> dict[str, Thresholds]:
         sharing = 1 if target.layout.shared_bookings else sum(f.serving for f in target.frontends)
         wanted = {}
         for model, health in self.health.items():
-            thresholds = health.thresholds
+            thresholds = health.by_class.get(class_name, health.thresholds)
             if sharing > 1 and thresholds.token_limit:
                 share = thresholds.token_limit // sharing
                 thresholds = thresholds.model_copy(update={"prefill_tokens": share})
@@ -146,8 +166,8 @@ class GraphShedder:
                 wanted[model] = thresholds
         return wanted
 
-    async def _post(self, link: Link, wanted: Mapping[str, Thresholds]) -> None:
-        foreign = await link.post(wanted, self._record)
+    async def _post(self, link: Link, target: Target) -> None:
+        foreign = await link.post(self._wanted(target, link.frontend.class_name), self._record)
         self.foreign_writes += foreign
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 from dgd_admission.admission.objectives import Objectives
-from dgd_admission.api.live_status import LiveModel, Thresholds
+from dgd_admission.api.live_status import LiveClass, LiveModel, Thresholds
 from dgd_admission.shedding import blind, law, memory, stuck
 from dgd_admission.shedding.law import State
 from dgd_admission.shedding.report import Health
@@ -84,8 +84,9 @@ class Steering:
         # During a warm-up the frontends have other thresholds than the law believes.
         health, seen = model.health, observe(name, view, enforced and not model.warm_up)
         try:
-            state = law.step(self.states[name], seen.sample, objectives.strictest_for(name), now)
-            thresholds = state.thresholds
+            objective, classes = objectives.strictest_for(name), objectives.classes_for(name)
+            state = law.step(self.states[name], seen.sample, objective, now, classes)
+            thresholds, by_class = state.thresholds, state.by_class
         except Exception:
             if (model.failures + 1) % FAILURES == 0:
                 self.states[name], model.warm_up = State(), _WARM_UP_TICKS
@@ -101,14 +102,18 @@ class Steering:
             stuck.step(health.stuck, seen) if view.scale == 1 else health.stuck,
             blind.step(health.blind, seen, bool(view.leaving)),
             health.failure,
+            health.by_class if model.warm_up else by_class,
         )
 
     def _recall(self, stored: LiveModel) -> None:
         """The stored thresholds bridge the ticks in which the estimate is learned again."""
-        tokens = stored.prefill_tokens_threshold
-        thresholds = Thresholds.of(
-            clamp(stored.kv_threshold, 0, 1), tokens and max(tokens, 0), None
-        )
-        warm_up = _WARM_UP_TICKS * (thresholds != Thresholds())
-        self._models[stored.name] = _Model(Health(thresholds), warm_up=warm_up)
+        by_class = {each.name: _thresholds_in(each) for each in stored.classes or ()}
+        health = Health(_thresholds_in(stored), by_class=by_class)
+        limits = any(each != Thresholds() for each in (health.thresholds, *by_class.values()))
+        self._models[stored.name] = _Model(health, warm_up=_WARM_UP_TICKS * limits)
         self.states[stored.name] = memory.recall(stored)
+
+
+def _thresholds_in(stored: LiveModel | LiveClass) -> Thresholds:
+    tokens = stored.prefill_tokens_threshold
+    return Thresholds.of(clamp(stored.kv_threshold, 0, 1), tokens and max(tokens, 0), None)

@@ -86,7 +86,10 @@ class GraphTask:
         frontends = () if setup.obstacle else tuple(pods.frontends_of(ctx, self.key, setup))
         models = frozenset(pool.model for pool in setup.pools if pool.model)
         by_header = bool(setup.measuring and setup.measuring.by_header)
-        target = Target(setup.objectives, frontends, setup.layout, enforce, models, by_header)
+        sized_ttft = setup.measuring.ttft if setup.measuring else 0.0
+        target = Target(
+            setup.objectives, frontends, setup.layout, enforce, models, by_header, sized_ttft
+        )
         await self.shedder.tick(target, now)
         if not enforce:
             await _give_back_once(ctx, self._client, self.key)

@@ -1,0 +1,103 @@
+"""What one class asks of a pool, and the order in which the classes are served."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+from dgd_admission.admission.objectives import GraphClass
+from dgd_admission.shedding.choice import Choice
+from dgd_admission.shedding.sample import FLUSH_TOKENS, Sample
+from dgd_admission.shedding.traffic import Mean, Traffic
+
+PRESENT_SECONDS = 60.0
+"""How long after its last request a class still has traffic, and so is left room."""
+OFFERED_SECONDS = 10.0
+ADMITTED_SECONDS = 30.0
+SHAPE_REQUESTS = 100
+"""How many requests the shape remembers that a class is charged for."""
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    spec: GraphClass
+    choice: Choice = field(default_factory=Choice)
+    """It has the class's thresholds."""
+    traffic: Traffic = field(default_factory=Traffic)
+    offered: Mean = Mean()
+    """Requests a second, for longer than `traffic` remembers. So is `admitted`."""
+    admitted: Mean = Mean()
+    prompt: Mean = Mean()
+    uncached: Mean = Mean()
+    output: Mean = Mean(FLUSH_TOKENS, 1)
+    made: float = 0.0
+    """The tokens of its mean open answer so far."""
+    cost: float = 0.0
+    """The share of the pool that one of its requests a second takes. 0 until that is known."""
+    held_back: bool = False
+    """Whether its thresholds are lower than its own load and the pool's would make them."""
+    seen_at: float = -math.inf
+    refused_at: float = -math.inf
+
+    @property
+    def answer_tokens(self) -> float:
+        """Long answers show in the open ones well before any of them ends."""
+        return max(self.output.value, self.made)
+
+    @property
+    def use(self) -> float:
+        """The share of the pool that it has lately been granted."""
+        return self.admitted.value * self.cost
+
+    def is_present(self, now: float) -> bool:
+        return now - self.seen_at < PRESENT_SECONDS
+
+    def add(self, sample: Sample, now: float, seconds: float) -> "Claim":
+        traffic, started = self.traffic.add(sample, seconds), sample.ttft.count
+        admitted, uncached = (
+            sample.offered - sample.refused,
+            sample.prompt_tokens - sample.cached_tokens,
+        )
+        ended = sample.finished
+        return replace(
+            self,
+            traffic=traffic,
+            offered=self.offered.add(sample.offered, seconds, seconds / OFFERED_SECONDS),
+            admitted=self.admitted.add(admitted, seconds, seconds / ADMITTED_SECONDS),
+            prompt=self.prompt.add(sample.prompt_tokens, started, started / SHAPE_REQUESTS),
+            uncached=self.uncached.add(uncached, started, started / SHAPE_REQUESTS),
+            output=self.output.add(sample.output_tokens, ended, ended / SHAPE_REQUESTS),
+            made=traffic.open_tokens / max(sample.active, 1),
+            seen_at=self.seen_at if sample.idle else now,
+            refused_at=now if sample.refused else self.refused_at,
+        )
+
+
+def in_turn(claims: Iterable[Claim], now: float) -> list[list[Claim]]:
+    """Groups of classes, each of which gets what the groups before it leave.
+
+    Within a priority, those that ask for less than their share come first, together. The others
+    follow one by one, from the one that has had the least for its weight.
+    """
+    turns, left = [], 1.0
+    for _, each in groupby(claims, lambda claim: claim.spec.priority):
+        tier = list(each)
+        greedy = _above_their_share([claim for claim in tier if claim.is_present(now)], left)
+        modest = [claim for claim in tier if not any(claim is other for other in greedy)]
+        greedy.sort(key=lambda claim: claim.use / claim.spec.weight)
+        turns += [group for group in (modest, *([claim] for claim in greedy)) if group]
+        left = max(left - sum(claim.use for claim in tier), 0)
+    return turns
+
+
+def _above_their_share(tier: Sequence[Claim], left: float) -> list[Claim]:
+    """What one leaves of its share is divided among the others."""
+    weights = sum(claim.spec.weight for claim in tier)
+    above = [claim for claim in tier if _wanted(claim) > left * claim.spec.weight / weights]
+    if len(above) == len(tier):
+        return above
+    return _above_their_share(above, left - sum(map(_wanted, tier)) + sum(map(_wanted, above)))
+
+
+def _wanted(claim: Claim) -> float:
+    return max(claim.offered.value, claim.traffic.surely_offered) * claim.cost
