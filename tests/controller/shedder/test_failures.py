@@ -22,6 +22,10 @@ class Counted:
     def thresholds(self):
         return Thresholds(kv_share=self.share)
 
+    @property
+    def by_class(self):
+        return {}
+
 
 class Law:
     def __init__(self):
