@@ -644,9 +644,12 @@ spec:
                 - message: 'tuning needs an objective above zero: set `ttft`, `itl` or both'
                   rule: self.mode == 'Disabled' || ((!has(self.ttft) || duration(self.ttft) > duration('0s'))
                     && (!has(self.itl) || duration(self.itl) > duration('0s')) && (has(self.ttft) || has(self.itl)
-                    || (self.mode == 'Live' && ((has(self.models) && self.models.exists(m, has(self.models[m].ttft)
-                    || has(self.models[m].itl))) || (has(self.classes) && self.classes.exists(c, has(c.ttft)
-                    || has(c.itl)))))))
+                    || (has(self.models) && self.models.exists(m, has(self.models[m].ttft) || has(self.models[m].itl)))
+                    || (has(self.classes) && self.classes.exists(c, has(c.ttft) || has(c.itl)))))
+                - message: 'only `Live` holds the objectives of `classes` and `models`; set `mode: Live`'
+                  rule: self.mode in ['Disabled', 'Live'] || has(self.ttft) || has(self.itl) || !((has(self.models)
+                    && self.models.exists(m, has(self.models[m].ttft) || has(self.models[m].itl))) ||
+                    (has(self.classes) && self.classes.exists(c, has(c.ttft) || has(c.itl))))
                 - message: two of `classes` have the same name; rename one
                   rule: '!has(self.classes) || self.classes.all(a, self.classes.exists_one(b, a.name ==
                     b.name))'
@@ -1800,9 +1803,12 @@ spec:
                 - message: 'tuning needs an objective above zero: set `ttft`, `itl` or both'
                   rule: self.mode == 'Disabled' || ((!has(self.ttft) || duration(self.ttft) > duration('0s'))
                     && (!has(self.itl) || duration(self.itl) > duration('0s')) && (has(self.ttft) || has(self.itl)
-                    || (self.mode == 'Live' && ((has(self.models) && self.models.exists(m, has(self.models[m].ttft)
-                    || has(self.models[m].itl))) || (has(self.classes) && self.classes.exists(c, has(c.ttft)
-                    || has(c.itl)))))))
+                    || (has(self.models) && self.models.exists(m, has(self.models[m].ttft) || has(self.models[m].itl)))
+                    || (has(self.classes) && self.classes.exists(c, has(c.ttft) || has(c.itl)))))
+                - message: 'only `Live` holds the objectives of `classes` and `models`; set `mode: Live`'
+                  rule: self.mode in ['Disabled', 'Live'] || has(self.ttft) || has(self.itl) || !((has(self.models)
+                    && self.models.exists(m, has(self.models[m].ttft) || has(self.models[m].itl))) ||
+                    (has(self.classes) && self.classes.exists(c, has(c.ttft) || has(c.itl))))
                 - message: two of `classes` have the same name; rename one
                   rule: '!has(self.classes) || self.classes.all(a, self.classes.exists_one(b, a.name ==
                     b.name))'

@@ -6,7 +6,7 @@ import pytest
 
 from dgd_admission.api.crds import definitions
 from dgd_admission.api.parse import PolicyError, parse_policy
-from dgd_admission.api.policy import MAX_CLASSES, MAX_MODELS
+from dgd_admission.api.policy import MAX_CLASSES, MAX_MODELS, ONLY_UNDER_LIVE
 from e2e.harness.graphs import DGD, dgd, frontend, mocker, policy
 from e2e.host.cache import REPOSITORY
 from tests.support import pages
@@ -119,6 +119,11 @@ def test_a_clusters_policy_has_the_same_rules_for_classes_and_models(kube):
         with pytest.raises(PolicyError):
             parse_policy(bad)
         assert "spec.tuning" in kube.refusal(bad)
+
+
+def test_objectives_of_classes_under_the_default_mode_are_refused_with_the_mode_to_set(kube):
+    classes = [{"name": "chat", "frontends": ["f"], "ttft": "1s"}]
+    assert ONLY_UNDER_LIVE in kube.refusal(policy("bad", tuning={"classes": classes}))
 
 
 def test_a_policy_with_no_classes_or_models_is_given_none(kube):

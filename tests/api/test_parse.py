@@ -58,3 +58,42 @@ def test_all_problems_come_at_once_and_each_only_once():
 def test_a_null_field_is_unset_as_on_the_api_server():
     parsed = parse_policy(policy(rollout=None, components=None, decode={"requestLimit": 4}))
     assert (parsed.spec.rollout.drain, parsed.spec.decode.request_limit) == (False, 4)
+
+
+def live(*classes, **tuning):
+    listed = [{"name": f"c{i}", "frontends": ["f"]} | each for i, each in enumerate(classes)]
+    return policy(tuning={"mode": "Live", "ttft": "1s", "classes": listed} | tuning)
+
+
+@pytest.mark.parametrize(
+    ("obj", "said"),
+    [
+        (live({"priorty": 1}), ".classes[0].priorty: unknown field; did you mean `priority`?"),
+        (live(models={"m": {"tftt": "1s"}}), ".models.m.tftt: unknown field; did you mean `ttft`?"),
+        (live({"name": "a"}, {"name": "a"}), ": two of `classes` have the same name"),
+        (live({"name": "Chat"}), ".classes[0].name: must be lower-case letters"),
+        (live({"frontends": []}), ".classes[0].frontends: must have at least one"),
+        (live(*[{}] * 17), ".classes: must have at most 16 entries"),
+        (live({"frontends": "f"}), ".classes[0].frontends: must be a list"),
+        (live({"weight": 0}), ".classes[0].weight: must be greater than or equal to 1"),
+        (live({"itl": "0s"}), ".classes[0]: no request can meet"),
+        (live(models={"m": {"ttft": "0s"}}), ".models.m: no request can meet"),
+        (live(models={"m": {"ttft": 1}}), ".models.m.ttft: must be a duration"),
+        (live({}, ttft=None), ": tuning needs an objective above zero"),
+        (live({"ttft": "1s"}, ttft=None, mode=None), ": only `Live` holds the objectives"),
+    ],
+)
+def test_a_mistake_in_a_class_or_model_is_refused_at_its_field(obj, said):
+    [problem] = problems(obj)
+    assert problem.startswith(f"spec.tuning{said}")
+
+
+def test_a_null_field_of_a_class_is_unset():
+    assert parse_policy(live({"priority": None})).live.classes[0].priority == 0
+
+
+def test_under_live_an_objective_in_one_class_or_model_is_enough():
+    by_class = parse_policy(live({}, {"itl": "1s"}, ttft=None)).live
+    by_model = parse_policy(live(models={"m": {"ttft": "1s"}}, ttft=None)).live
+    assert (by_class.holds_ttft, by_class.holds_itl) == (False, True)
+    assert (by_model.holds_ttft, by_model.holds_itl) == (True, False)

@@ -19,8 +19,9 @@ _EXPECTED = {
     "tuple_type": "must be a list",
     "string_type": "must be a string",
     "bool_type": "must be true or false",
-    "string_pattern_mismatch": "must be a duration such as 100ms, 1.5s or 30m",
+    "string_pattern_mismatch": "must be lower-case letters and digits, with `-` between them",
 }
+_DURATION = "must be a duration such as 100ms, 1.5s or 30m"
 _DURATIONS = ("ttft", "itl", "cooldown", "readyTimeout")
 _MAX_SHOWN = 60
 
@@ -62,6 +63,8 @@ def parse_policy(obj: Json) -> Policy:
 
 def _without_nulls(value: Any) -> Any:
     """The API server drops a field that is null, as YAML's `rollout:` with nothing under it."""
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value]
     if not isinstance(value, dict):
         return value
     return {key: _without_nulls(item) for key, item in value.items() if item is not None}
@@ -76,11 +79,15 @@ def _problem(model: type[Policy], error: ErrorDetails) -> Problem:
         return Problem(path, "is required")
     if kind == "value_error":
         return Problem(path, str(error["ctx"]["error"]))
+    if kind == "too_short":
+        return Problem(path, "must have at least one valid entry")
+    if kind == "too_long":
+        return Problem(path, f"must have at most {error['ctx']['max_length']} entries")
     if len(path) < len(error["loc"]):
         lowest = 0 if path[-1] == "queueLimit" else 1
         expected = f"must be `auto` or a whole number from {lowest} to {MAX_LIMIT}"
     elif path[-1] in _DURATIONS:
-        expected = _EXPECTED["string_pattern_mismatch"]
+        expected = _DURATION
     else:
         expected = _EXPECTED.get(kind) or error["msg"].replace("Input should", "must")
     value = error["input"]

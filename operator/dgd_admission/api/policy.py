@@ -12,6 +12,7 @@ MAX_LIMIT = 1_000_000
 MAX_CLASSES = 16
 MAX_MODELS = 64
 ZERO_OBJECTIVE = "no request can meet a `ttft` or `itl` of zero; raise it, or leave it out"
+ONLY_UNDER_LIVE = "only `Live` holds the objectives of `classes` and `models`; set `mode: Live`"
 _CLUSTER_PREFIX = "cdap/"
 _SECONDS_PER_UNIT = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
 _DURATION_PART = r"([0-9]+(?:\.[0-9]+)?)(ms|s|m|h)"
@@ -293,10 +294,15 @@ class Tuning(Model):
 
     @model_validator(mode="after")
     def _has_objective(self) -> Self:
-        parts = self._parts if self.mode == TuningMode.LIVE else (self,)
-        objectives = [seconds(value) for part in parts for value in (part.ttft, part.itl) if value]
+        objectives = [seconds(half) for p in self._parts for half in (p.ttft, p.itl) if half]
         if self.mode != TuningMode.DISABLED and not (objectives and all(objectives)):
             raise ValueError("tuning needs an objective above zero: set `ttft`, `itl` or both")
+        return self
+
+    @model_validator(mode="after")
+    def _mode_reads_objective(self) -> Self:
+        if self.mode in (TuningMode.RECOMMEND, TuningMode.APPLY) and not (self.ttft or self.itl):
+            raise ValueError(ONLY_UNDER_LIVE)
         return self
 
     @model_validator(mode="after")

@@ -39,6 +39,11 @@ def _above_zero(part: str) -> str:
     return " && ".join(f"(!has({half}) || duration({half}) > duration('0s'))" for half in halves)
 
 
+_STATED_IN_PARTS = (
+    f"(has(self.models) && self.models.exists(m, {_stated('self.models[m]')}))"
+    f" || (has(self.classes) && self.classes.exists(c, {_stated('c')}))"
+)
+
 POLICY_RULES: dict[type[BaseModel], list[CelRule]] = {
     policy.Requirement: [
         CelRule(
@@ -58,11 +63,13 @@ POLICY_RULES: dict[type[BaseModel], list[CelRule]] = {
     ],
     policy.Tuning: [
         CelRule(
-            f"self.mode == 'Disabled' || ({_above_zero('self')} && ({_stated('self')}"
-            " || (self.mode == 'Live' && ("
-            f"(has(self.models) && self.models.exists(m, {_stated('self.models[m]')}))"
-            f" || (has(self.classes) && self.classes.exists(c, {_stated('c')}))))))",
+            "self.mode == 'Disabled'"
+            f" || ({_above_zero('self')} && ({_stated('self')} || {_STATED_IN_PARTS}))",
             "tuning needs an objective above zero: set `ttft`, `itl` or both",
+        ),
+        CelRule(
+            f"self.mode in ['Disabled', 'Live'] || {_stated('self')} || !({_STATED_IN_PARTS})",
+            policy.ONLY_UNDER_LIVE,
         ),
         CelRule(
             "!has(self.classes)"
