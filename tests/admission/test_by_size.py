@@ -70,7 +70,8 @@ def test_offline_there_is_no_file_and_a_finding_only_where_one_is_wanted(tuning,
 
 
 def test_an_endless_objective_gives_numbers_that_the_router_can_read():
-    assert sized_ttft(policy(tuning=LIVE | {"ttft": f"{'9' * 30}h"})) == 86_400
+    endless = policy(tuning=LIVE | {"ttft": f"{'9' * 30}h"})
+    assert sized_ttft(endless, read_graph(dgd(frontend(), worker()))) == 86_400
 
 
 @pytest.mark.parametrize(

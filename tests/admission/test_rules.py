@@ -50,6 +50,12 @@ def live(**objective):
 
 OF_A_FLEET = {Rule.LIMIT_ABOVE_MAXIMUM, Rule.PLANNER_MISSES_DEMAND}
 """Their cases are in tests/cli/offline/test_cluster_policy.py."""
+OF_CLASSES = {
+    *(Rule.IGNORED_WITHOUT_LIVE, Rule.UNKNOWN_MODEL, Rule.LIVE_WITHOUT_OBJECTIVE),
+    *(Rule.FRONTEND_IN_TWO_CLASSES, Rule.ONLY_ONE_CLASS, Rule.CLASS_ITL_OVERRULED),
+    Rule.CLASSES_WITHOUT_SHARED_BOOKINGS,
+}
+"""Their cases are in test_classes.py."""
 ON_REQUEST = {Rule.UNPROTECTED_POOL, Rule.UNGUARDED_FRONTEND}
 CASES = {
     "live-without-frontend": [
@@ -314,7 +320,7 @@ def test_a_case_gets_exactly_its_finding(expected, subject, limits):
 
 def test_every_rule_has_a_case():
     covered = {name.rstrip("!") for names in CASES for name in names.split()}
-    assert covered == set(Rule) - ON_REQUEST - OF_A_FLEET
+    assert covered == set(Rule) - ON_REQUEST - OF_A_FLEET - OF_CLASSES
 
 
 def test_all_findings_come_at_once():

@@ -34,7 +34,7 @@ def sized(
     if not plan.live:
         return plan
     policy, measured = plan.tuning_policy, has.measured
-    tuning, ttft = policy.live if policy else None, sized_ttft(policy)
+    tuning, ttft = policy.live if policy else None, sized_ttft(policy, plan.graph)
     rate = measured.rate if measured else None
     changed = measured is not None and measured.first_ttft != ttft
     agreed = has.announced or changed or bool(has.files or (tuning and tuning.by_size))

@@ -18,6 +18,7 @@ from dgd_admission.admission.resolve import Injection, Resolution
 from dgd_admission.admission.router_file import RouterFile, sized_ttft
 from dgd_admission.admission.routing import router_of
 from dgd_admission.admission.rules import (
+    classes,
     engine,
     fleet,
     gate,
@@ -308,9 +309,12 @@ def make_plan(
         pools.append(_pool(component, worker, resolutions, policy))
     for each in ranked:
         findings += placement.policy_components(graph, each)
-    if objective and live:
+    if tuning:
+        findings += classes.ignored_without_live(tuning)
+    if tuning and objective and live:
         findings += live_findings(routing, objective)
-    if live and sized_ttft(tuning):
+        findings += classes.class_findings(routing, tuning, objective)
+    if live and sized_ttft(tuning, graph):
         findings += (form for _, form in forms_of(graph, versions) if isinstance(form, Finding))
     if live or any(can_refuse(pool.limits) for pool in pools):
         findings += fleet.planner_misses_demand(graph)

@@ -6,11 +6,13 @@ from typing import Self
 
 from pydantic import Field, ValidationError
 
+from dgd_admission.admission.served import frontends_of, possible_models
 from dgd_admission.admission.sizes import policy_file, sizes_of
 from dgd_admission.api.meta import annotations_of
 from dgd_admission.api.names import PREFILL_RATE_ANNOTATION, Json
 from dgd_admission.api.policy import Policy, seconds
 from dgd_admission.api.stored import Stored
+from dgd_admission.graph.model import Graph
 
 MAX_RATE = 1e7
 _LONGEST_TTFT = 86_400.0
@@ -87,12 +89,27 @@ class RouterFile(Stored):
         return text
 
 
-def sized_ttft(policy: Policy | None) -> float | None:
-    """The objective in seconds, if this policy asks to admit by size."""
+def sized_ttft(policy: Policy | None, graph: Graph) -> float | None:
+    """The objective of every frontend's file in seconds, if this policy asks to admit by size.
+
+    Classes wait in one backlog, so the strictest counts. One file serves all models, and must not
+    refuse what any of them could serve in time, so the most lenient counts.
+    """
     tuning = policy.live if policy else None
-    if not (tuning and tuning.ttft) or tuning.by_size is False:
+    if not tuning or tuning.by_size is False:
         return None
-    return min(float(f"{seconds(tuning.ttft):.9g}"), _LONGEST_TTFT)
+    graph = graph.bare or graph  # A change to a ConfigMap must restart no frontend.
+    frontends = {frontend.name for frontend in frontends_of(graph)}
+    # Not the classes that the frontends end up in: those depend on the priorities.
+    listing = [each for each in tuning.classes if frontends.intersection(each.frontends)]
+    longest = 0.0
+    for model in possible_models(graph, tuning):
+        inherited = tuning.models.get(model or "", tuning).ttft or tuning.ttft
+        stated = [each.ttft or inherited for each in listing] or [inherited]
+        if not any(stated):
+            return None
+        longest = max(longest, min(seconds(ttft) for ttft in stated if ttft))
+    return min(float(f"{longest:.9g}"), _LONGEST_TTFT)
 
 
 def stored_rate(dgd: Json) -> StoredRate | None:

@@ -2,6 +2,7 @@
 
 from dgd_admission.admission.dialects import Version, dynamo_version, release_of
 from dgd_admission.engines.dynamo import KV, ROUND_ROBIN
+from dgd_admission.engines.values import Value
 from dgd_admission.graph.model import Component, Graph
 
 _WORKER_CHOOSES_SINCE = (1, 5)
@@ -13,13 +14,10 @@ def router_of(graph: Graph, pool: Component, runtime_version: str | None = None)
 
     Of frontends that differ, a round-robin one counts: it is the one that idles workers.
     """
-    own = pool.worker.pods[0].dynamo.router_mode if pool.worker else None
-    if own and own.text:
-        release = release_in(pool, runtime_version)
-        if release is None or release >= _WORKER_CHOOSES_SINCE:
-            return own.text if own.known else None
+    if own := own_router(pool, runtime_version):
+        return own.text if own.known else None
     modes = {
-        _frontends_router(component, runtime_version)
+        frontends_router(component, runtime_version)
         for component in graph.components
         if component.is_frontend or component.router_mode
     }
@@ -28,7 +26,16 @@ def router_of(graph: Graph, pool: Component, runtime_version: str | None = None)
     return modes.pop() if len(modes) == 1 else None
 
 
-def _frontends_router(frontend: Component, runtime_version: str | None) -> str | None:
+def own_router(pool: Component, runtime_version: str | None = None) -> Value | None:
+    """The pool's `--router-mode`, where the frontends heed it."""
+    own = pool.worker.pods[0].dynamo.router_mode if pool.worker else None
+    if not (own and own.text):
+        return None
+    release = release_in(pool, runtime_version)
+    return own if release is None or release >= _WORKER_CHOOSES_SINCE else None
+
+
+def frontends_router(frontend: Component, runtime_version: str | None = None) -> str | None:
     if not frontend.router_policy_alone:
         return frontend.router_mode
     release = release_in(frontend, runtime_version)

@@ -44,6 +44,8 @@ _INDEX_NAMES = spellings(
     *("--router-kv-e[vents]", "--kv-e[vents]", "--router-tt[l-secs]"),
     "--router-ap[proximate-cache-policy]",
 )
+_NAMESPACE_OPTIONS = {"--namespace": "DYN_NAMESPACE", "--namespace-prefix": "DYN_NAMESPACE_PREFIX"}
+_NAMESPACE_NAMES = spellings("--namespace", "--namespace-[prefix]")
 _TEXT_SWITCHES = {
     "--use-vllm-tokenizer": "USE_TOKENIZER",
     "--use-sglang-tokenizer": "USE_TOKENIZER",
@@ -99,6 +101,8 @@ class FrontendSettings(NamedTuple):
     sets_index: bool = False
     """Whether it may say itself how its router learns what the workers have cached."""
     listener: Listener | None = None
+    namespace: tuple[str, ...] = ()
+    """Its own choice of a Dynamo namespace or of a prefix, each as `flag=value`."""
 
 
 class WorkerSettings(NamedTuple):
@@ -131,6 +135,7 @@ def read_frontend(launch: Launch) -> FrontendSettings:
         router_queue=_router_queue(launch),
         sets_index=_sets_index(launch),
         listener=_listener(launch),
+        namespace=_namespace(launch),
     )
     if _switch(flags, launch, "--load-aware", "DYN_ROUTER_LOAD_AWARE"):
         return common._replace(router_mode=KV)
@@ -156,6 +161,12 @@ def _sets_index(launch: Launch) -> bool:
         flag in flags or flags.all(flag) or launch.variable(name)
         for flag, name in _INDEX_OPTIONS.items()
     )
+
+
+def _namespace(launch: Launch) -> tuple[str, ...]:
+    flags = Flags(launch.args, _NAMESPACE_NAMES)
+    values = {flag: _option(flags, launch, flag, name) for flag, name in _NAMESPACE_OPTIONS.items()}
+    return tuple(f"{flag}={value.text}" for flag, value in values.items() if value)
 
 
 def _listener(launch: Launch) -> Listener:

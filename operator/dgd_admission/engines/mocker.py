@@ -9,6 +9,7 @@ from dgd_admission.engines.settings import (
     Launch,
     first,
     model_card,
+    model_name,
     role_from,
     size_from,
 )
@@ -76,6 +77,7 @@ def read(launch: Launch) -> EngineSettings:
         hidden=hidden,
         hidden_wins=file.hidden is not None,
         faults=flags.faults(),
+        model_name=model_name(flags.all("--model-name") + flags.all("--model-path"), flags.hidden),
         model_card=model_card(
             model=flags.all("--model-path"),
             served_name=flags.all("--model-name"),

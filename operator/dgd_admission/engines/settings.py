@@ -71,6 +71,8 @@ class EngineSettings:
     """Whether what is hidden would beat the capacity's flag at the end of the command."""
     faults: tuple[Fault, ...] = ()
     model_card: tuple[tuple[str, str], ...] = ()
+    model_name: str | None = None
+    """The name under which the model is served, where that is certain."""
 
     def overriding(self, limit: Limit) -> str:
         """Why a flag for this limit would have no effect. Empty where it would have."""
@@ -115,6 +117,14 @@ def is_on(settings: Sequence[Setting]) -> bool:
 def switch_of(flag: bool | None, variable: Sequence[Setting]) -> bool | None:
     """The variable is only the flag's default. None where neither is set."""
     return is_on(variable) if flag is None and variable else flag
+
+
+def model_name(settings: Sequence[Setting], hidden: Setting | None) -> str | None:
+    """`settings`: those of the served name, and then those of the model."""
+    if hidden or not (settings and settings[0].value.known):
+        return None
+    name = settings[0].value.text
+    return None if "," in name or " " in name else name  # Dynamo splits a list of aliases there.
 
 
 def model_card(**entries: Sequence[Setting]) -> tuple[tuple[str, str], ...]:

@@ -10,6 +10,7 @@ from dgd_admission.engines.settings import (
     first,
     is_on,
     model_card,
+    model_name,
     role_from,
     size_from,
 )
@@ -84,6 +85,7 @@ def read(launch: Launch) -> EngineSettings:
         tokenizer_workers=1 if launch.stock else size_from(option("--tokenizer-worker-num")),
         hidden=hidden,
         faults=flags.faults() + config.faults,
+        model_name=model_name(option("--served-model-name") + option("--model-path"), hidden),
         model_card=model_card(
             model=option("--model-path"),
             served_name=option("--served-model-name"),

@@ -16,6 +16,7 @@ from dgd_admission.engines.settings import (
     first,
     is_on,
     model_card,
+    model_name,
     role_from,
     size_from,
 )
@@ -109,6 +110,7 @@ def read(launch: Launch) -> EngineSettings:
         overridden=beats_flags(hidden) if hidden and budget is None and not launch.stock else "",
         registered=not launch.stock,
     )
+    model = flag("--model") or launch.positional_model()
     return EngineSettings(
         limits={
             Limit.MAX_NUM_SEQS: flag(capacity_flag) if capacity is None else capacity,
@@ -122,8 +124,9 @@ def read(launch: Launch) -> EngineSettings:
         hidden=hidden or flags.hidden,
         hidden_wins=capacity is None and not launch.stock,
         faults=(*flags.faults(), *_refused_overrides(launch, inline)),
+        model_name=model_name(flag("--served-model-name") + model, flags.hidden),
         model_card=model_card(
-            model=flag("--model") or launch.positional_model(),
+            model=model,
             served_name=flag("--served-model-name"),
             tokenizer=flags.all("--tokenizer"),
             template=flags.all("--custom-jinja-template"),

@@ -12,6 +12,7 @@ from dgd_admission.engines.settings import (
     Launch,
     is_on,
     model_card,
+    model_name,
     role_from,
     size_from,
 )
@@ -90,6 +91,7 @@ def read(launch: Launch) -> EngineSettings:
     modes = flags.all("--disaggregation-mode") + launch.variable("DYN_VLLM_DISAGGREGATION_MODE")
     old_roles = (role for flag, role in _OLD_ROLE_FLAGS.items() if flag in flags)
     ranks, ranks_are_local = _ranks(flags, option, hidden, launch.node_gpus)
+    model = option("--model") or launch.positional_model()
     return EngineSettings(
         limits={
             **{limit: option(flag) for limit, flag in _FLAGS.items()},
@@ -102,8 +104,9 @@ def read(launch: Launch) -> EngineSettings:
         budget=_budget_terms(launch, flags, option),
         hidden=hidden,
         faults=flags.faults() + config.faults,
+        model_name=model_name(option("--served-model-name") + model, hidden),
         model_card=model_card(
-            model=option("--model") or launch.positional_model(),
+            model=model,
             served_name=option("--served-model-name"),
             tokenizer=option("--tokenizer"),
             revision=option("--revision"),

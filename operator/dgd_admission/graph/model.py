@@ -122,6 +122,8 @@ class Component:
     """False for a frontend that is certain to run the default router for want of a choice."""
     shares_bookings: bool | None = None
     """A frontend's `--router-replica-sync`, where that is set."""
+    dynamo_namespace: tuple[str, ...] = ()
+    """The settings by which a frontend looks for workers elsewhere than in its own graph."""
     sets_index: bool = False
     """Whether a frontend may say itself how its router learns what the workers have cached."""
     migration_flag: Value | None = None

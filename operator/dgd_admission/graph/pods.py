@@ -137,6 +137,7 @@ def _agreed(readings: list[EngineSettings]) -> EngineSettings:
         limits={name: limit(name) for name in Limit},
         ranks=one.ranks if len({reading.ranks for reading in readings}) == 1 else None,
         role=one.role if len({reading.role for reading in readings}) == 1 else None,
+        model_name=one.model_name if len({each.model_name for each in readings}) == 1 else None,
         budget=one.budget
         if len({reading.budget for reading in readings}) == 1
         else BudgetTerms(chunks=None, shared_by=None),

@@ -89,6 +89,7 @@ def _component(
     gateless = is_frontend or kind in _GATELESS_TYPES
 
     frontend = leader.frontend(is_frontend)
+    is_global = is_frontend and bool(fields.mapping().get("globalDynamoNamespace"))
     worker = None
     if not gateless and (has_gate or kind in _WORKER_TYPES):
         framework = _FRAMEWORKS.get(spec.at("backendFramework").text(), Backend.UNKNOWN)
@@ -110,6 +111,7 @@ def _component(
         router_policy_alone=frontend.policy_file_alone,
         chooses_router=frontend.chooses_router,
         shares_bookings=frontend.shares_bookings,
+        dynamo_namespace=("global",) * is_global + frontend.namespace,
         migration_flag=frontend.migration_flag,
         tls=frontend.tls,
         http_port=frontend.http_port,

@@ -114,7 +114,7 @@ def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
 
 
 def _measuring(dgd: Json, plan: Plan, serving: Sequence[PoolPlan]) -> Measuring | None:
-    ttft, by_size = sized_ttft(plan.tuning_policy), plan.by_size
+    ttft, by_size = sized_ttft(plan.tuning_policy, plan.graph), plan.by_size
     forms = [each for name, each in by_size.by_header.items() if name not in plan.suspended]
     if not (ttft and forms):
         return None

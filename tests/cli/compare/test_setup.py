@@ -5,9 +5,10 @@ import json
 import pytest
 import yaml
 
+from dgd_admission.admission.objectives import Objective
 from dgd_admission.api.names import TUNED_ANNOTATION
 from dgd_admission.api.parse import parse_policy
-from dgd_admission.cli.compare import arms
+from dgd_admission.cli.compare import arms, prepare
 from dgd_admission.cli.compare.aiperf import Aiperf, find_program
 from dgd_admission.cli.compare.pods import Pods
 from dgd_admission.cli.compare.report.figures import Workload
@@ -37,6 +38,16 @@ def test_a_file_gives_only_its_limits_and_the_graph_keeps_its_way_of_rolling_out
         "decode: maxNumSeqs 128, requestLimit 8, waitingLimit 8, queueLimit 16"
     ]
     assert arms.setting("none", None, graph(), (current,)).spec == kept
+
+
+def test_the_objective_is_that_of_the_model_and_the_strictest_class():
+    (door,) = (each.name for each in graph().components if each.is_frontend)
+    parts = f"models: {{big: {{ttft: 3s}}}}, classes: [{{name: a, frontends: [{door}], itl: 1s}}]"
+    live = policy(f"tuning: {{mode: Live, ttft: 2s, {parts}}}")
+    assert prepare._objective(live, graph(), "big") == Objective(3, 1)
+    assert prepare._objective(live, graph(), None) == Objective(2, 1)
+    advising = policy(f"tuning: {{ttft: 2s, {parts}}}")
+    assert prepare._objective(advising, graph(), "big") == Objective(2)
 
 
 def test_the_current_setting_holds_what_the_tuner_applied():

@@ -2,17 +2,22 @@
 
 import asyncio
 import json
+from argparse import Namespace
 from unittest.mock import AsyncMock
 
 import pytest
 
+from dgd_admission.admission.objectives import Objective
 from dgd_admission.cli import cluster
+from dgd_admission.cli.live import recommend
 from dgd_admission.cli.main import main
 from dgd_admission.clients.kube.kinds import DGD, POD, POLICY
 from dgd_admission.controller.reconcile.serialise import graph_status
 from dgd_admission.controller.tuner import look
+from dgd_admission.graph.read import read_graph
 from dgd_admission.tuning.subject import GateLimits
 from tests.controller.tuner.test_loop import graph, policy, result
+from tests.support import dgds
 from tests.support.tuning_world import World
 from tests.tuning.test_subject import pod
 
@@ -41,3 +46,16 @@ def test_pods_that_do_not_run_their_limits_get_no_advice(monkeypatch, capsys, st
 
     assert main(["recommend", "-ojson", "--prometheus-url=http://127.0.0.1:1"]) == code
     assert json.loads(capsys.readouterr().out)["graphs"][0]["reason"] == reason
+
+
+@pytest.mark.parametrize(("ttft", "expected"), [(None, 3), ("9s", 9)])
+def test_under_live_the_advice_is_for_the_model_and_the_strictest_class(ttft, expected):
+    classes = [{"name": "chat", "frontends": ["frontend"], "itl": "50ms"}]
+    tuning = {"mode": "Live", "classes": classes, "models": {dgds.MODEL: {"ttft": "3s"}}}
+    subject = read_graph(dgds.dgd("chat", dgds.frontend(), dgds.mocker("aggregated")))
+
+    found = recommend._with_objective(
+        subject, dgds.policy("chat", tuning=tuning), Namespace(ttft=ttft, itl=None)
+    )
+
+    assert Objective.stated_in(found.live) == Objective(expected, 0.05)

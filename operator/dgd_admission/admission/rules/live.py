@@ -13,7 +13,9 @@ from dgd_admission.admission.live import (
     may_take_text,
     written,
 )
+from dgd_admission.admission.objectives import Objective
 from dgd_admission.admission.routing import release_in, router_of
+from dgd_admission.admission.served import objective_of, serving_pools
 from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.policy import Tuning
 from dgd_admission.engines import Backend, Role
@@ -31,30 +33,32 @@ _NEITHER = "Live holds neither half of the objective"
 
 def live_findings(graph: Graph, tuning: Tuning) -> Iterator[Finding]:
     """`graph` has the router that Live gives it."""
-    if obstacle := _no_frontend(graph):
+    if obstacle := no_frontend(graph):
         yield obstacle
         return
     yield from _frontends_out_of_reach(graph)
-    for pool in graph.components:
-        if pool.worker and pool.worker.serves_model and pool.worker.role != Role.ENCODE:
-            unheld = list(_unheld(graph, pool, tuning))
-            yield from unheld
-            if tuning.itl and not any(each.rule == Rule.LIVE_WITHOUT_LATENCIES for each in unheld):
-                yield from _held_less_well(pool, router_of(graph, pool))
+    for pool in serving_pools(graph):
+        objective = objective_of(graph, tuning, pool)
+        unheld = list(_unheld(graph, pool, objective))
+        yield from unheld
+        if objective.itl and not any(each.rule == Rule.LIVE_WITHOUT_LATENCIES for each in unheld):
+            yield from _held_less_well(pool, router_of(graph, pool))
 
 
 def can_shed(graph: Graph, pool: Component, tuning: Tuning | None) -> bool:
     """Whether a threshold can keep a request from this pool, and no half is out of its reach."""
-    if not pool.worker or _no_frontend(graph) or any(_frontends_out_of_reach(graph)):
+    if not pool.worker or no_frontend(graph) or any(_frontends_out_of_reach(graph)):
         return False
-    if pool.worker.pods[0].dynamo.takes_text or (tuning and any(_unheld(graph, pool, tuning))):
+    if pool.worker.pods[0].dynamo.takes_text:
+        return False
+    if tuning and any(_unheld(graph, pool, objective_of(graph, tuning, pool))):
         return False
     return router_of(graph, pool) == KV or (
         pool.worker.role != Role.PREFILL and _reports_kv_use(pool, pool.worker.pods[0])
     )
 
 
-def _no_frontend(graph: Graph) -> Finding | None:
+def no_frontend(graph: Graph) -> Finding | None:
     frontends = [component for component in graph.components if component.is_frontend]
     direct = next((frontend for frontend in frontends if frontend.router_mode == DIRECT), None)
     if picker := behind_epp(graph) or direct:
@@ -110,7 +114,7 @@ def _is_loopback(host: str) -> bool:
     return host.lower() in ("localhost", "")
 
 
-def _unheld(graph: Graph, pool: Component, tuning: Tuning) -> Iterator[Finding]:
+def _unheld(graph: Graph, pool: Component, objective: Objective) -> Iterator[Finding]:
     """A finding for each half of the objective that is out of reach in this pool."""
     if not pool.worker:
         return
@@ -122,9 +126,15 @@ def _unheld(graph: Graph, pool: Component, tuning: Tuning) -> Iterator[Finding]:
         )
         yield _warning(Rule.LIVE_WITHOUT_LATENCIES, pool, pod.engine.path, message)
         return
-    if tuning.ttft and pool.worker.role != Role.DECODE and router != KV:
+    if not (objective.ttft or objective.itl):
+        message = (
+            "the policy states objectives only for other models, or for classes that this DGD "
+            "lacks, so Live holds nothing in this pool; set `tuning.ttft` or `tuning.itl`"
+        )
+        yield _warning(Rule.LIVE_WITHOUT_OBJECTIVE, pool, pool.path, message)
+    if objective.ttft and pool.worker.role != Role.DECODE and router != KV:
         yield _not_kv(graph, pool, router)
-    if not tuning.itl or pool.worker.role == Role.PREFILL:
+    if not objective.itl or pool.worker.role == Role.PREFILL:
         return
     if sizeless := pod.dynamo.kv_cache.sizeless:
         message = (

@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterable
 
 import aiohttp
 
+from dgd_admission.admission.objectives import Objective
+from dgd_admission.admission.served import objective_of, objectives_in
 from dgd_admission.api.meta import Key
-from dgd_admission.api.policy import Policy, seconds
+from dgd_admission.api.policy import Policy
 from dgd_admission.cli.compare import arms
 from dgd_admission.cli.compare.aiperf import Aiperf, find_program
 from dgd_admission.cli.compare.experiment import MIN_REQUESTS, Experiment
@@ -19,6 +21,7 @@ from dgd_admission.clients.kube.api import Api
 from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.clients.prometheus import Prometheus
 from dgd_admission.clients.prometheus_settings import PrometheusSettings
+from dgd_admission.graph.model import Graph
 
 _HTTP_SECONDS = 20
 
@@ -39,7 +42,8 @@ async def prepare(
     policies = policies_of(graph, stored.values())
     current = next(iter(policies), None)
     settings = {s: arms.setting(getattr(args, s), files[s], graph, policies) for s in SIDES}
-    workload = _workload(args, [*files.values(), *policies])
+    stating = [policy for policy in (*files.values(), *policies) if policy]
+    workload = _workload(args, (_objective(policy, graph, args.model) for policy in stating))
     program, model = find_program(args.aiperf), await _model(args.url, args.model)
     prometheus = PrometheusSettings.from_args(args)
     return Experiment(
@@ -54,11 +58,20 @@ async def prepare(
     )
 
 
-def _workload(args: argparse.Namespace, policies: Iterable[Policy | None]) -> Workload:
+def _objective(policy: Policy, graph: Graph, model: str | None) -> Objective:
+    """Of the strictest class, because a URL does not tell which frontend it leads to."""
+    if not (tuning := policy.live):
+        return Objective.stated_in(policy.spec.tuning) if policy.spec.tuning else Objective()
+    if model:
+        return objectives_in(graph, tuning).strictest_for(model)
+    return objective_of(graph, tuning)
+
+
+def _workload(args: argparse.Namespace, stated: Iterable[Objective]) -> Workload:
     ttft, itl = args.ttft, args.itl
-    for tuning in (policy.spec.tuning for policy in policies if policy):
-        if tuning and not (ttft or itl):
-            ttft, itl = (seconds(text) if text else None for text in (tuning.ttft, tuning.itl))
+    for objective in stated:
+        if not (ttft or itl):
+            ttft, itl = objective.ttft, objective.itl
     if not (ttft or itl):
         raise CommandError("goodput needs an objective: give --ttft, --itl or both")
     rates = [args.rate or (args.saturation and args.saturation / 2), args.saturation]

@@ -2,15 +2,17 @@
 
 import argparse
 import json
+from dataclasses import asdict
 from datetime import UTC, datetime
 
 import yaml
 
 from dgd_admission.admission.choose import tuning_policy
 from dgd_admission.admission.plan import make_plan
+from dgd_admission.admission.served import objective_of
 from dgd_admission.api.names import DYNAMO_GRAPH_LABEL, POLICY_API_VERSION, POLICY_KIND, Json
 from dgd_admission.api.parse import PolicyError, parse_policy
-from dgd_admission.api.policy import Policy, PolicyRef
+from dgd_admission.api.policy import Policy, PolicyRef, Tuning, TuningMode
 from dgd_admission.api.status import GraphStatus, PolicyStatus
 from dgd_admission.api.tuning_status import GraphAdvice, Rates
 from dgd_admission.cli import cluster
@@ -120,11 +122,20 @@ def _is_of(report: GraphAdvice | GraphStatus, graph: Graph) -> bool:
     return report.name == graph.name and report.namespace in (None, graph.namespace)
 
 
+def _for_one_graph(written: Json, graph: Graph) -> Json:
+    """Limits cannot tell classes or models apart, so the strictest objective stands for all."""
+    rest = {key: value for key, value in written.items() if key not in ("classes", "models")}
+    if written.get("mode") != TuningMode.LIVE or rest == written:
+        return written
+    halves = asdict(objective_of(graph, Tuning.model_validate(written)))
+    return rest | {half: f"{value:.9f}s" for half, value in halves.items() if value}
+
+
 def _with_objective(graph: Graph, policy: Json, args: argparse.Namespace) -> Policy | None:
     """The graph's policy, or an empty one, with the flags laid over its objective."""
     spec = policy.get("spec") or {"target": {"name": graph.name}}
     flags = {name: value for name in ("ttft", "itl") if (value := getattr(args, name))}
-    tuning = {**(spec.get("tuning") or {}), **flags}
+    tuning = _for_one_graph(spec.get("tuning") or {}, graph) | flags
     if not (tuning.get("ttft") or tuning.get("itl")):
         return None
     return parse_policy(

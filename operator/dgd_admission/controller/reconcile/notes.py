@@ -27,7 +27,8 @@ async def write_notes(
     unclaimed = TUNED_ANNOTATION in has and TUNED_FOR_ANNOTATION not in has
     if unclaimed and settled:
         notes[TUNED_FOR_ANNOTATION] = tuned_for(plan.graph, plan.policies)
-    if PREFILL_RATE_ANNOTATION in has and settled and not sized_ttft(plan.tuning_policy):
+    measured = PREFILL_RATE_ANNOTATION in has
+    if measured and settled and not sized_ttft(plan.tuning_policy, plan.graph):
         notes[PREFILL_RATE_ANNOTATION] = None  # Nobody keeps it current any more.
     if notes.items() <= has.items():
         return
