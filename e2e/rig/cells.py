@@ -52,6 +52,10 @@ def install() -> None:
     program("prometheus")
 
 
+def result_file(cell: Cell) -> Path:
+    return _RESULTS / f"{hashlib.sha256(repr(cell).encode()).hexdigest()[:20]}.json"
+
+
 class Runner:
     def __init__(self, jobs: int, resume: bool) -> None:
         self._jobs, self._slots = jobs, asyncio.Semaphore(jobs)
@@ -70,8 +74,13 @@ class Runner:
             self._runs[repr(cell)] = asyncio.create_task(self._load_or_run(cell, keep, jobs))
         return await self._runs[repr(cell)]
 
+    def forget(self, cell: Cell) -> None:
+        """Drops a finished cell's result, so that the next call runs the cell again."""
+        self._runs.pop(repr(cell), None)
+        result_file(cell).unlink(missing_ok=True)
+
     async def _load_or_run(self, cell: Cell, keep: bool, jobs: int) -> Json:
-        kept = _RESULTS / f"{hashlib.sha256(repr(cell).encode()).hexdigest()[:20]}.json"
+        kept = result_file(cell)
         if not ((keep or self._resume) and kept.exists()):
             async with contextlib.AsyncExitStack() as slots:
                 async with self._starting:

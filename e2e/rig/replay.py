@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from yarl import URL
 
 from dgd_admission.admission.live import EVICTION, KV_ROUTER
-from dgd_admission.admission.objectives import Objective, Objectives
+from dgd_admission.admission.objectives import GraphClass, Objective, Objectives
 from dgd_admission.api.live_status import Thresholds
 from dgd_admission.api.names import Json
 from dgd_admission.clients.frontend import Frontends
@@ -116,15 +116,28 @@ async def slow_first_request(workers: Sequence[Pod], url: str) -> None:
 
 @contextlib.asynccontextmanager
 async def shedding(
-    rig: Rig, urls: Sequence[str], model: str = MODEL_NAME, guards: Sequence[str] = ()
+    rig: Rig,
+    urls: Sequence[str],
+    model: str = MODEL_NAME,
+    guards: Sequence[str] = (),
+    classes: tuple[GraphClass, ...] = (),
 ) -> AsyncIterator[list[Json]]:
-    """Runs the operator's loop on these frontends. The list gains its report at each tick."""
+    """Runs the operator's loop on these frontends. The list gains its report at each tick.
+
+    A class names its frontends by their URLs.
+    """
     journal: list[Json] = []
     prefill = sum(pool.replicas for pool in rig.pools if pool.role == "prefill")
+    objectives = Objectives(Objective(rig.objective.ttft, rig.objective.itl), classes=classes)
     target = Target(
-        Objectives(Objective(rig.objective.ttft, rig.objective.itl)),
+        objectives,
         tuple(
-            Frontend(url, URL(url), admin_url=URL(admin) if admin else None)
+            Frontend(
+                url,
+                URL(url),
+                admin_url=URL(admin) if admin else None,
+                class_name=objectives.class_of(url),
+            )
             for url, admin in itertools.zip_longest(urls, guards)
         ),
         Layout(sum(pool.replicas for pool in rig.pools) - prefill, prefill),

@@ -16,10 +16,10 @@ from e2e.rig.score import calm_ratio, score
 from e2e.rig.sweep import Limits
 from e2e.rig.workloads import Workload
 
-_MEASURING = fingerprint(PACKAGE / "shedding" / "rate.py", PACKAGE / "shedding" / "sizing.py")
+MEASURING = fingerprint(PACKAGE / "shedding" / "rate.py", PACKAGE / "shedding" / "sizing.py")
 _JOBS_OF_TEXT = 3
 """A frontend tokenizes every prompt, also those that it refuses."""
-_SIZED = SOURCE + fingerprint(PACKAGE / "admission" / "sizes.py")
+SIZED = SOURCE + fingerprint(PACKAGE / "admission" / "sizes.py")
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,11 @@ class SizeContest:
         self, workload: Workload, seed: int, by_header: bool = False, like: Workload | None = None
     ) -> Json:
         """The rate is measured on the calm of `like`. With no rate there is no file."""
-        measuring = Measuring(like or workload, _MEASURING, seed, by_header)
+        measuring = Measuring(like or workload, MEASURING, seed, by_header)
         measured = await self.runner.result(measuring, keep=True)
         cell: cells.Cell = LiveReplay(workload, SOURCE, seed)
         if found := measured["measurement"]:
-            cell = SizedReplay(workload, _SIZED, Measurement(*found), seed, by_header, self.queue)
+            cell = SizedReplay(workload, SIZED, Measurement(*found), seed, by_header, self.queue)
         jobs = _JOBS_OF_TEXT if by_header else 1
         return await self.runner.result(cell, jobs=jobs) | {"measured": measured}
 

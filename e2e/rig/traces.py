@@ -3,6 +3,7 @@
 import csv
 import functools
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -43,6 +44,12 @@ class Trace:
             if start <= arrival.at < start + seconds * self.speed
             and arrival.input_tokens <= LONGEST_PROMPT
         ]
+
+    def holding(self, requests: int, seconds: float, seed: int) -> "Trace":
+        """This seed's part, at the speed at which so many requests arrive in `seconds`."""
+        part = Trace(self.file, (self.starts[seed % len(self.starts)],), speed=1)
+        last, following = part.arrivals(math.inf, seed)[requests - 1 : requests + 1]
+        return replace(part, speed=(last.at + following.at) / 2 / seconds)
 
     def after(self, seconds: float, speed: float) -> "Trace":
         """The part that follows once this one has played for `seconds`."""
