@@ -16,7 +16,8 @@ from e2e.rig.traces import Trace
 from e2e.rig.traffic import Traffic
 from e2e.rig.workloads import Phase, Workload
 
-STARVED_LAG_SECONDS = 0.1
+STARVED_LAG_SECONDS = 0.025
+"""Where requests are sent later than this, the mocker's steps are slow too."""
 _ATTEMPTS = 3
 _STEADY_SECONDS = 75
 
@@ -53,7 +54,9 @@ async def capacity(runner: cells.Runner, shape: Shape) -> Capacity:
     end = start + _STEADY_SECONDS
     flood = Phase("flood", end + shape.answer_seconds, shape.flood)
     workload = Workload(f"{shape.name} on {shape.rig.name}", shape.rig, (flood,))
-    runs = await asyncio.gather(*(unstarved(runner, Replay(workload, x)) for x in shape.sweep))
+    runs = await asyncio.gather(
+        *(unstarved(runner, Replay(workload, x), shape.rig) for x in shape.sweep)
+    )
     sweep: list[Json] = []
     for limits, run in zip(shape.sweep, runs, strict=True):
         steady = between(fates(workload, run["requests"]), start, end)
@@ -63,13 +66,13 @@ async def capacity(runner: cells.Runner, shape: Shape) -> Capacity:
     return Capacity(max(each["on_time"] for each in sweep), sweep)
 
 
-async def unstarved(runner: cells.Runner, cell: cells.Cell) -> Json:
+async def unstarved(runner: cells.Runner, cell: cells.Cell, rig: Rig) -> Json:
     """A result to keep for the next time. One that the machine starved is run again."""
     for _ in range(_ATTEMPTS):
-        run = await runner.result(cell, keep=True)
+        run = await runner.result(cell, keep=True, jobs=rig.frontends)
         if (lag := lag_p99(run["requests"])) <= STARVED_LAG_SECONDS:
             return run
-        say(f"STARVED {cell}: requests were sent {lag:.2f} s late")
+        say(f"STARVED {cell}: requests were sent {lag:.3f} s late")
         runner.forget(cell)
     raise HarnessError(f"the machine is too busy for {cell}; try fewer --jobs")
 

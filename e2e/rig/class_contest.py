@@ -101,7 +101,8 @@ async def _measure(runner: cells.Runner, case: Case, calm: Part, seed: int) -> J
     measurement = None if case.new_graph else await _measurement(runner, calm)
     cell = ClassReplay(case.name, senders, _SOURCE, measurement, seed)
     run, ceiling = await asyncio.gather(
-        runner.result(cell), _ceiling(runner, case, senders[0], rates[0], seed)
+        runner.result(cell, jobs=case.parts[0].shape.rig.frontends),
+        _ceiling(runner, case, senders[0], rates[0], seed),
     )
     first, second = (
         Account(run["classes"][sender.name], sender.workload.rig.objective, rate)
@@ -111,7 +112,7 @@ async def _measure(runner: cells.Runner, case: Case, calm: Part, seed: int) -> J
     # The requests of a clump wait for each other to be sent.
     lag = lag_p99([request for request in every if request["at"] > senders[1].begins + 1])
     if lag > STARVED_LAG_SECONDS:
-        say(f"STARVED {cell}: requests were sent {lag:.2f} s late")
+        say(f"STARVED {cell}: requests were sent {lag:.3f} s late")
     return {
         "seed": seed,
         **judge(case, first, second),
@@ -140,7 +141,7 @@ async def _ceiling(
     """`top_on_time` of the same requests alone, with no protection."""
     if not case.protected:
         return None
-    run = await unstarved(runner, Replay(sender.workload, {}, seed))
+    run = await unstarved(runner, Replay(sender.workload, {}, seed), sender.workload.rig)
     start, end = (at - sender.begins for at in case.protected)
     return Account(run["requests"], sender.workload.rig.objective, rate).on_time((start, end))
 

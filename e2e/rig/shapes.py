@@ -31,15 +31,15 @@ def _split_limits(*pairs: tuple[int, int]) -> tuple[Limits, ...]:
     return tuple({"prefill": (prefill, 0), "decode": (decode, 0)} for prefill, decode in pairs)
 
 
-CHAT = Shape("chat", rigs.LARGE_DENSE, _chat(9), _limits(26, 33, 40), 12)
-SHORT = Shape("short", rigs.LARGE_DENSE, _short(6), _limits(3, 4, 6), 3)
+CHAT = Shape("chat", rigs.LARGE_DENSE, _chat(9), _limits(33, 40, 46), 12)
+SHORT = Shape("short", rigs.LARGE_DENSE, _short(6), _limits(6, 7, 9), 3)
 LONG = Shape("long", rigs.LARGE_DENSE, Traffic(8, 500, 800, sigma=0.5), _limits(90, 120, 160), 35)
 
 REPLICAS_CHAT = Shape("chat", rigs.MOE_REPLICAS, _chat(15), _limits(16, 20, 24), 6)
 REPLICAS_SHORT = Shape("short", rigs.MOE_REPLICAS, _short(18), _limits(4, 6, 8), 2)
 
 _SPLIT = replace(rigs.LARGE_DENSE_DISAGGREGATED, name="large-dense-disaggregated")
-SPLIT_CHAT = Shape("chat", _SPLIT, _chat(10), _split_limits((6, 32), (7, 37), (7, 42)), 7)
+SPLIT_CHAT = Shape("chat", _SPLIT, _chat(10), _split_limits((6, 28), (6, 32), (7, 37)), 7)
 SPLIT_SHORT = Shape("short", _SPLIT, _short(9), _split_limits((4, 32), (6, 32)), 3)
 
 VLLM_CHAT = Shape("chat", rigs.VLLM_ON_A_CPU, Traffic(3, 96, 24, sigma=0.5), _limits(4, 6, 8), 7)
