@@ -36,7 +36,7 @@ SHORT = Shape("short", rigs.LARGE_DENSE, _short(6), _limits(6, 7, 9), 3)
 LONG = Shape("long", rigs.LARGE_DENSE, Traffic(8, 500, 800, sigma=0.5), _limits(90, 120, 160), 35)
 
 REPLICAS_CHAT = Shape("chat", rigs.MOE_REPLICAS, _chat(15), _limits(16, 20, 24), 6)
-REPLICAS_SHORT = Shape("short", rigs.MOE_REPLICAS, _short(18), _limits(4, 6, 8), 2)
+REPLICAS_SHORT = Shape("short", rigs.MOE_REPLICAS, _short(40), _limits(9, 12, 15), 2)
 
 _SPLIT = replace(rigs.LARGE_DENSE_DISAGGREGATED, name="large-dense-disaggregated")
 SPLIT_CHAT = Shape("chat", _SPLIT, _chat(10), _split_limits((6, 28), (6, 32), (7, 37)), 7)
