@@ -60,6 +60,10 @@ class Objectives:
         objectives = [each.objective for each in self.classes_for(model)]
         return strictest(objectives or [self._of_model(model)])
 
+    def is_highest(self, each: GraphClass) -> bool:
+        """Whether no class comes before it. Several may share that priority."""
+        return each.priority == self.classes[0].priority
+
     def class_of(self, component: str) -> str:
         """The empty name where there are no classes."""
         return next((each.name for each in self.classes if component in each.frontends), "")

@@ -1,16 +1,16 @@
 """What the status says of a graph under `Live`."""
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from dgd_admission.admission.demand import desired_replicas
-from dgd_admission.admission.objectives import Objective
+from dgd_admission.admission.objectives import Objective, Objectives
 from dgd_admission.admission.token_budget import lowest_budget
 from dgd_admission.api.live_status import BudgetAdvice, LiveModel, Thresholds
 from dgd_admission.api.tuning_status import GraphAdvice, TuningReason
-from dgd_admission.shedding import memory
+from dgd_admission.shedding import memory, reach
 from dgd_admission.shedding.blind import Blind
+from dgd_admission.shedding.claim import Claim
 from dgd_admission.shedding.law import State
 from dgd_admission.shedding.setup import ServingPool, Setup
 from dgd_admission.shedding.stuck import Stuck
@@ -33,6 +33,9 @@ class Health:
     """The kind of error that has lately kept the model's law from stepping."""
     by_class: Mapping[str, Thresholds] = field(default_factory=dict)
     """Those to post to each class's frontends, in place of `thresholds`."""
+
+    def of_class(self, name: str) -> Thresholds:
+        return self.by_class.get(name, self.thresholds)
 
 
 @dataclass(frozen=True)
@@ -67,11 +70,25 @@ def advice_of(name: str, setup: Setup, situation: Situation) -> GraphAdvice:
 def _model(name: str, setup: Setup, situation: Situation) -> LiveModel:
     state = situation.states[name]
     model, health = memory.report(name, state), situation.health.get(name)
-    model = model.model_copy(update={"advice": _budget_advice(name, setup, situation)})
-    if health is None or (held := health.thresholds) == state.thresholds:
+    health = health or Health(state.thresholds, by_class=state.by_class)
+    claims = claims_of(name, setup.objectives, state)
+    by_class = {claim.spec.name: health.of_class(claim.spec.name) for claim in claims}
+    classes = tuple(memory.classes(claims, by_class)) or None
+    advice = _budget_advice(name, setup, situation)
+    model = model.model_copy(update={"advice": advice, "classes": classes})
+    if (held := health.thresholds) == state.thresholds:
         return model
     in_force = {"kv_threshold": held.kv_share, "prefill_tokens_threshold": held.token_limit}
     return model.model_copy(update=in_force)
+
+
+def claims_of(model: str, objectives: Objectives, state: State) -> list[Claim]:
+    """One for each class as the policy has it now, also before the law has seen that class."""
+    known = state.sharing.claims
+    return [
+        replace(known[spec.name], spec=spec) if spec.name in known else Claim(spec)
+        for spec in objectives.classes_for(model)
+    ]
 
 
 def _budget_advice(model: str, setup: Setup, situation: Situation) -> BudgetAdvice | None:
@@ -80,8 +97,9 @@ def _budget_advice(model: str, setup: Setup, situation: Situation) -> BudgetAdvi
     plan = pools[0].plan if len(pools) == 1 else None
     if not (plan and (lowest := lowest_budget(plan))):
         return None
-    itl = setup.objectives.strictest_for(model).itl
-    advice = situation.states[model].estimate.advised_budget(itl, lowest)
+    state = situation.states[model]
+    itl = (state.sharing.objective or setup.objectives.strictest_for(model)).itl
+    advice = state.estimate.advised_budget(itl, lowest)
     if not (advice and (value := lowest_budget(plan, advice.tokens, setup.ceilings))):
         return None
     return BudgetAdvice(max_num_batched_tokens=value, prefill_rate_cost=round(advice.cost, 2))
@@ -94,7 +112,9 @@ def _pools_of(model: str, setup: Setup, situation: Situation) -> list[ServingPoo
 def demand_of(setup: Setup, situation: Situation) -> dict[str, int]:
     """The replicas that each pool needs, where the frontends' metrics tell that."""
     states = situation.states
-    if setup.obstacle or situation.troubles or not situation.frontends or _fault(setup, states):
+    if setup.obstacle or situation.troubles or not situation.frontends:
+        return {}
+    if any(miss.bars_demand for miss in _misses(setup, states)):
         return {}
     hindrance = _hindrance(setup, situation)
     # The law measures demand for whichever half of the objective it can hold.
@@ -131,7 +151,14 @@ def conclusion(setup: Setup, situation: Situation) -> tuple[TuningReason, str]:
         return TuningReason.NOT_ENOUGH_DATA, "no frontend serves a model yet"
     if setup.policy.audits:
         return TuningReason.RECOMMENDED, "the policy only audits, so no threshold is set"
-    return _hindrance(setup, situation) or _fault(setup, situation.states) or _at_work(situation)
+    if hindrance := _hindrance(setup, situation):
+        return hindrance
+    reason, message = _at_work(setup, situation)
+    for miss in sorted(_misses(setup, situation.states), key=lambda miss: not miss.governs):
+        # What concerns only a lower class must not hide that the highest is refused.
+        if miss.governs or reason != TuningReason.SHEDDING:
+            return TuningReason.OUT_OF_REACH, miss.message
+    return reason, message
 
 
 def failing(what: str, error: str) -> tuple[TuningReason, str]:
@@ -200,29 +227,47 @@ def _not_held(blind: Blind, objective: Objective, rolling_out: bool) -> str:
     return ". ".join(causes)
 
 
-def _fault(setup: Setup, states: Mapping[str, State]) -> tuple[TuningReason, str] | None:
+def _misses(setup: Setup, states: Mapping[str, State]) -> Iterator[reach.Miss]:
     for model, state in states.items():
-        stated = setup.objectives.strictest_for(model)
-        halves = (
-            ("ttft", state.estimate.prefill.floor, stated.ttft),
-            ("itl", state.estimate.decode.floor, stated.itl),
-        )
-        for half, floor, objective in halves:
-            if objective and floor.misses(objective):
-                idle, goal = (math.ceil(1000 * seconds) for seconds in floor.span(objective))
-                return TuningReason.OUT_OF_REACH, (
-                    f"{model}: the `{half}` of {1000 * objective:g} ms is out of reach, since a "
-                    f"request takes {idle} ms with no other before it. Live holds the pool at full "
-                    f"use and {goal} ms instead. Set `{half}: {goal}ms`, or use faster workers"
-                )
-    return None
+        claims = claims_of(model, setup.objectives, state)
+        yield from reach.misses(model, setup.objectives, state.estimate, claims)
 
 
-def _at_work(situation: Situation) -> tuple[TuningReason, str]:
-    since = situation.now - SHEDDING_SECONDS
-    if shedding := [model for model, state in situation.states.items() if state.refused_at > since]:
+def refused_classes(setup: Setup, situation: Situation, highest: bool) -> dict[str, list[str]]:
+    """By model, those of the highest classes, or of the others, that were lately refused."""
+    objectives, since = setup.objectives, situation.now - SHEDDING_SECONDS
+    found: dict[str, list[str]] = {}
+    for model, state in situation.states.items():
+        for claim in claims_of(model, objectives, state):
+            if claim.refused_at > since and objectives.is_highest(claim.spec) == highest:
+                found.setdefault(model, []).append(claim.spec.name)
+    return found
+
+
+def _at_work(setup: Setup, situation: Situation) -> tuple[TuningReason, str]:
+    """A lower class is there to be refused, so that alone is no shedding."""
+    since, states = situation.now - SHEDDING_SECONDS, situation.states
+    shedding = [model for model, state in states.items() if state.refused_at > since]
+    if shedding and not setup.objectives.classes:
         message = f"requests for {', '.join(shedding)} are refused to hold the objective"
         return TuningReason.SHEDDING, message
-    if any(state.thresholds != Thresholds() for state in situation.states.values()):
+    first, lower = (refused_classes(setup, situation, highest) for highest in (True, False))
+    if first:
+        also = f", and so are those {_whose(lower)}" if lower else ""
+        message = f"requests {_whose(first)} are refused to hold the objective{also}"
+        return TuningReason.SHEDDING, message
+    if lower:
+        return TuningReason.HOLDING, (
+            "nothing of the highest priority is refused. Requests "
+            f"{_whose(lower)} get the room that is left, and the rest of them are refused"
+        )
+    chosen = [each for s in states.values() for each in (s.thresholds, *s.by_class.values())]
+    if any(each != Thresholds() for each in chosen):
         return TuningReason.HOLDING, "the thresholds are set, and nothing is refused"
     return TuningReason.HOLDING, "nothing is refused; the load is far from the objective"
+
+
+def _whose(refused: Mapping[str, list[str]]) -> str:
+    """`of the class batch for m`. The figures of each model tell which class it refuses."""
+    names = list(dict.fromkeys(name for names in refused.values() for name in names))
+    return f"of the class{'es' * (len(names) > 1)} {', '.join(names)} for {', '.join(refused)}"

@@ -18,7 +18,7 @@ from dgd_admission.controller.reconcile.policy import stored_advice
 from dgd_admission.controller.shedder import metrics, pods
 from dgd_admission.controller.shedder.graph import TICK_SECONDS
 from dgd_admission.controller.shedder.task import GraphTask, release
-from dgd_admission.shedding.report import Situation, advice_of, conclusion, failing
+from dgd_admission.shedding.report import Situation, advice_of, conclusion, failing, refused_classes
 from dgd_admission.shedding.setup import Setup
 
 log = logging.getLogger(__name__)
@@ -128,7 +128,10 @@ class _Shedders:
             return  # The reconciler has not been round since this replica became the leader.
         seen = [(g.key, g.setup, g.situation) for g in graphs if g.situation]
         reasons = {_reason(setup, situation) for _, setup, situation in seen}
-        gist = policy, min(reasons, key=lambda reason: reason.precedence, default=None), len(seen)
+        first = min(reasons, key=lambda reason: reason.precedence, default=None)
+        # A refused lower class changes the message and not the reason.
+        yields = any(refused_classes(setup, each, highest=False) for _, setup, each in seen)
+        gist = policy, first, yields, len(seen)
         last, at, status = self._reported.get(policy.ref, (None, now, None))
         if status is None or gist != last or now - at >= REPORT_SECONDS:
             status = _status(
