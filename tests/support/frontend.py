@@ -55,6 +55,9 @@ class MockFrontend:
         self._filler = _OTHER_SERIES if filler else ""
         self.active, self.offered, self.refused, self.itl = 8, 3, 0, 0.06
         self.admin_api, self.hangs = True, False
+        self.ttft, self.shows_metrics = 0.15, True
+        self.booked_by_others = 0
+        """The requests of other frontends, whose bookings it shares."""
         self.separate_admin = False
         """Whether the admin API is on a port of its own, and no longer on the clients' port."""
         self.token_threshold: Literal["taken", "ignored", "refused"] = "taken"
@@ -71,7 +74,7 @@ class MockFrontend:
     def restart(self) -> None:
         self.thresholds = {model: dict(self._start) for model in self.models}
         self._totals: Counter[str] = Counter()
-        self._itl_seconds = 0.0
+        self._itl_seconds = self._ttft_seconds = 0.0
 
     def kv_share(self, model: str = "m") -> float | None:
         return self.thresholds[model][FIELDS[0]]
@@ -80,6 +83,7 @@ class MockFrontend:
         admitted = self.offered - self.refused
         self._totals.update(offered=self.offered, refused=self.refused, done=admitted)
         self._pages += 1
+        self._ttft_seconds += admitted * self.ttft
         self._itl_seconds += admitted * 47 * (_IDLE_ITL if self._pages == 2 else self.itl)
         lines = ["# TYPE ~disconnected_clients gauge", "~disconnected_clients 0"]
         for worker, model in enumerate(self.models):
@@ -114,14 +118,14 @@ class MockFrontend:
             "input_sequence_tokens_sum": 256 * done,
             "output_sequence_tokens_sum": 48 * done,
             "output_sequence_tokens_count": done,
-            "time_to_first_token_seconds_sum": 0.15 * done,
+            "time_to_first_token_seconds_sum": self._ttft_seconds * self.times_tokens,
             "time_to_first_token_seconds_count": done,
             "inter_token_latency_seconds_sum": self._itl_seconds * self.times_tokens,
             "inter_token_latency_seconds_count": 47 * done,
         }
         histograms = {"time_to_first_token": (0.15, done), "inter_token_latency": (0.06, 47 * done)}
         bookings = [
-            f"~worker_active_decode_blocks{{{rank}}} {16 * self.active}",
+            f"~worker_active_decode_blocks{{{rank}}} {16 * (self.active + self.booked_by_others)}",
             f"~worker_active_prefill_tokens{{{rank}}} 0",
         ]
         return [
@@ -141,7 +145,7 @@ class MockFrontend:
         if self.hangs:
             await asyncio.Event().wait()
         if path == "/metrics":
-            return web.Response(text=self.page())
+            return web.Response(text=self.page(), status=200 if self.shows_metrics else 500)
         if self.separate_admin:
             return web.Response(status=404)
         return await self.answer_admin(method, path, body)

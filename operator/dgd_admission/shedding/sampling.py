@@ -32,6 +32,8 @@ class View:
     classes: Mapping[str, tuple[Sequence[Pair], float]] = field(default_factory=dict)
     """`pairs` and `scale` for the frontends of each class that was seen."""
     sized_ttft: float = 0.0
+    misses_a_class: bool = False
+    """Whether a class may have requests although too little of it was seen to tell."""
 
 
 class Worker(NamedTuple):
@@ -65,10 +67,13 @@ def observe(model: str, view: View, enforced: bool = True) -> Observation:
     changed = (item for pair in view.pairs for item in pair.changed(series.LAST_GAP).items())
     fresh = [gap for rank, gap in changed if rank in gaps]
     prefilling = {r: n for r, n in tokens.items() if r.prefill == bool(pool.prefill_ranks)}
+    bookings = _bookings(pool, cache, blocks, tokens) if complete else None
+    if view.misses_a_class and bookings and _unexplained(bookings, counted):
+        bookings = None  # They would be taken for leftovers, by which every threshold is raised.
     parts = {name: replace(view, pairs=p, scale=s) for name, (p, s) in view.classes.items()}
     sample = replace(
         counted,
-        bookings=_bookings(pool, cache, blocks, tokens) if complete else None,
+        bookings=bookings,
         busy_ranks=sum(backlog > 0 for backlog in prefilling.values()),
         prefillers=frozenset(rank.worker for rank in prefilling),
         sized_ttft=view.sized_ttft,
@@ -84,6 +89,10 @@ def observe(model: str, view: View, enforced: bool = True) -> Observation:
     return Observation(
         sample, workers, gained[series.ANSWERED], 0 in _sizes(model, view, series.CACHE)
     )
+
+
+def _unexplained(bookings: Bookings, seen: Sample) -> bool:
+    return bool((bookings.kv_share and not seen.active) or (bookings.backlog and not seen.waiting))
 
 
 def _counted(model: str, view: View, pool: Pool, gained: Totals) -> Sample:

@@ -14,9 +14,11 @@ class Loop:
     def __init__(self, client):
         self.client, self.mocks, self.originals, self.now = client, {}, {}, 0
         self.leaving, self.admin_urls = set(), {}
+        self.objectives = Objectives(Objective(1, 0.1))
         self.shedder = GraphShedder(client, self.record)
 
     async def add(self, name, **options):
+        """A pod is named for its component, with or without a number."""
         self.mocks[name] = await MockFrontend(**options).listen()
         return self.mocks[name]
 
@@ -32,6 +34,7 @@ class Loop:
                 serving=name not in self.leaving,
                 original=self.originals.get(name),
                 admin_url=self.admin_urls.get(name, mock.admin_url),
+                class_name=self.objectives.class_of(name.rstrip("0123456789")),
             )
             for name, mock in self.mocks.items()
         )
@@ -39,7 +42,7 @@ class Loop:
     async def run(self, ticks, **changes):
         for _ in range(ticks):
             self.now += 1
-            target = Target(Objectives(Objective(1, 0.1)), self.frontends)
+            target = Target(self.objectives, self.frontends)
             await self.shedder.tick(replace(target, **changes), self.now)
 
 

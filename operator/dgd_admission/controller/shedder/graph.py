@@ -1,7 +1,7 @@
 """The loop of one graph: read its frontends, step the law, and post. It knows no cluster."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dgd_admission.admission.objectives import Objectives
@@ -115,7 +115,7 @@ class GraphShedder:
             for link in links
             if not link.pair
         }
-        self._loads = coverage.step(self._loads, pairs, unseen)
+        classes, missed = self._cover(target, pairs, unseen)
         view = None
         if scale := coverage.scale(self._loads, pairs):
             others = [self._links[name].latest for name in coverage.carrying(self._loads, pairs)]
@@ -129,22 +129,36 @@ class GraphShedder:
                 scale,
                 others,
                 leaving,
-                dict(self._by_class(target, pairs)),
+                classes,
                 target.sized_ttft,
+                missed,
             )
         for model in list(self.states):
             seen = view if model in models else None
             self._steering.step(model, seen, target.objectives, self._enforced(model, links), now)
 
-    def _by_class(
-        self, target: Target, pairs: Mapping[str, Pair]
-    ) -> Iterator[tuple[str, tuple[list[Pair], float]]]:
-        for each in target.objectives.classes:
-            names = {f.name for f in target.frontends if f.class_name == each.name}
+    def _cover(
+        self, target: Target, pairs: Mapping[str, Pair], unseen: Mapping[str, Unseen]
+    ) -> tuple[dict[str, tuple[list[Pair], float]], bool]:
+        """Steps the loads. Returns `View.classes` and `View.misses_a_class`.
+
+        A frontend that was not read is like the others of its class, and unlike any other class.
+        """
+        loads: dict[str, float] = {}
+        classes, missed = {}, False
+        for class_name in dict.fromkeys(frontend.class_name for frontend in target.frontends):
+            names = {f.name for f in target.frontends if f.class_name == class_name}
             own = {name: pair for name, pair in pairs.items() if name in names}
-            loads = {name: load for name, load in self._loads.items() if name in names}
-            if scale := coverage.scale(loads, own):
-                yield each.name, (list(own.values()), scale)
+            lost = {name: why for name, why in unseen.items() if name in names}
+            loads |= (found := coverage.step(self._loads, own, lost))
+            if not class_name:
+                continue
+            if scale := coverage.scale(found, own):
+                classes[class_name] = list(own.values()), scale
+            elif coverage.carrying(found, own) or Unseen.SERVING in lost.values():
+                missed = True
+        self._loads = loads
+        return classes, missed
 
     def _enforced(self, model: str, links: Sequence[Link]) -> bool:
         """Whether every frontend that took requests for the model had our thresholds."""
@@ -158,7 +172,7 @@ class GraphShedder:
         sharing = 1 if target.layout.shared_bookings else sum(f.serving for f in target.frontends)
         wanted = {}
         for model, health in self.health.items():
-            thresholds = health.by_class.get(class_name, health.thresholds)
+            thresholds = health.of_class(class_name)
             if sharing > 1 and thresholds.token_limit:
                 share = thresholds.token_limit // sharing
                 thresholds = thresholds.model_copy(update={"prefill_tokens": share})

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from dgd_admission.admission.objectives import Objectives
@@ -29,6 +29,10 @@ class _Model:
     failures: int = 0
     failed_at: float = -math.inf
     warm_up: int = 0
+    priorities: Mapping[str, int] = field(default_factory=dict)
+    """By class, those for which `health.by_class` was chosen."""
+    ceiling: Health | None = None
+    """The thresholds as they were when a class went out of sight, for as long as it is."""
 
 
 class Steering:
@@ -66,6 +70,11 @@ class Steering:
         model = self._models[name]
         if model.health.failure and now - model.failed_at >= FAILURE_SECONDS:
             model.health = replace(model.health, failure="")
+        priorities = {each.name: each.priority for each in objectives.classes}
+        if priorities != model.priorities:
+            # Until the law has chosen for the new order, no class may keep a lower one's place.
+            model.health = replace(model.health, by_class={})
+            model.priorities, model.ceiling = priorities, None
         try:
             if view:
                 self._step(name, view, objectives, enforced, now)
@@ -81,8 +90,9 @@ class Steering:
         self, name: str, view: View, objectives: Objectives, enforced: bool, now: float
     ) -> None:
         model = self._models[name]
-        # During a warm-up the frontends have other thresholds than the law believes.
-        health, seen = model.health, observe(name, view, enforced and not model.warm_up)
+        # During a warm-up, or under a ceiling, the frontends have other thresholds than the law's.
+        own = not (model.warm_up or model.ceiling)
+        health, seen = model.health, observe(name, view, enforced and own)
         try:
             objective, classes = objectives.strictest_for(name), objectives.classes_for(name)
             state = law.step(self.states[name], seen.sample, objective, now, classes)
@@ -94,8 +104,12 @@ class Steering:
         self.states[name] = state
         if seen.sample.offered or seen.sample.active:
             model.failures, model.warm_up = 0, max(model.warm_up - 1, 0)
-        elif not (health.thresholds.kv_share and health.thresholds.prefill_tokens):
+        elif any(map(_is_closed, (health.thresholds, *health.by_class.values()))):
             model.warm_up = 0  # A threshold of 0 must not await the next calm.
+        model.ceiling = (model.ceiling or health) if view.misses_a_class else None
+        if model.ceiling and classes:
+            by_class = _capped(by_class, model.ceiling, objectives)
+            thresholds = by_class.get(classes[0].name, thresholds)
         model.health = Health(
             health.thresholds if model.warm_up else thresholds,
             # A frontend that was not read may run what the workers seem to lack.
@@ -110,8 +124,28 @@ class Steering:
         by_class = {each.name: _thresholds_in(each) for each in stored.classes or ()}
         health = Health(_thresholds_in(stored), by_class=by_class)
         limits = any(each != Thresholds() for each in (health.thresholds, *by_class.values()))
-        self._models[stored.name] = _Model(health, warm_up=_WARM_UP_TICKS * limits)
+        priorities = {each.name: each.priority for each in stored.classes or ()}
+        warm_up = _WARM_UP_TICKS * limits
+        self._models[stored.name] = _Model(health, warm_up=warm_up, priorities=priorities)
         self.states[stored.name] = memory.recall(stored)
+
+
+def _is_closed(thresholds: Thresholds) -> bool:
+    return not (thresholds.kv_share and thresholds.prefill_tokens)
+
+
+def _capped(
+    by_class: Mapping[str, Thresholds], ceiling: Health, objectives: Objectives
+) -> dict[str, Thresholds]:
+    """The law takes a class that it cannot see for gone, and would give its room to the others."""
+    found = dict(by_class)
+    for each in objectives.classes:
+        most, chosen = ceiling.of_class(each.name), by_class.get(each.name)
+        # The highest class is closed only for moments, which must not come to last.
+        if chosen and not (_is_closed(most) and objectives.is_highest(each)):
+            tokens = min(chosen.prefill_tokens, most.prefill_tokens)
+            found[each.name] = Thresholds.of(min(chosen.kv_share, most.kv_share), tokens, None)
+    return found
 
 
 def _thresholds_in(stored: LiveModel | LiveClass) -> Thresholds:
