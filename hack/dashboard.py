@@ -13,6 +13,7 @@ _GENERATE = ',dynamo_endpoint="generate"'
 _GATE = "dynamo_backend_admission_"
 _POOL = "{{dgd_component}}"
 _MODEL = "{{model}}"
+_CLASS = "{{model}}: {{class}}"
 _SOURCE = {"type": "prometheus", "uid": "${datasource}"}
 
 
@@ -56,10 +57,21 @@ def _where_on(query: str) -> str:
     return f"{query} and on (pod) {admitted} > 0"
 
 
-def _live(metric: str, matcher: str = "") -> str:
+def _live(metric: str, matcher: str = "", by: str = "model") -> str:
     """From the operator, whose leader alone has these series."""
     graph = f'namespace="$namespace",graph="$dgd"{matcher}'
-    return f"max by (model) (dgd_admission_live_{metric}{{{graph}}})"
+    return f"max by ({by}) (dgd_admission_live_{metric}{{{graph}}})"
+
+
+def _by_class(metric: str, matcher: str = "") -> str:
+    return _live(f"class_{metric}", matcher, "model, class")
+
+
+def _of_each_class(query: str) -> str:
+    """Sums a query of Dynamo's frontends by the class that the operator gives each component."""
+    classes = _live("frontend_class", by="component, class")
+    named = f'label_replace({classes}, "dgd_component", "$1", "component", "(.*)")'
+    return f"sum by (class) ({query} * on (dgd_component) group_left (class) {named})"
 
 
 def _by_size(counter: str, over_routers: str) -> str:
@@ -69,8 +81,17 @@ def _by_size(counter: str, over_routers: str) -> str:
 
 
 def _held(latency: str) -> dict[str, str]:
-    objective = _live("objective_seconds", f',latency="{latency}"')
-    return {_MODEL: _live(f"{latency}_seconds"), "objective": objective}
+    half = f',latency="{latency}"'
+    return {
+        _MODEL: _live(f"{latency}_seconds"),
+        "objective": _live("objective_seconds", half),
+        f"objective of {_MODEL}": _live("model_objective_seconds", half),
+    }
+
+
+def _held_by_class(latency: str) -> dict[str, str]:
+    objective = _by_class("objective_seconds", f',latency="{latency}"')
+    return {_CLASS: _by_class(f"{latency}_seconds"), f"objective of {_CLASS}": objective}
 
 
 _RUNNING = (
@@ -140,7 +161,8 @@ PANELS = (
     ),
     Panel(
         "Live: share refused",
-        "Of the offered requests. Where it stays above zero, the graph needs more replicas.",
+        "Of the offered requests of all classes. Where it stays above zero, and not only for a "
+        "lower class, the graph needs more replicas.",
         "percentunit",
         {_MODEL: _live("shed_share")},
     ),
@@ -169,10 +191,60 @@ PANELS = (
     ),
 )
 
+CLASS_PANELS = (
+    Panel(
+        "Offered by class",
+        "Refused requests included. The frontends count them.",
+        "reqps",
+        {"{{class}}": _of_each_class(_rate("dynamo_frontend_requests_started_total"))},
+    ),
+    Panel(
+        "Share refused by class",
+        "A lower class gets what is left, so its refusals are normal.",
+        "percentunit",
+        {_CLASS: _by_class("shed_share")},
+    ),
+    Panel(
+        "Time to first token by class",
+        "The mean of the latest requests. Absent while none is admitted.",
+        "s",
+        _held_by_class("ttft"),
+    ),
+    Panel(
+        "Inter-token latency by class",
+        "All classes share one step time, so the strictest objective with traffic governs.",
+        "s",
+        _held_by_class("itl"),
+    ),
+    Panel(
+        "KV threshold by class",
+        "A class's frontends send no request to a rank whose KV cache is fuller.",
+        "percentunit",
+        {_CLASS: _by_class("kv_threshold")},
+    ),
+    Panel(
+        "Prefill threshold by class",
+        "A class's frontends send no request to a rank at which more prompt tokens wait.",
+        "short",
+        {_CLASS: _by_class("prefill_tokens_threshold")},
+    ),
+    Panel(
+        "Share of the pool by class",
+        "Of the pool's time that all classes lately took. An estimate.",
+        "percentunit",
+        {_CLASS: _by_class("pool_share")},
+    ),
+)
+
 
 _GRAPHS, _POOLS = "namespace, graph", "namespace, graph, component"
 _PROTECTED = f"max by ({_POOLS}) (dgd_admission_pool_protected)"
 _STATES = f"max by ({_GRAPHS}, reason) (dgd_admission_graph_ready)"
+_HIGHEST = f'on ({_GRAPHS}, class) dgd_admission_live_frontend_class{{highest="true"}}'
+_REFUSED = (
+    f"max by ({_GRAPHS}) (dgd_admission_live_class_shed_share and {_HIGHEST}) "
+    f"or max by ({_GRAPHS}) (dgd_admission_live_shed_share)"
+)
 _ANY_GRAPH = "{{namespace}}/{{graph}}"
 _ANY_POOL = _ANY_GRAPH + "/{{component}}"
 FLEET_PANELS = (
@@ -190,9 +262,9 @@ FLEET_PANELS = (
     ),
     Panel(
         "Most refused under Live",
-        "The ten DGDs that refuse the largest share of their requests.",
+        "The ten DGDs that refuse the largest share of their requests. Lower classes do not count.",
         "percentunit",
-        {_ANY_GRAPH: f"topk(10, max by ({_GRAPHS}) (dgd_admission_live_shed_share))"},
+        {_ANY_GRAPH: f"topk(10, {_REFUSED})"},
     ),
     Panel(
         "Replicas that the load needs",
@@ -201,7 +273,7 @@ FLEET_PANELS = (
         {_ANY_POOL: f"topk(10, max by ({_POOLS}) (dgd_admission_desired_replicas))"},
     ),
 )
-_ROWS = {"Fleet": FLEET_PANELS, "$namespace/$dgd": PANELS}
+_ROWS = {"Fleet": FLEET_PANELS, "$namespace/$dgd": PANELS, "Classes of $dgd": CLASS_PANELS}
 _HEIGHT = 8
 
 

@@ -134,3 +134,95 @@ tests:
       exp_annotations:
         summary: Pool a/bad/decode has neither a limit nor Live.
         description: Under overload it will answer everyone too late. Run `dgd-admission status -A --unprotected`.
+- name: a refused lower class is quiet, and its requests do not dilute the refusals of the highest
+  interval: 1m
+  input_series:
+  - series: 'dynamo_frontend_requests_started_total{namespace="a", dgd="fine", dgd_component="frontend"}'
+    values: 0+600x20
+  - series: 'dynamo_frontend_model_rejection_total{namespace="a", dgd="fine", dgd_component="frontend"}'
+    values: 0+0x20
+  - series: 'dynamo_frontend_requests_total{namespace="a", dgd="fine", dgd_component="frontend", error_type="overload"}'
+    values: 0+0x20
+  - series: 'dynamo_frontend_requests_started_total{namespace="a", dgd="fine", dgd_component="batch"}'
+    values: 0+6000x20
+  - series: 'dynamo_frontend_model_rejection_total{namespace="a", dgd="fine", dgd_component="batch"}'
+    values: 0+5400x20
+  - series: 'dynamo_frontend_requests_total{namespace="a", dgd="fine", dgd_component="batch", error_type="overload"}'
+    values: 0+5400x20
+  - series: 'dgd_admission_live_frontend_class{namespace="a", graph="fine", component="frontend", class="chat", highest="true"}'
+    values: 1+0x20
+  - series: 'dgd_admission_live_frontend_class{namespace="a", graph="fine", component="batch", class="batch", highest="false"}'
+    values: 1+0x20
+  - series: 'dynamo_frontend_requests_started_total{namespace="a", dgd="short", dgd_component="frontend"}'
+    values: 0+600x20
+  - series: 'dynamo_frontend_model_rejection_total{namespace="a", dgd="short", dgd_component="frontend"}'
+    values: 0+60x20
+  - series: 'dynamo_frontend_requests_total{namespace="a", dgd="short", dgd_component="frontend", error_type="overload"}'
+    values: 0+60x20
+  - series: 'dynamo_frontend_requests_started_total{namespace="a", dgd="short", dgd_component="batch"}'
+    values: 0+6000x20
+  - series: 'dynamo_frontend_model_rejection_total{namespace="a", dgd="short", dgd_component="batch"}'
+    values: 0+5400x20
+  - series: 'dynamo_frontend_requests_total{namespace="a", dgd="short", dgd_component="batch", error_type="overload"}'
+    values: 0+5400x20
+  - series: 'dgd_admission_live_frontend_class{namespace="a", graph="short", component="frontend", class="chat", highest="true"}'
+    values: 1+0x20
+  - series: 'dgd_admission_live_frontend_class{namespace="a", graph="short", component="batch", class="batch", highest="false"}'
+    values: 1+0x20
+  - series: 'dynamo_frontend_requests_started_total{namespace="a", dgd="classless", dgd_component="batch"}'
+    values: 0+6000x20
+  - series: 'dynamo_frontend_model_rejection_total{namespace="a", dgd="classless", dgd_component="batch"}'
+    values: 0+3000x20
+  - series: 'dynamo_frontend_requests_total{namespace="a", dgd="classless", dgd_component="batch", error_type="overload"}'
+    values: 0+3000x20
+  alert_rule_test:
+  - alertname: DynamoGraphShedsLoad
+    eval_time: 20m
+    exp_alerts:
+    - exp_labels: {namespace: a, dgd: short, severity: warning}
+      exp_annotations:
+        summary: DGD a/short rejects 10% of its requests.
+        description: Run `dgd-admission recommend` to learn whether it needs other limits or more replicas.
+    - exp_labels: {namespace: a, dgd: classless, severity: warning}
+      exp_annotations:
+        summary: DGD a/classless rejects 50% of its requests.
+        description: Run `dgd-admission recommend` to learn whether it needs other limits or more replicas.
+- name: each class and each model is compared with its own objective, and with no other
+  interval: 1m
+  input_series:
+  - series: 'dgd_admission_live_objective_seconds{namespace="a", graph="classes", latency="ttft"}'
+    values: 1+0x20
+  - series: 'dgd_admission_live_ttft_seconds{namespace="a", graph="classes", model="m"}'
+    values: 4+0x20
+  - series: 'dgd_admission_live_class_ttft_seconds{namespace="a", graph="classes", model="m", class="chat"}'
+    values: 0.8+0x20
+  - series: 'dgd_admission_live_class_objective_seconds{namespace="a", graph="classes", model="m", class="chat", latency="ttft"}'
+    values: 0.5+0x20
+  - series: 'dgd_admission_live_class_ttft_seconds{namespace="a", graph="classes", model="m", class="batch"}'
+    values: 5+0x20
+  - series: 'dgd_admission_live_class_objective_seconds{namespace="a", graph="classes", model="m", class="batch", latency="ttft"}'
+    values: 30+0x20
+  - series: 'dgd_admission_live_objective_seconds{namespace="a", graph="models", latency="itl"}'
+    values: 0.1+0x20
+  - series: 'dgd_admission_live_itl_seconds{namespace="a", graph="models", model="small"}'
+    values: 0.05+0x20
+  - series: 'dgd_admission_live_model_objective_seconds{namespace="a", graph="models", model="small", latency="itl"}'
+    values: 0.02+0x20
+  - series: 'dgd_admission_live_itl_seconds{namespace="a", graph="models", model="large"}'
+    values: 0.3+0x20
+  - series: 'dgd_admission_live_model_objective_seconds{namespace="a", graph="models", model="large", latency="itl"}'
+    values: 0.4+0x20
+  - series: 'dgd_admission_live_itl_seconds{namespace="a", graph="models", model="usual"}'
+    values: 0.09+0x20
+  alert_rule_test:
+  - alertname: DynamoGraphMissesItsObjective
+    eval_time: 15m
+    exp_alerts:
+    - exp_labels: {namespace: a, graph: classes, model: m, class: chat, latency: ttft, severity: warning}
+      exp_annotations:
+        summary: DGD a/classes misses its ttft objective for m in the class chat.
+        description: Live cannot hold it. Run `dgd-admission status` for the cause.
+    - exp_labels: {namespace: a, graph: models, model: small, latency: itl, severity: warning}
+      exp_annotations:
+        summary: DGD a/models misses its itl objective for small.
+        description: Live cannot hold it. Run `dgd-admission status` for the cause.

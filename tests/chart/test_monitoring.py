@@ -7,6 +7,7 @@ import prometheus_client
 import yaml
 
 from dgd_admission.api.tuning_status import TuningReason
+from dgd_admission.controller.reconcile import metrics as _registers_those_of_graphs  # noqa: F401
 from dgd_admission.controller.runtime import metrics
 from dgd_admission.controller.shedder.metrics import COLLECTOR
 from e2e.harness.chart import CHART, template

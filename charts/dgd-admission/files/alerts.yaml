@@ -3,18 +3,33 @@ groups:
   rules:
   - alert: DynamoGraphShedsLoad
     # The greater of two counts: the first misses an unusual HTTP code, and the second the
-    # router's queue and a migrated request that finds no other worker.
+    # router's queue and a migrated request that finds no other worker. The frontends of a lower
+    # class are left out, since that class is there to be refused.
     expr: |
-      max by (namespace, dgd) (
-        sum by (namespace, dgd) (
-          rate(dynamo_frontend_requests_total{dgd!="", error_type=~"overload|unavailable"}[5m])
+      sum by (namespace, dgd) (
+        max by (namespace, dgd, dgd_component) (
+          sum by (namespace, dgd, dgd_component) (
+            rate(dynamo_frontend_requests_total{dgd!="", error_type=~"overload|unavailable"}[5m])
+          )
+          or label_replace(
+            sum by (namespace, dgd, dgd_component) (
+              rate(dynamo_frontend_model_rejection_total{dgd!=""}[5m])
+            ),
+            "count", "second", "", ""
+          )
         )
-        or label_replace(
-          sum by (namespace, dgd) (rate(dynamo_frontend_model_rejection_total{dgd!=""}[5m])),
-          "count", "second", "", ""
+        unless on (namespace, dgd, dgd_component) label_replace(
+          label_replace(dgd_admission_live_frontend_class{highest="false"}, "dgd", "$1", "graph", "(.*)"),
+          "dgd_component", "$1", "component", "(.*)"
         )
       )
-      / sum by (namespace, dgd) (rate(dynamo_frontend_requests_started_total{dgd!=""}[5m]))
+      / sum by (namespace, dgd) (
+        rate(dynamo_frontend_requests_started_total{dgd!=""}[5m])
+        unless on (namespace, dgd, dgd_component) label_replace(
+          label_replace(dgd_admission_live_frontend_class{highest="false"}, "dgd", "$1", "graph", "(.*)"),
+          "dgd_component", "$1", "component", "(.*)"
+        )
+      )
       > 0.05
     for: 15m
     labels: {severity: warning}
@@ -50,16 +65,33 @@ groups:
       summary: Live cannot reach {{ $value }} frontends of DGD {{ $labels.namespace }}/{{ $labels.graph }}.
       description: They keep their last thresholds. The policy's condition `Tuning` gives the cause.
   - alert: DynamoGraphMissesItsObjective
+    # Each class against its own objective, then each model that has one, then the other models.
     expr: |
-      max by (namespace, graph, latency) (
+      max by (namespace, graph, model, class, latency) (
+        label_replace(dgd_admission_live_class_ttft_seconds, "latency", "ttft", "", "")
+        or label_replace(dgd_admission_live_class_itl_seconds, "latency", "itl", "", "")
+      )
+      > max by (namespace, graph, model, class, latency) (dgd_admission_live_class_objective_seconds)
+      or
+      max by (namespace, graph, model, latency) (
         label_replace(dgd_admission_live_ttft_seconds, "latency", "ttft", "", "")
         or label_replace(dgd_admission_live_itl_seconds, "latency", "itl", "", "")
+      )
+      > max by (namespace, graph, model, latency) (dgd_admission_live_model_objective_seconds)
+      or
+      max by (namespace, graph, latency) (
+        (
+          label_replace(dgd_admission_live_ttft_seconds, "latency", "ttft", "", "")
+          or label_replace(dgd_admission_live_itl_seconds, "latency", "itl", "", "")
+        )
+        unless on (namespace, graph, model) dgd_admission_live_class_objective_seconds
+        unless on (namespace, graph, model) dgd_admission_live_model_objective_seconds
       )
       > max by (namespace, graph, latency) (dgd_admission_live_objective_seconds)
     for: 5m
     labels: {severity: warning}
     annotations:
-      summary: DGD {{ $labels.namespace }}/{{ $labels.graph }} misses its {{ $labels.latency }} objective.
+      summary: DGD {{ $labels.namespace }}/{{ $labels.graph }} misses its {{ $labels.latency }} objective{{ with $labels.model }} for {{ . }}{{ end }}{{ with $labels.class }} in the class {{ . }}{{ end }}.
       description: Live cannot hold it. Run `dgd-admission status` for the cause.
   - alert: DynamoThresholdsSetByOthers
     expr: sum by (namespace, graph) (increase(dgd_admission_live_foreign_writes_total[10m])) > 0
