@@ -1,7 +1,8 @@
-"""The chart's PodMonitors and alerts. e2e runs the dashboard's queries."""
+"""The chart's PodMonitors and alerts. e2e runs most of the dashboard's queries."""
 
 import re
 from pathlib import Path
+from string import Template
 
 import prometheus_client
 import yaml
@@ -13,6 +14,7 @@ from dgd_admission.controller.shedder.metrics import COLLECTOR
 from e2e.harness.chart import CHART, template
 from e2e.host.commands import run
 from e2e.host.programs import promtool
+from hack import dashboard
 
 ALERTS = (CHART / "files" / "alerts.yaml").read_text()
 KINDS = ("PodMonitor", "PrometheusRule", "ConfigMap")
@@ -48,3 +50,43 @@ def test_the_alerts_name_metrics_and_reasons_that_the_operator_has():
     assert {name.removesuffix("_total") for name in named} <= exported
     stopped = set(re.search(r'reason=~"(.*)"', ALERTS)[1].split("|"))
     assert stopped == {reason for reason in TuningReason if reason.needs_attention}
+
+
+def test_the_dashboard_tells_the_classes_apart(tmp_path):
+    series = {'dgd_admission_live_shed_share{namespace="a", graph="plain", model="m"}': "0.2+0x9"}
+    series['dgd_admission_live_shed_share{namespace="a", graph="g", model="m"}'] = "0.8+0x9"
+    for name, highest, rate, shed in (("chat", "true", 2, 0.1), ("batch", "false", 9, 0.9)):
+        own = f'namespace="a", graph="g", class="{name}"'
+        member = f'{own}, component="{name}", highest="{highest}"'
+        series[f"dgd_admission_live_frontend_class{{{member}}}"] = "1+0x9"
+        series[f'dgd_admission_live_class_shed_share{{{own}, model="m"}}'] = f"{shed}+0x9"
+        for pod in "ab":
+            labels = f'namespace="a", dgd="g", dgd_component="{name}", pod="{name}-{pod}"'
+            series[f"dynamo_frontend_requests_started_total{{{labels}}}"] = f"0+{60 * rate}x9"
+    expected = {
+        "Offered by class": {'{class="chat"}': 4, '{class="batch"}': 18},
+        "Share refused by class": {
+            '{model="m", class="chat"}': 0.1,
+            '{model="m", class="batch"}': 0.9,
+        },
+        "Most refused under Live": {
+            '{namespace="a", graph="g"}': 0.1,
+            '{namespace="a", graph="plain"}': 0.2,
+        },
+    }
+    queries = [
+        {
+            "expr": Template(query).safe_substitute(namespace="a", dgd="g", __rate_interval="5m"),
+            "eval_time": "9m",
+            "exp_samples": [
+                {"labels": labels, "value": value}
+                for labels, value in expected.get(panel.title, {}).items()
+            ],
+        }
+        for panel in (*dashboard.FLEET_PANELS, *dashboard.CLASS_PANELS)
+        for query in panel.queries.values()
+    ]
+    inputs = [{"series": name, "values": values} for name, values in series.items()]
+    test = {"interval": "1m", "input_series": inputs, "promql_expr_test": queries}
+    (path := tmp_path / "test.yaml").write_text(yaml.safe_dump({"tests": [test]}))
+    assert "SUCCESS" in run(promtool(), "test", "rules", path)
