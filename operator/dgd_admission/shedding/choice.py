@@ -120,10 +120,14 @@ def _capacity_in_full_steps(
     return Capacity(1 + (goal - full) / slope if slope else math.inf, goal, full)
 
 
-def choose(last: Choice, estimate: Estimate, tick: Tick, objective: Objective) -> Choice:
+def choose(
+    last: Choice, estimate: Estimate, tick: Tick, objective: Objective, lenient: bool = True
+) -> Choice:
+    """Unless `lenient`, not even a passing peak may take a rank above its capacity."""
     decode, sample = estimate.decode, tick.sample
     load, size = load_of(sample, estimate.traffic), decode.size.value
     pressure, requests = _timely_requests(last, estimate, tick, objective.itl)
+    requests *= _lenience(pressure) if lenient else 1
     allowed = (
         min(requests, _unqueued_requests(estimate, tick, objective)) * size if size else math.inf
     )
@@ -173,7 +177,7 @@ def _timely_requests(
     demand = traffic.surely_offered * traffic.answer_tokens * capacity.itl / pool.ranks
     pressure = max(pressure, min(demand / capacity.requests, LENIENCE))
     if trusted or (last.allowed < math.inf and pressure >= 1):
-        return pressure, capacity.requests * _lenience(pressure)
+        return pressure, capacity.requests
     return pressure, math.inf
 
 

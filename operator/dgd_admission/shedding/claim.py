@@ -5,10 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
-from dgd_admission.admission.objectives import GraphClass
-from dgd_admission.shedding.choice import Choice
+from dgd_admission.admission.objectives import GraphClass, Objective
+from dgd_admission.shedding.choice import Choice, choose
+from dgd_admission.shedding.estimate import Estimate
+from dgd_admission.shedding.pace import Shape
 from dgd_admission.shedding.sample import FLUSH_TOKENS, Sample
-from dgd_admission.shedding.traffic import Mean, Traffic
+from dgd_admission.shedding.traffic import Mean, Tick, Traffic, clamp
 
 PRESENT_SECONDS = 60.0
 """How long after its last request a class still has traffic, and so is left room."""
@@ -16,6 +18,8 @@ OFFERED_SECONDS = 10.0
 ADMITTED_SECONDS = 30.0
 SHAPE_REQUESTS = 100
 """How many requests the shape remembers that a class is charged for."""
+KNOWN_ANSWERS = (3, 50)
+"""The short answers end first, so as many must have ended as are open, within this range."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,25 +36,51 @@ class Claim:
     output: Mean = Mean(FLUSH_TOKENS, 1)
     made: float = 0.0
     """The tokens of its mean open answer so far."""
+    known: bool = False
+    """Whether enough of its answers have ended to show how long they are."""
     cost: float = 0.0
     """The share of the pool that one of its requests a second takes. 0 until that is known."""
     held_back: bool = False
-    """Whether its thresholds are lower than its own load and the pool's would make them."""
+    """Whether its KV threshold is lower than the law chose, so that its refusals show nothing."""
+    debt: float = 0.0
+    """The seconds by which answers have fallen behind the latency that it may fill."""
     seen_at: float = -math.inf
     refused_at: float = -math.inf
 
     @property
-    def answer_tokens(self) -> float:
+    def shape(self) -> Shape:
         """Long answers show in the open ones well before any of them ends."""
-        return max(self.output.value, self.made)
+        answer = max(self.output.value, self.made, 1)
+        return Shape(self.prompt.value, max(self.uncached.value, 0), answer)
 
     @property
     def use(self) -> float:
         """The share of the pool that it has lately been granted."""
         return self.admitted.value * self.cost
 
+    @property
+    def fits(self) -> bool:
+        """Whether the pool could serve all of it."""
+        return self.offered.value * self.cost < 1
+
     def is_present(self, now: float) -> bool:
         return now - self.seen_at < PRESENT_SECONDS
+
+    def choosing(
+        self, estimate: Estimate, tick: Tick, objective: Objective, lenient: bool = True
+    ) -> "Claim":
+        """With the thresholds that the law chooses for the traffic of `tick`."""
+        if self.held_back:
+            tick = replace(tick, sample=replace(tick.sample, enforced=False))
+        chosen = choose(
+            self.choice, replace(estimate, traffic=tick.traffic), tick, objective, lenient
+        )
+        return replace(self, choice=chosen, held_back=False)
+
+    def below(self, kv_share: float, tokens: float) -> "Claim":
+        own = self.choice
+        lowered = replace(own, kv_share=min(own.kv_share, kv_share), tokens=min(own.tokens, tokens))
+        return replace(self, choice=lowered, held_back=kv_share < own.kv_share)
 
     def add(self, sample: Sample, now: float, seconds: float) -> "Claim":
         traffic, started = self.traffic.add(sample, seconds), sample.ttft.count
@@ -68,6 +98,7 @@ class Claim:
             uncached=self.uncached.add(uncached, started, started / SHAPE_REQUESTS),
             output=self.output.add(sample.output_tokens, ended, ended / SHAPE_REQUESTS),
             made=traffic.open_tokens / max(sample.active, 1),
+            known=self.output.weight > clamp(sample.active, *KNOWN_ANSWERS),
             seen_at=self.seen_at if sample.idle else now,
             refused_at=now if sample.refused else self.refused_at,
         )

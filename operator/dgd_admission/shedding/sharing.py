@@ -1,7 +1,7 @@
 """The thresholds of several classes, from one estimate of their pool.
 
 Each class gets the thresholds that the law would choose if only it and the classes before it asked
-for the pool. All but the first also keep a margin, and yield as soon as answers fall behind.
+for the pool. All but the first also keep a margin.
 """
 
 import math
@@ -9,23 +9,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from dgd_admission.admission.objectives import GraphClass, Objective, strictest
-from dgd_admission.shedding import pace, tally
-from dgd_admission.shedding.choice import Choice, choose
+from dgd_admission.shedding import margin, pace, tally
+from dgd_admission.shedding.choice import Choice
 from dgd_admission.shedding.claim import Claim, in_turn
 from dgd_admission.shedding.estimate import Estimate
-from dgd_admission.shedding.pace import Pace
+from dgd_admission.shedding.pace import Pace, Shape
 from dgd_admission.shedding.sample import Sample
 from dgd_admission.shedding.traffic import Mean, Tick
 
-MARGIN = 0.93
-"""The share of the inter-token objective that a class may fill while it yields to another."""
-DEBT = 1.0
-"""The seconds that answers may fall behind before the second class is closed."""
-STALL = 0.5
-PLACES = 0.85
-"""The share of a rank's batch and cache that a class may fill while another has precedence."""
 RETURN_SECONDS = 8.0
-"""The longest queue that a class may build while a higher one has no traffic."""
+"""The longest queue that a class may build while a stricter one has no traffic."""
+BURST = 0.6
+"""The share of a burst that counts against the first class at once, while others can yield."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,21 +60,26 @@ def watch(
 
 
 def step(state: Sharing, estimate: Estimate, tick: Tick, objective: Objective) -> Sharing:
-    paced = pace.step(state.pace, estimate, tick, objective.itl and objective.itl * MARGIN)
-    claims = {name: _charged(each, paced, estimate, tick) for name, each in state.claims.items()}
-    every, before = list(claims.values()), list[Claim]()
-    place = 0
+    paced = pace.step(state.pace, estimate, tick, objective.itl)
+    every = [_charged(claim, paced, tick) for claim in state.claims.values()]
+    present = sum(claim.is_present(tick.now) for claim in every)
+    claims, before = dict(state.claims), list[Claim]()
     for group in in_turn(every, tick.now):
-        seen = _as_asked_by([*before, *group], every, tick)
+        served = before + [claim for claim in group if claim.is_present(tick.now)]
+        seen = _as_asked_by(served, every, tick)
+        if not before and len(served) < present:
+            seen = _steadied(seen, served, every)
         for claim in group:
             own = Objective(_ttft(claim, every, tick.now), objective.itl)
-            if place:
-                chosen = _yielding(claim, before, place, paced, estimate, seen, own)
+            if before and (own.ttft or own.itl):
+                chosen = margin.yielding(claim, before, paced, estimate, seen, own)
+            elif claim.spec.priority < every[0].spec.priority and (own.ttft or own.itl):
+                chosen = claim.choosing(estimate, seen, own)
+                chosen = chosen.below(margin.places(estimate, tick), math.inf)
             else:
-                chosen = _first(claim, every, estimate, seen, own)
+                chosen = claim.choosing(estimate, seen, own)
             claims[claim.spec.name] = chosen
-        before += group
-        place += any(claim.is_present(tick.now) for claim in group)
+        before = served
     return Sharing(claims, objective, paced)
 
 
@@ -89,20 +89,21 @@ def counted(state: Sharing, tick: Tick) -> Tick:
     return _as_asked_by([claim for claim in every if claim.spec.counts_as_demand], every, tick)
 
 
-def _charged(claim: Claim, paced: Pace, estimate: Estimate, tick: Tick) -> Claim:
+def _charged(claim: Claim, paced: Pace, tick: Tick) -> Claim:
     """A class that has had no answer yet is taken to be like the rest."""
-    traffic = estimate.traffic
-    shape = claim.prompt.value, claim.uncached.value, claim.answer_tokens
-    if not claim.prompt.value:
-        shape = traffic.prompt.value, traffic.prompt.value, traffic.answer_tokens
-    return replace(claim, cost=pace.cost(paced, estimate, tick, *shape))
+    prompt = tick.traffic.prompt.value
+    shape = claim.shape if claim.prompt.value else Shape(prompt, prompt, tick.traffic.answer_tokens)
+    return replace(claim, cost=paced.cost(shape, tick))
+
+
+def _worth(claim: Claim, every: Sequence[Claim]) -> float:
+    """One of its requests, in the usual admitted ones that the estimate has learned from."""
+    used = sum(each.use for each in every)
+    return claim.cost * sum(each.admitted.value for each in every) / used if used > 0 else 1
 
 
 def _as_asked_by(some: Sequence[Claim], every: Sequence[Claim], tick: Tick) -> Tick:
-    """Counts their requests as so many of the usual one, which the estimate has learned from."""
-    admitted = sum(claim.admitted.value for claim in every)
-    usual = sum(claim.use for claim in every) / admitted if admitted > 0 else 0
-    worth = [(claim, claim.cost / usual if usual > 0 else 1) for claim in some]
+    worth = [(claim, _worth(claim, every)) for claim in some]
     samples = [(s, each) for c, each in worth if (s := tick.sample.classes.get(c.spec.name))]
     sample = replace(
         tick.sample,
@@ -118,6 +119,16 @@ def _as_asked_by(some: Sequence[Claim], every: Sequence[Claim], tick: Tick) -> T
     return replace(tick, sample=sample, traffic=traffic)
 
 
+def _steadied(tick: Tick, first: Sequence[Claim], every: Sequence[Claim]) -> Tick:
+    """The others fill the pool and make room within seconds, so a passing peak is no overload."""
+    lately = sum(claim.offered.value * _worth(claim, every) for claim in first)
+    now = tick.traffic.offered.value
+    traffic = replace(tick.traffic, offered=Mean(min(now, max(lately, BURST * now))))
+    fits = sum(claim.offered.value * claim.cost for claim in first) < 1
+    sample = replace(tick.sample, last_gap=0) if fits else tick.sample
+    return replace(tick, sample=sample, traffic=traffic)
+
+
 def _ttft(claim: Claim, every: Sequence[Claim], now: float) -> float | None:
     """All wait in one queue, so the strictest of its own priority and above governs."""
     bounds = [
@@ -126,51 +137,3 @@ def _ttft(claim: Claim, every: Sequence[Claim], now: float) -> float | None:
         if (ttft := other.spec.objective.ttft) and other.spec.priority >= claim.spec.priority
     ]
     return min(bounds, default=None)
-
-
-def _choice(claim: Claim, estimate: Estimate, tick: Tick, objective: Objective) -> Choice:
-    if claim.held_back:
-        tick = replace(tick, sample=replace(tick.sample, enforced=False))
-    return choose(claim.choice, replace(estimate, traffic=tick.traffic), tick, objective)
-
-
-def _first(
-    claim: Claim, every: Sequence[Claim], estimate: Estimate, tick: Tick, objective: Objective
-) -> Claim:
-    chosen = _choice(claim, estimate, tick, objective)
-    if claim.spec.priority == every[0].spec.priority:
-        return replace(claim, choice=chosen, held_back=False)
-    return _below(claim, chosen, _places(estimate, tick), math.inf)
-
-
-def _yielding(
-    claim: Claim,
-    before: Sequence[Claim],
-    place: int,
-    paced: Pace,
-    estimate: Estimate,
-    tick: Tick,
-    objective: Objective,
-) -> Claim:
-    tick = replace(tick, sample=replace(tick.sample, sized_ttft=math.inf))
-    strict = replace(objective, itl=objective.itl and objective.itl * MARGIN)
-    chosen = _choice(claim, estimate, tick, strict)
-    chosen = replace(chosen, tokens=chosen.tokens / 2**place)
-    slack = DEBT / place - paced.debt
-    if slack <= 0 or any(other.refused_at == tick.now for other in before):
-        return _below(claim, chosen, 0, 0)
-    stalls = paced.per_request and paced.per_token and not tick.sample.pool.prefill_ranks
-    tokens = max(slack - DEBT * (1 - STALL), 0) / paced.per_token if stalls else math.inf
-    return _below(claim, chosen, _places(estimate, tick), tokens)
-
-
-def _places(estimate: Estimate, tick: Tick) -> float:
-    size = estimate.decode.size.value
-    return PLACES * min(tick.sample.pool.sequences * size, 1) if size else PLACES
-
-
-def _below(claim: Claim, chosen: Choice, kv_share: float, tokens: float) -> Claim:
-    lowered = replace(
-        chosen, kv_share=min(chosen.kv_share, kv_share), tokens=min(chosen.tokens, tokens)
-    )
-    return replace(claim, choice=lowered, held_back=kv_share < chosen.kv_share)

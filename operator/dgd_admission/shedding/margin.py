@@ -1,0 +1,73 @@
+"""The thresholds of a class that comes after others: it keeps a margin, and yields when need be."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dgd_admission.admission.objectives import Objective
+from dgd_admission.shedding.choice import capacity_of
+from dgd_admission.shedding.claim import Claim
+from dgd_admission.shedding.estimate import Estimate
+from dgd_admission.shedding.pace import Pace
+from dgd_admission.shedding.traffic import Tick, clamp
+
+PEAK, LASTING_PEAK = 1.1, 1.9
+"""In standard deviations of the others' load, the margin of the shortest and longest answers."""
+WARY = 0.12
+"""The least margin of a class whose answers may turn out to be of any length."""
+WIDEST = 0.5
+"""The widest margin, as a share of the inter-token objective."""
+DEBT = 1.0
+"""The seconds by which answers may fall behind before the class is closed."""
+PLACES = 0.92
+"""The share of a rank's batch and cache that the class may fill."""
+
+
+def yielding(
+    claim: Claim,
+    before: Sequence[Claim],
+    pace: Pace,
+    estimate: Estimate,
+    tick: Tick,
+    objective: Objective,
+) -> Claim:
+    """`before` has the classes with traffic that are served first."""
+    pool, debt = tick.sample.pool, 0.0
+    if objective.itl:
+        itl = objective.itl * (1 - _margin(claim, before, pace, objective.itl))
+        behind = pace.behind(capacity_of(estimate, pool, itl), tick.seconds)
+        objective, debt = replace(objective, itl=itl), clamp(claim.debt + behind, 0, 2 * DEBT)
+    # The router's sizes are the same for all classes, so they refuse this one no sooner.
+    tick = replace(tick, sample=replace(tick.sample, sized_ttft=math.inf))
+    claim = replace(claim.choosing(estimate, tick, objective, lenient=False), debt=debt)
+    kv_share, tokens = places(estimate, tick), claim.choice.tokens / 2 ** len(before)
+    if objective.itl and pace.per_token.value and not pool.prefill_ranks:
+        tokens = min(tokens, max(DEBT / 2 - debt, 0) / pace.per_token.value)
+    refused = [other for other in before if other.refused_at == tick.now]
+    if not (refused or debt >= DEBT):
+        return claim.below(kv_share, tokens)
+    # Beside a prefill pool, the KV threshold also refuses prompts that have been prefilled.
+    if pool.prefill_ranks and debt < DEBT and all(each.choice.short_of_prefill for each in refused):
+        return claim.below(kv_share, 0)
+    return claim.below(estimate.decode.size.value / 2, 0)
+
+
+def places(estimate: Estimate, tick: Tick) -> float:
+    """The KV threshold at which a request of another class need not wait for a place."""
+    size = estimate.decode.size.value
+    return PLACES * min(tick.sample.pool.sequences * size, 1) if size else PLACES
+
+
+def _margin(claim: Claim, before: Sequence[Claim], pace: Pace, itl: float) -> float:
+    """Room for the others' random peaks. Longer answers need more, since nothing preempts them."""
+    variance = 0.0
+    for other in before:
+        if other.spec.priority == claim.spec.priority and not other.fits:
+            continue  # It takes turns with this class.
+        tokens, own = other.shape.answer, claim.shape.answer
+        lasting = own / (own + tokens) if claim.known else 1
+        peak = PEAK + (LASTING_PEAK - PEAK) * lasting
+        variance += (
+            (peak * pace.room.value * other.cost) ** 2 * other.offered.value / (tokens * itl)
+        )
+    return clamp(math.sqrt(variance), 0 if claim.known else WARY, WIDEST)
