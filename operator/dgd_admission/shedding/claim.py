@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from dgd_admission.admission.objectives import GraphClass, Objective
-from dgd_admission.shedding.choice import Choice, choose
+from dgd_admission.shedding.choice import UNDERUSE, Choice, choose
 from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.pace import Shape
 from dgd_admission.shedding.sample import FLUSH_TOKENS, Sample
@@ -22,7 +22,7 @@ KNOWN_ANSWERS = (3, 50)
 """The short answers end first, so as many must have ended as are open, within this range."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Claim:
     spec: GraphClass
     choice: Choice = field(default_factory=Choice)
@@ -36,12 +36,15 @@ class Claim:
     output: Mean = Mean(FLUSH_TOKENS, 1)
     made: float = 0.0
     """The tokens of its mean open answer so far."""
+    active: float = 0.0
+    """Its open requests."""
+    usually_active: Mean = Mean()
     known: bool = False
     """Whether enough of its answers have ended to show how long they are."""
     cost: float = 0.0
     """The share of the pool that one of its requests a second takes. 0 until that is known."""
     held_back: bool = False
-    """Whether its KV threshold is lower than the law chose, so that its refusals show nothing."""
+    """Whether its KV threshold is far below the law's choice, so that its refusals show nothing."""
     debt: float = 0.0
     """The seconds by which answers have fallen behind the latency that it may fill."""
     seen_at: float = -math.inf
@@ -80,7 +83,7 @@ class Claim:
     def below(self, kv_share: float, tokens: float) -> "Claim":
         own = self.choice
         lowered = replace(own, kv_share=min(own.kv_share, kv_share), tokens=min(own.tokens, tokens))
-        return replace(self, choice=lowered, held_back=kv_share < own.kv_share)
+        return replace(self, choice=lowered, held_back=kv_share < UNDERUSE * own.kv_share)
 
     def add(self, sample: Sample, now: float, seconds: float) -> "Claim":
         traffic, started = self.traffic.add(sample, seconds), sample.ttft.count
@@ -98,6 +101,10 @@ class Claim:
             uncached=self.uncached.add(uncached, started, started / SHAPE_REQUESTS),
             output=self.output.add(sample.output_tokens, ended, ended / SHAPE_REQUESTS),
             made=traffic.open_tokens / max(sample.active, 1),
+            active=sample.active,
+            usually_active=self.usually_active.add(
+                sample.active * seconds, seconds, seconds / ADMITTED_SECONDS
+            ),
             known=self.output.weight > clamp(sample.active, *KNOWN_ANSWERS),
             seen_at=self.seen_at if sample.idle else now,
             refused_at=now if sample.refused else self.refused_at,
@@ -114,7 +121,7 @@ def in_turn(claims: Iterable[Claim], now: float) -> list[list[Claim]]:
     for _, each in groupby(claims, lambda claim: claim.spec.priority):
         tier = list(each)
         greedy = _above_their_share([claim for claim in tier if claim.is_present(now)], left)
-        modest = [claim for claim in tier if not any(claim is other for other in greedy)]
+        modest = [claim for claim in tier if claim not in greedy]
         greedy.sort(key=lambda claim: claim.use / claim.spec.weight)
         turns += [group for group in (modest, *([claim] for claim in greedy)) if group]
         left = max(left - sum(claim.use for claim in tier), 0)
@@ -127,8 +134,9 @@ def _above_their_share(tier: Sequence[Claim], left: float) -> list[Claim]:
     above = [claim for claim in tier if _wanted(claim) > left * claim.spec.weight / weights]
     if len(above) == len(tier):
         return above
-    return _above_their_share(above, left - sum(map(_wanted, tier)) + sum(map(_wanted, above)))
+    return _above_their_share(above, left - sum(_wanted(c) for c in tier if c not in above))
 
 
 def _wanted(claim: Claim) -> float:
-    return max(claim.offered.value, claim.traffic.surely_offered) * claim.cost
+    rate = max(claim.offered.value, claim.traffic.surely_offered)
+    return rate * claim.cost if claim.known else math.inf

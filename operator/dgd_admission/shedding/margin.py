@@ -9,9 +9,10 @@ from dgd_admission.shedding.choice import capacity_of
 from dgd_admission.shedding.claim import Claim
 from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.pace import Pace
+from dgd_admission.shedding.sample import Pool
 from dgd_admission.shedding.traffic import Tick, clamp
 
-PEAK, LASTING_PEAK = 1.1, 1.9
+PEAK, LASTING_PEAK = 1.1, 1.6
 """In standard deviations of the others' load, the margin of the shortest and longest answers."""
 WARY = 0.12
 """The least margin of a class whose answers may turn out to be of any length."""
@@ -33,14 +34,18 @@ def yielding(
 ) -> Claim:
     """`before` has the classes with traffic that are served first."""
     pool, debt = tick.sample.pool, 0.0
+    # An equal that floods the pool needs no room, since the two take turns.
+    others = [each for each in before if each.spec.priority > claim.spec.priority or each.fits]
     if objective.itl:
-        itl = objective.itl * (1 - _margin(claim, before, pace, objective.itl))
+        itl = objective.itl * (1 - _margin(claim, others, pace, objective.itl))
         behind = pace.behind(capacity_of(estimate, pool, itl), tick.seconds)
         objective, debt = replace(objective, itl=itl), clamp(claim.debt + behind, 0, 2 * DEBT)
     # The router's sizes are the same for all classes, so they refuse this one no sooner.
     tick = replace(tick, sample=replace(tick.sample, sized_ttft=math.inf))
     claim = replace(claim.choosing(estimate, tick, objective, lenient=False), debt=debt)
-    kv_share, tokens = places(estimate, tick), claim.choice.tokens / 2 ** len(before)
+    closed, lull = estimate.decode.size.value / 2, sum(_lull(claim, each, pool) for each in others)
+    kv_share = min(places(estimate, tick), max(claim.choice.kv_share - lull, closed))
+    tokens = claim.choice.tokens / 2 ** len(before)
     if objective.itl and pace.per_token.value and not pool.prefill_ranks:
         tokens = min(tokens, max(DEBT / 2 - debt, 0) / pace.per_token.value)
     refused = [other for other in before if other.refused_at == tick.now]
@@ -49,7 +54,7 @@ def yielding(
     # Beside a prefill pool, the KV threshold also refuses prompts that have been prefilled.
     if pool.prefill_ranks and debt < DEBT and all(each.choice.short_of_prefill for each in refused):
         return claim.below(kv_share, 0)
-    return claim.below(estimate.decode.size.value / 2, 0)
+    return claim.below(closed, 0)
 
 
 def places(estimate: Estimate, tick: Tick) -> float:
@@ -58,16 +63,24 @@ def places(estimate: Estimate, tick: Tick) -> float:
     return PLACES * min(tick.sample.pool.sequences * size, 1) if size else PLACES
 
 
-def _margin(claim: Claim, before: Sequence[Claim], pace: Pace, itl: float) -> float:
-    """Room for the others' random peaks. Longer answers need more, since nothing preempts them."""
+def _lasting(claim: Claim, other: Claim) -> float:
+    """From 0 to 1, how much longer its answers are than the other's. Nothing preempts them."""
+    own = claim.shape.answer
+    return own / (own + other.shape.answer) if claim.known else 1
+
+
+def _margin(claim: Claim, others: Sequence[Claim], pace: Pace, itl: float) -> float:
+    """The share of the inter-token objective that is left for the others' random peaks."""
     variance = 0.0
-    for other in before:
-        if other.spec.priority == claim.spec.priority and not other.fits:
-            continue  # It takes turns with this class.
-        tokens, own = other.shape.answer, claim.shape.answer
-        lasting = own / (own + tokens) if claim.known else 1
-        peak = PEAK + (LASTING_PEAK - PEAK) * lasting
-        variance += (
-            (peak * pace.room.value * other.cost) ** 2 * other.offered.value / (tokens * itl)
-        )
+    for other in others:
+        peak = PEAK + (LASTING_PEAK - PEAK) * _lasting(claim, other)
+        each, seconds = pace.room.value * other.cost, other.shape.answer * itl
+        variance += (peak * each) ** 2 * other.offered.value / seconds
     return clamp(math.sqrt(variance), 0 if claim.known else WARY, WIDEST)
+
+
+def _lull(claim: Claim, other: Claim, pool: Pool) -> float:
+    """The share of a rank's cache that the other will want back before these answers end."""
+    absent = max(other.usually_active.value - other.active, 0)
+    tokens = absent * (other.shape.prompt + other.shape.answer / 2) / pool.ranks
+    return _lasting(claim, other) * tokens / pool.kv_tokens
