@@ -75,9 +75,13 @@ class Runner:
         return await self._runs[repr(cell)]
 
     def forget(self, cell: Cell) -> None:
-        """Drops a finished cell's result, so that the next call runs the cell again."""
-        self._runs.pop(repr(cell), None)
-        result_file(cell).unlink(missing_ok=True)
+        """Drops a finished cell's result, so that the next call runs the cell again.
+
+        A run that another caller has started since is left to go on.
+        """
+        if (run := self._runs.get(repr(cell))) and run.done():
+            del self._runs[repr(cell)]
+            result_file(cell).unlink(missing_ok=True)
 
     async def _load_or_run(self, cell: Cell, keep: bool, jobs: int) -> Json:
         kept = result_file(cell)

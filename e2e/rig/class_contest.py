@@ -48,20 +48,24 @@ async def main(description: str, cases: Sequence[Case], **defaults: int) -> None
     seeds = range(args.seed, args.seed + args.seeds)
     # One rate serves a rig: the one that Live measures on the rig's first kind of chat.
     calm = {case.parts[0].shape.rig: case.parts[0] for case in reversed(cases)}
+
+    async def measure(case: Case) -> list[Json]:
+        each = (_measure(runner, case, calm[case.parts[0].shape.rig], seed) for seed in seeds)
+        try:
+            return await asyncio.gather(*each)
+        except HarnessError as error:
+            say(f"SKIPPED {case.name}: {error}")
+            return []
+
     async with asyncio.TaskGroup() as group:
-        tasks = {
-            case: [
-                group.create_task(_measure(runner, case, calm[case.parts[0].shape.rig], seed))
-                for seed in seeds
-            ]
-            for case in chosen
-        }
-    results = {case: [task.result() for task in each] for case, each in tasks.items()}
+        tasks = {case: group.create_task(measure(case)) for case in chosen}
+    results = {case: task.result() for case, task in tasks.items()}
     for case, runs in results.items():
         for run in runs:
             print(_lines(case, run))
     by_name = {case.name: runs for case, runs in results.items()}
-    print(json.dumps({**worst(results), "cases": by_name}))
+    skipped = [name for name, runs in by_name.items() if not runs]
+    print(json.dumps({**worst(results), "skipped": skipped, "cases": by_name}))
 
 
 def worst(results: dict[Case, list[Json]]) -> Json:
