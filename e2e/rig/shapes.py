@@ -33,7 +33,7 @@ def _split_limits(*pairs: tuple[int, int]) -> tuple[Limits, ...]:
 
 CHAT = Shape("chat", rigs.LARGE_DENSE, _chat(9), _limits(33, 40, 46), 12)
 SHORT = Shape("short", rigs.LARGE_DENSE, _short(6), _limits(6, 7, 9), 3)
-LONG = Shape("long", rigs.LARGE_DENSE, Traffic(8, 500, 800, sigma=0.5), _limits(120, 160, 190), 35)
+LONG = Shape("long", rigs.LARGE_DENSE, Traffic(8, 500, 800, sigma=0.5), _limits(90, 120, 160), 35)
 
 REPLICAS_CHAT = Shape("chat", rigs.MOE_REPLICAS, _chat(15), _limits(16, 20, 24), 6)
 # With answers of 50 tokens a flood is 40 requests a second, which starves a small machine.
