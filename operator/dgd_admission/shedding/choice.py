@@ -6,6 +6,7 @@ the latency that the bound holds. No state of the pool switches a bound off.
 
 import math
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import NamedTuple
 
 from dgd_admission.admission.objectives import Objective
@@ -82,6 +83,16 @@ class Choice:
     """Whether the time to first token limits the backlog while decoding has room."""
 
 
+class Standing(Enum):
+    """How the requests that a choice is for relate to those of other classes."""
+
+    ALONE = auto()
+    AHEAD = auto()
+    """They fit the pool, and others fill the rest. Those make room, so a peak is no overload."""
+    BEHIND = auto()
+    """Not even a passing peak may take a rank above its capacity."""
+
+
 class Capacity(NamedTuple):
     """Of one decoding rank."""
 
@@ -121,19 +132,22 @@ def _capacity_in_full_steps(
 
 
 def choose(
-    last: Choice, estimate: Estimate, tick: Tick, objective: Objective, lenient: bool = True
+    last: Choice,
+    estimate: Estimate,
+    tick: Tick,
+    objective: Objective,
+    standing: Standing = Standing.ALONE,
 ) -> Choice:
-    """Unless `lenient`, not even a passing peak may take a rank above its capacity."""
     decode, sample = estimate.decode, tick.sample
     load, size = load_of(sample, estimate.traffic), decode.size.value
-    pressure, requests = _timely_requests(last, estimate, tick, objective.itl)
-    requests *= _lenience(pressure) if lenient else 1
+    pressure, requests = _timely_requests(last, estimate, tick, objective.itl, standing)
+    requests *= 1 if standing is Standing.BEHIND else _lenience(pressure)
     allowed = (
         min(requests, _unqueued_requests(estimate, tick, objective)) * size if size else math.inf
     )
     if decode.slow_gaps >= STORM_GAPS and (pressure >= 1 or not size):
         allowed = min(allowed, last.allowed, load.share)
-    timely = _timely_backlog(estimate, tick, objective, pressure)
+    timely = _timely_backlog(estimate, tick, objective, pressure, standing)
     if sample.refused and sample.enforced:
         # Whatever the estimate says, no bound goes at once while requests press on it.
         allowed = min(allowed, OPENING * (max(last.allowed, load.share) + size))
@@ -163,7 +177,7 @@ def _is_probing(estimate: Estimate, tick: Tick, objective: float | None) -> bool
 
 
 def _timely_requests(
-    last: Choice, estimate: Estimate, tick: Tick, objective: float | None
+    last: Choice, estimate: Estimate, tick: Tick, objective: float | None, standing: Standing
 ) -> tuple[float, float]:
     """The pressure, and the requests that a rank may run for the sake of inter-token latency."""
     traffic, pool = estimate.traffic, tick.sample.pool
@@ -172,7 +186,8 @@ def _timely_requests(
         return pressure, math.inf
     capacity = capacity_of(estimate, pool, objective)
     trusted = _is_trusted(estimate.decode, capacity)
-    if surge := _capacity_in_a_surge(estimate, tick, objective, capacity):
+    surge = _capacity_in_a_surge(estimate, tick, objective, capacity)
+    if surge and standing is not Standing.AHEAD:
         capacity, trusted = min(capacity, surge, key=_order), True
     demand = traffic.surely_offered * traffic.answer_tokens * capacity.itl / pool.ranks
     pressure = max(pressure, min(demand / capacity.requests, LENIENCE))
@@ -233,12 +248,16 @@ def _paced_backlog(estimate: Estimate, tick: Tick, free: float, allowed: float) 
     return max(prompts, 0) * traffic.prompt.value
 
 
-def _timely_backlog(estimate: Estimate, tick: Tick, objective: Objective, pressure: float) -> float:
+def _timely_backlog(
+    estimate: Estimate, tick: Tick, objective: Objective, pressure: float, standing: Standing
+) -> float:
     """The backlog at which the mean time to first token is where it belongs."""
     prefill, pool, ttft = estimate.prefill, tick.sample.pool, objective.ttft
     if not ttft and estimate.decode.floor.misses(objective.itl):
         ttft = FULL_USE * prefill.floor.seconds  # No answer is on time, so keep the queue short.
-    sized = tick.sample.sizes and (ttft or 0) >= tick.sample.sized_ttft
+    # The sizes are the same for all classes, so they refuse one that is behind no sooner.
+    sized = tick.sample.sizes and standing is not Standing.BEHIND
+    sized = sized and (ttft or 0) >= tick.sample.sized_ttft
     backs_up = sized and not _stalls_for_long(estimate, pool, objective.itl)
     aim = SIZED_TTFT_AIM if backs_up else TTFT_AIM
     room = _ttft_room(estimate, ttft, aim)
@@ -248,7 +267,8 @@ def _timely_backlog(estimate: Estimate, tick: Tick, objective: Objective, pressu
         estimate.traffic.offered.value * prefill.rank_seconds / (pool.prefill_ranks or pool.ranks)
     )
     # In a calm, only a request that would wait for the whole objective is refused.
-    lenience = min(_lenience(max(busy, pressure)), 1 / aim)
+    calm = standing is Standing.AHEAD
+    lenience = min(LENIENCE if calm else _lenience(max(busy, pressure)), 1 / aim)
     return prefill.backlog.value * room * lenience
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from dgd_admission.admission.objectives import GraphClass, Objective
-from dgd_admission.shedding.choice import UNDERUSE, Choice, choose
+from dgd_admission.shedding.choice import UNDERUSE, Choice, Standing, choose
 from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.pace import Shape
 from dgd_admission.shedding.sample import FLUSH_TOKENS, Sample
@@ -15,7 +15,8 @@ from dgd_admission.shedding.traffic import Mean, Tick, Traffic, clamp
 PRESENT_SECONDS = 60.0
 """How long after its last request a class still has traffic, and so is left room."""
 OFFERED_SECONDS = 10.0
-ADMITTED_SECONDS = 30.0
+USE_SECONDS = 30.0
+"""How long its use of the pool is remembered, and so how soon a share is made up for."""
 SHAPE_REQUESTS = 100
 """How many requests the shape remembers that a class is charged for."""
 KNOWN_ANSWERS = (3, 50)
@@ -59,7 +60,13 @@ class Claim:
     @property
     def use(self) -> float:
         """The share of the pool that it has lately been granted."""
-        return self.admitted.value * self.cost
+        return max(self.admitted.value, 0) * self.cost
+
+    @property
+    def wanted(self) -> float:
+        """The share of the pool that it asks for. A burst counts at once."""
+        rate = max(self.offered.value, self.traffic.surely_offered)
+        return rate * self.cost if self.known else math.inf
 
     @property
     def fits(self) -> bool:
@@ -70,41 +77,40 @@ class Claim:
         return now - self.seen_at < PRESENT_SECONDS
 
     def choosing(
-        self, estimate: Estimate, tick: Tick, objective: Objective, lenient: bool = True
+        self, estimate: Estimate, tick: Tick, objective: Objective, standing: Standing
     ) -> "Claim":
         """With the thresholds that the law chooses for the traffic of `tick`."""
         if self.held_back:
             tick = replace(tick, sample=replace(tick.sample, enforced=False))
-        chosen = choose(
-            self.choice, replace(estimate, traffic=tick.traffic), tick, objective, lenient
-        )
+        estimate = replace(estimate, traffic=tick.traffic)
+        chosen = choose(self.choice, estimate, tick, objective, standing)
         return replace(self, choice=chosen, held_back=False)
 
     def below(self, kv_share: float, tokens: float) -> "Claim":
         own = self.choice
         lowered = replace(own, kv_share=min(own.kv_share, kv_share), tokens=min(own.tokens, tokens))
-        return replace(self, choice=lowered, held_back=kv_share < UNDERUSE * own.kv_share)
+        return replace(
+            self, choice=lowered, held_back=self.held_back or kv_share < UNDERUSE * own.kv_share
+        )
 
     def add(self, sample: Sample, now: float, seconds: float) -> "Claim":
-        traffic, started = self.traffic.add(sample, seconds), sample.ttft.count
-        admitted, uncached = (
-            sample.offered - sample.refused,
-            sample.prompt_tokens - sample.cached_tokens,
+        traffic, started, ended = (
+            self.traffic.add(sample, seconds),
+            sample.ttft.count,
+            sample.finished,
         )
-        ended = sample.finished
+        uncached, age = sample.prompt_tokens - sample.cached_tokens, seconds / USE_SECONDS
         return replace(
             self,
             traffic=traffic,
             offered=self.offered.add(sample.offered, seconds, seconds / OFFERED_SECONDS),
-            admitted=self.admitted.add(admitted, seconds, seconds / ADMITTED_SECONDS),
+            admitted=self.admitted.add(sample.offered - sample.refused, seconds, age),
             prompt=self.prompt.add(sample.prompt_tokens, started, started / SHAPE_REQUESTS),
             uncached=self.uncached.add(uncached, started, started / SHAPE_REQUESTS),
             output=self.output.add(sample.output_tokens, ended, ended / SHAPE_REQUESTS),
             made=traffic.open_tokens / max(sample.active, 1),
             active=sample.active,
-            usually_active=self.usually_active.add(
-                sample.active * seconds, seconds, seconds / ADMITTED_SECONDS
-            ),
+            usually_active=self.usually_active.add(sample.active * seconds, seconds, age),
             known=self.output.weight > clamp(sample.active, *KNOWN_ANSWERS),
             seen_at=self.seen_at if sample.idle else now,
             refused_at=now if sample.refused else self.refused_at,
@@ -131,12 +137,7 @@ def in_turn(claims: Iterable[Claim], now: float) -> list[list[Claim]]:
 def _above_their_share(tier: Sequence[Claim], left: float) -> list[Claim]:
     """What one leaves of its share is divided among the others."""
     weights = sum(claim.spec.weight for claim in tier)
-    above = [claim for claim in tier if _wanted(claim) > left * claim.spec.weight / weights]
+    above = [claim for claim in tier if claim.wanted > left * claim.spec.weight / weights]
     if len(above) == len(tier):
         return above
-    return _above_their_share(above, left - sum(_wanted(c) for c in tier if c not in above))
-
-
-def _wanted(claim: Claim) -> float:
-    rate = max(claim.offered.value, claim.traffic.surely_offered)
-    return rate * claim.cost if claim.known else math.inf
+    return _above_their_share(above, left - sum(c.wanted for c in tier if c not in above))

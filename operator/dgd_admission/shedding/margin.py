@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dgd_admission.admission.objectives import Objective
-from dgd_admission.shedding.choice import capacity_of
+from dgd_admission.shedding.choice import Standing, capacity_of
 from dgd_admission.shedding.claim import Claim
 from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.pace import Pace
@@ -18,8 +18,8 @@ WARY = 0.12
 """The least margin of a class whose answers may turn out to be of any length."""
 WIDEST = 0.5
 """The widest margin, as a share of the inter-token objective."""
-DEBT = 1.0
-"""The seconds by which answers may fall behind before the class is closed."""
+DEBT_SHARE, LEAST_DEBT = 0.1, 1.0
+"""How far answers may fall behind before the class is closed: of their time, and in seconds."""
 PLACES = 0.92
 """The share of a rank's batch and cache that the class may fill."""
 
@@ -33,26 +33,26 @@ def yielding(
     objective: Objective,
 ) -> Claim:
     """`before` has the classes with traffic that are served first."""
-    pool, debt = tick.sample.pool, 0.0
+    pool, closed = tick.sample.pool, estimate.decode.size.value / 2
     # An equal that floods the pool needs no room, since the two take turns.
     others = [each for each in before if each.spec.priority > claim.spec.priority or each.fits]
+    tokens, behind = math.inf, False
     if objective.itl:
+        most = max(DEBT_SHARE * objective.itl * min(c.shape.answer for c in before), LEAST_DEBT)
         itl = objective.itl * (1 - _margin(claim, others, pace, objective.itl))
-        behind = pace.behind(capacity_of(estimate, pool, itl), tick.seconds)
-        objective, debt = replace(objective, itl=itl), clamp(claim.debt + behind, 0, 2 * DEBT)
-    # The router's sizes are the same for all classes, so they refuse this one no sooner.
-    tick = replace(tick, sample=replace(tick.sample, sized_ttft=math.inf))
-    claim = replace(claim.choosing(estimate, tick, objective, lenient=False), debt=debt)
-    closed, lull = estimate.decode.size.value / 2, sum(_lull(claim, each, pool) for each in others)
+        capacity, objective = capacity_of(estimate, pool, itl), replace(objective, itl=itl)
+        debt = clamp(claim.debt + pace.behind(capacity, tick.seconds), 0, 2 * most)
+        claim, behind = replace(claim, debt=debt), debt >= most
+        if pace.per_token.value and not (pool.prefill_ranks or capacity.full_step):
+            tokens = max(most / 2 - debt, 0) / pace.per_token.value
+    claim = claim.choosing(estimate, tick, objective, Standing.BEHIND)
+    lull = sum(_lull(claim, each, pool) for each in others)
     kv_share = min(places(estimate, tick), max(claim.choice.kv_share - lull, closed))
-    tokens = claim.choice.tokens / 2 ** len(before)
-    if objective.itl and pace.per_token.value and not pool.prefill_ranks:
-        tokens = min(tokens, max(DEBT / 2 - debt, 0) / pace.per_token.value)
     refused = [other for other in before if other.refused_at == tick.now]
-    if not (refused or debt >= DEBT):
-        return claim.below(kv_share, tokens)
+    if not (refused or behind):
+        return claim.below(kv_share, min(tokens, claim.choice.tokens / 2 ** len(before)))
     # Beside a prefill pool, the KV threshold also refuses prompts that have been prefilled.
-    if pool.prefill_ranks and debt < DEBT and all(each.choice.short_of_prefill for each in refused):
+    if pool.prefill_ranks and not behind and all(c.choice.short_of_prefill for c in refused):
         return claim.below(kv_share, 0)
     return claim.below(closed, 0)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from dgd_admission.admission.objectives import GraphClass, Objective, strictest
 from dgd_admission.shedding import margin, pace, tally
-from dgd_admission.shedding.choice import Choice
+from dgd_admission.shedding.choice import Choice, Standing
 from dgd_admission.shedding.claim import Claim, in_turn
 from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.pace import Pace, Shape
@@ -19,6 +19,8 @@ from dgd_admission.shedding.traffic import Mean, Tick
 
 RETURN_SECONDS = 8.0
 """The longest queue that a class may build while a stricter one has no traffic."""
+SPARE = 0.85
+"""A class need not yield while it and those before it want less of the pool, and a later one can."""
 BURST = 0.6
 """The share of a burst that counts against the first class at once, while others can yield."""
 
@@ -66,21 +68,31 @@ def step(state: Sharing, estimate: Estimate, tick: Tick, objective: Objective) -
     claims, before = dict(state.claims), list[Claim]()
     for group in in_turn(every, tick.now):
         served = before + [claim for claim in group if claim.is_present(tick.now)]
-        seen = _as_asked_by(served, every, tick)
-        if not before and len(served) < present:
+        seen, standing = _as_asked_by(served, every, tick), _standing(before, served, present)
+        if standing is Standing.AHEAD:
             seen = _steadied(seen, served, every)
         for claim in group:
             own = Objective(_ttft(claim, every, tick.now), objective.itl)
-            if before and (own.ttft or own.itl):
+            held = bool(own.ttft or own.itl)
+            if held and standing is Standing.BEHIND:
                 chosen = margin.yielding(claim, before, paced, estimate, seen, own)
-            elif claim.spec.priority < every[0].spec.priority and (own.ttft or own.itl):
-                chosen = claim.choosing(estimate, seen, own)
-                chosen = chosen.below(margin.places(estimate, tick), math.inf)
             else:
-                chosen = claim.choosing(estimate, seen, own)
+                chosen = claim.choosing(estimate, seen, own, standing)
+            if held and claim.spec.priority < every[0].spec.priority:
+                chosen = chosen.below(margin.places(estimate, tick), math.inf)
             claims[claim.spec.name] = chosen
         before = served
     return Sharing(claims, objective, paced)
+
+
+def _standing(before: Sequence[Claim], served: Sequence[Claim], present: int) -> Standing:
+    """Of a group, which with the classes `before` it makes up `served`."""
+    followed = len(served) < present
+    if before:
+        spare = followed and sum(claim.wanted for claim in served) < SPARE
+        return Standing.AHEAD if spare else Standing.BEHIND
+    fits = sum(max(c.offered.value, BURST * c.traffic.offered.value) * c.cost for c in served) < 1
+    return Standing.AHEAD if followed and fits else Standing.ALONE
 
 
 def counted(state: Sharing, tick: Tick) -> Tick:
@@ -120,13 +132,10 @@ def _as_asked_by(some: Sequence[Claim], every: Sequence[Claim], tick: Tick) -> T
 
 
 def _steadied(tick: Tick, first: Sequence[Claim], every: Sequence[Claim]) -> Tick:
-    """The others fill the pool and make room within seconds, so a passing peak is no overload."""
     lately = sum(claim.offered.value * _worth(claim, every) for claim in first)
     now = tick.traffic.offered.value
-    traffic = replace(tick.traffic, offered=Mean(min(now, max(lately, BURST * now))))
-    fits = sum(claim.offered.value * claim.cost for claim in first) < 1
-    sample = replace(tick.sample, last_gap=0) if fits else tick.sample
-    return replace(tick, sample=sample, traffic=traffic)
+    offered = Mean(min(now, max(lately, BURST * now)))
+    return replace(tick, traffic=replace(tick.traffic, offered=offered))
 
 
 def _ttft(claim: Claim, every: Sequence[Claim], now: float) -> float | None:
