@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from dgd_admission.admission.objectives import Objective
+from dgd_admission.admission.objectives import GraphClass, Objective
 from e2e.rig.traffic import Arrival, Traffic
 from tests.support.shedding.engine import Engine
 from tests.support.shedding.scenes import arrivals, rerun, tally
@@ -64,6 +64,14 @@ def mishaps(rng, case, seconds):
         case.world.offer(arrivals(replace(case.traffic, rate=rate / 20), 5, seconds), patience=0.2)
 
 
+def twice_the_worst_of(world):
+    unprotected = rerun(world)
+    unprotected.run_until(math.inf)
+    done = [job for job in unprotected.jobs if job.outcome == "done" and job.output > 8]
+    itl, ttft = (max(getattr(job, half) for job in done) for half in ("itl", "ttft"))
+    return Objective(max(2 * ttft, 0.5), 2 * itl)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_pool_that_is_far_from_its_objective_refuses_nothing(seed):
     case = random_case(rng := random.Random(seed))
@@ -72,11 +80,7 @@ def test_a_pool_that_is_far_from_its_objective_refuses_nothing(seed):
     world.offer([Arrival(1, 32, 8)])
     mishaps(rng, case, 60)
     world.offer(arrivals(replace(case.traffic, rate=case.traffic.rate / 8), 5, 60, seed))
-    unprotected = rerun(world)
-    unprotected.run_until(math.inf)
-    done = [job for job in unprotected.jobs if job.outcome == "done" and job.output > 8]
-    itl, ttft = (sorted(getattr(job, half) for job in done) for half in ("itl", "ttft"))
-    objective = Objective(max(2 * ttft[-1], 0.5), 2 * itl[-1])
+    objective = twice_the_worst_of(world)
 
     hold(world, objective, 60)
 
@@ -106,3 +110,51 @@ def test_overload_stays_in_check_whatever_the_objective_and_the_past(seed):
         assert wait <= max(objective.ttft or 0, 30 * case.prefill, 4)
     else:
         assert statistics.median(job.itl for job in served) <= 1.2 * objective.itl
+
+
+def random_classes(rng, objective):
+    classes = [
+        GraphClass(name, (), rng.choice([0, 0, 1, 2]), rng.choice([1, 3]), objective)
+        for name in "abc"[: rng.choice([2, 3])]
+    ]
+    return sorted(classes, key=lambda each: -each.priority)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_far_from_the_objective_only_a_lower_class_is_ever_refused(seed):
+    """It is, while a long prefill stalls the answers of a higher one."""
+    case = random_case(random.Random(seed))
+    world, jobs = case.world, arrivals(replace(case.traffic, rate=case.traffic.rate / 8), 5, 60)
+    names = [each.name for each in random_classes(random.Random(seed), None)]
+    for n, name in enumerate(names):
+        world.offer(jobs[n :: len(names)], class_name=name)
+    objective = twice_the_worst_of(world)
+    classes = random_classes(random.Random(seed), objective)
+
+    hold(world, objective, 60, classes=classes)
+
+    highest = [each.name for each in classes if each.priority == classes[0].priority]
+    refused = [job.class_name for job in world.jobs if job.outcome == "rejected"]
+    assert not set(refused) & set(highest)
+    assert len(refused) <= 0.05 * len(world.jobs)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_an_overload_of_any_classes_stays_in_check(seed):
+    case = random_case(rng := random.Random(seed))
+    world, traffic = case.world, case.traffic
+    objective = Objective(rng.choice([5, 20]) * case.prefill, rng.choice([0.8, 1.5, 4]) * case.step)
+    classes = random_classes(rng, objective)
+    world.slow_down(20, 40, rng.choice([1, 3]))
+    for each in classes:
+        calm, storm = (replace(traffic, rate=load * traffic.rate) for load in (1 / 24, 0.75))
+        for phase in (calm, 0, 20), (storm, 20, 120):
+            world.offer(arrivals(*phase, f"{seed} {each.name}"), class_name=each.name)
+
+    hold(world, objective, 120, classes=classes)
+
+    world.run_until(math.inf)
+    served = [job for job in world.jobs if job.at > 80 and job.outcome == "done"]
+    assert len(served) >= 0.1 * 40 * traffic.rate
+    wait = statistics.quantiles([job.ttft for job in served], n=10)[-1]
+    assert wait <= max(objective.ttft, 30 * case.prefill, 4)

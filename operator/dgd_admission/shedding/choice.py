@@ -267,9 +267,9 @@ def _timely_backlog(
         estimate.traffic.offered.value * prefill.rank_seconds / (pool.prefill_ranks or pool.ranks)
     )
     # In a calm, only a request that would wait for the whole objective is refused.
-    calm = standing is Standing.AHEAD
-    lenience = min(LENIENCE if calm else _lenience(max(busy, pressure)), 1 / aim)
-    return prefill.backlog.value * room * lenience
+    fixed = {Standing.AHEAD: LENIENCE, Standing.BEHIND: 1}
+    lenience = fixed.get(standing, _lenience(max(busy, pressure)))
+    return prefill.backlog.value * room * min(lenience, 1 / aim)
 
 
 def _stalls_for_long(estimate: Estimate, pool: Pool, objective: float | None) -> bool:

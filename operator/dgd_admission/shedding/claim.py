@@ -63,10 +63,14 @@ class Claim:
         return max(self.admitted.value, 0) * self.cost
 
     @property
-    def wanted(self) -> float:
+    def asked(self) -> float:
         """The share of the pool that it asks for. A burst counts at once."""
-        rate = max(self.offered.value, self.traffic.surely_offered)
-        return rate * self.cost if self.known else math.inf
+        return max(self.offered.value, self.traffic.surely_offered) * self.cost
+
+    @property
+    def wanted(self) -> float:
+        """The same where that wins it precedence, which unknown answers must not."""
+        return self.asked if self.known else math.inf
 
     @property
     def fits(self) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dgd_admission.admission.objectives import Objective
-from dgd_admission.shedding.choice import Standing, capacity_of
+from dgd_admission.shedding.choice import TTFT_AIM, Standing, capacity_of
 from dgd_admission.shedding.claim import Claim
 from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.pace import Pace
@@ -20,6 +20,8 @@ WIDEST = 0.5
 """The widest margin, as a share of the inter-token objective."""
 DEBT_SHARE, LEAST_DEBT = 0.1, 1.0
 """How far answers may fall behind before the class is closed: of their time, and in seconds."""
+CALM = 0.5
+"""While less of the pool is asked for, a passing peak of the class is let in too."""
 PLACES = 0.92
 """The share of a rank's batch and cache that the class may fill."""
 
@@ -36,6 +38,7 @@ def yielding(
     pool, closed = tick.sample.pool, estimate.decode.size.value / 2
     # An equal that floods the pool needs no room, since the two take turns.
     others = [each for each in before if each.spec.priority > claim.spec.priority or each.fits]
+    calm = claim.asked + sum(each.asked for each in before) < CALM
     tokens, behind = math.inf, False
     if objective.itl:
         most = max(DEBT_SHARE * objective.itl * min(c.shape.answer for c in before), LEAST_DEBT)
@@ -44,13 +47,16 @@ def yielding(
         debt = clamp(claim.debt + pace.behind(capacity, tick.seconds), 0, 2 * most)
         claim, behind = replace(claim, debt=debt), debt >= most
         if pace.per_token.value and not (pool.prefill_ranks or capacity.full_step):
-            tokens = max(most / 2 - debt, 0) / pace.per_token.value
-    claim = claim.choosing(estimate, tick, objective, Standing.BEHIND)
+            tokens = max((most if calm else most / 2) - debt, 0) / pace.per_token.value
+    claim = claim.choosing(estimate, tick, objective, Standing.ALONE if calm else Standing.BEHIND)
     lull = sum(_lull(claim, each, pool) for each in others)
     kv_share = min(places(estimate, tick), max(claim.choice.kv_share - lull, closed))
     refused = [other for other in before if other.refused_at == tick.now]
     if not (refused or behind):
-        return claim.below(kv_share, min(tokens, claim.choice.tokens / 2 ** len(before)))
+        timely = claim.choice.tokens
+        if objective.ttft and pace.per_token.value and not calm:
+            timely = min(timely, TTFT_AIM * objective.ttft / pace.per_token.value)
+        return claim.below(kv_share, min(tokens, timely / 2 ** len(before)))
     # Beside a prefill pool, the KV threshold also refuses prompts that have been prefilled.
     if pool.prefill_ranks and not behind and all(c.choice.short_of_prefill for c in refused):
         return claim.below(kv_share, 0)

@@ -20,7 +20,7 @@ from dgd_admission.shedding.traffic import Mean, Tick
 RETURN_SECONDS = 8.0
 """The longest queue that a class may build while a stricter one has no traffic."""
 SPARE = 0.85
-"""A class need not yield while it and those before it want less of the pool, and a later one can."""
+"""While a class and those before it want less of the pool, only later classes yield."""
 BURST = 0.6
 """The share of a burst that counts against the first class at once, while others can yield."""
 

@@ -1,0 +1,158 @@
+"""The law for several classes. Loads are shares of what the best fixed limit serves on time."""
+
+from dataclasses import replace
+from statistics import fmean
+
+import pytest
+
+from dgd_admission.admission.objectives import GraphClass, Objective
+from dgd_admission.admission.sizes import sizes_of
+from dgd_admission.api.live_status import Thresholds
+from dgd_admission.shedding import sizing
+from e2e.rig.traffic import Arrival
+from tests.support.shedding.classes import BATCH, CHAT, DENSE, REPLICAS, SMALL, SPLIT, Scene
+
+RIGS = {"dense": DENSE, "replicas": REPLICAS, "split": SPLIT}
+SEEDS = (101, 102)
+A, B = GraphClass("a", ()), GraphClass("b", ())
+
+
+def flooded(rig, batch, seed=SEEDS[0], classes=(CHAT, BATCH)):
+    scene = Scene(rig, *classes, seed=seed).send("chat", rig.chat, 0.6, 0, 150)
+    return scene.send("batch", batch, 2, 20, 150)
+
+
+@pytest.mark.parametrize("name", RIGS)
+def test_chat_stays_on_time_beside_a_flood_that_takes_what_is_left(name):
+    rig = RIGS[name]
+    scenes = [flooded(rig, rig.short, seed).run(150) for seed in SEEDS]
+    assert fmean(scene.on_time("chat", 20, 140) for scene in scenes) >= 0.97
+    assert fmean(s.used("batch", 50, 150) / (1 - s.used("chat", 50, 150)) for s in scenes) >= 0.8
+
+
+@pytest.mark.parametrize("name", RIGS)
+def test_long_answers_leave_room_for_the_peaks_of_chat(name):
+    rig = RIGS[name]
+    scenes = [flooded(rig, rig.long, seed).run(150) for seed in SEEDS]
+    assert fmean(scene.on_time("chat", 20, 140) for scene in scenes) >= 0.97
+    assert fmean(s.used("batch", 50, 150) / (1 - s.used("chat", 50, 150)) for s in scenes) >= 0.5
+
+
+def test_a_small_pool_leaves_more_room_since_its_load_varies_more():
+    scenes = [flooded(SMALL, SMALL.short, seed).run(150) for seed in SEEDS]
+    assert fmean(scene.on_time("chat", 20, 140) for scene in scenes) >= 0.97
+    assert fmean(s.used("batch", 50, 150) / (1 - s.used("chat", 50, 150)) for s in scenes) >= 0.6
+
+
+def test_a_clump_of_batch_leaves_chat_on_time():
+    scene = flooded(DENSE, DENSE.short)
+    scene.world.sizes = sizes_of(2, 10_000)
+    scene.world.offer([Arrival(20, 2000, 50)] * 100, class_name="batch")
+    assert scene.run(60).on_time("chat", 15, 50) >= 0.97
+
+
+@pytest.mark.parametrize("name", RIGS)
+def test_batch_has_the_whole_pool_until_chat_returns(name):
+    rig = RIGS[name]
+    scene = Scene(rig, CHAT, BATCH, seed=SEEDS[0]).send("chat", rig.chat, 0.6, 80, 150)
+    scene.send("batch", rig.short, 2, 0, 150).run(150)
+    assert scene.used("batch", 20, 80) >= 0.9
+    assert scene.on_time("chat", 90, 140) >= 0.97
+
+
+def test_a_flood_of_chat_shuts_batch_out_and_is_itself_held():
+    scene = Scene(SMALL, CHAT, BATCH).send("batch", SMALL.short, 2, 0, 100)
+    scene.send("chat", SMALL.chat, 2, 30, 100).run(100)
+    fates = scene.fates("chat", 45, 100)
+    assert scene.used("batch", 45, 100) < 0.03
+    assert scene.used("chat", 45, 100) >= 0.9
+    assert fates["late"] <= 0.1 * fates["met"]
+
+
+def test_the_third_class_gets_only_what_the_second_leaves():
+    classes = replace(CHAT, priority=2), replace(A, priority=1), BATCH
+    scene = Scene(DENSE, *classes).send("chat", DENSE.chat, 0.3, 0, 160)
+    scene.send("a", DENSE.chat, 0.3, 0, 80).send("a", DENSE.chat, 2, 80, 160)
+    scene.send("batch", DENSE.short, 2, 10, 160).run(160)
+    assert scene.on_time("chat", 10, 150) >= 0.97
+    assert scene.on_time("a", 10, 70) >= 0.9
+    assert scene.used("batch", 30, 80) > 0.2
+    assert scene.used("batch", 100, 160) < 0.05
+
+
+@pytest.mark.parametrize("weight", [1, 3])
+@pytest.mark.parametrize("name", RIGS)
+def test_tenants_that_both_flood_share_the_pools_time_by_weight(name, weight):
+    rig = RIGS[name]
+    scene = Scene(rig, replace(A, weight=weight), B, seed=SEEDS[0])
+    scene.send("a", rig.chat, 2, 0, 160).send("b", rig.short, 2, 0, 160).run(160)
+    a, b = (scene.used(tenant, 40, 160) for tenant in "ab")
+    assert a / (a + b) == pytest.approx(weight / (weight + 1), rel=0.1)
+    assert a + b >= 0.85
+
+
+@pytest.mark.parametrize(("quiet", "loud"), ["ab", "ba"])
+@pytest.mark.parametrize("name", RIGS)
+def test_a_quiet_tenant_is_on_time_and_the_other_takes_the_rest(name, quiet, loud):
+    rig = RIGS[name]
+    scene = Scene(rig, A, B, seed=SEEDS[0]).send(quiet, rig.chat, 0.25, 0, 150)
+    scene.send(loud, rig.short, 2, 20, 150).run(150)
+    assert scene.on_time(quiet, 20, 140) >= 0.97
+    assert scene.used(loud, 50, 150) > 0.55
+
+
+def test_swapped_priorities_take_effect_within_seconds():
+    scene = Scene(SMALL, replace(A, priority=1), B)
+    scene.send("a", SMALL.chat, 2, 0, 90).send("b", SMALL.chat, 2, 0, 90).run(45)
+    scene.classes = replace(B, priority=1), A
+    scene.run(90)
+    assert scene.used("b", 15, 45) < 0.05
+    assert scene.used("a", 48, 90) < 0.05
+
+
+def test_a_stricter_itl_governs_only_while_its_class_has_traffic():
+    lax = replace(BATCH, objective=Objective(30, 0.2))
+    scene = Scene(SMALL, CHAT, lax).send("chat", SMALL.chat, 0.3, 0, 40)
+    scene.send("batch", SMALL.chat, 2, 0, 160).run(160).world.run_until(1e9)
+
+    def itl(start, end):
+        return fmean(j.itl for j in scene.world.jobs if j.outcome == "done" and start < j.at < end)
+
+    assert itl(15, 40) < 0.1 < 0.12 < itl(120, 150) < 0.2
+
+
+def test_a_lax_ttft_builds_no_queue_that_outlasts_the_return_of_chat():
+    rig = replace(SPLIT, objective=Objective(ttft=2))
+    scene = Scene(rig, CHAT, replace(BATCH, objective=Objective(ttft=120)))
+    scene.world.offer([Arrival(at / 10, 2000, 50) for at in range(900)], class_name="batch")
+    scene.run(90).world.run_until(1e9)
+    waits = [job.ttft for job in scene.world.jobs if job.outcome == "done" and job.at > 50]
+    assert 2 < fmean(waits) < max(waits) < 8
+
+
+def test_classes_with_no_objective_are_never_refused():
+    scene = Scene(SMALL, CHAT, replace(BATCH, objective=Objective()))
+    scene.send("chat", SMALL.chat, 1, 0, 30).send("batch", SMALL.short, 2, 0, 30)
+    scene.rig = replace(SMALL, objective=Objective())
+    assert scene.run(30).state.by_class == {"chat": Thresholds(), "batch": Thresholds()}
+
+
+@pytest.mark.parametrize("name", RIGS)
+def test_demand_counts_a_lower_class_only_if_the_policy_says_so(name):
+    def ranks(counts):
+        rig = RIGS[name]
+        classes = CHAT, replace(BATCH, counts_as_demand=counts)
+        state = flooded(rig, rig.short, classes=classes).run(100).state
+        busy = max(state.demand.ranks(prefill) or 0 for prefill in (False, True))
+        return busy / len(rig.pools[0][1]), any(map(state.demand.refusing, (False, True)))
+
+    (without, refusing), (counted, short) = ranks(False), ranks(True)
+    assert 0.35 < without < 0.85
+    assert 1.8 < counted < 3.6
+    assert (refusing, short) == (False, True)
+
+
+def test_a_flood_of_batch_does_not_keep_the_router_from_its_sizes():
+    scene = flooded(DENSE, DENSE.short)
+    due = [sizing.due(None, {"m": scene.run(at).state}, at, False) for at in range(100, 120)]
+    assert any(due)
