@@ -122,7 +122,7 @@ def random_classes(rng, objective):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_far_from_the_objective_only_a_lower_class_is_ever_refused(seed):
-    """It is, while a long prefill stalls the answers of a higher one."""
+    """It is, while the queue would take half of the `ttft` of a higher one."""
     case = random_case(random.Random(seed))
     world, jobs = case.world, arrivals(replace(case.traffic, rate=case.traffic.rate / 8), 5, 60)
     names = [each.name for each in random_classes(random.Random(seed), None)]

@@ -1,7 +1,7 @@
 """What one class asks of a pool, and the order in which the classes are served."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
@@ -14,7 +14,9 @@ from dgd_admission.shedding.traffic import Mean, Tick, Traffic, clamp
 
 PRESENT_SECONDS = 60.0
 """How long after its last request a class still has traffic, and so is left room."""
-OFFERED_SECONDS = 10.0
+OFFERED_SECONDS = 15.0
+BURST = 0.6
+"""The share of a burst that counts at once as what a class asks for."""
 USE_SECONDS = 30.0
 """How long its use of the pool is remembered, and so how soon a share is made up for."""
 SHAPE_REQUESTS = 100
@@ -64,8 +66,8 @@ class Claim:
 
     @property
     def asked(self) -> float:
-        """The share of the pool that it asks for. A burst counts at once."""
-        return max(self.offered.value, self.traffic.surely_offered) * self.cost
+        """The share of the pool that it asks for."""
+        return max(self.offered.value, BURST * self.traffic.surely_offered) * self.cost
 
     @property
     def wanted(self) -> float:
@@ -130,18 +132,11 @@ def in_turn(claims: Iterable[Claim], now: float) -> list[list[Claim]]:
     turns, left = [], 1.0
     for _, each in groupby(claims, lambda claim: claim.spec.priority):
         tier = list(each)
-        greedy = _above_their_share([claim for claim in tier if claim.is_present(now)], left)
+        present = [claim for claim in tier if claim.is_present(now)]
+        weights = sum(claim.spec.weight for claim in present)
+        greedy = [claim for claim in present if claim.wanted > left * claim.spec.weight / weights]
         modest = [claim for claim in tier if claim not in greedy]
         greedy.sort(key=lambda claim: claim.use / claim.spec.weight)
         turns += [group for group in (modest, *([claim] for claim in greedy)) if group]
         left = max(left - sum(claim.use for claim in tier), 0)
     return turns
-
-
-def _above_their_share(tier: Sequence[Claim], left: float) -> list[Claim]:
-    """What one leaves of its share is divided among the others."""
-    weights = sum(claim.spec.weight for claim in tier)
-    above = [claim for claim in tier if claim.wanted > left * claim.spec.weight / weights]
-    if len(above) == len(tier):
-        return above
-    return _above_their_share(above, left - sum(c.wanted for c in tier if c not in above))

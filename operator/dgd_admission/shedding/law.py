@@ -61,6 +61,7 @@ def step(
     if classes:
         shared = sharing.step(shared, known, tick, objective)
         chosen, counted = shared.claims[classes[0].name].choice, sharing.counted(shared, tick)
+        objective = sharing.demanded(shared, now)
     else:
         chosen, counted = choice.choose(state.choice, known, tick, objective), tick
     return State(

@@ -18,10 +18,10 @@ WARY = 0.12
 """The least margin of a class whose answers may turn out to be of any length."""
 WIDEST = 0.5
 """The widest margin, as a share of the inter-token objective."""
-DEBT_SHARE, LEAST_DEBT = 0.1, 1.0
+DEBT_SHARE, LEAST_DEBT = 0.08, 0.3
 """How far answers may fall behind before the class is closed: of their time, and in seconds."""
 CALM = 0.5
-"""While less of the pool is asked for, a passing peak of the class is let in too."""
+"""While less of the pool is asked for, the class only keeps the queue short."""
 PLACES = 0.92
 """The share of a rank's batch and cache that the class may fill."""
 
@@ -36,9 +36,14 @@ def yielding(
 ) -> Claim:
     """`before` has the classes with traffic that are served first."""
     pool, closed = tick.sample.pool, estimate.decode.size.value / 2
+    rate = 1 / pace.per_token.value if pace.per_token.value else math.inf
+    room = (objective.ttft or math.inf) * rate
+    refused = [other for other in before if other.refused_at == tick.now]
+    if not refused and claim.asked + sum(each.asked for each in before) < CALM:
+        claim = replace(claim.choosing(estimate, tick, objective, Standing.ALONE), debt=0)
+        return claim.below(places(estimate, tick), room / 2)
     # An equal that floods the pool needs no room, since the two take turns.
     others = [each for each in before if each.spec.priority > claim.spec.priority or each.fits]
-    calm = claim.asked + sum(each.asked for each in before) < CALM
     tokens, behind = math.inf, False
     if objective.itl:
         most = max(DEBT_SHARE * objective.itl * min(c.shape.answer for c in before), LEAST_DEBT)
@@ -46,17 +51,14 @@ def yielding(
         capacity, objective = capacity_of(estimate, pool, itl), replace(objective, itl=itl)
         debt = clamp(claim.debt + pace.behind(capacity, tick.seconds), 0, 2 * most)
         claim, behind = replace(claim, debt=debt), debt >= most
-        if pace.per_token.value and not (pool.prefill_ranks or capacity.full_step):
-            tokens = max((most if calm else most / 2) - debt, 0) / pace.per_token.value
-    claim = claim.choosing(estimate, tick, objective, Standing.ALONE if calm else Standing.BEHIND)
+        if not (pool.prefill_ranks or capacity.full_step):
+            tokens = (most / 2 - debt) * rate if debt < most / 2 else 0
+    claim = claim.choosing(estimate, tick, objective, Standing.BEHIND)
     lull = sum(_lull(claim, each, pool) for each in others)
     kv_share = min(places(estimate, tick), max(claim.choice.kv_share - lull, closed))
-    refused = [other for other in before if other.refused_at == tick.now]
     if not (refused or behind):
-        timely = claim.choice.tokens
-        if objective.ttft and pace.per_token.value and not calm:
-            timely = min(timely, TTFT_AIM * objective.ttft / pace.per_token.value)
-        return claim.below(kv_share, min(tokens, timely / 2 ** len(before)))
+        timely = min(claim.choice.tokens, TTFT_AIM * room) / 2 ** len(before)
+        return claim.below(kv_share, min(tokens, timely))
     # Beside a prefill pool, the KV threshold also refuses prompts that have been prefilled.
     if pool.prefill_ranks and not behind and all(c.choice.short_of_prefill for c in refused):
         return claim.below(kv_share, 0)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from dgd_admission.admission.objectives import GraphClass, Objective, strictest
 from dgd_admission.shedding import margin, pace, tally
 from dgd_admission.shedding.choice import Choice, Standing
-from dgd_admission.shedding.claim import Claim, in_turn
+from dgd_admission.shedding.claim import BURST, Claim, in_turn
 from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.pace import Pace, Shape
 from dgd_admission.shedding.sample import Sample
@@ -21,8 +21,6 @@ RETURN_SECONDS = 8.0
 """The longest queue that a class may build while a stricter one has no traffic."""
 SPARE = 0.85
 """While a class and those before it want less of the pool, only later classes yield."""
-BURST = 0.6
-"""The share of a burst that counts against the first class at once, while others can yield."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +89,7 @@ def _standing(before: Sequence[Claim], served: Sequence[Claim], present: int) ->
     if before:
         spare = followed and sum(claim.wanted for claim in served) < SPARE
         return Standing.AHEAD if spare else Standing.BEHIND
-    fits = sum(max(c.offered.value, BURST * c.traffic.offered.value) * c.cost for c in served) < 1
+    fits = sum(claim.asked for claim in served) < 1
     return Standing.AHEAD if followed and fits else Standing.ALONE
 
 
@@ -99,6 +97,13 @@ def counted(state: Sharing, tick: Tick) -> Tick:
     """The tick with only the requests that count as demand for replicas."""
     every = list(state.claims.values())
     return _as_asked_by([claim for claim in every if claim.spec.counts_as_demand], every, tick)
+
+
+def demanded(state: Sharing, now: float) -> Objective:
+    """What replicas are asked for. No number of them is needed for another class's `ttft`."""
+    present = [claim.spec for claim in state.claims.values() if claim.is_present(now)]
+    ttft = strictest([spec.objective for spec in present if spec.counts_as_demand]).ttft
+    return Objective(ttft, strictest([spec.objective for spec in present]).itl)
 
 
 def _charged(claim: Claim, paced: Pace, tick: Tick) -> Claim:

@@ -161,7 +161,6 @@ def test_the_ttft_of_a_lower_class_that_is_out_of_reach_hides_nothing_of_the_hig
     assert tuning(standalone) == ("True", "Shedding")
 
 
-@pytest.mark.xfail(reason="the law sizes demand for the strictest objective of any class")
 @pytest.mark.parametrize("idle", [False, True])
 def test_the_ttft_of_a_class_that_is_no_demand_withholds_none(standalone, idle):
     chat, batch = serving(standalone, policy(batch={"ttft": "10ms"}))
