@@ -184,3 +184,7 @@ def test_the_manuals_examples_and_the_shipped_ones_fit_the_crds(kube):
     kube.apply(*examples, options=["--dry-run=server"])
     for folder in ("demo", "invalid", "vllm"):
         kube("apply", "--dry-run=server", "--filename", REPOSITORY / "manifests" / folder)
+    for name in ("graph", "policy", "network-policy"):
+        kube(
+            "apply", "--dry-run=server", "--filename", REPOSITORY / f"manifests/classes/{name}.yaml"
+        )

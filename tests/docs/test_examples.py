@@ -50,7 +50,8 @@ def test_yaml_is_accepted_by_whatever_reads_it(block, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("folder", "rules"), [("demo", ["prefill-limit-under-round-robin"]), ("vllm", [])]
+    ("folder", "rules"),
+    [("classes", []), ("demo", ["prefill-limit-under-round-robin"]), ("vllm", [])],
 )
 def test_the_shipped_manifests_have_no_finding_that_they_do_not_explain(folder, rules, capsys):
     assert main(["check", "-o", "json", str(REPOSITORY / "manifests" / folder)]) == 0
