@@ -2,7 +2,7 @@ import argparse
 import sys
 
 from e2e.cluster.providers import running_cluster
-from e2e.demo import in_cluster, live, locally
+from e2e.demo import classes, in_cluster, live, locally
 from e2e.harness.diagnostics import describe
 from e2e.harness.release import Release
 from e2e.host.commands import HarnessError, HostLimitError, say, step
@@ -16,6 +16,7 @@ def _on_a_new_cluster() -> None:
             with step("Installing the operator with Helm"):
                 release.install()
             live.on_cluster(cluster, cluster.kubectl)
+            classes.on_cluster(cluster, cluster.kubectl)
             in_cluster.show(cluster, cluster.kubectl)
         except HarnessError:
             say(describe(release.kube))
@@ -30,6 +31,7 @@ def _show(local: bool) -> None:
         except HostLimitError as limit:
             say(f"==> Running the workers as local processes, because {limit}")
     live.as_processes()
+    classes.as_processes()
     return locally.show()
 
 

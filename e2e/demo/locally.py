@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from dgd_admission.api.names import ROLE_LABEL, Json
+from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, ROLE_LABEL, Json
 from e2e.demo.story import MANIFESTS, MISTAKE, cli, overload, tell
 from e2e.harness.graphs import MODEL_PATH
 from e2e.harness.load import burst
@@ -37,7 +37,15 @@ def show() -> None:
 
 @contextlib.contextmanager
 def running(*manifests: Path) -> Iterator[str]:
-    """Gives the frontend's URL once it answers."""
+    """Gives the only frontend's URL once it answers."""
+    with frontends(*manifests) as urls:
+        (url,) = urls.values()
+        yield url
+
+
+@contextlib.contextmanager
+def frontends(*manifests: Path) -> Iterator[dict[str, str]]:
+    """Gives each frontend's URL by its component, once all of them answer."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as for Ctrl-C.
     in_place_of = {"python3": str(dynamo.python()), MODEL_PATH: str(dynamo.model())}
     command_line = (
@@ -46,26 +54,27 @@ def running(*manifests: Path) -> Iterator[str]:
     tell("Starting what the operator would run", command_line)
     workloads = yaml.safe_load_all(cli("render", "--workloads", "--guard-image=", *manifests))
     pods = [obj["spec"]["template"] for obj in workloads if obj["kind"] == "Deployment"]
-    port = free_port()
-    url = f"http://127.0.0.1:{port}"
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
-        processes = {}
+        processes, urls = {}, {}
         for pod in pods:
             (container,) = pod["spec"]["containers"]
             words = [*container["command"], *container.get("args", [])]
             command = [in_place_of.get(word, word) for word in words]
-            log = Path(scratch, f"{pod['metadata']['labels'][ROLE_LABEL]}.log")
+            labels, port = pod["metadata"]["labels"], free_port()
+            if labels[ROLE_LABEL] == "frontend":
+                urls[labels[DYNAMO_COMPONENT_LABEL]] = f"http://127.0.0.1:{port}"
+            log = Path(scratch, f"{labels[DYNAMO_COMPONENT_LABEL]}.log")
             env = _environment(container, Path(scratch), port)
             processes[log] = stack.enter_context(background(*command, log=log, env=env))
 
-        def serving() -> int:
+        def serving() -> bool:
             for log, process in processes.items():
                 if process.poll() is not None:
                     raise HarnessError(f"{log.stem} exited:\n{log.read_text()[-3000:]}")
-            return burst(url, 1, tokens=1).answered
+            return all(burst(url, 1, tokens=1).answered for url in urls.values())
 
         wait_until(serving, "the first answer", timeout=300)
-        yield url
+        yield urls
 
 
 def _environment(container: Json, folder: Path, http_port: int) -> dict[str, str]:
