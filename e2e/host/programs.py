@@ -29,6 +29,7 @@ CONDA_PACKAGES = {
     "prometheus=2.34.0": ("prometheus",),
     "runc=1.4.1": ("runc",),
     "shellcheck=0.11.0": ("shellcheck",),
+    "traefik=3.7.1": ("traefik",),
 }
 
 

@@ -23,3 +23,8 @@ FROM ${BASE} AS prometheus
 COPY --from=program prometheus /usr/bin/
 USER 65534
 ENTRYPOINT ["prometheus"]
+
+FROM ${BASE} AS traefik
+COPY --from=program traefik /usr/bin/
+USER 65534
+ENTRYPOINT ["traefik"]
