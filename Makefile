@@ -8,7 +8,7 @@ ARGS ?=
 
 # The tests with nodes mostly wait, so `make test` shares them between two clusters. These go to the
 # second, and are chosen to take about as long as the rest.
-SECOND_CLUSTER := $(patsubst %,e2e/nodes/test_%.py,dialects fleet in_force main_path rollouts turns)
+SECOND_CLUSTER := $(patsubst %,e2e/nodes/test_%.py,classes dialects fleet in_force main_path rollouts turns)
 NODE_LANES := $(if $(filter existing,$(CLUSTER)),e2e-nodes,e2e-nodes-1 e2e-nodes-2)
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
