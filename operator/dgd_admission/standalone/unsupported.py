@@ -58,7 +58,10 @@ def _of_graph(spec: Json, graph: Graph) -> Iterator[tuple[FieldPath, str]]:
                 ("metadata", "annotations", key),
                 f"standalone mode has only `{supported}`. {_FIX}",
             )
-    for index, pvc in enumerate(spec.get("pvcs") or []):
+    if not isinstance(pvcs := spec.get("pvcs") or [], list):
+        yield ("spec", "pvcs"), "`pvcs` must be a list of claims"
+        return
+    for index, pvc in enumerate(pvcs):
         if isinstance(pvc, dict) and pvc.get("create") and not pvc.get("size"):
             yield ("spec", "pvcs", index, "size"), "a claim with `create: true` needs a size"
 
@@ -79,8 +82,11 @@ def _of_component(
     except (AttributeError, KeyError, TypeError, ValueError):
         yield (), "a field of its pod is missing or has the wrong type; `kubectl explain dgd` helps"
         return
+    names = [container.get("name") for container in all_containers(pod)]
+    if component.worker and component.worker.gate_container not in names:
+        yield (), "the container that runs its worker has no name: call it `main`"
     sidecar = frontend_sidecar(component)
-    if sidecar and all(container.get("name") != sidecar for container in all_containers(pod)):
+    if sidecar and sidecar not in names:
         yield ("frontendSidecar",), f"the pod has no container `{sidecar}`: name one that it has"
 
 
