@@ -64,6 +64,14 @@ def as_processes() -> None:
         asyncio.run(under_live({name: urls[component] for name, component in COMPONENTS.items()}))
 
 
+def apply_with_thresholds_only(kube: Kubectl) -> Json:
+    """Returns the policy. A measured prefill rate would replace the frontends at any moment."""
+    policy, dgd = (yaml.safe_load(file.read_text()) for file in (POLICY, DGD))
+    policy["spec"]["tuning"]["bySize"] = False
+    kube.apply(policy, dgd)
+    return dict(policy)
+
+
 @contextlib.contextmanager
 def exposed(cluster: Cluster, kube: Kubectl) -> Iterator[dict[str, str]]:
     """Gives the URL of each class, once all of them serve under `Live`."""

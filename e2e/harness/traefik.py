@@ -1,14 +1,11 @@
 """A real Traefik as a pod, which serves the Gateway API's routes of its namespace."""
 
 import contextlib
-import json
-import shutil
 from collections.abc import Iterator
-from pathlib import Path
 
 from dgd_admission.api.names import Json
 from e2e.cluster.kubectl import Kubectl, condition
-from e2e.host.commands import HostLimitError, run
+from e2e.host.commands import HostLimitError
 from e2e.host.wait import wait_until
 
 NAME = "gateway"
@@ -18,21 +15,13 @@ NO_ROUTE = b"404 page not found\n"
 """The body of Traefik's own answer to a request that matches no route."""
 
 _GROUP = "gateway.networking.k8s.io"
-_GATEWAY_API = "sigs.k8s.io/gateway-api@v1.5.1"
+_GATEWAY_API = "Gateway API 1.5.1"
 """The release that this Traefik is built for."""
 
 
 def require_gateway_api(kube: Kubectl) -> None:
-    """A cluster's own CRDs stay. They are not ours to ship, so only Go can fetch them for us."""
-    if kube.exists("crd", f"httproutes.{_GROUP}"):
-        return
-    if not shutil.which("go"):
-        raise HostLimitError(
-            f"install the standard CRDs of {_GATEWAY_API} in this cluster, or put `go` on PATH"
-        )
-    module = Path(json.loads(run("go", "mod", "download", "-json", _GATEWAY_API))["Dir"])
-    kube("apply", "--server-side", "--filename", module / "config" / "crd" / "standard")
-    kube("wait", "--for=condition=Established", "--timeout=2m", "crd", "--all")
+    if not kube.exists("crd", f"httproutes.{_GROUP}"):
+        raise HostLimitError(f"install the standard CRDs of {_GATEWAY_API} in this cluster")
 
 
 @contextlib.contextmanager

@@ -156,3 +156,10 @@ def test_a_flood_of_batch_does_not_keep_the_router_from_its_sizes():
     scene = flooded(DENSE, DENSE.short)
     due = [sizing.due(None, {"m": scene.run(at).state}, at, False) for at in range(100, 120)]
     assert any(due)
+
+
+def test_demand_forgets_a_flood_that_no_longer_counts():
+    scene = flooded(SMALL, SMALL.short, classes=(CHAT, replace(BATCH, counts_as_demand=True)))
+    assert scene.run(60).state.demand.refusing(prefill=False)
+    scene.classes = CHAT, BATCH
+    assert not scene.run(62).state.demand.refusing(prefill=False)

@@ -64,10 +64,11 @@ def step(
         objective = sharing.demanded(shared, now)
     else:
         chosen, counted = choice.choose(state.choice, known, tick, objective), tick
+    same = shared.counted_names == state.sharing.counted_names
     return State(
         known,
         chosen,
-        demand.step(state.demand, known, chosen, counted, objective),
+        demand.step(state.demand if same else Demand(), known, chosen, counted, objective),
         tally.step(state.sizes, sample.sizes, tick.seconds),
         shared,
         refused_at=now if sample.refused else state.refused_at,

@@ -39,7 +39,9 @@ def yielding(
     rate = 1 / pace.per_token.value if pace.per_token.value else math.inf
     room = (objective.ttft or math.inf) * rate
     refused = [other for other in before if other.refused_at == tick.now]
-    if not refused and claim.asked + sum(each.asked for each in before) < CALM:
+    # The first second of a lower class may be that of a flood.
+    watched = claim.is_present(tick.now) or claim.spec.priority == before[0].spec.priority
+    if watched and not refused and claim.asked + sum(each.asked for each in before) < CALM:
         claim = replace(claim.choosing(estimate, tick, objective, Standing.ALONE), debt=0)
         return claim.below(places(estimate, tick), room / 2)
     # An equal that floods the pool needs no room, since the two take turns.

@@ -37,6 +37,11 @@ class Sharing:
         every = list(self.claims.values())
         return [claim for claim in every if claim.spec.priority == every[0].spec.priority]
 
+    @property
+    def counted_names(self) -> set[str]:
+        """The classes that count as demand for replicas."""
+        return {name for name, claim in self.claims.items() if claim.spec.counts_as_demand}
+
 
 def watch(
     state: Sharing,
