@@ -8,9 +8,12 @@ import pytest
 from dgd_admission.admission.objectives import GraphClass, Objective
 from dgd_admission.admission.sizes import sizes_of
 from dgd_admission.api.live_status import Thresholds
-from dgd_admission.shedding import sizing
-from e2e.rig.traffic import Arrival
+from dgd_admission.shedding import law, memory, sizing
+from dgd_admission.shedding.traffic import Mean
+from e2e.rig.traffic import Arrival, Traffic
 from tests.support.shedding.classes import BATCH, CHAT, DENSE, REPLICAS, SMALL, SPLIT, Scene
+from tests.support.shedding.engine import LARGE_DENSE
+from tests.support.shedding.scenes import arrivals
 
 RIGS = {"dense": DENSE, "replicas": REPLICAS, "split": SPLIT}
 SEEDS = (101, 102)
@@ -121,13 +124,48 @@ def test_a_stricter_itl_governs_only_while_its_class_has_traffic():
     assert itl(15, 40) < 0.1 < 0.12 < itl(120, 150) < 0.2
 
 
-def test_a_lax_ttft_builds_no_queue_that_outlasts_the_return_of_chat():
-    rig = replace(SPLIT, objective=Objective(ttft=2))
-    scene = Scene(rig, CHAT, replace(BATCH, objective=Objective(ttft=120)))
-    scene.world.offer([Arrival(at / 10, 2000, 50) for at in range(900)], class_name="batch")
-    scene.run(90).world.run_until(1e9)
-    waits = [job.ttft for job in scene.world.jobs if job.outcome == "done" and job.at > 50]
-    assert 2 < fmean(waits) < max(waits) < 8
+def test_a_lax_ttft_builds_no_queue_that_a_rare_chat_request_could_not_bear():
+    scene = Scene(SPLIT, CHAT, BATCH).send("batch", SPLIT.short, 2, 0, 300)
+    scene.world.offer([Arrival(at, 1150, 250) for at in (90, 180, 270)], class_name="chat")
+    assert scene.run(300).on_time("chat", 0, 300) == 1
+
+
+def test_a_class_of_one_token_answers_leaves_room_for_a_lower_one():
+    scene = Scene(DENSE, CHAT, BATCH).send("batch", DENSE.chat, 2, 0, 120)
+    scene.world.offer([Arrival(at, 1000, 1) for at in range(120)], class_name="chat")
+    assert scene.run(120).on_time("chat", 20, 120) >= 0.97
+    assert scene.used("batch", 30, 120) > 0.5
+
+
+def test_very_long_answers_of_batch_do_not_shut_chat_out_when_they_end():
+    scene = Scene(SPLIT, CHAT, BATCH).send("chat", SPLIT.chat, 0.5, 0, 500)
+    scene.world.offer(arrivals(Traffic(0.5, 300, 8000, sigma=0.3), 60, 500), class_name="batch")
+    fates = scene.run(500).fates("chat", 60, 500)
+    assert fates["refused"] < 0.03 * fates.total()
+
+
+def test_a_lower_class_is_served_where_the_engine_reports_more_than_its_tokens_explain():
+    engine = replace(LARGE_DENSE, sequences=64, reported_share=4)
+    scene = Scene(replace(DENSE, pools=(("aggregated", (engine,)),)), CHAT, BATCH)
+    scene.world.offer(arrivals(replace(DENSE.chat, rate=0.3), 0, 150), class_name="chat")
+    scene.world.offer(arrivals(replace(DENSE.chat, rate=2), 0, 150), class_name="batch")
+    assert scene.run(150).on_time("batch", 50, 150) >= 0.85
+
+
+def test_refusals_that_are_counted_after_their_requests_raise_nothing():
+    scene = flooded(SPLIT, SPLIT.short).run(60)
+    claims = scene.state.sharing.claims
+    claims["batch"] = replace(claims["batch"], admitted=Mean(-50, 30))
+    assert scene.run(70).state.by_class["chat"].kv_share > 0
+
+
+def test_the_figures_of_a_class_fade_once_its_frontends_have_gone():
+    scene = flooded(SMALL, SMALL.short).run(60)
+    state, sample = scene.state, scene.world.sample(["chat"])
+    for now in range(61, 400):
+        state = law.step(state, sample, SMALL.objective, now, scene.classes)
+    batch = memory.report("m", state).classes[1]
+    assert (batch.offered, batch.pool_share or 0) == (0, 0)
 
 
 def test_classes_with_no_objective_are_never_refused():
@@ -150,6 +188,17 @@ def test_demand_counts_a_lower_class_only_if_the_policy_says_so(name):
     assert 0.35 < without < 0.85
     assert 1.8 < counted < 3.6
     assert (refusing, short) == (False, True)
+
+
+def test_each_pools_demand_is_what_chat_alone_would_ask_of_it():
+    def ranks(load):
+        scene = Scene(SPLIT, CHAT, BATCH).send("chat", SPLIT.long, 0.4, 0, 150)
+        demand = scene.send("batch", SPLIT.short, load, 0, 150).run(150).state.demand
+        return [demand.ranks(prefill) for prefill in (False, True)]
+
+    (decode, prefill), alone = ranks(2), ranks(0.001)
+    assert decode == pytest.approx(alone[0], rel=0.2)
+    assert prefill == pytest.approx(alone[1], rel=0.5)
 
 
 def test_a_flood_of_batch_does_not_keep_the_router_from_its_sizes():

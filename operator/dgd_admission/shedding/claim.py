@@ -8,7 +8,7 @@ from itertools import groupby
 from dgd_admission.admission.objectives import GraphClass, Objective
 from dgd_admission.shedding.choice import UNDERUSE, Choice, Standing, choose
 from dgd_admission.shedding.estimate import Estimate
-from dgd_admission.shedding.pace import Shape
+from dgd_admission.shedding.pace import Costs, Shape
 from dgd_admission.shedding.sample import FLUSH_TOKENS, Sample
 from dgd_admission.shedding.traffic import Mean, Tick, Traffic, clamp
 
@@ -44,8 +44,7 @@ class Claim:
     usually_active: Mean = Mean()
     known: bool = False
     """Whether enough of its answers have ended to show how long they are."""
-    cost: float = 0.0
-    """The share of the pool that one of its requests a second takes. 0 until that is known."""
+    costs: Costs = field(default_factory=Costs)
     held_back: bool = False
     """Whether its KV threshold is far below the law's choice, so that its refusals show nothing."""
     debt: float = 0.0
@@ -56,8 +55,13 @@ class Claim:
     @property
     def shape(self) -> Shape:
         """Long answers show in the open ones well before any of them ends."""
-        answer = max(self.output.value, self.made, 1)
+        answer = max(self.output.value, 1 if self.known else self.made, 1)
         return Shape(self.prompt.value, max(self.uncached.value, 0), answer)
+
+    @property
+    def cost(self) -> float:
+        """The share of the fuller pool that one of its requests a second takes, or 0 if unknown."""
+        return max(self.costs)
 
     @property
     def use(self) -> float:

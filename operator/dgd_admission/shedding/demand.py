@@ -6,6 +6,7 @@ is full by definition, which shows how far off the estimate is.
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dgd_admission.admission.objectives import Objective
 from dgd_admission.shedding.choice import Choice, capacity_of
@@ -20,6 +21,15 @@ _FULL_RANGE = (0.02, 4.0)
 _REFUSING = 0.02
 _MID_SIZE = 1.4
 """The usual prompt of a size, over its shortest. Sizes about double."""
+
+
+class Counted(NamedTuple):
+    """The requests that count as demand."""
+
+    sample: Sample
+    decode: float = 1.0
+    prefill: float = 1.0
+    """What one of them costs each pool, over what the usual admitted request does."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,9 +76,15 @@ class Demand:
 
 
 def step(
-    state: Demand, estimate: Estimate, choice: Choice, tick: Tick, objective: Objective
+    state: Demand,
+    estimate: Estimate,
+    choice: Choice,
+    tick: Tick,
+    objective: Objective,
+    counted: Counted | None = None,
 ) -> Demand:
-    sample, pool, seconds = tick.sample, tick.sample.pool, tick.seconds
+    counted = counted or Counted(tick.sample)
+    sample, pool, seconds = counted.sample, tick.sample.pool, tick.seconds
     floors = (
         (estimate.decode.floor.seconds, objective.itl),
         (estimate.prefill.floor.seconds, objective.ttft),
@@ -79,7 +95,7 @@ def step(
     prefill = estimate.prefill.rank_seconds if objective.ttft else 0.0
     if not pool.prefill_ranks:
         decode, prefill = max(decode, prefill), 0.0
-    admitted = max(sample.offered - sample.refused, 0)
+    admitted = max(tick.sample.offered - tick.sample.refused, 0)  # All classes fill the pool.
     remembered = max(state.offered.value * WINDOW_SECONDS, sample.offered, 1)
 
     def work(is_prefill: bool, cost: float, ranks: float) -> Work:
@@ -91,8 +107,9 @@ def step(
         full, weight = before.full, sample.offered if cost else 0
         if cost and (short or (prefills and sample.sizes)) and state.refusing(is_prefill):
             full = full.add(admitted * cost / ranks, seconds, seconds / _FULL_SECONDS)
+        own = cost * (counted.prefill if is_prefill else counted.decode)
         return Work(
-            before.seconds.add(cost * weight, weight, weight / remembered),
+            before.seconds.add(own * weight, weight, weight / remembered),
             full,
             before.refused.add(refused, seconds, seconds / WINDOW_SECONDS),
             before.surplus.add(

@@ -63,12 +63,12 @@ def step(
         chosen, counted = shared.claims[classes[0].name].choice, sharing.counted(shared, tick)
         objective = sharing.demanded(shared, now)
     else:
-        chosen, counted = choice.choose(state.choice, known, tick, objective), tick
+        chosen, counted = choice.choose(state.choice, known, tick, objective), None
     same = shared.counted_names == state.sharing.counted_names
     return State(
         known,
         chosen,
-        demand.step(state.demand if same else Demand(), known, chosen, counted, objective),
+        demand.step(state.demand if same else Demand(), known, chosen, tick, objective, counted),
         tally.step(state.sizes, sample.sizes, tick.seconds),
         shared,
         refused_at=now if sample.refused else state.refused_at,

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dgd_admission.admission.objectives import Objective
-from dgd_admission.shedding.choice import TTFT_AIM, Standing, capacity_of
+from dgd_admission.shedding.choice import TTFT_AIM, UNDERUSE, Standing, capacity_of
 from dgd_admission.shedding.claim import Claim
+from dgd_admission.shedding.decode import load_of
 from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.pace import Pace
 from dgd_admission.shedding.sample import Pool
@@ -14,6 +15,8 @@ from dgd_admission.shedding.traffic import Tick, clamp
 
 PEAK, LASTING_PEAK = 1.1, 1.6
 """In standard deviations of the others' load, the margin of the shortest and longest answers."""
+SHORTEST_PEAK = 1.0
+"""In seconds. No threshold follows a shorter one."""
 WARY = 0.12
 """The least margin of a class whose answers may turn out to be of any length."""
 WIDEST = 0.5
@@ -43,7 +46,7 @@ def yielding(
     watched = claim.is_present(tick.now) or claim.spec.priority == before[0].spec.priority
     if watched and not refused and claim.asked + sum(each.asked for each in before) < CALM:
         claim = replace(claim.choosing(estimate, tick, objective, Standing.ALONE), debt=0)
-        return claim.below(places(estimate, tick), room / 2)
+        return claim.below(places(claim, estimate, tick), room / 2)
     # An equal that floods the pool needs no room, since the two take turns.
     others = [each for each in before if each.spec.priority > claim.spec.priority or each.fits]
     tokens, behind = math.inf, False
@@ -57,7 +60,7 @@ def yielding(
             tokens = (most / 2 - debt) * rate if debt < most / 2 else 0
     claim = claim.choosing(estimate, tick, objective, Standing.BEHIND)
     lull = sum(_lull(claim, each, pool) for each in others)
-    kv_share = min(places(estimate, tick), max(claim.choice.kv_share - lull, closed))
+    kv_share = min(places(claim, estimate, tick), max(claim.choice.kv_share - lull, closed))
     if not (refused or behind):
         timely = min(claim.choice.tokens, TTFT_AIM * room) / 2 ** len(before)
         return claim.below(kv_share, min(tokens, timely))
@@ -67,10 +70,12 @@ def yielding(
     return claim.below(closed, 0)
 
 
-def places(estimate: Estimate, tick: Tick) -> float:
+def places(claim: Claim, estimate: Estimate, tick: Tick) -> float:
     """The KV threshold at which a request of another class need not wait for a place."""
-    size = estimate.decode.size.value
-    return PLACES * min(tick.sample.pool.sequences * size, 1) if size else PLACES
+    sequences, size = tick.sample.pool.sequences, estimate.decode.size.value
+    if size and load_of(tick.sample, tick.traffic).requests > UNDERUSE * sequences:
+        return PLACES * min(sequences * size * claim.choice.scale, 1)
+    return PLACES
 
 
 def _lasting(claim: Claim, other: Claim) -> float:
@@ -84,7 +89,7 @@ def _margin(claim: Claim, others: Sequence[Claim], pace: Pace, itl: float) -> fl
     variance = 0.0
     for other in others:
         peak = PEAK + (LASTING_PEAK - PEAK) * _lasting(claim, other)
-        each, seconds = pace.room.value * other.cost, other.shape.answer * itl
+        each, seconds = pace.room.value * other.cost, max(other.shape.answer * itl, SHORTEST_PEAK)
         variance += (peak * each) ** 2 * other.offered.value / seconds
     return clamp(math.sqrt(variance), 0 if claim.known else WARY, WIDEST)
 

@@ -24,6 +24,17 @@ class Shape(NamedTuple):
     answer: float
 
 
+class Costs(NamedTuple):
+    """The share of each pool that one request a second takes."""
+
+    decode: float = 0.0
+    """Or of the aggregated pool."""
+    prefill: float = 0.0
+
+    def of(self, prefill: bool) -> float:
+        return self.prefill if prefill else self.decode
+
+
 @dataclass(frozen=True, slots=True)
 class Pace:
     prefilling: Mean = Mean()
@@ -49,8 +60,7 @@ class Pace:
             lost = min(lost, seconds * (capacity.full_step + self.decoding) / capacity.itl)
         return lost - seconds
 
-    def cost(self, shape: Shape, tick: Tick) -> float:
-        """The share of the pool that one such request a second takes."""
+    def costs(self, shape: Shape, tick: Tick) -> Costs:
         pool, room = tick.sample.pool, self.room.value
         size = (shape.prompt + shape.answer / 2) / pool.kv_tokens
         # Engines differ in whether a step's time follows its requests or their tokens.
@@ -59,8 +69,8 @@ class Pace:
         decode = shape.answer * self.per_request.value * larger / room
         place = shape.answer * tick.traffic.itl.value * max(size, 1 / pool.sequences) / FULL
         if pool.prefill_ranks:
-            return max(prefill / pool.prefill_ranks, max(decode, place) / pool.ranks)
-        return max(prefill / room + decode, place) / pool.ranks
+            return Costs(max(decode, place) / pool.ranks, prefill / pool.prefill_ranks)
+        return Costs(max(prefill / room + decode, place) / pool.ranks)
 
 
 def step(state: Pace, estimate: Estimate, tick: Tick, objective: float | None) -> Pace:
@@ -97,6 +107,8 @@ def step(state: Pace, estimate: Estimate, tick: Tick, objective: float | None) -
 def _seconds_per_token(estimate: Estimate) -> float:
     if rate := estimate.rate.latest():
         return 1 / rate
-    sums = estimate.rate.recent
+    # With no measured rate, a prompt takes its wait, less what even the quickest one waits.
+    prefill, sums = estimate.prefill, estimate.rate.recent
     tokens = sums.tokens / sums.requests if sums.requests else estimate.traffic.prompt.value
-    return estimate.prefill.rank_seconds / max(tokens, 1)
+    fixed = min(prefill.floor.seconds / prefill.ttft.value, 0.5) if prefill.ttft.value else 0
+    return prefill.rank_seconds * (1 - fixed) / max(tokens, 1)

@@ -12,13 +12,12 @@ from dgd_admission.admission.objectives import GraphClass, Objective, strictest
 from dgd_admission.shedding import margin, pace, tally
 from dgd_admission.shedding.choice import Choice, Standing
 from dgd_admission.shedding.claim import BURST, Claim, in_turn
+from dgd_admission.shedding.demand import Counted
 from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.pace import Pace, Shape
 from dgd_admission.shedding.sample import Sample
 from dgd_admission.shedding.traffic import Mean, Tick
 
-RETURN_SECONDS = 8.0
-"""The longest queue that a class may build while a stricter one has no traffic."""
 SPARE = 0.85
 """While a class and those before it want less of the pool, only later classes yield."""
 
@@ -59,6 +58,8 @@ def watch(
         known = state.claims.get(spec.name)
         claim = replace(known, spec=spec) if known else Claim(spec, start)
         own = sample.classes.get(spec.name)
+        if not (own or claim.is_present(now)):
+            own = Sample(sample.pool)  # Its frontends have gone, and were not only missed.
         claims[spec.name] = claim.add(own, now, seconds) if own else claim
     present = [claim.spec for claim in claims.values() if claim.is_present(now)]
     return Sharing(claims, strictest([spec.objective for spec in present or classes]), state.pace)
@@ -75,14 +76,14 @@ def step(state: Sharing, estimate: Estimate, tick: Tick, objective: Objective) -
         if standing is Standing.AHEAD:
             seen = _steadied(seen, served, every)
         for claim in group:
-            own = Objective(_ttft(claim, every, tick.now), objective.itl)
+            own = Objective(_ttft(claim, every), objective.itl)
             held = bool(own.ttft or own.itl)
             if held and standing is Standing.BEHIND:
                 chosen = margin.yielding(claim, before, paced, estimate, seen, own)
             else:
                 chosen = claim.choosing(estimate, seen, own, standing)
             if held and claim.spec.priority < every[0].spec.priority:
-                chosen = chosen.below(margin.places(estimate, tick), math.inf)
+                chosen = chosen.below(margin.places(chosen, estimate, tick), math.inf)
             claims[claim.spec.name] = chosen
         before = served
     return Sharing(claims, objective, paced)
@@ -98,10 +99,24 @@ def _standing(before: Sequence[Claim], served: Sequence[Claim], present: int) ->
     return Standing.AHEAD if followed and fits else Standing.ALONE
 
 
-def counted(state: Sharing, tick: Tick) -> Tick:
-    """The tick with only the requests that count as demand for replicas."""
+def counted(state: Sharing, tick: Tick) -> Counted:
+    """The requests that count as demand for replicas."""
     every = list(state.claims.values())
-    return _as_asked_by([claim for claim in every if claim.spec.counts_as_demand], every, tick)
+    some = [claim for claim in every if claim.spec.counts_as_demand]
+    samples = [own for claim in some if (own := tick.sample.classes.get(claim.spec.name))]
+    sample = replace(
+        tick.sample,
+        offered=sum(own.offered for own in samples),
+        refused=sum(own.refused for own in samples),
+        sizes=tally.total(tick.sample.sizes, [own.sizes for own in samples]),
+    )
+
+    def worth(prefill: bool) -> float:
+        usual = _mean([(c.costs.of(prefill), c.admitted.value) for c in every])
+        own = _mean([(c.costs.of(prefill), c.offered.value) for c in some])
+        return own / usual if own and usual else 1
+
+    return Counted(sample, worth(prefill=False), worth(prefill=True))
 
 
 def demanded(state: Sharing, now: float) -> Objective:
@@ -115,13 +130,20 @@ def _charged(claim: Claim, paced: Pace, tick: Tick) -> Claim:
     """A class that has had no answer yet is taken to be like the rest."""
     prompt = tick.traffic.prompt.value
     shape = claim.shape if claim.prompt.value else Shape(prompt, prompt, tick.traffic.answer_tokens)
-    return replace(claim, cost=paced.cost(shape, tick))
+    return replace(claim, costs=paced.costs(shape, tick))
 
 
 def _worth(claim: Claim, every: Sequence[Claim]) -> float:
     """One of its requests, in the usual admitted ones that the estimate has learned from."""
-    used = sum(each.use for each in every)
-    return claim.cost * sum(each.admitted.value for each in every) / used if used > 0 else 1
+    usual = _mean([(each.cost, each.admitted.value) for each in every])
+    return claim.cost / usual if usual else 1
+
+
+def _mean(values_and_rates: Sequence[tuple[float, float]]) -> float:
+    """A refusal can be counted a tick after its request, so an admitted rate can be below 0."""
+    pairs = [(value, rate) for value, rate in values_and_rates if rate > 0]
+    total = sum(rate for _, rate in pairs)
+    return sum(value * rate for value, rate in pairs) / total if total else 0
 
 
 def _as_asked_by(some: Sequence[Claim], every: Sequence[Claim], tick: Tick) -> Tick:
@@ -133,8 +155,10 @@ def _as_asked_by(some: Sequence[Claim], every: Sequence[Claim], tick: Tick) -> T
         refused=sum(own.refused * each for own, each in samples),
         sizes=tally.total(tick.sample.sizes, [own.sizes for own, _ in samples]),
     )
+    answer = _mean([(claim.shape.answer, claim.admitted.value) for claim in every])
     traffic = replace(
         tick.traffic,
+        output=Mean(answer) if answer else tick.traffic.output,
         offered=Mean(sum(claim.traffic.offered.value * each for claim, each in worth)),
         refused=Mean(sum(claim.traffic.refused.value * each for claim, each in worth)),
     )
@@ -148,11 +172,7 @@ def _steadied(tick: Tick, first: Sequence[Claim], every: Sequence[Claim]) -> Tic
     return replace(tick, traffic=replace(tick.traffic, offered=offered))
 
 
-def _ttft(claim: Claim, every: Sequence[Claim], now: float) -> float | None:
-    """All wait in one queue, so the strictest of its own priority and above governs."""
-    bounds = [
-        ttft if other is claim or other.is_present(now) else max(ttft, RETURN_SECONDS)
-        for other in every
-        if (ttft := other.spec.objective.ttft) and other.spec.priority >= claim.spec.priority
-    ]
-    return min(bounds, default=None)
+def _ttft(claim: Claim, every: Sequence[Claim]) -> float | None:
+    """All wait in one queue, which the next request of an equal or higher class must bear too."""
+    specs = (other.spec for other in every if other.spec.priority >= claim.spec.priority)
+    return strictest([spec.objective for spec in specs]).ttft

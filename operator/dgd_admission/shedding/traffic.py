@@ -46,6 +46,8 @@ class Traffic:
     """Those that have been counted of the answers that are still under way."""
     last_itl: float = 0.0
     """The mean of the latest tick that counted any token."""
+    active: float = 0.0
+    """The requests that were open at the last tick."""
 
     @property
     def answer_tokens(self) -> float:
@@ -80,13 +82,22 @@ class Traffic:
         off = min(abs(sample.itl.mean / usual - 1) for usual in (mean, self.last_itl))
         return min(off**2 * min(groups, MOST_GROUPS), 1)
 
+    def _open_tokens(self, sample: Sample) -> float:
+        """The ends of some answers are never counted, so this sum must not grow without bound.
+
+        It exceeds what the usual answers explain only as far as every request is accounted for.
+        """
+        counted = self.open_tokens + sample.itl.count + sample.finished - sample.output_tokens
+        expected = self.active + sample.offered - sample.refused - sample.finished
+        kept = min(sample.active / expected, 1) ** 2 if expected > 0 else 0
+        pool = sample.pool
+        explained = min(counted * kept, pool.kv_tokens * pool.ranks)
+        return clamp(counted, 0, max(sample.active * 2 * self.answer_tokens, explained))
+
     def add(self, sample: Sample, seconds: float) -> "Traffic":
         ttft, itl = sample.ttft, sample.itl
         started, answered = ttft.count / REQUESTS, itl.count / self.answer_tokens / REQUESTS
         age = seconds / self._rate_seconds
-        counted = self.open_tokens + itl.count + sample.finished - sample.output_tokens
-        # The ends of some answers are never counted, so this sum must not grow without bound.
-        longest = 2 * self.answer_tokens
         return Traffic(
             self.prompt.add(sample.prompt_tokens, ttft.count, started),
             self.output.add(sample.output_tokens, sample.finished, sample.finished / REQUESTS),
@@ -99,8 +110,9 @@ class Traffic:
             ),
             self.offered.add(sample.offered, seconds, age),
             self.refused.add(sample.refused, seconds, age),
-            clamp(counted, 0, sample.active * longest),
+            self._open_tokens(sample),
             itl.mean if itl.count else self.last_itl,
+            sample.active,
         )
 
 
