@@ -634,6 +634,12 @@ spec:
                       `ttft` and `itl`.'
                     maxProperties: 64
                     type: object
+                  percentile:
+                    description: '`Live`: the percentage of admitted requests that must meet both `ttft`
+                      and `itl`. A higher one refuses more. Changing it restarts nothing. Unset: 95.'
+                    maximum: 99.9
+                    minimum: 50
+                    type: number
                   ttft:
                     description: The longest time to first token.
                     maxLength: 32
@@ -958,6 +964,11 @@ spec:
                                       0 to 1. An estimate.
                                     type: number
                                 type: object
+                              capacity:
+                                description: How many requests like the recent ones the pool can serve
+                                  in a second within the objective. An estimate, absent until the pool
+                                  has been seen under load.
+                                type: number
                               classes:
                                 description: From the highest on. Absent unless the graph has classes.
                                 items:
@@ -967,16 +978,22 @@ spec:
                                       description: The KV threshold of its frontends.
                                       type: number
                                     meanItlSeconds:
-                                      description: Of the latest requests.
+                                      description: The same.
                                       type: number
                                     meanTtftSeconds:
-                                      description: Of the latest requests.
+                                      description: Of the last minute. Absent where no answer began.
                                       type: number
                                     name:
                                       description: The class's name.
                                       type: string
                                     offered:
-                                      description: Requests a second, refused ones included.
+                                      description: Requests a second in the last 15 seconds, refused ones
+                                        included.
+                                      type: number
+                                    onTimeShare:
+                                      description: Of the admitted requests that ended in the last minute,
+                                        the share that met the objective, 0 to 1. An estimate. Absent
+                                        where none ended.
                                       type: number
                                     poolShare:
                                       description: Its share of the pool's time that all classes lately
@@ -988,11 +1005,25 @@ spec:
                                     priority:
                                       description: As in the policy.
                                       type: integer
+                                    refusedBy:
+                                      additionalProperties:
+                                        type: number
+                                      description: 'The share of those refusals by cause: `objective`
+                                        (Live''s thresholds), `size` (the router''s sizes), `limit` (a
+                                        worker''s gate), `foreign` (somebody else''s thresholds) or `other`.
+                                        Absent where there were none.'
+                                      type: object
                                     shedShare:
-                                      description: The share of them that is refused, 0 to 1.
+                                      description: The share of them that was refused, 0 to 1.
                                       type: number
                                   type: object
                                 type: array
+                              idleItlSeconds:
+                                description: The lowest inter-token latency seen, as on an idle pool.
+                                type: number
+                              idleTtftSeconds:
+                                description: The lowest time to first token seen, as on an idle pool.
+                                type: number
                               kvThreshold:
                                 description: The share of a rank's KV cache above which it takes no request.
                                   With classes, this and the next threshold are the highest class's.
@@ -1007,16 +1038,21 @@ spec:
                                     type: object
                                 type: object
                               meanItlSeconds:
-                                description: Of the latest requests.
+                                description: The same.
                                 type: number
                               meanTtftSeconds:
-                                description: Of the latest requests.
+                                description: Of the last minute. Absent where no answer began.
                                 type: number
                               name:
                                 description: The model's name, as clients send it.
                                 type: string
                               offered:
-                                description: Requests a second, refused ones included.
+                                description: Requests a second in the last 15 seconds, refused ones included.
+                                type: number
+                              onTimeShare:
+                                description: Of the admitted requests that ended in the last minute, the
+                                  share that met the objective, 0 to 1. An estimate. Absent where none
+                                  ended.
                                 type: number
                               prefillRate:
                                 description: The uncached prompt tokens that a rank prefills in a second.
@@ -1025,8 +1061,16 @@ spec:
                                 description: The prompt tokens waiting at a rank above which it takes
                                   no request. Absent where there is no such limit.
                                 type: integer
+                              refusedBy:
+                                additionalProperties:
+                                  type: number
+                                description: 'The share of those refusals by cause: `objective` (Live''s
+                                  thresholds), `size` (the router''s sizes), `limit` (a worker''s gate),
+                                  `foreign` (somebody else''s thresholds) or `other`. Absent where there
+                                  were none.'
+                                type: object
                               shedShare:
-                                description: The share of them that is refused, 0 to 1.
+                                description: The share of them that was refused, 0 to 1.
                                 type: number
                               sizes:
                                 description: Absent unless the frontends admit by size.
@@ -1043,6 +1087,10 @@ spec:
                                       type: number
                                   type: object
                                 type: array
+                              wouldShedShare:
+                                description: Under `Audit`, the share of the offered requests that Live
+                                  would refuse, 0 to 1. An estimate.
+                                type: number
                             type: object
                           type: array
                         name:
@@ -1793,6 +1841,12 @@ spec:
                       `ttft` and `itl`.'
                     maxProperties: 64
                     type: object
+                  percentile:
+                    description: '`Live`: the percentage of admitted requests that must meet both `ttft`
+                      and `itl`. A higher one refuses more. Changing it restarts nothing. Unset: 95.'
+                    maximum: 99.9
+                    minimum: 50
+                    type: number
                   ttft:
                     description: The longest time to first token.
                     maxLength: 32
@@ -2115,6 +2169,11 @@ spec:
                                       0 to 1. An estimate.
                                     type: number
                                 type: object
+                              capacity:
+                                description: How many requests like the recent ones the pool can serve
+                                  in a second within the objective. An estimate, absent until the pool
+                                  has been seen under load.
+                                type: number
                               classes:
                                 description: From the highest on. Absent unless the graph has classes.
                                 items:
@@ -2124,16 +2183,22 @@ spec:
                                       description: The KV threshold of its frontends.
                                       type: number
                                     meanItlSeconds:
-                                      description: Of the latest requests.
+                                      description: The same.
                                       type: number
                                     meanTtftSeconds:
-                                      description: Of the latest requests.
+                                      description: Of the last minute. Absent where no answer began.
                                       type: number
                                     name:
                                       description: The class's name.
                                       type: string
                                     offered:
-                                      description: Requests a second, refused ones included.
+                                      description: Requests a second in the last 15 seconds, refused ones
+                                        included.
+                                      type: number
+                                    onTimeShare:
+                                      description: Of the admitted requests that ended in the last minute,
+                                        the share that met the objective, 0 to 1. An estimate. Absent
+                                        where none ended.
                                       type: number
                                     poolShare:
                                       description: Its share of the pool's time that all classes lately
@@ -2145,11 +2210,25 @@ spec:
                                     priority:
                                       description: As in the policy.
                                       type: integer
+                                    refusedBy:
+                                      additionalProperties:
+                                        type: number
+                                      description: 'The share of those refusals by cause: `objective`
+                                        (Live''s thresholds), `size` (the router''s sizes), `limit` (a
+                                        worker''s gate), `foreign` (somebody else''s thresholds) or `other`.
+                                        Absent where there were none.'
+                                      type: object
                                     shedShare:
-                                      description: The share of them that is refused, 0 to 1.
+                                      description: The share of them that was refused, 0 to 1.
                                       type: number
                                   type: object
                                 type: array
+                              idleItlSeconds:
+                                description: The lowest inter-token latency seen, as on an idle pool.
+                                type: number
+                              idleTtftSeconds:
+                                description: The lowest time to first token seen, as on an idle pool.
+                                type: number
                               kvThreshold:
                                 description: The share of a rank's KV cache above which it takes no request.
                                   With classes, this and the next threshold are the highest class's.
@@ -2164,16 +2243,21 @@ spec:
                                     type: object
                                 type: object
                               meanItlSeconds:
-                                description: Of the latest requests.
+                                description: The same.
                                 type: number
                               meanTtftSeconds:
-                                description: Of the latest requests.
+                                description: Of the last minute. Absent where no answer began.
                                 type: number
                               name:
                                 description: The model's name, as clients send it.
                                 type: string
                               offered:
-                                description: Requests a second, refused ones included.
+                                description: Requests a second in the last 15 seconds, refused ones included.
+                                type: number
+                              onTimeShare:
+                                description: Of the admitted requests that ended in the last minute, the
+                                  share that met the objective, 0 to 1. An estimate. Absent where none
+                                  ended.
                                 type: number
                               prefillRate:
                                 description: The uncached prompt tokens that a rank prefills in a second.
@@ -2182,8 +2266,16 @@ spec:
                                 description: The prompt tokens waiting at a rank above which it takes
                                   no request. Absent where there is no such limit.
                                 type: integer
+                              refusedBy:
+                                additionalProperties:
+                                  type: number
+                                description: 'The share of those refusals by cause: `objective` (Live''s
+                                  thresholds), `size` (the router''s sizes), `limit` (a worker''s gate),
+                                  `foreign` (somebody else''s thresholds) or `other`. Absent where there
+                                  were none.'
+                                type: object
                               shedShare:
-                                description: The share of them that is refused, 0 to 1.
+                                description: The share of them that was refused, 0 to 1.
                                 type: number
                               sizes:
                                 description: Absent unless the frontends admit by size.
@@ -2200,6 +2292,10 @@ spec:
                                       type: number
                                   type: object
                                 type: array
+                              wouldShedShare:
+                                description: Under `Audit`, the share of the offered requests that Live
+                                  would refuse, 0 to 1. An estimate.
+                                type: number
                             type: object
                           type: array
                         name:

@@ -486,6 +486,12 @@ spec:
                     description: The longest mean inter-token latency of a request.
                     pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
                     maxLength: 32
+                  percentile:
+                    type: number
+                    description: '`Live`: the percentage of admitted requests that must meet both `ttft`
+                      and `itl`. A higher one refuses more. Changing it restarts nothing. Unset: 95.'
+                    minimum: 50
+                    maximum: 99.9
                   models:
                     type: object
                     description: '`Live`: objectives by the name under which a model is served. They beat
@@ -989,6 +995,31 @@ spec:
                             type: object
                             description: One served model under `Live`. Its figures cover all classes.
                             properties:
+                              offered:
+                                type: number
+                                description: Requests a second in the last 15 seconds, refused ones included.
+                              shedShare:
+                                type: number
+                                description: The share of them that was refused, 0 to 1.
+                              refusedBy:
+                                type: object
+                                description: 'The share of those refusals by cause: `objective` (Live''s
+                                  thresholds), `size` (the router''s sizes), `limit` (a worker''s gate),
+                                  `foreign` (somebody else''s thresholds) or `other`. Absent where there
+                                  were none.'
+                                additionalProperties:
+                                  type: number
+                              onTimeShare:
+                                type: number
+                                description: Of the admitted requests that ended in the last minute, the
+                                  share that met the objective, 0 to 1. An estimate. Absent where none
+                                  ended.
+                              meanTtftSeconds:
+                                type: number
+                                description: Of the last minute. Absent where no answer began.
+                              meanItlSeconds:
+                                type: number
+                                description: The same.
                               name:
                                 type: string
                                 description: The model's name, as clients send it.
@@ -1000,18 +1031,21 @@ spec:
                                 type: integer
                                 description: The prompt tokens waiting at a rank above which it takes
                                   no request. Absent where there is no such limit.
-                              offered:
+                              wouldShedShare:
                                 type: number
-                                description: Requests a second, refused ones included.
-                              shedShare:
+                                description: Under `Audit`, the share of the offered requests that Live
+                                  would refuse, 0 to 1. An estimate.
+                              idleTtftSeconds:
                                 type: number
-                                description: The share of them that is refused, 0 to 1.
-                              meanTtftSeconds:
+                                description: The lowest time to first token seen, as on an idle pool.
+                              idleItlSeconds:
                                 type: number
-                                description: Of the latest requests.
-                              meanItlSeconds:
+                                description: The lowest inter-token latency seen, as on an idle pool.
+                              capacity:
                                 type: number
-                                description: Of the latest requests.
+                                description: How many requests like the recent ones the pool can serve
+                                  in a second within the objective. An estimate, absent until the pool
+                                  has been seen under load.
                               prefillRate:
                                 type: integer
                                 description: The uncached prompt tokens that a rank prefills in a second.
@@ -1048,6 +1082,32 @@ spec:
                                   type: object
                                   description: The requests of one class for one model.
                                   properties:
+                                    offered:
+                                      type: number
+                                      description: Requests a second in the last 15 seconds, refused ones
+                                        included.
+                                    shedShare:
+                                      type: number
+                                      description: The share of them that was refused, 0 to 1.
+                                    refusedBy:
+                                      type: object
+                                      description: 'The share of those refusals by cause: `objective`
+                                        (Live''s thresholds), `size` (the router''s sizes), `limit` (a
+                                        worker''s gate), `foreign` (somebody else''s thresholds) or `other`.
+                                        Absent where there were none.'
+                                      additionalProperties:
+                                        type: number
+                                    onTimeShare:
+                                      type: number
+                                      description: Of the admitted requests that ended in the last minute,
+                                        the share that met the objective, 0 to 1. An estimate. Absent
+                                        where none ended.
+                                    meanTtftSeconds:
+                                      type: number
+                                      description: Of the last minute. Absent where no answer began.
+                                    meanItlSeconds:
+                                      type: number
+                                      description: The same.
                                     name:
                                       type: string
                                       description: The class's name.
@@ -1060,22 +1120,10 @@ spec:
                                     prefillTokensThreshold:
                                       type: integer
                                       description: Their token threshold. Absent where there is none.
-                                    offered:
-                                      type: number
-                                      description: Requests a second, refused ones included.
-                                    shedShare:
-                                      type: number
-                                      description: The share of them that is refused, 0 to 1.
                                     poolShare:
                                       type: number
                                       description: Its share of the pool's time that all classes lately
                                         took, 0 to 1. An estimate. Absent while the pool is idle.
-                                    meanTtftSeconds:
-                                      type: number
-                                      description: Of the latest requests.
-                                    meanItlSeconds:
-                                      type: number
-                                      description: Of the latest requests.
                               learned:
                                 type: object
                                 description: What the next leader starts from.

@@ -6,6 +6,8 @@ from typing import Self
 
 from dgd_admission.api.policy import ModelObjective, TrafficClass, Tuning, seconds
 
+DEFAULT_PERCENTILE = 95.0
+
 
 @dataclass(frozen=True, slots=True)
 class Objective:
@@ -49,6 +51,8 @@ class Objectives:
     models: Mapping[str, Objective] = field(default_factory=dict)
     classes: tuple[GraphClass, ...] = ()
     """From the highest on, each with only the objective that it states itself."""
+    percentile: float = DEFAULT_PERCENTILE
+    """The percentage of admitted requests that must meet their objective."""
 
     def classes_for(self, model: str | None) -> tuple[GraphClass, ...]:
         """Each with its whole objective. None stands for a model with no objective of its own."""
@@ -78,6 +82,7 @@ def objectives_of(tuning: Tuning, frontends: Collection[str]) -> Objectives:
         Objective.stated_in(tuning),
         {name: Objective.stated_in(model) for name, model in tuning.models.items()},
         _classes(tuning, frontends),
+        tuning.percentile or DEFAULT_PERCENTILE,
     )
 
 

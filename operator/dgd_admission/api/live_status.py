@@ -1,5 +1,6 @@
 """What `tuning.mode: Live` reports of each model, and what it keeps there for the next leader."""
 
+from enum import StrEnum
 from typing import Self
 
 from pydantic import Field
@@ -68,7 +69,45 @@ class BudgetAdvice(Stored):
     )
 
 
-class LiveClass(Stored):
+class RefusalCause(StrEnum):
+    """Who refused a request. Dynamo counts only some of these apart, so the rest is inferred."""
+
+    OBJECTIVE = "objective"
+    """Live's thresholds."""
+    SIZE = "size"
+    """The router, by Live's sizes."""
+    LIMIT = "limit"
+    """A worker's gate."""
+    FOREIGN = "foreign"
+    """Thresholds that somebody else had set."""
+    OTHER = "other"
+
+
+class LiveTraffic(Stored):
+    """What has lately become of some requests."""
+
+    offered: float = Field(
+        description="Requests a second in the last 15 seconds, refused ones included."
+    )
+    shed_share: float = Field(description="The share of them that was refused, 0 to 1.")
+    refused_by: dict[str, float] | None = Field(
+        default=None,
+        description="The share of those refusals by cause: `objective` (Live's thresholds), `size` "
+        "(the router's sizes), `limit` (a worker's gate), `foreign` (somebody else's thresholds) "
+        "or `other`. Absent where there were none.",
+    )
+    on_time_share: float | None = Field(
+        default=None,
+        description="Of the admitted requests that ended in the last minute, the share that met "
+        "the objective, 0 to 1. An estimate. Absent where none ended.",
+    )
+    mean_ttft_seconds: float | None = Field(
+        default=None, description="Of the last minute. Absent where no answer began."
+    )
+    mean_itl_seconds: float | None = Field(default=None, description="The same.")
+
+
+class LiveClass(LiveTraffic):
     """The requests of one class for one model."""
 
     name: str = Field(description="The class's name.")
@@ -77,18 +116,14 @@ class LiveClass(Stored):
     prefill_tokens_threshold: int | None = Field(
         default=None, description="Their token threshold. Absent where there is none."
     )
-    offered: float = Field(description="Requests a second, refused ones included.")
-    shed_share: float = Field(description="The share of them that is refused, 0 to 1.")
     pool_share: float | None = Field(
         default=None,
         description="Its share of the pool's time that all classes lately took, 0 to 1. An "
         "estimate. Absent while the pool is idle.",
     )
-    mean_ttft_seconds: float | None = Field(default=None, description="Of the latest requests.")
-    mean_itl_seconds: float | None = Field(default=None, description="Of the latest requests.")
 
 
-class LiveModel(Stored):
+class LiveModel(LiveTraffic):
     """One served model under `Live`. Its figures cover all classes."""
 
     name: str = Field(description="The model's name, as clients send it.")
@@ -101,10 +136,22 @@ class LiveModel(Stored):
         description="The prompt tokens waiting at a rank above which it takes no request. "
         "Absent where there is no such limit.",
     )
-    offered: float = Field(description="Requests a second, refused ones included.")
-    shed_share: float = Field(description="The share of them that is refused, 0 to 1.")
-    mean_ttft_seconds: float | None = Field(default=None, description="Of the latest requests.")
-    mean_itl_seconds: float | None = Field(default=None, description="Of the latest requests.")
+    would_shed_share: float | None = Field(
+        default=None,
+        description="Under `Audit`, the share of the offered requests that Live would refuse, 0 "
+        "to 1. An estimate.",
+    )
+    idle_ttft_seconds: float | None = Field(
+        default=None, description="The lowest time to first token seen, as on an idle pool."
+    )
+    idle_itl_seconds: float | None = Field(
+        default=None, description="The lowest inter-token latency seen, as on an idle pool."
+    )
+    capacity: float | None = Field(
+        default=None,
+        description="How many requests like the recent ones the pool can serve in a second within "
+        "the objective. An estimate, absent until the pool has been seen under load.",
+    )
     prefill_rate: int | None = Field(
         default=None, description="The uncached prompt tokens that a rank prefills in a second."
     )

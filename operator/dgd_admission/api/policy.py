@@ -269,6 +269,14 @@ class Tuning(Model):
     itl: Duration | None = Field(
         default=None, description="The longest mean inter-token latency of a request."
     )
+    percentile: float | None = Field(
+        default=None,
+        strict=True,
+        ge=50,
+        le=99.9,
+        description="`Live`: the percentage of admitted requests that must meet both `ttft` and "
+        "`itl`. A higher one refuses more. Changing it restarts nothing. Unset: 95.",
+    )
     models: dict[str, ModelObjective] = Field(
         default_factory=dict,
         max_length=MAX_MODELS,

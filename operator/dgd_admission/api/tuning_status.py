@@ -18,6 +18,7 @@ class TuningReason(StrEnum):
     RECOMMENDED = "Recommended"
     ADD_CAPACITY = "AddCapacity"
     OUT_OF_REACH = "OutOfReach"
+    REFUSED_BY_LIMIT = "RefusedByLimit"
     SHEDDING = "Shedding"
     HOLDING = "Holding"
     NOTHING_TO_GAIN = "NothingToGain"
@@ -30,6 +31,8 @@ class TuningReason(StrEnum):
     NOT_TUNABLE = "NotTunable"
     FRONTEND_UNREACHABLE = "FrontendUnreachable"
     WORKERS_STUCK = "WorkersStuck"
+    WORKER_UNRESPONSIVE = "WorkerUnresponsive"
+    FOREIGN_THRESHOLDS = "ForeignThresholds"
     LOOP_FAILING = "LoopFailing"
     OBJECTIVE_NOT_HELD = "ObjectiveNotHeld"
     STEPS_REVERTED = "StepsReverted"
@@ -43,6 +46,8 @@ class TuningReason(StrEnum):
             TuningReason.NOT_TUNABLE,
             TuningReason.FRONTEND_UNREACHABLE,
             TuningReason.WORKERS_STUCK,
+            TuningReason.WORKER_UNRESPONSIVE,
+            TuningReason.FOREIGN_THRESHOLDS,
             TuningReason.LOOP_FAILING,
             TuningReason.OBJECTIVE_NOT_HELD,
             TuningReason.STEPS_REVERTED,

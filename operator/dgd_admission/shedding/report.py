@@ -13,12 +13,11 @@ from dgd_admission.shedding.blind import Blind
 from dgd_admission.shedding.claim import Claim
 from dgd_admission.shedding.law import State
 from dgd_admission.shedding.setup import ServingPool, Setup
-from dgd_admission.shedding.stuck import Stuck
+from dgd_admission.shedding.stuck import Stuck, diagnosis
 
 SHEDDING_SECONDS = 60
 """How long after a refusal a graph still counts as shedding, so that its reason does not flap."""
 _STALE_SECONDS = 10
-_NAMED_WORKERS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,33 +173,13 @@ def _hindrance(setup: Setup, situation: Situation) -> tuple[TuningReason, str] |
         if health.failure:
             return failing(f"the loop of the model {model}", health.failure)
     for model, health in situation.health.items():
-        if health.stuck.whole_pool or health.stuck.workers:
-            return TuningReason.WORKERS_STUCK, f"{model}: {_stuck(health.stuck)}"
+        if found := diagnosis(health.stuck):
+            return found[0], f"{model}: {found[1]}"
     for model, health in situation.health.items():
         objective = setup.objectives.strictest_for(model)
         if message := _not_held(health.blind, objective, situation.rolling_out):
             return TuningReason.OBJECTIVE_NOT_HELD, f"{model}: {message}"
     return None
-
-
-def _stuck(stuck: Stuck) -> str:
-    if stuck.whole_pool and stuck.leftover_bookings:
-        return (
-            "every request is refused although none runs, because the router still has the "
-            "bookings of a frontend that has gone. They expire within minutes, and a restart of "
-            "the frontends clears them at once"
-        )
-    names = stuck.workers
-    listed = ", ".join(names[:_NAMED_WORKERS]) + (" and others" * (len(names) > _NAMED_WORKERS))
-    who = f"the worker with the instance ID {listed}" if names else "every worker"
-    if len(names) > 1:
-        who = f"the workers with the instance IDs {listed}"
-    what = "every request is refused" if stuck.whole_pool else "requests are refused"
-    return (
-        f"{what} while nothing runs on {who}. A frontend keeps a worker marked as busy until the "
-        "worker reports again, and higher thresholds do not clear that mark. Restart the "
-        "frontends, or delete the pod of each such worker"
-    )
 
 
 def _not_held(blind: Blind, objective: Objective, rolling_out: bool) -> str:

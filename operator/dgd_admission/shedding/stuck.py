@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from dgd_admission.api.tuning_status import TuningReason
 from dgd_admission.shedding.sampling import Observation
 
 _POOL_TICKS = 5
@@ -19,6 +20,7 @@ _WORKER_TICKS = 15
 """Ticks with refusals and no work for one worker, after which that worker may count as stuck."""
 _TURNS = 10
 """The requests that each of its peers must have had meanwhile, so that chance is no explanation."""
+_NAMED_WORKERS = 3
 
 
 class _Idle(NamedTuple):
@@ -68,3 +70,29 @@ def step(state: Stuck, seen: Observation) -> Stuck:
         return Stuck(idle)
     leftover = any(worker.booked for worker in workers.values())
     return Stuck(idle, state.refusing_ticks + (sample.refused > 0), leftover)
+
+
+def diagnosis(stuck: Stuck) -> tuple[TuningReason, str] | None:
+    if stuck.whole_pool or stuck.workers:
+        return TuningReason.WORKERS_STUCK, _message(stuck)
+    return None
+
+
+def _message(stuck: Stuck) -> str:
+    if stuck.whole_pool and stuck.leftover_bookings:
+        return (
+            "every request is refused although none runs, because the router still has the "
+            "bookings of a frontend that has gone. They expire within minutes, and a restart of "
+            "the frontends clears them at once"
+        )
+    names = stuck.workers
+    listed = ", ".join(names[:_NAMED_WORKERS]) + (" and others" * (len(names) > _NAMED_WORKERS))
+    who = f"the worker with the instance ID {listed}" if names else "every worker"
+    if len(names) > 1:
+        who = f"the workers with the instance IDs {listed}"
+    what = "every request is refused" if stuck.whole_pool else "requests are refused"
+    return (
+        f"{what} while nothing runs on {who}. A frontend keeps a worker marked as busy until the "
+        "worker reports again, and higher thresholds do not clear that mark. Restart the "
+        "frontends, or delete the pod of each such worker"
+    )
