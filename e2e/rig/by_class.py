@@ -11,7 +11,7 @@ from dgd_admission.admission.sizes import policy_file, sizes_of
 from dgd_admission.api.names import Json
 from dgd_admission.shedding.sizing import Measurement
 from e2e.rig.processes import MODEL_NAME, Processes
-from e2e.rig.replay import LIVE_ROUTER, replay, shedding, slow_first_request, start
+from e2e.rig.replay import live_frontend, replay, shedding, slow_first_request, start
 from e2e.rig.workloads import Workload
 
 _SEED_GAP = 1000
@@ -57,7 +57,8 @@ class ClassReplay:
         return f"{self.name} by class, seed {self.seed}"
 
     async def run(self, processes: Processes) -> Json:
-        rig, env = self.senders[0].workload.rig, dict(LIVE_ROUTER)
+        rig = self.senders[0].workload.rig
+        env = live_frontend(rig)
         if self.measurement:
             sizes = sizes_of(rig.objective.ttft, self.measurement.prefill_rate)
             path = processes.folder / "router-policy.json"

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dgd_admission.admission.objectives import DEFAULT_PERCENTILE
 from dgd_admission.admission.sizes import Size, policy_file, sizes_of
 from dgd_admission.api.names import Json
 from dgd_admission.shedding.sizing import Measurement
@@ -13,7 +14,7 @@ from dgd_admission.standalone.guard import Sizing
 from e2e.host import dynamo
 from e2e.rig import guard
 from e2e.rig.processes import Pod, Processes
-from e2e.rig.replay import LIVE_ROUTER, replay, shedding, slow_first_request, start, under_live
+from e2e.rig.replay import live_frontend, replay, shedding, slow_first_request, start, under_live
 from e2e.rig.traffic import TOKEN_IDS
 from e2e.rig.workloads import Workload
 
@@ -35,7 +36,7 @@ class Measuring:
 
     async def run(self, processes: Processes) -> Json:
         calm = self.workload.later_calm(LONGEST_MEASURING_SECONDS)
-        workers, frontends = await start(calm.rig, processes, LIVE_ROUTER, {})
+        workers, frontends = await start(calm.rig, processes, live_frontend(calm.rig), {})
         urls, guards = await _doors(processes, frontends, self.by_header, None)
         words = _words() if self.by_header else {}
         async with shedding(calm.rig, urls, guards=guards) as journal:
@@ -61,10 +62,11 @@ class SizedReplay:
     """Prompts are then text, and pass the guard."""
     queue: int = 0
     """How many requests of each size may wait, in place of Live's choice."""
+    percentile: float = DEFAULT_PERCENTILE
 
     def __str__(self) -> str:
         how = " by header" * self.by_header + f" with a queue of {self.queue}" * bool(self.queue)
-        return f"{self.workload.name} by size{how}, seed {self.seed}"
+        return f"{self.workload.name} by size{how} at {self.percentile:g}%, seed {self.seed}"
 
     async def run(self, processes: Processes) -> Json:
         rig, (rate, bytes_per_token) = self.workload.rig, self.measurement
@@ -74,12 +76,12 @@ class SizedReplay:
             each["request_queue_limit_per_worker"] = self.queue
         path = processes.folder / "router-policy.json"
         path.write_text(json.dumps(_for_the_nightly(file, sizes) if self.by_header else file))
-        env = LIVE_ROUTER | {"DYN_ROUTER_POLICY_CONFIG": str(path)}
+        env = live_frontend(rig) | {"DYN_ROUTER_POLICY_CONFIG": str(path)}
         workers, frontends = await start(rig, processes, env, {})
         sizing = Sizing(sizes, bytes_per_token) if bytes_per_token else None
         urls, guards = await _doors(processes, frontends, self.by_header, sizing)
         words = _words() if self.by_header else {}
-        return await under_live(self.workload, self.seed, workers, urls, guards, words)
+        return await under_live(self.workload, self.seed, workers, urls, guards, words, self.percentile)
 
 
 async def _doors(

@@ -2,23 +2,27 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import os
 import signal
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from yarl import URL
 
+from dgd_admission.admission.buckets import bucket_variables
 from dgd_admission.admission.live import EVICTION, KV_ROUTER
-from dgd_admission.admission.objectives import GraphClass, Objective, Objectives
+from dgd_admission.admission.objectives import DEFAULT_PERCENTILE, GraphClass, Objective, Objectives
 from dgd_admission.api.live_status import Thresholds
 from dgd_admission.api.names import Json
 from dgd_admission.clients.frontend import Frontends
 from dgd_admission.controller.shedder.graph import TICK_SECONDS, GraphShedder, Target
 from dgd_admission.controller.shedder.link import Frontend
-from dgd_admission.shedding import memory, sizing
+from dgd_admission.shedding import figures, report, sizing
+from dgd_admission.shedding.ledger import Outcomes
 from dgd_admission.shedding.reading import Layout
 from e2e.host.commands import HarnessError
 from e2e.rig.fixed import gate_variables
@@ -28,8 +32,12 @@ from e2e.rig.rigs import Rig
 from e2e.rig.traffic import Client
 from e2e.rig.workloads import Workload
 
-LIVE_ROUTER = KV_ROUTER | EVICTION
 _FIRST_REQUEST_SECONDS = 1.0
+
+
+def live_frontend(rig: Rig) -> dict[str, str]:
+    """The variables that Live gives a new frontend."""
+    return KV_ROUTER | EVICTION | bucket_variables(Objective(rig.objective.ttft, rig.objective.itl))
 
 
 @dataclass(frozen=True)
@@ -62,13 +70,16 @@ class LiveReplay:
     source: str
     """A fingerprint of the loop's code, so that no result outlives it."""
     seed: int = 0
+    percentile: float = DEFAULT_PERCENTILE
 
     def __str__(self) -> str:
-        return f"{self.workload.name} under Live, seed {self.seed}"
+        return f"{self.workload.name} under Live at {self.percentile:g}%, seed {self.seed}"
 
     async def run(self, processes: Processes) -> Json:
-        workers, frontends = await start(self.workload.rig, processes, LIVE_ROUTER, {})
-        return await under_live(self.workload, self.seed, workers, [f.url for f in frontends])
+        rig = self.workload.rig
+        workers, frontends = await start(rig, processes, live_frontend(rig), {})
+        urls = [frontend.url for frontend in frontends]
+        return await under_live(self.workload, self.seed, workers, urls, percentile=self.percentile)
 
 
 async def under_live(
@@ -78,13 +89,17 @@ async def under_live(
     urls: Sequence[str],
     guards: Sequence[str] = (),
     words: Mapping[int, str] = {},
+    percentile: float = DEFAULT_PERCENTILE,
 ) -> Json:
     """`guards` has the admin port of each of `urls`, where those are guards."""
-    async with shedding(workload.rig, urls, guards=guards) as journal:
+    async with shedding(workload.rig, urls, guards=guards, percentile=percentile) as journal:
         await slow_first_request(workers, urls[0])
+        before = len(journal)
         result = await replay(workload, seed, urls, words=words)
+        await asyncio.sleep(2 * TICK_SECONDS)  # The loop counts the last requests.
+    counted = sum((Counter(entry["counted"]) for entry in journal[before:]), Counter[str]())
     ended = sum(pod.process.poll() is not None for pod in workers)
-    return {**result, "worker_restarts": ended, "journal": journal}
+    return {**result, "worker_restarts": ended, "journal": journal, "counted": counted}
 
 
 async def start(
@@ -121,6 +136,7 @@ async def shedding(
     model: str = MODEL_NAME,
     guards: Sequence[str] = (),
     classes: tuple[GraphClass, ...] = (),
+    percentile: float = DEFAULT_PERCENTILE,
 ) -> AsyncIterator[list[Json]]:
     """Runs the operator's loop on these frontends. The list gains its report at each tick.
 
@@ -128,7 +144,7 @@ async def shedding(
     """
     journal: list[Json] = []
     prefill = sum(pool.replicas for pool in rig.pools if pool.role == "prefill")
-    objectives = Objectives(Objective(rig.objective.ttft, rig.objective.itl), classes=classes)
+    objectives = Objectives(Objective(rig.objective.ttft, rig.objective.itl), {}, classes, percentile)
     target = Target(
         objectives,
         tuple(
@@ -155,14 +171,19 @@ async def shedding(
             if failures := [h.failure for h in shedder.health.values() if h.failure]:
                 raise HarnessError(f"the law fails with {failures[0]}")
             if state := shedder.states.get(model):
-                report = memory.report(model, state).model_dump(exclude_none=True)
+                health, claims = shedder.health[model], report.claims_of(model, objectives, state)
+                status = figures.model_of(model, state, health, claims)
+                latest = (ledger.latest for ledger in health.ledgers.values())
+                counted = functools.reduce(Outcomes.plus, latest)._asdict()
                 due = sizing.due(None, shedder.states, now, target.by_header)
                 sequences = state.estimate.last.pool.sequences if state.estimate.last else 1
                 advice = state.estimate.advised_budget(
                     rig.objective.itl, round(min(sequences, 2**20))
                 )
                 notes = {"troubles": shedder.troubles, "due": due, "advice": advice}
-                journal.append({"at": now - began, **notes, **report})
+                caution = state.estimate.caution
+                notes |= {"counted": counted, "caution": [caution.ttft, caution.itl]}
+                journal.append({"at": now - began, **notes, **status.model_dump(exclude_none=True)})
             await asyncio.sleep(now + TICK_SECONDS - time.monotonic())
 
     async with Frontends() as client, asyncio.TaskGroup() as tasks:

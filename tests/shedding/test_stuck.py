@@ -2,6 +2,8 @@ from functools import reduce
 
 import pytest
 
+from dataclasses import replace
+
 from dgd_admission.shedding import stuck
 from dgd_admission.shedding.sample import Latencies, Pool, Sample
 from dgd_admission.shedding.sampling import Observation, Worker
@@ -13,7 +15,7 @@ IDLE, BUSY = Worker(False, False, False), Worker(False, True, True)
 def tick(refused=2, served=0, **workers):
     pool, ttft = Pool(len(workers), 0, 16000, 64), Latencies(served, served / 10)
     sample = Sample(pool, active=served, offered=refused + served, refused=refused, ttft=ttft)
-    return Observation(sample, workers, served, False)
+    return Observation(replace(sample, answered=served), workers, False)
 
 
 def after(*spells):

@@ -35,6 +35,14 @@ class Thresholds(Stored):
     def token_limit(self) -> int | None:
         return self.prefill_tokens if self.prefill_tokens < _NO_TOKEN_LIMIT else None
 
+    @property
+    def can_refuse(self) -> bool:
+        return (
+            self.kv_share < 1
+            or self.token_limit is not None
+            or self.prefill_batches < _NO_BATCH_LIMIT
+        )
+
     def in_batches(self, batch_tokens: float) -> "Thresholds":
         """The same limits, for a frontend that counts prompt tokens only in batches."""
         batches = self.prefill_batches

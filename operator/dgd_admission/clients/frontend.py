@@ -14,8 +14,8 @@ from pydantic import BaseModel, ValidationError
 from yarl import URL
 
 from dgd_admission.api.live_status import Thresholds
-from dgd_admission.clients.metrics_page import PREFIX, parse_metrics
-from dgd_admission.shedding.reading import Series
+from dgd_admission.clients.metrics_page import PREFIX, ROUTER_PREFIX, parse_metrics
+from dgd_admission.shedding.reading import ANSWER_ITL, NAMES, Series
 from dgd_admission.standalone import guard
 
 MAX_REPLY_BYTES = 8 * 2**20
@@ -75,6 +75,13 @@ def root_url(address: str, port: int, tls: bool = False) -> URL:
     return URL.build(scheme="https" if tls else "http", host=address, port=port)
 
 
+def _series(page: bytes, names: tuple[str, ...], prefix: bytes) -> list[Series]:
+    try:
+        return parse_metrics(page, names, prefix)
+    except ValueError as error:
+        raise FrontendError(f"/metrics is not in Prometheus' format: {error}") from error
+
+
 class Frontends:
     """Keeps connections open for as long as the block runs."""
 
@@ -96,11 +103,12 @@ class Frontends:
     async def metrics(
         self, root: URL, names: tuple[str, ...], prefix: bytes = PREFIX
     ) -> list[Series]:
+        return _series(await self._request("GET", root / "metrics"), names, prefix)
+
+    async def page(self, root: URL) -> list[Series]:
+        """All that `Live` reads of a frontend and its router."""
         page = await self._request("GET", root / "metrics")
-        try:
-            return parse_metrics(page, names, prefix)
-        except ValueError as error:
-            raise FrontendError(f"/metrics is not in Prometheus' format: {error}") from error
+        return _series(page, NAMES, PREFIX) + _series(page, (ANSWER_ITL,), ROUTER_PREFIX)
 
     async def body_bytes(self, admin: URL) -> float | None:
         """Of the requests that a frontend's guard has seen admitted. None where no guard says."""

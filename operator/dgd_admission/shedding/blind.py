@@ -35,7 +35,7 @@ def step(state: Blind, seen: Observation, frontends_change: bool) -> Blind:
     # A model that makes no tokens, such as one for embeddings, needs no cache.
     needs_cache = seen.empty_cache or state.no_cache or timed
     return Blind(
-        untimed_requests=0.0 if timed else state.untimed_requests + seen.answered,
+        untimed_requests=0.0 if timed else state.untimed_requests + sample.answered,
         unbooked_ticks=0 if sample.bookings or frontends_change else unbooked,
         no_cache=needs_cache and (seen.empty_cache or sample.pool.kv_tokens == math.inf),
     )

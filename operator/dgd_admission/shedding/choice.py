@@ -57,6 +57,8 @@ PACE_ROOM = 1.8
 """In capacities, the load at which no place counts as free, if prefills stall no answer."""
 PACE_SPREAD = 2.0
 """How many spreads that load is lower where they do."""
+STALL_CAUTION, STALL_PROMPTS = 0.1, 0.3
+"""The caution from which the backlog is bounded in a calm too, and that bound's scale."""
 FULL = 0.95
 """The share of a rank's batch or cache that may be taken, where no request should wait for it."""
 
@@ -108,7 +110,7 @@ def capacity_of(estimate: Estimate, pool: Pool, objective: float) -> Capacity:
     spread = estimate.traffic.spread
     # Stalls by prefills give a long tail. To cover all of it would cost more than it saves.
     aim = goal / (1 + (spread if pool.prefill_ranks else STALL_MARGIN * math.sqrt(spread)))
-    aim = max(aim, (floor + goal) / 2)
+    aim = floor + estimate.caution.itl * (max(aim, (floor + goal) / 2) - floor)
     by_mean = Capacity(estimate.decode.capacity(floor, aim), aim)
     in_full_steps = _capacity_in_full_steps(estimate, pool, floor, goal)
     return max(by_mean, in_full_steps or by_mean, key=_order)
@@ -128,7 +130,8 @@ def _capacity_in_full_steps(
         return None
     # What the full steps explain of the mean does not grow with the requests.
     slope = decode.slope(floor + decode.prefilling.value * (full - floor))
-    return Capacity(1 + (goal - full) / slope if slope else math.inf, goal, full)
+    room = estimate.caution.itl * (goal - full)
+    return Capacity(1 + room / slope if slope else math.inf, goal, full)
 
 
 def choose(
@@ -156,6 +159,8 @@ def choose(
     stalls = objective.itl and not capacity_of(estimate, sample.pool, objective.itl).full_step
     if pressure >= 1 and requests < math.inf and stalls:
         paced = _paced_backlog(estimate, tick, requests - load.requests, requests)
+    if stalls and not sample.pool.prefill_ranks:
+        paced = min(paced, _cautious_backlog(estimate))
     scale = _scale(last, tick, load, size)
     kv_share = _kv_threshold(allowed, load, size, scale)
     return Choice(
@@ -248,6 +253,12 @@ def _paced_backlog(estimate: Estimate, tick: Tick, free: float, allowed: float) 
     return max(prompts, 0) * traffic.prompt.value
 
 
+def _cautious_backlog(estimate: Estimate) -> float:
+    """Fewer requests do not save a short answer from the prompts that were admitted behind it."""
+    caution, prompt = -math.log(estimate.caution.itl) - STALL_CAUTION, estimate.traffic.prompt.value
+    return STALL_PROMPTS * prompt * max(1 / caution - 1, 0) if caution > 0 < prompt else math.inf
+
+
 def _timely_backlog(
     estimate: Estimate, tick: Tick, objective: Objective, pressure: float, standing: Standing
 ) -> float:
@@ -286,6 +297,7 @@ def _ttft_room(estimate: Estimate, objective: float | None, aim: float = TTFT_AI
     if not objective or prefill.waiting.value <= 1:
         return math.inf  # Requests that waited alone were not slowed by load, however slow.
     floor, goal = prefill.floor.span(objective)
+    aim *= estimate.caution.ttft
     return aim * (goal - floor) / (prefill.wait - floor) if prefill.wait > floor else math.inf
 
 
@@ -308,8 +320,9 @@ def _scale(last: Choice, tick: Tick, load: Load, size: float) -> float:
     share = max(load.share, load_of(tick.before, tick.traffic).share) + size
     backlogs = [each.bookings.backlog for each in (sample, tick.before) if each.bookings]
     by_tokens = backlogs and 2 * (max(backlogs) + tick.traffic.prompt.value) > last.tokens
+    by_others = by_tokens or sample.at_gate or tick.before.at_gate
     by_kv_share = (
-        sample.refused > sample.refused_by_size and not by_tokens and 0 < last.kv_share < 1
+        sample.refused > sample.refused_by_size and not by_others and 0 < last.kv_share < 1
     )
     return (
         last.scale * SCALE_STEP if by_kv_share and share < UNDERUSE * last.allowed else last.scale

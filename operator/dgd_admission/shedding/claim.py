@@ -93,6 +93,8 @@ class Claim:
         if self.held_back:
             tick = replace(tick, sample=replace(tick.sample, enforced=False))
         estimate = replace(estimate, traffic=tick.traffic)
+        if standing is Standing.AHEAD:
+            estimate = replace(estimate, caution=estimate.caution.ahead_of_others())
         chosen = choose(self.choice, estimate, tick, objective, standing)
         return replace(self, choice=chosen, held_back=False)
 

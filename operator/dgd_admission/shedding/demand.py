@@ -65,6 +65,15 @@ class Demand:
             self.offered.value, 1 / WINDOW_SECONDS
         )
 
+    def capacity(self, pool: Pool) -> float | None:
+        """The requests a second that the fuller pool can serve."""
+        each = (
+            ranks * clamp(work.full.value, *_FULL_RANGE) / work.seconds.value
+            for work, ranks in ((self.decode, pool.ranks), (self.prefill, pool.prefill_ranks))
+            if work.seconds.value and ranks
+        )
+        return min(each, default=None)
+
     def ranks(self, prefill: bool) -> float | None:
         work = self.prefill if prefill else self.decode
         if self.watched < WINDOW_SECONDS:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from dgd_admission.admission.objectives import Objective
 from dgd_admission.shedding import budget, decode, prefill, rate
 from dgd_admission.shedding.budget import Advice, Stalls
+from dgd_admission.shedding.caution import Caution
 from dgd_admission.shedding.decode import Decode
 from dgd_admission.shedding.prefill import Prefill
 from dgd_admission.shedding.rate import Rate
@@ -21,6 +22,7 @@ class Estimate:
     stalls: Stalls = field(default_factory=Stalls)
     leftover: Bookings = field(default_factory=Bookings)
     """Bookings that belong to no open request, such as those of a frontend that has died."""
+    caution: Caution = field(default_factory=Caution)
     last: Sample | None = None
     """The latest sample, without the leftover bookings."""
 
@@ -49,7 +51,8 @@ def step(
     prefilling = prefill.step(state.prefill, tick, objective.ttft)
     measured = rate.step(state.rate, tick, prefilling.wait, objective.ttft)
     stalls = budget.step(state.stalls, decoding, tick, objective.itl)
-    return Estimate(tick.traffic, decoding, prefilling, measured, stalls, leftover, sample), tick
+    learned = tick.traffic, decoding, prefilling, measured, stalls
+    return Estimate(*learned, leftover, state.caution, sample), tick
 
 
 def _recovered(state: Decode, tick: Tick, objective: float | None) -> Decode:

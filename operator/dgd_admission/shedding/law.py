@@ -7,14 +7,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from dgd_admission.admission.objectives import GraphClass, Objective
+from dgd_admission.admission.objectives import DEFAULT_PERCENTILE, GraphClass, Objective
 from dgd_admission.api.live_status import Thresholds
-from dgd_admission.shedding import choice, demand, estimate, sharing, tally
+from dgd_admission.shedding import caution, choice, demand, estimate, sharing, tally
+from dgd_admission.shedding.caution import Caution, Judged
 from dgd_admission.shedding.choice import Choice
 from dgd_admission.shedding.demand import Demand
 from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.sample import Sample, SizeCount
 from dgd_admission.shedding.sharing import Sharing
+from dgd_admission.shedding.traffic import Tick
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +39,11 @@ class State:
     def by_class(self) -> dict[str, Thresholds]:
         return {name: self._thresholds(each.choice) for name, each in self.sharing.claims.items()}
 
+    @property
+    def capacity(self) -> float | None:
+        """The requests a second that the pool can serve within the objective."""
+        return self.demand.capacity(last.pool) if (last := self.estimate.last) else None
+
     def _thresholds(self, chosen: Choice) -> Thresholds:
         """They lie above any leftover bookings, so an idle rank always takes a request."""
         leftover = self.estimate.leftover
@@ -51,6 +58,7 @@ def step(
     objective: Objective,
     now: float,
     classes: Sequence[GraphClass] = (),
+    percentile: float = DEFAULT_PERCENTILE,
 ) -> State:
     """`classes` go from the highest on, and their objectives stand in for `objective`."""
     if state.at is None or now <= state.at:
@@ -58,6 +66,7 @@ def step(
     shared = sharing.watch(state.sharing, classes, state.choice, sample, now, now - state.at)
     objective = shared.objective or objective
     known, tick = estimate.step(state.estimate, sample, objective, now, now - state.at)
+    known = replace(known, caution=_caution(known, tick, objective, classes, percentile))
     if classes:
         shared = sharing.step(shared, known, tick, objective)
         chosen, counted = shared.claims[classes[0].name].choice, sharing.counted(shared, tick)
@@ -75,3 +84,27 @@ def step(
         sampled_at=now,
         at=now,
     )
+
+
+def _caution(
+    known: Estimate,
+    tick: Tick,
+    objective: Objective,
+    classes: Sequence[GraphClass],
+    percentile: float,
+) -> Caution:
+    """A late request of a lower class is no reason to refuse one of the highest."""
+    sample, prefill, decode = tick.sample, known.prefill, known.decode
+    judged = [
+        Judged(own, each.objective)
+        for each in classes
+        if each.priority == classes[0].priority and (own := sample.classes.get(each.name))
+    ]
+    # Without the router's histogram, late answers are too rough an estimate to refuse requests for.
+    counted = sample.answer_itl is not None
+    curable = (
+        prefill.waiting.value > 1 and not prefill.floor.misses(objective.ttft),
+        counted and decode.requests > 1 and not decode.floor.misses(objective.itl),
+    )
+    judged = judged if classes else [Judged(sample, objective)]
+    return caution.step(known.caution, judged, tick, percentile, curable)

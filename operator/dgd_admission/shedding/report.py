@@ -8,33 +8,18 @@ from dgd_admission.admission.objectives import Objective, Objectives
 from dgd_admission.admission.token_budget import lowest_budget
 from dgd_admission.api.live_status import BudgetAdvice, LiveModel, Thresholds
 from dgd_admission.api.tuning_status import GraphAdvice, TuningReason
-from dgd_admission.shedding import memory, reach
+from dgd_admission.shedding import attainment, figures, reach
 from dgd_admission.shedding.blind import Blind
 from dgd_admission.shedding.claim import Claim
+from dgd_admission.shedding.health import Health
 from dgd_admission.shedding.law import State
+from dgd_admission.shedding.ledger import RATE_SECONDS
 from dgd_admission.shedding.setup import ServingPool, Setup
-from dgd_admission.shedding.stuck import Stuck, diagnosis
+from dgd_admission.shedding.stuck import diagnosis
 
 SHEDDING_SECONDS = 60
 """How long after a refusal a graph still counts as shedding, so that its reason does not flap."""
 _STALE_SECONDS = 10
-
-
-@dataclass(frozen=True, slots=True)
-class Health:
-    """What the loop knows of a model beside the state of its law."""
-
-    thresholds: Thresholds = field(default_factory=Thresholds)
-    """Those to post. They are the law's, or the last good ones while the law starts afresh."""
-    stuck: Stuck = field(default_factory=Stuck)
-    blind: Blind = field(default_factory=Blind)
-    failure: str = ""
-    """The kind of error that has lately kept the model's law from stepping."""
-    by_class: Mapping[str, Thresholds] = field(default_factory=dict)
-    """Those to post to each class's frontends, in place of `thresholds`."""
-
-    def of_class(self, name: str) -> Thresholds:
-        return self.by_class.get(name, self.thresholds)
 
 
 @dataclass(frozen=True)
@@ -52,6 +37,10 @@ class Situation:
     failure: str = ""
     """The kind of error that has lately ended the graph's ticks."""
 
+    def health_of(self, model: str) -> Health:
+        state = self.states[model]
+        return self.health.get(model) or Health(state.thresholds, by_class=state.by_class)
+
 
 def advice_of(name: str, setup: Setup, situation: Situation) -> GraphAdvice:
     reason, message = conclusion(setup, situation)
@@ -68,17 +57,9 @@ def advice_of(name: str, setup: Setup, situation: Situation) -> GraphAdvice:
 
 def _model(name: str, setup: Setup, situation: Situation) -> LiveModel:
     state = situation.states[name]
-    model, health = memory.report(name, state), situation.health.get(name)
-    health = health or Health(state.thresholds, by_class=state.by_class)
     claims = claims_of(name, setup.objectives, state)
-    by_class = {claim.spec.name: health.of_class(claim.spec.name) for claim in claims}
-    classes = tuple(memory.classes(claims, by_class)) or None
-    advice = _budget_advice(name, setup, situation)
-    model = model.model_copy(update={"advice": advice, "classes": classes})
-    if (held := health.thresholds) == state.thresholds:
-        return model
-    in_force = {"kv_threshold": held.kv_share, "prefill_tokens_threshold": held.token_limit}
-    return model.model_copy(update=in_force)
+    model = figures.model_of(name, state, situation.health_of(name), claims, setup.policy.audits)
+    return model.model_copy(update={"advice": _budget_advice(name, setup, situation)})
 
 
 def claims_of(model: str, objectives: Objectives, state: State) -> list[Claim]:
@@ -149,15 +130,37 @@ def conclusion(setup: Setup, situation: Situation) -> tuple[TuningReason, str]:
     if not (situation.frontends and situation.states):
         return TuningReason.NOT_ENOUGH_DATA, "no frontend serves a model yet"
     if setup.policy.audits:
-        return TuningReason.RECOMMENDED, "the policy only audits, so no threshold is set"
+        return TuningReason.RECOMMENDED, _preview(setup, situation)
     if hindrance := _hindrance(setup, situation):
         return hindrance
+    return _against_the_objective(setup, situation)
+
+
+def _against_the_objective(setup: Setup, situation: Situation) -> tuple[TuningReason, str]:
     reason, message = _at_work(setup, situation)
     for miss in sorted(_misses(setup, situation.states), key=lambda miss: not miss.governs):
         # What concerns only a lower class must not hide that the highest is refused.
         if miss.governs or reason != TuningReason.SHEDDING:
             return TuningReason.OUT_OF_REACH, miss.message
+    percentile, missed = setup.objectives.percentile, []
+    for model, state in situation.states.items():
+        minute = attainment.of_highest(situation.health_of(model), setup.objectives)
+        if why := attainment.out_of_reach(model, state, minute, percentile):
+            return TuningReason.OUT_OF_REACH, why
+        missed += [model] * attainment.is_missed(minute, percentile)
+    if names := ", ".join(missed):
+        message += f". In the last minute, under {percentile:g}% were on time for {names}"
     return reason, message
+
+
+def _preview(setup: Setup, situation: Situation) -> str:
+    each = (attainment.preview(m, s, situation.health_of(m)) for m, s in situation.states.items())
+    sentences = ["the policy only audits, so no threshold is set"]
+    if refused := ", and ".join(filter(None, each)):
+        sentences.append(f"Live would refuse {refused}")
+    if miss := next(_misses(setup, situation.states), None):
+        sentences.append(f"Under `Enforce`, {miss.message}")
+    return ". ".join(sentences)
 
 
 def failing(what: str, error: str) -> tuple[TuningReason, str]:
@@ -173,6 +176,8 @@ def _hindrance(setup: Setup, situation: Situation) -> tuple[TuningReason, str] |
         if health.failure:
             return failing(f"the loop of the model {model}", health.failure)
     for model, health in situation.health.items():
+        if health.overwritten:
+            return TuningReason.FOREIGN_THRESHOLDS, f"{model}: {attainment.FOREIGN_WRITES}"
         if found := diagnosis(health.stuck):
             return found[0], f"{model}: {found[1]}"
     for model, health in situation.health.items():
@@ -226,14 +231,20 @@ def refused_classes(setup: Setup, situation: Situation, highest: bool) -> dict[s
 def _at_work(setup: Setup, situation: Situation) -> tuple[TuningReason, str]:
     """A lower class is there to be refused, so that alone is no shedding."""
     since, states = situation.now - SHEDDING_SECONDS, situation.states
+    for model in states:
+        minute = attainment.of_highest(situation.health_of(model), setup.objectives)
+        if found := attainment.refused_by_others(model, minute, _pools_of(model, setup, situation)):
+            return found
     shedding = [model for model, state in states.items() if state.refused_at > since]
+    current = any(state.refused_at > situation.now - RATE_SECONDS for state in states.values())
+    are = "are" if current else "were lately"
     if shedding and not setup.objectives.classes:
-        message = f"requests for {', '.join(shedding)} are refused to hold the objective"
+        message = f"requests for {', '.join(shedding)} {are} refused to hold the objective"
         return TuningReason.SHEDDING, message
     first, lower = (refused_classes(setup, situation, highest) for highest in (True, False))
     if first:
-        also = f", and so are those {_whose(lower)}" if lower else ""
-        message = f"requests {_whose(first)} are refused to hold the objective{also}"
+        also = f", along with those {_whose(lower)}" if lower else ""
+        message = f"requests {_whose(first)} {are} refused to hold the objective{also}"
         return TuningReason.SHEDDING, message
     if lower:
         return TuningReason.HOLDING, (

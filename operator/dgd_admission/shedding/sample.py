@@ -6,12 +6,22 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
+class Bucket(NamedTuple):
+    """The latencies above `low` and up to `high`."""
+
+    low: float
+    high: float
+    requests: float
+
+
 @dataclass(frozen=True, slots=True)
 class Latencies:
     """What a histogram gained."""
 
     count: float = 0.0
     seconds: float = 0.0
+    buckets: tuple[Bucket, ...] = ()
+    """Those that gained any. They can overlap, since frontends can have different edges."""
 
     @property
     def mean(self) -> float:
@@ -69,6 +79,8 @@ class Sample:
     offered: float = 0.0
     refused: float = 0.0
     """By anyone: the thresholds, the router's sizes or a worker's gate."""
+    at_gate: float = 0.0
+    """How often a worker turned a request away. The router then avoids that worker for a moment."""
     sizes: tuple[SizeCount, ...] = ()
     """From the shortest on. Empty unless every frontend admits by size."""
     sized_ttft: float = 0.0
@@ -84,11 +96,20 @@ class Sample:
     """Of the admitted requests. None unless every frontend's guard was read."""
     itl: Latencies = Latencies()
     """By token. A frontend counts them when a request ends, and every `FLUSH_TOKENS` before."""
+    answer_itl: Latencies | None = None
+    """The mean of each answer that ended. Only the kv router has these, and it names no model."""
     last_gap: float = 0.0
     """The latest time between two tokens, on the mean rank that made any. It is very noisy."""
     finished: float = 0.0
+    """Requests that ended after their first token, in whatever way."""
     output_tokens: float = 0.0
     """Of the finished requests."""
+    failed: float = 0.0
+    """Admitted requests that ended with an error of the server."""
+    cancelled: float = 0.0
+    """Those whose clients left."""
+    answered: float = 0.0
+    """Requests for tokens that ended well, whether or not their tokens were timed."""
     enforced: bool = True
     """Whether the frontends had our thresholds. If not, the load says nothing about those."""
     classes: Mapping[str, "Sample"] = field(default_factory=dict)

@@ -7,13 +7,15 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import NamedTuple
 
+from dgd_admission.shedding import histograms
 from dgd_admission.shedding import reading as series
 from dgd_admission.shedding.catalog import Catalog
 from dgd_admission.shedding.reading import Layout, Pair, Rank, Reading, Totals
-from dgd_admission.shedding.sample import Bookings, Latencies, Pool, Sample, SizeCount
+from dgd_admission.shedding.sample import Bookings, Bucket, Latencies, Pool, Sample, SizeCount
 
 _LEAST_BOOKED = 0.75
 """Of the requests that make tokens. The gauges of a page are not all of the same instant."""
+_NO_POOL = Pool(1, 0, math.inf, math.inf)
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,6 @@ class Observation(NamedTuple):
     sample: Sample
     workers: Mapping[str, Worker]
     """By instance ID, those that have ever had a request."""
-    answered: float
-    """Requests for tokens that ended well, whether or not their tokens were timed."""
     empty_cache: bool
     """Whether the workers registered a cache of no blocks."""
 
@@ -86,9 +86,15 @@ def observe(model: str, view: View, enforced: bool = True) -> Observation:
         },
     )
     workers = _workers(view, [*blocks.items(), *tokens.items()], gaps)
-    return Observation(
-        sample, workers, gained[series.ANSWERED], 0 in _sizes(model, view, series.CACHE)
-    )
+    return Observation(sample, workers, 0 in _sizes(model, view, series.CACHE))
+
+
+def counted_by(model: str, catalog: Catalog, pairs: Sequence[Pair]) -> Sample:
+    """Only the requests that these frontends have counted. It says nothing of the pool."""
+    if model not in catalog.names:
+        return Sample(_NO_POOL)
+    view = View(pairs, catalog, Layout())
+    return _counted(model, view, _NO_POOL, _gained(catalog.names[model], view))
 
 
 def _unexplained(bookings: Bookings, seen: Sample) -> bool:
@@ -109,13 +115,20 @@ def _counted(model: str, view: View, pool: Pool, gained: Totals) -> Sample:
         offered=gained[series.STARTED],
         # The router's queue counts its refusals only among the requests that ended.
         refused=max(gained[series.REJECTED], gained[series.OVERLOAD]),
+        at_gate=gained[series.TURNED_AWAY],
         sizes=_size_counts(model, view),
-        ttft=_latencies(series.TTFT, gained),
+        ttft=_latencies(
+            series.TTFT, gained, histograms.first_tokens(view.pairs, names, view.scale)
+        ),
         prompt_tokens=gained[series.PROMPT_TOKENS],
         cached_tokens=gained[series.CACHED],
         itl=_latencies(series.ITL, gained),
-        finished=gained["output_sequence_tokens_count"],
+        answer_itl=histograms.answers(view.pairs, names, view.scale),
+        finished=gained[series.FINISHED],
         output_tokens=gained["output_sequence_tokens_sum"],
+        failed=gained[series.FAILED],
+        cancelled=gained[series.CANCELLED],
+        answered=gained[series.ANSWERED],
     )
 
 
@@ -172,9 +185,9 @@ def _body_bytes(view: View, prompt_tokens: float) -> float | None:
     return total * (prompt_tokens / tokens if tokens else 1 / len(view.catalog.names))
 
 
-def _latencies(name: str, gained: Totals) -> Latencies:
+def _latencies(name: str, gained: Totals, buckets: tuple[Bucket, ...] = ()) -> Latencies:
     count, seconds = gained[f"{name}_count"], gained[f"{name}_sum"]
-    return Latencies(count, seconds) if count and seconds else Latencies()
+    return Latencies(count, seconds, buckets) if count and seconds else Latencies()
 
 
 def _by_rank(

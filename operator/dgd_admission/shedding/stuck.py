@@ -66,7 +66,7 @@ def step(state: Stuck, seen: Observation) -> Stuck:
             turns = sample.ttft.count / roles[worker.prefill]
             before = _Idle(before.refusing_ticks + 1, before.turns + turns)
         idle[name] = before
-    if sample.active or sample.finished or sample.ttft.count or seen.answered:
+    if sample.active or sample.finished or sample.ttft.count or sample.answered:
         return Stuck(idle)
     leftover = any(worker.booked for worker in workers.values())
     return Stuck(idle, state.refusing_ticks + (sample.refused > 0), leftover)

@@ -1,5 +1,6 @@
 """A fast model of a frontend and its workers, for the law to act on."""
 
+import bisect
 import heapq
 import itertools
 import math
@@ -7,11 +8,22 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from statistics import fmean
 
+from dgd_admission.admission.objectives import DEFAULT_PERCENTILE
 from dgd_admission.shedding import law
-from dgd_admission.shedding.sample import Bookings, Latencies, Pool, Sample, SizeCount
+from dgd_admission.shedding.sample import Bookings, Bucket, Latencies, Pool, Sample, SizeCount
 from tests.support.shedding.engine import Job, Rank
 
 _KINDS = ("offered", "refused")
+TTFT_EDGES = (0, 0.0022, 0.0047, 0.01, 0.022, 0.047, 0.1, 0.22, 0.47, 1, 2.2, 4.7, 10, 22, 48)
+ITL_EDGES = (0, 0.0019, 0.0035, 0.0067, 0.013, 0.024, 0.045, 0.084, 0.16, 0.3, 0.56, 1.1, 2)
+"""Those of Dynamo's histograms."""
+
+
+def histogram(latencies, edges):
+    edges = (*edges, math.inf)
+    counts = Counter(bisect.bisect_left(edges, each) for each in latencies)
+    buckets = tuple(Bucket(edges[n - 1], edges[n], count) for n, count in counts.items())
+    return Latencies(len(latencies), sum(latencies), buckets)
 
 
 class _Meter:
@@ -19,15 +31,17 @@ class _Meter:
 
     def __init__(self):
         self.counts, self.by_size, self.ttfts, self.itls = Counter(), Counter(), [], []
+        self.answers = []
 
-    def read(self, sizes):
+    def read(self, sizes, router):
         return {
             **self.counts,
             "sizes": tuple(
                 SizeCount(size.min_tokens, *(self.by_size[size, kind] for kind in _KINDS))
                 for size in sizes
             ),
-            "ttft": Latencies(len(self.ttfts), sum(self.ttfts)),
+            "ttft": histogram(self.ttfts, TTFT_EDGES),
+            "answer_itl": histogram(self.answers, ITL_EDGES) if router == "kv" else None,
             "itl": Latencies(len(self.itls), sum(self.itls)),
         }
 
@@ -110,7 +124,7 @@ class World:
             quickest=min(self._latest.values(), default=(math.inf, 0)),
             body_bytes=self.bytes_per_token
             and self.bytes_per_token * self._meters[None].counts["prompt_tokens"],
-            **self._meters[None].read(self.sizes),
+            **self._meters[None].read(self.sizes, self._router),
         )
         sample = replace(sample, classes={name: self._part(sample.pool, name) for name in classes})
         self._latest, self._meters = {}, defaultdict(_Meter)
@@ -135,7 +149,9 @@ class World:
 
     def done(self, job):
         job.outcome, job.itl = "done", (self.now - job.at - job.ttft) / max(job.output - 1, 1)
-        self._count(job, finished=1, output_tokens=job.output)
+        self._count(job, finished=1, answered=1, output_tokens=job.output)
+        for meter in self._meters_of(job) if job.output > 1 else ():
+            meter.answers.append(job.itl)
 
     def _meters_of(self, job):
         return self._meters[None], self._meters[job.class_name]
@@ -150,7 +166,7 @@ class World:
 
         waiting = sum(own(rank.queue) + own(rank.prefilling) for rank in self.ranks)
         active = waiting + sum(own(rank.decoding) for rank in self.ranks)
-        return Sample(pool, active, waiting, **self._meters[name].read(self.sizes))
+        return Sample(pool, active, waiting, **self._meters[name].read(self.sizes, self._router))
 
     def _arrive(self, job):
         self._count(job, offered=1)
@@ -173,7 +189,7 @@ class World:
             made = job.rank.tokens_of(job)
             job.rank.drop(job)
             job.outcome = "cancelled"
-            self._count(job, finished=bool(made), output_tokens=made)
+            self._count(job, finished=bool(made), cancelled=1, output_tokens=made)
 
     def _booked_share(self, rank):
         return rank.booked / rank.engine.kv_tokens + self.phantom.kv_share
@@ -192,15 +208,20 @@ class World:
             rank.take(job)
         else:
             job.outcome = "rejected"
-            self._count(job, refused=1)
+            self._count(job, refused=1, at_gate=bool(rank))
 
 
-def hold(world, objective, until, state=None, classes=()):
+def hold(world, objective, until, state=None, classes=(), percentile=DEFAULT_PERCENTILE):
     """Runs the law on the world once a second, and returns its state."""
     state = state or law.State()
     while world.now < until:
         state = law.step(
-            state, world.sample([c.name for c in classes]), objective, world.now, classes
+            state,
+            world.sample([c.name for c in classes]),
+            objective,
+            world.now,
+            classes,
+            percentile,
         )
         world.kv_share, world.tokens = state.thresholds.kv_share, state.thresholds.prefill_tokens
         world.by_class = {n: (t.kv_share, t.prefill_tokens) for n, t in state.by_class.items()}

@@ -2,20 +2,21 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dgd_admission.admission.objectives import Objectives
 from dgd_admission.api.live_status import LiveModel, Thresholds
 from dgd_admission.api.policy import MAX_MODELS
 from dgd_admission.clients.frontend import FrontendError, Frontends, HangError, NoConnectionError
+from dgd_admission.controller.shedder.accounts import Accounts, Entry
 from dgd_admission.controller.shedder.link import Frontend, Link, Record
 from dgd_admission.controller.shedder.steering import Steering
 from dgd_admission.shedding import coverage
 from dgd_admission.shedding.catalog import Catalog, catalog_of
 from dgd_admission.shedding.coverage import Loads, Unseen
+from dgd_admission.shedding.health import Health
 from dgd_admission.shedding.law import State
 from dgd_admission.shedding.reading import STARTED, Layout, Pair
-from dgd_admission.shedding.report import Health
 from dgd_admission.shedding.sampling import View
 
 TICK_SECONDS = 1.0
@@ -36,13 +37,21 @@ class Target:
 
 
 class GraphShedder:
-    def __init__(self, client: Frontends, record: Record, known: Iterable[LiveModel] = ()) -> None:
+    def __init__(
+        self,
+        client: Frontends,
+        record: Record,
+        known: Iterable[LiveModel] = (),
+        count: Callable[[Sequence[Entry]], None] = lambda _: None,
+    ) -> None:
         self.troubles: dict[str, str] = {}
         """Why a serving frontend could not be read or set in the last tick, by its name."""
         self.foreign_writes = 0
         self._client = client
         self._record = record
+        self._count = count
         self._steering = Steering(known)
+        self._accounts = Accounts()
         self._links: dict[str, Link] = {}
         self._loads: Loads = {}
         self._catalog = Catalog()
@@ -53,7 +62,15 @@ class GraphShedder:
 
     @property
     def health(self) -> Mapping[str, Health]:
-        return self._steering.health
+        accounts = self._accounts
+        return {
+            model: replace(
+                health,
+                ledgers=accounts.ledgers.get(model, {}),
+                overwritten=accounts.is_overwritten(model),
+            )
+            for model, health in self._steering.health.items()
+        }
 
     def close(self) -> None:
         """Ends the requests that run in the background. None of them changes a frontend."""
@@ -73,8 +90,12 @@ class GraphShedder:
                 if target.enforce and not isinstance(unread.get(link.frontend.name), away):
                     reached.append(link)
                 else:
-                    link.posted = {}
+                    link.pass_over(keeps_ours=target.enforce)
             unset = await _each(reached, lambda link: self._post(link, target))
+            self.foreign_writes += sum(len(link.overwritten) for link in links)
+            self._count(
+                self._accounts.step(links, self._catalog, self.states, target.objectives, now)
+            )
         errors = unset | unread
         self.troubles = {
             name: str(error)
@@ -163,7 +184,7 @@ class GraphShedder:
     def _enforced(self, model: str, links: Sequence[Link]) -> bool:
         """Whether every frontend that took requests for the model had our thresholds."""
         names = self._catalog.names.get(model, ())
-        lacking = [link for link in links if model not in link.posted]
+        lacking = [link for link in links if model not in link.posted or model in link.overwritten]
         return len(lacking) < len(links) and not any(
             link.pair.gained(name, STARTED) for link in lacking if link.pair for name in names
         )
@@ -171,7 +192,7 @@ class GraphShedder:
     def _wanted(self, target: Target, class_name: str) -> dict[str, Thresholds]:
         sharing = 1 if target.layout.shared_bookings else sum(f.serving for f in target.frontends)
         wanted = {}
-        for model, health in self.health.items():
+        for model, health in self._steering.health.items():
             thresholds = health.of_class(class_name)
             if sharing > 1 and thresholds.token_limit:
                 share = thresholds.token_limit // sharing
@@ -181,8 +202,7 @@ class GraphShedder:
         return wanted
 
     async def _post(self, link: Link, target: Target) -> None:
-        foreign = await link.post(self._wanted(target, link.frontend.class_name), self._record)
-        self.foreign_writes += foreign
+        await link.post(self._wanted(target, link.frontend.class_name), self._record)
 
 
 def _why_unseen(frontend: Frontend, error: Exception | None) -> Unseen:

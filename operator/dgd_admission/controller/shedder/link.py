@@ -49,8 +49,15 @@ class Link:
         self.current = False
         """Whether `latest` is of this tick."""
         self.pair: Pair | None = None
+        self.gain: Pair | None = None
+        """As `pair`, but from the last page that was read, however long ago."""
         self.posted: dict[str, Thresholds] = {}
         """What the frontend took in the last tick, by model."""
+        self.held: dict[str, Thresholds] = {}
+        """What it has had of us before that."""
+        self.overwritten: frozenset[str] = frozenset()
+        """The models whose thresholds somebody else had set when the last tick posted."""
+        self._was_read = False
         self._client = client
         self._admin = AdminApi(client, frontend.url, frontend.admin_url, _PATIENCE_SECONDS)
         self._knock: asyncio.Task[HangError | None] | None = None
@@ -67,48 +74,53 @@ class Link:
     async def read(self, with_guard: bool = False) -> None:
         """A frontend that hangs holds up one tick. It is then asked in the background."""
         earlier = self.latest if self.current else None
-        self.current, self.pair = False, None
+        self.current, self.pair, self.gain = False, None, None
+        self.held |= self.posted
         if self._knock and not self._knock.done():
             raise HangError(*self._hang.args)
         knock, self._knock = self._knock, None
         try:
             if knock and (hang := knock.result()):
                 raise hang
-            reading = read(await self._client.metrics(self.frontend.url, NAMES))
+            reading = read(await self._client.page(self.frontend.url))
         except HangError as error:
             self._hang, self._knock = error, asyncio.create_task(self._still_hangs())
             raise
         reading = await self._without_departed(reading)
         if with_guard and (admin := self.frontend.admin_url):
             reading = replace(reading, body_bytes=await self._client.body_bytes(admin))
-        if earlier and continues(earlier, reading):
-            self.pair = Pair(earlier, reading)
+        same_process = continues(self.latest, reading)
+        if self._was_read:
+            self.gain = Pair(self.latest if same_process else Reading(), reading)
+        if earlier and same_process:
+            self.pair = self.gain
         else:
             self._admin.forget()
-        self.latest, self.current = reading, True
+        self.latest, self.current, self._was_read = reading, True, True
 
-    async def post(self, wanted: Mapping[str, Thresholds], record: Record) -> int:
-        """Returns how many of the thresholds that it replaced were set by somebody else.
+    def pass_over(self, keeps_ours: bool) -> None:
+        """In place of `post`."""
+        self.posted, self.overwritten = {}, frozenset()
+        self.held = self.held if keeps_ours else {}
 
-        Every tick posts, because the workers of a new namespace start with the original values
+    async def post(self, wanted: Mapping[str, Thresholds], record: Record) -> None:
+        """Every tick posts, because the workers of a new namespace start with the original values
         and the frontend lists only those of the first namespace.
         """
-        posted, self.posted = self.posted, {}
+        posted, self.posted, self.overwritten = self.posted, {}, frozenset()
         found = await self._admin.thresholds()
         models = [m for m in wanted if m in found or (self.current and m in self.latest.totals)]
         original = self.frontend.original or {}
         if new := {m: found.get(m, Thresholds()) for m in models if m not in original}:
             original = {**original, **new}
             await record(self.frontend, original)
-        foreign = 0
+        # A restart, or a rollout's new workers, bring the original values back.
+        known = [model for model in models if model in posted and model in found]
+        self.overwritten = frozenset(m for m in known if found[m] not in (posted[m], original[m]))
         for model in models:
-            if model in posted and model in found:
-                # A restart, or a rollout's new workers, bring the original values back.
-                foreign += found[model] not in (posted[model], original[model])
             with contextlib.suppress(NotFoundError):  # Its workers have gone, or are not there yet.
                 batch_tokens = self.latest.value(model, BATCH_TOKENS)
                 self.posted[model] = await self._admin.set(model, wanted[model], batch_tokens)
-        return foreign
 
     async def _still_hangs(self) -> HangError | None:
         try:

@@ -16,6 +16,7 @@ from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
 from dgd_admission.controller.reconcile.policy import stored_advice
 from dgd_admission.controller.shedder import metrics, pods
+from dgd_admission.controller.shedder.counters import COUNTERS
 from dgd_admission.controller.shedder.graph import TICK_SECONDS
 from dgd_admission.controller.shedder.task import GraphTask, release
 from dgd_admission.shedding.report import Situation, advice_of, conclusion, failing, refused_classes
@@ -100,6 +101,7 @@ class _Shedders:
     async def _end(self, key: Key) -> None:
         if self.graphs.pop(key, None):
             self._ctx.results.demand.pop(key, None)
+            COUNTERS.forget(key)
         if task := self._tasks.pop(key, None):
             task.cancel()
             await asyncio.wait([task])

@@ -1,6 +1,6 @@
 """The leader's metrics of each `Live` graph. They are made when scraped, so none goes stale."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from prometheus_client import REGISTRY, Metric
@@ -11,102 +11,92 @@ from dgd_admission.admission.objectives import Objective
 from dgd_admission.api.live_status import Thresholds
 from dgd_admission.api.meta import Key
 from dgd_admission.controller.shedder.task import GraphTask
-from dgd_admission.shedding import memory
-from dgd_admission.shedding.claim import Claim
-from dgd_admission.shedding.law import State
+from dgd_admission.shedding.figures import pool_shares
+from dgd_admission.shedding.ledger import LATENCY_SECONDS, RATE_SECONDS, Ledger, together
 from dgd_admission.shedding.report import claims_of
 
 _PREFIX = "dgd_admission_live_"
 _GRAPH = ("namespace", "graph")
-_OF_MODELS: dict[str, tuple[str, Callable[[State, Thresholds], float | None]]] = {
+_CLASS = (*_GRAPH, "model", "class")
+
+
+class _Figures(NamedTuple):
+    """Of a model, or of one of its classes."""
+
+    labels: tuple[str, ...]
+    thresholds: Thresholds
+    ledgers: Collection[Ledger]
+    pool_share: float | None = None
+    objective: Objective = Objective()
+
+
+_GAUGES: dict[str, tuple[str, Callable[[_Figures], float | None]]] = {
     "kv_threshold": (
         "The share of a rank's KV cache above which it takes no request.",
-        lambda _, thresholds: thresholds.kv_share,
+        lambda each: each.thresholds.kv_share,
     ),
     "prefill_tokens_threshold": (
         "The waiting prompt tokens above which a rank takes no request.",
-        lambda _, thresholds: thresholds.token_limit,
+        lambda each: each.thresholds.token_limit,
     ),
     "ttft_seconds": (
-        "The mean time to first token of the latest requests.",
-        lambda state, _: _if_busy(state, state.estimate.traffic.ttft.value),
+        "The mean time to first token of the last minute.",
+        lambda each: together(each.ledgers, LATENCY_SECONDS).mean_ttft,
     ),
     "itl_seconds": (
-        "The mean inter-token latency of the latest requests.",
-        lambda state, _: _if_busy(state, state.estimate.traffic.itl.value),
+        "The mean inter-token latency of the last minute.",
+        lambda each: together(each.ledgers, LATENCY_SECONDS).mean_itl,
     ),
     "shed_share": (
-        "The share of requests that is refused.",
-        lambda s, _: s.estimate.traffic.shed_share,
+        "The share of requests that was refused in the last 15 seconds.",
+        lambda each: together(each.ledgers, RATE_SECONDS).shed_share,
     ),
 }
-
-
-def _if_busy(state: State, seconds: float) -> float | None:
-    """The latency of requests that are long gone would keep an alert firing."""
-    return seconds if seconds and state.estimate.traffic.offered.value > memory.IDLE_RATE else None
-
-
-class _Class(NamedTuple):
-    labels: tuple[str, ...]
-    claim: Claim
-    thresholds: Thresholds
-    pool_share: float | None
-
-    def if_served(self, seconds: float) -> float | None:
-        """A class that is wholly refused has no latency, however slow its last request was."""
-        traffic = self.claim.traffic
-        admitted = traffic.offered.value - traffic.refused.value
-        return seconds if seconds and admitted > memory.IDLE_RATE else None
-
-
-_CLASS = (*_GRAPH, "model", "class")
-_OF_CLASSES: dict[str, tuple[str, Callable[[_Class], float | None]]] = {
-    "kv_threshold": ("The KV threshold of a class's frontends.", lambda c: c.thresholds.kv_share),
-    "prefill_tokens_threshold": (
-        "The token threshold of a class's frontends.",
-        lambda c: c.thresholds.token_limit,
-    ),
-    "ttft_seconds": (
-        "The mean time to first token of a class's latest requests.",
-        lambda c: c.if_served(c.claim.traffic.ttft.value),
-    ),
-    "itl_seconds": (
-        "The mean inter-token latency of a class's latest requests.",
-        lambda c: c.if_served(c.claim.traffic.itl.value),
-    ),
-    "shed_share": (
-        "The share of a class's requests that is refused.",
-        lambda c: memory.shed_share(c.claim),
-    ),
+_CLASS_GAUGES = _GAUGES | {
     "pool_share": (
         "A class's share of the pool's time that all classes lately took. An estimate.",
-        lambda c: c.pool_share,
+        lambda each: each.pool_share,
     ),
 }
 
 
-def _classes(graph: GraphTask) -> Iterator[_Class]:
+def _gauges(
+    prefix: str,
+    gauges: Mapping[str, tuple[str, Callable[[_Figures], float | None]]],
+    labels: Sequence[str],
+    every: Sequence[_Figures],
+) -> Iterator[Metric]:
+    for name, (text, read) in gauges.items():
+        family = GaugeMetricFamily(prefix + name, text, labels=labels)
+        for each in every:
+            if (value := read(each)) is not None:
+                family.add_metric(each.labels, value)
+        yield family
+
+
+def _models(graph: GraphTask) -> Iterator[_Figures]:
+    for model, health in graph.situation.health.items() if graph.situation else ():
+        yield _Figures((*graph.key, model), health.thresholds, health.ledgers.values())
+
+
+def _classes(graph: GraphTask) -> Iterator[_Figures]:
     if not (situation := graph.situation):
         return
     for model, health in situation.health.items():
         claims = claims_of(model, graph.setup.objectives, situation.states[model])
-        for claim in claims:
-            name, share = claim.spec.name, memory.pool_share(claim, claims)
-            yield _Class((*graph.key, model, name), claim, health.of_class(name), share)
+        shares = pool_shares(claims, health)
+        for spec in (claim.spec for claim in claims):
+            labels, ledgers = (*graph.key, model, spec.name), health.ledgers_of([spec.name])
+            thresholds = health.of_class(spec.name)
+            yield _Figures(labels, thresholds, ledgers, shares.get(spec.name), spec.objective)
 
 
 def _of_classes(graphs: Sequence[GraphTask]) -> Iterator[Metric]:
     classes = [each for graph in graphs for each in _classes(graph)]
-    for name, (text, read) in _OF_CLASSES.items():
-        family = GaugeMetricFamily(f"{_PREFIX}class_{name}", text, labels=_CLASS)
-        for each in classes:
-            if (value := read(each)) is not None:
-                family.add_metric(each.labels, value)
-        yield family
+    yield from _gauges(f"{_PREFIX}class_", _CLASS_GAUGES, _CLASS, classes)
     family = _objectives("class_", "A class's effective objective.", _CLASS)
     for each in classes:
-        _add_objective(family, each.labels, each.claim.spec.objective)
+        _add_objective(family, each.labels, each.objective)
     yield family
 
 
@@ -153,15 +143,16 @@ class _LiveCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         graphs = list(self.graphs.values())
-        health = {graph.key: graph.situation.health for graph in graphs if graph.situation}
-        for name, (text, read) in _OF_MODELS.items():
-            family = GaugeMetricFamily(_PREFIX + name, text, labels=(*_GRAPH, "model"))
-            for graph in graphs:
-                for model, state in list(graph.shedder.states.items()):
-                    known = health.get(graph.key, {}).get(model)
-                    if known and (value := read(state, known.thresholds)) is not None:
-                        family.add_metric((*graph.key, model), value)
-            yield family
+        models = [each for graph in graphs for each in _models(graph)]
+        yield from _gauges(_PREFIX, _GAUGES, (*_GRAPH, "model"), models)
+        percentile = GaugeMetricFamily(
+            f"{_PREFIX}objective_percentile",
+            "The percentage of admitted requests that must meet their objective.",
+            labels=_GRAPH,
+        )
+        replicas = GaugeMetricFamily(
+            f"{_PREFIX}replicas", "The replicas that a pool has.", labels=(*_GRAPH, "component")
+        )
         objectives = _objectives("", "The policy's objective.", _GRAPH)
         unreachable = GaugeMetricFamily(
             f"{_PREFIX}unreachable_frontends", "Frontends that cannot be set.", labels=_GRAPH
@@ -171,9 +162,12 @@ class _LiveCollector(Collector):
         )
         for graph in graphs:
             _add_objective(objectives, graph.key, graph.setup.objectives.default)
+            percentile.add_metric(graph.key, graph.setup.objectives.percentile)
+            for pool in graph.setup.pools:
+                replicas.add_metric((*graph.key, pool.component), pool.replicas)
             unreachable.add_metric(graph.key, len(graph.shedder.troubles))
             foreign.add_metric(graph.key, graph.shedder.foreign_writes)
-        yield from (objectives, unreachable, foreign)
+        yield from (objectives, percentile, replicas, unreachable, foreign)
         yield from (_model_objectives(graphs), _frontend_classes(graphs), *_of_classes(graphs))
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from dgd_admission.admission.objectives import Objectives
 from dgd_admission.api.live_status import LiveClass, LiveModel, Thresholds
 from dgd_admission.shedding import blind, law, memory, stuck
+from dgd_admission.shedding.health import Health
 from dgd_admission.shedding.law import State
-from dgd_admission.shedding.report import Health
 from dgd_admission.shedding.sampling import View, observe
 from dgd_admission.shedding.traffic import clamp
 
@@ -95,7 +95,9 @@ class Steering:
         health, seen = model.health, observe(name, view, enforced and own)
         try:
             objective, classes = objectives.strictest_for(name), objectives.classes_for(name)
-            state = law.step(self.states[name], seen.sample, objective, now, classes)
+            state = law.step(
+                self.states[name], seen.sample, objective, now, classes, objectives.percentile
+            )
             thresholds, by_class = state.thresholds, state.by_class
         except Exception:
             if (model.failures + 1) % FAILURES == 0:

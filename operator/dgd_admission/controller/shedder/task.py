@@ -16,6 +16,7 @@ from dgd_admission.clients.kube.errors import NotLeaderError
 from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.shedder import pods
+from dgd_admission.controller.shedder.counters import COUNTERS
 from dgd_admission.controller.shedder.graph import TICK_SECONDS, GraphShedder, Target
 from dgd_admission.controller.shedder.link import give_back
 from dgd_admission.controller.shedder.rate import RateKeeper
@@ -36,7 +37,8 @@ class GraphTask:
         self, ctx: Context, client: Frontends, key: Key, setup: Setup, known: Iterable[LiveModel]
     ) -> None:
         self.key, self.setup = key, setup
-        self.shedder = GraphShedder(client, partial(pods.write_record, ctx, key), known)
+        record, count = partial(pods.write_record, ctx, key), partial(COUNTERS.add, key)
+        self.shedder = GraphShedder(client, record, known, count)
         self.situation: Situation | None = None
         """As of the last tick."""
         self._ctx, self._client = ctx, client

@@ -1,0 +1,80 @@
+"""Keeps a graph's ledgers. Unlike the law's samples, they hold only what the frontends counted."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from dgd_admission.admission.objectives import Objectives
+from dgd_admission.controller.shedder.link import Link
+from dgd_admission.shedding.catalog import Catalog
+from dgd_admission.shedding.causes import Suspects, is_reached
+from dgd_admission.shedding.estimate import Estimate
+from dgd_admission.shedding.law import State
+from dgd_admission.shedding.ledger import Ledger, Outcomes
+from dgd_admission.shedding.sample import SizeCount
+from dgd_admission.shedding.sampling import counted_by
+
+FOREIGN_TICKS, FOREIGN_SECONDS = 3, 15
+"""So many ticks with foreign writes within that time are more than a slip, which a tick mends."""
+
+
+class Entry(NamedTuple):
+    """What one tick adds to the counters."""
+
+    model: str
+    class_name: str
+    outcomes: Outcomes
+    sizes: tuple[SizeCount, ...]
+
+
+class Accounts:
+    def __init__(self) -> None:
+        self.ledgers: dict[str, dict[str, Ledger]] = {}
+        """By model and class."""
+        self._suspects: dict[tuple[str, str], Suspects] = {}
+        self._foreign: dict[str, tuple[float, ...]] = {}
+        self._now = -math.inf
+
+    def is_overwritten(self, model: str) -> bool:
+        times = self._foreign.get(model, ())
+        return len(times) == FOREIGN_TICKS and self._now - times[0] < FOREIGN_SECONDS
+
+    def step(
+        self,
+        links: Sequence[Link],
+        catalog: Catalog,
+        states: Mapping[str, State],
+        objectives: Objectives,
+        now: float,
+    ) -> list[Entry]:
+        """After the tick's posts, which show whose thresholds the frontends had."""
+        ledgers, suspects, entries = dict[str, dict[str, Ledger]](), {}, []
+        for model, state in states.items():
+            stated = {each.name: each.objective for each in objectives.classes_for(model)}
+            ledgers[model] = {}
+            for name, objective in (stated or {"": objectives.strictest_for(model)}).items():
+                own = [link for link in links if link.frontend.class_name == name]
+                sample = counted_by(model, catalog, [link.gain for link in own if link.gain])
+                suspects[model, name] = found = _suspects(
+                    model, own, state.estimate, sample.at_gate
+                )
+                lately = found.either(self._suspects.get((model, name), Suspects()))
+                ledger = self.ledgers.get(model, {}).get(name) or Ledger(now, now)
+                ledger = ledger.add(sample, objective, state.estimate.traffic, lately, now)
+                ledgers[model][name] = ledger
+                entries.append(Entry(model, name, ledger.latest, sample.sizes))
+        self.ledgers, self._suspects, self._now = ledgers, suspects, now
+        self._foreign = {model: self._foreign.get(model, ()) for model in states}
+        for model in {model for link in links for model in link.overwritten} & states.keys():
+            self._foreign[model] = (*self._foreign[model], now)[-FOREIGN_TICKS:]
+        return entries
+
+
+def _suspects(model: str, links: Sequence[Link], estimate: Estimate, at_gate: float) -> Suspects:
+    ours = [link.held[model] for link in links if model in link.held]
+    return Suspects(
+        thresholds=any(each.can_refuse for each in ours),
+        reached=any(is_reached(each, estimate) for each in ours),
+        gate=at_gate > 0,
+        foreign=any(model in link.overwritten for link in links),
+    )

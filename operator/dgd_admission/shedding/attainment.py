@@ -1,0 +1,81 @@
+"""What a model's last minute says: who refused its requests, and whether the percentile held."""
+
+import math
+from collections.abc import Sequence
+
+from dgd_admission.admission.objectives import Objectives
+from dgd_admission.api.limits import GATE_LIMITS
+from dgd_admission.api.tuning_status import TuningReason
+from dgd_admission.shedding.figures import would_shed_share
+from dgd_admission.shedding.health import Health
+from dgd_admission.shedding.law import State
+from dgd_admission.shedding.ledger import LATENCY_SECONDS, Outcomes, together
+from dgd_admission.shedding.setup import ServingPool
+
+FOREIGN_WRITES = (
+    "somebody else keeps setting the frontends' thresholds, so they are not Live's for most of "
+    "each second. Find what posts to /busy_threshold, and stop it"
+)
+_DOUBT = 2.0
+"""In standard deviations of chance, how far over its budget a minute must be to count as missed."""
+_LEAST_LATE = 3
+_PERCENTILE_STEP, _LOWEST_PERCENTILE = 5, 50
+
+
+def of_highest(health: Health, objectives: Objectives) -> Outcomes:
+    names = [each.name for each in objectives.classes if objectives.is_highest(each)]
+    return together(health.ledgers_of(names or [""]), LATENCY_SECONDS)
+
+
+def refused_by_others(
+    model: str, minute: Outcomes, pools: Sequence[ServingPool]
+) -> tuple[TuningReason, str] | None:
+    """None unless most refusals were not Live's."""
+    if 2 * (minute.by_objective + minute.by_size) >= minute.refused:
+        return None
+    most = max(minute.by_limit, minute.by_foreign, minute.by_other)
+    if most == minute.by_foreign:
+        return TuningReason.HOLDING, (
+            f"requests for {model} were refused by thresholds that somebody else had set. Live "
+            "has replaced those"
+        )
+    if most == minute.by_other:
+        return TuningReason.REFUSED_BY_LIMIT, (
+            f"requests for {model} are refused by Dynamo itself, while Live's thresholds refuse "
+            "nothing. Look for a limit on the router's queue, and in the frontends' logs"
+        )
+    limits = "; ".join(filter(None, map(_gate_limits, pools))) or "Dynamo's defaults"
+    return TuningReason.REFUSED_BY_LIMIT, (
+        f"most refusals for {model} come from the workers' limits ({limits}), and not from the "
+        "objective. Raise or remove those limits to let Live decide"
+    )
+
+
+def _gate_limits(pool: ServingPool) -> str:
+    values = {limit: pool.plan.limits[limit].value for limit in GATE_LIMITS} if pool.plan else {}
+    listed = ", ".join(f"`{limit}: {n}`" for limit, n in values.items() if n is not None)
+    return listed and f"{listed} on {pool.component}"
+
+
+def is_missed(minute: Outcomes, percentile: float) -> bool:
+    allowed = (minute.on_time + minute.late) * (1 - percentile / 100)
+    return minute.late >= max(allowed + _DOUBT * math.sqrt(allowed), _LEAST_LATE)
+
+
+def out_of_reach(model: str, state: State, minute: Outcomes, percentile: float) -> str:
+    """Empty unless too many requests are late although more refusals would not help."""
+    if not (state.estimate.caution.exhausted and is_missed(minute, percentile)):
+        return ""
+    reached = _PERCENTILE_STEP * int(100 * (minute.on_time_share or 0) / _PERCENTILE_STEP)
+    remedy = f"Set `percentile: {reached}`, or raise" if reached >= _LOWEST_PERCENTILE else "Raise"
+    half = "itl" if state.estimate.caution.itl <= state.estimate.caution.ttft else "ttft"
+    return (
+        f"{model}: the `percentile` of {percentile:g} is out of reach, since too many requests "
+        f"miss `{half}` even at the low load that Live now admits. {remedy} `{half}`"
+    )
+
+
+def preview(model: str, state: State, health: Health) -> str:
+    """What `Enforce` would do. Empty where it would refuse nothing, as far as is known."""
+    tenths = round(10 * (would_shed_share(state, health) or 0))
+    return f"about {10 * min(tenths, 9)}% of the requests for {model}" if tenths else ""

@@ -1,0 +1,137 @@
+"""What became of the requests of one model and class, and the figures of the last minute."""
+
+import bisect
+import math
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dgd_admission.admission.objectives import Objective
+from dgd_admission.api.live_status import RefusalCause
+from dgd_admission.shedding.causes import Suspects, causes_of
+from dgd_admission.shedding.lateness import lateness_of
+from dgd_admission.shedding.sample import Sample
+from dgd_admission.shedding.traffic import Traffic, clamp
+
+RATE_SECONDS = 15.0
+"""The time over which requests offered and refused are reported."""
+LATENCY_SECONDS = 60.0
+"""The same for latencies and the share on time, which need more requests to show."""
+_JITTER_SECONDS = 0.5
+
+
+class Outcomes(NamedTuple):
+    """Counts of requests, and what their mean latencies are made of."""
+
+    offered: float = 0.0
+    on_time: float = 0.0
+    late: float = 0.0
+    first_tokens: float = 0.0
+    ttft_seconds: float = 0.0
+    later_tokens: float = 0.0
+    itl_seconds: float = 0.0
+    by_objective: float = 0.0
+    by_size: float = 0.0
+    by_limit: float = 0.0
+    by_foreign: float = 0.0
+    by_other: float = 0.0
+
+    def plus(self, other: "Outcomes") -> "Outcomes":
+        return Outcomes(*map(operator.add, self, other))
+
+    def minus(self, other: "Outcomes") -> "Outcomes":
+        return Outcomes(*map(operator.sub, self, other))
+
+    @property
+    def refused_by(self) -> dict[RefusalCause, float]:
+        return {cause: getattr(self, f"by_{cause}") for cause in RefusalCause}
+
+    @property
+    def refused(self) -> float:
+        return sum(self.refused_by.values())
+
+    @property
+    def shed_share(self) -> float:
+        return min(self.refused / self.offered, 1) if self.offered else 0.0
+
+    @property
+    def on_time_share(self) -> float | None:
+        return self.on_time / ended if (ended := self.on_time + self.late) else None
+
+    @property
+    def mean_ttft(self) -> float | None:
+        return self.ttft_seconds / self.first_tokens if self.first_tokens else None
+
+    @property
+    def mean_itl(self) -> float | None:
+        return self.itl_seconds / self.later_tokens if self.later_tokens else None
+
+
+NOTHING = Outcomes()
+
+
+@dataclass(frozen=True, slots=True)
+class Ledger:
+    began: float
+    now: float
+    marks: tuple[tuple[float, Outcomes], ...] = ((-math.inf, NOTHING),)
+    """The totals after each tick that changed them. Only the first is over a minute old."""
+    latest: Outcomes = NOTHING
+    """Of the last tick."""
+    began_late: float = 0.0
+    """The open answers whose first token was late."""
+    overdue: float = 0.0
+    """The open requests that have missed `ttft` and still have no first token."""
+
+    def last(self, seconds: float) -> Outcomes:
+        return self.marks[-1][1].minus(self.marks[self._mark_before(seconds)][1])
+
+    @property
+    def offered_rate(self) -> float:
+        return self.last(RATE_SECONDS).offered / clamp(self.now - self.began, 1, RATE_SECONDS)
+
+    def add(
+        self, sample: Sample, objective: Objective, traffic: Traffic, suspects: Suspects, now: float
+    ) -> "Ledger":
+        """A request counts as on time or late when it ends."""
+        late = lateness_of(sample, objective, traffic)
+        answering, began_late = max(sample.active - sample.waiting, 0), self.began_late
+        began_late += late.first_tokens
+        # No metric ties an answer to its first token, so the two halves count as independent.
+        by_ttft = min(began_late / max(answering + sample.finished, 1), 1)
+        by_itl = min(late.answers / max(sample.finished, 1), 1)
+        unanswered = max(sample.finished - sample.answered, 0)
+        cut_off = clamp(unanswered - sample.cancelled, 0, sample.failed)
+        gave_up = clamp(sample.cancelled - unanswered, 0, self.overdue)
+        on_time = (sample.finished - cut_off) * (1 - by_ttft) * (1 - by_itl)
+        latest = Outcomes(
+            sample.offered,
+            on_time,
+            sample.finished - cut_off - on_time + sample.failed + gave_up,
+            sample.ttft.count,
+            sample.ttft.seconds,
+            sample.itl.count,
+            sample.itl.seconds,
+            **{f"by_{cause}": count for cause, count in causes_of(sample, suspects).items()},
+        )
+        marks = self.marks[self._mark_before(LATENCY_SECONDS) :]
+        if any(latest):
+            marks += ((now, marks[-1][1].plus(latest)),)
+        overdue = 0.0
+        if objective.ttft and sample.waiting:
+            young = Ledger(self.began, now, marks).last(max(objective.ttft, 1))
+            overdue = max(sample.waiting - max(young.offered - young.refused, 0), 0)
+        began_late = clamp(began_late - by_ttft * sample.finished, 0, answering)
+        return Ledger(self.began, now, marks, latest, began_late, overdue)
+
+    def _mark_before(self, seconds: float) -> int:
+        start = self.now - seconds + _JITTER_SECONDS
+        return max(bisect.bisect(self.marks, start, key=operator.itemgetter(0)) - 1, 0)
+
+
+def together(ledgers: Iterable[Ledger], seconds: float) -> Outcomes:
+    total = NOTHING
+    for ledger in ledgers:
+        total = total.plus(ledger.last(seconds))
+    return total
