@@ -81,7 +81,9 @@ class SizedReplay:
         sizing = Sizing(sizes, bytes_per_token) if bytes_per_token else None
         urls, guards = await _doors(processes, frontends, self.by_header, sizing)
         words = _words() if self.by_header else {}
-        return await under_live(self.workload, self.seed, workers, urls, guards, words, self.percentile)
+        return await under_live(
+            self.workload, self.seed, workers, urls, guards, words, self.percentile
+        )
 
 
 async def _doors(

@@ -144,7 +144,9 @@ async def shedding(
     """
     journal: list[Json] = []
     prefill = sum(pool.replicas for pool in rig.pools if pool.role == "prefill")
-    objectives = Objectives(Objective(rig.objective.ttft, rig.objective.itl), {}, classes, percentile)
+    objectives = Objectives(
+        Objective(rig.objective.ttft, rig.objective.itl), {}, classes, percentile
+    )
     target = Target(
         objectives,
         tuple(

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dgd_admission.admission.objectives import DEFAULT_PERCENTILE
 from dgd_admission.api.names import Json
 from dgd_admission.shedding.sizing import Measurement
 from e2e.host.cache import fingerprint
@@ -52,14 +53,21 @@ class SizeContest:
         return statistics.median_high(each[0] if each else 0 for each in advice) or None
 
     async def run(
-        self, workload: Workload, seed: int, by_header: bool = False, like: Workload | None = None
+        self,
+        workload: Workload,
+        seed: int,
+        by_header: bool = False,
+        like: Workload | None = None,
+        percentile: float = DEFAULT_PERCENTILE,
     ) -> Json:
         """The rate is measured on the calm of `like`. With no rate there is no file."""
         measuring = Measuring(like or workload, MEASURING, seed, by_header)
         measured = await self.runner.result(measuring, keep=True)
-        cell: cells.Cell = LiveReplay(workload, SOURCE, seed)
+        cell: cells.Cell = LiveReplay(workload, SOURCE, seed, percentile)
         if found := measured["measurement"]:
-            cell = SizedReplay(workload, SIZED, Measurement(*found), seed, by_header, self.queue)
+            cell = SizedReplay(
+                workload, SIZED, Measurement(*found), seed, by_header, self.queue, percentile
+            )
         jobs = _JOBS_OF_TEXT if by_header else 1
         return await self.runner.result(cell, jobs=jobs) | {"measured": measured}
 

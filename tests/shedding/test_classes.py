@@ -8,7 +8,7 @@ import pytest
 from dgd_admission.admission.objectives import GraphClass, Objective
 from dgd_admission.admission.sizes import sizes_of
 from dgd_admission.api.live_status import Thresholds
-from dgd_admission.shedding import law, memory, sizing
+from dgd_admission.shedding import law, sizing
 from dgd_admission.shedding.traffic import Mean
 from e2e.rig.traffic import Arrival, Traffic
 from tests.support.shedding.classes import BATCH, CHAT, DENSE, REPLICAS, SMALL, SPLIT, Scene
@@ -159,13 +159,13 @@ def test_refusals_that_are_counted_after_their_requests_raise_nothing():
     assert scene.run(70).state.by_class["chat"].kv_share > 0
 
 
-def test_the_figures_of_a_class_fade_once_its_frontends_have_gone():
+def test_a_class_asks_for_nothing_once_its_frontends_have_gone():
     scene = flooded(SMALL, SMALL.short).run(60)
     state, sample = scene.state, scene.world.sample(["chat"])
     for now in range(61, 400):
         state = law.step(state, sample, SMALL.objective, now, scene.classes)
-    batch = memory.report("m", state).classes[1]
-    assert (batch.offered, batch.pool_share or 0) == (0, 0)
+    batch = state.sharing.claims["batch"]
+    assert (batch.asked, batch.use) == pytest.approx((0, 0), abs=0.001)
 
 
 def test_classes_with_no_objective_are_never_refused():

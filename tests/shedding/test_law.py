@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from dgd_admission.admission.objectives import Objective
 from dgd_admission.api.live_status import Learned, LiveModel
 from dgd_admission.shedding import law, memory
+from dgd_admission.shedding.figures import model_of
+from dgd_admission.shedding.health import Health
 from dgd_admission.shedding.law import State
 from dgd_admission.shedding.sample import Bookings, Latencies, Pool, Sample
 from e2e.rig.traffic import Traffic
@@ -176,7 +178,7 @@ def test_with_no_traffic_a_threshold_stays_for_the_next_burst():
 
 def test_the_floors_and_the_lengths_outlive_the_leader():
     state = play(one_rank(), (40, CALM), (20, BURST))
-    stored = memory.report("m", state).model_dump_json(by_alias=True)
+    stored = model_of("m", state, Health()).model_dump_json(by_alias=True)
     recalled = memory.recall(LiveModel.model_validate_json(stored)).estimate
     for half in ("decode", "prefill"):
         floor = getattr(state.estimate, half).floor.seconds
@@ -227,7 +229,7 @@ def test_any_samples_give_thresholds_that_can_be_posted_and_stored(sequence, obj
     state = State()
     for second, sample in enumerate(sequence):
         state = law.step(state, sample, objective, second)
-        stored = memory.report("m", state).model_dump_json(by_alias=True)
+        stored = model_of("m", state, Health(state.thresholds)).model_dump_json(by_alias=True)
         assert LiveModel.model_validate_json(stored).kv_threshold == pytest.approx(
             state.thresholds.kv_share, rel=0.01
         )

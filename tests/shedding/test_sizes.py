@@ -8,8 +8,9 @@ import pytest
 
 from dgd_admission.admission.objectives import Objective
 from dgd_admission.admission.sizes import min_tokens_of, sizes_of
-from dgd_admission.shedding import choice, memory
+from dgd_admission.shedding import choice
 from e2e.rig.traffic import Arrival, Traffic
+from tests.support.shedding.books import Books
 from tests.support.shedding.engine import LARGE_DENSE, SMALL_DENSE
 from tests.support.shedding.scenes import (
     arrivals,
@@ -147,14 +148,17 @@ def test_the_backlog_stays_short_where_it_would_stall_the_answers_unseen(itl, sh
 
 def test_the_status_gives_the_refused_share_of_each_size():
     world = by_size(one_rank(CHUNKED))
-    model = memory.report("m", run(world, (30, CALM), (90, OVERLOAD)))
+    world.offer([*arrivals(CALM, 0, 30), *arrivals(OVERLOAD, 30, 120)])
+    books = Books(world, OBJECTIVE).run(120)
+    model = books.status
 
     shares = {size.min_tokens: size.refused_share for size in model.sizes}
 
     assert list(shares) == [size.min_tokens for size in world.sizes]
     assert shares[750] < 0.02 < 0.3 < shares[7500] < shares[21_000]
     assert model.prefill_rate == pytest.approx(RATE, rel=0.25)
-    assert memory.report("m", run(one_rank(CHUNKED), (30, CALM))).sizes is None
+    assert {size.refused_share for size in books.run(190).status.sizes} == {None}
+    assert Books(one_rank(CHUNKED), OBJECTIVE).run(5).status.sizes is None
 
 
 def test_refusals_by_size_do_not_pass_for_those_of_the_kv_threshold():

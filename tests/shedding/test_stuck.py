@@ -1,8 +1,7 @@
+from dataclasses import replace
 from functools import reduce
 
 import pytest
-
-from dataclasses import replace
 
 from dgd_admission.shedding import stuck
 from dgd_admission.shedding.sample import Latencies, Pool, Sample

@@ -24,6 +24,8 @@ FIELDS = (
 )
 BATCH_TOKENS = 8192
 _EDGES = (0, 0.002, 0.005, 0.01, 0.02, 0.035, 0.064, 0.12, 0.22, 0.47, 1, 2.2, 4.7, 10, 22, "+Inf")
+_TTFT_EDGES = (0, *(float(f"{1.3**n:.2g}") for n in range(-25, 25)), "+Inf")
+"""As many as Live gives a frontend."""
 _IDLE_ITL = 0.025
 _OTHER_SERIES = "".join(
     f"# HELP dynamo_component_other_{family}_seconds A histogram that the operator does not read\n"
@@ -36,6 +38,16 @@ _OTHER_SERIES = "".join(
     for family in range(50)
 )
 """With these a page has the 1,000 lines and 120 kB of a real one."""
+
+
+def _buckets(
+    name: str, label: str, seen: Counter[float], times: int, edges: Sequence[float | str] = _EDGES
+) -> list[str]:
+    counts = (sum(n for seconds, n in seen.items() if seconds <= float(edge)) for edge in edges)
+    return [
+        f'{name}_bucket{{{label},le="{edge}"}} {times * count}'
+        for edge, count in zip(edges, counts, strict=True)
+    ]
 
 
 class MockFrontend:
@@ -56,6 +68,8 @@ class MockFrontend:
         self.active, self.offered, self.refused, self.itl = 8, 3, 0, 0.06
         self.admin_api, self.hangs = True, False
         self.ttft, self.shows_metrics = 0.15, True
+        self.at_gate = 0
+        """How many of the `refused` a worker turns away."""
         self.booked_by_others = 0
         """The requests of other frontends, whose bookings it shares."""
         self.separate_admin = False
@@ -75,6 +89,8 @@ class MockFrontend:
         self.thresholds = {model: dict(self._start) for model in self.models}
         self._totals: Counter[str] = Counter()
         self._itl_seconds = self._ttft_seconds = 0.0
+        self._ttfts: Counter[float] = Counter()
+        self._itls: Counter[float] = Counter()
 
     def kv_share(self, model: str = "m") -> float | None:
         return self.thresholds[model][FIELDS[0]]
@@ -84,8 +100,16 @@ class MockFrontend:
         self._totals.update(offered=self.offered, refused=self.refused, done=admitted)
         self._pages += 1
         self._ttft_seconds += admitted * self.ttft
-        self._itl_seconds += admitted * 47 * (_IDLE_ITL if self._pages == 2 else self.itl)
+        itl = _IDLE_ITL if self._pages == 2 else self.itl
+        self._itl_seconds += admitted * 47 * itl
+        self._totals["at_gate"] += self.at_gate
+        self._ttfts[self.ttft] += admitted * self.times_tokens
+        self._itls[itl] += admitted * self.times_tokens
         lines = ["# TYPE ~disconnected_clients gauge", "~disconnected_clients 0"]
+        if self.kv_router:
+            name, models = "dynamo_component_router_inter_token_latency_seconds", len(self.models)
+            lines += _buckets(name, 'worker_id="1"', self._itls, models)
+            lines.append(f'{name}_sum{{worker_id="1"}} {models * self._itl_seconds / 47}')
         for worker, model in enumerate(self.models):
             lines += self._series(model, worker)
         for adapter in self.adapters:
@@ -115,6 +139,7 @@ class MockFrontend:
             "queued_requests": 0,
             "requests_started_total": self._totals["offered"],
             "model_rejection_total": self._totals["refused"],
+            "model_migration_total": self._totals["at_gate"],
             "input_sequence_tokens_sum": 256 * done,
             "output_sequence_tokens_sum": 48 * done,
             "output_sequence_tokens_count": done,
@@ -123,18 +148,14 @@ class MockFrontend:
             "inter_token_latency_seconds_sum": self._itl_seconds * self.times_tokens,
             "inter_token_latency_seconds_count": 47 * done,
         }
-        histograms = {"time_to_first_token": (0.15, done), "inter_token_latency": (0.06, 47 * done)}
         bookings = [
             f"~worker_active_decode_blocks{{{rank}}} {16 * (self.active + self.booked_by_others)}",
             f"~worker_active_prefill_tokens{{{rank}}} 0",
         ]
         return [
             *(f"~{name}{{{label}}} {value}" for name, value in values.items()),
-            *(
-                f'~{name}_seconds_bucket{{{label},le="{edge}"}} {count * (float(edge) >= typical)}'
-                for name, (typical, count) in histograms.items()
-                for edge in _EDGES
-            ),
+            *_buckets("~time_to_first_token_seconds", label, self._ttfts, 1, _TTFT_EDGES),
+            *_buckets("~inter_token_latency_seconds", label, self._itls, 47),
             f"~router_worker_state{{{routed}}} 1",
             f"~requests_total{{{ended}}} {self._totals['done']}",
             *(bookings if self.kv_router else ()),

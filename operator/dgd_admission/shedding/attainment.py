@@ -1,7 +1,7 @@
 """What a model's last minute says: who refused its requests, and whether the percentile held."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from dgd_admission.admission.objectives import Objectives
 from dgd_admission.api.limits import GATE_LIMITS
@@ -57,14 +57,23 @@ def _gate_limits(pool: ServingPool) -> str:
     return listed and f"{listed} on {pool.component}"
 
 
-def is_missed(minute: Outcomes, percentile: float) -> bool:
+def shortfall(health: Mapping[str, Health], objectives: Objectives) -> list[str]:
+    """One sentence, or none where the percentile held."""
+    percentile = objectives.percentile
+    missed = ", ".join(
+        m for m in health if _is_missed(of_highest(health[m], objectives), percentile)
+    )
+    return [f"In the last minute, under {percentile:g}% were on time for {missed}"] * bool(missed)
+
+
+def _is_missed(minute: Outcomes, percentile: float) -> bool:
     allowed = (minute.on_time + minute.late) * (1 - percentile / 100)
     return minute.late >= max(allowed + _DOUBT * math.sqrt(allowed), _LEAST_LATE)
 
 
 def out_of_reach(model: str, state: State, minute: Outcomes, percentile: float) -> str:
     """Empty unless too many requests are late although more refusals would not help."""
-    if not (state.estimate.caution.exhausted and is_missed(minute, percentile)):
+    if not (state.estimate.caution.exhausted and _is_missed(minute, percentile)):
         return ""
     reached = _PERCENTILE_STEP * int(100 * (minute.on_time_share or 0) / _PERCENTILE_STEP)
     remedy = f"Set `percentile: {reached}`, or raise" if reached >= _LOWEST_PERCENTILE else "Raise"

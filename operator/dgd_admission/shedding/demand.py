@@ -1,7 +1,8 @@
 """How many ranks the offered load would keep full, refused requests included.
 
 The estimate says what a request costs each pool. While requests are refused, the pool that is short
-is full by definition, which shows how far off the estimate is.
+is full by definition, which shows how far off the estimate is. So is a pool that is late under
+an audit.
 """
 
 import math
@@ -105,6 +106,7 @@ def step(
     if not pool.prefill_ranks:
         decode, prefill = max(decode, prefill), 0.0
     admitted = max(tick.sample.offered - tick.sample.refused, 0)  # All classes fill the pool.
+    pressed = tick.sample.active and tick.traffic.shed_share > _REFUSING
     remembered = max(state.offered.value * WINDOW_SECONDS, sample.offered, 1)
 
     def work(is_prefill: bool, cost: float, ranks: float) -> Work:
@@ -114,7 +116,18 @@ def step(
         refused = (sample.refused - sample.refused_by_size) * short
         refused += sample.refused_by_size * prefills
         full, weight = before.full, sample.offered if cost else 0
-        if cost and (short or (prefills and sample.sizes)) and state.refusing(is_prefill):
+        if (
+            cost
+            and (served := _served_if_swamped(estimate, tick, objective, is_prefill)) is not None
+        ):
+            full = full.add(served * cost / ranks, seconds, seconds / WINDOW_SECONDS)
+            refused = max(refused, tick.traffic.offered.value * seconds - served)
+        elif (
+            cost
+            and pressed
+            and (short or (prefills and sample.sizes))
+            and state.refusing(is_prefill)
+        ):
             full = full.add(admitted * cost / ranks, seconds, seconds / _FULL_SECONDS)
         own = cost * (counted.prefill if is_prefill else counted.decode)
         return Work(
@@ -132,6 +145,28 @@ def step(
         work(True, prefill, pool.prefill_ranks),
         state.watched + seconds,
     )
+
+
+def _served_if_swamped(
+    estimate: Estimate, tick: Tick, objective: Objective, is_prefill: bool
+) -> float | None:
+    """Of a pool that is late with no thresholds, as under an audit: what it could serve on time.
+
+    It serves more at its present latency than it would at the objective. The root of the two's
+    ratio is a rule of thumb for how much more.
+    """
+    sample, traffic = tick.sample, tick.traffic
+    if sample.enforced:
+        return None
+    late = objective.itl and estimate.decode.requests > 1 and traffic.itl.value > objective.itl
+    if objective.itl and late and not is_prefill:
+        return (
+            sample.itl.count / traffic.answer_tokens * math.sqrt(objective.itl / traffic.itl.value)
+        )
+    queued = estimate.prefill.waiting.value > 1 and sample.waiting > 1
+    if objective.ttft and queued and is_prefill == (sample.pool.prefill_ranks > 0):
+        return sample.ttft.count if estimate.prefill.wait > objective.ttft else None
+    return None
 
 
 def _surplus(estimate: Estimate, sample: Sample) -> float:

@@ -100,11 +100,13 @@ def _caution(
         for each in classes
         if each.priority == classes[0].priority and (own := sample.classes.get(each.name))
     ]
-    # Without the router's histogram, late answers are too rough an estimate to refuse requests for.
-    counted = sample.answer_itl is not None
+    # While the mean itself is late, the thresholds are yet to take hold or the objective is out of
+    # reach. Without the router's histogram, late answers are too rough a guess to refuse for.
     curable = (
-        prefill.waiting.value > 1 and not prefill.floor.misses(objective.ttft),
-        counted and decode.requests > 1 and not decode.floor.misses(objective.itl),
+        prefill.waiting.value > 1 and tick.traffic.ttft.value <= (objective.ttft or 0),
+        sample.answer_itl is not None
+        and decode.requests > 1
+        and tick.traffic.itl.value <= (objective.itl or 0),
     )
     judged = judged if classes else [Judged(sample, objective)]
     return caution.step(known.caution, judged, tick, percentile, curable)

@@ -142,20 +142,17 @@ def _against_the_objective(setup: Setup, situation: Situation) -> tuple[TuningRe
         # What concerns only a lower class must not hide that the highest is refused.
         if miss.governs or reason != TuningReason.SHEDDING:
             return TuningReason.OUT_OF_REACH, miss.message
-    percentile, missed = setup.objectives.percentile, []
     for model, state in situation.states.items():
         minute = attainment.of_highest(situation.health_of(model), setup.objectives)
-        if why := attainment.out_of_reach(model, state, minute, percentile):
+        if why := attainment.out_of_reach(model, state, minute, setup.objectives.percentile):
             return TuningReason.OUT_OF_REACH, why
-        missed += [model] * attainment.is_missed(minute, percentile)
-    if names := ", ".join(missed):
-        message += f". In the last minute, under {percentile:g}% were on time for {names}"
-    return reason, message
+    return reason, ". ".join([message, *attainment.shortfall(situation.health, setup.objectives)])
 
 
 def _preview(setup: Setup, situation: Situation) -> str:
     each = (attainment.preview(m, s, situation.health_of(m)) for m, s in situation.states.items())
     sentences = ["the policy only audits, so no threshold is set"]
+    sentences += attainment.shortfall(situation.health, setup.objectives)
     if refused := ", and ".join(filter(None, each)):
         sentences.append(f"Live would refuse {refused}")
     if miss := next(_misses(setup, situation.states), None):

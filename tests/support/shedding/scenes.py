@@ -39,6 +39,15 @@ def play(world, *phases, objective=OBJECTIVE, state=None, seed=0):
     return hold(world, objective, end, state)
 
 
+def warmed_up(world, *phases, seed=0):
+    """Offers each pair of seconds and traffic in turn, after one lone request."""
+    world.now, end = -4, 0
+    world.offer([Arrival(-2, 32, 8)])
+    for seconds, traffic in phases:
+        world.offer(arrivals(traffic, end, end := end + seconds, seed))
+    return world
+
+
 def tally(world, start=0, end=float("inf"), objective=OBJECTIVE, jobs=None):
     """Lets every request end, and counts those of a span as `met`, `late` and `refused`."""
     world.run_until(1e9)

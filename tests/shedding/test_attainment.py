@@ -1,0 +1,149 @@
+"""What is reported of the simulated world, against what its clients saw."""
+
+import math
+from dataclasses import replace
+
+import pytest
+
+from dgd_admission.admission.demand import desired_replicas
+from dgd_admission.admission.objectives import Objective
+from dgd_admission.shedding.lateness import lateness_of
+from dgd_admission.shedding.sample import Pool, Sample
+from dgd_admission.shedding.traffic import Traffic as Recent
+from e2e.rig.traffic import Arrival, Traffic
+from tests.support.shedding.books import Books
+from tests.support.shedding.engine import LARGE_DENSE
+from tests.support.shedding.scenes import (
+    BURST,
+    CALM,
+    OBJECTIVE,
+    arrivals,
+    on_time,
+    one_rank,
+    refused,
+    tally,
+    two_pools,
+    warmed_up,
+)
+from tests.support.shedding.world import ITL_EDGES, TTFT_EDGES, histogram
+
+CHAT = Traffic(8, 1150, 250, sigma=0.7)
+CODE = Traffic(6, 2000, 25, sigma=0.7)
+DENSE = Objective(2, 0.05)
+CAPACITY = 3.9
+
+
+@pytest.mark.parametrize(("audits", "error"), [(False, 0.02), (True, 0.03)])
+@pytest.mark.parametrize(
+    ("world", "objective", "traffic"),
+    [
+        (one_rank, OBJECTIVE, replace(CALM, rate=4.5)),
+        (two_pools, OBJECTIVE, replace(CALM, rate=6)),
+        (lambda: one_rank(LARGE_DENSE), DENSE, replace(CHAT, rate=4)),
+        (lambda: one_rank(LARGE_DENSE), DENSE, replace(CODE, rate=3)),
+    ],
+)
+def test_the_share_on_time_is_close_to_the_clients(world, objective, traffic, audits, error):
+    """Under an audit far more answers lie in the objective's bucket."""
+    books = Books(warmed_up(world(), (150, traffic)), objective, audits=audits).run(260)
+
+    counts = tally(books.world, -4, objective=objective)
+
+    assert books.total.on_time_share == pytest.approx(on_time(counts), abs=error)
+    assert (books.total.offered, books.total.refused) == (counts.total(), counts["refused"])
+    assert books.total.on_time + books.total.late == pytest.approx(counts["met"] + counts["late"])
+
+
+@pytest.mark.parametrize(
+    ("latencies", "late"),
+    [([0.049], 0), ([0.051], 1), ([0.046, 0.047], 0), ([0.08, 0.083], 2), ([0.02, 0.09, 9], 2)],
+)
+def test_the_sum_of_a_ticks_latencies_says_where_they_lie_in_their_bucket(latencies, late):
+    sample = Sample(Pool(1, 0, 1, 1), answer_itl=histogram(latencies, ITL_EDGES))
+    assert lateness_of(sample, DENSE, Recent()).answers == pytest.approx(late, abs=0.05)
+
+
+def test_a_latency_at_the_objective_is_on_time():
+    sample = Sample(Pool(1, 0, 1, 1), ttft=histogram([0.2, 1, 1, 1.001], TTFT_EDGES))
+    assert lateness_of(sample, OBJECTIVE, Recent()).first_tokens == 1
+
+
+def test_a_request_whose_client_gives_up_after_the_objective_is_late():
+    world = warmed_up(one_rank())
+    world.stutter(0, 100, pause=50)
+    world.offer(arrivals(CALM, 0, 20), patience=5)
+
+    total = Books(world, OBJECTIVE, audits=True).run(40).total
+
+    assert total.late == pytest.approx(len(world.jobs) - 1, rel=0.05)
+
+
+def test_a_request_whose_client_leaves_before_the_objective_is_neither_late_nor_on_time():
+    world = one_rank()
+    world.stutter(0, 100, pause=50)
+    world.offer(arrivals(CALM, 1, 20), patience=0.5)
+    assert Books(world, OBJECTIVE, audits=True).run(40).total.on_time_share is None
+
+
+def test_the_figures_follow_a_step_in_load_within_their_window():
+    world = warmed_up(one_rank(), (30, CALM), (60, replace(CALM, rate=7)))
+
+    status = Books(world, OBJECTIVE).run(51).status
+
+    counts = tally(world, 35, 50)
+    assert status.offered == pytest.approx(counts.total() / 15, abs=0.01)
+    assert status.shed_share == pytest.approx(refused(counts), abs=0.001)
+
+
+def test_no_figure_outlasts_the_requests_that_it_was_made_of():
+    books = Books(warmed_up(one_rank(), (30, CALM), (30, BURST)), OBJECTIVE)
+    assert books.run(60).status.shed_share > 0.5
+
+    status = books.run(77).status
+    assert (status.offered, status.shed_share, status.refused_by) == (0, 0, None)
+    assert status.on_time_share > 0.5
+
+    status = books.run(130).status
+    assert {status.on_time_share, status.mean_ttft_seconds, status.mean_itl_seconds} == {None}
+    assert status.idle_itl_seconds < 0.04
+    assert status.capacity == pytest.approx(CAPACITY, rel=0.2)
+
+
+@pytest.mark.parametrize(("limit", "cause"), [(6, "limit"), (math.inf, "objective")])
+def test_refusals_are_put_down_to_whoever_made_them(limit, cause):
+    world = warmed_up(one_rank(limits={"aggregated": limit}), (60, BURST))
+    assert Books(world, OBJECTIVE).run(60).status.refused_by[cause] > 0.9
+
+
+def test_a_gates_refusals_do_not_loosen_the_thresholds():
+    world = warmed_up(one_rank(limits={"aggregated": 8}), (60, BURST))
+    assert Books(world, OBJECTIVE).run(60).state.choice.scale == 1
+
+
+@pytest.mark.parametrize(("load", "shed", "replicas"), [(0.5, 0, 1), (1.8, 0.44, 3), (3, 0.67, 4)])
+def test_an_audit_says_what_would_be_refused_and_what_the_load_needs(load, shed, replicas):
+    world = warmed_up(one_rank(), (60, replace(CALM, rate=load * CAPACITY)))
+
+    books = Books(world, OBJECTIVE, audits=True).run(60)
+
+    demand = books.state.demand
+    assert (books.status.shed_share, refused(tally(world))) == (0, 0)
+    assert books.status.would_shed_share == pytest.approx(shed, abs=0.15)
+    assert desired_replicas(demand.ranks(False), 1, demand.refusing(False)) == replicas
+
+
+def test_clients_that_retry_raise_the_demand_at_most_by_their_attempts():
+    """Each refused call is tried twice more, as the `openai` client does."""
+
+    def busy(attempts):
+        world = warmed_up(one_rank(), (90, replace(CALM, rate=9)))
+        books, tries = Books(world, OBJECTIVE), {}
+        for second in range(90):
+            books.run(second)
+            for job in [j for j in world.jobs if j.outcome == "rejected" and second - 1 <= j.at]:
+                if tries.get(job, 1) < attempts:
+                    (again,) = world.offer([Arrival(job.at + 1, job.prompt, job.output)])
+                    tries[again] = tries.get(job, 1) + 1
+        return books.state.demand.ranks(False)
+
+    assert 1.5 < busy(3) / busy(1) < 3
