@@ -9,6 +9,7 @@ from dgd_admission.api.names import Json
 from dgd_admission.tuning.queries import SHED, rejected
 
 _GRAPH = 'namespace="$namespace",dgd="$dgd"'
+_OURS = 'namespace="$namespace",graph="$dgd"'
 _GENERATE = ',dynamo_endpoint="generate"'
 _GATE = "dynamo_backend_admission_"
 _POOL = "{{dgd_component}}"
@@ -23,6 +24,7 @@ class Panel(NamedTuple):
     unit: str
     queries: dict[str, str]
     """By legend."""
+    from_zero: bool = True
 
 
 def _rate(metric: str, matcher: str = "") -> str:
@@ -57,14 +59,13 @@ def _where_on(query: str) -> str:
     return f"{query} and on (pod) {admitted} > 0"
 
 
-def _live(metric: str, matcher: str = "", by: str = "model") -> str:
+def _live(metric: str, by: str = "model") -> str:
     """From the operator, whose leader alone has these series."""
-    graph = f'namespace="$namespace",graph="$dgd"{matcher}'
-    return f"max by ({by}) (dgd_admission_live_{metric}{{{graph}}})"
+    return f"max by ({by}) (dgd_admission_live_{metric}{{{_OURS}}})"
 
 
-def _by_class(metric: str, matcher: str = "") -> str:
-    return _live(f"class_{metric}", matcher, "model, class")
+def _by_class(metric: str) -> str:
+    return _live(f"class_{metric}", "model, class")
 
 
 def _of_each_class(query: str) -> str:
@@ -80,20 +81,21 @@ def _by_size(counter: str, over_routers: str) -> str:
     return f"{over_routers} by (policy_class) (sum by (policy_class, worker_type) ({rate}))"
 
 
-def _held(latency: str) -> dict[str, str]:
-    half = f',latency="{latency}"'
+def _counted(name: str, by: str, matcher: str = "") -> str:
+    """From the operator's counters. Each replica has them, and only the leader's grow."""
+    rate = f"rate(dgd_admission_live_{name}_requests_total{{{_OURS}{matcher}}}[$__rate_interval])"
+    return f"sum by ({by}) ({rate})"
+
+
+def _on_time(legend: str, by: str, matcher: str = "") -> dict[str, str]:
+    on_time, late = (_counted(name, by, matcher) for name in ("on_time", "late"))
     return {
-        _MODEL: _live(f"{latency}_seconds"),
-        "objective": _live("objective_seconds", half),
-        f"objective of {_MODEL}": _live("model_objective_seconds", half),
+        legend: f"{on_time} / ({on_time} + {late} > 0)",
+        "percentile": f"{_live('objective_percentile', by='graph')} / 100",
     }
 
 
-def _held_by_class(latency: str) -> dict[str, str]:
-    objective = _by_class("objective_seconds", f',latency="{latency}"')
-    return {_CLASS: _by_class(f"{latency}_seconds"), f"objective of {_CLASS}": objective}
-
-
+_IN_A_CLASS = ',class!=""'
 _RUNNING = (
     _where_on(_gauge(f"{_GATE}engine_request_count")),
     _gauge("dynamo_component_inflight_requests", _GENERATE),
@@ -160,6 +162,20 @@ PANELS = (
         {_POOL: f"avg by (dgd_component) ({_gauge('vllm:kv_cache_usage_perc')})"},
     ),
     Panel(
+        "Live: share on time",
+        "Of the admitted requests of all classes, against the percentile. An estimate.",
+        "percentunit",
+        _on_time(_MODEL, "model"),
+        from_zero=False,
+    ),
+    Panel(
+        "Live: refusals by cause",
+        "objective is Live's thresholds, size the router's sizes, limit a worker's gate, and "
+        "foreign thresholds that somebody else set.",
+        "reqps",
+        {"{{cause}}": _counted("refused", "cause")},
+    ),
+    Panel(
         "Live: share refused",
         "Of the offered requests of all classes. Where it stays above zero, and not only for a "
         "lower class, the graph needs more replicas.",
@@ -181,8 +197,6 @@ PANELS = (
         "percentunit",
         {_MODEL: _live("kv_threshold")},
     ),
-    Panel("Live: time to first token", "The mean of the latest requests.", "s", _held("ttft")),
-    Panel("Live: inter-token latency", "The mean of the latest requests.", "s", _held("itl")),
     Panel(
         "Live: prefill threshold",
         "A rank at which more prompt tokens wait takes no request.",
@@ -205,16 +219,17 @@ CLASS_PANELS = (
         {_CLASS: _by_class("shed_share")},
     ),
     Panel(
-        "Time to first token by class",
-        "The mean of the latest requests. Absent while none is admitted.",
-        "s",
-        _held_by_class("ttft"),
+        "Share on time by class",
+        "Each class by its own objective. An estimate, absent while no admitted request ends.",
+        "percentunit",
+        _on_time(_CLASS, "model, class", _IN_A_CLASS),
+        from_zero=False,
     ),
     Panel(
-        "Inter-token latency by class",
-        "All classes share one step time, so the strictest objective with traffic governs.",
-        "s",
-        _held_by_class("itl"),
+        "Refusals by class and cause",
+        "Of all models.",
+        "reqps",
+        {"{{class}}: {{cause}}": _counted("refused", "class, cause", _IN_A_CLASS)},
     ),
     Panel(
         "KV threshold by class",
@@ -288,13 +303,14 @@ def _panels() -> Iterator[Json]:
 
 
 def _panel(panel: Panel, x: int, y: int) -> Json:
+    axis = {"min": 0} if panel.from_zero else {"max": 1}
     return {
         "type": "timeseries",
         "title": panel.title,
         "description": panel.description,
         "datasource": _SOURCE,
         "gridPos": {"x": x, "y": y, "w": 12, "h": _HEIGHT},
-        "fieldConfig": {"defaults": {"unit": panel.unit, "min": 0}, "overrides": []},
+        "fieldConfig": {"defaults": {"unit": panel.unit, **axis}, "overrides": []},
         "targets": [
             {"refId": ref, "expr": query, "legendFormat": legend}
             for ref, (legend, query) in zip("ABCDEFGH", panel.queries.items(), strict=False)

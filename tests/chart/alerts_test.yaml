@@ -89,17 +89,13 @@ tests:
       exp_annotations:
         summary: The webhook's certificate expires within a week.
         description: After that, writes to DGDs and policies fail. Check what should have renewed it.
-- name: a live graph that is out of reach, late and written to; one that holds is quiet
+- name: a live graph that is out of reach and written to; one that holds is quiet
   interval: 1m
   input_series:
   - {series: 'dgd_admission_live_unreachable_frontends{namespace="a", graph="bad"}', values: 2+0x20}
   - {series: 'dgd_admission_live_unreachable_frontends{namespace="a", graph="good"}', values: 0+0x20}
   - {series: 'dgd_admission_live_foreign_writes_total{namespace="a", graph="bad"}', values: 0+1x20}
   - {series: 'dgd_admission_live_foreign_writes_total{namespace="a", graph="good"}', values: 3+0x20}
-  - {series: 'dgd_admission_live_itl_seconds{namespace="a", graph="bad", model="m"}', values: 0.2+0x20}
-  - {series: 'dgd_admission_live_ttft_seconds{namespace="a", graph="bad", model="m"}', values: 0.5+0x20}
-  - {series: 'dgd_admission_live_objective_seconds{namespace="a", graph="bad", latency="itl"}', values: 0.1+0x20}
-  - {series: 'dgd_admission_live_objective_seconds{namespace="a", graph="bad", latency="ttft"}', values: 1+0x20}
   alert_rule_test:
   - alertname: DgdAdmissionCannotSetThresholds
     eval_time: 15m
@@ -108,13 +104,6 @@ tests:
       exp_annotations:
         summary: Live cannot reach 2 frontends of DGD a/bad.
         description: They keep their last thresholds. The policy's condition `Tuning` gives the cause.
-  - alertname: DynamoGraphMissesItsObjective
-    eval_time: 15m
-    exp_alerts:
-    - exp_labels: {namespace: a, graph: bad, latency: itl, severity: warning}
-      exp_annotations:
-        summary: DGD a/bad misses its itl objective.
-        description: Live cannot hold it. Run `dgd-admission status` for the cause.
   - alertname: DynamoThresholdsSetByOthers
     eval_time: 15m
     exp_alerts:
@@ -187,42 +176,135 @@ tests:
       exp_annotations:
         summary: DGD a/classless rejects 50% of its requests.
         description: Run `dgd-admission recommend` to learn whether it needs other limits or more replicas.
-- name: each class and each model is compared with its own objective, and with no other
+- name: the same share late is a fast burn, a slow one or none, by the percentile
   interval: 1m
   input_series:
-  - series: 'dgd_admission_live_objective_seconds{namespace="a", graph="classes", latency="ttft"}'
-    values: 1+0x20
-  - series: 'dgd_admission_live_ttft_seconds{namespace="a", graph="classes", model="m"}'
-    values: 4+0x20
-  - series: 'dgd_admission_live_class_ttft_seconds{namespace="a", graph="classes", model="m", class="chat"}'
-    values: 0.8+0x20
-  - series: 'dgd_admission_live_class_objective_seconds{namespace="a", graph="classes", model="m", class="chat", latency="ttft"}'
-    values: 0.5+0x20
-  - series: 'dgd_admission_live_class_ttft_seconds{namespace="a", graph="classes", model="m", class="batch"}'
-    values: 5+0x20
-  - series: 'dgd_admission_live_class_objective_seconds{namespace="a", graph="classes", model="m", class="batch", latency="ttft"}'
-    values: 30+0x20
-  - series: 'dgd_admission_live_objective_seconds{namespace="a", graph="models", latency="itl"}'
-    values: 0.1+0x20
-  - series: 'dgd_admission_live_itl_seconds{namespace="a", graph="models", model="small"}'
-    values: 0.05+0x20
-  - series: 'dgd_admission_live_model_objective_seconds{namespace="a", graph="models", model="small", latency="itl"}'
-    values: 0.02+0x20
-  - series: 'dgd_admission_live_itl_seconds{namespace="a", graph="models", model="large"}'
-    values: 0.3+0x20
-  - series: 'dgd_admission_live_model_objective_seconds{namespace="a", graph="models", model="large", latency="itl"}'
-    values: 0.4+0x20
-  - series: 'dgd_admission_live_itl_seconds{namespace="a", graph="models", model="usual"}'
-    values: 0.09+0x20
+  - {series: 'dgd_admission_live_objective_percentile{namespace="a", graph="p99"}', values: 99+0x60}
+  - {series: 'dgd_admission_live_on_time_requests_total{namespace="a", graph="p99", model="m"}', values: 0+88x60}
+  - {series: 'dgd_admission_live_late_requests_total{namespace="a", graph="p99", model="m"}', values: 0+12x60}
+  - {series: 'dgd_admission_live_objective_percentile{namespace="a", graph="p95"}', values: 95+0x60}
+  - {series: 'dgd_admission_live_on_time_requests_total{namespace="a", graph="p95", model="m"}', values: 0+88x60}
+  - {series: 'dgd_admission_live_late_requests_total{namespace="a", graph="p95", model="m"}', values: 0+12x60}
+  - {series: 'dgd_admission_live_objective_percentile{namespace="a", graph="p90"}', values: 90+0x60}
+  - {series: 'dgd_admission_live_on_time_requests_total{namespace="a", graph="p90", model="m"}', values: 0+88x60}
+  - {series: 'dgd_admission_live_late_requests_total{namespace="a", graph="p90", model="m"}', values: 0+12x60}
   alert_rule_test:
   - alertname: DynamoGraphMissesItsObjective
-    eval_time: 15m
+    eval_time: 1h
     exp_alerts:
-    - exp_labels: {namespace: a, graph: classes, model: m, class: chat, latency: ttft, severity: warning}
+    - exp_labels: {namespace: a, graph: p99, model: m, severity: warning}
       exp_annotations:
-        summary: DGD a/classes misses its ttft objective for m in the class chat.
-        description: Live cannot hold it. Run `dgd-admission status` for the cause.
-    - exp_labels: {namespace: a, graph: models, model: small, latency: itl, severity: warning}
+        summary: DGD a/p99 misses its objective for m.
+        description: In the last hour 12% of the admitted requests were late. Run `dgd-admission status` for the cause.
+  - alertname: DynamoGraphBurnsItsErrorBudget
+    eval_time: 1h
+    exp_alerts:
+    - exp_labels: {namespace: a, graph: p99, model: m, severity: warning}
       exp_annotations:
-        summary: DGD a/models misses its itl objective for small.
-        description: Live cannot hold it. Run `dgd-admission status` for the cause.
+        summary: DGD a/p99 burns its error budget for m.
+        description: In the last six hours 12% of the admitted requests were late. Run `dgd-admission report` for the worst hours.
+    - exp_labels: {namespace: a, graph: p95, model: m, severity: warning}
+      exp_annotations:
+        summary: DGD a/p95 burns its error budget for m.
+        description: In the last six hours 12% of the admitted requests were late. Run `dgd-admission report` for the worst hours.
+- name: a low percentile can still fire
+  interval: 1m
+  input_series:
+  - {series: 'dgd_admission_live_objective_percentile{namespace="a", graph="g"}', values: 50+0x30}
+  - {series: 'dgd_admission_live_on_time_requests_total{namespace="a", graph="g", model="m"}', values: 0+10x30}
+  - {series: 'dgd_admission_live_late_requests_total{namespace="a", graph="g", model="m"}', values: 0+90x30}
+  alert_rule_test:
+  - alertname: DynamoGraphMissesItsObjective
+    eval_time: 30m
+    exp_alerts:
+    - exp_labels: {namespace: a, graph: g, model: m, severity: warning}
+      exp_annotations:
+        summary: DGD a/g misses its objective for m.
+        description: In the last hour 90% of the admitted requests were late. Run `dgd-admission status` for the cause.
+  - alertname: DynamoGraphBurnsItsErrorBudget
+    eval_time: 30m
+    exp_alerts:
+    - exp_labels: {namespace: a, graph: g, model: m, severity: warning}
+      exp_annotations:
+        summary: DGD a/g burns its error budget for m.
+        description: In the last six hours 90% of the admitted requests were late. Run `dgd-admission report` for the worst hours.
+- name: a short spike is quiet, and an alert ends soon after its cause
+  interval: 1m
+  input_series:
+  - {series: 'dgd_admission_live_objective_percentile{namespace="a", graph="spike"}', values: 95+0x120}
+  - {series: 'dgd_admission_live_on_time_requests_total{namespace="a", graph="spike", model="m"}', values: 0+100x60 6000+0x4 6100+100x55}
+  - {series: 'dgd_admission_live_late_requests_total{namespace="a", graph="spike", model="m"}', values: 0+0x60 100+100x4 500+0x55}
+  - {series: 'dgd_admission_live_objective_percentile{namespace="a", graph="outage"}', values: 95+0x120}
+  - {series: 'dgd_admission_live_on_time_requests_total{namespace="a", graph="outage", model="m"}', values: 0+100x60 6000+0x29 6100+100x30}
+  - {series: 'dgd_admission_live_late_requests_total{namespace="a", graph="outage", model="m"}', values: 0+0x60 100+100x29 3000+0x30}
+  alert_rule_test:
+  - {alertname: DynamoGraphMissesItsObjective, eval_time: 66m}
+  - alertname: DynamoGraphMissesItsObjective
+    eval_time: 90m
+    exp_alerts:
+    - exp_labels: {namespace: a, graph: outage, model: m, severity: warning}
+      exp_annotations:
+        summary: DGD a/outage misses its objective for m.
+        description: In the last hour 50% of the admitted requests were late. Run `dgd-admission status` for the cause.
+  - {alertname: DynamoGraphMissesItsObjective, eval_time: 96m}
+  - {alertname: DynamoGraphBurnsItsErrorBudget, eval_time: 120m}
+- name: a few late requests on a near-idle graph are quiet, and so is no traffic
+  interval: 1m
+  input_series:
+  - {series: 'dgd_admission_live_objective_percentile{namespace="a", graph="few"}', values: 99+0x420}
+  - {series: 'dgd_admission_live_on_time_requests_total{namespace="a", graph="few", model="m"}', values: 0+0x420}
+  - {series: 'dgd_admission_live_late_requests_total{namespace="a", graph="few", model="m"}', values: 0+0.15x420}
+  - {series: 'dgd_admission_live_objective_percentile{namespace="a", graph="idle"}', values: 99+0x420}
+  - {series: 'dgd_admission_live_on_time_requests_total{namespace="a", graph="idle", model="m"}', values: 5+0x420}
+  - {series: 'dgd_admission_live_late_requests_total{namespace="a", graph="idle", model="m"}', values: 900+0x420}
+  alert_rule_test:
+  - {alertname: DynamoGraphMissesItsObjective, eval_time: 7h}
+  - {alertname: DynamoGraphBurnsItsErrorBudget, eval_time: 7h}
+- name: each class is judged alone, and refusals burn no budget
+  interval: 1m
+  input_series:
+  - {series: 'dgd_admission_live_objective_percentile{namespace="a", graph="g"}', values: 95+0x30}
+  - {series: 'dgd_admission_live_on_time_requests_total{namespace="a", graph="g", model="m", class="chat"}', values: 0+30x30}
+  - {series: 'dgd_admission_live_late_requests_total{namespace="a", graph="g", model="m", class="chat"}', values: 0+10x30}
+  - {series: 'dgd_admission_live_on_time_requests_total{namespace="a", graph="g", model="m", class="batch"}', values: 0+990x30}
+  - {series: 'dgd_admission_live_late_requests_total{namespace="a", graph="g", model="m", class="batch"}', values: 0+10x30}
+  - {series: 'dgd_admission_live_refused_requests_total{namespace="a", graph="g", model="m", class="batch", cause="objective"}', values: 0+900x30}
+  alert_rule_test:
+  - alertname: DynamoGraphMissesItsObjective
+    eval_time: 30m
+    exp_alerts:
+    - exp_labels: {namespace: a, graph: g, model: m, class: chat, severity: warning}
+      exp_annotations:
+        summary: DGD a/g misses its objective for m in the class chat.
+        description: In the last hour 25% of the admitted requests were late. Run `dgd-admission status` for the cause.
+  - alertname: DynamoGraphBurnsItsErrorBudget
+    eval_time: 30m
+    exp_alerts:
+    - exp_labels: {namespace: a, graph: g, model: m, class: chat, severity: warning}
+      exp_annotations:
+        summary: DGD a/g burns its error budget for m in the class chat.
+        description: In the last six hours 25% of the admitted requests were late. Run `dgd-admission report` for the worst hours.
+- name: an alert lasts through a change of leader and a restart
+  interval: 1m
+  input_series:
+  - {series: 'dgd_admission_live_objective_percentile{namespace="a", graph="g", pod="old"}', values: 95+0x20 stale}
+  - {series: 'dgd_admission_live_objective_percentile{namespace="a", graph="g", pod="new"}', values: _x22 95+0x20}
+  - {series: 'dgd_admission_live_on_time_requests_total{namespace="a", graph="g", model="m", pod="old"}', values: 0+50x20 1000+0x4 0+0x15}
+  - {series: 'dgd_admission_live_late_requests_total{namespace="a", graph="g", model="m", pod="old"}', values: 0+50x20 1000+0x4 0+0x15}
+  - {series: 'dgd_admission_live_on_time_requests_total{namespace="a", graph="g", model="m", pod="new"}', values: _x22 0+50x20}
+  - {series: 'dgd_admission_live_late_requests_total{namespace="a", graph="g", model="m", pod="new"}', values: _x22 0+50x20}
+  alert_rule_test:
+  - alertname: DynamoGraphMissesItsObjective
+    eval_time: 23m
+    exp_alerts:
+    - exp_labels: {namespace: a, graph: g, model: m, severity: warning}
+      exp_annotations:
+        summary: DGD a/g misses its objective for m.
+        description: In the last hour 50% of the admitted requests were late. Run `dgd-admission status` for the cause.
+  - alertname: DynamoGraphMissesItsObjective
+    eval_time: 35m
+    exp_alerts:
+    - exp_labels: {namespace: a, graph: g, model: m, severity: warning}
+      exp_annotations:
+        summary: DGD a/g misses its objective for m.
+        description: In the last hour 50% of the admitted requests were late. Run `dgd-admission status` for the cause.

@@ -74,19 +74,57 @@ def test_the_dashboard_tells_the_classes_apart(tmp_path):
             '{namespace="a", graph="plain"}': 0.2,
         },
     }
-    queries = [
+    panels = (*dashboard.FLEET_PANELS, *dashboard.CLASS_PANELS)
+    queries = {q: expected.get(panel.title, {}) for panel in panels for q in panel.queries.values()}
+    assert "SUCCESS" in evaluate(tmp_path, series, queries)
+
+
+def test_the_dashboard_sums_the_share_on_time_and_the_refusals_over_pods(tmp_path):
+    series = {'dgd_admission_live_objective_percentile{namespace="a", graph="g"}': "95+0x9"}
+    rates = {("chat", "a"): (1, 1, 0), ("chat", "b"): (2, 0, 1), ("batch", "b"): (4, 0, 8)}
+    for (name, pod), (on_time, late, refused) in (rates | {("idle", "b"): (0, 0, 0)}).items():
+        own = f'namespace="a", graph="g", model="m", class="{name}", pod="{pod}"'
+        counters = {"on_time": on_time, "late": late, "refused": refused}
+        for counter, rate in counters.items():
+            labels = f'{own}, cause="size"' if counter == "refused" else own
+            series[f"dgd_admission_live_{counter}_requests_total{{{labels}}}"] = f"0+{60 * rate}x9"
+    percentile = {'{graph="g"}': 0.95}
+    expected = {
+        "Live: share on time": [{'{model="m"}': 0.875}, percentile],
+        "Live: refusals by cause": [{'{cause="size"}': 9}],
+        "Share on time by class": [
+            {'{model="m", class="chat"}': 0.75, '{model="m", class="batch"}': 1},
+            percentile,
+        ],
+        "Refusals by class and cause": [
+            {
+                f'{{class="{c}", cause="size"}}': n
+                for c, n in (("chat", 1), ("batch", 8), ("idle", 0))
+            }
+        ],
+    }
+    panels = {panel.title: panel for panel in (*dashboard.PANELS, *dashboard.CLASS_PANELS)}
+    queries = {
+        query: samples
+        for title, each in expected.items()
+        for query, samples in zip(panels[title].queries.values(), each, strict=True)
+    }
+    assert "SUCCESS" in evaluate(tmp_path, series, queries)
+
+
+def evaluate(folder, series, queries):
+    """Has promtool compare each of the dashboard's queries with the samples that it should give."""
+    checks = [
         {
             "expr": Template(query).safe_substitute(namespace="a", dgd="g", __rate_interval="5m"),
             "eval_time": "9m",
             "exp_samples": [
-                {"labels": labels, "value": value}
-                for labels, value in expected.get(panel.title, {}).items()
+                {"labels": labels, "value": value} for labels, value in samples.items()
             ],
         }
-        for panel in (*dashboard.FLEET_PANELS, *dashboard.CLASS_PANELS)
-        for query in panel.queries.values()
+        for query, samples in queries.items()
     ]
     inputs = [{"series": name, "values": values} for name, values in series.items()]
-    test = {"interval": "1m", "input_series": inputs, "promql_expr_test": queries}
-    (path := tmp_path / "test.yaml").write_text(yaml.safe_dump({"tests": [test]}))
-    assert "SUCCESS" in run(promtool(), "test", "rules", path)
+    test = {"interval": "1m", "input_series": inputs, "promql_expr_test": checks}
+    (path := folder / "test.yaml").write_text(yaml.safe_dump({"tests": [test]}))
+    return run(promtool(), "test", "rules", path)

@@ -65,34 +65,71 @@ groups:
       summary: Live cannot reach {{ $value }} frontends of DGD {{ $labels.namespace }}/{{ $labels.graph }}.
       description: They keep their last thresholds. The policy's condition `Tuning` gives the cause.
   - alert: DynamoGraphMissesItsObjective
-    # Each class against its own objective, then each model that has one, then the other models.
+    # The error budget is the share of admitted requests that the percentile lets be late. The long
+    # window shows that it burns, and the short one that it still does. The cap keeps the threshold
+    # within reach of a low percentile, and the count keeps a near-idle graph quiet.
     expr: |
-      max by (namespace, graph, model, class, latency) (
-        label_replace(dgd_admission_live_class_ttft_seconds, "latency", "ttft", "", "")
-        or label_replace(dgd_admission_live_class_itl_seconds, "latency", "itl", "", "")
-      )
-      > max by (namespace, graph, model, class, latency) (dgd_admission_live_class_objective_seconds)
-      or
-      max by (namespace, graph, model, latency) (
-        label_replace(dgd_admission_live_ttft_seconds, "latency", "ttft", "", "")
-        or label_replace(dgd_admission_live_itl_seconds, "latency", "itl", "", "")
-      )
-      > max by (namespace, graph, model, latency) (dgd_admission_live_model_objective_seconds)
-      or
-      max by (namespace, graph, latency) (
-        (
-          label_replace(dgd_admission_live_ttft_seconds, "latency", "ttft", "", "")
-          or label_replace(dgd_admission_live_itl_seconds, "latency", "itl", "", "")
+      (
+        sum by (namespace, graph, model, class) (increase(dgd_admission_live_late_requests_total[1h]))
+        / (
+          sum by (namespace, graph, model, class) (increase(dgd_admission_live_late_requests_total[1h]))
+          + sum by (namespace, graph, model, class) (increase(dgd_admission_live_on_time_requests_total[1h]))
         )
-        unless on (namespace, graph, model) dgd_admission_live_class_objective_seconds
-        unless on (namespace, graph, model) dgd_admission_live_model_objective_seconds
+        > on (namespace, graph) group_left () clamp_max(
+          4 * (1 - max by (namespace, graph) (last_over_time(dgd_admission_live_objective_percentile[5m])) / 100),
+          0.75
+        )
       )
-      > max by (namespace, graph, latency) (dgd_admission_live_objective_seconds)
-    for: 5m
+      and
+      (
+        sum by (namespace, graph, model, class) (increase(dgd_admission_live_late_requests_total[5m]))
+        / (
+          sum by (namespace, graph, model, class) (increase(dgd_admission_live_late_requests_total[5m]))
+          + sum by (namespace, graph, model, class) (increase(dgd_admission_live_on_time_requests_total[5m]))
+        )
+        > on (namespace, graph) group_left () clamp_max(
+          4 * (1 - max by (namespace, graph) (last_over_time(dgd_admission_live_objective_percentile[5m])) / 100),
+          0.75
+        )
+      )
+      and sum by (namespace, graph, model, class) (increase(dgd_admission_live_late_requests_total[1h])) >= 20
+    for: 2m
     labels: {severity: warning}
     annotations:
-      summary: DGD {{ $labels.namespace }}/{{ $labels.graph }} misses its {{ $labels.latency }} objective{{ with $labels.model }} for {{ . }}{{ end }}{{ with $labels.class }} in the class {{ . }}{{ end }}.
-      description: Live cannot hold it. Run `dgd-admission status` for the cause.
+      summary: DGD {{ $labels.namespace }}/{{ $labels.graph }} misses its objective{{ with $labels.model }} for {{ . }}{{ end }}{{ with $labels.class }} in the class {{ . }}{{ end }}.
+      description: In the last hour {{ $value | humanizePercentage }} of the admitted requests were late. Run `dgd-admission status` for the cause.
+  - alert: DynamoGraphBurnsItsErrorBudget
+    # The same, for a slower burn. Live steers to the percentile, so overload alone burns at about 1.
+    expr: |
+      (
+        sum by (namespace, graph, model, class) (increase(dgd_admission_live_late_requests_total[6h]))
+        / (
+          sum by (namespace, graph, model, class) (increase(dgd_admission_live_late_requests_total[6h]))
+          + sum by (namespace, graph, model, class) (increase(dgd_admission_live_on_time_requests_total[6h]))
+        )
+        > on (namespace, graph) group_left () clamp_max(
+          2 * (1 - max by (namespace, graph) (last_over_time(dgd_admission_live_objective_percentile[5m])) / 100),
+          0.6
+        )
+      )
+      and
+      (
+        sum by (namespace, graph, model, class) (increase(dgd_admission_live_late_requests_total[30m]))
+        / (
+          sum by (namespace, graph, model, class) (increase(dgd_admission_live_late_requests_total[30m]))
+          + sum by (namespace, graph, model, class) (increase(dgd_admission_live_on_time_requests_total[30m]))
+        )
+        > on (namespace, graph) group_left () clamp_max(
+          2 * (1 - max by (namespace, graph) (last_over_time(dgd_admission_live_objective_percentile[5m])) / 100),
+          0.6
+        )
+      )
+      and sum by (namespace, graph, model, class) (increase(dgd_admission_live_late_requests_total[6h])) >= 60
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: DGD {{ $labels.namespace }}/{{ $labels.graph }} burns its error budget{{ with $labels.model }} for {{ . }}{{ end }}{{ with $labels.class }} in the class {{ . }}{{ end }}.
+      description: In the last six hours {{ $value | humanizePercentage }} of the admitted requests were late. Run `dgd-admission report` for the worst hours.
   - alert: DynamoThresholdsSetByOthers
     expr: sum by (namespace, graph) (increase(dgd_admission_live_foreign_writes_total[10m])) > 0
     labels: {severity: warning}
