@@ -1,0 +1,1 @@
+"""What the HTML pages of `compare` and `report` share. They have no script, and fetch nothing."""
