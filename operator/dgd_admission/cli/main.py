@@ -24,6 +24,7 @@ COMMANDS = {
     ),
     "undo": ("live.undo", "go back to the limits that a DGD had before their last change"),
     "recommend": ("live.recommend", "show the limits that the tuner would choose, and why"),
+    "report": ("report.command", "show whether the objective held, and what was refused"),
     "compare": ("compare.command", "run two settings on one graph under the same load, and report"),
     "run": ("live.run", "run the operator"),
     "ping": ("live.ping", "wait until the API server reaches the operator's webhook"),

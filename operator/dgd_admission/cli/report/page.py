@@ -1,0 +1,45 @@
+"""The report as one HTML page."""
+
+from collections.abc import Sequence
+from html import escape
+from importlib.resources import files
+
+from dgd_admission.cli.page.markup import document, table, table_row, tags
+from dgd_admission.cli.report import wording
+from dgd_admission.cli.report.account import Account
+from dgd_admission.cli.report.plots import plots, point_seconds
+from dgd_admission.cli.report.record import Record, Window
+
+
+def render_page(window: Window, graphs: Sequence[tuple[Record, Account]]) -> str:
+    method = (
+        f"{wording.period(window)}. The share on time is of the admitted requests, and is "
+        "estimated from Dynamo's histograms. A point of a plot stands for "
+        f"{wording.span(point_seconds(window))}, and a grey band for a gap in the data."
+    )
+    body = _faint(method) + "".join(_graph(*graph) for graph in graphs)
+    style = files(__package__).joinpath("page.css").read_text("utf-8")
+    return document("Attainment and refusals", body, style)
+
+
+def _graph(record: Record, account: Account) -> str:
+    tables = [_table(each) for each in wording.tables(account)]
+    missed = any(each.met is False for each in account.traffic)
+    parts = (
+        tags("h2", [f"{account.namespace}/{account.name}"]),
+        f'<p class="verdict{" missed" * missed}">{escape(wording.verdict(account))}</p>',
+        f'<ul class="faint">{tags("li", wording.caveats(account, record.window))}</ul>',
+        *tables[:1],
+        f'<div class="columns">{"".join(plots(record, account))}</div>',
+        *tables[1:],
+    )
+    return f"<section>{''.join(parts)}</section>\n"
+
+
+def _table(shown: wording.Table) -> str:
+    note = _faint(shown.note) if shown.note else ""
+    return tags("h3", [shown.title]) + table(shown.header, map(table_row, shown.rows)) + note
+
+
+def _faint(text: str) -> str:
+    return f'<p class="faint">{escape(text)}</p>'

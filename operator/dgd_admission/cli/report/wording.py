@@ -1,0 +1,181 @@
+"""An account in sentences and tables, which the terminal and the page both show."""
+
+import math
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from dgd_admission.api.live_status import RefusalCause
+from dgd_admission.cli.report.account import Account, Need, Requests, Traffic, moment
+from dgd_admission.cli.report.record import DAY, HOUR, MINUTE, Window
+from dgd_admission.cli.terminal import counted
+
+_LISTED_GAPS = 5
+_CAUSES: dict[str, str] = {
+    RefusalCause.OBJECTIVE: "Live's thresholds",
+    RefusalCause.SIZE: "the router, for the prompt's size",
+    RefusalCause.LIMIT: "a worker's limit",
+    RefusalCause.FOREIGN: "thresholds that somebody else set",
+    RefusalCause.OTHER: "something else",
+}
+
+
+class Table(NamedTuple):
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+
+
+def period(window: Window) -> str:
+    return f"From {_time(moment(window.start))} to {_time(moment(window.end))} UTC"
+
+
+def flow_name(model: str, class_name: str) -> str:
+    return f"{model} in the class {class_name}" if class_name else model
+
+
+def verdict(account: Account) -> str:
+    judged = [each for each in account.traffic if each.met is not None]
+    if not judged:
+        return "No admitted request ended, so there is nothing to compare with the objective."
+    goal = f"The objective of {account.percentile:g}% on time"
+    scope = "Where there is data, t" + goal[1:] if account.gaps else goal
+    missed = [flow_name(each.model, each.class_name) for each in judged if not each.met]
+    return f"{scope} was missed for {', '.join(missed)}." if missed else f"{scope} was met."
+
+
+def caveats(account: Account, window: Window) -> Iterator[str]:
+    if account.gaps:
+        yield (
+            f"There is no data for {span(window.seconds - account.observed_seconds)} of "
+            f"{span(window.seconds)}. Nothing is estimated for that time."
+        )
+    longest = sorted(account.gaps, key=lambda gap: -gap.missing_seconds)[:_LISTED_GAPS]
+    for gap in sorted(longest, key=lambda gap: gap.start):
+        between = f"between {_time(gap.start)} and {_time(gap.end)}"
+        yield f"Missing: {span(gap.missing_seconds)} {between}."
+    if more := len(account.gaps) - len(longest):
+        yield f"Missing: {counted(more, 'more gap')}, which -o json lists."
+    if account.unreachable_seconds:
+        yield (
+            f"A frontend was out of the operator's reach for {span(account.unreachable_seconds)}, "
+            "so some of its requests may be missing."
+        )
+    if account.objective_changed:
+        yield (
+            "The objective changed. A request counts as on time by the latencies of its moment, "
+            "and the share is compared with the last percentile."
+        )
+
+
+def tables(account: Account) -> list[Table]:
+    """Those that have rows."""
+    classes = any(each.class_name for each in account.traffic)
+    whose = ["Model", "Class"] if classes else ["Model"]
+
+    def names(each: Traffic) -> list[str]:
+        return [each.model, each.class_name or "-"][: len(whose)]
+
+    attainment = [
+        [*names(each), _objective(each), *_requests(each), _result(each)]
+        for each in account.traffic
+    ]
+    causes = [
+        [*names(each), cause, _part(count, each.refused), _CAUSES.get(cause, "-")]
+        for each in account.traffic
+        for cause, count in each.refused_by.items()
+    ]
+    sizes = [
+        [
+            *names(each),
+            f"{size.min_tokens:,}",
+            f"{size.offered:,}",
+            _part(size.refused, size.offered),
+        ]
+        for each in account.traffic
+        if any(size.refused for size in each.sizes)
+        for size in each.sizes
+    ]
+    hours = [
+        [_time(hour.start), *_requests(hour), ", ".join(map(_shortfall, hour.pools)) or "-"]
+        for hour in account.worst_hours
+    ]
+    pools = [
+        [need.component, _known(need.replicas), _known(need.needed), _hours_short(need)]
+        for need in account.pools
+    ]
+    requests = ["Offered", "Refused", "Late", "On time"]
+    lower = f"Lower classes are left out: {', '.join(account.lower_classes)}."
+    every = (
+        Table("Attainment", [*whose, "Objective", *requests, "Result"], attainment),
+        Table("Refusals by cause", [*whose, "Cause", "Refused", "Refused by"], causes),
+        Table("Refusals by prompt size", [*whose, "From tokens", "Offered", "Refused"], sizes),
+        Table(
+            "Worst hours",
+            ["Hour (UTC)", *requests, "Replicas"],
+            hours,
+            lower if account.lower_classes else "",
+        ),
+        Table(
+            "Replicas that would have avoided the refusals",
+            ["Pool", "Had", "Needed", "Hours short"],
+            pools,
+            _about_replicas(account),
+        ),
+    )
+    return [table for table in every if table.rows]
+
+
+def _about_replicas(account: Account) -> str:
+    sentences = ["Estimated at the peak of demand."]
+    if account.lower_classes:
+        sentences.append("A lower class is demand only with countsAsDemand.")
+    if all(_hours_short(need) == "0" for need in account.pools):
+        sentences.append("No pool was short, so look at the causes of the refusals.")
+    return " ".join(sentences)
+
+
+def span(seconds: int) -> str:
+    parts = {"d": seconds // DAY, "h": seconds % DAY // HOUR, "min": seconds % HOUR // MINUTE}
+    return " ".join(f"{count} {unit}" for unit, count in parts.items() if count)
+
+
+def _time(when: datetime) -> str:
+    return f"{when:%Y-%m-%d %H:%M}"
+
+
+def _objective(traffic: Traffic) -> str:
+    halves = sorted(traffic.objective_seconds.items(), reverse=True)
+    return ", ".join(f"{name.upper()} {_latency(value)}" for name, value in halves) or "unknown"
+
+
+def _latency(seconds: float) -> str:
+    return f"{seconds:g} s" if seconds >= 1 else f"{seconds * 1000:g} ms"
+
+
+def _requests(seen: Requests) -> list[str]:
+    share = seen.on_time_share
+    # Rounded down, so that a near miss never reads as the percentile itself.
+    on_time = "-" if share is None else f"{math.floor(round(share * 1000, 6)) / 10:.1f}%"
+    return [f"{seen.offered:,}", _part(seen.refused, seen.offered), f"{seen.late:,}", on_time]
+
+
+def _part(count: int, whole: int) -> str:
+    return f"{count:,} ({count / whole:.1%})" if count and whole else f"{count:,}"
+
+
+def _result(seen: Requests) -> str:
+    return {True: "met", False: "missed", None: "-"}[seen.met]
+
+
+def _shortfall(need: Need) -> str:
+    return f"{need.component} had {_known(need.replicas)} and needed {_known(need.needed)}"
+
+
+def _hours_short(need: Need) -> str:
+    return _known(None if need.needed is None or need.replicas is None else need.hours_short)
+
+
+def _known(count: int | None) -> str:
+    return "unknown" if count is None else str(count)
