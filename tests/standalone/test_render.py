@@ -130,6 +130,17 @@ def test_what_the_dgd_sets_itself_wins():
     assert env(main(templates["frontend"]))["DYN_MIGRATION_LIMIT"] == "2"
 
 
+def test_a_frozen_worker_leaves_service_long_before_it_is_killed():
+    worker = main(pods(beta({}, {}))["Worker"])
+    ready, live = (worker[f"{name}Probe"] for name in ("readiness", "liveness"))
+    unready_after, killed_after = (
+        probe["failureThreshold"] * max(probe["periodSeconds"], probe["timeoutSeconds"])
+        for probe in (ready, live)
+    )
+    assert (unready_after, killed_after) == (20, 60)
+    assert ready["failureThreshold"] >= 10
+
+
 def test_a_frontends_admin_api_is_closed_unless_the_dgd_opens_it():
     name = "DYN_DISABLE_FRONTEND_ADMIN_API"
     closed, opened = (pods(dgd("chat", frontend(env=own))) for own in ({}, {name: "false"}))

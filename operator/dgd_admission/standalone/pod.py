@@ -127,7 +127,12 @@ def _common_env(blueprint: Blueprint, scope: str) -> dict[str, str]:
 def _as_worker(gate: Json) -> None:
     port = _declare_port(gate, "system")
     _add_env(gate, _WORKER_ENV | {"DYN_SYSTEM_PORT": str(port)})
-    _add_probes(gate, port, None, startupProbe=_startup(_get("/live", port)))
+    # Ten probes in a row outlast any pause of a worker that is merely busy. A frozen one leaves
+    # discovery after 20 seconds and keeps its process, so it returns if it recovers.
+    readiness = _get("/health", port) | _pace(period=2, failures=10, timeout=2)
+    _add_probes(
+        gate, port, None, readinessProbe=readiness, startupProbe=_startup(_get("/live", port))
+    )
 
 
 def _as_frontend(
@@ -199,5 +204,5 @@ def _get(path: str, port: int, tls: Tls | None = None) -> Json:
     return {"httpGet": {"path": path, "port": port} | ({"scheme": "HTTPS"} if tls else {})}
 
 
-def _pace(period: int, failures: int) -> Json:
-    return {"periodSeconds": period, "timeoutSeconds": 10, "failureThreshold": failures}
+def _pace(period: int, failures: int, timeout: int = 10) -> Json:
+    return {"periodSeconds": period, "timeoutSeconds": timeout, "failureThreshold": failures}
