@@ -44,7 +44,18 @@ spec:
     - name: Tuning
       type: string
       jsonPath: .status.tuning.reason
-      priority: 1
+    - name: Offered
+      type: string
+      jsonPath: .status.tuning.live.offered
+    - name: Shed
+      type: string
+      jsonPath: .status.tuning.live.shed
+    - name: On time
+      type: string
+      jsonPath: .status.tuning.live.onTime
+    - name: Measured
+      type: date
+      jsonPath: .status.tuning.live.measuredAt
     - name: Message
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].message
@@ -1133,6 +1144,29 @@ spec:
                                     description: The estimates, by name.
                                     additionalProperties:
                                       type: number
+                        measuredAt:
+                          type: string
+                          description: Under `Live`, when the figures in `models` were measured. While
+                            the operator runs, it replaces them soon after they change. Unchanged figures
+                            keep their time.
+                          format: date-time
+                  live:
+                    type: object
+                    description: Under `Live`, the sum of all DGDs.
+                    properties:
+                      offered:
+                        type: string
+                        description: Requests a second, refused ones included.
+                      shed:
+                        type: string
+                        description: The percentage of them that was refused.
+                      onTime:
+                        type: string
+                        description: The percentage of admitted requests that met the objective.
+                      measuredAt:
+                        type: string
+                        description: The time of the newest of these figures.
+                        format: date-time
               history:
                 type: array
                 description: The last 10 changes of limits, the newest first.
@@ -1193,6 +1227,10 @@ spec:
                                 origin:
                                   type: string
                                   description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+              operatorLease:
+                type: string
+                description: The namespace and name of the operator's Lease. This status is current only
+                  while that Lease is being renewed.
         required:
         - spec
         description: Default limits and a ceiling for the DynamoGraphDeployments of many namespaces.

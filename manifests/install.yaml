@@ -79,8 +79,19 @@ spec:
       type: boolean
     - jsonPath: .status.tuning.reason
       name: Tuning
-      priority: 1
       type: string
+    - jsonPath: .status.tuning.live.offered
+      name: Offered
+      type: string
+    - jsonPath: .status.tuning.live.shed
+      name: Shed
+      type: string
+    - jsonPath: .status.tuning.live.onTime
+      name: On time
+      type: string
+    - jsonPath: .status.tuning.live.measuredAt
+      name: Measured
+      type: date
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 1
@@ -878,6 +889,10 @@ spec:
               observedGeneration:
                 description: The generation that this status describes.
                 type: integer
+              operatorLease:
+                description: The namespace and name of the operator's Lease. This status is current only
+                  while that Lease is being renewed.
+                type: string
               summary:
                 description: The gist, for `kubectl get`.
                 properties:
@@ -945,6 +960,12 @@ spec:
                               description: The value that it gave the DGD's `tuned` annotation.
                               type: string
                           type: object
+                        measuredAt:
+                          description: Under `Live`, when the figures in `models` were measured. While
+                            the operator runs, it replaces them soon after they change. Unchanged figures
+                            keep their time.
+                          format: date-time
+                          type: string
                         message:
                           description: The conclusion, and what to do about it.
                           type: string
@@ -1147,6 +1168,23 @@ spec:
                           type: string
                       type: object
                     type: array
+                  live:
+                    description: Under `Live`, the sum of all DGDs.
+                    properties:
+                      measuredAt:
+                        description: The time of the newest of these figures.
+                        format: date-time
+                        type: string
+                      offered:
+                        description: Requests a second, refused ones included.
+                        type: string
+                      onTime:
+                        description: The percentage of admitted requests that met the objective.
+                        type: string
+                      shed:
+                        description: The percentage of them that was refused.
+                        type: string
+                    type: object
                   message:
                     description: The message of that DGD.
                     type: string
@@ -1209,8 +1247,19 @@ spec:
       type: boolean
     - jsonPath: .status.tuning.reason
       name: Tuning
-      priority: 1
       type: string
+    - jsonPath: .status.tuning.live.offered
+      name: Offered
+      type: string
+    - jsonPath: .status.tuning.live.shed
+      name: Shed
+      type: string
+    - jsonPath: .status.tuning.live.onTime
+      name: On time
+      type: string
+    - jsonPath: .status.tuning.live.measuredAt
+      name: Measured
+      type: date
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 1
@@ -2083,6 +2132,10 @@ spec:
               observedGeneration:
                 description: The generation that this status describes.
                 type: integer
+              operatorLease:
+                description: The namespace and name of the operator's Lease. This status is current only
+                  while that Lease is being renewed.
+                type: string
               summary:
                 description: The gist, for `kubectl get`.
                 properties:
@@ -2150,6 +2203,12 @@ spec:
                               description: The value that it gave the DGD's `tuned` annotation.
                               type: string
                           type: object
+                        measuredAt:
+                          description: Under `Live`, when the figures in `models` were measured. While
+                            the operator runs, it replaces them soon after they change. Unchanged figures
+                            keep their time.
+                          format: date-time
+                          type: string
                         message:
                           description: The conclusion, and what to do about it.
                           type: string
@@ -2352,6 +2411,23 @@ spec:
                           type: string
                       type: object
                     type: array
+                  live:
+                    description: Under `Live`, the sum of all DGDs.
+                    properties:
+                      measuredAt:
+                        description: The time of the newest of these figures.
+                        format: date-time
+                        type: string
+                      offered:
+                        description: Requests a second, refused ones included.
+                        type: string
+                      onTime:
+                        description: The percentage of admitted requests that met the objective.
+                        type: string
+                      shed:
+                        description: The percentage of them that was refused.
+                        type: string
+                    type: object
                   message:
                     description: The message of that DGD.
                     type: string

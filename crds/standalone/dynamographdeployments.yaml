@@ -1479,6 +1479,10 @@ spec:
                                 origin:
                                   type: string
                                   description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+              operatorLease:
+                type: string
+                description: The namespace and name of the operator's Lease. This status is current only
+                  while that Lease is being renewed.
             default: {}
         description: A Dynamo inference graph, run by dgd-admission in standalone mode.
         title: dgd-admission
@@ -2947,6 +2951,10 @@ spec:
                                 origin:
                                   type: string
                                   description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+              operatorLease:
+                type: string
+                description: The namespace and name of the operator's Lease. This status is current only
+                  while that Lease is being renewed.
             default: {}
         description: A Dynamo inference graph, run by dgd-admission in standalone mode.
         title: dgd-admission

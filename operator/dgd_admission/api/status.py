@@ -151,6 +151,10 @@ def history_in(objects: Iterable[Json], graph: Key | None = None) -> tuple[Limit
     return tuple(sorted(changes, key=lambda change: change.time, reverse=True)[:MAX_HISTORY])
 
 
+_LEASE = (
+    "The namespace and name of the operator's Lease. This status is current only while that Lease "
+    "is being renewed."
+)
 _HISTORY = f"The last {MAX_HISTORY} changes of limits, the newest first."
 
 
@@ -172,6 +176,7 @@ class PolicyStatus(Stored):
     )
     tuning: TuningStatus | None = Field(default=None, description="What the tuner advises.")
     history: tuple[LimitChange, ...] | None = Field(default=None, description=_HISTORY)
+    operator_lease: str | None = Field(default=None, description=_LEASE)
 
 
 class ComponentStatus(Stored):
@@ -192,3 +197,4 @@ class DgdStatus(Stored):
     components: dict[str, ComponentStatus] = Field(default={}, description="Pods by component.")
     admission: GraphStatus | None = Field(default=None, description="The limits of each pool.")
     history: tuple[LimitChange, ...] | None = Field(default=None, description=_HISTORY)
+    operator_lease: str | None = Field(default=None, description=_LEASE)

@@ -121,6 +121,11 @@ class GraphAdvice(Stored):
     models: tuple[LiveModel, ...] = Field(
         default=(), description="Under `Live`, each model's thresholds and traffic."
     )
+    measured_at: AwareDatetime | None = Field(
+        default=None,
+        description="Under `Live`, when the figures in `models` were measured. While the operator "
+        "runs, it replaces them soon after they change. Unchanged figures keep their time.",
+    )
 
     def key(self, policy: PolicyRef) -> Key:
         return Key(self.namespace or policy.namespace, self.name)
@@ -130,12 +135,24 @@ class GraphAdvice(Stored):
         return self if policy.namespace else self.model_copy(update={"namespace": graph.namespace})
 
 
+class LiveSummary(Stored):
+    """The traffic of all of a policy's DGDs under `Live`, for `kubectl get`."""
+
+    offered: str = Field(description="Requests a second, refused ones included.")
+    shed: str = Field(description="The percentage of them that was refused.")
+    on_time: str | None = Field(
+        default=None, description="The percentage of admitted requests that met the objective."
+    )
+    measured_at: AwareDatetime = Field(description="The time of the newest of these figures.")
+
+
 class TuningStatus(Stored):
     """The tuner's view of a policy's DGDs."""
 
     reason: TuningReason = Field(description="The reason of the DGD that most needs attention.")
     message: str = Field(description="The message of that DGD.")
     graphs: tuple[GraphAdvice, ...] = Field(default=(), description="One entry for each DGD.")
+    live: LiveSummary | None = Field(default=None, description="Under `Live`, the sum of all DGDs.")
 
     @classmethod
     def of(cls, graphs: Sequence[GraphAdvice]) -> Self:

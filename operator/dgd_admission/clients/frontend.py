@@ -1,6 +1,6 @@
 """Talks to frontend pods: reads their metrics, and reads and sets their busy thresholds.
 
-It also asks a worker how many requests it runs.
+It also asks a worker whether it is alive, and how many requests it runs.
 """
 
 import functools
@@ -16,10 +16,13 @@ from yarl import URL
 from dgd_admission.api.live_status import Thresholds
 from dgd_admission.clients.metrics_page import PREFIX, parse_metrics
 from dgd_admission.shedding.reading import Series
+from dgd_admission.shedding.unresponsive import Answer
 from dgd_admission.standalone import guard
 
 MAX_REPLY_BYTES = 8 * 2**20
 _TIMEOUT = aiohttp.ClientTimeout(total=2)
+_HEALTH_TIMEOUT = aiohttp.ClientTimeout(total=1.8, sock_connect=1.5)
+"""It ends before the second tick, and tells a connection that is never made from a silent one."""
 _TOKENS = "active_prefill_tokens_threshold"
 _JSON = {"Content-Type": "application/json"}
 
@@ -73,6 +76,11 @@ class _Health(BaseModel):
 @functools.lru_cache(maxsize=2**12)
 def root_url(address: str, port: int, tls: bool = False) -> URL:
     return URL.build(scheme="https" if tls else "http", host=address, port=port)
+
+
+def _has_route(url: URL) -> bool:
+    in_cluster = "KUBERNETES_SERVICE_HOST" in os.environ
+    return in_cluster or ipaddress.ip_address(url.host or "").is_loopback
 
 
 class Frontends:
@@ -179,9 +187,26 @@ class Frontends:
         )
         return gated or handled if page else None
 
+    async def health(self, worker: URL) -> Answer:
+        """Any reply will do, because only a process that runs can give one."""
+        if not _has_route(worker):
+            return Answer.UNREACHABLE
+        try:
+            async with self._session.get(
+                worker / "live",
+                # On a connection that was kept open, a lost network would look like silence.
+                headers={"Connection": "close"},
+                timeout=_HEALTH_TIMEOUT,
+                allow_redirects=False,
+            ):
+                return Answer.IDLE
+        except aiohttp.ClientError:
+            return Answer.UNREACHABLE
+        except TimeoutError:
+            return Answer.NONE
+
     async def _request(self, method: str, url: URL, body: bytes | None = None) -> bytes:
-        in_cluster = "KUBERNETES_SERVICE_HOST" in os.environ
-        if not in_cluster and not ipaddress.ip_address(url.host or "").is_loopback:
+        if not _has_route(url):
             raise FrontendError("the operator runs outside the cluster, where pods have no address")
         headers = _JSON if body else None
         try:

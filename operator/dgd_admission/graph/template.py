@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 from dgd_admission.api.names import Json
 from dgd_admission.graph.fields import Field
@@ -147,6 +148,16 @@ def _secret_env(holder: Json) -> list[Json]:
 
 def _present(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value}
+
+
+def system_port(dgd: Json, shape: Shape, component: Component) -> int:
+    """Where a worker serves its health and its metrics."""
+    name = component.worker.gate_container if component.worker else None
+    with suppress(AttributeError, KeyError, TypeError, ValueError):  # The rules report such a pod.
+        for container in all_containers(written_template(dgd["spec"], shape, component)["spec"]):
+            if container.get("name") == name:
+                return port_of(container, "system")
+    return SYSTEM_PORT
 
 
 def port_of(container: Json, name: str) -> int:

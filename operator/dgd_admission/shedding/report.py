@@ -8,7 +8,7 @@ from dgd_admission.admission.objectives import Objective, Objectives
 from dgd_admission.admission.token_budget import lowest_budget
 from dgd_admission.api.live_status import BudgetAdvice, LiveModel, Thresholds
 from dgd_admission.api.tuning_status import GraphAdvice, TuningReason
-from dgd_admission.shedding import memory, reach
+from dgd_admission.shedding import memory, reach, unresponsive
 from dgd_admission.shedding.blind import Blind
 from dgd_admission.shedding.claim import Claim
 from dgd_admission.shedding.law import State
@@ -51,6 +51,10 @@ class Situation:
     """By model."""
     failure: str = ""
     """The kind of error that has lately ended the graph's ticks."""
+    workers: Mapping[str, unresponsive.Vitals] = field(default_factory=dict)
+    """By pod."""
+    waiting: str = ""
+    """Why its frontends have yet to be replaced by ones that take thresholds."""
 
 
 def advice_of(name: str, setup: Setup, situation: Situation) -> GraphAdvice:
@@ -113,6 +117,8 @@ def demand_of(setup: Setup, situation: Situation) -> dict[str, int]:
     states = situation.states
     if setup.obstacle or situation.troubles or not situation.frontends:
         return {}
+    if situation.waiting or unresponsive.diagnosis(situation.workers):
+        return {}
     if any(miss.bars_demand for miss in _misses(setup, states)):
         return {}
     hindrance = _hindrance(setup, situation)
@@ -138,6 +144,10 @@ def conclusion(setup: Setup, situation: Situation) -> tuple[TuningReason, str]:
         return TuningReason.NOT_TUNABLE, setup.obstacle
     if situation.failure:
         return failing("the loop of this graph", situation.failure)
+    if found := unresponsive.diagnosis(situation.workers):
+        return found
+    if situation.waiting and not situation.troubles:
+        return TuningReason.ROLLOUT_IN_PROGRESS, situation.waiting
     if situation.troubles:
         pod, why = min(situation.troubles.items())
         if situation.rolling_out:

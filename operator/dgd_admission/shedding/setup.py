@@ -16,7 +16,7 @@ from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy
 from dgd_admission.engines import Backend, Role
 from dgd_admission.graph.shapes import MAIN
-from dgd_admission.graph.template import port_of, written_template
+from dgd_admission.graph.template import port_of, system_port, written_template
 from dgd_admission.in_force.worker_report import Registration
 from dgd_admission.shedding.reading import Layout
 
@@ -76,6 +76,8 @@ class Setup:
     ceilings: Ceilings = field(default_factory=dict)
     measuring: Measuring | None = None
     """None where no frontend's file may follow a measurement."""
+    system_ports: Mapping[str, int] = field(default_factory=dict)
+    """Of each pool that serves a model."""
 
 
 def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
@@ -110,6 +112,9 @@ def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
         admin_ports={frontend.name: admin_port(frontend) for frontend in frontends},
         ceilings=ceilings_of(plan.policies),
         measuring=_measuring(dgd, plan, serving),
+        system_ports={
+            p.component.name: system_port(dgd, plan.graph.shape, p.component) for p in serving
+        },
     )
 
 

@@ -191,7 +191,7 @@ def test_the_long_prompts_of_another_class_put_no_ttft_out_of_reach(standalone):
 
 def test_the_command_line_shows_each_class(standalone):
     flood(serving(standalone)[1])
-    standalone.run(70)
+    standalone.run(130)
     stored = standalone.get(POLICY, "chat")
     overview = gather([standalone.get(DGD, "chat")], {key_of(stored): stored})
 

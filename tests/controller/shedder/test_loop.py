@@ -104,11 +104,13 @@ def test_refusals_show_in_the_status_and_the_metrics(either):
     assert metric("kv_threshold", model="m") == mock.kv_share()
 
 
-def test_changing_traffic_costs_at_most_one_write_a_minute(either):
+def test_traffic_that_only_wavers_costs_at_most_one_write_a_minute(either):
     mock = holding(either)
+    mock.offered = 31
+    either.run(90)
     either.writes()
     for second in range(300):
-        mock.offered = 3 + second % 7
+        mock.offered = 28 + second % 7
         either.run(1)
     assert 1 <= len(either.writes()) <= 5
 

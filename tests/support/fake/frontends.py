@@ -13,6 +13,7 @@ from dgd_admission.clients.frontend import (
     error_of,
 )
 from dgd_admission.shedding.sizing import DRIFT, Measurement
+from dgd_admission.shedding.unresponsive import Answer
 from tests.support.frontend import MockFrontend
 
 _DEADLINE_SECONDS = 2
@@ -31,6 +32,8 @@ class Mocks:
         self.asked = set()
         self.running = None
         """The requests that every worker says it runs. None: workers do not answer."""
+        self.frozen = set()
+        """The addresses of the workers that answer no health check."""
         self.prefill_rate = None
         """What calm traffic shows of every graph's workers. None: there is no such traffic."""
         self.guard_was_read = False
@@ -70,6 +73,12 @@ class _Client(Frontends):
 
     async def running(self, worker):
         return self._mocks.running
+
+    async def health(self, worker):
+        if worker.host not in self._mocks.frozen:
+            return Answer.IDLE
+        await asyncio.sleep(1.8)
+        return Answer.NONE
 
     async def body_bytes(self, admin):
         self._mocks.guard_was_read = True

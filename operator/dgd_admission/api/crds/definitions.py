@@ -124,7 +124,11 @@ def _policy_version(whole: type[BaseModel], spec: type[BaseModel]) -> Json:
         _column("In force", _condition("InForce", "status")),
         _column("Limits", ".status.summary.limits"),
         _column("Suspended", ".spec.suspend", "boolean"),
-        _column("Tuning", ".status.tuning.reason") | _WIDE,
+        _column("Tuning", ".status.tuning.reason"),
+        _column("Offered", ".status.tuning.live.offered"),
+        _column("Shed", ".status.tuning.live.shed"),
+        _column("On time", ".status.tuning.live.onTime"),
+        _column("Measured", ".status.tuning.live.measuredAt", "date"),
         _column("Message", _condition("Ready", "message")) | _WIDE,
     )
 

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import NamedTuple
 
 from dgd_admission.admission.choose import rank_policies
+from dgd_admission.admission.objectives import DEFAULT_PERCENTILE
 from dgd_admission.admission.plan import make_plan
 from dgd_admission.admission.protection import is_protected_as_given
 from dgd_admission.api.limits import Limits
@@ -16,6 +18,7 @@ from dgd_admission.api.policy import Policy, PolicyRef, TuningMode
 from dgd_admission.api.reasons import ReadyReason
 from dgd_admission.api.status import GraphStatus
 from dgd_admission.api.tuning_status import GraphAdvice
+from dgd_admission.cli.live.presence import Presence, lease_of
 from dgd_admission.graph.model import GraphError
 from dgd_admission.graph.read import read_graph
 
@@ -29,6 +32,23 @@ class GraphEntry:
     protected: Mapping[str, bool]
     """By pool."""
     live: GraphAdvice | None = None
+    percentile: float | None = None
+    """Of the objective that `live` reports on."""
+    operator: Presence | None = None
+    """Of the one that wrote the status."""
+
+    @property
+    def abandoned(self) -> bool:
+        """Whether no operator runs, so that the status tells only how things were."""
+        return bool(self.operator and self.operator.running is False)
+
+    def live_json(self, now: datetime | None) -> Json:
+        if not self.live:
+            return {}
+        found = self.live.to_json() | {"percentile": self.percentile}
+        if now and (measured := self.live.measured_at):
+            found["ageSeconds"] = max(round((now - measured).total_seconds()), 0)
+        return {"live": found}
 
     @property
     def unprotected(self) -> list[str]:
@@ -66,14 +86,15 @@ class Overview:
             [narrowed(each) for each in self.graphs if each.unprotected], {}, self.totals
         )
 
-    def to_json(self) -> Json:
+    def to_json(self, now: datetime | None = None) -> Json:
         return {
             "graphs": [
                 entry.key._asdict()
                 | (entry.status.to_json() if entry.status else {})
-                | {"current": entry.current}
+                | {"current": entry.current and not entry.abandoned}
                 | ({"unprotected": entry.unprotected} if entry.unprotected else {})
-                | ({"live": entry.live.to_json()} if entry.live else {})
+                | entry.live_json(now)
+                | ({"operator": entry.operator.to_json()} if entry.operator else {})
                 for entry in self.graphs
             ],
             "policies": [key._asdict() | ready for key, ready in self.policies.items()],
@@ -86,12 +107,13 @@ def gather(
     policies: Mapping[Key, Json],
     namespaces: Iterable[Json] = (),
     name: str | None = None,
+    operators: Mapping[Key | None, Presence] = {},
 ) -> Overview:
-    """With `name`, only that DGD and the policies that name it."""
+    """With `name`, only that DGD and the policies that name it. `operators` go by `lease_of`."""
     reports, live = dict(reports_in(policies)), dict(_live_reports(policies))
     labels = {key_of(each).name: each["metadata"].get("labels") or {} for each in namespaces}
     readable = list(_readable(policies.values()))
-    entries = []
+    entries, any_lease = [], next(iter(operators), None)
     for dgd in sorted((each for each in dgds if name in (None, key_of(each).name)), key=key_of):
         key = key_of(dgd)
         status = GraphStatus.or_none(dgd.get("status", {}).get("admission")) or reports.get(key)
@@ -103,7 +125,10 @@ def gather(
             ]
             protected = _protected(dgd, reaching)
         current = bool(status and _is_current(status, dgd, policies))
-        entries.append(GraphEntry(key, status, current, protected, live.get(key)))
+        ref = PolicyRef.parse((status and status.policy) or "", key.namespace)
+        operator = operators.get(lease_of([dgd, policies.get(Key(*ref))]) or any_lease)
+        advice, percentile = live.get(key, (None, None))
+        entries.append(GraphEntry(key, status, current, protected, advice, percentile, operator))
     shown = {
         (*PolicyRef.parse(e.status.policy or "", e.key.namespace), e.status.reason)
         for e in entries
@@ -179,12 +204,14 @@ def _totals(entries: Sequence[GraphEntry]) -> Totals:
     )
 
 
-def _live_reports(policies: Mapping[Key, Json]) -> Iterator[tuple[Key, GraphAdvice]]:
+def _live_reports(policies: Mapping[Key, Json]) -> Iterator[tuple[Key, tuple[GraphAdvice, float]]]:
+    """Each with the percentile of its objective."""
     for key, policy in policies.items():
-        if (policy["spec"].get("tuning") or {}).get("mode") == TuningMode.LIVE:
+        if (tuning := policy["spec"].get("tuning") or {}).get("mode") == TuningMode.LIVE:
+            percentile = tuning.get("percentile", DEFAULT_PERCENTILE)
             for report in policy.get("status", {}).get("tuning", {}).get("graphs", ()):
                 if advice := GraphAdvice.or_none(report):
-                    yield advice.key(PolicyRef(*key)), advice
+                    yield advice.key(PolicyRef(*key)), (advice, percentile)
 
 
 def _unless_ready(policy: Json) -> Json | None:

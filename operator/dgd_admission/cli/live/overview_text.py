@@ -1,12 +1,14 @@
 """An overview as text for people."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 from dgd_admission.api.limits import ENGINE_LIMITS, GATE_LIMITS, Limit
 from dgd_admission.api.policy import PolicyRef
 from dgd_admission.api.reasons import ReadyReason
 from dgd_admission.api.status import MAX_GRAPHS, LimitStatus, PoolStatus
 from dgd_admission.cli.live.overview import GraphEntry, Overview, Totals
+from dgd_admission.cli.live.presence import Presence
 from dgd_admission.cli.live.thresholds import models_table
 from dgd_admission.cli.terminal import TextStyle, counted, paint, printable, table
 
@@ -24,19 +26,43 @@ _IN_FORCE: dict[str, tuple[str, TextStyle]] = {
     "False": ("no", "red"),
     "Unknown": ("unknown", "yellow"),
 }
+_UNITS = ((86400, "days"), (3600, "h"), (60, "min"))
 _NO_REPORT = (
     "no report. Either no policy targets it, the operator does not serve this namespace, or its "
     f"policy has more than the {MAX_GRAPHS} graphs that a status lists"
 )
 
 
-def to_text(overview: Overview, with_totals: bool = False) -> str:
-    blocks = ["\n".join(_graph_lines(entry)) for entry in overview.graphs]
+def to_text(overview: Overview, with_totals: bool = False, now: datetime | None = None) -> str:
+    """With `now`, each time comes with its age."""
+    gone = dict.fromkeys(e.operator for e in overview.graphs if e.operator and e.abandoned)
+    blocks = [_absence(operator, now) for operator in gone]
+    blocks += ["\n".join(_graph_lines(entry, now)) for entry in overview.graphs]
     for key, ready in overview.policies.items():
         name = key if key.namespace else PolicyRef(*key)
         heading = f"{paint(f'policy {name}', 'bold')}: {_reason(ready['reason'])}"
         blocks.append("\n".join([heading, *_notes(ready["message"])]))
-    return "\n\n".join([*blocks, _totals(overview.totals)] if with_totals else blocks)
+    totals = ("As last reported, " if gone else "") + _totals(overview.totals)
+    return "\n\n".join([*blocks, totals] if with_totals else blocks)
+
+
+def _absence(operator: Presence, now: datetime | None) -> str:
+    lease, seen = printable(str(operator.lease)), operator.last_seen
+    evidence = f"was last renewed at {_time(seen, now)}" if seen else "has no holder"
+    return (
+        f"{paint('No operator is running', 'red')}: its Lease {lease} {evidence}.\n"
+        "What follows is its last report. Frontends keep the thresholds that they had, and one "
+        "that has started since has none of Live's."
+    )
+
+
+def _time(moment: datetime, now: datetime | None) -> str:
+    text = f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+    if now is None:
+        return text
+    age = max((now - moment).total_seconds(), 0)
+    seconds, unit = next((each for each in _UNITS if age >= 2 * each[0]), (1, "s"))
+    return f"{text}, {age // seconds:.0f} {unit} ago"
 
 
 def _totals(totals: Totals) -> str:
@@ -51,16 +77,17 @@ def _totals(totals: Totals) -> str:
     )
 
 
-def _graph_lines(entry: GraphEntry) -> Iterator[str]:
+def _graph_lines(entry: GraphEntry, now: datetime | None) -> Iterator[str]:
     name, status = paint(str(entry.key), "bold"), entry.status
     if status is None:
         yield f"{name}: {_NO_REPORT}"
         yield from _unprotected(entry)
         return
     policy = f"policy {status.policy}" if status.policy else "no policy"
-    yield f"{name}: {_reason(status.reason)} ({policy})"
+    state = _was(status.reason) if entry.abandoned else _reason(status.reason)
+    yield f"{name}: {state} ({policy})"
     if status.pools:
-        yield from (f"  {line}" for line in _pool_table(status.pools).splitlines())
+        yield from (f"  {line}" for line in _pool_table(status.pools, entry.abandoned).splitlines())
     yield from _unprotected(entry)
     if not entry.current:
         yield "  the operator has not reported on the latest change yet"
@@ -76,13 +103,31 @@ def _graph_lines(entry: GraphEntry) -> Iterator[str]:
     ]
     message = "" if status.reason == ReadyReason.SERVING else status.message
     yield from _notes(message, *rollouts, *doubts, *status.findings)
-    if live := entry.live:
-        style: TextStyle = "red" if live.reason.needs_attention else "green"
-        yield f"  Live: {paint(live.reason, style)}: {printable(live.message)}"
-        if live.models:
-            yield from (f"  {line}" for line in models_table(live.models).splitlines())
-        for pool, count in (live.desired_replicas or {}).items():
-            yield f"  {printable(pool)}: this load needs {counted(count, 'replica')}"
+    yield from (f"  {line}" for line in _live_lines(entry, now))
+
+
+def _live_lines(entry: GraphEntry, now: datetime | None) -> Iterator[str]:
+    if not (live := entry.live):
+        return
+    style: TextStyle = "red" if live.reason.needs_attention else "green"
+    if entry.abandoned:
+        yield f"Live: {_was(live.reason)}"
+    else:
+        yield f"Live: {paint(live.reason, style)}: {printable(live.message)}"
+    if live.models:
+        yield from models_table(live.models, entry.percentile).splitlines()
+    for pool, count in (live.desired_replicas or {}).items():
+        load = "that load needed" if entry.abandoned else "this load needs"
+        yield f"{printable(pool)}: {load} {counted(count, 'replica')}"
+    # An operator that runs would have reported any request, so its word on an idle graph stands.
+    watched = entry.operator and entry.operator.running and not live.reason.needs_attention
+    idle = not any(model.offered or model.on_time_share is not None for model in live.models)
+    if live.measured_at and not (watched and idle):
+        yield f"measured at {_time(live.measured_at, now)}"
+
+
+def _was(reason: str) -> str:
+    return f"{paint('unknown', 'yellow')}, was {printable(reason)}"
 
 
 def _unprotected(entry: GraphEntry) -> Iterator[str]:
@@ -95,7 +140,7 @@ def _notes(*messages: str) -> Iterator[str]:
     return (f"  {printable(line)}" for message in messages for line in message.splitlines())
 
 
-def _pool_table(pools: tuple[PoolStatus, ...]) -> str:
+def _pool_table(pools: tuple[PoolStatus, ...], abandoned: bool) -> str:
     limits = [
         *GATE_LIMITS,
         *(limit for limit in ENGINE_LIMITS if any(_cell(pool, limit) != "-" for pool in pools)),
@@ -104,8 +149,8 @@ def _pool_table(pools: tuple[PoolStatus, ...]) -> str:
         [
             printable(pool.component),
             *(_cell(pool, limit) for limit in limits),
-            *_progress(pool),
-            paint(*_IN_FORCE[pool.in_force.status]),
+            *(("?", "?") if abandoned else _progress(pool)),
+            paint(*_IN_FORCE["Unknown" if abandoned else pool.in_force.status]),
         ]
         for pool in pools
     ]

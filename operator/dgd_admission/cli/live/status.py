@@ -5,6 +5,8 @@ import asyncio
 import json
 import sys
 from collections.abc import Callable, Collection
+from datetime import UTC, datetime
+from functools import partial
 from http import HTTPStatus
 
 from dgd_admission.api.meta import Key, key_of
@@ -13,6 +15,7 @@ from dgd_admission.cli import cluster
 from dgd_admission.cli.errors import EXIT_OK, CommandError
 from dgd_admission.cli.live.overview import Overview, gather
 from dgd_admission.cli.live.overview_text import to_text
+from dgd_admission.cli.live.presence import Presence, lease_of, presence_of
 from dgd_admission.cli.options import add_output_argument
 from dgd_admission.clients.kube.api import Api
 from dgd_admission.clients.kube.errors import ApiError
@@ -21,6 +24,9 @@ from dgd_admission.clients.kube.kinds import CLUSTER_POLICY, DGD, NAMESPACE, POL
 
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 _SETTLE_SECONDS = 0.3
+_LEASE_SECONDS = 5
+
+_now = partial(datetime.now, UTC)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -72,6 +78,28 @@ class _Mirror(Follower):
         print(f"warning: {error.message}; trying again", file=sys.stderr)
 
 
+class _Operators:
+    """Whether each operator that the mirrored statuses name still runs."""
+
+    def __init__(self, api: Api, mirrors: Collection[_Mirror]) -> None:
+        self._api, self._mirrors = api, mirrors
+        self.found: dict[Key | None, Presence] = {}
+
+    async def look(self) -> None:
+        leases = {lease_of([obj]) for mirror in self._mirrors for obj in mirror.objects.values()}
+        for lease in leases - {None} or leases:
+            now = await presence_of(self._api, lease, _now)
+            if now.doubt and now != self.found.get(lease):
+                print(f"note: cannot tell whether the operator runs: {now.doubt}", file=sys.stderr)
+            self.found[lease] = now
+
+    async def run(self, changed: asyncio.Event) -> None:
+        while True:
+            await asyncio.sleep(_LEASE_SECONDS)
+            await self.look()
+            changed.set()
+
+
 async def _show(api: Api, namespace: str | None, args: argparse.Namespace) -> None:
     changed = asyncio.Event()
     dgds, policies = mirrors = [_Mirror(api, kind, namespace, changed) for kind in (DGD, POLICY)]
@@ -92,23 +120,32 @@ async def _show(api: Api, namespace: str | None, args: argparse.Namespace) -> No
         f"namespace {namespace}" if namespace else "any namespace"
     )
 
+    operators = _Operators(api, [dgds, policies, wide])
+    await operators.look()
+
     def current() -> Overview:
         every = policies.objects | wide.objects
-        found = gather(dgds.objects.values(), every, spaces.objects.values(), args.name)
+        found = gather(
+            dgds.objects.values(), every, spaces.objects.values(), args.name, operators.found
+        )
         return found.unprotected() if args.unprotected else found
 
     def text() -> str:
+        # An age would go stale on the screen, so a watch gives only the time.
+        now = None if args.watch else _now()
         if args.output == "json":
             # While watching, one line for each change.
-            return json.dumps(current().to_json(), indent=None if args.watch else 2)
+            return json.dumps(current().to_json(now), indent=None if args.watch else 2)
         shown = current()
         if not shown.totals.graphs and not shown.policies:
             return nothing
-        return to_text(shown, with_totals=args.all_namespaces or args.unprotected)
+        return to_text(shown, with_totals=args.all_namespaces or args.unprotected, now=now)
 
     if args.watch:
         printing = _print_changes(changed, text, as_text=args.output == "text")
-        await asyncio.gather(printing, *(mirror.run() for mirror in mirrors))
+        await asyncio.gather(
+            printing, operators.run(changed), *(mirror.run() for mirror in mirrors)
+        )
     elif args.name and not current().totals.graphs:
         raise CommandError(nothing)
     else:

@@ -2,13 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 
-from dgd_admission.api.live_status import LiveClass, LiveModel
+from dgd_admission.api.live_status import LiveClass, LiveModel, RefusalCause
 from dgd_admission.cli.terminal import printable, table
 
-_FIGURES = ["OFFERED/S", "SHED", "TTFT", "ITL", "KV THRESHOLD", "PREFILL THRESHOLD"]
+_FIGURES = ["OFFERED/S", "SHED", "ON TIME", "KV THRESHOLD", "PREFILL THRESHOLD"]
+_CAUSES: dict[str, str] = {
+    RefusalCause.OBJECTIVE: "Live's thresholds",
+    RefusalCause.SIZE: "the router's sizes",
+    RefusalCause.LIMIT: "a worker's limits",
+    RefusalCause.FOREIGN: "somebody else's thresholds",
+    RefusalCause.OTHER: "something else",
+}
 
 
-def models_table(models: Sequence[LiveModel]) -> str:
+def models_table(models: Sequence[LiveModel], percentile: float | None = None) -> str:
     notes = (f"{printable(model.name)}: {note}" for model in models for note in _notes(model))
     if any(model.classes for model in models):
         header = ["MODEL", "CLASS", "PRIORITY", "POOL SHARE", *_FIGURES]
@@ -16,7 +23,8 @@ def models_table(models: Sequence[LiveModel]) -> str:
     else:
         header = ["MODEL", *_FIGURES]
         rows = [[printable(model.name), *_figures(model)] for model in models]
-    return "\n".join([table(header, rows), *notes])
+    goal = [f"the objective is {percentile:g}% on time"] if percentile else []
+    return "\n".join([table(header, rows), *goal, *notes])
 
 
 def _rows_by_class(model: LiveModel) -> Iterator[list[str]]:
@@ -29,6 +37,13 @@ def _rows_by_class(model: LiveModel) -> Iterator[list[str]]:
 
 
 def _notes(model: LiveModel) -> Iterator[str]:
+    if causes := sorted((model.refused_by or {}).items(), key=lambda cause: -cause[1]):
+        who = (f"{_CAUSES.get(cause, printable(cause))} ({_share(part)})" for cause, part in causes)
+        yield f"refused by {', '.join(who)}"
+    if model.would_shed_share is not None:
+        yield f"Live would refuse about {_share(model.would_shed_share)} of the requests"
+    if reach := list(_reach(model)):
+        yield "; ".join(reach)
     counted = [size for size in model.sizes or () if size.refused_share is not None]
     if any(size.refused_share for size in counted):
         shares = (f"{size.refused_share:.0%} from {size.min_tokens}" for size in counted)
@@ -40,13 +55,26 @@ def _notes(model: LiveModel) -> Iterator[str]:
         )
 
 
+def _reach(model: LiveModel) -> Iterator[str]:
+    halves = {"ttft": model.idle_ttft_seconds, "itl": model.idle_itl_seconds}
+    if idle := [f"{half} {1000 * seconds:.0f} ms" for half, seconds in halves.items() if seconds]:
+        yield f"an idle pool achieves {' and '.join(idle)}"
+    if model.capacity is not None:
+        rate = f"{model.capacity:.1f} requests a second"
+        yield f"the pool can serve about {rate} within the objective"
+
+
+def _share(share: float) -> str:
+    """A few refusals must not read as none."""
+    return "<1%" if 0 < share < 0.01 else f"{share:.0%}"
+
+
 def _figures(part: LiveModel | LiveClass) -> list[str]:
-    latencies = (part.mean_ttft_seconds, part.mean_itl_seconds)
     tokens = part.prefill_tokens_threshold
     return [
         f"{part.offered:.1f}",
-        f"{part.shed_share:.0%}",
-        *(f"{1000 * seconds:.0f} ms" if seconds else "-" for seconds in latencies),
+        _share(part.shed_share),
+        "-" if part.on_time_share is None else f"{part.on_time_share:.1%}",
         f"{part.kv_threshold:.0%}" if part.kv_threshold < 1 else "-",
         "-" if tokens is None else f"{tokens} tokens",
     ]

@@ -38,6 +38,9 @@ class Turns:
     def holds(self, graph: Key) -> bool:
         return any(graph in holders for holders in self._holders.values())
 
+    def waits(self, graph: Key) -> bool:
+        return any(graph in waiting for waiting in self._waiting.values())
+
     def holders(self, line: Line) -> Set[Key]:
         return self._holders.get(line.owner, set())
 

@@ -41,6 +41,7 @@ async def write_graph_status(ctx: Context, dgd: Json, result: GraphResult) -> No
         },
         admission=graph_status(result),
         history=result.history or None,
+        operator_lease=_lease(ctx),
     )
     await _write(ctx, dgd, status.to_json(), result.readiness)
 
@@ -69,8 +70,13 @@ async def write_policy_status(
         graphs=tuple(graph_status(result, wide) for result in worst_first[:MAX_GRAPHS]),
         tuning=tuning,
         history=tuple(merged(history_in([policy]), results)) or None,
+        operator_lease=_lease(ctx),
     )
     await _write(ctx, policy, status.to_json(), readiness)
+
+
+def _lease(ctx: Context) -> str:
+    return f"{ctx.settings.namespace}/{ctx.settings.name}"
 
 
 def _kstatus(readiness: Readiness) -> dict[str, Verdict]:

@@ -55,6 +55,10 @@ class GraphShedder:
     def health(self) -> Mapping[str, Health]:
         return self._steering.health
 
+    @property
+    def pairs(self) -> list[Pair]:
+        return [link.pair for link in self._links.values() if link.pair]
+
     def close(self) -> None:
         """Ends the requests that run in the background. None of them changes a frontend."""
         for link in self._links.values():

@@ -2,9 +2,12 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple, TypeAlias
 
 from dgd_admission.api.live_status import LiveModel
 from dgd_admission.api.meta import Key
@@ -18,15 +21,26 @@ from dgd_admission.controller.reconcile.policy import stored_advice
 from dgd_admission.controller.shedder import metrics, pods
 from dgd_admission.controller.shedder.graph import TICK_SECONDS
 from dgd_admission.controller.shedder.task import GraphTask, release
+from dgd_admission.shedding import news
 from dgd_admission.shedding.report import Situation, advice_of, conclusion, failing, refused_classes
 from dgd_admission.shedding.setup import Setup
 
 log = logging.getLogger(__name__)
 
-REPORT_SECONDS = 60
-"""How often figures and what was learned reach a status. A new reason reaches it at once."""
 MAX_REPORTS = 200
 """The graphs in one policy's status, and so those whose estimates outlive the leader."""
+
+_Seen: TypeAlias = tuple[Key, Setup, Situation]
+
+
+class _Report(NamedTuple):
+    gist: object
+    """A change of it reaches the status at once."""
+    graphs: Mapping[Key, GraphAdvice]
+    """Also those for which the status has no room."""
+    status: TuningStatus
+    at: float
+    next_look: float
 
 
 async def run(ctx: Context) -> None:
@@ -51,7 +65,7 @@ class _Shedders:
         """The loop of each of `graphs`, and the release of others."""
         self._looked_at: set[Key] = set()
         self._stored: dict[PolicyRef, dict[Key, tuple[LiveModel, ...]]] = {}
-        self._reported: dict[PolicyRef, tuple[object, float, TuningStatus]] = {}
+        self._reported: dict[PolicyRef, _Report] = {}
 
     async def follow(self) -> None:
         for key in [key for key, task in self._tasks.items() if task.done()]:
@@ -85,7 +99,7 @@ class _Shedders:
         live = {policy.ref: policy for policy in policies if policy and policy.live}
         for ref in self._reported.keys() - live.keys():
             self._stored.pop(ref, None)
-            if ctx.results.advice.get(ref) is self._reported.pop(ref)[2]:
+            if ctx.results.advice.get(ref) is self._reported.pop(ref).status:
                 del ctx.results.advice[ref]
         for ref, policy in live.items():
             graphs = by_policy[ref]
@@ -127,23 +141,43 @@ class _Shedders:
         if any(ctx.cache.get(DGD, key) and not ctx.results.get(key) for key in before_us):
             return  # The reconciler has not been round since this replica became the leader.
         seen = [(g.key, g.setup, g.situation) for g in graphs if g.situation]
-        reasons = {_reason(setup, situation) for _, setup, situation in seen}
-        first = min(reasons, key=lambda reason: reason.precedence, default=None)
+        reasons = {key: _reason(setup, situation) for key, setup, situation in seen}
+        first = min(reasons.values(), key=lambda reason: reason.precedence, default=None)
+        troubled = {key: reason for key, reason in reasons.items() if reason.needs_attention}
         # A refused lower class changes the message and not the reason.
         yields = any(refused_classes(setup, each, highest=False) for _, setup, each in seen)
-        gist = policy, first, yields, len(seen)
-        last, at, status = self._reported.get(policy.ref, (None, now, None))
-        if status is None or gist != last or now - at >= REPORT_SECONDS:
-            status = _status(
-                [
-                    _advice(k, setup, situation).named_for(policy.ref, k)
-                    for k, setup, situation in seen
-                ]
-            )
-            self._reported[policy.ref] = gist, now, status
-        before, ctx.results.advice[policy.ref] = ctx.results.advice.get(policy.ref), status
-        if before is not status and before != status:
-            ctx.enqueue_policy(Key(*policy.ref))
+        gist = policy, first, troubled, yields, len(seen)
+        last = self._reported.get(policy.ref)
+        urgent = not last or gist != last.gist
+        if urgent or (last and now >= last.next_look):
+            last = self._reported[policy.ref] = self._look(policy, seen, gist, urgent, now)
+        if last and (before := ctx.results.advice.get(policy.ref)) is not last.status:
+            ctx.results.advice[policy.ref] = last.status
+            if before != last.status:
+                ctx.enqueue_policy(Key(*policy.ref))
+
+    def _look(
+        self, policy: Policy, seen: Sequence[_Seen], gist: object, urgent: bool, now: float
+    ) -> _Report:
+        """The policy's last report, or a new one if that is worth a write."""
+        last, date = self._reported.get(policy.ref), self._ctx.now()
+        if last:
+            old = last.graphs
+        else:
+            stored = stored_advice(self._ctx, policy)
+            old = {graph.key(policy.ref): graph for graph in (stored.graphs if stored else ())}
+        new = {
+            key: _advice(key, setup, situation, date, now).named_for(policy.ref, key)
+            for key, setup, situation in seen
+        }
+        changes = (news.is_news(old.get(key), graph) for key, graph in new.items())
+        if last and not (urgent or now - last.at >= news.REFRESH_SECONDS or any(changes)):
+            return last._replace(next_look=now + news.LOOK_SECONDS)
+        new = {key: news.dated(old.get(key), graph) for key, graph in new.items()}
+        status = _status(list(new.values()))
+        same = last and last.status == status
+        pause = news.LOOK_SECONDS if same else news.pause_seconds(len(self.graphs))
+        return _Report(gist, new, status, now, now + pause)
 
 
 def _reason(setup: Setup, situation: Situation) -> TuningReason:
@@ -153,9 +187,17 @@ def _reason(setup: Setup, situation: Situation) -> TuningReason:
         return TuningReason.LOOP_FAILING
 
 
-def _advice(key: Key, setup: Setup, situation: Situation) -> GraphAdvice:
+def _advice(
+    key: Key, setup: Setup, situation: Situation, date: datetime, now: float
+) -> GraphAdvice:
+    """Its figures are as old as the last reading of a frontend."""
+    read_at = max((state.sampled_at for state in situation.states.values()), default=-math.inf)
+    measured = date - timedelta(seconds=now - read_at) if math.isfinite(read_at) else None
     try:
-        return advice_of(key.name, setup, situation)
+        advice = advice_of(key.name, setup, situation)
+        return advice.model_copy(
+            update={"measured_at": measured and measured.replace(microsecond=0)}
+        )
     except Exception as error:  # One graph's fault must not withhold the report of the others.
         log.exception("could not report", extra={"kind": DGD.kind, "object": str(key)})
         reason, message = failing("its report", type(error).__name__)
@@ -167,4 +209,6 @@ def _status(graphs: Sequence[GraphAdvice]) -> TuningStatus:
         message = "no DGD takes its tuning from this policy"
         return TuningStatus(reason=TuningReason.NOT_ENOUGH_DATA, message=message)
     ordered = sorted(graphs, key=lambda graph: (graph.reason.precedence, graph.name))
-    return TuningStatus.of(ordered[:MAX_REPORTS])
+    return TuningStatus.of(ordered[:MAX_REPORTS]).model_copy(
+        update={"live": news.summary_of(graphs)}
+    )

@@ -171,7 +171,7 @@ class _LiveCollector(Collector):
         )
         for graph in graphs:
             _add_objective(objectives, graph.key, graph.setup.objectives.default)
-            unreachable.add_metric(graph.key, len(graph.shedder.troubles))
+            unreachable.add_metric(graph.key, len(graph.shedder.troubles.keys() - graph.excused))
             foreign.add_metric(graph.key, graph.shedder.foreign_writes)
         yield from (objectives, unreachable, foreign)
         yield from (_model_objectives(graphs), _frontend_classes(graphs), *_of_classes(graphs))

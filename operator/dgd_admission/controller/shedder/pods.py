@@ -1,4 +1,4 @@
-"""A graph's frontend pods, and the record on each of what it had before our first post.
+"""A graph's pods, and the record on each frontend of what it had before our first post.
 
 The record is on the pod so that it outlives the operator and the policy, and goes with the pod.
 """
@@ -11,15 +11,26 @@ from pydantic import Field, ValidationError
 
 from dgd_admission.api.live_status import Thresholds
 from dgd_admission.api.meta import Key, annotations_of, condition_of
-from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, THRESHOLDS_ANNOTATION, Json
+from dgd_admission.api.names import (
+    DYNAMO_COMPONENT_LABEL,
+    REPORT_ANNOTATION,
+    THRESHOLDS_ANNOTATION,
+    Json,
+)
 from dgd_admission.api.stored import Stored
 from dgd_admission.clients.frontend import FrontendError, root_url
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import POD
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.reconcile.standalone.ownership import pods_of
+from dgd_admission.controller.shedder.checkup import Worker
 from dgd_admission.controller.shedder.link import Frontend
+from dgd_admission.in_force.pod_state import container_statuses, is_ready
+from dgd_admission.in_force.worker_report import WorkerReport
 from dgd_admission.shedding.setup import Setup
+
+_ENDED = frozenset({"terminated", "waiting"})
+"""A container keeps its ID in these states, although its process has gone."""
 
 
 class _Record(Stored):
@@ -42,6 +53,31 @@ def frontends_of(ctx: Context, graph: Key, setup: Setup) -> Iterator[Frontend]:
         # The pod keeps the ports that it started with, whatever the DGD has come to say.
         if frontend := _frontend(pod, *(record.ways if (record := _record_of(pod)) else ways)):
             yield replace(frontend, class_name=setup.objectives.class_of(name))
+
+
+def workers_of(ctx: Context, graph: Key, setup: Setup) -> Iterator[Worker]:
+    """Those whose running container has been ready, so none that is still loading its model."""
+    for pod in pods_of(ctx, graph):
+        metadata, address = pod["metadata"], (pod.get("status") or {}).get("podIP")
+        port = setup.system_ports.get(metadata["labels"].get(DYNAMO_COMPONENT_LABEL))
+        report = annotations_of(pod).get(REPORT_ANNOTATION)
+        if not (port and address and report) or metadata.get("deletionTimestamp"):
+            continue
+        container, instances = _registered(report)
+        if any(
+            status.get("containerID") == container and _ENDED.isdisjoint(status.get("state", ()))
+            for status in container_statuses(pod)
+        ):
+            url = root_url(address, port)
+            yield Worker(metadata["name"], container, url, instances, is_ready(pod))
+
+
+@functools.lru_cache(maxsize=2**12)
+def _registered(report: str) -> tuple[str, tuple[str, ...]]:
+    """The container that a worker's report describes, and its instance IDs."""
+    found = WorkerReport.of({"metadata": {"annotations": {REPORT_ANNOTATION: report}}})
+    instances = found.registration.instances if found and found.registration else ()
+    return found.container if found else "", tuple(map(str, instances))
 
 
 def changed_frontends(ctx: Context, graph: Key) -> Iterator[Frontend]:

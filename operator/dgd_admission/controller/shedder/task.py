@@ -16,12 +16,14 @@ from dgd_admission.clients.kube.errors import NotLeaderError
 from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.shedder import pods
+from dgd_admission.controller.shedder.checkup import Checkup
 from dgd_admission.controller.shedder.graph import TICK_SECONDS, GraphShedder, Target
 from dgd_admission.controller.shedder.link import give_back
 from dgd_admission.controller.shedder.rate import RateKeeper
 from dgd_admission.controller.shedder.steering import FAILURE_SECONDS, FAILURES
 from dgd_admission.shedding.report import Situation, demand_of
 from dgd_admission.shedding.setup import Setup
+from dgd_admission.shedding.unresponsive import activity_of
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +41,11 @@ class GraphTask:
         self.shedder = GraphShedder(client, partial(pods.write_record, ctx, key), known)
         self.situation: Situation | None = None
         """As of the last tick."""
+        self.excused: set[str] = set()
+        """The frontends from before `Live` that wait to be replaced, and so take no threshold."""
         self._ctx, self._client = ctx, client
         self._rate = RateKeeper(ctx, key)
+        self._checkup = Checkup(client)
         self._troubles: dict[str, tuple[int, float, str]] = {}
         self._failures, self._failed_at, self._failure = 0, -math.inf, ""
 
@@ -50,6 +55,7 @@ class GraphTask:
         finally:
             self.shedder.close()
             self._rate.close()
+            self._checkup.close()
 
     async def _run(self) -> None:
         # Graphs take their ticks at different moments of the second.
@@ -94,19 +100,39 @@ class GraphTask:
         if not enforce:
             await _give_back_once(ctx, self._client, self.key)
         serving = {frontend.name for frontend in frontends if frontend.serving}
-        result = ctx.results.get(self.key)
+        result, delay = ctx.results.get(self.key), self._delay() if enforce else ""
+        self.excused = {f.name for f in frontends if f.original is None} if delay else set()
+        seen = activity_of(self.shedder.pairs, len(frontends))
+        self._checkup.tick(pods.workers_of(ctx, self.key, setup), seen, now)
         self.situation = Situation(
             dict(self.shedder.states),
-            self._lasting_troubles(serving, now),
+            self._lasting_troubles(serving - self.excused, now),
             len(serving),
             rolling_out=bool(result and result.readiness.reason in _CHANGING),
             now=now,
             health=self.shedder.health,
             failure=self._lasting_failure(now),
+            workers=self._checkup.vitals,
+            waiting=delay if self._is_unprepared() else "",
         )
         ctx.results.demand[self.key] = demand_of(setup, self.situation)
         if enforce and not self.situation.troubles:
             self._rate.tick(self.shedder.states, now)
+
+    def _delay(self) -> str:
+        """What keeps the graph's frontends from being replaced for now, as a message."""
+        result = self._ctx.results.get(self.key)
+        reason = result.readiness.reason if result else None
+        if self._ctx.turns.waits(self.key):
+            reason = ReadyReason.WAITING_FOR_TURN
+        if reason not in _DELAYS:
+            return ""
+        return f"Live starts once the frontends have been replaced, which waits {_DELAYS[reason]}"
+
+    def _is_unprepared(self) -> bool:
+        """A frontend from before `Live` has its admin API closed, or lacks the kv router."""
+        unbooked = any(health.blind.no_bookings for health in self.shedder.health.values())
+        return unbooked or not self.excused.isdisjoint(self.shedder.troubles)
 
     def _lasting_troubles(self, serving: set[str], now: float) -> dict[str, str]:
         for name, why in self.shedder.troubles.items():
@@ -120,6 +146,11 @@ class GraphTask:
 
 
 _CHANGING = (ReadyReason.ROLLING_OUT, ReadyReason.WAITING_FOR_CHANGES)
+_DELAYS: dict[ReadyReason | None, str] = {
+    ReadyReason.WAITING_FOR_TURN: "for this graph's turn",
+    ReadyReason.WAITING_FOR_ROLLOUT: "for the rollout of NVIDIA's operator",
+    ReadyReason.SUSPENDED: "while a policy is suspended",
+}
 
 
 async def release(ctx: Context, client: Frontends, key: Key) -> None:

@@ -14,8 +14,7 @@ from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, Json
 from dgd_admission.clients.frontend import FrontendError, Frontends, root_url
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.reconcile.standalone.ownership import pods_of
-from dgd_admission.graph.model import Component, Shape
-from dgd_admission.graph.template import SYSTEM_PORT, all_containers, port_of, written_template
+from dgd_admission.graph.template import system_port
 from dgd_admission.in_force.pod_state import is_ready
 
 _SECONDS = 1.5
@@ -44,17 +43,8 @@ def lowered(dgd: Json, before: Decision, after: Decision) -> Iterator[Lowered]:
         if pool.audited or not (worker and tightest and pool.ranks) or name not in had:
             continue
         if (old := had[name]) is None or tightest[0] < old[0]:
-            port = _system_port(dgd, after.wanted.graph.shape, pool.component)
+            port = system_port(dgd, after.wanted.graph.shape, pool.component)
             yield Lowered(key_of(dgd), name, tightest[1], tightest[0], pool.ranks, port)
-
-
-def _system_port(dgd: Json, shape: Shape, component: Component) -> int:
-    name = component.worker.gate_container if component.worker else None
-    with suppress(AttributeError, KeyError, TypeError, ValueError):  # The rules report such a pod.
-        for container in all_containers(written_template(dgd["spec"], shape, component)["spec"]):
-            if container.get("name") == name:
-                return port_of(container, "system")
-    return SYSTEM_PORT
 
 
 async def below_load(ctx: Context, limits: Sequence[Lowered]) -> list[str]:

@@ -1,0 +1,162 @@
+"""Which silent workers are named, and which are only slow."""
+
+import asyncio
+import socket
+
+import pytest
+
+from dgd_admission.clients.frontend import FrontendError, Frontends, root_url
+from dgd_admission.controller.shedder.checkup import Checkup, Worker
+from dgd_admission.shedding import reading
+from dgd_admission.shedding.reading import Pair, Series
+from dgd_admission.shedding.unresponsive import Activity, Answer, activity_of, diagnosis
+from tests.support.frontend import MockFrontend
+
+QUIET = Activity(False, frozenset(), {})
+TOKENS = Activity(True, frozenset({"7"}), {"7": 0})
+
+
+def silence(backlog=500, complete=True):
+    return Activity(True, frozenset(), {"7": backlog}, complete)
+
+
+class Ward:
+    """One worker, which also stands in for the client that asks it."""
+
+    def __init__(self):
+        self.checkup, self.now, self.asked, self.answer = Checkup(self), 0, 0, Answer.BUSY
+        self.worker = Worker("w-0", "first", root_url("127.0.0.1", 9090), ("7",))
+
+    async def health(self, _):
+        self.asked += 1
+        return Answer.IDLE if self.answer == Answer.BUSY else self.answer
+
+    async def running(self, _):
+        return float(self.answer == Answer.BUSY)
+
+    async def run(self, seconds, seen, answer=Answer.BUSY):
+        """Returns every message that the status has had meanwhile."""
+        self.answer, messages = answer, set()
+        for _ in range(seconds):
+            self.now += 1
+            self.checkup.tick([self.worker], seen, self.now)
+            await asyncio.sleep(0)
+            messages |= {self.message} - {None}
+        return messages
+
+    @property
+    def message(self):
+        return (diagnosis(self.checkup.vitals) or (None, None))[1]
+
+
+@pytest.fixture
+async def ward():
+    made = Ward()
+    assert not await made.run(10, TOKENS)
+    return made
+
+
+@pytest.mark.parametrize("answer", [Answer.NONE, Answer.UNREACHABLE])
+async def test_a_worker_that_answers_nothing_is_named_until_it_answers(ward, answer):
+    await ward.run(6, silence(), answer)
+    assert "the worker pod w-0" in ward.message
+    await ward.run(60, QUIET, answer)
+    assert ward.message
+    await ward.run(2, QUIET, Answer.IDLE)
+    assert not ward.message
+
+
+async def test_two_lost_health_checks_name_nobody(ward):
+    assert not await ward.run(3, silence(), Answer.NONE)
+    assert ward.asked == 3
+    assert not await ward.run(30, silence())
+
+
+async def test_a_long_prefill_is_not_a_hang(ward):
+    assert not await ward.run(900, silence(backlog=100_000))
+
+
+async def test_a_slow_engine_is_not_a_hang(ward):
+    for _ in range(10):
+        assert not await ward.run(45, silence(backlog=0)) | await ward.run(1, TOKENS)
+
+
+async def test_a_first_request_may_take_any_time():
+    assert not await Ward().run(900, silence())
+
+
+async def test_a_worker_that_is_still_loading_is_never_asked():
+    ward = Ward()
+    ward.worker = ward.worker._replace(ready=False)
+    assert not await ward.run(60, silence(), Answer.NONE)
+    assert ward.asked == 0
+
+
+async def test_a_network_policy_is_not_a_hang():
+    assert not await Ward().run(900, silence(), Answer.UNREACHABLE)
+
+
+async def test_an_engine_that_hangs_behind_a_healthy_process_is_named_later(ward):
+    assert not await ward.run(70, silence())
+    await ward.run(10, silence(backlog=90_000))
+    assert "Health checks still pass" in ward.message
+    await ward.run(1, TOKENS)
+    assert not ward.message
+
+
+async def test_bookings_of_requests_that_the_worker_does_not_have_are_not_a_hang(ward):
+    assert not await ward.run(300, silence(), Answer.IDLE)
+
+
+async def test_tokens_may_pass_a_frontend_that_cannot_be_read(ward):
+    assert not await ward.run(300, silence(complete=False))
+
+
+async def test_an_abandoned_request_does_not_count_against_the_next(ward):
+    await ward.run(10, silence())
+    await ward.run(600, QUIET, Answer.IDLE)
+    assert not await ward.run(30, silence())
+
+
+async def test_metrics_that_hang_alone_are_not_a_hang(ward):
+    async def running(_):
+        raise FrontendError
+
+    ward.running = running
+    assert not await ward.run(300, silence())
+
+
+async def test_neither_a_worker_that_sends_tokens_nor_an_idle_graph_is_asked_again(ward):
+    await ward.run(60, TOKENS)
+    await ward.run(60, QUIET)
+    assert ward.asked == 1
+
+
+async def test_a_restarted_container_starts_with_a_clean_record(ward):
+    await ward.run(10, silence(), Answer.NONE)
+    ward.worker = ward.worker._replace(container="second")
+    assert not await ward.run(1, silence())
+
+
+def test_activity_comes_from_the_gauges_of_each_worker():
+    def page(gap):
+        ranks = [(reading.LAST_GAP, "1", gap), (reading.LAST_GAP, "2", 0.02)]
+        ranks += [(reading.BLOCKS, "2", 9), (reading.TOKENS, "2", 700), (reading.BLOCKS, "3", 0)]
+        series = [Series(name, {"worker_id": worker}, value) for name, worker, value in ranks]
+        return reading.read([*series, Series(reading.OPEN, {"model": "m"}, 2)])
+
+    seen = activity_of([Pair(page(0.02), page(0.03))], frontends=2)
+    assert seen == Activity(True, frozenset({"1"}), {"2": 700}, complete=False)
+
+
+async def test_the_client_tells_silence_from_a_refusal_and_from_any_reply():
+    server = await MockFrontend().listen()
+    # The kernel takes connections for a process that is stopped, as it does here.
+    with socket.create_server(("127.0.0.1", 0)) as stopped:
+        url = root_url(*stopped.getsockname())
+        async with Frontends() as client:
+            assert await client.health(server.url) == Answer.IDLE
+            assert await client.health(url) == Answer.NONE
+            stopped.close()
+            assert await client.health(url) == Answer.UNREACHABLE
+    await server.close()
