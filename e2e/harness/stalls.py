@@ -31,11 +31,11 @@ def stoppable(component: Json) -> Json:
 
 
 class Worker:
-    """The mocker in the one pod that `selector` finds, whose component is `stoppable`."""
+    """The mocker in the first pod that `selector` finds, whose component is `stoppable`."""
 
     def __init__(self, kube: Kubectl, selector: str) -> None:
-        (pod,) = kube.ready_pods(selector)
-        self._kube, self._pod = kube, pod["metadata"]["name"]
+        pod, *_ = kube.ready_pods(selector)
+        self._kube, self.pod = kube, pod["metadata"]["name"]
         self._pid = int(self._exec("python3", "-c", _FIND))
 
     @contextlib.contextmanager
@@ -51,4 +51,4 @@ class Worker:
         self._exec("python3", "-c", _STUTTER, str(self._pid), str(pause), str(seconds))
 
     def _exec(self, *command: str) -> str:
-        return self._kube("exec", self._pod, "--", *command)
+        return self._kube("exec", self.pod, "--", *command)

@@ -81,7 +81,6 @@ def test_the_objective_is_held_again_after_a_slow_spell(cluster, kube):
 
 def test_a_full_decode_pool_refuses_before_the_prefill_and_asks_for_decode_pods(cluster, kube):
     rig = rigs.DISAGGREGATED
-    # The status takes new figures once a minute.
     overload = Workload("overload", rig, (Phase("overload", 80, Traffic(11.5, 256, 48, 0.5)),))
 
     with live_graph(cluster, kube, rig, *map(mocker, rig.pools)) as doors:
