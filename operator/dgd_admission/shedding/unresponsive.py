@@ -18,6 +18,7 @@ from dgd_admission.shedding.reading import Pair
 _SILENT_SECONDS = 2
 """Without a token, before a worker is asked."""
 _ASK_AGAIN_SECONDS = 3
+"""Twice that where nothing is booked on it, since a large pool may have many idle workers."""
 _MISSES = 3
 """Health checks in a row, since one may be lost or late."""
 _STALL_SECONDS = 60
@@ -100,12 +101,9 @@ class Vitals:
         """Whether to ask it now. A new worker is asked once, to learn whether it can be reached."""
         if self.misses or (seen.requests and self.asked_at == -math.inf):
             return True
+        pause = _ASK_AGAIN_SECONDS * (1 if self.booked else 2)
         working = seen.requests or self.busy_since is not None
-        return (
-            working
-            and now - self.token_at >= _SILENT_SECONDS
-            and now - self.asked_at >= _ASK_AGAIN_SECONDS
-        )
+        return working and now - self.token_at >= _SILENT_SECONDS and now - self.asked_at >= pause
 
 
 def step(

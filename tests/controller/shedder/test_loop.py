@@ -6,7 +6,7 @@ from prometheus_client import REGISTRY
 from dgd_admission.admission.live import CLOSE_ADMIN_API_VARIABLE, KV_ROUTER
 from dgd_admission.api.names import THRESHOLDS_ANNOTATION
 from dgd_admission.clients.kube.kinds import POLICY
-from dgd_admission.controller.shedder import pods
+from dgd_admission.controller.shedder import task
 from dgd_admission.shedding import law, memory
 from tests.support import dgds
 from tests.support.builders import env_of, main_of
@@ -209,9 +209,9 @@ def test_a_law_that_fails_keeps_its_thresholds_and_the_status_says_so(standalone
 
 
 def test_a_graph_that_fails_from_the_start_withholds_no_report(standalone, monkeypatch):
-    sound = pods.frontends_of
+    sound = task.pods_of
     monkeypatch.setattr(
-        pods, "frontends_of", lambda c, key, s: fail() if key.name == "b" else sound(c, key, s)
+        task, "pods_of", lambda c, key: fail() if key.name == "b" else sound(c, key)
     )
     standalone.apply(live("all", target={"selector": {}}), graph("a"), graph("b"))
     standalone.run(150)

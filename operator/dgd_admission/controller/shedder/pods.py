@@ -4,7 +4,7 @@ The record is on the pod so that it outlives the operator and the policy, and go
 """
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from pydantic import Field, ValidationError
@@ -44,8 +44,8 @@ class _Record(Stored):
         return self.port, self.tls, self.admin_port
 
 
-def frontends_of(ctx: Context, graph: Key, setup: Setup) -> Iterator[Frontend]:
-    for pod in pods_of(ctx, graph):
+def frontends_of(pods: Iterable[Json], setup: Setup) -> Iterator[Frontend]:
+    for pod in pods:
         name = pod["metadata"]["labels"].get(DYNAMO_COMPONENT_LABEL)
         if not (port := setup.ports.get(name)):
             continue
@@ -55,9 +55,9 @@ def frontends_of(ctx: Context, graph: Key, setup: Setup) -> Iterator[Frontend]:
             yield replace(frontend, class_name=setup.objectives.class_of(name))
 
 
-def workers_of(ctx: Context, graph: Key, setup: Setup) -> Iterator[Worker]:
+def workers_of(pods: Iterable[Json], setup: Setup) -> Iterator[Worker]:
     """Those whose running container has been ready, so none that is still loading its model."""
-    for pod in pods_of(ctx, graph):
+    for pod in pods:
         metadata, address = pod["metadata"], (pod.get("status") or {}).get("podIP")
         port = setup.system_ports.get(metadata["labels"].get(DYNAMO_COMPONENT_LABEL))
         report = annotations_of(pod).get(REPORT_ANNOTATION)

@@ -15,6 +15,7 @@ from dgd_admission.clients.frontend import FrontendError, Frontends
 from dgd_admission.clients.kube.errors import NotLeaderError
 from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.controller.context import Context
+from dgd_admission.controller.reconcile.standalone.ownership import pods_of
 from dgd_admission.controller.shedder import pods
 from dgd_admission.controller.shedder.checkup import Checkup
 from dgd_admission.controller.shedder.graph import TICK_SECONDS, GraphShedder, Target
@@ -89,7 +90,8 @@ class GraphTask:
     async def _tick(self, now: float) -> None:
         ctx, setup = self._ctx, self.setup
         enforce = not (setup.policy.audits or setup.obstacle)
-        frontends = () if setup.obstacle else tuple(pods.frontends_of(ctx, self.key, setup))
+        found = [] if setup.obstacle else pods_of(ctx, self.key)
+        frontends = tuple(pods.frontends_of(found, setup))
         models = frozenset(pool.model for pool in setup.pools if pool.model)
         by_header = bool(setup.measuring and setup.measuring.by_header)
         sized_ttft = setup.measuring.ttft if setup.measuring else 0.0
@@ -103,7 +105,7 @@ class GraphTask:
         result, delay = ctx.results.get(self.key), self._delay() if enforce else ""
         self.excused = {f.name for f in frontends if f.original is None} if delay else set()
         seen = activity_of(self.shedder.pairs, len(frontends))
-        self._checkup.tick(pods.workers_of(ctx, self.key, setup), seen, now)
+        self._checkup.tick(pods.workers_of(found, setup), seen, now)
         self.situation = Situation(
             dict(self.shedder.states),
             self._lasting_troubles(serving - self.excused, now),
