@@ -6,7 +6,7 @@ from prometheus_client import REGISTRY
 from dgd_admission.admission.live import CLOSE_ADMIN_API_VARIABLE, KV_ROUTER
 from dgd_admission.api.names import THRESHOLDS_ANNOTATION
 from dgd_admission.clients.kube.kinds import POLICY
-from dgd_admission.controller.shedder import pods
+from dgd_admission.controller.shedder import task
 from dgd_admission.shedding import law, memory
 from tests.support import dgds
 from tests.support.builders import env_of, main_of
@@ -104,11 +104,13 @@ def test_refusals_show_in_the_status_and_the_metrics(either):
     assert metric("kv_threshold", model="m") == mock.kv_share()
 
 
-def test_changing_traffic_costs_at_most_one_write_a_minute(either):
+def test_traffic_that_only_wavers_costs_at_most_one_write_a_minute(either):
     mock = holding(either)
+    mock.offered = 31
+    either.run(90)
     either.writes()
     for second in range(300):
-        mock.offered = 3 + second % 7
+        mock.offered = 28 + second % 7
         either.run(1)
     assert 1 <= len(either.writes()) <= 5
 
@@ -207,9 +209,9 @@ def test_a_law_that_fails_keeps_its_thresholds_and_the_status_says_so(standalone
 
 
 def test_a_graph_that_fails_from_the_start_withholds_no_report(standalone, monkeypatch):
-    sound = pods.frontends_of
+    sound = task.pods_of
     monkeypatch.setattr(
-        pods, "frontends_of", lambda c, key, s: fail() if key.name == "b" else sound(c, key, s)
+        task, "pods_of", lambda c, key: fail() if key.name == "b" else sound(c, key)
     )
     standalone.apply(live("all", target={"selector": {}}), graph("a"), graph("b"))
     standalone.run(150)

@@ -72,6 +72,10 @@ class GraphShedder:
             for model, health in self._steering.health.items()
         }
 
+    @property
+    def pairs(self) -> list[Pair]:
+        return [link.pair for link in self._links.values() if link.pair]
+
     def close(self) -> None:
         """Ends the requests that run in the background. None of them changes a frontend."""
         for link in self._links.values():

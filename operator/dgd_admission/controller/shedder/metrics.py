@@ -165,7 +165,7 @@ class _LiveCollector(Collector):
             percentile.add_metric(graph.key, graph.setup.objectives.percentile)
             for pool in graph.setup.pools:
                 replicas.add_metric((*graph.key, pool.component), pool.replicas)
-            unreachable.add_metric(graph.key, len(graph.shedder.troubles))
+            unreachable.add_metric(graph.key, len(graph.shedder.troubles.keys() - graph.excused))
             foreign.add_metric(graph.key, graph.shedder.foreign_writes)
         yield from (objectives, percentile, replicas, unreachable, foreign)
         yield from (_model_objectives(graphs), _frontend_classes(graphs), *_of_classes(graphs))
