@@ -18,7 +18,7 @@ RATE_SECONDS = 15.0
 """The time over which requests offered and refused are reported."""
 LATENCY_SECONDS = 60.0
 """The same for latencies and the share on time, which need more requests to show."""
-_JITTER_SECONDS = 0.5
+_JITTER_SECONDS, _STALE_SECONDS = 0.5, 5.0
 
 
 class Outcomes(NamedTuple):
@@ -83,6 +83,9 @@ class Ledger:
     """The open answers whose first token was late."""
     overdue: float = 0.0
     """The open requests that have missed `ttft` and still have no first token."""
+
+    def is_current(self, now: float) -> bool:
+        return now - self.now <= _STALE_SECONDS
 
     def last(self, seconds: float) -> Outcomes:
         return self.marks[-1][1].minus(self.marks[self._mark_before(seconds)][1])

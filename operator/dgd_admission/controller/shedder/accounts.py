@@ -54,15 +54,19 @@ class Accounts:
             ledgers[model] = {}
             for name, objective in (stated or {"": objectives.strictest_for(model)}).items():
                 own = [link for link in links if link.frontend.class_name == name]
+                ledger = self.ledgers.get(model, {}).get(name) or Ledger(now, now)
+                if any(link.frontend.serving for link in own) and not any(x.gain for x in own):
+                    ledgers[model][name] = ledger  # To go on would report no traffic.
+                    continue
                 sample = counted_by(model, catalog, [link.gain for link in own if link.gain])
                 suspects[model, name] = found = _suspects(
                     model, own, state.estimate, sample.at_gate
                 )
                 lately = found.either(self._suspects.get((model, name), Suspects()))
-                ledger = self.ledgers.get(model, {}).get(name) or Ledger(now, now)
-                ledger = ledger.add(sample, objective, state.estimate.traffic, lately, now)
-                ledgers[model][name] = ledger
-                entries.append(Entry(model, name, ledger.latest, sample.sizes))
+                added = ledger.add(sample, objective, state.estimate.traffic, lately, now)
+                # What was counted during a long silence must not pass for the last seconds' load.
+                ledgers[model][name] = added if ledger.is_current(now) else Ledger(now, now)
+                entries.append(Entry(model, name, added.latest, sample.sizes))
         self.ledgers, self._suspects, self._now = ledgers, suspects, now
         self._foreign = {model: self._foreign.get(model, ()) for model in states}
         for model in {model for link in links for model in link.overwritten} & states.keys():

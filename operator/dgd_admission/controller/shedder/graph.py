@@ -159,6 +159,8 @@ class GraphShedder:
                 missed,
             )
         for model in list(self.states):
+            if self._accounts.is_overwritten(model):
+                self._steering.forget_demand(model)  # More replicas would be refused just the same.
             seen = view if model in models else None
             self._steering.step(model, seen, target.objectives, self._enforced(model, links), now)
 

@@ -1,6 +1,6 @@
 """The leader's metrics of each `Live` graph. They are made when scraped, so none goes stale."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from prometheus_client import REGISTRY, Metric
@@ -49,7 +49,7 @@ _GAUGES: dict[str, tuple[str, Callable[[_Figures], float | None]]] = {
     ),
     "shed_share": (
         "The share of requests that was refused in the last 15 seconds.",
-        lambda each: together(each.ledgers, RATE_SECONDS).shed_share,
+        lambda each: together(each.ledgers, RATE_SECONDS).shed_share if each.ledgers else None,
     ),
 }
 _CLASS_GAUGES = _GAUGES | {
@@ -75,8 +75,16 @@ def _gauges(
 
 
 def _models(graph: GraphTask) -> Iterator[_Figures]:
-    for model, health in graph.situation.health.items() if graph.situation else ():
-        yield _Figures((*graph.key, model), health.thresholds, health.ledgers.values())
+    if not (situation := graph.situation):
+        return
+    for model, health in situation.health.items():
+        ledgers = _current(health.ledgers.values(), situation.now)
+        yield _Figures((*graph.key, model), health.thresholds, ledgers)
+
+
+def _current(ledgers: Iterable[Ledger], now: float) -> list[Ledger]:
+    """A gauge has no age, so it is absent while the frontends cannot be read."""
+    return [ledger for ledger in ledgers if ledger.is_current(now)]
 
 
 def _classes(graph: GraphTask) -> Iterator[_Figures]:
@@ -86,8 +94,8 @@ def _classes(graph: GraphTask) -> Iterator[_Figures]:
         claims = claims_of(model, graph.setup.objectives, situation.states[model])
         shares = pool_shares(claims, health)
         for spec in (claim.spec for claim in claims):
-            labels, ledgers = (*graph.key, model, spec.name), health.ledgers_of([spec.name])
-            thresholds = health.of_class(spec.name)
+            labels, thresholds = (*graph.key, model, spec.name), health.of_class(spec.name)
+            ledgers = _current(health.ledgers_of([spec.name]), situation.now)
             yield _Figures(labels, thresholds, ledgers, shares.get(spec.name), spec.objective)
 
 

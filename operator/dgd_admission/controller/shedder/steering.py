@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from dgd_admission.admission.objectives import Objectives
 from dgd_admission.api.live_status import LiveClass, LiveModel, Thresholds
 from dgd_admission.shedding import blind, law, memory, stuck
+from dgd_admission.shedding.demand import Demand
 from dgd_admission.shedding.health import Health
 from dgd_admission.shedding.law import State
 from dgd_admission.shedding.sampling import View, observe
@@ -85,6 +86,9 @@ class Steering:
             if model.failures >= FAILURES:
                 model.health = replace(model.health, failure=type(error).__name__)
         self.states[name] = replace(self.states[name], at=now)
+
+    def forget_demand(self, name: str) -> None:
+        self.states[name] = replace(self.states[name], demand=Demand())
 
     def _step(
         self, name: str, view: View, objectives: Objectives, enforced: bool, now: float
