@@ -8,15 +8,28 @@ The minimum stays Dynamo's. Both values are then whole numbers, which every rele
 operator can read in the record of what was injected.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import product
 from math import log
 
-from dgd_admission.admission.objectives import Objective
+from dgd_admission.admission.objectives import Objective, Objectives
+from dgd_admission.admission.plan import Plan
+from dgd_admission.admission.routing import release_in
+from dgd_admission.admission.served import frontends_of, objectives_in, possible_models
+from dgd_admission.graph.model import Graph
 
 MIN_VARIABLE = "DYN_METRICS_TTFT_MIN"
 MAX_VARIABLE = "DYN_METRICS_TTFT_MAX"
 COUNT_VARIABLE = "DYN_METRICS_TTFT_COUNT"
+_EARLIER_PREFIX = "DYN_HISTOGRAM_"
+_UNPREFIXED_SINCE = (1, 6)
+"""Earlier releases read the variables only under that prefix, whatever their documentation says."""
+BUCKET_VARIABLES = frozenset(
+    prefix + name
+    for prefix in ("", _EARLIER_PREFIX)
+    for name in (MIN_VARIABLE, MAX_VARIABLE, COUNT_VARIABLE)
+)
 
 _MIN_SECONDS = 0.001
 _MAX_SECONDS = range(480, 800, 4)
@@ -34,6 +47,43 @@ def bucket_variables(objective: Objective, *others: Objective) -> dict[str, str]
         return {}
     count, maximum = _layout(wanted[:_MOST_OBJECTIVES])
     return {MAX_VARIABLE: str(maximum), COUNT_VARIABLE: str(count)}
+
+
+def buckets_of(plan: Plan) -> dict[str, dict[str, str]]:
+    """By frontend, the variables for its next pods. One that is missing keeps those that it has."""
+    tuning = plan.tuning_policy.live if plan.tuning_policy else None
+    if not (plan.live and tuning) or plan.tuning_audited:
+        return {}
+    graph = plan.graph.bare or plan.graph
+    objectives, models = objectives_in(graph, tuning), possible_models(graph, tuning)
+    due, found = leaves_buckets_open(graph) - plan.suspended.keys(), {}
+    for frontend in (each for each in frontends_of(graph) if each.name in due):
+        release = release_in(frontend, plan.versions.get(frontend.name))
+        prefix = _EARLIER_PREFIX if release and release < _UNPREFIXED_SINCE else ""
+        variables = bucket_variables(*_held_by(frontend.name, objectives, models))
+        found[frontend.name] = {prefix + name: text for name, text in variables.items()}
+    return found
+
+
+def leaves_buckets_open(graph: Graph) -> set[str]:
+    """The frontends that set none of the variables, and import no ConfigMap that may."""
+    mains = {each.name: each.containers[0] for each in frontends_of(graph.bare or graph)}
+    return {
+        name
+        for name, main in mains.items()
+        if BUCKET_VARIABLES.isdisjoint(main.env) and not main.env_from
+    }
+
+
+def _held_by(
+    frontend: str, objectives: Objectives, models: Sequence[str | None]
+) -> list[Objective]:
+    """The strictest first. One histogram's buckets serve all of a frontend's models."""
+    found = []
+    for model in models:
+        own = (c.objective for c in objectives.classes_for(model) if frontend in c.frontends)
+        found.append(next(own, objectives.strictest_for(model)))
+    return sorted(found, key=lambda objective: objective.ttft or 0)
 
 
 @lru_cache(maxsize=1024)

@@ -24,6 +24,7 @@ from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy
 from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
 from dgd_admission.companion import nvidia
+from dgd_admission.companion.buckets import without_buckets
 from dgd_admission.companion.by_size import UNGUARDED, with_sizes
 from dgd_admission.companion.settled import note_of, only_surroundings_changed
 from dgd_admission.companion.wanted import (
@@ -94,6 +95,7 @@ def decide(
     dgd: StoredDgd, policies: Ranked, running: Running, hold: Hold = Hold.NOTHING
 ) -> CompanionDecision:
     base, held = split(dgd.stored)
+    held = without_buckets(held)
     inherited = running.inherited_live
     wanted = with_sizes(base, make_plan(dgd.graph, policies), held, inherited)
     enforced = enforced_plan(base, wanted, held)
@@ -131,7 +133,7 @@ def decide(
     states = [waits, *(s for s in states if s.reason.stalled)] if waits else states
     due = bool(pending) and not waits
 
-    had = items_of(read_record(running.previous)) if running.previous else has
+    had = items_of(without_buckets(read_record(running.previous))) if running.previous else has
     coming = has if brake else will_have
     restarts = _restarts(wanted, had, coming)
     workers_roll = {r.component for r in restarts} & {p.component.name for p in wanted.pools}

@@ -22,6 +22,7 @@ from dgd_admission.api.names import (
     Json,
 )
 from dgd_admission.api.policy import Policy
+from dgd_admission.companion.buckets import buckets_in, with_buckets, without_buckets
 from dgd_admission.companion.by_size import refitted, with_sizes
 from dgd_admission.companion.frontends import edited_frontends, renewed
 from dgd_admission.companion.ownership import claimed
@@ -66,11 +67,13 @@ def mutated(
     if old is None:
         base, held = split(_tidied(new, {}))
         plan = make_plan(read_graph(base, config_maps), policies)
+        buckets, held = buckets_in(held), without_buckets(held)
         held = _with_frontends_renewed(held, plan, {c.name for c in plan.graph.components})
         # A restore may bring a DGD before its policy. The reconciler strips it if none follows.
         created = {**held, **_record_of(base, plan, held, inherited=False)}
         # A file that comes along was made for the workers of another DGD.
-        return write(base, with_files(created, {}, announced=True))
+        dgd = write(base, with_files(created, {}, announced=True))
+        return with_buckets(None, dgd, buckets, policies)
 
     if writer != MANAGER and asked == annotations_of(old).get(REVISION_ANNOTATION):
         asked = None  # Stored while the webhook was not called. Its moment may have passed.
@@ -79,15 +82,17 @@ def mutated(
     new = _tidied(new, _lost_notes(old, new))
     # An old copy of the DGD brings the values of its day along with its own record.
     base = strip(strip(new, held), only(carried, items_of(carried) - items_of(stored)))
+    note = dump_record(held) if held else None
+    buckets, held = buckets_in(held), without_buckets(held)
     if asked:
         plan = make_plan(read_graph(base, config_maps), policies)
         for inherited in (False, True):  # Only the reconciler knows which.
             wanted = _record_of(base, with_sizes(old, plan, held, inherited), held, inherited)
             for record in (wanted, with_files(held, files_of(wanted))):
                 if revision_of(record) == asked:
-                    return write(base, record)
+                    return with_buckets(old, write(base, record), buckets, policies)
     if without_replicas(new) == without_replicas(old):
-        return _annotated(new, {INJECTED_ANNOTATION: dump_record(held) if held else None})
+        return _annotated(new, {INJECTED_ANNOTATION: note})
     graph, old_graph = read_graph(base), read_graph(old_base)
     if (edited := edited_frontends(old_base, old_graph, base, graph)) or files_of(held):
         plan = make_plan(graph, policies)
@@ -100,8 +105,8 @@ def mutated(
     if _engines(base, graph, lags) != _engines(old_base, old_graph, lags):
         plan = _unless_suspended(make_plan(read_graph(base, config_maps), policies), old_base, held)
         plan = with_sizes(old, plan, held, True, frozen=plan.suspended.keys())
-        return write(base, _record_of(base, plan, held, inherited=True))
-    return write(base, held)
+        held = _record_of(base, plan, held, inherited=True)
+    return with_buckets(old, write(base, held), buckets, policies)
 
 
 def _with_frontends_renewed(held: Injected, plan: Plan, restarting: set[str]) -> Injected:

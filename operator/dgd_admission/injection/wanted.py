@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from dgd_admission.admission.buckets import BUCKET_VARIABLES
 from dgd_admission.admission.live import DEFERRABLE_VARIABLES, LIVE_VARIABLES
 from dgd_admission.admission.plan import Plan
 from dgd_admission.api.names import INJECTED_ANNOTATION, Json
@@ -50,7 +51,7 @@ def is_drain(item: Item) -> bool:
 
 
 def is_for_live(item: Item) -> bool:
-    return item.name in LIVE_VARIABLES
+    return item.name in LIVE_VARIABLES or item.name in BUCKET_VARIABLES
 
 
 def is_limit(item: Item) -> bool:

@@ -1,7 +1,7 @@
 """What a DGD, with its limits injected, asks of each component."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import getitem
 from typing import Any, cast
@@ -41,6 +41,8 @@ class Blueprint:
     router_file: RouterFile | None = None
     """The one that is in its template."""
     announced: bool = False
+    buckets: Mapping[str, str] = field(default_factory=dict)
+    """The variables for the histograms of a frontend's new revision. A change replaces no pod."""
 
     @property
     def name(self) -> str:

@@ -56,7 +56,7 @@ def pod_template(blueprint: Blueprint, scope: str, image: str) -> Json:
     if component.is_frontend:
         if layout := layout_of(blueprint):
             _add_hook(main, guard_scripts.frontend_hook(layout))
-        _as_frontend(main, env, component.tls, blueprint.opens_admin_api)
+        _as_frontend(main, {**env, **blueprint.buckets}, component.tls, blueprint.opens_admin_api)
         port = layout.frontend if layout else port_of(main, "http")
         main.setdefault("startupProbe", _startup(_has_model(port, component.tls)))
     else:

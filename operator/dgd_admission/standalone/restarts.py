@@ -125,6 +125,7 @@ def _changes(old: RevisionRecord, new: RevisionRecord, blueprint: Blueprint) -> 
     else:  # It is not rendered yet, so what it lacks may be ours to add.
         fields = [c for c in differences(old.without_guard, written, written) if c.new is not None]
     ours = [*(GATE_VARIABLES if limits_changed else ())]
+    ours += (name for name in old.buckets if name not in blueprint.component.containers[0].env)
     if old.live != blueprint.live:
         ours += [*LIVE_VARIABLES, CLOSE_ADMIN_API_VARIABLE]
         limits_changed.append(_live_change(old, blueprint))

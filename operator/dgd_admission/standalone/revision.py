@@ -58,6 +58,8 @@ class RevisionRecord(BaseModel):
     router_file: RouterFile | None = None
     announced: bool = False
     """Of such a frontend: see `BySize.announced`."""
+    buckets: dict[str, str] = {}
+    """The variables for its histograms that `Live` added to its template."""
     serial: int = 0
     """Highest on the revision that its component is heading for."""
     proven: bool = False

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from dgd_admission.admission.buckets import buckets_of, leaves_buckets_open
 from dgd_admission.admission.plan import Plan
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import seconds
@@ -30,6 +31,7 @@ def desired_of(
     order = [*(strategy.get("order") or []), *sorted(replicas)]
     wanted = [_as_known(b, records) for b in blueprints(dgd, plan, last_restarts(records))]
     wanted = [replace(b, guard=guard) if b.component.is_frontend else b for b in wanted]
+    wanted = _with_buckets(wanted, plan, records) if plan.live else wanted
     timeout = plan.rollout.ready_timeout
     return Desired(
         replicas,
@@ -39,6 +41,15 @@ def desired_of(
         () if strategy.get("type") == "Parallel" else tuple(dict.fromkeys(order)),
         {b.name: seconds(timeout) if timeout else max(_startup_seconds(b)) for b in wanted},
     )
+
+
+def _with_buckets(
+    wanted: Sequence[Blueprint], plan: Plan, records: Sequence[RevisionRecord]
+) -> list[Blueprint]:
+    """Under an audit or a suspension, a new revision has the buckets of the last."""
+    buckets = {record.component: record.buckets for record in records} | buckets_of(plan)
+    due = leaves_buckets_open(plan.graph) & buckets.keys()
+    return [replace(b, buckets=buckets[b.name]) if b.name in due else b for b in wanted]
 
 
 def _as_known(blueprint: Blueprint, records: Sequence[RevisionRecord]) -> Blueprint:

@@ -62,6 +62,7 @@ class Targets:
                 scope=scope,
                 bundled_image=image,
                 injected=blueprint.injected,
+                buckets=dict(blueprint.buckets),
                 displaced=displaced,
                 template=template,
             )
