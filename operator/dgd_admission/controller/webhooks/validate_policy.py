@@ -26,6 +26,7 @@ from dgd_admission.controller.runtime.tasks import off_loop_if_large
 from dgd_admission.controller.webhooks.announce import announcements
 from dgd_admission.controller.webhooks.judge import AdmissionResponse, Judge
 from dgd_admission.controller.webhooks.load import Lowered, lowered
+from dgd_admission.controller.webhooks.objective import Achieved, Achievements, bounded, tightened
 
 _SELECTION_SECONDS = 2
 """A selector can match more graphs than there is time to plan."""
@@ -38,6 +39,7 @@ class _Effect(NamedTuple):
     notes: Sequence[str] = ()
     restarts: bool = False
     lowered: Sequence[Lowered] = ()
+    tightened: Sequence[str] = ()
 
 
 async def review_policy(ctx: Context, old: Json | None, new: Json | None) -> AdmissionResponse:
@@ -110,11 +112,12 @@ async def _review(
     """`wide`: the graphs can be of any namespace."""
     verdict, deadline = AdmissionResponse(), time.monotonic() + _SELECTION_SECONDS
     effects: list[_Effect] = []
+    achievements, beyond = Achievements(ctx), []
     for key, dgd in graphs.items():
         if effects and time.monotonic() > deadline:
             break
         judge = await Judge.of(ctx, dgd, None)
-        work = partial(_effect, judge, dgd, policies_after(key), policy)
+        work = partial(_effect, judge, dgd, policies_after(key), policy, achievements.of(dgd))
         effects.append(effect := await off_loop_if_large(dgd, work))
         about = f"{DGD.kind} {key if wide else key.name}: "
         for error in effect.errors:
@@ -122,7 +125,9 @@ async def _review(
             lines.append(f"{about}{error}")
         verdict.warnings += (about + note for note in effect.notes)
         verdict.lowered += (each._replace(about=about) for each in effect.lowered)
+        beyond.append([about + text for text in effect.tightened])
         await asyncio.sleep(0)
+    verdict.warnings[:0] = bounded(beyond)
     if len(graphs) > 1:
         verdict.warnings[:0] = _extent(len(graphs), effects, policy)
     return verdict
@@ -148,7 +153,13 @@ def _extent(reached: int, effects: Sequence[_Effect], policy: Policy | None) -> 
     ]
 
 
-def _effect(judge: Judge, dgd: Json, policies: Sequence[Policy], policy: Policy | None) -> _Effect:
+def _effect(
+    judge: Judge,
+    dgd: Json,
+    policies: Sequence[Policy],
+    policy: Policy | None,
+    achieved: Achieved | None,
+) -> _Effect:
     """What it does to one graph to have `policies`, among which `policy` is the one written."""
     after = judge.preview(dgd, policies)
     before = judge.preview(dgd, judge.policies) if after.findings or judge.has_pods else None
@@ -161,7 +172,8 @@ def _effect(judge: Judge, dgd: Json, policies: Sequence[Policy], policy: Policy 
     notes[:0] = announcements(decision, own_values=False)
     notes += _in_vain(decision, policy) if policy in decision.wanted.policies and policy else []
     lower = lowered(dgd, before.decision, decision) if before and before.decision else ()
-    return _Effect((), notes, bool(decision.restarts), list(lower))
+    beyond = tightened(achieved, decision.wanted)
+    return _Effect((), notes, bool(decision.restarts), list(lower), beyond)
 
 
 def _in_vain(decision: Decision, policy: Policy) -> list[str]:
