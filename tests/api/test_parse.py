@@ -88,6 +88,31 @@ def test_a_mistake_in_a_class_or_model_is_refused_at_its_field(obj, said):
     assert problem.startswith(f"spec.tuning{said}")
 
 
+@pytest.mark.parametrize(
+    ("value", "said"),
+    [
+        (0.95, "not 0.95; write `percentile: 95`"),
+        (0.999, "not 0.999; write `percentile: 99.9`"),
+        ("95%", "not '95%'; write `percentile: 95`"),
+        ("p99", "not 'p99'; write `percentile: 99`"),
+        ("95", "not '95'; write `percentile: 95`"),
+        (100, "not 100; no threshold keeps every request on time"),
+        (5, "not 5"),
+        (True, "not True"),
+        (float("nan"), "not nan"),
+        ([95], "not [95]"),
+    ],
+)
+def test_a_bad_percentile_is_refused_with_what_to_write(value, said):
+    expected = "spec.tuning.percentile: must be a number from 50 to 99.9"
+    assert problems(live(percentile=value)) == [f"{expected}, {said}"]
+
+
+@pytest.mark.parametrize("value", [50, 95, 99.9])
+def test_a_percentile_may_be_whole_or_not(value):
+    assert parse_policy(live(percentile=value)).live.percentile == value
+
+
 def test_a_null_field_of_a_class_is_unset():
     assert parse_policy(live({"priority": None})).live.classes[0].priority == 0
 

@@ -1,6 +1,7 @@
 """A policy from its JSON, with every mistake named by its field path."""
 
 import difflib
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple, get_args, get_origin
 
@@ -10,7 +11,7 @@ from pydantic_core import ErrorDetails
 from dgd_admission.api.cluster_policy import ClusterPolicy
 from dgd_admission.api.meta import FieldPath, format_path
 from dgd_admission.api.names import CLUSTER_POLICY_KIND, Json
-from dgd_admission.api.policy import MAX_LIMIT, Policy
+from dgd_admission.api.policy import MAX_LIMIT, MAX_PERCENTILE, MIN_PERCENTILE, Policy
 
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
 _EXPECTED = {
@@ -23,6 +24,7 @@ _EXPECTED = {
 }
 _DURATION = "must be a duration such as 100ms, 1.5s or 30m"
 _DURATIONS = ("ttft", "itl", "cooldown", "readyTimeout")
+_PERCENTILE = re.compile(r"[pP]?([0-9]+(?:\.[0-9]+)?) ?%?")
 _MAX_SHOWN = 60
 
 
@@ -83,6 +85,8 @@ def _problem(model: type[Policy], error: ErrorDetails) -> Problem:
         return Problem(path, "must have at least one valid entry")
     if kind == "too_long":
         return Problem(path, f"must have at most {error['ctx']['max_length']} entries")
+    if path[-1] == "percentile" and path[-2:-1] == ("tuning",):
+        return Problem(path, _percentile(error["input"]))
     if len(path) < len(error["loc"]):
         lowest = 0 if path[-1] == "queueLimit" else 1
         expected = f"must be `auto` or a whole number from {lowest} to {MAX_LIMIT}"
@@ -94,6 +98,20 @@ def _problem(model: type[Policy], error: ErrorDetails) -> Problem:
     unquote = "; remove the quotes" if isinstance(value, str) and value.isdigit() else ""
     hint = "" if path[-1] in _DURATIONS else unquote
     return Problem(path, f"{expected}, not {repr(value)[:_MAX_SHOWN]}{hint}")
+
+
+def _percentile(value: object) -> str:
+    """Says what to write where the meaning is plain, as for 0.95, `95%` or `p95`."""
+    expected = f"must be a number from {MIN_PERCENTILE:g} to {MAX_PERCENTILE:g}"
+    problem = f"{expected}, not {repr(value)[:_MAX_SHOWN]}"
+    written = None if isinstance(value, bool) else _PERCENTILE.fullmatch(str(value))
+    meant = float(written[1]) if written else 0
+    meant = round(100 * meant, 6) if meant <= 1 else meant
+    if meant == 100:
+        return f"{problem}; no threshold keeps every request on time"
+    if MIN_PERCENTILE <= meant <= MAX_PERCENTILE:
+        return f"{problem}; write `percentile: {meant:g}`"
+    return problem
 
 
 def unknown_field(path: FieldPath, known: tuple[str, ...]) -> Problem:

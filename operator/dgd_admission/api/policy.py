@@ -10,6 +10,7 @@ from pydantic.alias_generators import to_camel
 
 MAX_LIMIT = 1_000_000
 MAX_CLASSES = 16
+MIN_PERCENTILE, MAX_PERCENTILE = 50, 99.9
 MAX_MODELS = 64
 ZERO_OBJECTIVE = "no request can meet a `ttft` or `itl` of zero; raise it, or leave it out"
 ONLY_UNDER_LIVE = "only `Live` holds the objectives of `classes` and `models`; set `mode: Live`"
@@ -272,8 +273,8 @@ class Tuning(Model):
     percentile: float | None = Field(
         default=None,
         strict=True,
-        ge=50,
-        le=99.9,
+        ge=MIN_PERCENTILE,
+        le=MAX_PERCENTILE,
         description="`Live`: the percentage of admitted requests that must meet both `ttft` and "
         "`itl`. A higher one refuses more. Changing it restarts nothing. Unset: 95.",
     )

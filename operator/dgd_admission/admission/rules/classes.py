@@ -1,4 +1,4 @@
-"""Rules about `tuning.classes` and `tuning.models`."""
+"""Rules about `tuning.classes`, and the other fields of `tuning` that only `Live` reads."""
 
 from collections.abc import Iterator
 
@@ -25,7 +25,8 @@ def ignored_without_live(policy: Policy) -> Iterator[Finding]:
     if not tuning or tuning.mode in (TuningMode.LIVE, TuningMode.DISABLED):
         return
     default = ", the default" if tuning.mode == TuningMode.RECOMMEND else ""
-    for field, value in (("classes", tuning.classes), ("models", tuning.models)):
+    fields = {"classes": tuning.classes, "models": tuning.models, "percentile": tuning.percentile}
+    for field, value in fields.items():
         if value:
             message = (
                 f"spec.tuning.{field} of policy {policy.ref} does nothing under the mode "

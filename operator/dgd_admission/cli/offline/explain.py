@@ -5,7 +5,8 @@ import textwrap
 from collections.abc import Iterator
 
 from dgd_admission.admission.dialects import Defaults
-from dgd_admission.admission.plan import PoolPlan
+from dgd_admission.admission.plan import Plan, PoolPlan
+from dgd_admission.admission.served import objectives_in, possible_models
 from dgd_admission.admission.wanted import policy_field
 from dgd_admission.api.limits import GATE_LIMITS, SCOPES, UNSET, Limit, Origin
 from dgd_admission.cli.offline import inputs, output
@@ -52,8 +53,29 @@ def _sections(reviewed: Reviewed) -> Iterator[str]:
         routed = ", ".join(map(printable, sorted(reviewed.plan.routed)))
         router = f", for which {routed} gets the kv router" if routed else ""
         yield f"  Live holds the objective by the frontends' thresholds{router}."
+        yield textwrap.indent("\n".join(_objective_lines(reviewed.plan)), "  ")
     if reviewed.findings:
         yield "\n".join(output.finding_lines(reviewed))
+
+
+def _objective_lines(plan: Plan) -> Iterator[str]:
+    if not ((policy := plan.tuning_policy) and (tuning := policy.live)):
+        return
+    objectives, rows = objectives_in(plan.graph, tuning), []
+    for model in possible_models(plan.graph, tuning):
+        name = printable(model) if model else "any other" if tuning.models else "any"
+        by_class = {each.name: each.objective for each in objectives.classes_for(model)}
+        for class_name, each in (by_class or {"all": objectives.strictest_for(model)}).items():
+            rows.append([name, class_name, _duration(each.ttft), _duration(each.itl)])
+    giver = f"{policy.ref}: spec.tuning.percentile" if tuning.percentile else "the default"
+    yield printable(f"{objectives.percentile:g}% of the admitted requests must meet it ({giver}):")
+    yield table(["MODEL", "CLASS", "TTFT", "ITL"], rows)
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "not set"
+    return f"{seconds:g}s" if seconds >= 1 else f"{1000 * seconds:g}ms"
 
 
 def _pool_lines(pool: PoolPlan) -> Iterator[str]:
