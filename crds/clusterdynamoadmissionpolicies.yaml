@@ -794,8 +794,8 @@ spec:
                             description: The policy that gives it its limits.
                           protected:
                             type: boolean
-                            description: Whether a limit or `Live` can refuse its requests. Absent for
-                              a router.
+                            description: Whether a limit can refuse its requests, or `Live` can and has
+                              its thresholds in force. Absent for a router.
                           limits:
                             type: object
                             description: The limits that pods are given.

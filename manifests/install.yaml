@@ -780,8 +780,8 @@ spec:
                             description: The policy that gives it its limits.
                             type: string
                           protected:
-                            description: Whether a limit or `Live` can refuse its requests. Absent for
-                              a router.
+                            description: Whether a limit can refuse its requests, or `Live` can and has
+                              its thresholds in force. Absent for a router.
                             type: boolean
                           reportedCapacity:
                             description: The lowest `max_num_seqs` that a worker registered, per rank.
@@ -1985,8 +1985,8 @@ spec:
                             description: The policy that gives it its limits.
                             type: string
                           protected:
-                            description: Whether a limit or `Live` can refuse its requests. Absent for
-                              a router.
+                            description: Whether a limit can refuse its requests, or `Live` can and has
+                              its thresholds in force. Absent for a router.
                             type: boolean
                           reportedCapacity:
                             description: The lowest `max_num_seqs` that a worker registered, per rank.

@@ -1,6 +1,6 @@
 """Whether anything keeps overload from a pool."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from dgd_admission.admission.dialects import Dialect
 from dgd_admission.admission.findings import Finding, Rule, Severity
@@ -8,6 +8,9 @@ from dgd_admission.admission.live import with_kv_router
 from dgd_admission.admission.plan import Plan, PoolPlan
 from dgd_admission.admission.rules.live import can_shed
 from dgd_admission.api.limits import can_refuse, counts_requests
+from dgd_admission.api.meta import Key
+from dgd_admission.api.names import Json
+from dgd_admission.api.tuning_status import TuningReason, TuningStatus
 
 
 def is_protected(pool: PoolPlan, plan: Plan) -> bool:
@@ -15,15 +18,26 @@ def is_protected(pool: PoolPlan, plan: Plan) -> bool:
     limits = (
         {each: pool.limits[each] for each in pool.hand_written} if pool.audited else pool.limits
     )
-    return can_refuse(limits) or _sheds_live(pool, plan)
+    return can_refuse(limits) or live_can_shed(pool, plan)
 
 
-def is_protected_as_given(pool: PoolPlan, plan: Plan) -> bool:
-    """As `is_protected`, for a plan of what pods have, in which an audit has had its effect."""
-    return can_refuse(pool.limits) or _sheds_live(pool, plan)
+def is_protected_as_given(pool: PoolPlan, plan: Plan, reports: Mapping[Key, Json]) -> bool:
+    """For a plan of what pods have. `Live` counts only as far as its policy's status vouches.
+
+    `reports` are the policies as they are stored.
+    """
+    if can_refuse(pool.limits):
+        return True
+    if not ((policy := plan.tuning_policy) and live_can_shed(pool, plan)):
+        return False
+    status = reports.get(Key(*policy.ref), {}).get("status") or {}
+    advice = TuningStatus.or_none(status.get("tuning"))
+    reason = advice and advice.live_reason(policy.ref, Key(plan.graph.namespace, plan.graph.name))
+    return bool(reason and (reason.thresholds_bind or reason == TuningReason.ROLLOUT_IN_PROGRESS))
 
 
-def _sheds_live(pool: PoolPlan, plan: Plan) -> bool:
+def live_can_shed(pool: PoolPlan, plan: Plan) -> bool:
+    """As far as the manifests tell."""
     if not _is_live(plan):
         return False
     objective = plan.tuning_policy.live if plan.tuning_policy else None

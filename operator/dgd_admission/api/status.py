@@ -72,7 +72,8 @@ class PoolStatus(Stored):
     policy: str | None = Field(default=None, description="The policy that gives it its limits.")
     protected: bool | None = Field(
         default=None,
-        description="Whether a limit or `Live` can refuse its requests. Absent for a router.",
+        description="Whether a limit can refuse its requests, or `Live` can and has its thresholds "
+        "in force. Absent for a router.",
     )
     limits: dict[str, LimitStatus] = Field(description="The limits that pods are given.")
     pending_limits: dict[str, LimitStatus] | None = Field(

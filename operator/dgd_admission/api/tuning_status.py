@@ -11,6 +11,9 @@ from dgd_admission.api.meta import Key
 from dgd_admission.api.policy import PolicyRef
 from dgd_admission.api.stored import Stored
 
+MAX_REPORTS = 200
+"""The graphs in one policy's status, and so those whose estimates outlive the leader."""
+
 
 class TuningReason(StrEnum):
     """What the tuner or `Live` concluded, or why it could not."""
@@ -53,6 +56,20 @@ class TuningReason(StrEnum):
             TuningReason.STEPS_REVERTED,
             TuningReason.PROMETHEUS_NOT_CONFIGURED,
             TuningReason.PROMETHEUS_UNAVAILABLE,
+        )
+
+    @property
+    def thresholds_bind(self) -> bool | None:
+        """Under `Live`, whether they are set and can refuse a request. None: it does not tell."""
+        if self in (TuningReason.NOT_ENOUGH_DATA, TuningReason.ROLLOUT_IN_PROGRESS):
+            return None
+        return self not in (
+            TuningReason.RECOMMENDED,
+            TuningReason.NOT_TUNABLE,
+            TuningReason.FRONTEND_UNREACHABLE,
+            TuningReason.FOREIGN_THRESHOLDS,
+            TuningReason.LOOP_FAILING,
+            TuningReason.OBJECTIVE_NOT_HELD,
         )
 
     @property
@@ -136,6 +153,13 @@ class TuningStatus(Stored):
     reason: TuningReason = Field(description="The reason of the DGD that most needs attention.")
     message: str = Field(description="The message of that DGD.")
     graphs: tuple[GraphAdvice, ...] = Field(default=(), description="One entry for each DGD.")
+
+    def live_reason(self, policy: PolicyRef, graph: Key) -> TuningReason | None:
+        """A full list omits the DGDs that least need attention, so its last speaks for them."""
+        last = self.graphs[-1] if len(self.graphs) >= MAX_REPORTS else None
+        own = next((each for each in self.graphs if each.key(policy) == graph), last)
+        # Without a model, such a reason is the tuner's, from before the mode became `Live`.
+        return own.reason if own and (own.models or not own.reason.thresholds_bind) else None
 
     @classmethod
     def of(cls, graphs: Sequence[GraphAdvice]) -> Self:

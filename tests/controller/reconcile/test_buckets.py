@@ -6,7 +6,12 @@ import pytest
 
 from dgd_admission.admission.buckets import BUCKET_VARIABLES, bucket_variables
 from dgd_admission.admission.objectives import Objective
+from dgd_admission.admission.plan import make_plan
+from dgd_admission.api.names import RENDERED_ANNOTATION
+from dgd_admission.api.parse import parse_policy
 from dgd_admission.clients.kube.kinds import DGD, POLICY
+from dgd_admission.graph.read import read_graph
+from dgd_admission.injection.wanted import injected
 from tests.support import dgds
 from tests.support.builders import env_of, main_of
 from tests.support.fake.graphs import graph, started
@@ -129,6 +134,23 @@ def test_a_frontend_that_imports_a_config_map_gets_none(either):
     main_of(written)["envFrom"] = [{"configMapRef": {"name": "settings", "optional": True}}]
     running(either, live(), written)
     assert buckets(either) == {}
+
+
+def test_a_rendered_dgd_takes_over_the_other_variables_with_no_restart(companion):
+    new = running(companion, live(), graph())
+    companion.apply(live("300ms"))
+    plan = make_plan(read_graph(graph()), parse_policy(live("300ms")))
+    companion.apply(injected(graph(), plan, RENDERED_ANNOTATION))
+    companion.run(180)
+    assert (new, buckets(companion)) == ([], fitting(1))
+
+
+def test_a_replacement_with_the_same_manifest_restarts_nothing(either):
+    new = running(either, live(), graph())
+    either.apply(live("300ms"))
+    either.replace(graph())
+    either.run(180)
+    assert (new, buckets(either)) == ([], fitting(1))
 
 
 def test_an_earlier_dynamo_gets_the_names_that_it_reads(either):

@@ -101,7 +101,7 @@ def gather(
             reaching = [
                 p for p in readable if p.reaches(key.namespace, labels.get(key.namespace, {}))
             ]
-            protected = _protected(dgd, reaching)
+            protected = _protected(dgd, reaching, policies)
         current = bool(status and _is_current(status, dgd, policies))
         entries.append(GraphEntry(key, status, current, protected, live.get(key)))
     shown = {
@@ -139,7 +139,9 @@ def _readable(policies: Iterable[Json]) -> Iterator[Policy]:
             yield parse_policy(policy)
 
 
-def _protected(dgd: Json, policies: Sequence[Policy]) -> dict[str, bool]:
+def _protected(
+    dgd: Json, policies: Sequence[Policy], stored: Mapping[Key, Json]
+) -> dict[str, bool]:
     """For a DGD with no report, which holds whatever limits it has."""
     try:
         graph = read_graph(dgd)
@@ -148,7 +150,7 @@ def _protected(dgd: Json, policies: Sequence[Policy]) -> dict[str, bool]:
     held: dict[str, Limits] = {component.name: {} for component in graph.components}
     plan = make_plan(graph, rank_policies(graph, policies), held=held)
     return {
-        pool.component.name: is_protected_as_given(pool, plan)
+        pool.component.name: is_protected_as_given(pool, plan, stored)
         for pool in plan.pools
         if pool.component.worker and pool.component.worker.serves_model
     }

@@ -12,6 +12,7 @@ from dgd_admission.api.reasons import Readiness
 from dgd_admission.api.status import LimitChange, Verdict
 from dgd_admission.api.tuning_status import TuningStatus
 from dgd_admission.engines import Role
+from dgd_admission.shedding.protection import Protection
 from dgd_admission.shedding.setup import Setup
 from dgd_admission.standalone.rollout.progress import PoolProgress
 
@@ -30,6 +31,8 @@ class PoolResult:
     image_digests: tuple[str, ...] = ()
     reported_capacity: int | None = None
     protected: bool | None = None
+    relies_on_live: bool = False
+    """No limit refuses its requests, and `Live` can while it works."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +65,8 @@ class Results:
         self.advice: dict[PolicyRef, TuningStatus] = {}
         self.demand: dict[Key, Mapping[str, int]] = {}
         """By graph and pool, the replicas that the offered load needs, while that is known."""
+        self.protection: dict[Key, Protection] = {}
+        """Of each graph under `Live`."""
 
     def get(self, graph: Key) -> GraphResult | None:
         return self._graphs.get(graph)
@@ -75,6 +80,7 @@ class Results:
     def discard(self, graph: Key) -> None:
         self._graphs.pop(graph, None)
         self.demand.pop(graph, None)
+        self.protection.pop(graph, None)
 
     def tuned_by(self, policy: PolicyRef) -> list[GraphResult]:
         """The graphs that take `tuning` from a policy, by name."""

@@ -13,6 +13,7 @@ from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
 from dgd_admission.controller.reconcile.history import with_history
+from dgd_admission.controller.reconcile.protection import with_protection
 from dgd_admission.controller.reconcile.results import bare_result
 from dgd_admission.controller.runtime.queue import PASS_TIMEOUT
 from dgd_admission.graph.model import GraphError
@@ -54,7 +55,7 @@ async def reconcile_graph(ctx: Context, key: Key) -> float | None:
 
 async def _publish(ctx: Context, dgd: Json, result: GraphResult) -> None:
     """The mode may compare the result with the last one."""
-    result = await with_history(ctx, dgd, result)
+    result = await with_history(ctx, dgd, with_protection(ctx, dgd, result))
     try:
         await ctx.mode.report(ctx, dgd, result)
     finally:

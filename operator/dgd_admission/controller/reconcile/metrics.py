@@ -21,7 +21,9 @@ class _PoolCollector(Collector):
             "dgd_admission_pool_limit", "A limit that is set in a pool.", labels=(*_POOL, "limit")
         )
         protected = GaugeMetricFamily(
-            "dgd_admission_pool_protected", "1 if a limit or Live guards a pool.", labels=_POOL
+            "dgd_admission_pool_protected",
+            "1 if a limit or a working Live guards a pool.",
+            labels=_POOL,
         )
         desired = GaugeMetricFamily(
             "dgd_admission_desired_replicas", "What the offered load needs.", labels=_POOL

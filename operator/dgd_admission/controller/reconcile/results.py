@@ -6,7 +6,7 @@ from dataclasses import replace
 from dgd_admission.admission.choose import Ranked, has_a_say, overrides, reach
 from dgd_admission.admission.findings import Severity
 from dgd_admission.admission.plan import Plan, PoolPlan
-from dgd_admission.admission.protection import is_protected_as_given
+from dgd_admission.admission.protection import live_can_shed
 from dgd_admission.api.limits import can_refuse
 from dgd_admission.api.meta import key_of
 from dgd_admission.api.names import Json
@@ -91,7 +91,7 @@ def _pool(
         outcome.decision.given,
         given.component.worker and given.component.worker.serves_model,
     )
-    protected = can_refuse(given.limits) if sizeless else is_protected_as_given(given, plan)
+    limited = can_refuse(given.limits)
     return PoolResult(
         component=name,
         role=wanted.role,
@@ -102,5 +102,6 @@ def _pool(
         in_force=found,
         image_digests=tuple(sorted({w.image_digest for w in workers if w.image_digest})),
         reported_capacity=reported_capacity(by_pod.values()),
-        protected=protected if serves else None,
+        protected=limited if serves else None,
+        relies_on_live=bool(serves) and not (limited or sizeless) and live_can_shed(given, plan),
     )

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dgd_admission.api.live_status import LiveModel
 from dgd_admission.api.meta import Key
 from dgd_admission.api.policy import Policy, PolicyRef
-from dgd_admission.api.tuning_status import GraphAdvice, TuningReason, TuningStatus
+from dgd_admission.api.tuning_status import MAX_REPORTS, GraphAdvice, TuningReason, TuningStatus
 from dgd_admission.clients.frontend import Frontends
 from dgd_admission.clients.kube.kinds import DGD, policy_kind
 from dgd_admission.controller.context import Context
@@ -17,6 +17,7 @@ from dgd_admission.controller.memory.results import GraphResult
 from dgd_admission.controller.reconcile.policy import stored_advice
 from dgd_admission.controller.shedder import metrics, pods
 from dgd_admission.controller.shedder.graph import TICK_SECONDS
+from dgd_admission.controller.shedder.protection import note_conclusion
 from dgd_admission.controller.shedder.task import GraphTask, release
 from dgd_admission.shedding.report import Situation, advice_of, conclusion, failing, refused_classes
 from dgd_admission.shedding.setup import Setup
@@ -25,8 +26,6 @@ log = logging.getLogger(__name__)
 
 REPORT_SECONDS = 60
 """How often figures and what was learned reach a status. A new reason reaches it at once."""
-MAX_REPORTS = 200
-"""The graphs in one policy's status, and so those whose estimates outlive the leader."""
 
 
 async def run(ctx: Context) -> None:
@@ -127,8 +126,10 @@ class _Shedders:
         if any(ctx.cache.get(DGD, key) and not ctx.results.get(key) for key in before_us):
             return  # The reconciler has not been round since this replica became the leader.
         seen = [(g.key, g.setup, g.situation) for g in graphs if g.situation]
-        reasons = {_reason(setup, situation) for _, setup, situation in seen}
-        first = min(reasons, key=lambda reason: reason.precedence, default=None)
+        reasons = {key: _reason(setup, situation) for key, setup, situation in seen}
+        for key, reason in reasons.items():
+            note_conclusion(ctx, key, reason, now)
+        first = min(reasons.values(), key=lambda reason: reason.precedence, default=None)
         # A refused lower class changes the message and not the reason.
         yields = any(refused_classes(setup, each, highest=False) for _, setup, each in seen)
         gist = policy, first, yields, len(seen)
