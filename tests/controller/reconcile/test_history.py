@@ -129,6 +129,18 @@ def test_undo_of_a_tuners_step_stops_the_tuner_from_making_it_again(either):
     assert either.get(POLICY, "chat")["spec"]["tuning"]["mode"] == "Recommend"
 
 
+def test_a_percentile_is_no_change_of_limits_and_undo_leaves_it(either):
+    tuning = {"mode": "Live", "ttft": "1s"}
+    for limit, more in ((4, {}), (8, {}), (8, {"percentile": 99.5})):
+        either.apply(limiting(limit, tuning=tuning | more), graph())
+        either.run(200)
+    assert len(either.get(POLICY, "chat")["status"]["history"]) == 1
+
+    undo(either)
+    assert request_limits(either) == [4, 4]
+    assert either.get(POLICY, "chat")["spec"]["tuning"]["percentile"] == 99.5
+
+
 def test_undo_takes_back_a_change_that_is_waiting_and_not_the_one_before(either, capsys):
     change(serving(either), limiting(8))
     starts = started(change(either, limiting(1, suspend=True)))
