@@ -5,9 +5,9 @@ import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from dgd_admission.tuning.histogram import share_within
 from dgd_admission.tuning.steadiness import is_steady
 
-NORMAL = statistics.NormalDist()
 _LULL = 0.8
 _SWING = 5
 """Random arrivals give a variance equal to the mean, and more where requests slow each other."""
@@ -76,24 +76,7 @@ class Observation:
         return is_steady(self.drift, self.current.offered * self.window)
 
     def ttft_share(self, limit: float) -> float:
-        """The share of first tokens within `limit`, which need not be the edge of a bucket.
-
-        Between two edges the latencies are taken as log-normal. Taking them as uniform, as
-        `histogram_quantile` does, overstates a tail that ends early in a wide bucket.
-        """
-        total = self.ttft_buckets[math.inf]
-        edges = sorted(edge for edge in self.ttft_buckets if 0 < edge < math.inf)
-        low = max((edge for edge in edges if edge <= limit), default=None)
-        high = min((edge for edge in edges if edge >= limit), default=None)
-        if limit == math.inf or low is None:
-            return 1.0 if limit == math.inf else 0.0
-        if high is None or self.ttft_buckets[low] == self.ttft_buckets[high]:
-            return self.ttft_buckets[low] / total
-        start, end = (
-            NORMAL.inv_cdf(min(max(self.ttft_buckets[edge] / total, 0.001), 0.999))
-            for edge in (low, high)
-        )
-        return NORMAL.cdf(start + (end - start) * math.log(limit / low) / math.log(high / low))
+        return share_within(self.ttft_buckets, limit)
 
     @property
     def itl_variation(self) -> float:

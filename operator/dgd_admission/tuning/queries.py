@@ -125,7 +125,7 @@ def pool(selector: str, seconds: int) -> dict[str, str]:
 
 def ttft_buckets(selector: str, seconds: int) -> str:
     metric = f"{_FRONTEND}time_to_first_token_seconds_bucket"
-    return f"sum by (le) ({per_pod(f'rate({metric}{{{selector}}}[{seconds}s])', 'le')})"
+    return per_pod(f"rate({metric}{{{selector}}}[{seconds}s])", "le")
 
 
 def latest_itl(part: str, selector: str, seconds: int) -> str:

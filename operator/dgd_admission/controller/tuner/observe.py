@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from dgd_admission.api.tuning_status import TuningReason
 from dgd_admission.clients.prometheus import Prometheus, PrometheusError
-from dgd_admission.tuning import queries, steadiness
+from dgd_admission.tuning import histogram, queries, steadiness
 from dgd_admission.tuning.observation import Observation, PoolSample, Sample
 from dgd_admission.tuning.subject import HoldError, Subject
 
@@ -148,9 +148,12 @@ class _Reader:
 
     async def _ttft_buckets(self, window: int) -> dict[float, float]:
         query = queries.ttft_buckets(self._frontends, window)
-        found = await self._prometheus.instant(query, self._end)
-        buckets = {float(series.labels["le"]): series.value for series in found}
-        if not buckets.get(math.inf):
+        by_pod: dict[str | None, dict[float, float]] = {}
+        for series in await self._prometheus.instant(query, self._end):
+            by_pod.setdefault(series.labels.get("pod"), {})[float(series.labels["le"])] = (
+                series.value
+            )
+        if not (buckets := histogram.summed(by_pod.values())):
             raise HoldError(TuningReason.NOT_ENOUGH_DATA, "Prometheus has no buckets of TTFT")
         return buckets
 

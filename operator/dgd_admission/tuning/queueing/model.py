@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from dgd_admission.tuning.observation import NORMAL, Observation
+from dgd_admission.tuning.histogram import NORMAL
+from dgd_admission.tuning.observation import Observation
 from dgd_admission.tuning.queueing.points import Point, itl_variation, variation_at
 from dgd_admission.tuning.queueing.station import Delay, Engine, Flow, flow
 from dgd_admission.tuning.subject import GateLimits, Subject, TunedPool
