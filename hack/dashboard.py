@@ -36,10 +36,11 @@ def _frontend(metric: str, matcher: str = "") -> str:
 
 
 def _latency(histogram: str) -> dict[str, str]:
-    buckets = f"sum by (le) ({_rate(f'dynamo_frontend_{histogram}_bucket')})"
+    buckets = f"sum by (le, pod) ({_rate(f'dynamo_frontend_{histogram}_bucket')})"
     return {
         "mean": f"{_frontend(f'{histogram}_sum')} / {_frontend(f'{histogram}_count')}",
-        "p95 (reads high)": f"histogram_quantile(0.95, {buckets})",
+        # Frontends can have different buckets, so theirs are not added up.
+        "p95 of the slowest frontend (reads high)": f"max(histogram_quantile(0.95, {buckets}))",
     }
 
 
@@ -265,7 +266,7 @@ _ANY_POOL = _ANY_GRAPH + "/{{component}}"
 FLEET_PANELS = (
     Panel(
         "Pools",
-        "An unprotected pool has neither a limit nor Live.",
+        "An unprotected pool has neither a limit nor a working Live.",
         "short",
         {"protected": f"sum({_PROTECTED})", "unprotected": f"sum(1 - {_PROTECTED})"},
     ),

@@ -121,7 +121,7 @@ tests:
     exp_alerts:
     - exp_labels: {namespace: a, graph: bad, component: decode, severity: warning}
       exp_annotations:
-        summary: Pool a/bad/decode has neither a limit nor Live.
+        summary: Pool a/bad/decode has neither a limit nor a working Live.
         description: Under overload it will answer everyone too late. Run `dgd-admission status -A --unprotected`.
 - name: a refused lower class is quiet, and its requests do not dilute the refusals of the highest
   interval: 1m

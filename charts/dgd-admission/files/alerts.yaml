@@ -55,7 +55,7 @@ groups:
     for: 30m
     labels: {severity: warning}
     annotations:
-      summary: Pool {{ $labels.namespace }}/{{ $labels.graph }}/{{ $labels.component }} has neither a limit nor Live.
+      summary: Pool {{ $labels.namespace }}/{{ $labels.graph }}/{{ $labels.component }} has neither a limit nor a working Live.
       description: Under overload it will answer everyone too late. Run `dgd-admission status -A --unprotected`.
   - alert: DgdAdmissionCannotSetThresholds
     expr: max by (namespace, graph) (dgd_admission_live_unreachable_frontends) > 0

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 from dgd_admission.api.live_status import LiveModel
 from dgd_admission.api.meta import Key
 from dgd_admission.api.policy import Policy, PolicyRef
-from dgd_admission.api.tuning_status import GraphAdvice, TuningReason, TuningStatus
+from dgd_admission.api.tuning_status import MAX_REPORTS, GraphAdvice, TuningReason, TuningStatus
 from dgd_admission.clients.frontend import Frontends
 from dgd_admission.clients.kube.kinds import DGD, policy_kind
 from dgd_admission.controller.context import Context
@@ -21,15 +21,13 @@ from dgd_admission.controller.reconcile.policy import stored_advice
 from dgd_admission.controller.shedder import metrics, pods
 from dgd_admission.controller.shedder.counters import COUNTERS
 from dgd_admission.controller.shedder.graph import TICK_SECONDS
+from dgd_admission.controller.shedder.protection import note_conclusion
 from dgd_admission.controller.shedder.task import GraphTask, release
 from dgd_admission.shedding import news
 from dgd_admission.shedding.report import Situation, advice_of, conclusion, failing, refused_classes
 from dgd_admission.shedding.setup import Setup
 
 log = logging.getLogger(__name__)
-
-MAX_REPORTS = 200
-"""The graphs in one policy's status, and so those whose estimates outlive the leader."""
 
 _Seen: TypeAlias = tuple[Key, Setup, Situation]
 
@@ -146,6 +144,8 @@ class _Shedders:
         reasons = {key: _reason(setup, situation) for key, setup, situation in seen}
         first = min(reasons.values(), key=lambda reason: reason.precedence, default=None)
         troubled = {key: reason for key, reason in reasons.items() if reason.needs_attention}
+        for key, reason in reasons.items():
+            note_conclusion(ctx, key, reason, now)
         # A refused lower class changes the message and not the reason.
         yields = any(refused_classes(setup, each, highest=False) for _, setup, each in seen)
         gist = policy, first, troubled, yields, len(seen)
