@@ -10,38 +10,41 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from dgd_admission.admission.objectives import Objective
+from dgd_admission.admission.objectives import Objective, strictest
 from dgd_admission.shedding.lateness import lateness_of
 from dgd_admission.shedding.sample import Sample
 from dgd_admission.shedding.traffic import Mean, Tick, clamp
 
-USUAL_BUDGET = 0.08
+USUAL_BUDGET = 0.05
 """The budget for which the law needs no caution to start with."""
-START = 0.13
+START = 0.16
 """The caution with no evidence, for each factor of e by which the budget is below that."""
 MOST = 1.2
 """The most that late requests add to that. Beyond it, refusals cost far more than they cure."""
 AHEAD = 0.4
 """So much caution falls only on the classes that come later, since they should yield first."""
 
-GAIN = 2.0
+GAIN = 3.0
 """What a whole window of late requests adds."""
 WINDOW_SECONDS, WINDOW_REQUESTS = 10.0, 20
 """A window has the requests of that time, and at least so many."""
-FASTEST = 0.3
+FASTEST = 0.4
 """The most that a second adds."""
-SPENT, LEAST_SPENT = 0.55, 0.25
-"""The share of the budget that is aimed at, and the least that the other half leaves to one."""
+SPENT, LEAST_SPENT = 0.5, 0.25
+"""The share of the budget that is aimed at, and the least that a half leaves the other."""
 LATE_REQUESTS = 5
 """How many late requests are remembered, for their share and for their lengths."""
 
 QUIET_SECONDS, HICCUP_SECONDS = 30.0, 6.0
-"""After that long with no late request, the first seconds with any are no evidence."""
+"""After that long with no late request, the first seconds with any are no evidence.
+
+Nor are those that follow while the mean is late too, since the thresholds are yet to take hold.
+"""
 FADE_SECONDS = 600.0
 """How long caution lasts on a pool with too little traffic to earn it back."""
-STREAK, STREAK_SECONDS = 2.0, 15.0
+STREAK, STREAK_SECONDS = 2.5, 15.0
 """It fades that soon after a streak on time whose budget would have allowed so many late."""
-MILDER, MILDER_SECONDS = 2.0, 5.0
+MILDER, MILDER_SECONDS = 4.0, 5.0
 """It fades that soon once answers are so many times longer for their prompts than the late were."""
 
 
@@ -58,6 +61,8 @@ class _Count(NamedTuple):
     requests: float
     late: float
     curable: bool
+    """Whether more caution could have helped."""
+    mean_is_late: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,9 +74,8 @@ class Half:
     late_share: Mean = Mean()
     streak: float = 0.0
     """The requests on time since the last late one."""
-    late_since: float = -math.inf
     late_at: float = -math.inf
-    """The first and the last tick of the latest spell with late requests."""
+    excused_until: float = -math.inf
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,52 +111,73 @@ def step(
     state: Caution,
     judged: Sequence[Judged],
     tick: Tick,
-    percentile: float,
     curable: tuple[bool, bool],
+    percentile: float,
+    overloaded: bool,
 ) -> Caution:
     """`curable` says for `ttft` and `itl` whether more caution could have helped the late ones."""
-    budget = 1 - percentile / 100
-    late = [lateness_of(*each, tick.traffic) for each in judged]
+    budget, traffic = (100 - percentile) / 100, tick.traffic
+    late = [lateness_of(*each, traffic) for each in judged]
+    objective = strictest([each.objective for each in judged])
     began = _Count(
         sum(each.sample.ttft.count for each in judged),
-        sum(each.first_tokens for each in late),
+        _likely(sum(each.first_tokens for each in late)),
         curable[0],
+        traffic.ttft.value > (objective.ttft or math.inf),
     )
     ended = _Count(
-        sum(each.sample.finished for each in judged), sum(each.answers for each in late), curable[1]
+        sum(each.sample.finished for each in judged),
+        _likely(sum(each.answers for each in late)),
+        curable[1],
+        traffic.itl.value > (objective.itl or math.inf),
     )
+    start = START * max(math.log(USUAL_BUDGET / budget), 0)
+    if not (overloaded or start):
+        # In a calm, many refusals save one request. Only a high percentile asks for that.
+        began, ended = began._replace(curable=False), ended._replace(curable=False)
     answers, shape = state.answers, tick.traffic.prompt.value / tick.traffic.answer_tokens
     if MILDER * shape < state.late_shape.value:
         answers = _faded(answers, tick.seconds / MILDER_SECONDS)
+
+    def left_by(other: Half) -> float:
+        return max(SPENT * budget - other.late_share.value, LEAST_SPENT * budget)
+
     return Caution(
-        START * max(math.log(USUAL_BUDGET / budget), 0),
-        _moved(state.first_tokens, began, answers.late_share.value, budget, tick),
-        _moved(answers, ended, state.first_tokens.late_share.value, budget, tick),
+        start,
+        _moved(state.first_tokens, began, left_by(answers), budget, tick),
+        _moved(answers, ended, left_by(state.first_tokens), budget, tick),
         state.late_shape.add(shape * ended.late, ended.late, ended.late / LATE_REQUESTS),
     )
 
 
-def _moved(half: Half, count: _Count, others_share: float, budget: float, tick: Tick) -> Half:
-    """`others_share` is the share of requests that the other half makes late."""
-    seconds, now = tick.seconds, tick.now
-    if count.late >= 0.5:
-        since = now if now - half.late_at > QUIET_SECONDS else half.late_since
-        half = replace(half, late_since=since, late_at=now)
-    late = count.late if count.curable and now - half.late_since >= HICCUP_SECONDS else 0.0
+def _likely(late: float) -> float:
+    """The small chances that timely requests were late must not add up to evidence."""
+    return round(late)
+
+
+def _moved(half: Half, count: _Count, allowed: float, budget: float, tick: Tick) -> Half:
+    """`allowed` is the share of requests that this half may make late."""
+    seconds, now, excused_until = tick.seconds, tick.now, half.excused_until
+    quiet = now - half.late_at > QUIET_SECONDS and (
+        half.streak * budget >= 1 or math.isinf(half.late_at)
+    )
+    if count.late and quiet:
+        excused_until = now + HICCUP_SECONDS
+    elif count.mean_is_late and now < excused_until:
+        excused_until = max(excused_until, now + HICCUP_SECONDS / 2)
+    late = count.late if count.curable and now >= excused_until else 0.0
     rate = half.rate.add(count.requests, seconds, seconds / WINDOW_SECONDS)
     window = max(rate.value * WINDOW_SECONDS, WINDOW_REQUESTS)
-    allowed = count.requests * max(SPENT * budget - others_share, LEAST_SPENT * budget)
-    change = min(GAIN * (late - allowed) / window, FASTEST * seconds)
+    change = min(GAIN * (late - allowed * count.requests) / window, FASTEST * seconds)
     lasts = STREAK_SECONDS if half.streak * SPENT * budget > STREAK else FADE_SECONDS
     saved = -GAIN * budget  # One window's budget.
-    return replace(
-        half,
-        overspent=clamp(max(_faded(half, seconds / lasts).overspent, saved) + change, saved, MOST),
-        rate=rate,
-        late_share=half.late_share.add(
-            late, count.requests, count.requests * budget / LATE_REQUESTS
-        ),
-        streak=0 if count.late >= 0.5 else half.streak + count.requests,
+    return Half(
+        clamp(max(_faded(half, seconds / lasts).overspent, saved) + change, saved, MOST),
+        rate,
+        half.late_share.add(late, count.requests, count.requests * budget / LATE_REQUESTS),
+        0 if count.late else half.streak + count.requests,
+        now if count.late else half.late_at,
+        excused_until,
     )
 
 

@@ -58,7 +58,7 @@ PACE_ROOM = 1.8
 PACE_SPREAD = 2.0
 """How many spreads that load is lower where they do."""
 STALL_CAUTION, STALL_PROMPTS = 0.1, 0.3
-"""The caution from which the backlog is bounded in a calm too, and that bound's scale."""
+"""The caution from which the backlog is bounded further, and that bound's scale."""
 FULL = 0.95
 """The share of a rank's batch or cache that may be taken, where no request should wait for it."""
 
@@ -159,8 +159,8 @@ def choose(
     stalls = objective.itl and not capacity_of(estimate, sample.pool, objective.itl).full_step
     if pressure >= 1 and requests < math.inf and stalls:
         paced = _paced_backlog(estimate, tick, requests - load.requests, requests)
-    if stalls and not sample.pool.prefill_ranks:
-        paced = min(paced, _cautious_backlog(estimate))
+    if stalls and not sample.pool.prefill_ranks and (pressure >= 1 or estimate.caution.start > 0):
+        paced = min(paced, _cautious_backlog(estimate) * _lenience(pressure))
     scale = _scale(last, tick, load, size)
     kv_share = _kv_threshold(allowed, load, size, scale)
     return Choice(

@@ -106,7 +106,7 @@ def step(
     if not pool.prefill_ranks:
         decode, prefill = max(decode, prefill), 0.0
     admitted = max(tick.sample.offered - tick.sample.refused, 0)  # All classes fill the pool.
-    pressed = tick.sample.active and tick.traffic.shed_share > _REFUSING
+    pressed = not tick.sample.idle and tick.traffic.shed_share > _REFUSING / 10
     remembered = max(state.offered.value * WINDOW_SECONDS, sample.offered, 1)
 
     def work(is_prefill: bool, cost: float, ranks: float) -> Work:

@@ -66,7 +66,10 @@ def step(
     shared = sharing.watch(state.sharing, classes, state.choice, sample, now, now - state.at)
     objective = shared.objective or objective
     known, tick = estimate.step(state.estimate, sample, objective, now, now - state.at)
-    known = replace(known, caution=_caution(known, tick, objective, classes, percentile))
+    overloaded = state.choice.pressure >= 1
+    known = replace(
+        known, caution=_caution(known, tick, objective, classes, percentile, overloaded)
+    )
     if classes:
         shared = sharing.step(shared, known, tick, objective)
         chosen, counted = shared.claims[classes[0].name].choice, sharing.counted(shared, tick)
@@ -92,6 +95,7 @@ def _caution(
     objective: Objective,
     classes: Sequence[GraphClass],
     percentile: float,
+    overloaded: bool,
 ) -> Caution:
     """A late request of a lower class is no reason to refuse one of the highest."""
     sample, prefill, decode = tick.sample, known.prefill, known.decode
@@ -100,13 +104,11 @@ def _caution(
         for each in classes
         if each.priority == classes[0].priority and (own := sample.classes.get(each.name))
     ]
-    # While the mean itself is late, the thresholds are yet to take hold or the objective is out of
-    # reach. Without the router's histogram, late answers are too rough a guess to refuse for.
+    # Without the router's histogram, late answers are too rough a guess to refuse requests for.
+    counted = sample.answer_itl is not None
     curable = (
-        prefill.waiting.value > 1 and tick.traffic.ttft.value <= (objective.ttft or 0),
-        sample.answer_itl is not None
-        and decode.requests > 1
-        and tick.traffic.itl.value <= (objective.itl or 0),
+        prefill.waiting.value > 1 and not prefill.floor.misses(objective.ttft),
+        counted and decode.requests > 1 and not decode.floor.misses(objective.itl),
     )
     judged = judged if classes else [Judged(sample, objective)]
-    return caution.step(known.caution, judged, tick, percentile, curable)
+    return caution.step(known.caution, judged, tick, curable, percentile, overloaded)

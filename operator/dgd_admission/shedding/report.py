@@ -250,7 +250,7 @@ def _at_work(setup: Setup, situation: Situation) -> tuple[TuningReason, str]:
         return TuningReason.SHEDDING, message
     first, lower = (refused_classes(setup, situation, highest) for highest in (True, False))
     if first:
-        also = f", along with those {_whose(lower)}" if lower else ""
+        also = f", and so are those {_whose(lower)}" if lower else ""
         message = f"requests {_whose(first)} {are} refused to hold the objective{also}"
         return TuningReason.SHEDDING, message
     if lower:

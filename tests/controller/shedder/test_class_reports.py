@@ -79,7 +79,7 @@ def test_a_class_has_no_latency_while_wholly_refused_and_no_refusals_once_it_is_
     _, batch = serving(standalone)
     assert of_class("ttft_seconds", "batch") == pytest.approx(0.15)
     batch.active, batch.refused = 0, batch.offered
-    standalone.run(40)
+    standalone.run(65)
     assert (of_class("ttft_seconds", "batch"), of_class("itl_seconds", "batch")) == (None, None)
     batch.offered = batch.refused = 0
     standalone.run(40)

@@ -8,6 +8,7 @@ from dgd_admission.api.live_status import LiveModel, Thresholds
 from dgd_admission.controller.shedder import graph, steering
 from dgd_admission.controller.shedder.graph import GraphShedder
 from dgd_admission.shedding import law
+from dgd_admission.shedding.estimate import Estimate
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Counted:
     steps: int = 0
     share: float = 1.0
     at: float | None = None
+    estimate = Estimate()
 
     @property
     def thresholds(self):
@@ -31,7 +33,7 @@ class Law:
     def __init__(self):
         self.share, self.fails = 0.3, lambda state, sample: False
 
-    def step(self, state, sample, objective, now, classes):
+    def step(self, state, sample, objective, now, classes, percentile):
         if self.fails(state, sample):
             raise ZeroDivisionError
         steps = getattr(state, "steps", 0) + bool(sample.offered)

@@ -223,7 +223,7 @@ def test_a_graph_that_fails_from_the_start_withholds_no_report(standalone, monke
 
 def test_a_state_that_cannot_be_reported_stops_no_loop(standalone, monkeypatch):
     mock = holding(standalone)
-    monkeypatch.setattr(memory, "report", fail)
+    monkeypatch.setattr(memory, "learned", fail)
     mock.posts = []
     standalone.run(70)
     assert (tuning(standalone), len(mock.posts)) == (("False", "LoopFailing"), 70)
