@@ -26,6 +26,7 @@ BATCH_TOKENS = 8192
 _EDGES = (0, 0.002, 0.005, 0.01, 0.02, 0.035, 0.064, 0.12, 0.22, 0.47, 1, 2.2, 4.7, 10, 22, "+Inf")
 _TTFT_EDGES = (0, *(float(f"{1.3**n:.2g}") for n in range(-25, 25)), "+Inf")
 """As many as Live gives a frontend."""
+_LENGTH_EDGES = (0, 100, 210, 430, 880, 1800, 3700, 7600, 16000, 32000, "+Inf")
 _IDLE_ITL = 0.025
 _OTHER_SERIES = "".join(
     f"# HELP dynamo_component_other_{family}_seconds A histogram that the operator does not read\n"
@@ -106,10 +107,6 @@ class MockFrontend:
         self._ttfts[self.ttft] += admitted * self.times_tokens
         self._itls[itl] += admitted * self.times_tokens
         lines = ["# TYPE ~disconnected_clients gauge", "~disconnected_clients 0"]
-        if self.kv_router:
-            name, models = "dynamo_component_router_inter_token_latency_seconds", len(self.models)
-            lines += _buckets(name, 'worker_id="1"', self._itls, models)
-            lines.append(f'{name}_sum{{worker_id="1"}} {models * self._itl_seconds / 47}')
         for worker, model in enumerate(self.models):
             lines += self._series(model, worker)
         for adapter in self.adapters:
@@ -156,6 +153,7 @@ class MockFrontend:
             *(f"~{name}{{{label}}} {value}" for name, value in values.items()),
             *_buckets("~time_to_first_token_seconds", label, self._ttfts, 1, _TTFT_EDGES),
             *_buckets("~inter_token_latency_seconds", label, self._itls, 47),
+            *_buckets("~output_sequence_tokens", label, Counter({48: done}), 1, _LENGTH_EDGES),
             f"~router_worker_state{{{routed}}} 1",
             f"~requests_total{{{ended}}} {self._totals['done']}",
             *(bookings if self.kv_router else ()),

@@ -14,8 +14,8 @@ from pydantic import BaseModel, ValidationError
 from yarl import URL
 
 from dgd_admission.api.live_status import Thresholds
-from dgd_admission.clients.metrics_page import PREFIX, ROUTER_PREFIX, parse_metrics
-from dgd_admission.shedding.reading import ANSWER_ITL, NAMES, Series
+from dgd_admission.clients.metrics_page import PREFIX, parse_metrics
+from dgd_admission.shedding.reading import Series
 from dgd_admission.shedding.unresponsive import Answer
 from dgd_admission.standalone import guard
 
@@ -78,13 +78,6 @@ def root_url(address: str, port: int, tls: bool = False) -> URL:
     return URL.build(scheme="https" if tls else "http", host=address, port=port)
 
 
-def _series(page: bytes, names: tuple[str, ...], prefix: bytes) -> list[Series]:
-    try:
-        return parse_metrics(page, names, prefix)
-    except ValueError as error:
-        raise FrontendError(f"/metrics is not in Prometheus' format: {error}") from error
-
-
 def _has_route(url: URL) -> bool:
     in_cluster = "KUBERNETES_SERVICE_HOST" in os.environ
     return in_cluster or ipaddress.ip_address(url.host or "").is_loopback
@@ -111,12 +104,11 @@ class Frontends:
     async def metrics(
         self, root: URL, names: tuple[str, ...], prefix: bytes = PREFIX
     ) -> list[Series]:
-        return _series(await self._request("GET", root / "metrics"), names, prefix)
-
-    async def page(self, root: URL) -> list[Series]:
-        """All that `Live` reads of a frontend and its router."""
         page = await self._request("GET", root / "metrics")
-        return _series(page, NAMES, PREFIX) + _series(page, (ANSWER_ITL,), ROUTER_PREFIX)
+        try:
+            return parse_metrics(page, names, prefix)
+        except ValueError as error:
+            raise FrontendError(f"/metrics is not in Prometheus' format: {error}") from error
 
     async def body_bytes(self, admin: URL) -> float | None:
         """Of the requests that a frontend's guard has seen admitted. None where no guard says."""

@@ -13,15 +13,14 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from dgd_admission.shedding.reading import Series
 
-PREFIX, ROUTER_PREFIX = b"dynamo_frontend_", b"dynamo_component_"
+PREFIX = b"dynamo_frontend_"
 _ALWAYS_THERE = b"disconnected_clients gauge"
 
 
 def parse_metrics(page: bytes, names: tuple[str, ...], usual: bytes = PREFIX) -> list[Series]:
     """The series whose names start with one of `names` after the frontend's prefix."""
     prefix = usual
-    # DYN_METRICS_PREFIX changes the frontend's prefix.
-    if usual == PREFIX and (end := page.find(_ALWAYS_THERE)) >= 0:
+    if (end := page.find(_ALWAYS_THERE)) >= 0:  # DYN_METRICS_PREFIX changes the prefix.
         prefix = page[max(end - 256, 0) : end].rpartition(b" ")[2]
     found = []
     for start in {prefix, usual}:

@@ -51,13 +51,6 @@ def lateness_of(sample: Sample, objective: Objective, traffic: Traffic) -> Laten
     first_tokens = answers = 0.0
     if objective.ttft and sample.ttft.count:
         first_tokens = _over(sample.ttft, objective.ttft, TTFT_SPREAD)
-    if objective.itl and sample.answer_itl and sample.answer_itl.count:
-        spread = clamp(TICK_SPREAD * traffic.spread, *ITL_SPREAD)
-        answers = _over(sample.answer_itl, objective.itl, spread)
-    elif objective.itl and sample.answer_itl is None and sample.itl.count and traffic.itl.value:
-        # Without the router's histogram, only the mean of all tokens is known.
-        usual = _Usual(traffic.itl.value, max(ANSWER_SPREAD * traffic.spread, ITL_SPREAD[0]))
-        answers = sample.finished * (1 - usual.share_up_to(objective.itl))
     return Lateness(first_tokens, answers)
 
 
@@ -66,18 +59,18 @@ def _over(seen: Latencies, bound: float, spread: float) -> float:
     usual = _Usual(seen.mean, spread)
     if not seen.buckets:
         return seen.count * (1 - usual.share_up_to(bound))
-    late = sum(bucket.requests for bucket in seen.buckets if bucket.low >= bound)
+    late = sum(bucket.observations for bucket in seen.buckets if bucket.low >= bound)
     if not (unsure := [bucket for bucket in seen.buckets if bucket.low < bound < bucket.high]):
         return late
     weighed = {bucket: _points(bucket.low, bucket.high, bound, usual) for bucket in seen.buckets}
     moments = {bucket: _moments(points) for bucket, points in weighed.items()}
-    expected = sum(bucket.requests * moments[bucket][0] for bucket in seen.buckets)
-    variance = sum(bucket.requests * moments[bucket][1] for bucket in seen.buckets)
+    expected = sum(bucket.observations * moments[bucket][0] for bucket in seen.buckets)
+    variance = sum(bucket.observations * moments[bucket][1] for bucket in seen.buckets)
     for bucket in unsure:
         # What the sum leaves for one latency of this bucket, after all the others.
         left = seen.seconds - expected + moments[bucket][0]
         doubt = variance - moments[bucket][1]
-        late += bucket.requests * _share_over(weighed[bucket], bound, left, doubt)
+        late += bucket.observations * _share_over(weighed[bucket], bound, left, doubt)
     return late
 
 

@@ -104,11 +104,9 @@ def _caution(
         for each in classes
         if each.priority == classes[0].priority and (own := sample.classes.get(each.name))
     ]
-    # Without the router's histogram, late answers are too rough a guess to refuse requests for.
-    counted = sample.answer_itl is not None
     curable = (
         prefill.waiting.value > 1 and not prefill.floor.misses(objective.ttft),
-        counted and decode.requests > 1 and not decode.floor.misses(objective.itl),
+        decode.requests > 1 and not decode.floor.misses(objective.itl),
     )
     judged = judged if classes else [Judged(sample, objective)]
     return caution.step(known.caution, judged, tick, curable, percentile, overloaded)

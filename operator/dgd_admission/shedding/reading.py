@@ -21,9 +21,7 @@ OVERLOAD, ANSWERED, FAILED, CANCELLED = "overload", "answered", "failed", "cance
 """These are our names for the parts of `requests_total`."""
 PROMPT_TOKENS, CACHED = "input_sequence_tokens_sum", "cached_tokens_sum"
 SIZE_OFFERED, SIZE_REFUSED = "router_admission_received_total", "router_queue_backpressure_total"
-FINISHED, TURNED_AWAY = "output_sequence_tokens_count", "model_migration_total"
-ANSWER_ITL = f"router_{ITL}"
-"""The router's histogram of each answer's mean. It has another prefix than the frontend's."""
+OUTPUT, TURNED_AWAY = "output_sequence_tokens", "model_migration_total"
 
 _ROUTED, _ENDED = "router_worker_state", "requests_total"
 _ACTIVE, _AWAITING, _STAGES = "active_requests", "awaiting_first_token_requests", "stage_requests"
@@ -33,15 +31,14 @@ _ERRORS = {OVERLOAD: OVERLOAD, CANCELLED: CANCELLED} | dict.fromkeys(
     ("internal", "response_timeout", "unavailable"), FAILED
 )
 """By Dynamo's `error_type`. The other types are mistakes of the client."""
-_TTFT_BUCKET = f"{TTFT}_bucket"
+_BUCKETS = {f"{name}_bucket": name for name in (TTFT, ITL, OUTPUT)}
 
 NAMES = (
-    *(f"{latency}_{part}" for latency in (TTFT, ITL) for part in ("sum", "count")),
+    *(f"{histogram}_{part}" for histogram in (TTFT, ITL, OUTPUT) for part in ("sum", "count")),
     *(BLOCKS, TOKENS, BOOKED_REQUESTS, LAST_GAP, LAST_TTFT, LAST_PROMPT, _ROUTED),
     *(STARTED, REJECTED, _ENDED, OPEN, WAITING, _ACTIVE, _AWAITING, _STAGES),
     *(CACHE, BLOCK_SIZE, SEQUENCES, BATCH_TOKENS, READY, CACHED, SIZE_OFFERED, SIZE_REFUSED),
-    *(PROMPT_TOKENS, "output_sequence_tokens_sum", FINISHED),
-    *(_TTFT_BUCKET, TURNED_AWAY),
+    *(PROMPT_TOKENS, TURNED_AWAY, *_BUCKETS),
 )
 """What is read of a frontend's page, after its prefix."""
 
@@ -84,11 +81,8 @@ class Reading:
     """By model, the role of each worker that can be routed to. Frontends before 1.7 do not say."""
     sizes: Mapping[SizeSeries, float] = field(default_factory=dict)
     """Of the classes in our policy file. Other classes are left out."""
-    ttft_buckets: Mapping[str, Cumulative] = field(default_factory=dict)
-    """By the name of a model or an adapter."""
-    answer_buckets: Cumulative = field(default_factory=dict)
-    answer_seconds: float = 0.0
-    """These two are of `ANSWER_ITL`, for all models together."""
+    buckets: Mapping[tuple[str, str], Cumulative] = field(default_factory=dict)
+    """By the name of a model or an adapter, and that of a histogram."""
     body_bytes: float | None = None
     """Of all requests that were admitted, where the frontend's guard was asked."""
 
@@ -141,16 +135,11 @@ def read(page: Iterable[Series]) -> Reading:
     ranks: dict[str, dict[Rank, float]] = defaultdict(dict)
     workers: dict[str, dict[str, str]] = {}
     sizes: dict[SizeSeries, float] = defaultdict(float)
-    ttft_buckets: dict[str, Cumulative] = defaultdict(dict)
-    answer_buckets: Cumulative = defaultdict(float)
-    staged = answer_seconds = 0.0
+    buckets: dict[tuple[str, str], Cumulative] = defaultdict(dict)
+    staged = 0.0
     for name, labels, value in page:
-        if name == _TTFT_BUCKET:
-            ttft_buckets[labels.get("model", "")][float(labels.get("le", "inf"))] = value
-        elif name == f"{ANSWER_ITL}_bucket":
-            answer_buckets[float(labels.get("le", "inf"))] += value
-        elif name.startswith(ANSWER_ITL):
-            answer_seconds += value * name.endswith("_sum")
+        if name in _BUCKETS:
+            buckets[labels.get("model", ""), _BUCKETS[name]][float(labels.get("le", "inf"))] = value
         elif "worker_id" in labels:
             prefill = labels.get("worker_type") == "prefill"
             rank = Rank(labels["worker_id"], labels.get("dp_rank", ""), prefill)
@@ -169,8 +158,7 @@ def read(page: Iterable[Series]) -> Reading:
             own, key = totals[labels["model"]], _outcome(labels) if name == _ENDED else name
             own[key] = own.get(key, 0.0) + value
     _fill_in_retired_gauges(totals.values(), staged)
-    histograms = dict(ttft_buckets), dict(answer_buckets), answer_seconds
-    return Reading(dict(totals), dict(ranks), workers, dict(sizes), *histograms)
+    return Reading(dict(totals), dict(ranks), workers, dict(sizes), dict(buckets))
 
 
 def continues(earlier: Reading, later: Reading) -> bool:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 
 class Bucket(NamedTuple):
-    """The latencies above `low` and up to `high`."""
+    """The observations of a histogram above `low` and up to `high`."""
 
     low: float
     high: float
-    requests: float
+    observations: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,14 +96,14 @@ class Sample:
     """Of the admitted requests. None unless every frontend's guard was read."""
     itl: Latencies = Latencies()
     """By token. A frontend counts them when a request ends, and every `FLUSH_TOKENS` before."""
-    answer_itl: Latencies | None = None
-    """The mean of each answer that ended. Only the kv router has these, and it names no model."""
     last_gap: float = 0.0
     """The latest time between two tokens, on the mean rank that made any. It is very noisy."""
     finished: float = 0.0
     """Requests that ended after their first token, in whatever way."""
     output_tokens: float = 0.0
     """Of the finished requests."""
+    lengths: tuple[Bucket, ...] = ()
+    """Their tokens, by bucket."""
     failed: float = 0.0
     """Admitted requests that ended with an error of the server."""
     cancelled: float = 0.0

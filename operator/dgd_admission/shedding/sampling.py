@@ -4,10 +4,10 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from statistics import fmean
 from typing import NamedTuple
 
-from dgd_admission.shedding import histograms
 from dgd_admission.shedding import reading as series
 from dgd_admission.shedding.catalog import Catalog
 from dgd_admission.shedding.reading import Layout, Pair, Rank, Reading, Totals
@@ -117,15 +117,13 @@ def _counted(model: str, view: View, pool: Pool, gained: Totals) -> Sample:
         refused=max(gained[series.REJECTED], gained[series.OVERLOAD]),
         at_gate=gained[series.TURNED_AWAY],
         sizes=_size_counts(model, view),
-        ttft=_latencies(
-            series.TTFT, gained, histograms.first_tokens(view.pairs, names, view.scale)
-        ),
+        ttft=_latencies(series.TTFT, gained, _buckets(series.TTFT, names, view)),
         prompt_tokens=gained[series.PROMPT_TOKENS],
         cached_tokens=gained[series.CACHED],
-        itl=_latencies(series.ITL, gained),
-        answer_itl=histograms.answers(view.pairs, names, view.scale),
-        finished=gained[series.FINISHED],
-        output_tokens=gained["output_sequence_tokens_sum"],
+        itl=_latencies(series.ITL, gained, _buckets(series.ITL, names, view)),
+        finished=gained[f"{series.OUTPUT}_count"],
+        output_tokens=gained[f"{series.OUTPUT}_sum"],
+        lengths=_buckets(series.OUTPUT, names, view),
         failed=gained[series.FAILED],
         cancelled=gained[series.CANCELLED],
         answered=gained[series.ANSWERED],
@@ -185,9 +183,22 @@ def _body_bytes(view: View, prompt_tokens: float) -> float | None:
     return total * (prompt_tokens / tokens if tokens else 1 / len(view.catalog.names))
 
 
-def _latencies(name: str, gained: Totals, buckets: tuple[Bucket, ...] = ()) -> Latencies:
+def _latencies(name: str, gained: Totals, buckets: tuple[Bucket, ...]) -> Latencies:
     count, seconds = gained[f"{name}_count"], gained[f"{name}_sum"]
     return Latencies(count, seconds, buckets) if count and seconds else Latencies()
+
+
+def _buckets(histogram: str, names: Iterable[str], view: View) -> tuple[Bucket, ...]:
+    found: dict[tuple[float, float], float] = defaultdict(float)
+    for name, pair in product(names, view.pairs):
+        earlier, later = (page.buckets.get((name, histogram), {}) for page in pair)
+        low = below = 0.0
+        for high in sorted(later) if later != earlier else ():
+            if (up_to := later[high] - earlier.get(high, 0.0)) > below:
+                found[low, high] += view.scale * (up_to - below)
+                below = up_to
+            low = high
+    return tuple(Bucket(*edges, count) for edges, count in sorted(found.items()))
 
 
 def _by_rank(

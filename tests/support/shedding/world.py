@@ -6,6 +6,7 @@ import itertools
 import math
 from collections import Counter, defaultdict
 from dataclasses import replace
+from functools import partial
 from statistics import fmean
 
 from dgd_admission.admission.objectives import DEFAULT_PERCENTILE
@@ -16,13 +17,14 @@ from tests.support.shedding.engine import Job, Rank
 _KINDS = ("offered", "refused")
 TTFT_EDGES = (0, 0.0022, 0.0047, 0.01, 0.022, 0.047, 0.1, 0.22, 0.47, 1, 2.2, 4.7, 10, 22, 48)
 ITL_EDGES = (0, 0.0019, 0.0035, 0.0067, 0.013, 0.024, 0.045, 0.084, 0.16, 0.3, 0.56, 1.1, 2)
+LENGTH_EDGES = (0, 100, 210, 430, 880, 1800, 3700, 7600, 16000, 32000)
 """Those of Dynamo's histograms."""
 
 
 def histogram(latencies, edges):
     edges = (*edges, math.inf)
-    counts = Counter(bisect.bisect_left(edges, each) for each in latencies)
-    buckets = tuple(Bucket(edges[n - 1], edges[n], count) for n, count in counts.items())
+    counts = Counter(map(partial(bisect.bisect_left, edges), latencies))
+    buckets = tuple(Bucket(edges[n - 1], edges[n], count) for n, count in sorted(counts.items()))
     return Latencies(len(latencies), sum(latencies), buckets)
 
 
@@ -31,9 +33,9 @@ class _Meter:
 
     def __init__(self):
         self.counts, self.by_size, self.ttfts, self.itls = Counter(), Counter(), [], []
-        self.answers = []
+        self.lengths = []
 
-    def read(self, sizes, router):
+    def read(self, sizes):
         return {
             **self.counts,
             "sizes": tuple(
@@ -41,8 +43,8 @@ class _Meter:
                 for size in sizes
             ),
             "ttft": histogram(self.ttfts, TTFT_EDGES),
-            "answer_itl": histogram(self.answers, ITL_EDGES) if router == "kv" else None,
-            "itl": Latencies(len(self.itls), sum(self.itls)),
+            "lengths": histogram(self.lengths, LENGTH_EDGES).buckets,
+            "itl": histogram(self.itls, ITL_EDGES),
         }
 
 
@@ -124,7 +126,7 @@ class World:
             quickest=min(self._latest.values(), default=(math.inf, 0)),
             body_bytes=self.bytes_per_token
             and self.bytes_per_token * self._meters[None].counts["prompt_tokens"],
-            **self._meters[None].read(self.sizes, self._router),
+            **self._meters[None].read(self.sizes),
         )
         sample = replace(sample, classes={name: self._part(sample.pool, name) for name in classes})
         self._latest, self._meters = {}, defaultdict(_Meter)
@@ -150,8 +152,8 @@ class World:
     def done(self, job):
         job.outcome, job.itl = "done", (self.now - job.at - job.ttft) / max(job.output - 1, 1)
         self._count(job, finished=1, answered=1, output_tokens=job.output)
-        for meter in self._meters_of(job) if job.output > 1 else ():
-            meter.answers.append(job.itl)
+        for meter in self._meters_of(job):
+            meter.lengths.append(job.output)
 
     def _meters_of(self, job):
         return self._meters[None], self._meters[job.class_name]
@@ -166,7 +168,7 @@ class World:
 
         waiting = sum(own(rank.queue) + own(rank.prefilling) for rank in self.ranks)
         active = waiting + sum(own(rank.decoding) for rank in self.ranks)
-        return Sample(pool, active, waiting, **self._meters[name].read(self.sizes, self._router))
+        return Sample(pool, active, waiting, **self._meters[name].read(self.sizes))
 
     def _arrive(self, job):
         self._count(job, offered=1)
@@ -190,6 +192,8 @@ class World:
             job.rank.drop(job)
             job.outcome = "cancelled"
             self._count(job, finished=bool(made), cancelled=1, output_tokens=made)
+            for meter in self._meters_of(job) if made else ():
+                meter.lengths.append(made)
 
     def _booked_share(self, rank):
         return rank.booked / rank.engine.kv_tokens + self.phantom.kv_share

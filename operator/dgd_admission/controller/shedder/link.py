@@ -82,7 +82,7 @@ class Link:
         try:
             if knock and (hang := knock.result()):
                 raise hang
-            reading = read(await self._client.page(self.frontend.url))
+            reading = read(await self._client.metrics(self.frontend.url, NAMES))
         except HangError as error:
             self._hang, self._knock = error, asyncio.create_task(self._still_hangs())
             raise
