@@ -7,9 +7,9 @@ import pytest
 
 from dgd_admission.admission.demand import desired_replicas
 from dgd_admission.admission.objectives import Objective
-from dgd_admission.shedding.lateness import lateness_of
+from dgd_admission.shedding.late_answers import Gaps
+from dgd_admission.shedding.late_first_tokens import late_first_tokens
 from dgd_admission.shedding.sample import Pool, Sample
-from dgd_admission.shedding.traffic import Traffic as Recent
 from e2e.rig.traffic import Arrival, Traffic
 from tests.support.shedding.books import Books
 from tests.support.shedding.engine import LARGE_DENSE
@@ -25,7 +25,7 @@ from tests.support.shedding.scenes import (
     two_pools,
     warmed_up,
 )
-from tests.support.shedding.world import ITL_EDGES, TTFT_EDGES, histogram
+from tests.support.shedding.world import ITL_EDGES, LENGTH_EDGES, TTFT_EDGES, histogram
 
 CHAT = Traffic(8, 1150, 250, sigma=0.7)
 CODE = Traffic(6, 2000, 25, sigma=0.7)
@@ -56,16 +56,37 @@ def test_the_share_on_time_is_close_to_the_clients(world, objective, traffic, au
 
 @pytest.mark.parametrize(
     ("latencies", "late"),
-    [([0.049], 0), ([0.051], 1), ([0.046, 0.047], 0), ([0.08, 0.083], 2), ([0.02, 0.09, 9], 2)],
+    [([1.49], 0), ([1.51], 1), ([1.05, 1.1], 0), ([2.1, 2.15], 2), ([0.2, 2.3, 900], 2)],
 )
-def test_the_sum_of_a_ticks_latencies_says_where_they_lie_in_their_bucket(latencies, late):
-    sample = Sample(Pool(1, 0, 1, 1), answer_itl=histogram(latencies, ITL_EDGES))
-    assert lateness_of(sample, DENSE, Recent()).answers == pytest.approx(late, abs=0.05)
+def test_the_sum_of_a_ticks_first_tokens_says_where_they_lie_in_their_bucket(latencies, late):
+    seen = histogram(latencies, TTFT_EDGES)
+    assert late_first_tokens(seen, 1.5) == pytest.approx(late, abs=0.05)
 
 
-def test_a_latency_at_the_objective_is_on_time():
-    sample = Sample(Pool(1, 0, 1, 1), ttft=histogram([0.2, 1, 1, 1.001], TTFT_EDGES))
-    assert lateness_of(sample, OBJECTIVE, Recent()).first_tokens == 1
+def test_a_first_token_at_the_objective_is_on_time():
+    assert late_first_tokens(histogram([0.2, 1, 1, 1.001], TTFT_EDGES), 1) == 1
+
+
+@pytest.mark.parametrize(
+    ("answers", "late"),
+    [
+        ([[0.049] * 30], 0),
+        ([[0.051] * 30], 1),
+        ([[0.025] * 9 + [0.5]], 1),
+        ([[0.025] * 59 + [0.5]], 0),
+        ([[]], 0),
+    ],
+)
+def test_an_answer_is_late_by_the_mean_of_its_gaps(answers, late):
+    lengths = histogram([len(gaps) + 1 for gaps in answers], LENGTH_EDGES)
+    sample = Sample(
+        Pool(1, 0, 1, 1),
+        itl=histogram([gap for gaps in answers for gap in gaps], ITL_EDGES),
+        finished=lengths.count,
+        output_tokens=lengths.seconds,
+        lengths=lengths.buckets,
+    )
+    assert Gaps().add(sample, 0).late_answers(sample, 0.05, 1) == late
 
 
 def test_a_request_whose_client_gives_up_after_the_objective_is_late():

@@ -6,12 +6,13 @@ So it rests where the late requests use up their budget, which is the share that
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from dgd_admission.admission.objectives import Objective, strictest
-from dgd_admission.shedding.lateness import lateness_of
+from dgd_admission.shedding.late_answers import Gaps
+from dgd_admission.shedding.late_first_tokens import late_first_tokens
 from dgd_admission.shedding.sample import Sample
 from dgd_admission.shedding.traffic import Mean, Tick, clamp
 
@@ -86,6 +87,8 @@ class Caution:
     answers: Half = Half()
     late_shape: Mean = Mean()
     """The prompt tokens for each token of an answer, when answers were late."""
+    gaps: Mapping[str, Gaps] = field(default_factory=dict)
+    """By class."""
 
     @property
     def ttft(self) -> float:
@@ -109,7 +112,7 @@ class Caution:
 
 def step(
     state: Caution,
-    judged: Sequence[Judged],
+    judged: Mapping[str, Judged],
     tick: Tick,
     curable: tuple[bool, bool],
     percentile: float,
@@ -117,17 +120,21 @@ def step(
 ) -> Caution:
     """`curable` says for `ttft` and `itl` whether more caution could have helped the late ones."""
     budget, traffic = (100 - percentile) / 100, tick.traffic
-    late = [lateness_of(*each, traffic) for each in judged]
-    objective = strictest([each.objective for each in judged])
+    every, ranks = judged.values(), tick.sample.pool.ranks
+    gaps = {
+        name: state.gaps.get(name, Gaps()).add(each.sample, tick.now)
+        for name, each in judged.items()
+    }
+    objective = strictest([each.objective for each in every])
     began = _Count(
-        sum(each.sample.ttft.count for each in judged),
-        _likely(sum(each.first_tokens for each in late)),
+        sum(each.sample.ttft.count for each in every),
+        sum(late_first_tokens(each.sample.ttft, each.objective.ttft) for each in every),
         curable[0],
         traffic.ttft.value > (objective.ttft or math.inf),
     )
     ended = _Count(
-        sum(each.sample.finished for each in judged),
-        _likely(sum(each.answers for each in late)),
+        sum(each.sample.finished for each in every),
+        sum(gaps[n].late_answers(x.sample, x.objective.itl, ranks) for n, x in judged.items()),
         curable[1],
         traffic.itl.value > (objective.itl or math.inf),
     )
@@ -147,12 +154,8 @@ def step(
         _moved(state.first_tokens, began, left_by(answers), budget, tick),
         _moved(answers, ended, left_by(state.first_tokens), budget, tick),
         state.late_shape.add(shape * ended.late, ended.late, ended.late / LATE_REQUESTS),
+        gaps,
     )
-
-
-def _likely(late: float) -> float:
-    """The small chances that timely requests were late must not add up to evidence."""
-    return round(late)
 
 
 def _moved(half: Half, count: _Count, allowed: float, budget: float, tick: Tick) -> Half:
@@ -161,7 +164,7 @@ def _moved(half: Half, count: _Count, allowed: float, budget: float, tick: Tick)
     quiet = now - half.late_at > QUIET_SECONDS and (
         half.streak * budget >= 1 or math.isinf(half.late_at)
     )
-    if count.late and quiet:
+    if (likely := count.late >= 0.5) and quiet:
         excused_until = now + HICCUP_SECONDS
     elif count.mean_is_late and now < excused_until:
         excused_until = max(excused_until, now + HICCUP_SECONDS / 2)
@@ -175,8 +178,8 @@ def _moved(half: Half, count: _Count, allowed: float, budget: float, tick: Tick)
         clamp(max(_faded(half, seconds / lasts).overspent, saved) + change, saved, MOST),
         rate,
         half.late_share.add(late, count.requests, count.requests * budget / LATE_REQUESTS),
-        0 if count.late else half.streak + count.requests,
-        now if count.late else half.late_at,
+        0 if likely else half.streak + count.requests,
+        now if likely else half.late_at,
         excused_until,
     )
 

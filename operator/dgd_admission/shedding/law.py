@@ -99,14 +99,14 @@ def _caution(
 ) -> Caution:
     """A late request of a lower class is no reason to refuse one of the highest."""
     sample, prefill, decode = tick.sample, known.prefill, known.decode
-    judged = [
-        Judged(own, each.objective)
+    judged = {
+        each.name: Judged(own, each.objective)
         for each in classes
         if each.priority == classes[0].priority and (own := sample.classes.get(each.name))
-    ]
+    }
     curable = (
         prefill.waiting.value > 1 and not prefill.floor.misses(objective.ttft),
         decode.requests > 1 and not decode.floor.misses(objective.itl),
     )
-    judged = judged if classes else [Judged(sample, objective)]
+    judged = judged if classes else {"": Judged(sample, objective)}
     return caution.step(known.caution, judged, tick, curable, percentile, overloaded)

@@ -4,15 +4,16 @@ import bisect
 import math
 import operator
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dgd_admission.admission.objectives import Objective
 from dgd_admission.api.live_status import RefusalCause
 from dgd_admission.shedding.causes import Suspects, causes_of
-from dgd_admission.shedding.lateness import lateness_of
+from dgd_admission.shedding.late_answers import Gaps
+from dgd_admission.shedding.late_first_tokens import late_first_tokens
 from dgd_admission.shedding.sample import Sample
-from dgd_admission.shedding.traffic import Traffic, clamp
+from dgd_admission.shedding.traffic import clamp
 
 RATE_SECONDS = 15.0
 """The time over which requests offered and refused are reported."""
@@ -83,6 +84,7 @@ class Ledger:
     """The open answers whose first token was late."""
     overdue: float = 0.0
     """The open requests that have missed `ttft` and still have no first token."""
+    gaps: Gaps = field(default_factory=Gaps)
 
     def is_current(self, now: float) -> bool:
         return now - self.now <= _STALE_SECONDS
@@ -95,15 +97,16 @@ class Ledger:
         return self.last(RATE_SECONDS).offered / clamp(self.now - self.began, 1, RATE_SECONDS)
 
     def add(
-        self, sample: Sample, objective: Objective, traffic: Traffic, suspects: Suspects, now: float
+        self, sample: Sample, objective: Objective, ranks: float, suspects: Suspects, now: float
     ) -> "Ledger":
         """A request counts as on time or late when it ends."""
-        late = lateness_of(sample, objective, traffic)
+        gaps = self.gaps.add(sample, now)
+        late_answers = gaps.late_answers(sample, objective.itl, ranks)
         answering, began_late = max(sample.active - sample.waiting, 0), self.began_late
-        began_late += late.first_tokens
+        began_late += late_first_tokens(sample.ttft, objective.ttft)
         # No metric ties an answer to its first token, so the two halves count as independent.
         by_ttft = min(began_late / max(answering + sample.finished, 1), 1)
-        by_itl = min(late.answers / max(sample.finished, 1), 1)
+        by_itl = min(late_answers / max(sample.finished, 1), 1)
         unanswered = max(sample.finished - sample.answered, 0)
         cut_off = clamp(unanswered - sample.cancelled, 0, sample.failed)
         gave_up = clamp(sample.cancelled - unanswered, 0, self.overdue)
@@ -126,7 +129,7 @@ class Ledger:
             young = Ledger(self.began, now, marks).last(max(objective.ttft, 1))
             overdue = max(sample.waiting - max(young.offered - young.refused, 0), 0)
         began_late = clamp(began_late - by_ttft * sample.finished, 0, answering)
-        return Ledger(self.began, now, marks, latest, began_late, overdue)
+        return Ledger(self.began, now, marks, latest, began_late, overdue, gaps)
 
     def _mark_before(self, seconds: float) -> int:
         start = self.now - seconds + _JITTER_SECONDS

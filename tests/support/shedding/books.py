@@ -30,7 +30,7 @@ class Books:
             suspects = Suspects(ours, is_reached(held, estimate), sample.at_gate > 0)
             lately, self._suspects = suspects.either(self._suspects), suspects
             self.ledger = self.ledger.add(
-                sample, self.objective, estimate.traffic, lately, world.now
+                sample, self.objective, sample.pool.ranks, lately, world.now
             )
             self.total = self.total.plus(self.ledger.latest)
             if not self.audits:

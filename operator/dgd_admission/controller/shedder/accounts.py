@@ -51,7 +51,7 @@ class Accounts:
         ledgers, suspects, entries = dict[str, dict[str, Ledger]](), {}, []
         for model, state in states.items():
             stated = {each.name: each.objective for each in objectives.classes_for(model)}
-            ledgers[model] = {}
+            ledgers[model], ranks = {}, state.estimate.last.pool.ranks if state.estimate.last else 1
             for name, objective in (stated or {"": objectives.strictest_for(model)}).items():
                 own = [link for link in links if link.frontend.class_name == name]
                 ledger = self.ledgers.get(model, {}).get(name) or Ledger(now, now)
@@ -63,7 +63,7 @@ class Accounts:
                     model, own, state.estimate, sample.at_gate
                 )
                 lately = found.either(self._suspects.get((model, name), Suspects()))
-                added = ledger.add(sample, objective, state.estimate.traffic, lately, now)
+                added = ledger.add(sample, objective, ranks, lately, now)
                 # What was counted during a long silence must not pass for the last seconds' load.
                 ledgers[model][name] = added if ledger.is_current(now) else Ledger(now, now)
                 entries.append(Entry(model, name, added.latest, sample.sizes))

@@ -1,62 +1,41 @@
-"""Estimates how many of a tick's requests missed each half of their objective.
+"""Estimates how many of a tick's first tokens missed `ttft`.
 
-A histogram says only in which bucket a latency lies. But a tick has few requests, so the sum of
-their latencies narrows each one down. docs/reference/control-law.md has the method.
+That is exact where the histogram has an edge at the objective. Otherwise, a tick has few requests,
+so the sum of their latencies narrows down where each lies in its bucket.
 """
 
 import math
 import sys
 from typing import NamedTuple
 
-from dgd_admission.admission.objectives import Objective
-from dgd_admission.shedding.sample import Latencies, Sample
-from dgd_admission.shedding.traffic import Traffic, clamp
+from dgd_admission.shedding.sample import Latencies
 
-TTFT_SPREAD = 0.15
-ITL_SPREAD = (0.005, 0.15)
+SPREAD = 0.15
 """How far a latency lies from the mean of its tick, as the logarithm of a factor."""
-TICK_SPREAD = 0.5
-"""The answers of one tick share their steps, so they have this share of the traffic's spread."""
-ANSWER_SPREAD = 0.7
-"""The same around the mean of the latest tokens."""
 _POINTS = 8
 """At so many points a bucket, or each side of the objective in it, is weighed."""
-
-
-class Lateness(NamedTuple):
-    first_tokens: float = 0.0
-    """How many of the tick's first tokens missed `ttft`."""
-    answers: float = 0.0
-    """How many of the answers that ended in the tick missed `itl`."""
 
 
 class _Usual(NamedTuple):
     """Where latencies are expected: Student's t with 2 degrees of freedom over their logarithm."""
 
     seconds: float
-    spread: float
 
     def share_up_to(self, seconds: float) -> float:
         if not 0 < seconds < math.inf:
             return float(seconds > 0)
-        t = math.log(seconds / self.seconds) / self.spread
+        t = math.log(seconds / self.seconds) / SPREAD
         return 0.5 + t / (2 * math.sqrt(2 + t * t))
 
     def quantile(self, share: float) -> float:
         t = (2 * share - 1) / math.sqrt(2 * share * (1 - share))
-        return self.seconds * math.exp(t * self.spread)
+        return self.seconds * math.exp(t * SPREAD)
 
 
-def lateness_of(sample: Sample, objective: Objective, traffic: Traffic) -> Lateness:
-    first_tokens = answers = 0.0
-    if objective.ttft and sample.ttft.count:
-        first_tokens = _over(sample.ttft, objective.ttft, TTFT_SPREAD)
-    return Lateness(first_tokens, answers)
-
-
-def _over(seen: Latencies, bound: float, spread: float) -> float:
-    """How many of the latencies are above `bound`."""
-    usual = _Usual(seen.mean, spread)
+def late_first_tokens(seen: Latencies, bound: float | None) -> float:
+    if not (bound and seen.count):
+        return 0.0
+    usual = _Usual(seen.mean)
     if not seen.buckets:
         return seen.count * (1 - usual.share_up_to(bound))
     late = sum(bucket.observations for bucket in seen.buckets if bucket.low >= bound)

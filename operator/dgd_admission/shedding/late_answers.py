@@ -1,0 +1,141 @@
+"""Estimates how many of the answers that ended in a tick missed `itl`.
+
+A frontend's histogram counts the gaps between tokens, and not answers. An answer is taken to be a
+sample of the gaps that were counted while it ran: most are plain steps, and a few are stalls.
+docs/reference/control-law.md has the method.
+"""
+
+import math
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import NamedTuple
+
+from dgd_admission.shedding.sample import FLUSH_TOKENS, Bucket, Latencies, Sample
+from dgd_admission.shedding.traffic import Mean, clamp
+
+MEMORY_SECONDS = 60.0
+OTHER_STEPS = 12
+"""The gaps counted in an answer's time also hold about so many steps that it did not see."""
+FIRST_STALLS = 4.0
+"""An answer starts among other prompts, so it has the stalls of so many more gaps than its own."""
+DRIFT = 0.01
+"""How far an answer's plain steps lie from the others', as a share."""
+SHORT_SPREAD = 0.6
+"""How far the shortest answers' lengths lie from their mean, as the logarithm of a factor."""
+_SHORT_ANSWERS = 20
+"""How many of those their mean length remembers."""
+_THIRDS = (-1.1, 0.0, 1.1)
+"""The mean of each third of a normal distribution."""
+_OPEN_BUCKET = 4.0
+"""The last bucket has no upper edge, and is taken to span this factor."""
+_NORMAL = NormalDist()
+
+
+class _Sums(NamedTuple):
+    """Of some gaps, and of the stalls among them."""
+
+    gaps: float = 0.0
+    seconds: float = 0.0
+    stalls: float = 0.0
+    stall_seconds: float = 0.0
+    stall_squares: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Gaps:
+    """What the frontends have lately counted."""
+
+    ticks: tuple[tuple[float, _Sums], ...] = ()
+    """With their times, from the latest on."""
+    short: Mean = Mean(40, 1)
+    """The tokens of an answer in the first bucket of lengths, which is wide."""
+
+    def add(self, sample: Sample, now: float) -> "Gaps":
+        if not sample.itl.count:
+            return self
+        kept = (tick for tick in self.ticks if now - tick[0] < MEMORY_SECONDS)
+        short, ended = self.short, sample.finished
+        if sample.lengths and not any(bucket.low for bucket in sample.lengths):
+            short = short.add(sample.output_tokens, ended, ended / _SHORT_ANSWERS)
+        return Gaps(((now, _sums_of(sample.itl)), *kept), short)
+
+    def late_answers(self, sample: Sample, itl: float | None, ranks: float) -> float:
+        """Of the sample that was added last."""
+        if not (itl and sample.itl.count and sample.finished):
+            return 0.0
+        return sum(
+            answers * _chance_late(self._during(tokens - 1), tokens - 1, itl, ranks)
+            for tokens, answers in _lengths(sample, self.short.value)
+            if tokens >= 2
+        )
+
+    def _during(self, gaps: float) -> _Sums:
+        """A frontend counts all gaps of a short answer at its end."""
+        (now, total), *earlier = self.ticks
+        for at, sums in earlier if gaps > FLUSH_TOKENS else ():
+            if (weight := min(gaps * total.seconds / total.gaps - (now - at), 1)) <= 0:
+                break
+            total = _Sums(*map(operator.add, total, (weight * each for each in sums)))
+        return total
+
+
+def _middle(bucket: Bucket) -> float:
+    return math.sqrt(bucket.low * min(bucket.high, _OPEN_BUCKET * bucket.low))
+
+
+def _sums_of(gaps: Latencies) -> _Sums:
+    """A stall is a gap at least two buckets above the median."""
+    below = 0.0
+    for median in gaps.buckets:
+        if (below := below + median.observations) >= gaps.count / 2:
+            break
+    else:
+        return _Sums(gaps.count, gaps.seconds)
+    stalls = [(b.observations, _middle(b)) for b in gaps.buckets if b.low > median.high]
+    if not stalls:
+        return _Sums(gaps.count, gaps.seconds)
+    count, seconds = sum(n for n, _ in stalls), sum(n * each for n, each in stalls)
+    # The sum of all gaps narrows down where in their buckets the stalls lie.
+    steps = gaps.count - count
+    plain = clamp(gaps.seconds - seconds, steps * median.low, 1.3 * steps * median.high)
+    scale = clamp((gaps.seconds - plain) / seconds, 0.7, 1.4)
+    squares = sum(n * (scale * each) ** 2 for n, each in stalls)
+    return _Sums(gaps.count, gaps.seconds, count, scale * seconds, squares)
+
+
+def _lengths(sample: Sample, short: float) -> Iterator[tuple[float, float]]:
+    """Lengths, and how many of the answers that ended have each."""
+    buckets = sample.lengths or (Bucket(0, math.inf, sample.finished),)
+    usual = [_middle(bucket) or short for bucket in buckets]
+    # What the usual lengths leave of the sum belongs mostly to the wide buckets.
+    left = sample.output_tokens - sum(map(operator.mul, usual, (b.observations for b in buckets)))
+    doubt = sum(b.observations * each**2 for b, each in zip(buckets, usual, strict=True))
+    for (low, high, answers), each in zip(buckets, usual, strict=True):
+        tokens = clamp(each + left * each**2 / doubt, low, high)
+        if low or sample.finished == 1:
+            yield tokens, answers
+            continue
+        spread = SHORT_SPREAD * math.sqrt(1 - 1 / max(answers, 2))
+        factors = [math.exp(z * spread) for z in _THIRDS]
+        yield from ((3 * tokens * factor / sum(factors), answers / 3) for factor in factors)
+
+
+def _chance_late(seen: _Sums, gaps: float, itl: float, ranks: float) -> float:
+    """For an answer with that many of the gaps. What stalls add to its mean is log-normal."""
+    mean = seen.seconds / seen.gaps
+    step = (seen.seconds - seen.stall_seconds) / (seen.gaps - seen.stalls)
+    # Answers side by side see the same steps, so there are fewer to choose from than gaps.
+    unseen = max(1 - gaps / min(seen.gaps, ranks * (gaps + OTHER_STEPS)), 0)
+    squares = seen.stall_squares - 2 * step * seen.stall_seconds + seen.stalls * step**2
+    more = 1 + FIRST_STALLS * unseen / gaps
+    stalled, variance = more * (mean - step), more * unseen * max(squares, 0) / seen.gaps / gaps
+
+    def chance(room: float) -> float:
+        if min(room, stalled) <= 0 or (spread := math.log1p(variance / stalled**2)) <= 0:
+            return float(stalled > room)
+        return _NORMAL.cdf((math.log(stalled / room) - spread / 2) / math.sqrt(spread))
+
+    drift = DRIFT * mean * (unseen > 0)
+    return sum(chance(itl - step + z * drift) for z in _THIRDS) / 3
