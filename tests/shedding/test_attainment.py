@@ -33,7 +33,7 @@ DENSE = Objective(2, 0.05)
 CAPACITY = 3.9
 
 
-@pytest.mark.parametrize(("audits", "error"), [(False, 0.02), (True, 0.03)])
+@pytest.mark.parametrize("audits", [False, True])
 @pytest.mark.parametrize(
     ("world", "objective", "traffic"),
     [
@@ -43,13 +43,14 @@ CAPACITY = 3.9
         (lambda: one_rank(LARGE_DENSE), DENSE, replace(CODE, rate=3)),
     ],
 )
-def test_the_share_on_time_is_close_to_the_clients(world, objective, traffic, audits, error):
-    """Under an audit far more answers lie in the objective's bucket."""
+def test_the_share_on_time_is_close_to_the_clients(world, objective, traffic, audits):
+    """Within two points, or a sixth of the late share where that is more."""
     books = Books(warmed_up(world(), (150, traffic)), objective, audits=audits).run(260)
 
     counts = tally(books.world, -4, objective=objective)
 
-    assert books.total.on_time_share == pytest.approx(on_time(counts), abs=error)
+    late = pytest.approx(1 - on_time(counts), abs=0.02, rel=1 / 6)
+    assert 1 - books.total.on_time_share == late
     assert (books.total.offered, books.total.refused) == (counts.total(), counts["refused"])
     assert books.total.on_time + books.total.late == pytest.approx(counts["met"] + counts["late"])
 

@@ -97,10 +97,12 @@ def test_tenants_that_both_flood_share_the_pools_time_by_weight(name, weight):
 @pytest.mark.parametrize(("quiet", "loud"), ["ab", "ba"])
 @pytest.mark.parametrize("name", RIGS)
 def test_a_quiet_tenant_is_on_time_and_the_other_takes_the_rest(name, quiet, loud):
+    """At a high percentile the other takes less, since its own short answers must be on time."""
     rig = RIGS[name]
-    scene = Scene(rig, A, B, seed=SEEDS[0]).send(quiet, rig.chat, 0.25, 0, 150)
-    scene.send(loud, rig.short, 2, 20, 150).run(150)
-    assert scene.on_time(quiet, 20, 140) >= 0.97
+    for percentile in (95, 50):
+        scene = Scene(rig, A, B, seed=SEEDS[0]).send(quiet, rig.chat, 0.25, 0, 150)
+        scene.send(loud, rig.short, 2, 20, 150).run(150, percentile)
+        assert scene.on_time(quiet, 20, 140) >= 0.97
     assert scene.used(loud, 50, 150) > 0.55
 
 

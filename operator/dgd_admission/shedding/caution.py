@@ -31,22 +31,22 @@ WINDOW_SECONDS, WINDOW_REQUESTS = 10.0, 20
 """A window has the requests of that time, and at least so many."""
 FASTEST = 0.4
 """The most that a second adds."""
-SPENT, LEAST_SPENT = 0.5, 0.25
+SPENT, LEAST_SPENT = 0.4, 0.2
 """The share of the budget that is aimed at, and the least that a half leaves the other."""
 LATE_REQUESTS = 5
 """How many late requests are remembered, for their share and for their lengths."""
 
-QUIET_SECONDS, HICCUP_SECONDS = 30.0, 6.0
-"""After that long with no late request, the first seconds with any are no evidence.
+QUIET_SECONDS = 30.0
+"""A pool is quiet after that long with no late request, if its budget would have allowed one."""
+HICCUP_SECONDS = 6.0
+"""The first seconds with late requests on a quiet pool are no evidence.
 
 Nor are those that follow while the mean is late too, since the thresholds are yet to take hold.
 """
-FADE_SECONDS = 600.0
-"""How long caution lasts on a pool with too little traffic to earn it back."""
-STREAK, STREAK_SECONDS = 2.5, 15.0
-"""It fades that soon after a streak on time whose budget would have allowed so many late."""
-MILDER, MILDER_SECONDS = 4.0, 5.0
-"""It fades that soon once answers are so many times longer for their prompts than the late were."""
+FADE_SECONDS, QUIET_FADE_SECONDS = 600.0, 15.0
+"""How long caution lasts where no request earns it back, and on a quiet pool."""
+MILDER, MILDER_SECONDS = 2.5, 5.0
+"""It fades that soon once a request costs so many times less than when answers were late."""
 
 
 class Judged(NamedTuple):
@@ -85,8 +85,8 @@ class Caution:
     """What the percentile asks for by itself."""
     first_tokens: Half = Half()
     answers: Half = Half()
-    late_shape: Mean = Mean()
-    """The prompt tokens for each token of an answer, when answers were late."""
+    late_cost: Mean = Mean()
+    """What one more request added to a step, when answers were late."""
     gaps: Mapping[str, Gaps] = field(default_factory=dict)
     """By class."""
 
@@ -117,6 +117,7 @@ def step(
     curable: tuple[bool, bool],
     percentile: float,
     overloaded: bool,
+    cost: float,
 ) -> Caution:
     """`curable` says for `ttft` and `itl` whether more caution could have helped the late ones."""
     budget, traffic = (100 - percentile) / 100, tick.traffic
@@ -142,8 +143,8 @@ def step(
     if not (overloaded or start):
         # In a calm, many refusals save one request. Only a high percentile asks for that.
         began, ended = began._replace(curable=False), ended._replace(curable=False)
-    answers, shape = state.answers, tick.traffic.prompt.value / tick.traffic.answer_tokens
-    if MILDER * shape < state.late_shape.value:
+    answers = state.answers
+    if MILDER * cost < state.late_cost.value:
         answers = _faded(answers, tick.seconds / MILDER_SECONDS)
 
     def left_by(other: Half) -> float:
@@ -153,7 +154,7 @@ def step(
         start,
         _moved(state.first_tokens, began, left_by(answers), budget, tick),
         _moved(answers, ended, left_by(state.first_tokens), budget, tick),
-        state.late_shape.add(shape * ended.late, ended.late, ended.late / LATE_REQUESTS),
+        state.late_cost.add(cost * ended.late, ended.late, ended.late / LATE_REQUESTS),
         gaps,
     )
 
@@ -172,7 +173,7 @@ def _moved(half: Half, count: _Count, allowed: float, budget: float, tick: Tick)
     rate = half.rate.add(count.requests, seconds, seconds / WINDOW_SECONDS)
     window = max(rate.value * WINDOW_SECONDS, WINDOW_REQUESTS)
     change = min(GAIN * (late - allowed * count.requests) / window, FASTEST * seconds)
-    lasts = STREAK_SECONDS if half.streak * SPENT * budget > STREAK else FADE_SECONDS
+    lasts = QUIET_FADE_SECONDS if quiet else FADE_SECONDS
     saved = -GAIN * budget  # One window's budget.
     return Half(
         clamp(max(_faded(half, seconds / lasts).overspent, saved) + change, saved, MOST),

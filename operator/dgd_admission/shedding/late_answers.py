@@ -9,7 +9,7 @@ import math
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
-from statistics import NormalDist
+from statistics import NormalDist, fmean
 from typing import NamedTuple
 
 from dgd_admission.shedding.sample import FLUSH_TOKENS, Bucket, Latencies, Sample
@@ -18,8 +18,8 @@ from dgd_admission.shedding.traffic import Mean, clamp
 MEMORY_SECONDS = 60.0
 OTHER_STEPS = 12
 """The gaps counted in an answer's time also hold about so many steps that it did not see."""
-FIRST_STALLS = 4.0
-"""An answer starts among other prompts, so it has the stalls of so many more gaps than its own."""
+FIRST_STALLS = 8.0
+"""An answer starts among prompts. Beside long answers, it has the stalls of so many more gaps."""
 DRIFT = 0.01
 """How far an answer's plain steps lie from the others', as a share."""
 SHORT_SPREAD = 0.6
@@ -65,11 +65,15 @@ class Gaps:
         """Of the sample that was added last."""
         if not (itl and sample.itl.count and sample.finished):
             return 0.0
-        return sum(
-            answers * _chance_late(self._during(tokens - 1), tokens - 1, itl, ranks)
-            for tokens, answers in _lengths(sample, self.short.value)
-            if tokens >= 2
-        )
+        lengths = list(_lengths(sample, self.short.value))
+        short = sum(gaps * answers for gaps, answers in lengths if gaps <= FLUSH_TOKENS)
+        first_stalls = FIRST_STALLS * max(1 - short / sample.itl.count, 0)
+        late = 0.0
+        for gaps, answers in lengths:
+            seen, factors = self._during(gaps), _factors(gaps, answers, sample.finished)
+            chances = (_chance_late(seen, f * gaps, itl, ranks, first_stalls) for f in factors)
+            late += answers * fmean(chances)
+        return late
 
     def _during(self, gaps: float) -> _Sums:
         """A frontend counts all gaps of a short answer at its end."""
@@ -106,30 +110,35 @@ def _sums_of(gaps: Latencies) -> _Sums:
 
 
 def _lengths(sample: Sample, short: float) -> Iterator[tuple[float, float]]:
-    """Lengths, and how many of the answers that ended have each."""
+    """For each bucket of lengths, the mean gaps of the answers that ended, and their number."""
     buckets = sample.lengths or (Bucket(0, math.inf, sample.finished),)
     usual = [_middle(bucket) or short for bucket in buckets]
     # What the usual lengths leave of the sum belongs mostly to the wide buckets.
     left = sample.output_tokens - sum(map(operator.mul, usual, (b.observations for b in buckets)))
     doubt = sum(b.observations * each**2 for b, each in zip(buckets, usual, strict=True))
     for (low, high, answers), each in zip(buckets, usual, strict=True):
-        tokens = clamp(each + left * each**2 / doubt, low, high)
-        if low or sample.finished == 1:
-            yield tokens, answers
-            continue
-        spread = SHORT_SPREAD * math.sqrt(1 - 1 / max(answers, 2))
-        factors = [math.exp(z * spread) for z in _THIRDS]
-        yield from ((3 * tokens * factor / sum(factors), answers / 3) for factor in factors)
+        yield clamp(each + left * each**2 / doubt, low, high) - 1, answers
 
 
-def _chance_late(seen: _Sums, gaps: float, itl: float, ranks: float) -> float:
+def _factors(gaps: float, answers: float, ended: float) -> list[float]:
+    """How short answers' lengths spread around their mean. That of a lone answer is known."""
+    if gaps > FLUSH_TOKENS or ended == 1:
+        return [1.0]
+    spread = SHORT_SPREAD * math.sqrt(1 - 1 / max(answers, 2))
+    factors = [math.exp(z * spread) for z in _THIRDS]
+    return [factor / fmean(factors) for factor in factors]
+
+
+def _chance_late(seen: _Sums, gaps: float, itl: float, ranks: float, first_stalls: float) -> float:
     """For an answer with that many of the gaps. What stalls add to its mean is log-normal."""
+    if gaps < 1:
+        return 0.0
     mean = seen.seconds / seen.gaps
     step = (seen.seconds - seen.stall_seconds) / (seen.gaps - seen.stalls)
     # Answers side by side see the same steps, so there are fewer to choose from than gaps.
     unseen = max(1 - gaps / min(seen.gaps, ranks * (gaps + OTHER_STEPS)), 0)
     squares = seen.stall_squares - 2 * step * seen.stall_seconds + seen.stalls * step**2
-    more = 1 + FIRST_STALLS * unseen / gaps
+    more = 1 + first_stalls * unseen / gaps
     stalled, variance = more * (mean - step), more * unseen * max(squares, 0) / seen.gaps / gaps
 
     def chance(room: float) -> float:

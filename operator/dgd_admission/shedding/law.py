@@ -109,4 +109,12 @@ def _caution(
         decode.requests > 1 and not decode.floor.misses(objective.itl),
     )
     judged = judged if classes else {"": Judged(sample, objective)}
-    return caution.step(known.caution, judged, tick, curable, percentile, overloaded)
+    return caution.step(
+        known.caution,
+        judged,
+        tick,
+        curable,
+        percentile,
+        overloaded,
+        decode.slope(min(decode.floor.seconds, objective.itl or 0)),
+    )

@@ -46,6 +46,13 @@ def test_the_status_says_when_too_few_requests_are_on_time(standalone):
         standalone.run(1)
 
     assert report(standalone)["models"][0]["onTimeShare"] == pytest.approx(0.75, abs=0.03)
+    assert "under 95% were on time for m" in message(standalone)
+
+    mock.offered, mock.refused = 12, 9
+    for second in range(70):
+        mock.itl = 0.13 if second % 4 == 0 else 0.05
+        standalone.run(1)
+
     assert "`percentile` of 95 is out of reach" in message(standalone)
     assert "Set `percentile: 7" in message(standalone)
 

@@ -78,7 +78,8 @@ def test_the_reason_of_a_graph_that_does_not_speak_for_its_policy_is_current_too
     standalone.apply(live("all", target={"selector": {}}), graph("a"), graph("b"))
     standalone.run(150)
     for name in "ab":
-        frontend(standalone, name).refused = 2
+        mock = frontend(standalone, name)
+        mock.active, mock.offered, mock.refused = 30, 12, 9
         standalone.run(7)
     reports = standalone.get(POLICY, "all")["status"]["tuning"]["graphs"]
     assert [each["reason"] for each in reports] == ["Shedding", "Shedding"]

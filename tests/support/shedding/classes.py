@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cache
 
-from dgd_admission.admission.objectives import GraphClass, Objective, Objectives
+from dgd_admission.admission.objectives import DEFAULT_PERCENTILE, GraphClass, Objective, Objectives
 from e2e.rig.traffic import Arrival, Traffic
 from tests.support.shedding.engine import LARGE_DENSE, MIXTURE_OF_EXPERTS, MOCKER
 from tests.support.shedding.scenes import arrivals, tally
@@ -71,9 +71,9 @@ class Scene:
         self.world.offer(arrivals(traffic, start, end, f"{self.seed} {name}"), class_name=name)
         return self
 
-    def run(self, until):
+    def run(self, until, percentile=DEFAULT_PERCENTILE):
         classes = Objectives(self.rig.objective, classes=self.classes).classes_for(None)
-        self.state = hold(self.world, self.rig.objective, until, self.state, classes)
+        self.state = hold(self.world, self.rig.objective, until, self.state, classes, percentile)
         return self
 
     def fates(self, name, start, end):
