@@ -75,6 +75,8 @@ class Half:
     late_share: Mean = Mean()
     streak: float = 0.0
     """The requests on time since the last late one."""
+    suspected: float = 0.0
+    """The sum of their chances of having been late after all. At a half, one counts as late."""
     late_at: float = -math.inf
     excused_until: float = -math.inf
 
@@ -165,7 +167,8 @@ def _moved(half: Half, count: _Count, allowed: float, budget: float, tick: Tick)
     quiet = now - half.late_at > QUIET_SECONDS and (
         half.streak * budget >= 1 or math.isinf(half.late_at)
     )
-    if (likely := count.late >= 0.5) and quiet:
+    likely = half.suspected + count.late >= 0.5
+    if likely and quiet:
         excused_until = now + HICCUP_SECONDS
     elif count.mean_is_late and now < excused_until:
         excused_until = max(excused_until, now + HICCUP_SECONDS / 2)
@@ -180,6 +183,7 @@ def _moved(half: Half, count: _Count, allowed: float, budget: float, tick: Tick)
         rate,
         half.late_share.add(late, count.requests, count.requests * budget / LATE_REQUESTS),
         0 if likely else half.streak + count.requests,
+        0 if likely else half.suspected + count.late,
         now if likely else half.late_at,
         excused_until,
     )
