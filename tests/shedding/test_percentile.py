@@ -44,12 +44,12 @@ def test_each_percentile_holds_within_a_point_and_a_lower_one_serves_more(seed):
 
 @pytest.mark.parametrize("seed", [21, 22])
 def test_where_prefills_stall_short_answers_a_higher_percentile_has_more_on_time(seed):
-    """It falls short of the higher ones: a long prompt can make a short answer late at any load."""
+    """Not 99%, since one long prompt can make a short answer late at any load."""
     shares = [100 * on_time(fates(MIXED, percentile, seed)) for percentile in (50, 90, 95, 99)]
 
     assert shares == sorted(shares)
     assert shares[0] < 89 <= shares[1]
-    assert shares[2] >= 93
+    assert shares[2] >= 94
 
 
 def test_late_requests_at_the_start_of_a_storm_cost_no_later_ones():
