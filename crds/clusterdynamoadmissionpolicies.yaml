@@ -1055,8 +1055,8 @@ spec:
                               capacity:
                                 type: number
                                 description: How many requests like the recent ones the pool can serve
-                                  in a second within the objective. An estimate, absent until the pool
-                                  has been seen under load.
+                                  in a second within the objective. An estimate, which is rough until
+                                  the pool has been full.
                               prefillRate:
                                 type: integer
                                 description: The uncached prompt tokens that a rank prefills in a second.

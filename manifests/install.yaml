@@ -987,8 +987,8 @@ spec:
                                 type: object
                               capacity:
                                 description: How many requests like the recent ones the pool can serve
-                                  in a second within the objective. An estimate, absent until the pool
-                                  has been seen under load.
+                                  in a second within the objective. An estimate, which is rough until
+                                  the pool has been full.
                                 type: number
                               classes:
                                 description: From the highest on. Absent unless the graph has classes.
@@ -2230,8 +2230,8 @@ spec:
                                 type: object
                               capacity:
                                 description: How many requests like the recent ones the pool can serve
-                                  in a second within the objective. An estimate, absent until the pool
-                                  has been seen under load.
+                                  in a second within the objective. An estimate, which is rough until
+                                  the pool has been full.
                                 type: number
                               classes:
                                 description: From the highest on. Absent unless the graph has classes.

@@ -169,3 +169,19 @@ def test_clients_that_retry_raise_the_demand_at_most_by_their_attempts():
         return books.state.demand.ranks(False)
 
     assert 1.5 < busy(3) / busy(1) < 3
+
+
+def test_an_audit_sees_that_a_load_does_not_fit_although_its_mean_is_on_time():
+    mixed = Traffic(4, 1500, 80, sigma=0.9)
+    books = Books(warmed_up(one_rank(LARGE_DENSE), (180, mixed), seed=21), DENSE, audits=True)
+
+    status = books.run(180).status
+
+    assert status.on_time_share < 0.8
+    assert status.would_shed_share == pytest.approx(0.3, abs=0.1)
+    assert books.state.estimate.caution.itl == 1
+
+
+def test_lone_requests_tell_no_capacity():
+    world = warmed_up(one_rank(), (60, replace(CALM, rate=0.05)))
+    assert Books(world, OBJECTIVE).run(60).status.capacity is None

@@ -71,6 +71,8 @@ class MockFrontend:
         self.ttft, self.shows_metrics = 0.15, True
         self.at_gate = 0
         """How many of the `refused` a worker turns away."""
+        self.unavailable = 0
+        """How many of the `offered` end with HTTP 503."""
         self.booked_by_others = 0
         """The requests of other frontends, whose bookings it shares."""
         self.separate_admin = False
@@ -97,13 +99,13 @@ class MockFrontend:
         return self.thresholds[model][FIELDS[0]]
 
     def page(self) -> str:
-        admitted = self.offered - self.refused
+        admitted = self.offered - self.refused - self.unavailable
         self._totals.update(offered=self.offered, refused=self.refused, done=admitted)
         self._pages += 1
         self._ttft_seconds += admitted * self.ttft
         itl = _IDLE_ITL if self._pages == 2 else self.itl
         self._itl_seconds += admitted * 47 * itl
-        self._totals["at_gate"] += self.at_gate
+        self._totals.update(at_gate=self.at_gate, unavailable=self.unavailable)
         self._ttfts[self.ttft] += admitted * self.times_tokens
         self._itls[itl] += admitted * self.times_tokens
         lines = ["# TYPE ~disconnected_clients gauge", "~disconnected_clients 0"]
@@ -119,6 +121,7 @@ class MockFrontend:
     def _series(self, model: str, worker: int) -> list[str]:
         done, label = self._totals["done"] * self.times_tokens, f'model="{model}"'
         ended = f'endpoint="completions",error_type="",{label},status="success"'
+        failed = f'endpoint="completions",error_type="unavailable",{label},status="error"'
         rank = f'dp_rank="0",worker_id="{worker}",worker_type="decode"'
         routed = f'{label},router_worker_id="{worker}",state="available",worker_type="decode"'
         values = {
@@ -156,6 +159,7 @@ class MockFrontend:
             *_buckets("~output_sequence_tokens", label, Counter({48: done}), 1, _LENGTH_EDGES),
             f"~router_worker_state{{{routed}}} 1",
             f"~requests_total{{{ended}}} {self._totals['done']}",
+            f"~requests_total{{{failed}}} {self._totals['unavailable']}",
             *(bookings if self.kv_router else ()),
         ]
 

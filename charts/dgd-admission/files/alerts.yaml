@@ -139,7 +139,7 @@ groups:
   - alert: DgdAdmissionTuningStopped
     expr: |
       max by (namespace, reason) (dgd_admission_tuned_policies{
-        reason=~"NotTunable|FrontendUnreachable|WorkersStuck|WorkerUnresponsive|ForeignThresholds|LoopFailing|ObjectiveNotHeld|StepsReverted|PrometheusNotConfigured|PrometheusUnavailable"
+        reason=~"NotTunable|FrontendUnreachable|WorkersStuck|WorkerUnresponsive|RequestsFailing|ForeignThresholds|LoopFailing|ObjectiveNotHeld|StepsReverted|PrometheusNotConfigured|PrometheusUnavailable"
       }) > 0
     for: 30m
     labels: {severity: warning}

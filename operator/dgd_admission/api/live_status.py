@@ -158,7 +158,7 @@ class LiveModel(LiveTraffic):
     capacity: float | None = Field(
         default=None,
         description="How many requests like the recent ones the pool can serve in a second within "
-        "the objective. An estimate, absent until the pool has been seen under load.",
+        "the objective. An estimate, which is rough until the pool has been full.",
     )
     prefill_rate: int | None = Field(
         default=None, description="The uncached prompt tokens that a rank prefills in a second."

@@ -35,6 +35,7 @@ class TuningReason(StrEnum):
     FRONTEND_UNREACHABLE = "FrontendUnreachable"
     WORKERS_STUCK = "WorkersStuck"
     WORKER_UNRESPONSIVE = "WorkerUnresponsive"
+    REQUESTS_FAILING = "RequestsFailing"
     FOREIGN_THRESHOLDS = "ForeignThresholds"
     LOOP_FAILING = "LoopFailing"
     OBJECTIVE_NOT_HELD = "ObjectiveNotHeld"
@@ -50,6 +51,7 @@ class TuningReason(StrEnum):
             TuningReason.FRONTEND_UNREACHABLE,
             TuningReason.WORKERS_STUCK,
             TuningReason.WORKER_UNRESPONSIVE,
+            TuningReason.REQUESTS_FAILING,
             TuningReason.FOREIGN_THRESHOLDS,
             TuningReason.LOOP_FAILING,
             TuningReason.OBJECTIVE_NOT_HELD,
@@ -61,7 +63,12 @@ class TuningReason(StrEnum):
     @property
     def thresholds_bind(self) -> bool | None:
         """Under `Live`, whether they are set and can refuse a request. None: it does not tell."""
-        if self in (TuningReason.NOT_ENOUGH_DATA, TuningReason.ROLLOUT_IN_PROGRESS):
+        if self in (
+            TuningReason.NOT_ENOUGH_DATA,
+            TuningReason.ROLLOUT_IN_PROGRESS,
+            TuningReason.WORKER_UNRESPONSIVE,
+            TuningReason.REQUESTS_FAILING,
+        ):
             return None
         return self not in (
             TuningReason.RECOMMENDED,

@@ -1,6 +1,5 @@
 """What a model's last minute says: who refused its requests, and whether the percentile held."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 from dgd_admission.admission.objectives import Objectives
@@ -16,9 +15,11 @@ FOREIGN_WRITES = (
     "somebody else keeps setting the frontends' thresholds, so they are not Live's for most of "
     "each second. Find what posts to /busy_threshold, and stop it"
 )
-_DOUBT = 2.0
-"""In standard deviations of chance, how far over its budget a minute must be to count as missed."""
-_LEAST_LATE = 3
+FAILURES = (
+    "most admitted requests end with an error of the server. Check that the pool has a ready "
+    "worker, and read the logs of the workers and the frontends"
+)
+_STRAY_SHARE = 0.01
 _PERCENTILE_STEP, _LOWEST_PERCENTILE = 5, 50
 
 
@@ -34,6 +35,8 @@ def refused_by_others(
     if 2 * (minute.by_objective + minute.by_size) >= minute.refused:
         return None
     most = max(minute.by_limit, minute.by_foreign, minute.by_other)
+    if minute.shed_share < _STRAY_SHARE:
+        return TuningReason.HOLDING, f"a few requests for {model} were refused, and not by Live"
     if most == minute.by_foreign:
         return TuningReason.HOLDING, (
             f"requests for {model} were refused by thresholds that somebody else had set. Live "
@@ -41,13 +44,14 @@ def refused_by_others(
         )
     if most == minute.by_other:
         return TuningReason.REFUSED_BY_LIMIT, (
-            f"requests for {model} are refused by Dynamo itself, while Live's thresholds refuse "
+            f"requests for {model} were refused by Dynamo itself, while Live's thresholds refused "
             "nothing. Look for a limit on the router's queue, and in the frontends' logs"
         )
     limits = "; ".join(filter(None, map(_gate_limits, pools))) or "Dynamo's defaults"
     return TuningReason.REFUSED_BY_LIMIT, (
-        f"most refusals for {model} come from the workers' limits ({limits}), and not from the "
-        "objective. Raise or remove those limits to let Live decide"
+        f"most of the last minute's refusals for {model} came from the workers' limits ({limits}), "
+        "and not from the objective. "
+        "Raise or remove those limits to let Live decide"
     )
 
 
@@ -60,20 +64,13 @@ def _gate_limits(pool: ServingPool) -> str:
 def shortfall(health: Mapping[str, Health], objectives: Objectives) -> list[str]:
     """One sentence, or none where the percentile held."""
     percentile = objectives.percentile
-    missed = ", ".join(
-        m for m in health if _is_missed(of_highest(health[m], objectives), percentile)
-    )
+    missed = ", ".join(m for m in health if of_highest(health[m], objectives).misses(percentile))
     return [f"In the last minute, under {percentile:g}% were on time for {missed}"] * bool(missed)
-
-
-def _is_missed(minute: Outcomes, percentile: float) -> bool:
-    allowed = (minute.on_time + minute.late) * (1 - percentile / 100)
-    return minute.late >= max(allowed + _DOUBT * math.sqrt(allowed), _LEAST_LATE)
 
 
 def out_of_reach(model: str, state: State, minute: Outcomes, percentile: float) -> str:
     """Empty unless too many requests are late although more refusals would not help."""
-    if not (state.estimate.caution.exhausted and _is_missed(minute, percentile)):
+    if not (state.estimate.caution.exhausted and minute.misses(percentile)):
         return ""
     reached = _PERCENTILE_STEP * int(100 * (minute.on_time_share or 0) / _PERCENTILE_STEP)
     remedy = f"Set `percentile: {reached}`, or raise" if reached >= _LOWEST_PERCENTILE else "Raise"
@@ -84,7 +81,7 @@ def out_of_reach(model: str, state: State, minute: Outcomes, percentile: float) 
     )
 
 
-def preview(model: str, state: State, health: Health) -> str:
+def preview(model: str, state: State, health: Health, percentile: float) -> str:
     """What `Enforce` would do. Empty where it would refuse nothing, as far as is known."""
-    tenths = round(10 * (would_shed_share(state, health) or 0))
+    tenths = round(10 * (would_shed_share(state, health, percentile) or 0))
     return f"about {10 * min(tenths, 9)}% of the requests for {model}" if tenths else ""

@@ -18,15 +18,23 @@ from dgd_admission.shedding.memory import short
 from dgd_admission.shedding.sample import SizeCount
 
 _IDLE_USE = 0.001
+_LEAST_SERVED = 2 / 3
+"""Of a load that misses the percentile, the least that is taken to fit on that evidence alone."""
 
 
 def model_of(
-    name: str, state: State, health: Health, claims: Sequence[Claim] = (), audits: bool = False
+    name: str,
+    state: State,
+    health: Health,
+    claims: Sequence[Claim] = (),
+    audited: float | None = None,
 ) -> LiveModel:
-    estimate, ledgers, capacity = state.estimate, health.ledgers.values(), state.capacity
+    """Under an audit, `audited` is the percentile."""
+    estimate, ledgers = state.estimate, health.ledgers.values()
+    capacity = capacity_of(state, health, audited)
     rate, busy = estimate.rate.latest(), together(ledgers, LATENCY_SECONDS).offered > 0
     ttft, itl = estimate.prefill.floor.seconds, estimate.decode.floor.seconds
-    would_shed = would_shed_share(state, health) if audits else None
+    would_shed = would_shed_share(state, health, audited) if audited else None
     return LiveModel(
         name=name,
         **dict(traffic_of(ledgers)),
@@ -56,12 +64,26 @@ def traffic_of(ledgers: Collection[Ledger]) -> LiveTraffic:
     )
 
 
-def would_shed_share(state: State, health: Health) -> float | None:
+def capacity_of(state: State, health: Health, audited: float | None) -> float | None:
+    """A load that misses the percentile with no thresholds does not fit, whatever its mean says."""
+    minute = together(health.ledgers.values(), LATENCY_SECONDS)
+    if health.is_failing or not (capacity := state.capacity):
+        return None
+    if audited and minute.misses(audited) and (offered := offered_rate(health)):
+        return min(capacity, offered * max(minute.on_time_share or 0, _LEAST_SERVED))
+    return capacity
+
+
+def offered_rate(health: Health) -> float:
+    return sum(ledger.offered_rate for ledger in health.ledgers.values())
+
+
+def would_shed_share(state: State, health: Health, percentile: float) -> float | None:
     """What is offered beyond the pool's capacity. None while that capacity is unknown."""
-    offered = sum(ledger.offered_rate for ledger in health.ledgers.values())
-    if not offered:
+    if not (offered := offered_rate(health)):
         return 0.0
-    return None if state.capacity is None else max(1 - state.capacity / offered, 0)
+    capacity = capacity_of(state, health, percentile)
+    return None if capacity is None else max(1 - capacity / offered, 0)
 
 
 def pool_shares(claims: Sequence[Claim], health: Health) -> Mapping[str, float]:

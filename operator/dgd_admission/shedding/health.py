@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from dgd_admission.api.live_status import Thresholds
 from dgd_admission.shedding.blind import Blind
-from dgd_admission.shedding.ledger import Ledger
+from dgd_admission.shedding.ledger import RATE_SECONDS, Ledger, together
 from dgd_admission.shedding.stuck import Stuck
 
 
@@ -26,6 +26,10 @@ class Health:
 
     def of_class(self, name: str) -> Thresholds:
         return self.by_class.get(name, self.thresholds)
+
+    @property
+    def is_failing(self) -> bool:
+        return together(self.ledgers.values(), RATE_SECONDS).mostly_failed
 
     def ledgers_of(self, classes: Iterable[str]) -> list[Ledger]:
         return [self.ledgers[name] for name in classes if name in self.ledgers]

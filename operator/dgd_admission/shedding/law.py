@@ -41,8 +41,12 @@ class State:
 
     @property
     def capacity(self) -> float | None:
-        """The requests a second that the pool can serve within the objective."""
-        return self.demand.capacity(last.pool) if (last := self.estimate.last) else None
+        """The requests a second that the pool can serve within the objective.
+
+        Requests that had a rank to themselves say nothing of that.
+        """
+        last, shared = self.estimate.last, self.estimate.decode.others.value >= 1
+        return self.demand.capacity(last.pool) if last and shared else None
 
     def _thresholds(self, chosen: Choice) -> Thresholds:
         """They lie above any leftover bookings, so an idle rank always takes a request."""
@@ -105,8 +109,8 @@ def _caution(
         if each.priority == classes[0].priority and (own := sample.classes.get(each.name))
     }
     curable = (
-        prefill.waiting.value > 1 and not prefill.floor.misses(objective.ttft),
-        decode.requests > 1 and not decode.floor.misses(objective.itl),
+        sample.enforced and prefill.waiting.value > 1 and not prefill.floor.misses(objective.ttft),
+        sample.enforced and decode.requests > 1 and not decode.floor.misses(objective.itl),
     )
     judged = judged if classes else {"": Judged(sample, objective)}
     return caution.step(

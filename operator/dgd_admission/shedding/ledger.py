@@ -19,6 +19,8 @@ RATE_SECONDS = 15.0
 """The time over which requests offered and refused are reported."""
 LATENCY_SECONDS = 60.0
 """The same for latencies and the share on time, which need more requests to show."""
+_DOUBT, _LEAST_EVIDENCE = 2.0, 3
+"""In standard deviations of chance, and in requests."""
 _JITTER_SECONDS, _STALE_SECONDS = 0.5, 5.0
 
 
@@ -37,6 +39,8 @@ class Outcomes(NamedTuple):
     by_limit: float = 0.0
     by_foreign: float = 0.0
     by_other: float = 0.0
+    failed: float = 0.0
+    """Admitted requests that ended with an error of the server."""
 
     def plus(self, other: "Outcomes") -> "Outcomes":
         return Outcomes(*map(operator.add, self, other))
@@ -59,6 +63,15 @@ class Outcomes(NamedTuple):
     @property
     def on_time_share(self) -> float | None:
         return self.on_time / ended if (ended := self.on_time + self.late) else None
+
+    def misses(self, percentile: float) -> bool:
+        """Whether more requests were late than chance explains."""
+        allowed = (self.on_time + self.late) * (1 - percentile / 100)
+        return self.late >= max(allowed + _DOUBT * math.sqrt(allowed), _LEAST_EVIDENCE)
+
+    @property
+    def mostly_failed(self) -> bool:
+        return self.failed >= _LEAST_EVIDENCE and 2 * self.failed > self.offered - self.refused
 
     @property
     def mean_ttft(self) -> float | None:
@@ -111,15 +124,20 @@ class Ledger:
         cut_off = clamp(unanswered - sample.cancelled, 0, sample.failed)
         gave_up = clamp(sample.cancelled - unanswered, 0, self.overdue)
         on_time = (sample.finished - cut_off) * (1 - by_ttft) * (1 - by_itl)
+        late = sample.finished - cut_off - on_time + sample.failed + gave_up
+        timed = self.marks[-1][1].first_tokens or sample.ttft.count
+        if not (timed or self.last(RATE_SECONDS).mostly_failed):
+            late = 0  # Where no token is timed, a stray failure would be all that counts.
         latest = Outcomes(
             sample.offered,
             on_time,
-            sample.finished - cut_off - on_time + sample.failed + gave_up,
+            late,
             sample.ttft.count,
             sample.ttft.seconds,
             sample.itl.count,
             sample.itl.seconds,
             **{f"by_{cause}": count for cause, count in causes_of(sample, suspects).items()},
+            failed=sample.failed,
         )
         marks = self.marks[self._mark_before(LATENCY_SECONDS) :]
         if any(latest):

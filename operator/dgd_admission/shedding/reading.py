@@ -18,18 +18,20 @@ SEQUENCES, BATCH_TOKENS = "model_max_num_seqs", "model_max_num_batched_tokens"
 READY = "model_ready"
 OPEN, WAITING = "inflight_requests", "queued_requests"
 OVERLOAD, ANSWERED, FAILED, CANCELLED = "overload", "answered", "failed", "cancelled"
+UNAVAILABLE = "unavailable"
 """These are our names for the parts of `requests_total`."""
 PROMPT_TOKENS, CACHED = "input_sequence_tokens_sum", "cached_tokens_sum"
 SIZE_OFFERED, SIZE_REFUSED = "router_admission_received_total", "router_queue_backpressure_total"
-OUTPUT, TURNED_AWAY = "output_sequence_tokens", "model_migration_total"
+OUTPUT = "output_sequence_tokens"
+MIGRATIONS, MIGRATED = "model_migration_total", "model_migration_duration_seconds_count"
+"""How often a worker turned a request away or failed, and how often another then took it."""
 
 _ROUTED, _ENDED = "router_worker_state", "requests_total"
 _ACTIVE, _AWAITING, _STAGES = "active_requests", "awaiting_first_token_requests", "stage_requests"
 _BEFORE_FIRST_TOKEN = ("preprocess", "route", "dispatch")
 _MAKES_TOKENS = ("completions", "responses", "messages")
-_ERRORS = {OVERLOAD: OVERLOAD, CANCELLED: CANCELLED} | dict.fromkeys(
-    ("internal", "response_timeout", "unavailable"), FAILED
-)
+_ERRORS = {name: name for name in (OVERLOAD, CANCELLED, UNAVAILABLE)}
+_ERRORS |= {"internal": FAILED, "response_timeout": FAILED}
 """By Dynamo's `error_type`. The other types are mistakes of the client."""
 _BUCKETS = {f"{name}_bucket": name for name in (TTFT, ITL, OUTPUT)}
 
@@ -38,7 +40,7 @@ NAMES = (
     *(BLOCKS, TOKENS, BOOKED_REQUESTS, LAST_GAP, LAST_TTFT, LAST_PROMPT, _ROUTED),
     *(STARTED, REJECTED, _ENDED, OPEN, WAITING, _ACTIVE, _AWAITING, _STAGES),
     *(CACHE, BLOCK_SIZE, SEQUENCES, BATCH_TOKENS, READY, CACHED, SIZE_OFFERED, SIZE_REFUSED),
-    *(PROMPT_TOKENS, TURNED_AWAY, *_BUCKETS),
+    *(PROMPT_TOKENS, MIGRATIONS, MIGRATED, *_BUCKETS),
 )
 """What is read of a frontend's page, after its prefix."""
 
@@ -154,7 +156,7 @@ def read(page: Iterable[Series]) -> Reading:
                 sizes[SizeSeries(labels.get("model", ""), name, tokens, prefill)] += value
         elif name == _STAGES:
             staged += value * (labels.get("stage") in _BEFORE_FIRST_TOKEN)
-        elif "model" in labels:
+        elif "model" in labels and (name != MIGRATED or labels.get("outcome") == "success"):
             own, key = totals[labels["model"]], _outcome(labels) if name == _ENDED else name
             own[key] = own.get(key, 0.0) + value
     _fill_in_retired_gauges(totals.values(), staged)
@@ -164,6 +166,32 @@ def read(page: Iterable[Series]) -> Reading:
 def continues(earlier: Reading, later: Reading) -> bool:
     """False if the frontend has restarted between them."""
     return all(later.value(m, STARTED) >= earlier.value(m, STARTED) for m in earlier.totals)
+
+
+def gain(counted: Reading, page: Reading) -> tuple[Pair, Reading]:
+    """What a page adds to all that was counted, and what has been counted then.
+
+    A model whose count has fallen starts again. One that is missing from the page may come back.
+    """
+    gone = {
+        m for m, totals in counted.totals.items() if m not in page.totals and BLOCK_SIZE in totals
+    }
+    same = {m for m in page.totals if page.value(m, STARTED) >= counted.value(m, STARTED)}
+    kept = _only(counted, gone)
+    after = Reading(
+        {**kept.totals, **page.totals},
+        sizes={**kept.sizes, **page.sizes},
+        buckets={**kept.buckets, **page.buckets},
+    )
+    return Pair(_only(counted, same), page), after
+
+
+def _only(reading: Reading, models: Collection[str]) -> Reading:
+    return Reading(
+        {model: totals for model, totals in reading.totals.items() if model in models},
+        sizes={key: value for key, value in reading.sizes.items() if key.model in models},
+        buckets={key: value for key, value in reading.buckets.items() if key[0] in models},
+    )
 
 
 def _outcome(labels: Mapping[str, str]) -> str:

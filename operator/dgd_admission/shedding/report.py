@@ -62,8 +62,12 @@ def advice_of(name: str, setup: Setup, situation: Situation) -> GraphAdvice:
 def _model(name: str, setup: Setup, situation: Situation) -> LiveModel:
     state = situation.states[name]
     claims = claims_of(name, setup.objectives, state)
-    model = figures.model_of(name, state, situation.health_of(name), claims, setup.policy.audits)
+    model = figures.model_of(name, state, situation.health_of(name), claims, _audited(setup))
     return model.model_copy(update={"advice": _budget_advice(name, setup, situation)})
+
+
+def _audited(setup: Setup) -> float | None:
+    return setup.objectives.percentile if setup.policy.audits else None
 
 
 def claims_of(model: str, objectives: Objectives, state: State) -> list[Claim]:
@@ -116,8 +120,19 @@ def demand_of(setup: Setup, situation: Situation) -> dict[str, int]:
             current = situation.now - state.sampled_at <= _STALE_SECONDS
             if alone and current and busy is not None and pool.ranks and pool.replicas:
                 refusing = state.demand.refusing(pool.prefill)
+                if len(serving) == 1 and (shed := _would_shed(model, setup, situation)):
+                    busy, refusing = max(busy, pool.ranks * pool.replicas / (1 - shed)), True
                 found[pool.component] = desired_replicas(busy / pool.ranks, pool.replicas, refusing)
     return found
+
+
+def _would_shed(model: str, setup: Setup, situation: Situation) -> float | None:
+    """Under an audit whose percentile is missed. With classes, not all of that is demand."""
+    health, percentile = situation.health_of(model), _audited(setup)
+    if not percentile or setup.objectives.classes:
+        return None
+    missed = attainment.of_highest(health, setup.objectives).misses(percentile)
+    return figures.would_shed_share(situation.states[model], health, percentile) if missed else None
 
 
 def conclusion(setup: Setup, situation: Situation) -> tuple[TuningReason, str]:
@@ -160,7 +175,10 @@ def _against_the_objective(setup: Setup, situation: Situation) -> tuple[TuningRe
 
 
 def _preview(setup: Setup, situation: Situation) -> str:
-    each = (attainment.preview(m, s, situation.health_of(m)) for m, s in situation.states.items())
+    each = (
+        attainment.preview(m, s, situation.health_of(m), setup.objectives.percentile)
+        for m, s in situation.states.items()
+    )
     sentences = ["the policy only audits, so no threshold is set"]
     sentences += attainment.shortfall(situation.health, setup.objectives)
     if refused := ", and ".join(filter(None, each)):
@@ -185,6 +203,8 @@ def _hindrance(setup: Setup, situation: Situation) -> tuple[TuningReason, str] |
     for model, health in situation.health.items():
         if health.overwritten:
             return TuningReason.FOREIGN_THRESHOLDS, f"{model}: {attainment.FOREIGN_WRITES}"
+        if health.is_failing:
+            return TuningReason.REQUESTS_FAILING, f"{model}: {attainment.FAILURES}"
         if found := diagnosis(health.stuck):
             return found[0], f"{model}: {found[1]}"
     for model, health in situation.health.items():
@@ -238,11 +258,14 @@ def refused_classes(setup: Setup, situation: Situation, highest: bool) -> dict[s
 def _at_work(setup: Setup, situation: Situation) -> tuple[TuningReason, str]:
     """A lower class is there to be refused, so that alone is no shedding."""
     since, states = situation.now - SHEDDING_SECONDS, situation.states
-    for model in states:
-        minute = attainment.of_highest(situation.health_of(model), setup.objectives)
-        if found := attainment.refused_by_others(model, minute, _pools_of(model, setup, situation)):
-            return found
-    shedding = [model for model, state in states.items() if state.refused_at > since]
+    minutes = {m: attainment.of_highest(situation.health_of(m), setup.objectives) for m in states}
+    by_others = {
+        model: attainment.refused_by_others(model, minute, _pools_of(model, setup, situation))
+        for model, minute in minutes.items()
+    }
+    if found := by_others[max(minutes, key=lambda model: minutes[model].refused)]:
+        return found
+    shedding = [m for m, state in states.items() if state.refused_at > since and not by_others[m]]
     current = any(state.refused_at > situation.now - RATE_SECONDS for state in states.values())
     are = "are" if current else "were lately"
     if shedding and not setup.objectives.classes:

@@ -108,14 +108,17 @@ def _counted(model: str, view: View, pool: Pool, gained: Totals) -> Sample:
     def now(name: str) -> float:
         return view.scale * sum(r.value(own, name) for r in readings for own in names)
 
+    at_gate = max(gained[series.MIGRATIONS] - gained[series.MIGRATED], 0)
+    # With migration, the kv router ends a request that every gate has refused as unavailable.
+    retried = min(gained[series.UNAVAILABLE], at_gate)
     return Sample(
         pool,
         active=now(series.OPEN),
         waiting=now(series.WAITING),
         offered=gained[series.STARTED],
         # The router's queue counts its refusals only among the requests that ended.
-        refused=max(gained[series.REJECTED], gained[series.OVERLOAD]),
-        at_gate=gained[series.TURNED_AWAY],
+        refused=max(gained[series.REJECTED], gained[series.OVERLOAD]) + retried,
+        at_gate=at_gate,
         sizes=_size_counts(model, view),
         ttft=_latencies(series.TTFT, gained, _buckets(series.TTFT, names, view)),
         prompt_tokens=gained[series.PROMPT_TOKENS],
@@ -124,7 +127,7 @@ def _counted(model: str, view: View, pool: Pool, gained: Totals) -> Sample:
         finished=gained[f"{series.OUTPUT}_count"],
         output_tokens=gained[f"{series.OUTPUT}_sum"],
         lengths=_buckets(series.OUTPUT, names, view),
-        failed=gained[series.FAILED],
+        failed=gained[series.FAILED] + gained[series.UNAVAILABLE] - retried,
         cancelled=gained[series.CANCELLED],
         answered=gained[series.ANSWERED],
     )

@@ -1,5 +1,7 @@
 """Classes and models in the whole operator: the status, the events, demand and the metrics."""
 
+from datetime import datetime
+
 import pytest
 
 from dgd_admission.api.meta import key_of
@@ -202,3 +204,20 @@ def test_the_command_line_shows_each_class(standalone):
         ["chat", "1", "3.0", "0%"],
         ["batch", "0", "30.0", "90%"],
     ]
+
+
+def test_the_figures_are_as_old_as_those_of_a_class_that_cannot_be_read(standalone):
+    chat, batch = serving(standalone)
+    batch.hangs = True
+    standalone.run(10)
+    (before,) = standalone.get(POLICY, "chat")["status"]["tuning"]["graphs"]
+
+    chat.offered *= 2
+    standalone.run(100)
+
+    (after,) = standalone.get(POLICY, "chat")["status"]["tuning"]["graphs"]
+    assert after["models"][0]["offered"] > before["models"][0]["offered"]
+    aged = datetime.fromisoformat(after["measuredAt"]) - datetime.fromisoformat(
+        before["measuredAt"]
+    )
+    assert aged.total_seconds() <= 60

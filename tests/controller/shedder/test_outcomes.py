@@ -150,3 +150,48 @@ def test_an_audit_says_what_is_late_and_what_would_be_refused(either):
     assert model["wouldShedShare"] > 0.2
     assert "under 95% were on time for m. Live would refuse about" in message(either)
     assert report(either)["desiredReplicas"]["aggregated"] > 2
+
+
+def test_a_gates_refusal_that_migration_turns_into_a_503_is_a_refusal(standalone):
+    mock = holding(standalone)
+    mock.offered, mock.unavailable, mock.at_gate = 6, 3, 9
+    assert gains(standalone, 20, "limit", "late") == [60, 0]
+
+
+def test_a_stray_refusal_at_a_gate_calls_for_no_action(standalone):
+    mock = holding(standalone)
+    mock.refused = mock.at_gate = 1
+    standalone.run(1)
+    mock.refused = mock.at_gate = 0
+    standalone.run(20)
+    assert tuning(standalone) == ("True", "Holding")
+
+
+def test_requests_that_all_fail_are_named_and_shrink_no_pool(standalone):
+    mock = holding(standalone)
+    mock.active, mock.unavailable = 0, mock.offered
+    standalone.run(75)
+
+    assert tuning(standalone) == ("False", "RequestsFailing")
+    assert report(standalone)["models"][0]["onTimeShare"] == 0
+    assert "desiredReplicas" not in report(standalone)
+    assert "capacity" not in report(standalone)["models"][0]
+
+
+def test_one_failure_among_requests_that_are_not_timed_gives_no_share_on_time(standalone):
+    mock = holding(standalone)
+    mock.times_tokens = False
+    mock.restart()
+    standalone.restart_operator()
+    standalone.run(30)
+    mock.unavailable = 1
+    assert gains(standalone, 10, "late") == [0]
+
+
+def test_a_page_that_is_empty_once_counts_nothing_twice(standalone):
+    mock = holding(standalone)
+    before, mock.models = counted("offered"), ()
+    standalone.run(1)
+    mock.models = ("m",)
+    standalone.run(9)
+    assert counted("offered") - before == 30

@@ -42,4 +42,6 @@ class Books:
     @property
     def status(self):
         health = Health(self.state.thresholds, ledgers={"": self.ledger})
-        return figures.model_of("m", self.state, health, audits=self.audits)
+        return figures.model_of(
+            "m", self.state, health, audited=self.percentile if self.audits else None
+        )

@@ -19,7 +19,7 @@ class _Figures(BaseModel):
 
 class Size(_Figures):
     min_tokens: int
-    offered: int
+    offered: int | None
     refused: int
 
 
@@ -144,10 +144,11 @@ def _traffic(record: Record, flow: Flow) -> Traffic:
         sums = {key: round(total([values], steps)) for key, values in counter.get(flow, {}).items()}
         return {key: count for key, count in sums.items() if count}
 
-    refused = totals(record.size_refused)
+    # Before Dynamo 1.6 the router counts only what it refuses.
+    offered, refused = totals(record.size_offered), totals(record.size_refused)
     sizes = (
-        Size(min_tokens=int(size), offered=offered, refused=refused.get(size, 0))
-        for size, offered in totals(record.size_offered).items()
+        Size(min_tokens=int(size), offered=offered.get(size), refused=refused.get(size, 0))
+        for size in offered | refused
     )
     return Traffic(
         **dict(_requests(counts(record, [flow], steps), latest(record.percentile))),

@@ -90,8 +90,8 @@ def tables(account: Account) -> list[Table]:
         [
             *names(each),
             f"{size.min_tokens:,}",
-            f"{size.offered:,}",
-            _part(size.refused, size.offered),
+            f"{size.offered:,}" if size.offered else "unknown",
+            _part(size.refused, size.offered or 0),
         ]
         for each in account.traffic
         if any(size.refused for size in each.sizes)

@@ -11,7 +11,7 @@ from dgd_admission.api.live_status import Thresholds
 from dgd_admission.clients.admin_api import AdminApi
 from dgd_admission.clients.frontend import FrontendError, Frontends, HangError, NotFoundError
 from dgd_admission.shedding.catalog import booked_workers, catalog_of
-from dgd_admission.shedding.reading import BATCH_TOKENS, NAMES, Pair, Reading, continues, read
+from dgd_admission.shedding.reading import BATCH_TOKENS, NAMES, Pair, Reading, continues, gain, read
 
 _PATIENCE_SECONDS = 0.2
 """How long the first tick of a frontend waits for its separate admin port."""
@@ -57,7 +57,7 @@ class Link:
         """What it has had of us before that."""
         self.overwritten: frozenset[str] = frozenset()
         """The models whose thresholds somebody else had set when the last tick posted."""
-        self._was_read = False
+        self._counted: Reading | None = None
         self._client = client
         self._admin = AdminApi(client, frontend.url, frontend.admin_url, _PATIENCE_SECONDS)
         self._knock: asyncio.Task[HangError | None] | None = None
@@ -89,14 +89,14 @@ class Link:
         reading = await self._without_departed(reading)
         if with_guard and (admin := self.frontend.admin_url):
             reading = replace(reading, body_bytes=await self._client.body_bytes(admin))
-        same_process = continues(self.latest, reading)
-        if self._was_read:
-            self.gain = Pair(self.latest if same_process else Reading(), reading)
-        if earlier and same_process:
-            self.pair = self.gain
+        self.gain, self._counted = (
+            gain(self._counted, reading) if self._counted else (None, reading)
+        )
+        if earlier and continues(earlier, reading):
+            self.pair = Pair(earlier, reading)
         else:
             self._admin.forget()
-        self.latest, self.current, self._was_read = reading, True, True
+        self.latest, self.current = reading, True
 
     def pass_over(self, keeps_ours: bool) -> None:
         """In place of `post`."""

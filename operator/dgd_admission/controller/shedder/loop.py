@@ -192,8 +192,10 @@ def _reason(setup: Setup, situation: Situation) -> TuningReason:
 def _advice(
     key: Key, setup: Setup, situation: Situation, date: datetime, now: float
 ) -> GraphAdvice:
-    """Its figures are as old as the last reading of a frontend."""
+    """Its figures are as old as the last reading of the class that was read least lately."""
     read_at = max((state.sampled_at for state in situation.states.values()), default=-math.inf)
+    ledgers = (ledger for health in situation.health.values() for ledger in health.ledgers.values())
+    read_at = min([read_at, *(ledger.now for ledger in ledgers)])
     measured = date - timedelta(seconds=now - read_at) if math.isfinite(read_at) else None
     try:
         advice = advice_of(key.name, setup, situation)
