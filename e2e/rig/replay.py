@@ -182,7 +182,7 @@ async def shedding(
                 advice = state.estimate.advised_budget(
                     rig.objective.itl, round(min(sequences, 2**20))
                 )
-                notes = {"troubles": shedder.troubles, "due": due, "advice": advice}
+                notes: Json = {"troubles": shedder.troubles, "due": due, "advice": advice}
                 caution = state.estimate.caution
                 notes |= {"counted": counted, "caution": [caution.ttft, caution.itl]}
                 journal.append({"at": now - began, **notes, **status.model_dump(exclude_none=True)})
