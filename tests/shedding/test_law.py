@@ -97,7 +97,7 @@ def test_a_burst_after_a_few_seconds_of_calm_is_mostly_on_time():
     assert on_time(sum(counts, Counter())) >= 0.85
 
 
-def summed(make, objective, phases, seeds=range(4), clump=1):
+def summed(make, objective, phases, seeds=range(4), clump=1, **options):
     """The counts of several runs, and their worlds."""
     worlds = []
     for seed in seeds:
@@ -105,17 +105,19 @@ def summed(make, objective, phases, seeds=range(4), clump=1):
         end = 0
         for seconds, traffic in phases:
             world.offer(arrivals(traffic, end, end := end + seconds, seed, clump))
-        hold(world, objective, end)
+        hold(world, objective, end, **options)
     counts = [tally(world, objective=objective) for world in worlds]
     return sum(counts[1:], counts[0]), worlds
 
 
-def test_prefills_are_paced_so_that_they_stall_few_answers():
+@pytest.mark.parametrize(("percentile", "ratio", "share"), [(50, 0.95, 0.85), (95, 0.9, 0.9)])
+def test_prefills_are_paced_so_that_they_stall_few_answers(percentile, ratio, share):
+    """A higher percentile gives up requests for a higher share on time."""
     objective, heavy = Objective(2, 0.05), Traffic(8, 7000, 180, sigma=1)
     phases = (30, replace(heavy, rate=1)), (120, heavy)
-    counts, worlds = summed(lambda: one_rank(SMALL_DENSE), objective, phases)
-    assert counts["met"] >= 0.95 * sum(best_fixed(w, (16,), objective=objective) for w in worlds)
-    assert on_time(counts) >= 0.85
+    counts, worlds = summed(lambda: one_rank(SMALL_DENSE), objective, phases, percentile=percentile)
+    assert counts["met"] >= ratio * sum(best_fixed(w, (16,), objective=objective) for w in worlds)
+    assert on_time(counts) >= share
 
 
 def test_a_slow_engine_is_protected_before_its_first_answers_of_a_burst_end():

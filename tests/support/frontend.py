@@ -24,7 +24,7 @@ FIELDS = (
 )
 BATCH_TOKENS = 8192
 _EDGES = (0, 0.002, 0.005, 0.01, 0.02, 0.035, 0.064, 0.12, 0.22, 0.47, 1, 2.2, 4.7, 10, 22, "+Inf")
-_TTFT_EDGES = (0, *(float(f"{1.3**n:.2g}") for n in range(-25, 25)), "+Inf")
+_TTFT_EDGES = ("0", *(str(float(f"{1.3**n:.2g}")) for n in range(-25, 25)), "+Inf")
 """As many as Live gives a frontend."""
 _LENGTH_EDGES = (0, 100, 210, 430, 880, 1800, 3700, 7600, 16000, 32000, "+Inf")
 _IDLE_ITL = 0.025
