@@ -128,8 +128,8 @@ spec:
                   message: set exactly one of `name` and `selector`
               mode:
                 type: string
-                description: '`Audit` reports what would change and changes nothing: limits that are already
-                  injected stay as they are.'
+                description: '`Audit` reports what would change and changes nothing: the limits and the
+                  objective that were in force stay in force.'
                 enum:
                 - Enforce
                 - Audit
@@ -138,7 +138,15 @@ spec:
                 type: boolean
                 description: 'Replace no pod because of this policy: a rollout of its limits stops where
                   it is, and the tuner takes no step. Repairs, scaling and the thresholds of `Live` go
-                  on.'
+                  on. It keeps the DGDs that it governed, even if `target` no longer matches them.'
+              standsInFor:
+                type: array
+                description: 'Set by `undo`: the policies that are gone, and whose settings this one repeats.
+                  Once one of them targets the DGD again, this policy is the weakest of all.'
+                maxItems: 16
+                items:
+                  type: string
+                  maxLength: 258
               defaults:
                 type: object
                 description: Limits for every prefill, decode and aggregated pool.
@@ -444,14 +452,16 @@ spec:
                   mode:
                     type: string
                     description: '`Live` holds the objective by the frontends'' thresholds, and restarts
-                      no worker. `Recommend` reports limits in the status. `Apply` also sets them, which
-                      restarts pods, and needs `target.name`. These two need Prometheus.'
+                      no worker. `Recommend` reports limits in the status, and leaves a weaker policy''s
+                      `Live` in force. `Apply` also sets them, which restarts pods, and needs `target.name`.
+                      These two need Prometheus. `Disabled` lifts the thresholds at once, also those of
+                      a weaker policy.'
                     enum:
                     - Disabled
                     - Recommend
                     - Apply
                     - Live
-                    default: Recommend
+                    default: Live
                   ttft:
                     type: string
                     description: The longest time to first token.
@@ -1094,10 +1104,10 @@ spec:
                         format: date-time
               history:
                 type: array
-                description: The last 10 changes of limits, the newest first.
+                description: The last 10 changes of limits or `tuning`, the newest first.
                 items:
                   type: object
-                  description: A change of limits that went to the pods.
+                  description: A change of limits that went to the pods, or of the `tuning` in force.
                   properties:
                     time:
                       type: string
@@ -1152,6 +1162,26 @@ spec:
                                 origin:
                                   type: string
                                   description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                    tuning:
+                      type: object
+                      description: Present if `tuning` changed.
+                      properties:
+                        old:
+                          type: object
+                          description: The one that it had.
+                          x-kubernetes-preserve-unknown-fields: true
+                        new:
+                          type: object
+                          description: The one that it was given.
+                          x-kubernetes-preserve-unknown-fields: true
+                        limitsFollow:
+                          type: boolean
+                          description: The same write changed limits, which have the next entry.
+                    oldPolicies:
+                      type: array
+                      description: The policies that gave the old values, and no longer apply.
+                      items:
+                        type: string
               operatorLease:
                 type: string
                 description: The namespace and name of the operator's Lease. This status is current only

@@ -322,8 +322,8 @@ spec:
                 type: object
               mode:
                 default: Enforce
-                description: '`Audit` reports what would change and changes nothing: limits that are already
-                  injected stay as they are.'
+                description: '`Audit` reports what would change and changes nothing: the limits and the
+                  objective that were in force stay in force.'
                 enum:
                 - Enforce
                 - Audit
@@ -413,10 +413,18 @@ spec:
                       for that copy.'
                     type: boolean
                 type: object
+              standsInFor:
+                description: 'Set by `undo`: the policies that are gone, and whose settings this one repeats.
+                  Once one of them targets the DGD again, this policy is the weakest of all.'
+                items:
+                  maxLength: 258
+                  type: string
+                maxItems: 16
+                type: array
               suspend:
                 description: 'Replace no pod because of this policy: a rollout of its limits stops where
                   it is, and the tuner takes no step. Repairs, scaling and the thresholds of `Live` go
-                  on.'
+                  on. It keeps the DGDs that it governed, even if `target` no longer matches them.'
                 type: boolean
               target:
                 description: 'The DGDs to govern: by `name` or by `selector`.'
@@ -611,10 +619,12 @@ spec:
                     pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
                     type: string
                   mode:
-                    default: Recommend
+                    default: Live
                     description: '`Live` holds the objective by the frontends'' thresholds, and restarts
-                      no worker. `Recommend` reports limits in the status. `Apply` also sets them, which
-                      restarts pods, and needs `target.name`. These two need Prometheus.'
+                      no worker. `Recommend` reports limits in the status, and leaves a weaker policy''s
+                      `Live` in force. `Apply` also sets them, which restarts pods, and needs `target.name`.
+                      These two need Prometheus. `Disabled` lifts the thresholds at once, also those of
+                      a weaker policy.'
                     enum:
                     - Disabled
                     - Recommend
@@ -827,15 +837,20 @@ spec:
                   type: object
                 type: array
               history:
-                description: The last 10 changes of limits, the newest first.
+                description: The last 10 changes of limits or `tuning`, the newest first.
                 items:
-                  description: A change of limits that went to the pods.
+                  description: A change of limits that went to the pods, or of the `tuning` in force.
                   properties:
                     cause:
                       description: '`Policy`, `Manifest`, `Tuner` or `RolloutHalted`.'
                       type: string
                     graphs:
                       description: The first 20 DGDs that took this change, as `NAMESPACE/NAME`.
+                      items:
+                        type: string
+                      type: array
+                    oldPolicies:
+                      description: The policies that gave the old values, and no longer apply.
                       items:
                         type: string
                       type: array
@@ -881,6 +896,21 @@ spec:
                     time:
                       description: When it began, in the last DGD that took it.
                       type: string
+                    tuning:
+                      description: Present if `tuning` changed.
+                      properties:
+                        limitsFollow:
+                          description: The same write changed limits, which have the next entry.
+                          type: boolean
+                        new:
+                          description: The one that it was given.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        old:
+                          description: The one that it had.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
                     writer:
                       description: The field manager that last wrote it, such as `kubectl-edit`.
                       type: string
@@ -1490,8 +1520,13 @@ spec:
                 type: object
               maximum:
                 description: A ceiling, whichever policy governs a pool. A DGD or a policy above it is
-                  refused, and derived and tuned values stop at it.
+                  refused. Derived and tuned values, and a pool that sets nothing, stop at it.
                 properties:
+                  itl:
+                    description: The same for the inter-token latency.
+                    maxLength: 32
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
+                    type: string
                   maxNumActiveSeqs:
                     description: Per engine.
                     maximum: 1000000
@@ -1522,16 +1557,26 @@ spec:
                     maximum: 1000000
                     minimum: 1
                     type: integer
+                  ttft:
+                    description: No objective may allow a longer time to first token. Where no policy
+                      holds one, `Live` holds this one, which replaces the frontends once.
+                    maxLength: 32
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
+                    type: string
                   waitingLimit:
                     description: Per rank.
                     maximum: 1000000
                     minimum: 1
                     type: integer
                 type: object
+                x-kubernetes-validations:
+                - message: no request can meet a `ttft` or `itl` of zero; raise it, or leave it out
+                  rule: (!has(self.ttft) || duration(self.ttft) > duration('0s')) && (!has(self.itl) ||
+                    duration(self.itl) > duration('0s'))
               mode:
                 default: Enforce
-                description: '`Audit` reports what would change and changes nothing: limits that are already
-                  injected stay as they are.'
+                description: '`Audit` reports what would change and changes nothing: the limits and the
+                  objective that were in force stay in force.'
                 enum:
                 - Enforce
                 - Audit
@@ -1621,10 +1666,18 @@ spec:
                       for that copy.'
                     type: boolean
                 type: object
+              standsInFor:
+                description: 'Set by `undo`: the policies that are gone, and whose settings this one repeats.
+                  Once one of them targets the DGD again, this policy is the weakest of all.'
+                items:
+                  maxLength: 258
+                  type: string
+                maxItems: 16
+                type: array
               suspend:
                 description: 'Replace no pod because of this policy: a rollout of its limits stops where
                   it is, and the tuner takes no step. Repairs, scaling and the thresholds of `Live` go
-                  on.'
+                  on. It keeps the DGDs that it governed, even if `target` no longer matches them.'
                 type: boolean
               target:
                 description: 'The DGDs to govern. Unset: all.'
@@ -1856,10 +1909,12 @@ spec:
                     pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
                     type: string
                   mode:
-                    default: Recommend
+                    default: Live
                     description: '`Live` holds the objective by the frontends'' thresholds, and restarts
-                      no worker. `Recommend` reports limits in the status. `Apply` also sets them, which
-                      restarts pods, and needs `target.name`. These two need Prometheus.'
+                      no worker. `Recommend` reports limits in the status, and leaves a weaker policy''s
+                      `Live` in force. `Apply` also sets them, which restarts pods, and needs `target.name`.
+                      These two need Prometheus. `Disabled` lifts the thresholds at once, also those of
+                      a weaker policy.'
                     enum:
                     - Disabled
                     - Recommend
@@ -2070,15 +2125,20 @@ spec:
                   type: object
                 type: array
               history:
-                description: The last 10 changes of limits, the newest first.
+                description: The last 10 changes of limits or `tuning`, the newest first.
                 items:
-                  description: A change of limits that went to the pods.
+                  description: A change of limits that went to the pods, or of the `tuning` in force.
                   properties:
                     cause:
                       description: '`Policy`, `Manifest`, `Tuner` or `RolloutHalted`.'
                       type: string
                     graphs:
                       description: The first 20 DGDs that took this change, as `NAMESPACE/NAME`.
+                      items:
+                        type: string
+                      type: array
+                    oldPolicies:
+                      description: The policies that gave the old values, and no longer apply.
                       items:
                         type: string
                       type: array
@@ -2124,6 +2184,21 @@ spec:
                     time:
                       description: When it began, in the last DGD that took it.
                       type: string
+                    tuning:
+                      description: Present if `tuning` changed.
+                      properties:
+                        limitsFollow:
+                          description: The same write changed limits, which have the next entry.
+                          type: boolean
+                        new:
+                          description: The one that it was given.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        old:
+                          description: The one that it had.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
                     writer:
                       description: The field manager that last wrote it, such as `kubectl-edit`.
                       type: string

@@ -1419,12 +1419,38 @@ spec:
                     description: The first 10 findings, errors first.
                     items:
                       type: string
+              enforced:
+                type: object
+                description: Whose settings are in force.
+                properties:
+                  pools:
+                    type: object
+                    description: By pool, the policy that gives its limits and, until a change has reached
+                      all of its pods, those that gave them before.
+                    additionalProperties:
+                      type: array
+                      items:
+                        type: string
+                  rollout:
+                    type: string
+                    description: The policy that gives `rollout`.
+                  tuning:
+                    type: object
+                    description: The `tuning` in force.
+                    properties:
+                      policy:
+                        type: string
+                        description: The policy that gave it.
+                      spec:
+                        type: object
+                        description: Its fields, as far as they differ from the defaults.
+                        x-kubernetes-preserve-unknown-fields: true
               history:
                 type: array
-                description: The last 10 changes of limits, the newest first.
+                description: The last 10 changes of limits or `tuning`, the newest first.
                 items:
                   type: object
-                  description: A change of limits that went to the pods.
+                  description: A change of limits that went to the pods, or of the `tuning` in force.
                   properties:
                     time:
                       type: string
@@ -1479,6 +1505,26 @@ spec:
                                 origin:
                                   type: string
                                   description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                    tuning:
+                      type: object
+                      description: Present if `tuning` changed.
+                      properties:
+                        old:
+                          type: object
+                          description: The one that it had.
+                          x-kubernetes-preserve-unknown-fields: true
+                        new:
+                          type: object
+                          description: The one that it was given.
+                          x-kubernetes-preserve-unknown-fields: true
+                        limitsFollow:
+                          type: boolean
+                          description: The same write changed limits, which have the next entry.
+                    oldPolicies:
+                      type: array
+                      description: The policies that gave the old values, and no longer apply.
+                      items:
+                        type: string
               operatorLease:
                 type: string
                 description: The namespace and name of the operator's Lease. This status is current only
@@ -2891,12 +2937,38 @@ spec:
                     description: The first 10 findings, errors first.
                     items:
                       type: string
+              enforced:
+                type: object
+                description: Whose settings are in force.
+                properties:
+                  pools:
+                    type: object
+                    description: By pool, the policy that gives its limits and, until a change has reached
+                      all of its pods, those that gave them before.
+                    additionalProperties:
+                      type: array
+                      items:
+                        type: string
+                  rollout:
+                    type: string
+                    description: The policy that gives `rollout`.
+                  tuning:
+                    type: object
+                    description: The `tuning` in force.
+                    properties:
+                      policy:
+                        type: string
+                        description: The policy that gave it.
+                      spec:
+                        type: object
+                        description: Its fields, as far as they differ from the defaults.
+                        x-kubernetes-preserve-unknown-fields: true
               history:
                 type: array
-                description: The last 10 changes of limits, the newest first.
+                description: The last 10 changes of limits or `tuning`, the newest first.
                 items:
                   type: object
-                  description: A change of limits that went to the pods.
+                  description: A change of limits that went to the pods, or of the `tuning` in force.
                   properties:
                     time:
                       type: string
@@ -2951,6 +3023,26 @@ spec:
                                 origin:
                                   type: string
                                   description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                    tuning:
+                      type: object
+                      description: Present if `tuning` changed.
+                      properties:
+                        old:
+                          type: object
+                          description: The one that it had.
+                          x-kubernetes-preserve-unknown-fields: true
+                        new:
+                          type: object
+                          description: The one that it was given.
+                          x-kubernetes-preserve-unknown-fields: true
+                        limitsFollow:
+                          type: boolean
+                          description: The same write changed limits, which have the next entry.
+                    oldPolicies:
+                      type: array
+                      description: The policies that gave the old values, and no longer apply.
+                      items:
+                        type: string
               operatorLease:
                 type: string
                 description: The namespace and name of the operator's Lease. This status is current only

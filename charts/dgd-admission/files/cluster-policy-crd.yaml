@@ -163,8 +163,8 @@ spec:
                   message: set at most one of `name` and `selector`
               mode:
                 type: string
-                description: '`Audit` reports what would change and changes nothing: limits that are already
-                  injected stay as they are.'
+                description: '`Audit` reports what would change and changes nothing: the limits and the
+                  objective that were in force stay in force.'
                 enum:
                 - Enforce
                 - Audit
@@ -173,7 +173,15 @@ spec:
                 type: boolean
                 description: 'Replace no pod because of this policy: a rollout of its limits stops where
                   it is, and the tuner takes no step. Repairs, scaling and the thresholds of `Live` go
-                  on.'
+                  on. It keeps the DGDs that it governed, even if `target` no longer matches them.'
+              standsInFor:
+                type: array
+                description: 'Set by `undo`: the policies that are gone, and whose settings this one repeats.
+                  Once one of them targets the DGD again, this policy is the weakest of all.'
+                maxItems: 16
+                items:
+                  type: string
+                  maxLength: 258
               defaults:
                 type: object
                 description: Limits for every prefill, decode and aggregated pool.
@@ -479,14 +487,16 @@ spec:
                   mode:
                     type: string
                     description: '`Live` holds the objective by the frontends'' thresholds, and restarts
-                      no worker. `Recommend` reports limits in the status. `Apply` also sets them, which
-                      restarts pods, and needs `target.name`. These two need Prometheus.'
+                      no worker. `Recommend` reports limits in the status, and leaves a weaker policy''s
+                      `Live` in force. `Apply` also sets them, which restarts pods, and needs `target.name`.
+                      These two need Prometheus. `Disabled` lifts the thresholds at once, also those of
+                      a weaker policy.'
                     enum:
                     - Disabled
                     - Recommend
                     - Apply
                     - Live
-                    default: Recommend
+                    default: Live
                   ttft:
                     type: string
                     description: The longest time to first token.
@@ -674,7 +684,7 @@ spec:
               maximum:
                 type: object
                 description: A ceiling, whichever policy governs a pool. A DGD or a policy above it is
-                  refused, and derived and tuned values stop at it.
+                  refused. Derived and tuned values, and a pool that sets nothing, stop at it.
                 properties:
                   requestLimit:
                     type: integer
@@ -711,6 +721,21 @@ spec:
                     description: As the engine counts it.
                     minimum: 1
                     maximum: 1000000
+                  ttft:
+                    type: string
+                    description: No objective may allow a longer time to first token. Where no policy
+                      holds one, `Live` holds this one, which replaces the frontends once.
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
+                    maxLength: 32
+                  itl:
+                    type: string
+                    description: The same for the inter-token latency.
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
+                    maxLength: 32
+                x-kubernetes-validations:
+                - rule: (!has(self.ttft) || duration(self.ttft) > duration('0s')) && (!has(self.itl) ||
+                    duration(self.itl) > duration('0s'))
+                  message: no request can meet a `ttft` or `itl` of zero; raise it, or leave it out
             x-kubernetes-validations:
             - rule: '!has(self.tuning) || self.tuning.mode != ''Apply'''
               message: '`tuning.mode: Apply` tunes one DGD; use a policy in its namespace'
@@ -1169,10 +1194,10 @@ spec:
                         format: date-time
               history:
                 type: array
-                description: The last 10 changes of limits, the newest first.
+                description: The last 10 changes of limits or `tuning`, the newest first.
                 items:
                   type: object
-                  description: A change of limits that went to the pods.
+                  description: A change of limits that went to the pods, or of the `tuning` in force.
                   properties:
                     time:
                       type: string
@@ -1227,6 +1252,26 @@ spec:
                                 origin:
                                   type: string
                                   description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                    tuning:
+                      type: object
+                      description: Present if `tuning` changed.
+                      properties:
+                        old:
+                          type: object
+                          description: The one that it had.
+                          x-kubernetes-preserve-unknown-fields: true
+                        new:
+                          type: object
+                          description: The one that it was given.
+                          x-kubernetes-preserve-unknown-fields: true
+                        limitsFollow:
+                          type: boolean
+                          description: The same write changed limits, which have the next entry.
+                    oldPolicies:
+                      type: array
+                      description: The policies that gave the old values, and no longer apply.
+                      items:
+                        type: string
               operatorLease:
                 type: string
                 description: The namespace and name of the operator's Lease. This status is current only

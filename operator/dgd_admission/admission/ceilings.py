@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from dgd_admission.admission.findings import Finding, Rule, Severity
+from dgd_admission.admission.required import required_objective, too_lenient
 from dgd_admission.api.cluster_policy import ClusterPolicy, ClusterTarget
 from dgd_admission.api.limits import Limit
 from dgd_admission.api.meta import FieldPath
@@ -43,6 +44,11 @@ def above_maximum(policy: Policy, others: Iterable[Policy]) -> Iterator[Finding]
                 message = f"{value} is above {ceiling}; set it to {ceiling.value} or less"
                 rule, subject = Rule.LIMIT_ABOVE_MAXIMUM, (*path, limit, value)
                 yield Finding(rule, Severity.ERROR, "", (*path, limit), message, subject=subject)
+    if (tuning := policy.spec.tuning) and not policy.audits:
+        for path, duration, longest in too_lenient(tuning, required_objective(binding)):
+            message = f"{duration} is above {longest}; set it to {longest.duration} or less"
+            rule, subject = Rule.LIMIT_ABOVE_MAXIMUM, (*path, duration)
+            yield Finding(rule, Severity.ERROR, "", path, message, subject=subject)
 
 
 def _binds_all_of(wide: Policy, narrow: Policy) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from dgd_admission.admission.findings import Finding
 from dgd_admission.admission.plan import Plan
+from dgd_admission.api.enforced import Enforced
 from dgd_admission.api.limits import Limit, Limits, counts_requests
 from dgd_admission.api.policy import Policy
 from dgd_admission.api.reasons import Readiness, ReadyReason
@@ -62,9 +63,11 @@ class Restart(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Decision:
     wanted: Plan
-    """What the policies ask for, those that only audit included."""
+    """What the policies ask for. One that audits is included where no other is in force."""
     given: Plan
     """The limits that pods get now."""
+    enforced: Enforced
+    """The graph's next record of whose settings are in force."""
     readiness: Readiness
     findings: Sequence[Finding]
     """Of what would really run. A write that adds an error to them is denied."""

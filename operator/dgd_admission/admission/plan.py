@@ -7,6 +7,7 @@ from dgd_admission.admission.ceilings import Ceilings, ceilings_of
 from dgd_admission.admission.choose import (
     Ranked,
     limits_policy,
+    objective_in_force,
     rollout_policy,
     suspending,
     tuning_policy,
@@ -34,7 +35,7 @@ from dgd_admission.admission.tuned import tuned_limits
 from dgd_admission.admission.wanted import wanted_limits
 from dgd_admission.api.limits import ENGINE_LIMITS, Limit, Limits, Origin, can_refuse
 from dgd_admission.api.names import TUNED_ANNOTATION
-from dgd_admission.api.policy import Policy, Rollout
+from dgd_admission.api.policy import Policy, Rollout, Tuning
 from dgd_admission.engines import Backend, Role
 from dgd_admission.graph.model import Component, Graph, Worker
 
@@ -67,6 +68,7 @@ _RULES = (
     placement.unknown_variable,
     values.shadowed_import,
     gate.capacity_unknown,
+    fleet.default_may_exceed_maximum,
     values.manifest_overrides_policy,
 )
 
@@ -178,6 +180,10 @@ class Plan:
     live: bool = False
     """Whether its frontends are set up for `Live`."""
     by_size: BySize = field(default_factory=BySize)
+    tuning_policy: Policy | None = None
+    """With the `tuning` that counts, which may not be the one that is stored in it."""
+    preview: bool = False
+    """Whether the policies under `Audit` took precedence as if they were enforced."""
 
     @property
     def routed(self) -> frozenset[str]:
@@ -197,8 +203,20 @@ class Plan:
         return min(self.policies, key=lambda policy: policy.ref not in giving, default=None)
 
     @property
-    def tuning_policy(self) -> Policy | None:
-        return tuning_policy(self.policies)
+    def objective(self) -> Tuning | None:
+        """The one for which `Live` sets thresholds."""
+        return objective_in_force(self.graph, self.tuning_policy)
+
+    @property
+    def rollout_policy(self) -> Policy | None:
+        return rollout_policy(self.graph, self.policies, self.preview)
+
+    def replanned(self, preview: bool) -> "Plan":
+        """What the policies would give if all were enforced, or else what is in force."""
+        if preview == self.preview or not any(policy.audits for policy in self.policies):
+            return self
+        plan = make_plan(self.graph, self.policies, versions=self.versions, preview=preview)
+        return plan.with_sizes(self.by_size) if plan.live else plan
 
     def policy_over(self, component: str) -> Policy | None:
         """The one that has the say over what is injected into a component."""
@@ -213,7 +231,7 @@ class Plan:
     @property
     def rollout(self) -> Rollout:
         """The rules for a rollout, or the defaults where no policy sets any."""
-        policy = rollout_policy(self.policies)
+        policy = self.rollout_policy
         return policy.spec.rollout if policy else Rollout()
 
     @property
@@ -224,7 +242,7 @@ class Plan:
         found = {
             c.name: suspending(
                 self.policies,
-                limits_policy(self.policies, c.name, c.worker) if c.worker else self.tuning_policy,
+                limits_policy(self.graph, self.policies, c) if c.worker else self.tuning_policy,
             )
             for c in self.graph.components
         }
@@ -241,7 +259,14 @@ class Plan:
         if not differing and live == self.live:
             return self
         held = {**self.held, **differing}
-        plan = make_plan(self.graph, self.policies, versions=self.versions, held=held, live=live)
+        plan = make_plan(
+            self.graph,
+            self.policies,
+            versions=self.versions,
+            held=held,
+            live=live,
+            preview=self.preview,
+        )
         return plan.with_sizes(self.by_size) if live else plan
 
     def with_sizes(self, by_size: BySize) -> "Plan":
@@ -267,22 +292,23 @@ def make_plan(
     versions: Mapping[str, str] = {},
     held: Mapping[str, Limits] = {},
     live: bool | None = None,
-    ceilings: Ceilings | None = None,
+    ceilings: bool = True,
+    preview: bool = False,
 ) -> Plan:
-    """Resolves and checks a graph, whatever the policies' modes.
+    """Resolves and checks a graph. A pool whose policy audits gets what that would give it.
 
     Everything in the graph counts as hand-written, so `strip` a DGD before reading it.
     `runtime_version` replaces each worker's own, and `versions` that of the ones that it names.
     `held` stands in for the policies in the pools that it names: an earlier `PoolPlan.wanted`.
-    `live` does so for the frontends, and `ceilings` for their `maximum`.
+    `live` does so for the frontends. Without `ceilings`, no `maximum` counts.
     """
     ranked = (policies,) if isinstance(policies, Policy) else policies or ()
     if runtime_version:
         versions = {component.name: runtime_version for component in graph.components}
     findings: list[Finding] = []
-    ceilings = ceilings_of(ranked) if ceilings is None else ceilings
+    maximum = ceilings_of(ranked) if ceilings else {}
     audited_ceilings = ceilings_of(ranked, audited=True)
-    tuning = tuning_policy(ranked)
+    tuning = tuning_policy(graph, ranked, preview, ceilings)
     objective = tuning.live if tuning else None
     live = objective is not None if live is None else live
     routing = with_kv_router(graph, routable(graph)) if live else graph
@@ -296,11 +322,12 @@ def make_plan(
             continue
         name = component.name
         own_tuned = (tuned or {}).get(name, {})
-        policy = _governing(ranked, name, worker, bool(own_tuned))
+        policy = limits_policy(graph, ranked, component, preview)
+        policy = policy or (tuning if own_tuned else None) or _keeping(ranked)
         wanted = held.get(name)
         if wanted is None and policy:
             wanted = wanted_limits(policy, name, worker, own_tuned)
-        resolutions = _resolve(component, worker, wanted or {}, versions.get(name), ceilings)
+        resolutions = _resolve(component, worker, wanted or {}, versions.get(name), maximum)
         router = router_of(routing, component, versions.get(name))
         for resolution in resolutions:
             case = Case(name, worker, None if name in held else policy, resolution, router)
@@ -309,6 +336,7 @@ def make_plan(
         pools.append(_pool(component, worker, resolutions, policy))
     for each in ranked:
         findings += placement.policy_components(graph, each)
+    findings += fleet.objective_above_maximum(graph, ranked)
     if tuning:
         findings += classes.ignored_without_live(tuning)
     if tuning and objective and live:
@@ -318,23 +346,31 @@ def make_plan(
         findings += (form for _, form in forms_of(graph, versions) if isinstance(form, Finding))
     if live or any(can_refuse(pool.limits) for pool in pools):
         findings += fleet.planner_misses_demand(graph)
-    return Plan(graph, ranked, tuple(pools), tuple(dict.fromkeys(findings)), versions, held, live)
-
-
-def _governing(policies: Ranked, name: str, worker: Worker, is_tuned: bool) -> Policy | None:
-    """Where nobody sets limits, an audit still keeps those that are there."""
-    return (
-        limits_policy(policies, name, worker)
-        or (tuning_policy(policies) if is_tuned else None)
-        or min(policies, key=lambda policy: not policy.audits, default=None)
+    unique = tuple(dict.fromkeys(findings))
+    return Plan(
+        graph,
+        ranked,
+        tuple(pools),
+        unique,
+        versions,
+        held,
+        live,
+        tuning_policy=tuning,
+        preview=preview,
     )
+
+
+def _keeping(policies: Ranked) -> Policy | None:
+    """Where nobody sets limits, an audit still keeps those that are there."""
+    return min(policies, key=lambda policy: not policy.audits, default=None)
 
 
 def _resolve(
     component: Component, worker: Worker, wanted: Limits, version: str | None, ceilings: Ceilings
 ) -> list[Resolution]:
     version = version or component.runtime_version_override or dynamo_version(worker.image)
-    leader = Resolution(worker.pods[0], worker.ranks, runtime_of(version), wanted, ceilings)
+    serves = worker.serves_model and worker.role != Role.ENCODE
+    leader = Resolution(worker.pods[0], worker.ranks, runtime_of(version), wanted, ceilings, serves)
     # The other nodes of a replica must match its leader, whatever the policy would give them.
     injected = {
         limit: resolved
@@ -344,7 +380,10 @@ def _resolve(
     injected |= leader.intended if leader.governs_gate else {}
     return [
         leader,
-        *(Resolution(p, worker.ranks, leader.runtime, injected, ceilings) for p in worker.pods[1:]),
+        *(
+            Resolution(p, worker.ranks, leader.runtime, injected, ceilings, serves)
+            for p in worker.pods[1:]
+        ),
     ]
 
 

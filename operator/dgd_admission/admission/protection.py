@@ -15,10 +15,9 @@ from dgd_admission.api.tuning_status import TuningReason, TuningStatus
 
 def is_protected(pool: PoolPlan, plan: Plan) -> bool:
     """By a limit that reaches its pods, whether or not its value is known, or by `Live`."""
-    limits = (
-        {each: pool.limits[each] for each in pool.hand_written} if pool.audited else pool.limits
-    )
-    return can_refuse(limits) or live_can_shed(pool, plan)
+    plan = plan.replanned(preview=False).enforced(was_live=plan.live)
+    pool = next(each for each in plan.pools if each.component.name == pool.component.name)
+    return can_refuse(pool.limits) or live_can_shed(pool, plan)
 
 
 def is_protected_as_given(pool: PoolPlan, plan: Plan, reports: Mapping[Key, Json]) -> bool:
@@ -56,7 +55,7 @@ def unprotected_pools(plan: Plan) -> Iterator[Finding]:
 
 
 def _is_live(plan: Plan) -> bool:
-    return plan.live and not plan.tuning_audited
+    return plan.live and plan.objective is not None
 
 
 def _cause(pool: PoolPlan, plan: Plan) -> str:

@@ -50,8 +50,15 @@ class Resolution:
     """The limits of one pod template. `wanted` is empty unless a policy governs the pool."""
 
     def __init__(
-        self, pod: Pod, ranks: int | None, runtime: Runtime, wanted: Limits, ceilings: Ceilings
+        self,
+        pod: Pod,
+        ranks: int | None,
+        runtime: Runtime,
+        wanted: Limits,
+        ceilings: Ceilings,
+        binds_unset: bool = False,
     ) -> None:
+        """`binds_unset`: the ceilings also bind the limits that nobody sets."""
         self.pod = pod
         self.ranks = ranks
         self.runtime = runtime_for(runtime, pod.dynamo)
@@ -65,7 +72,7 @@ class Resolution:
         """False where nothing is wanted, or only a token budget: the gate is then left alone."""
         self.ceilings = ceilings
         self.capped: dict[Limit, Ceiling] = {}
-        """The derived and tuned limits that would be higher without their ceiling."""
+        """The derived, tuned and unset limits that would be higher without their ceiling."""
         self.written = written_limits(pod, self.dialect)
         self.sources: dict[Limit, Written] = {}
         """The hand-written setting behind each limit whose origin is the manifest."""
@@ -75,12 +82,16 @@ class Resolution:
 
         for limit in ENGINE_LIMITS:
             self._resolve_engine_limit(limit)
+            if binds_unset:
+                self._bind_engine_limit(limit)
         self.capacity = self._capacity_per_rank()
         self.intended = self._intended_gate_limits()
         """The gate's limits before the runtime has its say."""
         for limit, resolved in self.intended.items():
-            self.limits[limit] = self._express(limit, resolved)
+            self.limits[limit] = self._express(limit, resolved, self.governs_gate)
         self._fill_in_defaults()
+        for limit in GATE_LIMITS if binds_unset else ():
+            self._bind_gate_limit(limit)
         self.injection = Injection(dict(sorted(self._env.items())), self._flags)
 
     def supports(self, limit: Limit) -> bool | None:
@@ -122,6 +133,37 @@ class Resolution:
                 self._flags[self.pod.settings.flags[limit]] = value
         elif limit == Limit.MAX_NUM_SEQS:
             self.limits[limit] = Resolved(self.pod.settings.default_capacity, Origin.DEFAULT)
+
+    def _bind_engine_limit(self, limit: Limit) -> None:
+        """Only where that is sure to lower it: a larger batch could exhaust the GPU's memory."""
+        ceiling, (default, origin) = self.ceilings.get(limit), self.limits[limit]
+        if not ceiling or origin != Origin.DEFAULT or self.pod.settings.hidden:
+            return
+        if limit == Limit.MAX_NUM_ACTIVE_SEQS:
+            default = self.limits[Limit.MAX_NUM_SEQS].value
+        lowers = limit == Limit.MAX_NUM_QUEUED_REQS or (default or 0) > ceiling.value
+        if lowers and self.supports(limit) and self.can_write(limit):
+            self.capped[limit], self.limits[limit] = (
+                ceiling,
+                Resolved(ceiling.value, Origin.DERIVED),
+            )
+            self._flags[self.pod.settings.flags[limit]] = ceiling.value
+
+    def _bind_gate_limit(self, limit: Limit) -> None:
+        """The runtime's default gives way to a ceiling that is lower, or may be."""
+        ceiling, (default, origin) = self.ceilings.get(limit), self.limits[limit]
+        if not ceiling or origin != Origin.DEFAULT:
+            return
+        request = self.limits[REQUEST]
+        if limit == WAITING and request.value is not None:
+            default = min(default or request.value, request.value)
+        if limit == QUEUE and self.runtime.defaults == Defaults.LEGACY and request == UNSET:
+            return  # That gate has no queue without a request limit.
+        if default is None or default > ceiling.value:
+            bound = self._express(limit, Resolved(ceiling.value, Origin.DERIVED), writes=True)
+            if bound != UNSET:
+                self.capped[limit], self.limits[limit] = ceiling, bound
+                self._fill_in_defaults()
 
     def _capacity_per_rank(self) -> int | None:
         total = self.limits[Limit.MAX_NUM_SEQS].value
@@ -191,13 +233,13 @@ class Resolution:
             return max(per_process, LEGACY_MIN_QUEUE) // self.ranks
         return max(per_process // self.ranks, 1)
 
-    def _express(self, limit: Limit, intended: Resolved) -> Resolved:
+    def _express(self, limit: Limit, intended: Resolved, writes: bool) -> Resolved:
         """Writes a gate limit in the runtime's dialect, and returns what the pod then gets."""
         source, value = self.sources.get(limit), intended.value
         from_legacy_name = source is not None and source.has_legacy_name
         if self.dialect == Dialect.NONE:
             return UNSET
-        if self.governs_gate and value is not None:
+        if writes and value is not None:
             translate = from_legacy_name and self.dialect == Dialect.UNKNOWN
             if self.dialect != Dialect.LEGACY and (source is None or translate):
                 self._env[PER_RANK_NAMES[limit]] = value

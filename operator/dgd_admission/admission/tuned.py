@@ -15,7 +15,7 @@ from dgd_admission.graph.model import Graph
 
 def tuned_limits(graph: Graph, policies: Ranked) -> Mapping[str, Limits] | None:
     """By component, those that count. None if their annotation is damaged."""
-    if not (_applying(policies) and graph.annotations.get(TUNED_ANNOTATION)):
+    if not (_applying(graph, policies) and graph.annotations.get(TUNED_ANNOTATION)):
         return {}
     try:
         tuned = {
@@ -44,16 +44,16 @@ def tuned_for(graph: Graph, policies: Ranked) -> str:
 def _basis(graph: Graph, policies: Ranked) -> Json:
     replaces = {}
     for c in graph.components:
-        if c.worker and (policy := limits_policy(policies, c.name, c.worker)):
+        if c.worker and (policy := limits_policy(graph, policies, c)):
             wanted = wanted_limits(policy, c.name, c.worker, {})
             if gate := {str(each): wanted[each].value for each in GATE_LIMITS if each in wanted}:
                 replaces[c.name] = gate
-    tuner = _applying(policies)
+    tuner = _applying(graph, policies)
     return {"policy": tuner.ref.name if tuner else None, "replaces": replaces}
 
 
-def _applying(policies: Ranked) -> Policy | None:
-    policy = tuning_policy(policies)
+def _applying(graph: Graph, policies: Ranked) -> Policy | None:
+    policy = tuning_policy(graph, policies)
     tuning = policy.spec.tuning if policy else None
     return policy if tuning and tuning.mode == TuningMode.APPLY else None
 

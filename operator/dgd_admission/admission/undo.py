@@ -1,27 +1,33 @@
-"""The edit of one graph's own policy that gives its pools earlier limits, and no other graph's."""
+"""The edit of one graph's own policy that gives that graph alone earlier limits or `tuning`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from dgd_admission.admission.choose import Ranked, rank_policies
 from dgd_admission.admission.plan import Plan, PoolPlan, make_plan
 from dgd_admission.admission.wanted import policy_field
+from dgd_admission.api.enforced import EnforcedTuning, acting_spec
 from dgd_admission.api.limits import INJECTED_ORIGINS, Limit, Origin, counts_requests
 from dgd_admission.api.meta import unshared_copy
 from dgd_admission.api.names import Json
 from dgd_admission.api.parse import parse_policy
 from dgd_admission.api.policy import Policy, TuningMode
-from dgd_admission.api.status import LimitStatus, PoolChange
+from dgd_admission.api.status import LimitStatus, PoolChange, TuningChange
 from dgd_admission.graph.model import Graph
-
-Goal = Mapping[str, Mapping[str, LimitStatus]]
-"""By pool, the limits that are set in it."""
 
 _MAX_NAME = 253
 
 
 class UndoError(Exception):
     """No policy can bring those limits back. The message says what can."""
+
+
+class LastChange(NamedTuple):
+    pools: Sequence[PoolChange]
+    tuning: TuningChange | None = None
+    old_policies: Sequence[str] = ()
+    """Those that gave the old values, and no longer applied after the change."""
 
 
 class Undo(NamedTuple):
@@ -31,15 +37,40 @@ class Undo(NamedTuple):
     """The policy that gets this spec. None: it is a new one."""
 
 
-def undo(graph: Graph, policies: Ranked, specs: Mapping[str, Json], earlier: Goal) -> Undo:
+def undo(graph: Graph, policies: Ranked, specs: Mapping[str, Json], change: LastChange) -> Undo:
     """`specs` are those of the namespace's policies as they are stored, by name."""
     now = make_plan(graph, policies)
+    own = [p for p in policies if p.graph_name and (not p.audits or _is_in_force(p, now))]
+    giving = [p for p in own if change.pools and any(x.policy is p and x.wanted for x in now.pools)]
+    tuning = [
+        p
+        for p in own
+        if change.tuning and p.spec.tuning and p.spec.tuning.mode != TuningMode.RECOMMEND
+    ]
+    base = next(iter(giving or tuning or own), None)
+    gone = sorted(set(change.old_policies) - {str(policy.ref) for policy in policies})
+    if gone and base and not any(policy.ref.name == _new_name(graph) for policy in own):
+        # An edit of another policy would outlast the return of those that are gone.
+        with suppress(UndoError):
+            return _edit(now, None, {}, change, gone)
+    return _edit(now, base, specs[base.ref.name] if base else {}, change, gone)
+
+
+def _is_in_force(policy: Policy, plan: Plan) -> bool:
+    return plan.graph.enforced.gave_anything(policy.ref) or plan.policy is policy
+
+
+def _new_name(graph: Graph) -> str:
+    return f"undo-{graph.name}"[:_MAX_NAME]
+
+
+def _edit(
+    now: Plan, base: Policy | None, stored: Json, change: LastChange, gone: list[str]
+) -> Undo:
+    graph, policies = now.graph, now.policies
     goal = {pool.component.name: _stated(pool) for pool in now.pools}
-    goal |= {name: dict(limits) for name, limits in earlier.items() if name in goal}
-    own = [policy for policy in policies if policy.graph_name]
-    giving = [p for p in own if any(pool.policy is p and pool.wanted for pool in now.pools)]
-    base = next(iter(giving or own), None)
-    name = base.ref.name if base else f"undo-{graph.name}"[:_MAX_NAME]
+    goal |= {pool.component: dict(pool.old) for pool in change.pools if pool.component in goal}
+    name = base.ref.name if base else _new_name(graph)
     others = [policy for policy in policies if policy is not base]
 
     def plan_of(spec: Json) -> Plan:
@@ -50,8 +81,12 @@ def undo(graph: Graph, policies: Ranked, specs: Mapping[str, Json], earlier: Goa
     # A number goes back where it was written if that will do: a later `kubectl apply` of the
     # policy would not remove an entry under `components`, which would then shadow it.
     for in_place in (True, False):
-        spec = unshared_copy(specs[name]) if base else {"target": {"name": graph.name}}
-        if (spec.get("tuning") or {}).get("mode") == TuningMode.APPLY and _has_tuned(now):
+        spec = unshared_copy(stored) if base else {"target": {"name": graph.name}}
+        if gone and (not base or base.spec.stands_in_for):
+            spec["standsInFor"] = gone
+        if change.tuning:
+            spec = _retuned(spec, change.tuning.old, plan_of)
+        elif (spec.get("tuning") or {}).get("mode") == TuningMode.APPLY and _has_tuned(now):
             spec["tuning"]["mode"] = TuningMode.RECOMMEND.value
         for pool in plan_of(spec).pools:
             if differs(pool, wanted := goal[pool.component.name]):
@@ -61,6 +96,30 @@ def undo(graph: Graph, policies: Ranked, specs: Mapping[str, Json], earlier: Goa
         if not wrong:
             return Undo(name, spec, base)
     raise UndoError(_obstacle(wrong[0], goal[wrong[0].component.name]))
+
+
+def _retuned(spec: Json, old: Json | None, plan_of: Callable[[Json], Plan]) -> Json:
+    """A weaker policy that gives the old `tuning` is left to give it."""
+    without = {name: value for name, value in spec.items() if name != "tuning"}
+    for each in (
+        spec,
+        without,
+        spec | {"tuning": dict(old or {"mode": TuningMode.DISABLED.value})},
+    ):
+        if acting_in(plan_of(each)) == old:
+            return each
+    raise UndoError(
+        "no edit of one policy brings the earlier `tuning` back, since a ceiling or an older "
+        "policy overrules it; change that policy"
+    )
+
+
+def acting_in(plan: Plan) -> Json | None:
+    """The plan's `tuning`, as a history has it."""
+    policy = plan.tuning_policy
+    if not (policy and policy.spec.tuning) or (policy.audits and not _is_in_force(policy, plan)):
+        return None
+    return acting_spec(EnforcedTuning.of(policy.ref, policy.spec.tuning))
 
 
 def with_unrecorded_budget(change: PoolChange, plan: Plan) -> PoolChange:

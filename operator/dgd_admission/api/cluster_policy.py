@@ -8,6 +8,8 @@ from pydantic import Field, model_validator
 from dgd_admission.api.limits import Limit
 from dgd_admission.api.names import NAMESPACE_LABEL
 from dgd_admission.api.policy import (
+    ZERO_OBJECTIVE,
+    Duration,
     Model,
     NonNegative,
     Policy,
@@ -17,6 +19,7 @@ from dgd_admission.api.policy import (
     Selector,
     Target,
     TuningMode,
+    seconds,
 )
 
 
@@ -39,7 +42,7 @@ class ClusterTarget(Target):
 
 
 class Maximum(Model):
-    """The highest value of each limit, counted as in a policy."""
+    """The highest value of each limit, counted as in a policy, and the most lenient objective."""
 
     request_limit: Positive | None = Field(default=None, description="Per rank.")
     waiting_limit: Positive | None = Field(default=None, description="Per rank.")
@@ -50,10 +53,22 @@ class Maximum(Model):
     max_num_batched_tokens: Positive | None = Field(
         default=None, description="As the engine counts it."
     )
+    ttft: Duration | None = Field(
+        default=None,
+        description="No objective may allow a longer time to first token. Where no policy holds "
+        "one, `Live` holds this one, which replaces the frontends once.",
+    )
+    itl: Duration | None = Field(default=None, description="The same for the inter-token latency.")
+
+    @model_validator(mode="after")
+    def _above_zero(self) -> Self:
+        if not all(seconds(half) for half in (self.ttft, self.itl) if half):
+            raise ValueError(ZERO_OBJECTIVE)
+        return self
 
     @property
     def values(self) -> dict[Limit, int]:
-        return {Limit[name.upper()]: value for name, value in self if value is not None}
+        return {Limit[name.upper()]: value for name, value in self if isinstance(value, int)}
 
 
 class ClusterPolicySpec(PolicySpec):
@@ -65,7 +80,7 @@ class ClusterPolicySpec(PolicySpec):
     maximum: Maximum | None = Field(
         default=None,
         description="A ceiling, whichever policy governs a pool. A DGD or a policy above it is "
-        "refused, and derived and tuned values stop at it.",
+        "refused. Derived and tuned values, and a pool that sets nothing, stop at it.",
     )
 
     @model_validator(mode="after")

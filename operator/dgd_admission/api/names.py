@@ -60,6 +60,8 @@ REVISION_ANNOTATION = f"{GROUP}/revision"
 """On a write of a DGD, asks that webhook for the policy's current limits. It is never stored."""
 SETTLED_ANNOTATION = f"{GROUP}/settled"
 """On a DGD whose limits follow a ConfigMap or a ceiling, a digest of all else they rest on."""
+ENFORCED_ANNOTATION = f"{GROUP}/enforced"
+"""On a DGD in companion mode, the policies whose settings are in force in it."""
 RENDERED_ANNOTATION = f"{GROUP}/rendered"
 """The record of what `render` wrote. To the cluster those values are hand-written."""
 

@@ -261,10 +261,11 @@ class Tuning(Model):
     """A latency objective, and what to do about it."""
 
     mode: TuningMode = Field(
-        default=TuningMode.RECOMMEND,
+        default=TuningMode.LIVE,
         description="`Live` holds the objective by the frontends' thresholds, and restarts no "
-        "worker. `Recommend` reports limits in the status. `Apply` also sets them, which restarts "
-        "pods, and needs `target.name`. These two need Prometheus.",
+        "worker. `Recommend` reports limits in the status, and leaves a weaker policy's `Live` in "
+        "force. `Apply` also sets them, which restarts pods, and needs `target.name`. These two "
+        "need Prometheus. `Disabled` lifts the thresholds at once, also those of a weaker policy.",
     )
     ttft: Duration | None = Field(default=None, description="The longest time to first token.")
     itl: Duration | None = Field(
@@ -325,6 +326,11 @@ class Tuning(Model):
         return self, *self.models.values(), *self.classes
 
     @property
+    def acts(self) -> bool:
+        """Whether it changes what a graph admits."""
+        return self.mode in (TuningMode.LIVE, TuningMode.APPLY)
+
+    @property
     def holds_ttft(self) -> bool:
         """For any model or class."""
         return any(part.ttft for part in self._parts)
@@ -345,13 +351,20 @@ class PolicySpec(Model):
     target: Target = Field(description="The DGDs to govern: by `name` or by `selector`.")
     mode: Mode = Field(
         default=Mode.ENFORCE,
-        description="`Audit` reports what would change and changes nothing: limits that are "
-        "already injected stay as they are.",
+        description="`Audit` reports what would change and changes nothing: the limits and the "
+        "objective that were in force stay in force.",
     )
     suspend: StrictBool = Field(
         default_factory=bool,  # No default in the CRD, so a stored policy reads back unchanged.
         description="Replace no pod because of this policy: a rollout of its limits stops where "
-        "it is, and the tuner takes no step. Repairs, scaling and the thresholds of `Live` go on.",
+        "it is, and the tuner takes no step. Repairs, scaling and the thresholds of `Live` go on. "
+        "It keeps the DGDs that it governed, even if `target` no longer matches them.",
+    )
+    stands_in_for: tuple[Annotated[str, Field(max_length=258)], ...] = Field(
+        default_factory=tuple,
+        max_length=MAX_CLASSES,
+        description="Set by `undo`: the policies that are gone, and whose settings this one "
+        "repeats. Once one of them targets the DGD again, this policy is the weakest of all.",
     )
     defaults: PoolLimits | None = Field(
         default=None, description="Limits for every prefill, decode and aggregated pool."
@@ -425,6 +438,9 @@ class Policy(Model):
     def reaches(self, namespace: str, labels: Mapping[str, str]) -> bool:
         """Whether it applies in the namespace that has these labels."""
         return namespace == self.metadata.namespace
+
+    def with_tuning(self, tuning: Tuning) -> Self:
+        return self.model_copy(update={"spec": self.spec.model_copy(update={"tuning": tuning})})
 
     @property
     def audits(self) -> bool:

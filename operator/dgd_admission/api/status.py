@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from dgd_admission.api.enforced import Enforced
 from dgd_admission.api.limits import Origin
 from dgd_admission.api.meta import Key
 from dgd_admission.api.names import MANAGER, Json
@@ -124,8 +125,18 @@ class PoolChange(Stored):
     new: dict[str, LimitStatus] = Field(description="The limits that it was given.")
 
 
+class TuningChange(Stored):
+    """The `tuning` that was in force, before and after. Advice does not count."""
+
+    old: Json | None = Field(default=None, description="The one that it had.")
+    new: Json | None = Field(default=None, description="The one that it was given.")
+    limits_follow: bool | None = Field(
+        default=None, description="The same write changed limits, which have the next entry."
+    )
+
+
 class LimitChange(Stored):
-    """A change of limits that went to the pods."""
+    """A change of limits that went to the pods, or of the `tuning` in force."""
 
     time: str = Field(description="When it began, in the last DGD that took it.")
     cause: str = Field(description="`Policy`, `Manifest`, `Tuner` or `RolloutHalted`.")
@@ -137,6 +148,10 @@ class LimitChange(Stored):
         description=f"The first {MAX_GRAPHS} DGDs that took this change, as `NAMESPACE/NAME`."
     )
     pools: tuple[PoolChange, ...] = Field(description="The pools whose limits changed.")
+    tuning: TuningChange | None = Field(default=None, description="Present if `tuning` changed.")
+    old_policies: tuple[str, ...] | None = Field(
+        default=None, description="The policies that gave the old values, and no longer apply."
+    )
 
 
 def history_in(objects: Iterable[Json], graph: Key | None = None) -> tuple[LimitChange, ...]:
@@ -156,7 +171,7 @@ _LEASE = (
     "The namespace and name of the operator's Lease. This status is current only while that Lease "
     "is being renewed."
 )
-_HISTORY = f"The last {MAX_HISTORY} changes of limits, the newest first."
+_HISTORY = f"The last {MAX_HISTORY} changes of limits or `tuning`, the newest first."
 
 
 class Summary(Stored):
@@ -197,5 +212,6 @@ class DgdStatus(Stored):
     conditions: tuple[Condition, ...] = Field(default=(), description="As kstatus defines them.")
     components: dict[str, ComponentStatus] = Field(default={}, description="Pods by component.")
     admission: GraphStatus | None = Field(default=None, description="The limits of each pool.")
+    enforced: Enforced | None = Field(default=None, description="Whose settings are in force.")
     history: tuple[LimitChange, ...] | None = Field(default=None, description=_HISTORY)
     operator_lease: str | None = Field(default=None, description=_LEASE)

@@ -2,9 +2,10 @@
 
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from http import HTTPStatus
 
-from dgd_admission.admission.choose import Ranked, rank_policies, targets
+from dgd_admission.admission.choose import Ranked, rank_policies, retains, targets
 from dgd_admission.api.meta import key_of
 from dgd_admission.api.names import Json
 from dgd_admission.api.parse import PolicyError, parse_policy
@@ -26,13 +27,16 @@ async def stored_graph(api: Api, dgd: Json) -> Graph:
         raise CommandError(f"DGD {dgd['metadata']['name']} cannot be read: {error}") from None
 
 
-async def stored_policies(api: Api, namespace: str) -> dict[PolicyRef, Json]:
-    """A namespace's own, and those of the cluster that apply there."""
+async def stored_policies(
+    api: Api, namespace: str, graph: Graph | None = None
+) -> dict[PolicyRef, Json]:
+    """A namespace's own, and those of the cluster that apply there or that keep `graph`."""
     found = await api.list(POLICY, namespace)
     try:
         if wide := await api.list(CLUSTER_POLICY, None):
             metadata = (await api.get(NAMESPACE, None, namespace) or {}).get("metadata", {})
-            found += (p for p in wide if may_reach(p, namespace, metadata.get("labels") or {}))
+            labels = metadata.get("labels") or {}
+            found += (p for p in wide if may_reach(p, namespace, labels) or _retains(p, graph))
     except ApiError as error:
         if error.status == HTTPStatus.FORBIDDEN:
             print(UNREAD_CLUSTER_POLICIES, file=sys.stderr)
@@ -59,6 +63,12 @@ def may_reach(policy: Json, namespace: str, labels: Mapping[str, str]) -> bool:
         return parse_policy(_only_target(policy)).reaches(namespace, labels)
     except PolicyError:
         return True
+
+
+def _retains(policy: Json, graph: Graph | None) -> bool:
+    with suppress(PolicyError):
+        return graph is not None and retains(parse_policy(policy), graph)
+    return False
 
 
 def _may_target(policy: Json, graph: Graph) -> bool:

@@ -17,6 +17,7 @@ from dgd_admission.admission.decision import (
     unwritten,
 )
 from dgd_admission.admission.dialects import GATE_VARIABLES
+from dgd_admission.admission.enforced import enforced_after
 from dgd_admission.admission.live import POLICY_FILE_VARIABLE
 from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.limits import GATE_LIMITS, UNSET, Limit, Limits
@@ -34,6 +35,7 @@ from dgd_admission.companion.wanted import (
     held_limits,
     revision_of,
     split,
+    with_frontends_of,
 )
 from dgd_admission.engines.token_budget import BUDGET_FLAGS
 from dgd_admission.graph.config_maps import config_map_names
@@ -44,7 +46,6 @@ from dgd_admission.injection.kept import keeping, outdated
 from dgd_admission.injection.record import (
     Injected,
     Item,
-    files_of,
     items_of,
     read_record,
     with_files,
@@ -107,7 +108,7 @@ def decide(
         and only_surroundings_changed(base, wanted, with_files(held, {}), inherited)
     )
     if stays:  # A new file is no occasion to restart the workers.
-        record = with_files(held, files_of(record))
+        record = with_frontends_of(held, record)
         will_have = _written(base, record, held)
     pending = has ^ will_have
     rollout = nvidia.progress_of(dgd.stored)
@@ -119,7 +120,7 @@ def decide(
         message = f"no limit is changed: {first_finding(enforced.errors)}"
         states.append(Readiness(ReadyReason.INVALID_LIMITS, message))
     elif wanted.audits or (wanted.live and wanted.tuning_audited):
-        states.append(_audit(base, wanted, held, will_have))
+        states.append(_audit(base, wanted.replanned(preview=True), held, will_have))
     # NVIDIA's operator restarts every pool, so one that is suspended holds up the whole write.
     brake = next(filter(None, map(wanted.suspended.get, sorted(map(component_of, pending)))), None)
     waits = _waiting(rollout, hold, brake) if pending else None
@@ -143,6 +144,7 @@ def decide(
     return CompanionDecision(
         wanted=wanted,
         given=given,
+        enforced=enforced_after(wanted, _lagging(wanted, pending), any(map(is_for_live, has))),
         readiness=gravest(Readiness(ReadyReason.APPLIED, "the DGD has its limits"), *states),
         findings=enforced.findings,
         restarts=restarts,
@@ -158,6 +160,11 @@ def decide(
         replacing=rollout.unsettled,
         notes=[_UNSTOPPABLE] if under_way and wanted.suspended else (),
     )
+
+
+def _lagging(plan: Plan, pending: Set[Item]) -> set[str]:
+    """One write serves all pools."""
+    return {pool.component.name for pool in plan.pools if any(map(is_limit, pending))}
 
 
 def _is_file(item: Item) -> bool:

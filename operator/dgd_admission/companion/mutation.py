@@ -8,10 +8,12 @@ engines' own settings change, and when the reconciler asks for it by `REVISION_A
 from collections.abc import Mapping
 
 from dgd_admission.admission.choose import Ranked
+from dgd_admission.admission.enforced import enforced_after
 from dgd_admission.admission.live import ADMIN_VARIABLES, POLICY_FILE_VARIABLE, routable
 from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.meta import annotations_of
 from dgd_admission.api.names import (
+    ENFORCED_ANNOTATION,
     INJECTED_ANNOTATION,
     MANAGER,
     REVISION_ANNOTATION,
@@ -33,6 +35,7 @@ from dgd_admission.companion.wanted import (
     held_limits,
     revision_of,
     split,
+    with_frontends_of,
 )
 from dgd_admission.graph.model import ConfigMaps, Graph
 from dgd_admission.graph.read import read_graph
@@ -62,18 +65,14 @@ def mutated(
     """The DGD to store. `old` is None on creation, and `writer` is the request's field manager."""
     stored, carried = read_record(old) if old else {}, read_record(new)
     asked = annotations_of(new).get(REVISION_ANNOTATION)
-    if new["metadata"].get("deletionTimestamp") or not (policies or stored or carried or asked):
+    if new["metadata"].get("deletionTimestamp"):
+        return new
+    if old and writer != MANAGER:
+        new = _with_record_of(old, new)
+    if not (policies or stored or carried or asked):
         return new
     if old is None:
-        base, held = split(_tidied(new, {}))
-        plan = make_plan(read_graph(base, config_maps), policies)
-        buckets, held = buckets_in(held), without_buckets(held)
-        held = _with_frontends_renewed(held, plan, {c.name for c in plan.graph.components})
-        # A restore may bring a DGD before its policy. The reconciler strips it if none follows.
-        created = {**held, **_record_of(base, plan, held, inherited=False)}
-        # A file that comes along was made for the workers of another DGD.
-        dgd = write(base, with_files(created, {}, announced=True))
-        return with_buckets(None, dgd, buckets, policies)
+        return _created(new, policies, config_maps)
 
     if writer != MANAGER and asked == annotations_of(old).get(REVISION_ANNOTATION):
         asked = None  # Stored while the webhook was not called. Its moment may have passed.
@@ -88,9 +87,9 @@ def mutated(
         plan = make_plan(read_graph(base, config_maps), policies)
         for inherited in (False, True):  # Only the reconciler knows which.
             wanted = _record_of(base, with_sizes(old, plan, held, inherited), held, inherited)
-            for record in (wanted, with_files(held, files_of(wanted))):
-                if revision_of(record) == asked:
-                    return with_buckets(old, write(base, record), buckets, policies)
+            for each in (wanted, with_frontends_of(held, wanted)):
+                if revision_of(each) == asked:
+                    return with_buckets(old, write(base, each), buckets, policies)
     if without_replicas(new) == without_replicas(old):
         return _annotated(new, {INJECTED_ANNOTATION: note})
     graph, old_graph = read_graph(base), read_graph(old_base)
@@ -107,6 +106,20 @@ def mutated(
         plan = with_sizes(old, plan, held, True, frozen=plan.suspended.keys())
         held = _record_of(base, plan, held, inherited=True)
     return with_buckets(old, write(base, held), buckets, policies)
+
+
+def _created(new: Json, policies: Ranked | Policy | None, config_maps: ConfigMaps | None) -> Json:
+    base, held = split(_tidied(new, {}))
+    plan = make_plan(read_graph(base, config_maps), policies)
+    buckets, held = buckets_in(held), without_buckets(held)
+    held = _with_frontends_renewed(held, plan, {c.name for c in plan.graph.components})
+    # A restore may bring a DGD before its policy. The reconciler strips it if none follows.
+    created = {**held, **_record_of(base, plan, held, inherited=False)}
+    # A file that comes along was made for the workers of another DGD.
+    dgd = write(base, with_files(created, {}, announced=True))
+    record = enforced_after(plan, set(created), any(map(is_for_live, items_of(held))))
+    dgd = _annotated(dgd, {ENFORCED_ANNOTATION: record.to_annotation()})
+    return with_buckets(None, dgd, buckets, policies)
 
 
 def _with_frontends_renewed(held: Injected, plan: Plan, restarting: set[str]) -> Injected:
@@ -162,6 +175,12 @@ def without_replicas(dgd: Json) -> Json:
     if isinstance(services := spec.get("services"), dict):
         spec["services"] = {name: unscaled(service) for name, service in services.items()}
     return spec
+
+
+def _with_record_of(old: Json, new: Json) -> Json:
+    """Only the reconciler changes which policies are in force. A copy of the DGD may be old."""
+    before, after = (annotations_of(dgd).get(ENFORCED_ANNOTATION) for dgd in (old, new))
+    return new if before == after else _annotated(new, {ENFORCED_ANNOTATION: before})
 
 
 def _lost_notes(old: Json, new: Json) -> dict[str, str]:

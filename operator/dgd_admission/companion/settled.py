@@ -1,6 +1,7 @@
 """Tells a change of a ConfigMap or a ceiling, which restarts nothing, from one that is meant to."""
 
-from dgd_admission.admission.choose import limits_policy, rollout_policy
+from dgd_admission.admission.ceilings import ceilings_of
+from dgd_admission.admission.choose import limits_policy, tuning_policy
 from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.admission.tuned import tuned_limits
 from dgd_admission.api.meta import annotations_of, digest
@@ -31,13 +32,12 @@ def occasion_of(base: Json, plan: Plan, held: Injected) -> str | None:
 
     It changes with what enforcing policies ask for, and with nothing else in them.
     """
-    if not (may_lag(base) or any(pool.capped for pool in plan.pools)):
+    capped = any(pool.capped for pool in plan.pools) or (plan.audits and ceilings_of(plan.policies))
+    if not (may_lag(base) or capped):
         return None
     items, enforcing = items_of(held), [policy for policy in plan.policies if not policy.audits]
     givers = {
-        c.name: limits_policy(enforcing, c.name, c.worker)
-        for c in plan.graph.components
-        if c.worker
+        c.name: limits_policy(plan.graph, enforcing, c) for c in plan.graph.components if c.worker
     }
     limits = [
         policy.spec.model_dump(mode="json", exclude_unset=True, include=_LIMITS)
@@ -46,13 +46,15 @@ def occasion_of(base: Json, plan: Plan, held: Injected) -> str | None:
     ]
     limited = {component_of(item) for item in items if is_limit(item)}
     audited = [pool.component.name for pool in plan.pools if pool.audited]
-    rules = rollout_policy(plan.policies)
+    rules = plan.rollout_policy
+    tuning = tuning_policy(plan.graph, plan.policies, ceilings=False)
+    live = plan.live and bool(tuning and tuning.live)
     return digest(
         workers_digest(base, plan.graph),
         list(filter(None, limits)),
         tuned_limits(plan.graph, plan.policies) or None,
         [name for name in audited if givers[name] or name in limited],
-        any(map(is_for_live, items)) if plan.tuning_audited else plan.live,
+        any(map(is_for_live, items)) if plan.tuning_audited else live,
         any(map(is_drain, items)) if rules and rules.audits else plan.rollout.drain,
     )
 
@@ -72,6 +74,6 @@ def only_surroundings_changed(base: Json, plan: Plan, held: Injected, inherited:
         return True
     # A note can be one edit behind when a ceiling arrives.
     graph = plan.graph if noted else plan.graph.bare or plan.graph
-    earlier = make_plan(graph, plan.policies, ceilings={}), make_plan(graph, plan.policies)
+    earlier = make_plan(graph, plan.policies, ceilings=False), make_plan(graph, plan.policies)
     records = (enforced_record(base, each, held, inherited) for each in earlier)
     return any(items_of(record) == items_of(held) for record in records)

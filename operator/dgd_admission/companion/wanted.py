@@ -2,7 +2,6 @@
 
 from hashlib import sha256
 
-from dgd_admission.admission.choose import rollout_policy
 from dgd_admission.admission.plan import Plan, PoolPlan, make_plan
 from dgd_admission.api.limits import Limits, Origin, Resolved
 from dgd_admission.api.names import Json
@@ -14,11 +13,13 @@ from dgd_admission.injection.record import (
     InjectedEntry,
     Item,
     dump_record,
+    files_of,
     items_of,
     only,
     read_record,
+    with_files,
 )
-from dgd_admission.injection.wanted import is_drain, is_for_live, wanted_record
+from dgd_admission.injection.wanted import is_for_live, is_limit, wanted_record
 
 
 def split(dgd: Json) -> tuple[Json, Injected]:
@@ -58,22 +59,36 @@ def enforced_record(base: Json, plan: Plan, held: Injected, inherited: bool) -> 
 
     `inherited`: the graph was under `Live` before this operator met it.
     """
-    wanted = sparing(wanted_record(base, plan, held), held, inherited)
     if not any(policy.audits for policy in plan.policies):
-        return wanted
+        return sparing(wanted_record(base, plan, held), held, inherited)
     if all(policy.audits for policy in plan.policies):
         return held
     audited = {pool.component.name for pool in plan.pools if pool.audited}
-    rules = rollout_policy(plan.policies)
+    # A pool that holds no limits is still bound by a ceiling.
+    bare = audited - {component_of(item) for item in items_of(held) if is_limit(item)}
+    unaudited = plan.holding({name: {} for name in bare})
+    wanted = sparing(wanted_record(base, unaudited, held), held, inherited)
+    rules = plan.rollout_policy
 
     def stays(item: Item) -> bool:
         if is_for_live(item):
             return plan.tuning_audited
-        return component_of(item) in audited or bool(rules and rules.audits and is_drain(item))
+        if is_limit(item):
+            return component_of(item) in audited - bare
+        return component_of(item) in audited or bool(rules and rules.audits)
 
     kept = only(held, set(filter(stays, items_of(held))))
     new = only(wanted, {item for item in items_of(wanted) if not stays(item)})
     return kept | {key: _joined(entry, kept.get(key)) for key, entry in new.items()}
+
+
+def with_frontends_of(held: Injected, wanted: Injected) -> Injected:
+    """What is held, with only those changes that restart no worker and cannot wait for one."""
+    has, wants = (set(filter(is_for_live, items_of(each))) for each in (held, wanted))
+    if bool(has) == bool(wants):
+        return with_files(held, files_of(wanted))
+    kept = only(held, items_of(held) - has)
+    return kept | {key: _joined(entry, kept.get(key)) for key, entry in only(wanted, wants).items()}
 
 
 def _joined(new: InjectedEntry, kept: InjectedEntry | None) -> InjectedEntry:

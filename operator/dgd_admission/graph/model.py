@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
+from dgd_admission.api.enforced import NONE, Enforced
 from dgd_admission.api.meta import FieldPath, format_path
 from dgd_admission.api.names import Json
 from dgd_admission.engines import Backend, Role
@@ -149,3 +150,5 @@ class Graph:
     bare: "Graph | None" = field(default=None, repr=False)
     """What the DGD alone says, where ConfigMaps were read too. Edits go by that."""
     config_maps: ConfigMaps = field(default_factory=dict, repr=False, compare=False)
+    enforced: Enforced = field(default=NONE, repr=False, compare=False)
+    """Which policies gave it what is in force."""

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from dgd_admission.api.enforced import enforced_in
 from dgd_admission.api.names import Json
 from dgd_admission.engines import Backend, Role
 from dgd_admission.engines.programs import ProgramKind
@@ -74,6 +75,7 @@ def _read(dgd: Json, config_maps: ConfigMaps) -> Graph:
         annotations={key: value.text() for key, value in metadata.at("annotations").entries()},
         shape=shape,
         components=_pair_with_prefill(components),
+        enforced=enforced_in(dgd),
     )
 
 

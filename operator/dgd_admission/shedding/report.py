@@ -67,7 +67,7 @@ def _model(name: str, setup: Setup, situation: Situation) -> LiveModel:
 
 
 def _audited(setup: Setup) -> float | None:
-    return setup.objectives.percentile if setup.policy.audits else None
+    return setup.objectives.percentile if setup.audits else None
 
 
 def claims_of(model: str, objectives: Objectives, state: State) -> list[Claim]:
@@ -154,7 +154,7 @@ def conclusion(setup: Setup, situation: Situation) -> tuple[TuningReason, str]:
         )
     if not (situation.frontends and situation.states):
         return TuningReason.NOT_ENOUGH_DATA, "no frontend serves a model yet"
-    if setup.policy.audits:
+    if setup.audits:
         return TuningReason.RECOMMENDED, _preview(setup, situation)
     if hindrance := _hindrance(setup, situation):
         return hindrance

@@ -78,6 +78,8 @@ class Setup:
     """None where no frontend's file may follow a measurement."""
     system_ports: Mapping[str, int] = field(default_factory=dict)
     """Of each pool that serves a model."""
+    audits: bool = False
+    """No threshold is set. A policy that turns to `Audit` still holds its earlier objective."""
 
 
 def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
@@ -111,6 +113,7 @@ def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
         tls=frozenset(frontend.name for frontend in frontends if frontend.tls),
         admin_ports={frontend.name: admin_port(frontend) for frontend in frontends},
         ceilings=ceilings_of(plan.policies),
+        audits=plan.objective is None,
         measuring=_measuring(dgd, plan, serving),
         system_ports={
             p.component.name: system_port(dgd, plan.graph.shape, p.component) for p in serving

@@ -116,7 +116,7 @@ def blueprints(dgd: Json, plan: Plan, restarts: Mapping[str, str] = {}) -> list[
     """`restarts` has each component's last restart, which outlasts the `spec.restart` behind it."""
     limits = {pool.component.name: pool.wanted for pool in plan.pools}
     graph, components = plan.graph, plan.graph.components
-    if any(limits.values()) or plan.live:
+    if plan.live or any(pool.wanted or any(pool.injections) for pool in plan.pools):
         # Limits change no role or model card, so the graph need not be read a second time.
         dgd = inject(dgd, plan)
         components = tuple(

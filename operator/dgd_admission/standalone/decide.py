@@ -13,6 +13,7 @@ from dgd_admission.admission.decision import (
     unwritten,
 )
 from dgd_admission.admission.dialects import engine_image_version
+from dgd_admission.admission.enforced import enforced_after
 from dgd_admission.admission.findings import Finding, Rule
 from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.limits import INJECTED_ORIGINS, Limit, Limits, Origin, Resolved
@@ -25,7 +26,7 @@ from dgd_admission.injection.stored import StoredDgd
 from dgd_admission.standalone.adapters import as_scaled
 from dgd_admission.standalone.blueprint import Blueprint
 from dgd_admission.standalone.by_size import Sizer, sizer_of
-from dgd_admission.standalone.given import changing_of, is_live
+from dgd_admission.standalone.given import changing_of, is_live, lagging_pools
 from dgd_admission.standalone.guard_image import GuardImage
 from dgd_admission.standalone.guard_layout import unguarded
 from dgd_admission.standalone.kept import kept_injections
@@ -121,6 +122,7 @@ def decide(
     return StandaloneDecision(
         wanted=wanted,
         given=(plan or wanted).holding(limits),
+        enforced=enforced_after(wanted, lagging_pools(wanted, fleet), is_live(fleet)),
         readiness=gravest(readiness, *unwritten(enforced), *states, *_unreadable(running, step)),
         findings=list(dict.fromkeys([*refused, *enforced.findings, *allowed.errors, *guardless])),
         remarks=guardless,

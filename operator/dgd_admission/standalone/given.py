@@ -23,6 +23,18 @@ def changing_of(plan: Plan, fleet: Fleet) -> dict[str, Policy | None]:
     }
 
 
+def lagging_pools(plan: Plan, fleet: Fleet) -> set[str]:
+    """Those with a revision whose limits are not the plan's, also under an earlier name."""
+    names = {component.name for component in plan.graph.components}
+    return {
+        pool.component.name
+        for pool in plan.pools
+        for name in (pool.component.name, *(fleet.keys() - names))
+        for revision in fleet.get(name, ())
+        if _given(revision.record.limits, False, None) != _given(pool.wanted, False, None)
+    }
+
+
 def given_to(record: RevisionRecord) -> Hashable:
     """Equal for two revisions that have the same from their policies."""
     return _given(record.limits, record.live, record.router_file)

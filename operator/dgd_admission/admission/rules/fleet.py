@@ -4,9 +4,13 @@ import re
 from collections.abc import Iterator
 
 from dgd_admission.admission.ceilings import Ceilings
+from dgd_admission.admission.choose import Ranked, tuning_policy
 from dgd_admission.admission.findings import Finding, Rule, Severity
+from dgd_admission.admission.required import required_objective, too_lenient
 from dgd_admission.admission.rules.case import Case
-from dgd_admission.api.limits import Origin
+from dgd_admission.api.limits import Limit, Origin
+from dgd_admission.api.meta import format_path
+from dgd_admission.api.policy import TuningMode
 from dgd_admission.graph.model import Graph
 
 _SETTING = r"""\b{}\W{{1,8}}(\w+)"""
@@ -44,6 +48,41 @@ def limit_above_maximum(case: Case, audited: Ceilings) -> Iterator[Finding]:
             else:
                 fix = f"lower {case.how_to_set(limit)}, or ask that policy's owner for more"
                 yield case.error(rule, limit, f"{message}; {fix}", limit, value)
+
+
+def default_may_exceed_maximum(case: Case) -> Iterator[Finding]:
+    """The engine's limits for which the ceiling was not written, though it may be the lower."""
+    resolution = case.resolution
+    for limit in (Limit.MAX_NUM_SEQS, Limit.MAX_NUM_BATCHED_TOKENS):
+        ceiling, default = resolution.ceilings.get(limit), case.value(limit)
+        unset = limit in resolution.pod.settings.flags and not case.is_set(limit)
+        if ceiling and unset and (default is None or default > ceiling.value):
+            message = (
+                f"the engine's own {limit} may be above {ceiling}; set {case.how_to_set(limit)}"
+            )
+            yield case.warning(Rule.LIMIT_ABOVE_MAXIMUM, limit, message)
+
+
+def objective_above_maximum(graph: Graph, policies: Ranked) -> Iterator[Finding]:
+    """Only warnings, since the ceiling is held in place of such an objective."""
+    for audited in (False, True):
+        if not (required := required_objective(policies, audited)):
+            continue
+        policy = tuning_policy(graph, policies, ceilings=False)
+        if not (policy and (tuning := policy.spec.tuning)):
+            continue
+        effect = "would be held outside Audit" if audited else "is held"
+        causes = [
+            f"{format_path(path)} {duration} of policy {policy.ref} is above {longest}"
+            for path, duration, longest in too_lenient(tuning, required)
+        ]
+        if tuning.mode == TuningMode.DISABLED:
+            causes = [
+                f"policy {policy.ref} disables `tuning` in spite of {x}" for x in required.values()
+            ]
+        for cause in causes:
+            message = f"{cause}, so that maximum {effect}"
+            yield Finding(Rule.LIMIT_ABOVE_MAXIMUM, Severity.WARNING, "", ("spec",), message)
 
 
 def planner_misses_demand(graph: Graph) -> Iterator[Finding]:

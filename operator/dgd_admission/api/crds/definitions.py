@@ -90,6 +90,7 @@ POLICY_RULES: dict[type[BaseModel], list[CelRule]] = {
             "!(has(self.name) && has(self.selector))", "set at most one of `name` and `selector`"
         )
     ],
+    cluster_policy.Maximum: [CelRule(_above_zero("self"), policy.ZERO_OBJECTIVE)],
     cluster_policy.ClusterPolicySpec: [
         CelRule(
             "!has(self.tuning) || self.tuning.mode != 'Apply'",

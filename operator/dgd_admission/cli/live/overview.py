@@ -10,6 +10,7 @@ from dgd_admission.admission.choose import rank_policies
 from dgd_admission.admission.objectives import DEFAULT_PERCENTILE
 from dgd_admission.admission.plan import make_plan
 from dgd_admission.admission.protection import is_protected_as_given
+from dgd_admission.api.enforced import enforced_in
 from dgd_admission.api.limits import Limits
 from dgd_admission.api.meta import Key, condition_of, key_of
 from dgd_admission.api.names import Json
@@ -128,6 +129,8 @@ def gather(
         ref = PolicyRef.parse((status and status.policy) or "", key.namespace)
         operator = operators.get(lease_of([dgd, policies.get(Key(*ref))]) or any_lease)
         advice, percentile = live.get(key, (None, None))
+        if advice and (given := enforced_in(dgd).tuning) and (objective := given.live):
+            percentile = objective.percentile or DEFAULT_PERCENTILE
         entries.append(GraphEntry(key, status, current, protected, advice, percentile, operator))
     shown = {
         (*PolicyRef.parse(e.status.policy or "", e.key.namespace), e.status.reason)
@@ -209,9 +212,11 @@ def _totals(entries: Sequence[GraphEntry]) -> Totals:
 def _live_reports(policies: Mapping[Key, Json]) -> Iterator[tuple[Key, tuple[GraphAdvice, float]]]:
     """Each with the percentile of its objective."""
     for key, policy in policies.items():
-        if (tuning := policy["spec"].get("tuning") or {}).get("mode") == TuningMode.LIVE:
+        tuning, status = (policy.get(part, {}).get("tuning") or {} for part in ("spec", "status"))
+        # A ceiling's objective is held too, and one from before a policy turned to `Audit`.
+        if tuning.get("mode") == TuningMode.LIVE or status.get("live"):
             percentile = tuning.get("percentile", DEFAULT_PERCENTILE)
-            for report in policy.get("status", {}).get("tuning", {}).get("graphs", ()):
+            for report in status.get("graphs", ()):
                 if advice := GraphAdvice.or_none(report):
                     yield advice.key(PolicyRef(*key)), (advice, percentile)
 

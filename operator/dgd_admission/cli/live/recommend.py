@@ -2,12 +2,12 @@
 
 import argparse
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 
 import yaml
 
-from dgd_admission.admission.choose import tuning_policy
+from dgd_admission.admission.choose import adviser
 from dgd_admission.admission.plan import make_plan
 from dgd_admission.admission.served import objective_of
 from dgd_admission.api.names import DYNAMO_GRAPH_LABEL, POLICY_API_VERSION, POLICY_KIND, Json
@@ -96,7 +96,7 @@ async def _advice(
     args: argparse.Namespace,
 ) -> GraphAdvice | None:
     ranked = policies_of(graph, stored.values())
-    policy = tuning_policy(ranked) or next(iter(ranked), None)
+    policy = adviser(ranked) or next(iter(ranked), None)
     raw = stored[policy.ref] if policy else {}
     status = PolicyStatus.model_validate(raw["status"]) if raw.get("status") else None
     if prometheus is None:
@@ -107,9 +107,10 @@ async def _advice(
         return None
     results = status.graphs if status else ()
     pods = await api.list(POD, graph.namespace, label_selector=f"{DYNAMO_GRAPH_LABEL}={graph.name}")
+    policies = (policy, *(each for each in ranked if each.ref != policy.ref))
     decision = await look(
         prometheus,
-        make_plan(graph, (policy, *(each for each in ranked if each.ref != policy.ref))),
+        replace(make_plan(graph, policies, preview=True), tuning_policy=policy),
         pods,
         datetime.now(UTC),
         may_apply=False,

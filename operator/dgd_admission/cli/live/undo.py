@@ -1,13 +1,22 @@
-"""`dgd-admission undo`: back to the limits that a DGD had before their last change."""
+"""`dgd-admission undo`: back to the limits and `tuning` that a DGD had before its last change."""
 
 import argparse
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from dgd_admission.admission.choose import Ranked, suspending
 from dgd_admission.admission.plan import Plan, make_plan
-from dgd_admission.admission.undo import Undo, UndoError, differs, undo, with_unrecorded_budget
+from dgd_admission.admission.undo import (
+    LastChange,
+    Undo,
+    UndoError,
+    acting_in,
+    differs,
+    undo,
+    with_unrecorded_budget,
+)
+from dgd_admission.api.enforced import acting_spec
 from dgd_admission.api.meta import Key, annotations_of, format_path, key_of
 from dgd_admission.api.names import MANAGED_BY_LABEL, UNDO_MANAGER, Json
 from dgd_admission.api.policy import PolicyRef
@@ -18,6 +27,7 @@ from dgd_admission.api.status import (
     LimitChange,
     LimitStatus,
     PoolChange,
+    TuningChange,
     changed_limits,
     history_in,
     stated,
@@ -57,21 +67,24 @@ def run(args: argparse.Namespace) -> int:
 async def take_back(api: Api, key: Key, args: argparse.Namespace) -> None:
     if not (dgd := await api.get(DGD, *key)):
         raise CommandError(f"there is no DGD {key.name} in namespace {key.namespace}")
-    graph, stored = await stored_graph(api, dgd), await stored_policies(api, key.namespace)
+    graph = await stored_graph(api, dgd)
+    stored = await stored_policies(api, key.namespace, graph)
     policies = policies_of(graph, stored.values())
-    what, pools = _last_change(dgd, graph, stored, policies)
-    _say(what, *map(_described, pools))
+    what, change = _last_change(dgd, graph, stored, policies)
+    _say(what, *map(_described, change.pools))
+    if tuning := change.tuning:
+        _say(*_edits({"tuning": tuning.old}, {"tuning": tuning.new}, ()))
     specs = {ref.name: policy["spec"] for ref, policy in stored.items() if ref.namespace}
     try:
-        edit = undo(graph, policies, specs, {pool.component: pool.old for pool in pools})
+        edit = undo(graph, policies, specs, change)
     except UndoError as error:
         raise CommandError(printable(str(error))) from None
     target = stored.get(PolicyRef(key.namespace, edit.name))
     if target and not edit.replaces:
         raise CommandError(f"policy {edit.name} is for another DGD; delete or rename it")
     if target and target["spec"] == edit.spec:
-        raise CommandError(f"policy {edit.name} already asks for the earlier limits")
-    if not target and edit.spec.keys() == {"target"}:
+        raise CommandError(f"policy {edit.name} already asks for the earlier settings")
+    if not target and edit.spec.keys() <= {"target", "standsInFor"}:
         raise CommandError(
             "no policy that you can read gives those limits; ask someone who may read the "
             "cluster's policies"
@@ -89,14 +102,14 @@ async def take_back(api: Api, key: Key, args: argparse.Namespace) -> None:
     if args.dry_run:
         return
     if not args.yes:
-        confirm("Go back to the earlier limits?")
+        confirm("Go back to the earlier settings?")
     await _write(writer, key, edit, target, False)
     _say(f"Done. Follow the pods with `dgd-admission status {key.name} --watch`.")
 
 
 def _last_change(
     dgd: Json, graph: Graph, stored: Mapping[PolicyRef, Json], policies: Ranked
-) -> tuple[str, tuple[PoolChange, ...]]:
+) -> tuple[str, LastChange]:
     """One that is waiting, or has been halted, is later than any in the history."""
     key = key_of(dgd)
     report = GraphStatus.or_none(dgd.get("status", {}).get("admission"))
@@ -108,12 +121,14 @@ def _last_change(
         if pool.pending_limits and pool.policy not in audits
         if changed_limits(pool.stated, stated(pool.pending_limits))
     )
-    if report and pending and report.reason != ReadyReason.RESTART_NEEDED:
-        return f"The last change of {key} has not reached its pods ({report.reason}):", pending
     own = history_in([dgd], key)
-    if not (history := own or history_in(stored.values(), key)):
-        raise CommandError(f"no change of the limits of {key} is on record")
-    plan = make_plan(graph, policies)
+    history, plan = own or history_in(stored.values(), key), make_plan(graph, policies)
+    if report and report.reason != ReadyReason.RESTART_NEEDED:
+        waiting = _waiting(plan, pending, history)
+        if waiting.pools or waiting.tuning:
+            return f"The last change of {key} has not reached its pods ({report.reason}):", waiting
+    if not history:
+        raise CommandError(f"no change of the limits or the tuning of {key} is on record")
     pools = tuple(with_unrecorded_budget(each, plan) for each in history[0].pools)
     last = history[0].model_copy(update={"pools": pools})
     if not (own or _still_stands(last, report, plan)):
@@ -122,10 +137,36 @@ def _last_change(
             f"{MAX_GRAPHS} DGDs for each. Revert the policy, or give this DGD one of its own"
         )
     writer = f", written by {last.writer}" if last.writer else ""
-    return f"The last change of {key} was at {last.time} ({last.source}{writer}):", last.pools
+    change = LastChange(last.pools, last.tuning, last.old_policies or ())
+    whole = change if last.tuning else _with_its_tuning(change, history[1:])
+    return f"The last change of {key} was at {last.time} ({last.source}{writer}):", whole
+
+
+def _waiting(
+    plan: Plan, pools: tuple[PoolChange, ...], history: Sequence[LimitChange]
+) -> LastChange:
+    """A `tuning` that no policy asks for any more is in force until the frontends are replaced."""
+    record = plan.graph.enforced
+    givers = [giver for pool in pools for giver in record.pools.get(pool.component, ())]
+    old, new = acting_spec(record.tuning), acting_in(plan)
+    if record.tuning and record.tuning.live and old != new:
+        return LastChange(pools, TuningChange(old=old, new=new), [*givers, record.tuning.policy])
+    change = LastChange(pools, None, givers)
+    return _with_its_tuning(change, history) if pools else change
+
+
+def _with_its_tuning(change: LastChange, earlier: Sequence[LimitChange]) -> LastChange:
+    """An objective takes effect at once, so it is on record before the limits of the same write."""
+    if not (earlier and (tuning := earlier[0].tuning) and tuning.limits_follow) or earlier[0].pools:
+        return change
+    return LastChange(
+        change.pools, tuning, [*change.old_policies, *(earlier[0].old_policies or ())]
+    )
 
 
 def _still_stands(change: LimitChange, report: GraphStatus | None, plan: Plan) -> bool:
+    if change.tuning and change.tuning.new != acting_in(plan):
+        return False
     if report and report.pools:
         return not any(
             changed_limits(each.new, pool.stated)
@@ -151,8 +192,8 @@ def _described(pool: PoolChange) -> str:
 def _edits(old: Json, new: Json, path: tuple[str, ...]) -> Iterator[str]:
     for key in old | new:
         before, after = old.get(key), new.get(key)
-        if isinstance(after, dict) and after:
-            yield from _edits(before or {}, after, (*path, key))
+        if isinstance(after or before, dict) and (after or before):
+            yield from _edits(before or {}, after or {}, (*path, key))
         elif before != after:
             was, will = ("unset" if value is None else value for value in (before, after))
             yield f"  {format_path((*path, key))}: {was} -> {will}"
@@ -164,7 +205,9 @@ def _afterwards(edit: Undo, target: Json | None, policies: Ranked) -> Iterator[s
             f"Warning: {tool} manages policy {edit.name}, and will put the change back. "
             "Revert it at the source too, or pause the sync first."
         )
-    if not target and policies:
+    if gone := ", ".join(edit.spec.get("standsInFor", ())):
+        yield f"That policy gives way once {gone} targets this DGD again. Delete {edit.name} then."
+    elif not target and policies:
         yield f"That policy overrides the others for this DGD. Delete {edit.name} to end that."
     if edit.replaces and (brake := suspending(policies, edit.replaces)):
         yield f"Policy {brake.ref} is suspended, so no pod changes until you resume it."

@@ -107,7 +107,7 @@ def review(inputs: Inputs, runtime_version: str | None, *, rerender: bool = Fals
         result.unreadable += (manifest.unreadable(p.path, str(p)) for p in slips(dgd, graph.shape))
         if not rerender and (note := _version_note(dgd, graph)):
             result.notes.append(note)
-        plan = make_plan(graph, policies, runtime_version=runtime_version)
+        plan = make_plan(graph, policies, runtime_version=runtime_version, preview=True)
         result.graphs.append(reviewed := Reviewed(manifest, dgd, plan, found))
         for finding in plan.findings:
             reviewed.add(finding)

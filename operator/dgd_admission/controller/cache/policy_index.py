@@ -11,6 +11,7 @@ class Policies:
     def __init__(self) -> None:
         self._by_key: dict[Key, Policy] = {}
         self._by_target: dict[Key, dict[str, Policy]] = {}
+        self.suspended: dict[Key, Policy] = {}
 
     def get(self, key: Key) -> Policy | None:
         return self._by_key.get(key)
@@ -26,9 +27,12 @@ class Policies:
     def put(self, key: Key, policy: Policy) -> None:
         self.discard(key)
         self._by_key[key] = policy
+        if policy.spec.suspend:
+            self.suspended[key] = policy
         self._by_target.setdefault(_target(key, policy), {})[key.name] = policy
 
     def discard(self, key: Key) -> None:
+        self.suspended.pop(key, None)
         if policy := self._by_key.pop(key, None):
             target = _target(key, policy)
             del self._by_target[target][key.name]

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from dgd_admission.admission.choose import applies_to, identity_of, retains
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import DYNAMO_GRAPH_LABEL, LAST_APPLIED_ANNOTATION, Json
 from dgd_admission.api.parse import PolicyError, parse_policy
@@ -92,7 +93,11 @@ class Cache:
         """
         labels = self.namespace_labels(graph.namespace) if labels is None else labels
         wide = (p for p in self.cluster_policies() if p.reaches(graph.namespace, labels))
-        return [*self._policies.candidates(graph), *wide]
+        found = [*self._policies.candidates(graph), *wide]
+        if self._policies.suspended and (dgd := self.get(DGD, graph)):
+            identity, suspended = identity_of(dgd), self._policies.suspended.values()
+            found += [each for each in suspended if retains(each, identity) and each not in found]
+        return found
 
     def cluster_policies(self) -> list[Policy]:
         return self._policies.of_cluster()
@@ -101,12 +106,17 @@ class Cache:
         found = self.get(NAMESPACE, Key("", namespace))
         return found["metadata"]["labels"] if found else {}
 
-    def within_reach(self, policy: Policy) -> list[Json]:
-        """The DGDs of the namespaces in which a policy applies."""
-        own = policy.ref.namespace
-        namespaces = [own] if own else list(self._objects[DGD])
-        reached = (each for each in namespaces if policy.reaches(each, self.namespace_labels(each)))
-        return [dgd for namespace in reached for dgd in self.in_namespace(DGD, namespace)]
+    def governed_by(self, policy: Policy) -> list[Json]:
+        """The DGDs that a policy targets, and those that it keeps while it is suspended."""
+        own, name, found = policy.ref.namespace, policy.graph_name, list[Json]()
+        if name and not policy.spec.suspend:
+            return list(filter(None, [self.get(DGD, Key(own, name))]))
+        for namespace in [own] if own else list(self._objects[DGD]):
+            reaches = policy.reaches(namespace, self.namespace_labels(namespace))
+            applies = applies_to if reaches else retains
+            dgds = self.in_namespace(DGD, namespace) if reaches or policy.spec.suspend else ()
+            found += (dgd for dgd in dgds if applies(policy, identity_of(dgd)))
+        return found
 
     def policy_keys(self) -> list[Key]:
         return [key for kind in POLICIES for key in self.keys(kind)]
@@ -245,7 +255,7 @@ class Cache:
             self._problems[kind, key] = str(error)
             if self._policies.get(key) is None:
                 # As after a restart. With no policy its graphs would lose their limits.
-                # It may set limits for any pool, so no weaker policy takes its place.
+                # As an audit, it keeps whatever it gave.
                 spec = _UNREADABLE | {"target": new.get("spec", {}).get("target")}
                 with suppress(PolicyError):
                     self._policies.put(key, parse_policy(new | {"spec": spec}))

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from dgd_admission.admission.choose import Ranked, tuning_policy
+from dgd_admission.admission.choose import Ranked, adviser
 from dgd_admission.admission.dialects import Dialect
+from dgd_admission.api.enforced import NONE, Enforced
 from dgd_admission.api.limits import Limits
 from dgd_admission.api.meta import Key
 from dgd_admission.api.policy import Policy, PolicyRef
@@ -53,10 +54,16 @@ class GraphResult:
     live: Setup | None = None
     history: tuple[LimitChange, ...] = ()
     """The newest first."""
+    tuning_policy: Policy | None = None
+    """With the `tuning` that counts, which may not be the one that is stored in it."""
+    enforced: Enforced = NONE
+    previews: Mapping[PolicyRef, "GraphResult"] = field(default_factory=dict)
+    """For each policy that audits while a weaker one is in force, what its own status shows."""
 
-    @property
-    def tuning_policy(self) -> Policy | None:
-        return tuning_policy(self.policies)
+    def tuned_as(self, policy: PolicyRef) -> Policy | None:
+        """That policy, if it gives the graph its `tuning` or advises on it."""
+        found = (self.tuning_policy, adviser(self.policies))
+        return next((each for each in found if each and each.ref == policy), None)
 
 
 class Results:
@@ -83,6 +90,10 @@ class Results:
         self.protection.pop(graph, None)
 
     def tuned_by(self, policy: PolicyRef) -> list[GraphResult]:
-        """The graphs that take `tuning` from a policy, by name."""
-        found = (r for r in self._graphs.values() if (p := r.tuning_policy) and p.ref == policy)
+        """The graphs that take `tuning` or advice from a policy, by name."""
+        found = (result for result in self._graphs.values() if result.tuned_as(policy))
         return sorted(found, key=lambda result: result.key)
+
+    def shed_by(self, policy: PolicyRef) -> bool:
+        """Whether `Live` runs for that policy in any graph, whatever its spec says now."""
+        return any(each.live and each.live.policy.ref == policy for each in self._graphs.values())

@@ -10,12 +10,19 @@ from functools import partial
 from dgd_admission.admission.choose import Ranked, identity_of, rank_policies, tuning_policy
 from dgd_admission.admission.decision import Decision, Hold
 from dgd_admission.api.meta import Key, annotations_of, key_of
-from dgd_admission.api.names import DYNAMO_TYPE_LABEL, REVISION_ANNOTATION, SETTLED_ANNOTATION, Json
+from dgd_admission.api.names import (
+    DYNAMO_TYPE_LABEL,
+    ENFORCED_ANNOTATION,
+    REVISION_ANNOTATION,
+    SETTLED_ANNOTATION,
+    Json,
+)
 from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import DGD, POD
 from dgd_admission.companion.conversion import ALPHA, written_as_alpha
 from dgd_admission.companion.decide import CompanionDecision, Running, decide
+from dgd_admission.companion.inferred import inferred_record
 from dgd_admission.companion.wanted import revision_of
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
@@ -50,12 +57,15 @@ class Companion:
         running = Running(
             request_seconds=_request_seconds(ctx, key),
             previous=previous,
-            inherited_live=_has_been_live(ctx, before),
+            inherited_live=bool(stored and _has_been_live(ctx, stored, before)),
         )
         return lambda dgd, policies: decide(dgd, policies, running)
 
     async def reconcile(self, ctx: Context, dgd: Json) -> tuple[GraphResult, float | None]:
         stored, policies, reread = await read(ctx, dgd)
+        if record := inferred_record(stored, policies):
+            dgd = await _annotate(ctx, dgd, {ENFORCED_ANNOTATION: record})
+            stored, policies, reread = await read(ctx, dgd)
         reports = await gather_reports(ctx, key_of(dgd), stored.graph)
         running = _observe(ctx, dgd, policies)
         outcome = await _sync(ctx, stored, policies, running)
@@ -76,8 +86,9 @@ class Companion:
 async def _sync(ctx: Context, dgd: StoredDgd, policies: Ranked, running: Running) -> Outcome:
     decision, wait = await paced(ctx, dgd.stored, partial(decide, dgd, policies, running))
     if decision.record is None:
-        settled = {SETTLED_ANNOTATION: decision.settled} if decision.settled and policies else {}
-        await write_notes(ctx, dgd.stored, decision, settled)
+        notes = {ENFORCED_ANNOTATION: decision.enforced.to_annotation()}
+        notes |= {SETTLED_ANNOTATION: decision.settled} if decision.settled and policies else {}
+        await write_notes(ctx, dgd.stored, decision, notes)
         return _outcome(decision, wait)
     answer = await _ask_webhook(ctx, dgd.stored, decision.record)
     if isinstance(answer, Readiness):
@@ -116,14 +127,16 @@ def _observe(ctx: Context, dgd: Json, policies: Ranked) -> Running:
     inherited = not ctx.results.get(key) and dgd["metadata"]["generation"] > 1 and read_record(dgd)
     ours = bool(inherited) or ctx.turns.holds(key)
     memory = ctx.memory(dgd)
-    memory.inherited_live = memory.inherited_live is not False and _has_been_live(ctx, policies)
+    memory.inherited_live = memory.inherited_live is not False and _has_been_live(
+        ctx, dgd, policies
+    )
     seconds = _request_seconds(ctx, key)
     return Running(pods, started, ours, seconds, inherited_live=memory.inherited_live)
 
 
-def _has_been_live(ctx: Context, policies: Ranked) -> bool:
+def _has_been_live(ctx: Context, dgd: Json, policies: Ranked) -> bool:
     """Whether a policy enforces `Live`, and some operator has already reported on that."""
-    policy = tuning_policy(policies)
+    policy = tuning_policy(identity_of(dgd), policies)
     return bool(policy and policy.live and not policy.audits and stored_advice(ctx, policy))
 
 
@@ -145,6 +158,11 @@ def _request_seconds(ctx: Context, graph: Key) -> float | None:
                 streaming = (seen.mean_itl_seconds or 0) * (seen.output_tokens or 0)
                 return (seen.mean_ttft_seconds or 0) + streaming
     return None
+
+
+async def _annotate(ctx: Context, dgd: Json, annotations: Json) -> Json:
+    metadata = {"resourceVersion": dgd["metadata"]["resourceVersion"], "annotations": annotations}
+    return await ctx.api.patch(DGD, *key_of(dgd), {"metadata": metadata})
 
 
 async def _ask_webhook(ctx: Context, dgd: Json, wanted: Injected) -> Json | Readiness:

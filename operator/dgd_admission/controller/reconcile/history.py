@@ -1,13 +1,16 @@
-"""The last changes of limits. They are told from one result to the next, and kept in statuses."""
+"""The last changes of limits and `tuning`, told from one result to the next."""
 
 import heapq
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from dgd_admission.admission.enforced import describe
+from dgd_admission.api.enforced import Enforced, EnforcedTuning, acting_spec, stored_record
 from dgd_admission.api.limits import GATE_LIMITS, Origin
 from dgd_admission.api.meta import Key, key_of, last_writer, timestamp
 from dgd_admission.api.names import Json
+from dgd_admission.api.policy import Tuning
 from dgd_admission.api.reasons import ReadyReason
 from dgd_admission.api.status import (
     MAX_GRAPHS,
@@ -18,6 +21,7 @@ from dgd_admission.api.status import (
     LimitStatus,
     PoolChange,
     PoolStatus,
+    TuningChange,
     changed_limits,
     history_in,
 )
@@ -30,9 +34,11 @@ from dgd_admission.controller.reconcile.serialise import graph_status
 
 async def with_history(ctx: Context, dgd: Json, result: GraphResult) -> GraphResult:
     last = ctx.results.get(result.key)
+    record = last.enforced if last and last.pools else stored_record(dgd)
+    tuning = _tuning_change(record, result) if record else None
     if last and last.pools:
         history = last.history
-        if all(
+        if not tuning and all(
             old.limits == new.limits for old, new in zip(last.pools, result.pools, strict=False)
         ):
             return replace(result, history=history) if history else result
@@ -52,9 +58,36 @@ async def with_history(ctx: Context, dgd: Json, result: GraphResult) -> GraphRes
         # The warning at apply can miss this: the webhook may be down, or a moment behind.
         message = f"the limits of {', '.join(bare)} are taken away"
         await ctx.event(dgd, "Warning", "LimitsRemoved", message)
-    if pools:
-        history = (await _change(ctx, result, pools), *history)[:MAX_HISTORY]
+    if record and (lost := _live(record.tuning)) and not _live(result.enforced.tuning):
+        message = f"Live no longer holds the objective ({describe(lost)})"
+        await ctx.event(dgd, "Warning", "LiveRemoved", message)
+    if pools or tuning:
+        change = await (_change(ctx, result, pools) if pools else _retuning(ctx, result))
+        gone = _gone(record, result, pools, bool(tuning)) if record else None
+        change = change.model_copy(update={"tuning": tuning, "old_policies": gone})
+        history = (change, *history)[:MAX_HISTORY]
     return replace(result, history=history)
+
+
+def _live(given: EnforcedTuning | None) -> Tuning | None:
+    return given.live if given else None
+
+
+def _tuning_change(before: Enforced, result: GraphResult) -> TuningChange | None:
+    if before.tuning == result.enforced.tuning:
+        return None
+    old, new = (acting_spec(each.tuning) for each in (before, result.enforced))
+    auditing = {policy.ref for policy in result.policies if policy.audits}
+    follow = any(pool.pending and pool.policy not in auditing for pool in result.pools)
+    return TuningChange(old=old, new=new, limits_follow=follow or None) if old != new else None
+
+
+def _gone(
+    before: Enforced, result: GraphResult, pools: Sequence[PoolChange], retuned: bool
+) -> tuple[str, ...] | None:
+    givers = {giver for pool in pools for giver in before.pools.get(pool.component, ())}
+    givers |= {before.tuning.policy} if retuned and before.tuning else set()
+    return tuple(sorted(givers - {str(policy.ref) for policy in result.policies})) or None
 
 
 def _stated(before: PoolStatus, now: PoolStatus) -> dict[str, LimitStatus]:
@@ -95,6 +128,7 @@ def _order(change: LimitChange) -> tuple[object, ...]:
         change.time,
         change.source,
         tuple(pool.component for pool in change.pools),
+        str(change.tuning),
         change.graphs[:1],
     )
 
@@ -102,7 +136,8 @@ def _order(change: LimitChange) -> tuple[object, ...]:
 def _is_same(one: LimitChange, other: LimitChange) -> bool:
     """A generation tells a policy's changes apart. The tuner's have only their time."""
     shared = one.cause == Cause.POLICY or one.time == other.time
-    return shared and (one.cause, one.source, one.pools) == (other.cause, other.source, other.pools)
+    same = (one.cause, one.source, one.pools) == (other.cause, other.source, other.pools)
+    return shared and same and one.tuning == other.tuning
 
 
 def _stored(
@@ -145,6 +180,17 @@ async def _change(ctx: Context, result: GraphResult, pools: tuple[PoolChange, ..
         writer=writer,
         graphs=(str(result.key),),
         pools=pools,
+    )
+
+
+async def _retuning(ctx: Context, result: GraphResult) -> LimitChange:
+    policy, source, writer = result.tuning_policy, "no policy gives it `tuning` any more", None
+    if policy and not policy.audits:
+        source = f"policy {policy.ref}, generation {policy.metadata.generation}"
+        writer = await _writer(ctx, policy_kind(policy.ref), Key(*policy.ref))
+    time, graphs = timestamp(ctx.now()), (str(result.key),)
+    return LimitChange(
+        time=time, cause=Cause.POLICY, source=source, writer=writer, graphs=graphs, pools=()
     )
 
 

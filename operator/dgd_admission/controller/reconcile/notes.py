@@ -18,7 +18,7 @@ from dgd_admission.controller.context import Context
 
 
 async def write_notes(
-    ctx: Context, dgd: Json, decision: Decision, more: Mapping[str, str] = {}
+    ctx: Context, dgd: Json, decision: Decision, more: Mapping[str, str | None] = {}
 ) -> None:
     """No pod depends on this write, so one that is refused waits for the next pass."""
     has, plan = annotations_of(dgd), decision.wanted
@@ -30,7 +30,7 @@ async def write_notes(
     measured = PREFILL_RATE_ANNOTATION in has
     if measured and settled and not sized_ttft(plan.tuning_policy, plan.graph):
         notes[PREFILL_RATE_ANNOTATION] = None  # Nobody keeps it current any more.
-    if notes.items() <= has.items():
+    if all(has.get(name) == text for name, text in notes.items()):
         return
     metadata = {"resourceVersion": dgd["metadata"]["resourceVersion"], "annotations": notes}
     try:

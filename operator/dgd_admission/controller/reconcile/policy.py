@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-from dgd_admission.admission.choose import identity_of, targets
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy, TuningMode
 from dgd_admission.api.reasons import Readiness, ReadyReason
 from dgd_admission.api.tuning_status import TuningStatus
-from dgd_admission.clients.kube.kinds import DGD, policy_kind
+from dgd_admission.clients.kube.kinds import policy_kind
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
 from dgd_admission.controller.reconcile.results import as_seen_by
@@ -34,7 +33,8 @@ async def reconcile_policy(ctx: Context, key: Key) -> float | None:
 
 def current_advice(ctx: Context, policy: Policy) -> TuningStatus | None:
     """Until the tuner has had its first look after a restart, the stored advice stands."""
-    if not policy.spec.tuning or policy.spec.tuning.mode == TuningMode.DISABLED:
+    tuning = policy.spec.tuning
+    if not (tuning and tuning.mode != TuningMode.DISABLED) and not ctx.results.shed_by(policy.ref):
         return None
     return ctx.results.advice.get(policy.ref) or stored_advice(ctx, policy)
 
@@ -46,10 +46,8 @@ def stored_advice(ctx: Context, policy: Policy) -> TuningStatus | None:
 
 
 def _targeted(ctx: Context, policy: Policy) -> list[Json]:
-    named = Key(policy.ref.namespace, policy.graph_name or "")
-    found = [ctx.cache.get(DGD, named)] if named.name else ctx.cache.within_reach(policy)
-    live = (dgd for dgd in found if dgd and not dgd["metadata"].get("deletionTimestamp"))
-    return [dgd for dgd in live if targets(policy, identity_of(dgd))]
+    found = ctx.cache.governed_by(policy)
+    return [dgd for dgd in found if not dgd["metadata"].get("deletionTimestamp")]
 
 
 def _readiness(policy: Policy, results: Sequence[GraphResult]) -> Readiness:

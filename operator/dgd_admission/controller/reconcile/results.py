@@ -3,7 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from dgd_admission.admission.choose import Ranked, has_a_say, overrides, reach
+from dgd_admission.admission.choose import (
+    Ranked,
+    has_a_say,
+    identity_of,
+    overrides,
+    reach,
+    tuning_policy,
+)
+from dgd_admission.admission.enforced import lingering_policy
 from dgd_admission.admission.findings import Severity
 from dgd_admission.admission.plan import Plan, PoolPlan
 from dgd_admission.admission.protection import live_can_shed
@@ -24,15 +32,23 @@ _GIVEN_UP = (ReadyReason.ROLLOUT_HALTED, ReadyReason.UNSUPPORTED, ReadyReason.IN
 
 
 def bare_result(dgd: Json, policies: Ranked, readiness: Readiness) -> GraphResult:
-    generation = dgd["metadata"].get("generation", 0)
-    return GraphResult(key_of(dgd), generation, readiness, policies, next(iter(policies), None))
+    """For a pass that has changed nothing."""
+    generation, graph = dgd["metadata"].get("generation", 0), identity_of(dgd)
+    return GraphResult(
+        key_of(dgd),
+        generation,
+        readiness,
+        policies,
+        next(iter(policies), None),
+        tuning_policy=tuning_policy(graph, policies),
+        enforced=graph.enforced,
+    )
 
 
 def full_result(dgd: Json, outcome: Outcome, reports: Reports) -> GraphResult:
     plan = outcome.decision.wanted
     given = {pool.component.name: pool for pool in outcome.decision.given.pools}
-    ordered = sorted(plan.findings, key=lambda finding: finding.severity != Severity.ERROR)
-    findings = [*outcome.notes, *map(str, (*ordered, *outcome.decision.remarks))]
+    findings = [*outcome.notes, *_findings(plan), *map(str, outcome.decision.remarks)]
     registered = reports.registered
     sizeless = set(sizeless_pools(plan, registered))
     pools = []
@@ -41,28 +57,68 @@ def full_result(dgd: Json, outcome: Outcome, reports: Reports) -> GraphResult:
         pools.append(_pool(wanted, given[name], reports, outcome, name in sizeless))
         if problem := cap_above_capacity(wanted, pools[-1].reported_capacity):
             findings.insert(0, f"{name}: {problem}")
-    return replace(
-        bare_result(dgd, plan.policies, outcome.readiness),
+    shedding = plan
+    if lingering := lingering_policy(plan, outcome.decision.enforced):
+        shedding = replace(plan.holding({}, live=True), tuning_policy=lingering)
+    result = GraphResult(
+        key_of(dgd),
+        dgd["metadata"].get("generation", 0),
+        outcome.readiness,
+        plan.policies,
         policy=plan.policy,
         overridden=dict(_overridden(plan)),
         pools=pools,
         progress=outcome.progress,
         findings=findings[:MAX_FINDINGS],
-        live=setup_of(dgd, plan, registered),
+        live=setup_of(dgd, shedding, registered),
+        tuning_policy=plan.tuning_policy,
+        enforced=outcome.decision.enforced,
     )
+    return replace(result, previews=dict(_previews(plan, result)))
 
 
 def as_seen_by(policy: Policy, result: GraphResult) -> GraphResult:
     """A graph's result in the status of one of its policies."""
     if found := result.overridden.get(policy.ref):
         return GraphResult(result.key, result.generation, found[0], policy=found[1])
+    if preview := result.previews.get(policy.ref):
+        return preview
     return result if result.policy is policy else replace(result, policy=policy)
+
+
+def _findings(plan: Plan) -> list[str]:
+    return list(map(str, sorted(plan.findings, key=lambda each: each.severity != Severity.ERROR)))
+
+
+def _previews(plan: Plan, result: GraphResult) -> Iterator[tuple[PolicyRef, GraphResult]]:
+    if (preview := plan.replanned(preview=True)) is plan:
+        return
+    for policy in (each for each in plan.policies if each.audits):
+        givers = [
+            (now.policy, then.policy) for now, then in zip(plan.pools, preview.pools, strict=True)
+        ] + [(plan.tuning_policy, preview.tuning_policy)]
+        in_force = {
+            str(now.ref)
+            for now, then in givers
+            if now and then and then.ref == policy.ref != now.ref
+        }
+        if in_force:
+            message = (
+                f"the policy only audits, so policy {', '.join(sorted(in_force))} stays in force"
+            )
+            pools = [
+                replace(has, pending=None if pool.limits == has.limits else pool.limits)
+                for has, pool in zip(result.pools, preview.pools, strict=True)
+            ]
+            readiness, findings = Readiness(ReadyReason.AUDITED, message), _findings(preview)
+            seen = replace(result, policy=policy, readiness=readiness, pools=pools)
+            yield policy.ref, replace(seen, findings=findings[:MAX_FINDINGS])
 
 
 def _overridden(plan: Plan) -> Iterator[tuple[PolicyRef, tuple[Readiness, Policy]]]:
     for policy in plan.policies[1:]:
         lost = overrides(plan.graph, plan.policies, policy)
-        if conflict := next((each for each in lost if reach(each.winner) == reach(policy)), None):
+        if conflict := next((each for each in lost if _are_rivals(each.winner, policy)), None):
             message = (
                 f"the older policy {conflict.winner.ref} sets {conflict.what} too. "
                 "Delete one, or change its target"
@@ -72,6 +128,10 @@ def _overridden(plan: Plan) -> Iterator[tuple[PolicyRef, tuple[Readiness, Policy
             winner = lost[0].winner if lost else plan.policies[0]
             message = f"policy {winner.ref} governs it"
             yield policy.ref, (Readiness(ReadyReason.OVERRIDDEN, message), winner)
+
+
+def _are_rivals(winner: Policy, loser: Policy) -> bool:
+    return reach(winner) == reach(loser) and not loser.spec.stands_in_for
 
 
 def _pool(

@@ -40,6 +40,7 @@ async def write_graph_status(ctx: Context, dgd: Json, result: GraphResult) -> No
             for name, pods in result.progress.items()
         },
         admission=graph_status(result),
+        enforced=result.enforced,
         history=result.history or None,
         operator_lease=_lease(ctx),
     )

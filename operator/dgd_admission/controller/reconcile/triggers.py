@@ -44,6 +44,7 @@ def _within_reach(ctx: Context, policy: Json) -> list[Key]:
     """With a selector, every graph of the namespace: a needless pass writes nothing."""
     if not (namespace := key_of(policy).namespace):
         return ctx.cache.keys(DGD)
-    if name := policy.get("spec", {}).get("target", {}).get("name"):
+    spec = policy.get("spec", {})
+    if not spec.get("suspend") and (name := spec.get("target", {}).get("name")):
         return [Key(namespace, name)] if ctx.cache.get(DGD, Key(namespace, name)) else []
     return [key_of(dgd) for dgd in ctx.cache.in_namespace(DGD, namespace)]

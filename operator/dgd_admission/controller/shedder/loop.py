@@ -95,14 +95,14 @@ class _Shedders:
         for graph in self.graphs.values():
             by_policy[graph.setup.policy.ref].append(graph)
         policies = map(ctx.cache.policy, ctx.cache.policy_keys())
-        live = {policy.ref: policy for policy in policies if policy and policy.live}
+        live = {p.ref: p for p in policies if p and (p.live or p.ref in by_policy)}
         for ref in self._reported.keys() - live.keys():
             self._stored.pop(ref, None)
             if ctx.results.advice.get(ref) is self._reported.pop(ref).status:
                 del ctx.results.advice[ref]
         for ref, policy in live.items():
             graphs = by_policy[ref]
-            if all(graph.situation and graph.setup.policy == policy for graph in graphs):
+            if all(graph.situation and _is_current(graph.setup, policy) for graph in graphs):
                 self._report(policy, graphs)
 
     async def stop(self) -> None:
@@ -182,6 +182,11 @@ class _Shedders:
         return _Report(gist, new, status, now, now + pause)
 
 
+def _is_current(setup: Setup, policy: Policy) -> bool:
+    """A policy that has given up an objective which is still held has no generation there."""
+    return setup.policy.metadata == policy.metadata or not setup.policy.metadata.generation
+
+
 def _reason(setup: Setup, situation: Situation) -> TuningReason:
     try:
         return conclusion(setup, situation)[0]
@@ -210,7 +215,7 @@ def _advice(
 
 def _status(graphs: Sequence[GraphAdvice]) -> TuningStatus:
     if not graphs:
-        message = "no DGD takes its tuning from this policy"
+        message = "no DGD takes its tuning from this policy, or another policy's stays in force"
         return TuningStatus(reason=TuningReason.NOT_ENOUGH_DATA, message=message)
     ordered = sorted(graphs, key=lambda graph: (graph.reason.precedence, graph.name))
     return TuningStatus.of(ordered[:MAX_REPORTS]).model_copy(

@@ -91,7 +91,7 @@ class GraphTask:
 
     async def _tick(self, now: float) -> None:
         ctx, setup = self._ctx, self.setup
-        enforce = not (setup.policy.audits or setup.obstacle)
+        enforce = not (setup.audits or setup.obstacle)
         found = [] if setup.obstacle else pods_of(ctx, self.key)
         frontends = tuple(pods.frontends_of(found, setup))
         models = frozenset(pool.model for pool in setup.pools if pool.model)

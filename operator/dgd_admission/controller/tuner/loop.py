@@ -3,10 +3,13 @@
 import asyncio
 import logging
 from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
 
 from dgd_admission.admission.choose import identity_of, rank_policies
 from dgd_admission.admission.plan import make_plan
 from dgd_admission.admission.tuned import tuned_for
+from dgd_admission.api.enforced import acting_spec
 from dgd_admission.api.meta import Key
 from dgd_admission.api.names import TUNED_ANNOTATION, TUNED_FOR_ANNOTATION, Json
 from dgd_admission.api.policy import Policy, PolicyRef, TuningMode, seconds
@@ -40,10 +43,14 @@ async def run(ctx: Context) -> None:
     try:
         while True:
             policies = {key: ctx.cache.policy(key) for key in ctx.cache.policy_keys()}
-            tuned = {key: policy for key, policy in policies.items() if policy and _pause(policy)}
+            tuned = {
+                key: policy
+                for key, policy in policies.items()
+                if policy and _pause(policy) and not ctx.results.shed_by(policy.ref)
+            }
             for key in looked.keys() - tuned.keys():
                 del looked[key]
-                if not ((now := policies.get(key)) and now.live):
+                if not ((now := policies.get(key)) and (now.live or ctx.results.shed_by(now.ref))):
                     _advise(ctx, PolicyRef(*key), None)
             for key, policy in tuned.items():
                 last, due = looked.get(key, (None, 0.0))
@@ -81,7 +88,7 @@ async def _tune_safely(ctx: Context, key: Key, policy: Policy) -> bool:
 async def tune(ctx: Context, key: Key, policy: Policy) -> bool:
     """One look at a policy's graphs. False if the reconciler has yet to catch up with it."""
     governed = ctx.results.tuned_by(policy.ref)
-    if any(result.tuning_policy != policy for result in governed):
+    if any(policy not in result.policies for result in governed):
         return False
     steps = _last_steps(ctx, policy)
     reports = [
@@ -108,11 +115,23 @@ async def tune(ctx: Context, key: Key, policy: Policy) -> bool:
 def _advise(ctx: Context, policy: PolicyRef, advice: TuningStatus | None) -> None:
     """Demand is exported for as long as the advice that it came with stands."""
     results = ctx.results
-    for graph in last.graphs if (last := results.advice.pop(policy, None)) else ():
-        results.demand.pop(graph.key(policy), None)
+
+    def demands(status: TuningStatus | None) -> dict[Key, Mapping[str, int]]:
+        """Where another policy's `tuning` is in force, that one gives the demand."""
+        found = {g.key(policy): g.desired_replicas or {} for g in (status.graphs if status else ())}
+        return {key: each for key, each in found.items() if _is_own(results.get(key), policy)}
+
+    for key in demands(results.advice.pop(policy, None)):
+        results.demand.pop(key, None)
     if advice:
         results.advice[policy] = advice
-        results.demand |= {g.key(policy): g.desired_replicas or {} for g in advice.graphs}
+        results.demand |= demands(advice)
+
+
+def _is_own(result: GraphResult | None, policy: PolicyRef) -> bool:
+    if not (result and acting_spec(result.enforced.tuning)):
+        return not (result and result.live)
+    return not result.live and result.enforced.gave_tuning(policy)
 
 
 def _status(ctx: Context, key: Key) -> Json:
@@ -133,7 +152,8 @@ async def _tune_graph(ctx: Context, key: Key, policy: Policy, step: LastStep | N
             )
         dgd, result = _at_rest(ctx, key, policy)
         graph = read_graph(as_written(dgd), ctx.config_maps.last(key))
-        plan, pods = make_plan(graph, result.policies), ctx.cache.of_graph(POD, key)
+        plan = replace(make_plan(graph, result.policies), tuning_policy=result.tuned_as(policy.ref))
+        pods = ctx.cache.of_graph(POD, key)
         decision = await look(
             Prometheus(ctx.settings.prometheus),
             plan,
@@ -167,7 +187,13 @@ def _at_rest(ctx: Context, key: Key, policy: Policy) -> tuple[Json, GraphResult]
     """Raises unless the graph's pods all run what this generation of the policy gives them."""
     dgd, result = ctx.cache.get(DGD, key), ctx.results.get(key)
     policies = rank_policies(identity_of(dgd), ctx.cache.policies(key)) if dgd else ()
-    if not (dgd and result and result.policies == policies and result.tuning_policy == policy):
+    if not (
+        dgd
+        and result
+        and result.policies == policies
+        and policy in policies
+        and result.tuned_as(policy.ref)
+    ):
         raise HoldError(TuningReason.ROLLOUT_IN_PROGRESS, "the DGD or its policy has just changed")
     if result.generation != dgd["metadata"]["generation"]:
         raise HoldError(TuningReason.ROLLOUT_IN_PROGRESS, "the DGD has just changed")

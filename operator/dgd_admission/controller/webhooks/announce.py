@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from dgd_admission.admission.decision import Decision, Restart, describe_limits
+from dgd_admission.admission.enforced import objective_loss
 from dgd_admission.api.limits import counts_requests
 
 _MAX_CHANGES = 4
@@ -12,6 +13,8 @@ def announcements(decision: Decision, own_values: bool) -> Iterator[str]:
     """`own_values`: the reader has written the DGD, so its values are no news to them."""
     for name, limits in decision.lost.items():
         yield f"{name} loses its limits ({describe_limits(limits)}), and will admit everything"
+    if loss := objective_loss(decision.wanted):
+        yield loss
     if decision.restarts:
         names = ", ".join(restart.component for restart in decision.restarts)
         yield f"this change restarts the pods of {names}"

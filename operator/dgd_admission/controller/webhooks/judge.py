@@ -38,7 +38,7 @@ class Preview(NamedTuple):
     @property
     def audit(self) -> list[str]:
         """What enforcing the policies that only audit would add."""
-        wanted = self.decision.wanted.findings if self.decision else ()
+        wanted = self.decision.wanted.replanned(preview=True).findings if self.decision else ()
         return [f"in Audit: {finding}" for finding in wanted if finding not in self.findings]
 
 

@@ -10,7 +10,7 @@ from dgd_admission.admission.tightening import beyond_the_graph
 from dgd_admission.api.live_status import LiveModel
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
-from dgd_admission.api.policy import PolicyRef, Tuning
+from dgd_admission.api.policy import Policy, PolicyRef, Tuning
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.reconcile.policy import stored_advice
 
@@ -33,7 +33,8 @@ class Achievements:
 
     def of(self, dgd: Json) -> Achieved | None:
         key = key_of(dgd)
-        policy = tuning_policy(rank_policies(identity_of(dgd), self._ctx.cache.policies(key)))
+        graph = identity_of(dgd)
+        policy = tuning_policy(graph, rank_policies(graph, self._ctx.cache.policies(key)))
         if not (policy and policy.live):
             return None
         if policy.ref not in self._models:
@@ -43,7 +44,8 @@ class Achievements:
         return Achieved(policy.live, self._models[policy.ref].get(key, ()))
 
 
-def tightened(achieved: Achieved | None, plan: Plan) -> list[str]:
+def tightened(achieved: Achieved | None, plan: Plan, written: Policy | None) -> list[str]:
+    plan = plan.replanned(preview=bool(written and written.audits))
     tuning = plan.tuning_policy.live if plan.tuning_policy else None
     if not (achieved and tuning):
         return []

@@ -9,12 +9,14 @@ import logging
 import time
 from base64 import b64encode
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 
 import orjson
 from aiohttp import web
 
 from dgd_admission.admission.choose import identity_of, rank_policies
+from dgd_admission.api.enforced import enforced_in
 from dgd_admission.api.meta import annotations_of, key_of
 from dgd_admission.api.names import PING_ANNOTATION, PING_ANSWER, Json
 from dgd_admission.clients.kube.kinds import DGD, NAMESPACE
@@ -123,7 +125,9 @@ class Webhooks:
                 request["namespace"], everything=request["operation"] == "CREATE"
             )
             new = request["object"]
-            policies = rank_policies(identity_of(new), self._ctx.cache.policies(key_of(new)))
+            # A `replace` brings no record of whose settings are in force.
+            graph = replace(identity_of(new), enforced=enforced_in(request.get("oldObject") or new))
+            policies = rank_policies(graph, self._ctx.cache.policies(key_of(new)))
             config_maps = await config_maps_of(self._ctx, new) if policies else {}
             return await off_loop_if_large(new, partial(mutate, request, policies, config_maps))
         except Exception:

@@ -11,9 +11,11 @@ from functools import partial
 from typing import NamedTuple
 
 from dgd_admission.admission.ceilings import above_maximum
-from dgd_admission.admission.choose import has_a_say, identity_of, overrides, targets
+from dgd_admission.admission.choose import has_a_say, identity_of, overrides, retains
 from dgd_admission.admission.decision import Decision
+from dgd_admission.admission.enforced import describe
 from dgd_admission.admission.findings import Finding, Rule, new_errors
+from dgd_admission.admission.plan import Plan
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
 from dgd_admission.api.parse import PolicyError, parse_policy
@@ -58,8 +60,7 @@ async def review_policy(ctx: Context, old: Json | None, new: Json | None) -> Adm
     graphs = {
         key_of(dgd): dgd
         for each in filter(None, (policy, previous))
-        for dgd in ctx.cache.within_reach(each)
-        if targets(each, identity_of(dgd))
+        for dgd in ctx.cache.governed_by(each)
     }
     if policy and policy.graph_name:
         named = Key(key.namespace, policy.graph_name)
@@ -69,7 +70,10 @@ async def review_policy(ctx: Context, old: Json | None, new: Json | None) -> Adm
     def policies_after(graph: Key) -> list[Policy]:
         others = [each for each in ctx.cache.policies(graph) if each.ref != PolicyRef(*key)]
         labels = ctx.cache.namespace_labels(graph.namespace)
-        return [*others, policy] if policy and policy.reaches(graph.namespace, labels) else others
+        applies = policy and (
+            policy.reaches(graph.namespace, labels) or retains(policy, identity_of(graphs[graph]))
+        )
+        return [*others, policy] if policy and applies else others
 
     return await _review(ctx, graphs, policies_after, policy, wide=not key.namespace)
 
@@ -171,9 +175,21 @@ def _effect(
         return _Effect(notes=notes)
     notes[:0] = announcements(decision, own_values=False)
     notes += _in_vain(decision, policy) if policy in decision.wanted.policies and policy else []
+    notes += _still_shedding(decision.wanted, policy) if policy else []
     lower = lowered(dgd, before.decision, decision) if before and before.decision else ()
-    beyond = tightened(achieved, decision.wanted)
+    beyond = tightened(achieved, decision.wanted, policy)
     return _Effect((), notes, bool(decision.restarts), list(lower), beyond)
+
+
+def _still_shedding(plan: Plan, policy: Policy) -> list[str]:
+    """Whoever turns a policy to `Audit` may expect its refusals to stop."""
+    giver = plan.tuning_policy
+    if not (plan.objective and giver and giver.audits and giver.ref == policy.ref):
+        return []
+    held = describe(plan.objective)
+    return [
+        f"Live goes on holding {held} under Audit; to end that, enforce `tuning.mode: Disabled`"
+    ]
 
 
 def _in_vain(decision: Decision, policy: Policy) -> list[str]:

@@ -1,0 +1,89 @@
+"""Which policies gave a graph what is in force in it.
+
+An edit of a policy forgets what the policy asked for before. `Audit` and `suspend` must leave that
+in force, so each graph has a record: in its status where we own that, or else in an annotation.
+"""
+
+from contextlib import suppress
+
+from pydantic import Field, ValidationError
+
+from dgd_admission.api.names import ENFORCED_ANNOTATION, MANAGER, Json
+from dgd_admission.api.policy import PolicyRef, Tuning, TuningMode
+from dgd_admission.api.stored import Stored
+
+
+class EnforcedTuning(Stored):
+    """The `tuning` that is in force."""
+
+    policy: str = Field(description="The policy that gave it.")
+    spec: Json = Field(description="Its fields, as far as they differ from the defaults.")
+
+    @classmethod
+    def of(cls, policy: PolicyRef, tuning: Tuning) -> "EnforcedTuning":
+        spec = tuning.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        return cls(policy=str(policy), spec={"mode": tuning.mode.value} | spec)
+
+    @property
+    def tuning(self) -> Tuning | None:
+        """None where a later release wrote what this one cannot read."""
+        with suppress(ValidationError):
+            return Tuning.model_validate(self.spec)
+        return None
+
+    @property
+    def live(self) -> Tuning | None:
+        return self.tuning if self.spec.get("mode") == TuningMode.LIVE else None
+
+
+class Enforced(Stored):
+    """The policies whose settings are in force in a DGD."""
+
+    pools: dict[str, tuple[str, ...]] = Field(
+        default={},
+        description="By pool, the policy that gives its limits and, until a change has reached all "
+        "of its pods, those that gave them before.",
+    )
+    rollout: str | None = Field(default=None, description="The policy that gives `rollout`.")
+    tuning: EnforcedTuning | None = Field(default=None, description="The `tuning` in force.")
+
+    def gave_tuning(self, policy: PolicyRef) -> bool:
+        return self.tuning is not None and self.tuning.policy == str(policy)
+
+    def gave_anything(self, policy: PolicyRef) -> bool:
+        return self.gave_tuning(policy) or any(str(policy) in each for each in self.pools.values())
+
+    def to_annotation(self) -> str | None:
+        return self.model_dump_json(by_alias=True, exclude_defaults=True) if self != NONE else None
+
+
+NONE = Enforced()
+
+
+def acting_spec(given: EnforcedTuning | None) -> Json | None:
+    """None for a `tuning` that changes nothing in what a graph admits."""
+    return given.spec if given and (tuning := given.tuning) and tuning.acts else None
+
+
+def stored_record(dgd: Json) -> Enforced | None:
+    """None where the DGD has none, or one that cannot be read."""
+    if status := _our_status(dgd):
+        return Enforced.or_none(status.get("enforced"))
+    with suppress(ValidationError, KeyError, TypeError):
+        return Enforced.model_validate_json(dgd["metadata"]["annotations"][ENFORCED_ANNOTATION])
+    return None
+
+
+def enforced_in(dgd: Json) -> Enforced:
+    """A status of an earlier release has no record, but names each pool's policy."""
+    if record := stored_record(dgd):
+        return record
+    with suppress(ValidationError, KeyError, TypeError):
+        pools = _our_status(dgd)["admission"]["pools"]
+        return Enforced(pools={p["component"]: (p["policy"],) for p in pools if "policy" in p})
+    return NONE
+
+
+def _our_status(dgd: Json) -> Json:
+    status = dgd.get("status")
+    return status if isinstance(status, dict) and status.get("managedBy") == MANAGER else {}
