@@ -258,10 +258,15 @@ def _values(component: str, items: Set[Item]) -> Mapping[str, str]:
     }
 
 
+def _counts_as_limit(item: Item) -> bool:
+    """A ceiling can leave a pool with only a queue limit, which refuses nothing by itself."""
+    return is_limit(item) and GATE_VARIABLES.get(item.name) != Limit.QUEUE_LIMIT
+
+
 def _lost(before: Json, plan: Plan, had: Set[Item], will_have: Set[Item]) -> dict[str, Limits]:
     """A new pool counts as the heir of a removed one of its role."""
     limited, will_be_limited = (
-        {(component_of(i), i.name in BUDGET_FLAGS) for i in items if is_limit(i)}
+        {(component_of(i), i.name in BUDGET_FLAGS) for i in items if _counts_as_limit(i)}
         for items in (had, will_have)
     )
     if limited <= will_be_limited:

@@ -67,8 +67,7 @@ def mutated(
     asked = annotations_of(new).get(REVISION_ANNOTATION)
     if new["metadata"].get("deletionTimestamp"):
         return new
-    if old and writer != MANAGER:
-        new = _with_record_of(old, new)
+    new = _with_record_of(old, new) if old and writer != MANAGER else new
     if not (policies or stored or carried or asked):
         return new
     if old is None:

@@ -9,7 +9,7 @@ from dgd_admission.admission.live import (
     LIVE_VARIABLES,
     POLICY_FILE_VARIABLE,
 )
-from dgd_admission.api.limits import Limits
+from dgd_admission.api.limits import Limit, Limits, Origin, Resolved, counts_requests
 from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, ROLE_LABEL, Json
 from dgd_admission.graph.template import needs_gpu
 from dgd_admission.injection import router_file
@@ -79,9 +79,22 @@ def lost_limits(fleet: Fleet, step: Step, unread: Mapping[str, Limits]) -> dict[
     for pool in step.pools:
         new = pool.target.record
         old = fleet[pool.name][-1].record if pool.name in fleet else removed.get(new.role)
-        if gone := limits_lost(old.limits if old else unread.get(pool.name, {}), new.limits):
+        had = _asked_or_bound(old) if old else unread.get(pool.name, {})
+        if gone := limits_lost(had, _asked_or_bound(new)):
             lost[pool.name] = gone
     return lost
+
+
+def _asked_or_bound(record: RevisionRecord) -> Limits:
+    """A ceiling's request limit is in no policy's limits, and protects as well."""
+    if counts_requests(record.limits) or not record.injected:
+        return record.limits
+    bound = {GATE_VARIABLES.get(name): value for name, value in record.injected.env.items()}
+    request = bound.get(Limit.REQUEST_LIMIT)
+    return {
+        **record.limits,
+        **({Limit.REQUEST_LIMIT: Resolved(request, Origin.DERIVED)} if request else {}),
+    }
 
 
 def risks_of(restarts: Sequence[Restart], fleet: Fleet, desired: Desired) -> Iterator[str]:

@@ -48,7 +48,7 @@ _ESTABLISHED = {"conditions": [{"type": "Established", "status": "True"}]}
 class Cluster:
     """A `kind` is a `Kind` or its name. Objects that it returns must not be changed."""
 
-    def __init__(self, mode, gpus=GPUS, **settings):
+    def __init__(self, mode, gpus=GPUS, look=None, **settings):
         self.standalone = mode == "standalone"
         self.clock = Clock()
         self.store = Store(self.clock)
@@ -64,7 +64,7 @@ class Cluster:
         self._handler.emit = self.crashes.append
         logging.getLogger("dgd_admission").addHandler(self._handler)
         self.clock.loop.set_exception_handler(lambda _, context: self.crashes.append(context))
-        replica.isolate(self._patch, self.clock, self.frontends)
+        replica.isolate(self._patch, self.clock, self.frontends, look)
         self._install()
         self.start_operator()
         self.run(1)
@@ -123,6 +123,9 @@ class Cluster:
 
     def create(self, manifest, actor=ADMIN):
         return self.send(request_for(actor, "create", _placed(manifest)))
+
+    def dry_run(self, manifest):
+        return self.send(request_for(ADMIN, "create", _placed(manifest), dry_run=True))
 
     def replace(self, manifest, actor=ADMIN):
         return self.send(request_for(actor, "replace", _placed(manifest)))

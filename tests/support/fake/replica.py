@@ -2,12 +2,14 @@
 
 import asyncio
 from base64 import b64decode
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
 import orjson
 from aiohttp import web
 
+from dgd_admission.api.enforced import enforced_in
 from dgd_admission.api.names import MANAGER
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.controller import app
@@ -17,6 +19,7 @@ from dgd_admission.controller.runtime.lease import Election
 from dgd_admission.controller.runtime.tasks import forever
 from dgd_admission.controller.shedder import loop as shedder
 from dgd_admission.controller.shedder import rate
+from dgd_admission.controller.tuner import loop as tuner
 from dgd_admission.controller.webhooks import load
 from dgd_admission.graph import read
 from tests.support.fake import dynamo, patches
@@ -25,11 +28,15 @@ from tests.support.fake.session import Session
 _READ_METADATA = ("name", "namespace", "labels", "annotations")
 
 
-def isolate(monkeypatch, clock, frontends):
-    """Plain watches take kopf's place. The leader runs nothing that needs a network."""
+def isolate(monkeypatch, clock, frontends, look=None):
+    """Plain watches take kopf's place. The leader runs nothing that needs a network.
+
+    The tuner runs only with a `look` that stands in for what it makes of Prometheus.
+    """
     monkeypatch.setattr(watches, "_BY_KOPF", ())
     monkeypatch.setattr(kopf_watch, "run", lambda *_: forever())
-    monkeypatch.setattr(app, "LEADER_TASKS", (shedder.run,))
+    monkeypatch.setattr(app, "LEADER_TASKS", (shedder.run, tuner.run) if look else (shedder.run,))
+    monkeypatch.setattr(tuner, "look", look or tuner.look)
     monkeypatch.setattr(shedder, "Frontends", frontends.client)
     monkeypatch.setattr(rate, "due", frontends.due)
     monkeypatch.setattr(read, "_read", _remembering(read._read))
@@ -49,7 +56,7 @@ def _remembering(read_graph):
         text = orjson.dumps({"metadata": metadata, "spec": dgd.get("spec")})
         if text not in known:
             known[text] = read_graph(dgd | orjson.loads(text), {})
-        return known[text]
+        return replace(known[text], enforced=enforced_in(dgd))
 
     return remembered
 

@@ -9,6 +9,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 from tests.support.invariants.episode import MODES, STEPS, play, shrunk, steps_of
+from tests.support.invariants.excuses import CAUSES
 
 
 def main():
@@ -29,14 +30,17 @@ def main():
 def _search(args):
     modes = itertools.cycle([args.mode] if args.mode else MODES)
     seeds = range(args.first_seed, args.first_seed + -(-args.steps // STEPS))
-    started, totals = time.monotonic(), Counter()
+    started, totals, excuses = time.monotonic(), Counter(), Counter(dict.fromkeys(CAUSES, 0))
     gc.freeze()
     gc.set_threshold(20_000)
     with ProcessPoolExecutor(args.jobs) as pool:
-        for done, (steps, cpu, failure) in enumerate(pool.map(_one, modes, seeds), 1):
+        for done, (steps, cpu, failure, used) in enumerate(pool.map(_one, modes, seeds), 1):
             totals.update(steps=steps, cpu=cpu, failures=bool(failure))
+            excuses.update(used)
             if failure or done % 100 == 0:
                 print(failure or f"{totals['steps']} steps", flush=True)
+    for cause, count in excuses.items():
+        print(f"{count:6} times excused: {cause}")
     print(
         f"{totals['steps']} steps in {len(seeds)} episodes, of which {totals['failures']} failed; "
         f"{time.monotonic() - started:.0f} s, and {totals['cpu']:.0f} s of CPU"
@@ -45,14 +49,10 @@ def _search(args):
 
 
 def _one(mode, seed):
-    started = time.process_time()
-    try:
-        failure = play(mode, seed, steps_of(seed))
-    except Exception as error:
-        error.add_note(f"in --mode {mode} --replay {seed}")
-        raise
+    started, used = time.process_time(), Counter()
+    failure = play(mode, seed, steps_of(seed), used)
     line = failure and f"--mode {mode} --replay {seed}: {failure.violation}"
-    return len(failure.steps) if failure else STEPS, time.process_time() - started, line
+    return len(failure.steps) if failure else STEPS, time.process_time() - started, line, used
 
 
 def _replay(mode, seed):

@@ -1,24 +1,34 @@
-"""While a policy is suspended, no pod is replaced for its limits."""
+"""While a policy is suspended, no pod is replaced for its limits, whatever it targets by now."""
 
-from dgd_admission.api.names import DGD_KIND, MANAGER, POLICY_KINDS
+from dgd_admission.api.meta import annotations_of
+from dgd_admission.api.names import DGD_KIND, MANAGER, POLICY_KINDS, TUNED_ANNOTATION
 from dgd_admission.standalone.revision import RevisionRecord
+from tests.support.invariants.announcements import Announcement
+from tests.support.invariants.asked import UNKNOWN, asked_of, tuning_giver
 from tests.support.invariants.facts import (
     ViolationError,
     component_of,
     dgd_named,
-    is_suspended,
+    is_preview,
+    limits_of,
+    name_of,
     place_of,
-    request_limit,
+    same_but_for_ceilings,
+    targeting,
+    uid_of,
     workers_of,
 )
 
 RULE = "suspend (no pod is replaced because of the policy)"
+_NOTED_SECONDS = 10
 
 
 class Brake:
     def __init__(self, world):
         self._world, self._store = world, world.store
         self._policies_changed = 0
+        self._gave = {}
+        """By a DGD's uid and a pool, the policy whose limits it was last seen to run, with them."""
 
     def on_change(self, change):
         old, new = change.old, change.new
@@ -26,6 +36,8 @@ class Brake:
             if change.kind in (*POLICY_KINDS, "Namespace"):
                 self._policies_changed = change.time
         elif change.kind == DGD_KIND:
+            if _tuned(new) and _tuned(new) != _tuned(old):
+                self._on_tuner_step(new)
             for before, after in zip(workers_of(old), workers_of(new), strict=True):
                 self._judge(new, after["name"], [before["podTemplate"]], after["podTemplate"])
         elif (change.kind, change.verb) == ("Deployment", "create"):
@@ -37,12 +49,57 @@ class Brake:
             readable = all(map(RevisionRecord.of, others))
             self._judge(dgd, name, had if readable else [], new["spec"]["template"])
 
-    def _judge(self, dgd, name, had, new):
+    def check(self):
+        """Notes which policy governs each pool that is at rest."""
         world = self._world
-        if not had or request_limit(new) in map(request_limit, had):
+        for dgd in world.dgds():
+            if world.now - max(world.edited[name_of(dgd)], world.slowed_until) < _NOTED_SECONDS:
+                continue
+            for pool in workers_of(dgd):
+                asked, place = asked_of(world, dgd, pool), (uid_of(dgd), pool["name"])
+                has = [limits_of(pod) for pod in world.cluster.pods(name_of(dgd), pool["name"])]
+                if asked is not UNKNOWN and has and all(map(asked.is_met_by, has)):
+                    self._gave[place] = asked.limits and (uid_of(asked.policy), has[0])
+
+    def _on_tuner_step(self, dgd):
+        world, graph, giver = self._world, name_of(dgd), tuning_giver(self._world, dgd)
+        allowed = giver and not (is_preview(giver) or giver["spec"].get("suspend"))
+        if not allowed and self._is_known(dgd):
+            raise ViolationError(RULE, f"the tuner changes {graph} under {giver.get('spec')}")
+        world.tell(f"  the tuner sets {_tuned(dgd)} in {graph}")
+        world.edited[graph] = world.now
+        for pool in workers_of(dgd):
+            world.announced.append((world.now, Announcement(graph, pool["name"], False, "")))
+
+    def _judge(self, dgd, name, had, new):
+        limits = limits_of(new)
+        if not had or any(same_but_for_ceilings(limits, limits_of(each)) for each in had):
             return
-        known = max(self._policies_changed, world.edited[dgd["metadata"]["name"]])
-        pools = (pool for pool in workers_of(dgd) if pool["name"] == name)
-        held = any(is_suspended(world.applying(), dgd, pool) for pool in pools)
-        if held and world.now - known > world.longest_lag + 1:
-            raise ViolationError(RULE, f"{name} gets the limit {request_limit(new)}")
+        if self._is_known(dgd) and self._is_suspended(dgd, name, had):
+            raise ViolationError(RULE, f"{name} gets the limits {limits}")
+
+    def _is_known(self, dgd):
+        known = max(self._policies_changed, self._world.edited[name_of(dgd)])
+        return self._world.now - known > self._world.longest_lag + 1
+
+    def _is_suspended(self, dgd, name, had):
+        """Whether the policy that gives a pool its limits is, or the one that gave them."""
+        world = self._world
+        suspended = {uid_of(each) for each in world.policies() if each["spec"].get("suspend")}
+        giver, limits = self._gave.get((uid_of(dgd), name)) or (None, None)
+        stronger = [asked_of(world, dgd, p) for p in workers_of(dgd) if p["name"] == name]
+        givers = [each.policy for each in stronger if each is not UNKNOWN and each.policy]
+        if any(uid_of(each) in suspended for each in givers):
+            return True
+        others = [each for each in world.policies() if uid_of(each) != giver]
+        unrivalled = not any(is_rival(each, dgd) for each in others)
+        return giver in suspended and unrivalled and all(limits_of(each) == limits for each in had)
+
+
+def is_rival(policy, dgd):
+    """One that may have taken the pool over, as a stronger policy does from a suspended one."""
+    return policy["kind"] == POLICY_KINDS[0] and bool(targeting([policy], dgd))
+
+
+def _tuned(dgd):
+    return annotations_of(dgd).get(TUNED_ANNOTATION)

@@ -8,19 +8,20 @@ from dgd_admission.standalone.revision import RevisionRecord
 from tests.support.fake.dynamo import flag
 from tests.support.fake.graphs import IMAGE
 from tests.support.fake.nodes import CRASHING, MISSING, gpus_of, is_ready
+from tests.support.invariants.asked import UNKNOWN, asked_of, ceiling_of
 from tests.support.invariants.facts import (
     ViolationError,
-    asked_of,
     component_of,
     deployment_of,
+    limits_of,
     name_of,
     replicas_of,
-    request_limit,
     uid_of,
     workers_of,
 )
 from tests.support.invariants.faults import end_faults, is_foreign
 from tests.support.invariants.sizes import wrong_files
+from tests.support.invariants.thresholds import wrong_thresholds
 
 RULE = "convergence"
 _PATIENCE = 900
@@ -94,7 +95,6 @@ def _needs_restart(obj, graph):
 
 
 def _problems(world):
-    policies = world.applying()
     for obj in (*world.policies(), *(world.dgds() if world.cluster.standalone else ())):
         ready = condition_of(obj, "Ready")
         if ready.get("reason") not in _AT_REST:
@@ -117,17 +117,25 @@ def _problems(world):
         if found != sorted(name for name, size in sizes.items() for _ in range(size)):
             yield f"{graph.name} runs {found}, and should run {sizes}"
         yield from wrong_files(world, dgd, pods)
+        yield from wrong_thresholds(world, dgd, pods)
         for pool in graph.pools:
-            asked = asked_of(policies, dgd, pool.component(graph.model))
+            asked = asked_of(world, dgd, pool.component(graph.model))
             wanted = (pool.image, str(pool.capacity), graph.model, int(pool.gpus))
             for pod in (pod for pod in pods if component_of(pod) == pool.name):
                 if (has := _settings(pod)) != wanted:
                     yield f"{name_of(pod)} has {has}, and should have {wanted}"
-                if not asked.audited and request_limit(pod) != asked.limit:
-                    yield f"{name_of(pod)} has the limit {request_limit(pod)}, not {asked.limit}"
-                budget = flag(pod["spec"]["containers"][0], "--max-num-batched-tokens")
-                if not asked.audited and (budget and int(budget)) != asked.budget:
-                    yield f"{name_of(pod)} has the token budget {budget}, not {asked.budget}"
+                if asked is not UNKNOWN:
+                    yield from _wrong_limits(pod, asked, ceiling_of(world, dgd), pool.capacity)
+
+
+def _wrong_limits(pod, asked, ceiling, capacity):
+    limits = limits_of(pod)
+    if not asked.is_met_by(limits):
+        yield f"{name_of(pod)} has the limits {limits}, not {asked.limits}"
+    in_force = {"requestLimit": capacity, "queueLimit": 2 * capacity} | limits
+    for name in ceiling.keys() & in_force.keys():
+        if in_force[name] > ceiling[name]:
+            yield f"{name_of(pod)} runs with {name} {in_force[name]}, above {ceiling}"
 
 
 def _settings(pod):

@@ -2,16 +2,19 @@
 
 import copy
 
-from dgd_admission.api.names import DGD_KIND
+from dgd_admission.api.names import DGD_KIND, POLICY_KIND
+from dgd_admission.clients.kube.errors import ApiError
 from tests.support import dgds
 from tests.support.fake.graphs import IMAGE
 from tests.support.fake.nodes import CRASHING, MISSING
-from tests.support.invariants.facts import name_of
+from tests.support.invariants.announcements import announcements_in
+from tests.support.invariants.facts import ViolationError, is_preview, name_of
 from tests.support.invariants.restarts import TOGETHER_SECONDS
 from tests.support.invariants.sizes import RATES
 from tests.support.invariants.world import TIER
 
 LIMITS = (4, 8, 16, 32)
+TUNED = (5, 9)
 _SERVERS_OWN = ("uid", "resourceVersion", "generation", "creationTimestamp")
 
 
@@ -117,8 +120,14 @@ def set_limits(world, rng):
     pool, limits = rng.choice(graph.pools), {"requestLimit": rng.choice(LIMITS)}
     if rng.random() < 0.25:
         limits["maxNumBatchedTokens"] = rng.choice([512, 1024])
+    if rng.random() < 0.25:
+        limits |= rng.choice([{"queueLimit": 0}, {"queueLimit": 6}, {"waitingLimit": 3}])
     by_name = {"components": {pool.name: limits}}
-    spec = rng.choice([{"defaults": limits}] * 3 + [{pool.role: limits}, by_name])
+    spec = rng.choice(
+        [{"defaults": limits}] * 3
+        + [{pool.role: limits}, by_name]
+        + [{"components": {pool.name: {}}}]
+    )
     if rng.random() < 0.15:
         spec = spec | {"rollout": {"allowDowntime": True}}
     policy = dgds.policy(graph.name, **spec)
@@ -131,14 +140,57 @@ def set_limits(world, rng):
 def ask_for_advice(world, rng):
     policy = dgds.policy(some_graph(world, rng).name, tuning={"mode": "Recommend", "ttft": "1s"})
     policy["metadata"]["name"] += "-advice"
+    _put_harmless(world, policy)
+
+
+def preview(world, rng):
+    settings = [{"defaults": {"requestLimit": rng.choice(LIMITS)}}, {"tuning": some_objective(rng)}]
+    spec = rng.choice([*settings, settings[0] | settings[1]])
+    spec = spec | rng.choice([{}, {}, {"rollout": {"allowDowntime": True, "drain": True}}])
+    policy = dgds.policy(some_graph(world, rng).name, mode="Audit", **spec)
+    policy["metadata"]["name"] += "-preview"
+    if not (stored := world.cluster.get(POLICY_KIND, name_of(policy))) or is_preview(stored):
+        _put_harmless(world, policy)
+
+
+def _put_harmless(world, policy, verb="apply"):
+    """Invariant 9. A policy that sets nothing shows what any write would announce right now."""
+    nothing = dgds.cluster_policy("nothing")
+    try:
+        warnings = world.cluster.dry_run(nothing)
+    except ApiError:
+        return
+    pending = {each[:3] for text in warnings for each in announcements_in(text, None)}
+    suspended = any(each["spec"].get("suspend") for each in world.policies())
+    settled = world.now - max(world.edited.values()) > world.longest_lag + 1
+    heard = len(world.announced)
+    put_policy(world, policy, verb)
+    for _, each in world.announced[heard:] if settled and not suspended else ():
+        if each[:3] not in pending:
+            raise ViolationError("9 (a preview or advice takes nothing away)", each.text)
+
+
+def some_objective(rng):
+    tuning = rng.choice([{"ttft": "1s"}, {"ttft": "1s"}, {"ttft": "2s"}, {"itl": "100ms"}])
+    tuning |= rng.choice([{}, {}, {}, {"bySize": True}, {"bySize": False}])
+    classes = [{"name": "chat", "frontends": ["frontend"], "weight": rng.choice([1, 3])}]
+    return tuning | rng.choice([{}, {}, {"percentile": 99}, {"classes": classes}])
+
+
+def tune_limits(world, rng):
+    graph, tuning = some_graph(world, rng), {"mode": "Apply", "ttft": "1s", "cooldown": "10s"}
+    world.tuner_finds[graph.name] = limit = rng.choice(TUNED)
+    world.tell(f"the tuner would give {graph.name} the request limit {limit}")
+    policy = dgds.policy(graph.name, tuning=tuning)
+    policy["metadata"]["name"] += "-objective"
     put_policy(world, policy)
+    world.cluster.run(rng.choice([0, 15]))
 
 
 def state_objective(world, rng):
-    tuning = rng.choice([{"ttft": "1s"}, {"ttft": "1s"}, {"ttft": "2s"}, {"itl": "100ms"}])
-    tuning |= rng.choice([{}, {}, {}, {"bySize": True}, {"bySize": False}])
-    policy = dgds.policy(some_graph(world, rng).name, tuning={"mode": "Live", **tuning})
-    policy["metadata"]["name"] += "-advice"
+    tuning = some_objective(rng) if rng.random() < 0.9 else {"mode": "Disabled"}
+    policy = dgds.policy(some_graph(world, rng).name, tuning=tuning)
+    policy["metadata"]["name"] += "-objective"
     if rng.random() < 0.25:
         policy["metadata"]["name"] = "objective"
         policy["spec"]["target"] = {"selector": {"matchLabels": TIER}}
@@ -161,7 +213,7 @@ def admit_by_size(world, rng):
 def switch_audit(world, rng):
     if policy := some_policy(world, rng):
         policy["spec"]["mode"] = "Enforce" if policy["spec"].get("mode") == "Audit" else "Audit"
-        put_policy(world, policy, "replace")
+        (_put_harmless if is_preview(policy) else put_policy)(world, policy, "replace")
 
 
 def delete_policy(world, rng):
@@ -224,6 +276,8 @@ WEIGHTS = {
     restore: 1,
     set_limits: 6,
     ask_for_advice: 2,
+    preview: 3,
+    tune_limits: 2,
     state_objective: 2,
     show_prefill_rate: 2,
     admit_by_size: 3,

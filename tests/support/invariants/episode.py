@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import random
+import traceback
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,12 +15,14 @@ from tests.support.invariants import edits, faults, fleet
 from tests.support.invariants.brake import Brake
 from tests.support.invariants.convergence import converge
 from tests.support.invariants.deletes import Deletes
-from tests.support.invariants.facts import ViolationError, request_limit
+from tests.support.invariants.facts import ViolationError, limits_of
 from tests.support.invariants.pods_stay import PodsStay
 from tests.support.invariants.restarts import Restarts
 from tests.support.invariants.sizes import Sizes
 from tests.support.invariants.statuses import Statuses
+from tests.support.invariants.thresholds import Thresholds
 from tests.support.invariants.world import World
+from tests.support.invariants.writes import Writes
 
 STEPS = 100
 MODES = ("standalone", "companion")
@@ -40,8 +43,9 @@ class Episode:
         self.world = world = World(mode, rng)
         self.deletes, self.restarts = Deletes(world), Restarts(world)
         self._statuses = Statuses(world)
-        brakes = Brake(world), Sizes(world)
-        self._judges = (PodsStay(world), self.deletes, self.restarts, self._statuses, *brakes)
+        self._thresholds, self._brake = Thresholds(world), Brake(world)
+        others = PodsStay(world), self._brake, Sizes(world), self._thresholds
+        self._judges = (Writes(world), self.deletes, self.restarts, self._statuses, *others)
         self.violation = None
         world.store.listeners.append(self._on_change)
         edits.set_limits(world, rng)
@@ -62,6 +66,8 @@ class Episode:
     def check(self):
         if self.violation:
             raise self.violation
+        self._brake.check()
+        self._thresholds.check()
         self.restarts.check()
         self._statuses.check()
 
@@ -102,8 +108,8 @@ class Failure(NamedTuple):
     story: str
 
 
-def play(mode, seed, steps):
-    """None if all holds."""
+def play(mode, seed, steps, excuses=None):
+    """None if all holds. `excuses` is a counter that gains the uses of each excuse."""
     taken = []
     with _only_errors_logged(), contextlib.closing(Episode(mode, seed)) as episode:
         try:
@@ -113,6 +119,14 @@ def play(mode, seed, steps):
             episode.converge()
         except ViolationError as violation:
             return Failure(violation, taken, episode.story())
+        except Exception as error:
+            where = traceback.extract_tb(error.__traceback__)[-1]
+            crash = ViolationError("the judge crashed", f"{error!r} in {where.name}")
+            crash.__cause__ = error
+            return Failure(crash, taken, episode.story())
+        finally:
+            if excuses is not None:
+                excuses.update(episode.world.excuses.used)
     return None
 
 
@@ -144,8 +158,8 @@ def _event(change):
     old, new, name = change.old, change.new, change.key.name
     if change.kind == "Deployment" and (old and old["spec"]) != (new and new["spec"]):
         size = f"{new['spec']['replicas']} pods" if new else "deleted"
-        limit = request_limit((new or old)["spec"]["template"])
-        return f"{change.actor}: Deployment {name} (limit {limit}): {size}"
+        limits = "/".join(map(str, limits_of((new or old)["spec"]["template"]).values()))
+        return f"{change.actor}: Deployment {name} (limits {limits or None}): {size}"
     if change.kind == "Pod" and new and _phase(new) != (old and _phase(old)):
         return f"pod {name} is {_phase(new)}"
     if change.actor != MANAGER or not old:

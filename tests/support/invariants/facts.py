@@ -11,10 +11,14 @@ from dgd_admission.api.names import (
     DYNAMO_TYPE_LABEL,
     ROUTER_POLICY_ANNOTATION,
 )
-from tests.support.builders import REQUEST
+from tests.support.builders import QUEUE, REQUEST, WAITING
 from tests.support.fake.cluster import NAMESPACE
-from tests.support.fake.dynamo import gate_limits
+from tests.support.fake.dynamo import flag, gate_limits
 from tests.support.fake.store import labels_of
+
+CEILINGS = {"requestLimit": (20,), "queueLimit": (12, 40)}
+"""No policy and no tuner sets one of these numbers."""
+_GATE = {REQUEST: "requestLimit", WAITING: "waitingLimit", QUEUE: "queueLimit"}
 
 
 class ViolationError(AssertionError):
@@ -35,6 +39,10 @@ class Place(NamedTuple):
 
 def name_of(obj):
     return key_of(obj).name
+
+
+def shown(policy):
+    return name_of(policy) if key_of(policy).namespace else f"cdap/{name_of(policy)}"
 
 
 def uid_of(obj):
@@ -77,8 +85,22 @@ def replicas_of(store, dgd, component):
     return (adapter["spec"] if adapter else component)["replicas"]
 
 
+def limits_of(template):
+    """All that a policy sets here, by the names that they have in it."""
+    main = template["spec"]["containers"][0]
+    found = {_GATE[name]: value for name, value in gate_limits(main).items()}
+    budget = flag(main, "--max-num-batched-tokens")
+    return found | ({"maxNumBatchedTokens": int(budget)} if budget else {})
+
+
 def request_limit(template):
-    return gate_limits(template["spec"]["containers"][0]).get(REQUEST)
+    return limits_of(template).get("requestLimit")
+
+
+def same_but_for_ceilings(one, other):
+    """A pod that restarts anyway follows a ceiling that has come or gone."""
+    pairs = ((name, one.get(name), other.get(name)) for name in one | other)
+    return all(a == b or {a, b} & set(CEILINGS.get(name, ())) for name, a, b in pairs)
 
 
 def router_file(template):
@@ -92,14 +114,8 @@ def as_a_pod_sees(value):
     return [as_a_pod_sees(item) for item in value] if isinstance(value, list) else str(value)
 
 
-class Asked(NamedTuple):
-    policy: dict | None = None
-    limit: int | None = None
-    budget: int | None = None
-
-    @property
-    def audited(self):
-        return bool(self.policy) and self.policy["spec"].get("mode") == "Audit"
+def is_preview(policy):
+    return policy["spec"].get("mode") == "Audit"
 
 
 def targeting(policies, dgd):
@@ -113,31 +129,15 @@ def targeting(policies, dgd):
 
     def rank(policy):
         selects = "selector" in policy["spec"]["target"]
+        stands_in = policy["spec"].get("standsInFor", ())
         return (
+            any(shown(each) in stands_in for each in found),
             not key_of(policy).namespace,
             selects,
+            bool(stands_in),
             policy["metadata"]["creationTimestamp"],
             name_of(policy),
         )
 
-    return sorted(filter(targets, policies), key=rank)
-
-
-def asked_of(policies, dgd, component):
-    """A pool takes its limits from the strongest policy that sets any for it."""
-    role = "aggregated" if component["type"] == "worker" else component["type"]
-    ranked = targeting(policies, dgd)
-    for policy in ranked:
-        spec = policy["spec"]
-        by_name = spec.get("components", {}).get(component["name"])
-        if limits := spec.get("defaults", {}) | spec.get(role, {}) | (by_name or {}):
-            return Asked(policy, limits["requestLimit"], limits.get("maxNumBatchedTokens"))
-        if by_name is not None:
-            return Asked(policy)
-    return Asked(min(ranked, key=lambda each: each["spec"].get("mode") != "Audit", default=None))
-
-
-def is_suspended(policies, dgd, component):
-    """Whether the policy that gives a pool its limits is."""
-    asked = asked_of(policies, dgd, component)
-    return bool(asked.limit and asked.policy["spec"].get("suspend"))
+    found = list(filter(targets, policies))
+    return sorted(found, key=rank)

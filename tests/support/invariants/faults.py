@@ -11,6 +11,7 @@ from tests.support.fake.cluster import GPUS
 from tests.support.fake.nodes import gpus_of, is_ready
 from tests.support.fake.server import Failure
 from tests.support.fake.store import labels_of
+from tests.support.invariants.excuses import LOST_RECORD
 from tests.support.invariants.facts import deployment_of, name_of, place_of
 
 FOREIGN = "foreign-"
@@ -73,7 +74,8 @@ def damage_annotation(world, rng):
         value = rng.choice([None, "", "{}", "[1]", annotations_of(obj)[key][:-9] + "?"])
         world.tell(f"set {key} on {kind} {name_of(obj)} to {value and value[:20]!r}")
         patch = {"metadata": {"annotations": {key: value}}}
-        world.lost_records |= key == RECORD_ANNOTATION
+        if key == RECORD_ANNOTATION and place_of(obj).type == "frontend":
+            world.excuses.open(LOST_RECORD, place_of(obj).graph)
         if kind == DGD_KIND:
             world.write("patch", kind, name_of(obj), patch, graph=name_of(obj))
         else:

@@ -13,20 +13,32 @@ from tests.support import dgds
 from tests.support.fake.cluster import ADMIN, NAMESPACE
 from tests.support.fake.session import Session
 from tests.support.invariants.announcements import announcements_in
-from tests.support.invariants.edits import LIMITS, put_policy, some_graph, some_policy
-from tests.support.invariants.facts import name_of
+from tests.support.invariants.edits import (
+    LIMITS,
+    put_policy,
+    some_graph,
+    some_objective,
+    some_policy,
+)
+from tests.support.invariants.facts import CEILINGS, name_of
+from tests.support.invariants.restarts import TOGETHER_SECONDS
 from tests.support.invariants.world import TIER
+
+_TYPO = {"matchLabels": {"tier": "prodution"}}
 
 
 def set_cluster_policy(world, rng):
     target = {"selector": {"matchLabels": rng.choice([{}, TIER])}}
     target |= rng.choice([{}, {"namespaceSelector": {"matchLabels": TIER}}])
-    defaults = {"requestLimit": rng.choice(LIMITS[:3])}
-    put_policy(world, dgds.cluster_policy("everywhere", target=target, defaults=defaults))
+    limits = {"defaults": {"requestLimit": rng.choice(LIMITS[:3])}}
+    objective = {"tuning": some_objective(rng)}
+    spec = rng.choice([limits, objective, limits | objective])
+    put_policy(world, dgds.cluster_policy("everywhere", target=target, **spec))
 
 
 def set_ceiling(world, rng):
-    maximum = rng.choice([{"requestLimit": 16}, {"queueLimit": 12}, {"queueLimit": 40}])
+    limits = [{name: value} for name, values in CEILINGS.items() for value in values]
+    maximum = rng.choice(limits) | rng.choice([{}, {}, {"ttft": "1s"}, {"itl": "200ms"}])
     target = {"selector": {"matchLabels": {}}}
     if world.cluster.get(CLUSTER_POLICY_KIND, "ceiling") and rng.random() < 0.4:
         world.tell("delete policy ceiling")
@@ -45,6 +57,26 @@ def switch_suspend(world, rng):
     if policy := some_policy(world, rng):
         policy["spec"]["suspend"] = not policy["spec"].get("suspend")
         put_policy(world, policy, "replace")
+
+
+def mistype_target(world, rng):
+    """And suspend the policy at once, if it is not already. Or else mend the target."""
+    if not (policy := some_policy(world, rng)):
+        return
+    target = policy["spec"]["target"]
+    if "name" in target:
+        name = target["name"]
+        target["name"] = name.removesuffix("-x") if name.endswith("-x") else f"{name}-x"
+    else:
+        target["selector"] = {
+            "matchLabels": TIER if target["selector"] == _TYPO else _TYPO["matchLabels"]
+        }
+    put_policy(world, policy, "replace")
+    if not policy["spec"].get("suspend") and rng.random() < 0.8:
+        world.cluster.run(rng.uniform(0, TOGETHER_SECONDS))
+        policy["spec"]["suspend"] = True
+        put_policy(world, policy, "replace")
+        world.cluster.run(rng.choice([0, 10]))
 
 
 def undo(world, rng):
@@ -88,6 +120,7 @@ WEIGHTS = {
     set_ceiling: 1,
     label_namespace: 1,
     switch_suspend: 3,
+    mistype_target: 2,
     undo: 2,
     switch_adapter: 2,
     autoscale: 3,

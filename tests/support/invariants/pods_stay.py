@@ -8,14 +8,18 @@ from dgd_admission.api.names import ADAPTER_KIND, DGD_KIND, MANAGER
 from tests.support.fake.nodes import gpus_of, is_ready
 from tests.support.fake.nvidia import worker_hash
 from tests.support.fake.store import deleting
+from tests.support.invariants.asked import retaining
+from tests.support.invariants.excuses import STRANDED
 from tests.support.invariants.facts import (
     Place,
     ViolationError,
     deployment_of,
     dgd_named,
+    is_preview,
     name_of,
     place_of,
     replicas_of,
+    shown,
     targeting,
     uid_of,
 )
@@ -110,8 +114,17 @@ class PodsStay:
             self._taken += [(old, change.time)] if uid in self._first_ready else []
             return
         self._worked.discard((place_of(old), _namespace_of(old)))
-        if uid in self._served and uid not in self._doomed and self._has_partner(old):
+        if uid in self._served and uid not in self._doomed:
             self._judge(old)
+
+    def _is_stranded(self, pod):
+        """Its Dynamo namespace has no partner, and none is on the way."""
+        pods = (each for each in self._store.all("Deployment") if each["spec"]["replicas"])
+        partner = Place(place_of(pod).graph, _PARTNERS.get(place_of(pod).type))
+        coming = {
+            _namespace_of(each["spec"]["template"]) for each in pods if place_of(each) == partner
+        }
+        return not self._has_partner(pod) and _namespace_of(pod) not in coming
 
     def _has_partner(self, pod):
         """Prefill and decode take no request in a namespace that the other is not in."""
@@ -145,6 +158,9 @@ class PodsStay:
             self._succeeded.add(uid_of(successor))
         elif len(left) < wanted:
             if problem := self._no_trade(victim, left):
+                if self._is_stranded(victim):
+                    self._world.excuses.use(STRANDED)
+                    return
                 has = f"{place} has {len(left)} of {wanted} pods"
                 raise ViolationError(RULE, f"{name_of(victim)} went, {has}, and {problem}")
             self._traded[place] += 1
@@ -163,6 +179,9 @@ class PodsStay:
         if self._traded[place]:
             return "the last pod that made room has no successor yet"
         policies = targeting(self._world.applying(), dgd_named(self._store, place.graph))
+        once = self._world.once_enforced[place.graph]
+        policies = [each for each in policies if not is_preview(each) or shown(each) in once]
+        policies += retaining(self._world, place.graph)
         allowed = any(each["spec"].get("rollout", {}).get("allowDowntime") for each in policies)
         if not (left or allowed or self._is_recent(self._world.edited[place.graph])):
             return "nobody allowed downtime"

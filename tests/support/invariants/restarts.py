@@ -6,12 +6,14 @@ from dgd_admission.graph.template import RESTART_ANNOTATION
 from dgd_admission.standalone.revision import RevisionRecord
 from tests.support.fake.nodes import is_ready
 from tests.support.fake.nvidia import worker_hash
+from tests.support.invariants.excuses import LOST_EVENT, RACED, UNHEARD
 from tests.support.invariants.facts import (
     ViolationError,
     as_a_pod_sees,
     component_of,
     deployment_of,
     dgd_named,
+    limits_of,
     name_of,
     place_of,
     replicas_of,
@@ -50,6 +52,8 @@ class Restarts:
         if world.now - _CARRIED_OUT_SECONDS > world.slowed_until:
             done = {name_of(dgd) for dgd in world.dgds() if self._at_rest(dgd)}
             world.announced = [entry for entry in world.announced if entry[1].graph not in done]
+            for graph in done:
+                world.excuses.close(graph, UNHEARD, RACED, LOST_EVENT)
 
     def _at_rest(self, dgd):
         """Whatever was announced has happened, so it excuses no later restart."""
@@ -95,7 +99,7 @@ class Restarts:
         )
 
     def _on_dgd(self, change):
-        graph, before = change.key.name, {each["type"]: each for each in workers_of(change.old)}
+        graph, by_type = change.key.name, {each["type"]: each for each in workers_of(change.old)}
         frontends = [dgd["spec"]["components"][0] for dgd in (change.old, change.new)]
         if change.actor == MANAGER and frontends[0] != frontends[1]:
             self._require_announced(graph, {"frontend"}, change.time, f"{graph}'s new spec")
@@ -103,27 +107,29 @@ class Restarts:
             return
         only_limits = _but_limits(change.old) == _but_limits(change.new)
         for new in workers_of(change.new):
-            old = before[new["type"]]
+            old = by_type[new["type"]]
             names = {old["name"], new["name"]}
-            limits = [request_limit(each["podTemplate"]) for each in (old, new)]
-            if limits[0] and not limits[1]:
+            before, after = (limits_of(each["podTemplate"]) for each in (old, new))
+            if "requestLimit" in before.keys() - after.keys():
                 self._require_loss_announced(graph, names)
             if change.actor == MANAGER:
                 self._require_announced(graph, names, change.time, f"{graph}'s new spec")
-            elif only_limits and limits[0] != limits[1] and not self._heard(graph, names):
+            elif only_limits and before != after and not self._heard(graph, names):
                 raise ViolationError(RULE, f"a write that changed no worker restarted {graph}'s")
 
     def _require_announced(self, graph, names, time, what):
-        if self._unheard():
-            return
         if not (heard := self._heard(graph, names)):
+            causes = (UNHEARD, RACED, *([LOST_EVENT] if names == {"frontend"} else []))
+            if self._world.excuses.covers(graph, *causes):
+                return
             raise ViolationError(RULE, f"{what} restarts {', '.join(sorted(names))} unannounced")
-        if time - min(heard) < TOGETHER_SECONDS:
+        hasty = time - min(heard) < TOGETHER_SECONDS
+        if hasty and not self._world.excuses.covers(graph, UNHEARD, RACED):
             raise ViolationError(RULE, f"{what} came before a second change had time to")
 
     def _require_loss_announced(self, graph, names):
-        raced = self._world.now - self._world.raced < _CARRIED_OUT_SECONDS
-        if not (raced or self._unheard() or self._heard(graph, names, losses_only=True)):
+        heard = self._heard(graph, names, losses_only=True)
+        if not (heard or self._world.excuses.covers(graph, UNHEARD, RACED)):
             raise ViolationError(
                 LOSS_RULE, f"{', '.join(sorted(names))} of {graph} lost its limits"
             )
@@ -137,9 +143,6 @@ class Restarts:
             if each.graph == graph and each.component.removesuffix("-b") in names
             if each.loses_limits or not losses_only
         ]
-
-    def _unheard(self):
-        return self._world.unheard >= 0
 
 
 def _asked_for(template):

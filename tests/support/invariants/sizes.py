@@ -4,10 +4,13 @@ from dgd_admission.admission.sizes import policy_file, sizes_of
 from dgd_admission.api.meta import annotations_of
 from dgd_admission.api.names import DGD_KIND, MANAGER, POLICY_KINDS, PREFILL_RATE_ANNOTATION
 from dgd_admission.standalone.revision import RevisionRecord
-from tests.support.invariants.announcements import Announcement, announcements_in
+from tests.support.invariants.announcements import announcements_in
+from tests.support.invariants.asked import UNKNOWN, objective_of, tuning_giver
+from tests.support.invariants.excuses import LOST_EVENT, LOST_RECORD
 from tests.support.invariants.facts import (
     ViolationError,
     dgd_named,
+    is_preview,
     name_of,
     place_of,
     router_file,
@@ -57,11 +60,11 @@ class Sizes:
     def _on_measurement(self, dgd):
         world, graph = self._world, name_of(dgd)
         self._require_allowed(dgd, "a rate is stored")
-        world.edited[graph] = stored_at = world.now
+        world.edited[graph] = world.now
 
         def excuse_lost_event():
             if world.slowed_until > world.now:
-                world.announced.append((stored_at, Announcement(graph, "frontend", False, "")))
+                world.excuses.open(LOST_EVENT, graph)
 
         world.clock.later(_EVENT_SECONDS, excuse_lost_event)
 
@@ -71,7 +74,7 @@ class Sizes:
 
     def _require_allowed(self, dgd, what):
         world = self._world
-        spec = _tuning_spec(world.applying(), dgd)
+        spec = tuning_giver(world, dgd).get("spec", {})
         if world.now - self._policies_changed <= world.longest_lag + 1:
             return
         if world.now - world.edited[name_of(dgd)] > world.longest_lag + 1 and (
@@ -81,35 +84,26 @@ class Sizes:
 
 
 def wrong_files(world, dgd, pods):
-    allowed = _files_allowed(world, dgd)
+    allowed, graph = _files_allowed(world, dgd), name_of(dgd)
     for pod in pods:
         if allowed and place_of(pod).type == "frontend" and router_file(pod) not in allowed:
-            yield f"{name_of(pod)} has the router's file {router_file(pod)}"
+            # Without its record a frontend counts as one of an earlier release.
+            waits = not router_file(pod) and not objective_of(world, dgd).get("bySize")
+            if not (waits and world.excuses.covers(graph, LOST_RECORD)):
+                yield f"{name_of(pod)} has the router's file {router_file(pod)}"
 
 
 def _files_allowed(world, dgd):
     """Those that a frontend may have once all is at rest. None where any will do."""
-    policies = targeting(world.applying(), dgd)
-    spec = _tuning_spec(policies, dgd)
-    if any(each.get("mode") == "Audit" for each in ([spec] if spec else _specs(policies))):
+    tuning = objective_of(world, dgd)
+    if tuning is UNKNOWN or (not tuning and any(map(is_preview, targeting(world.applying(), dgd)))):
         return None
-    tuning = spec.get("tuning", {})
-    if tuning.get("mode") != "Live" or "ttft" not in tuning or tuning.get("bySize") is False:
+    if not tuning or "ttft" not in tuning or tuning.get("bySize") is False:
         return {None}
     ttft, rate = float(tuning["ttft"].removesuffix("s")), world.cluster.frontends.prefill_rate
     rates = [each for each in RATES if not rate or 1 / _FURTHEST < each / rate < _FURTHEST]
     files = {policy_file(sizes_of(ttft, each), by_header=False) for each in rates}
-    # Without its record a frontend counts as one of an earlier release.
-    may_wait = not rate or (world.lost_records and not tuning.get("bySize"))
-    return files | ({None} if may_wait else set())
-
-
-def _specs(policies):
-    return [policy["spec"] for policy in policies]
-
-
-def _tuning_spec(policies, dgd):
-    return next((spec for spec in _specs(targeting(policies, dgd)) if "tuning" in spec), {})
+    return files | (set() if rate else {None})
 
 
 def _rate(dgd):

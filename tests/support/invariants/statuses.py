@@ -2,13 +2,13 @@
 
 from dgd_admission.api.meta import condition_of
 from dgd_admission.api.names import DGD_KIND, MANAGER, POLICY_KINDS
+from tests.support.invariants.asked import UNKNOWN, asked_of
 from tests.support.invariants.facts import (
     ViolationError,
-    asked_of,
     component_of,
+    limits_of,
     name_of,
     replicas_of,
-    request_limit,
     uid_of,
     workers_of,
 )
@@ -50,24 +50,25 @@ class Statuses:
     def _require_true(self, obj, known_for):
         if not _says_ready(obj):
             return
-        world, policies = self._world, self._world.applying()
+        world = self._world
         for dgd in world.dgds():
             for worker in (
                 workers_of(dgd) if world.now - world.edited[name_of(dgd)] > known_for else ()
             ):
-                asked = asked_of(policies, dgd, worker)
-                concerned = asked.limit and uid_of(obj) in (uid_of(dgd), uid_of(asked.policy))
-                if concerned and not asked.audited and not self._written(dgd, worker, asked.limit):
+                if (asked := asked_of(world, dgd, worker)) is UNKNOWN or not asked.limits:
+                    continue
+                concerned = uid_of(obj) in (uid_of(dgd), uid_of(asked.policy))
+                if concerned and not self._written(dgd, worker, asked):
                     pool = f"{name_of(dgd)}'s {worker['name']}"
                     what = f"{obj['kind']} {name_of(obj)} is Ready"
-                    raise ViolationError(LOSS_RULE, f"{what}, and {pool} lacks {asked.limit}")
+                    raise ViolationError(LOSS_RULE, f"{what}, and {pool} lacks {asked.limits}")
 
-    def _written(self, dgd, worker, limit):
+    def _written(self, dgd, worker, asked):
         if not self._world.cluster.standalone:
-            return request_limit(worker["podTemplate"]) == limit
+            return asked.is_met_by(limits_of(worker["podTemplate"]))
         return not replicas_of(self._world.store, dgd, worker) or any(
             component_of(each) == worker["name"]
-            and request_limit(each["spec"]["template"]) == limit
+            and asked.is_met_by(limits_of(each["spec"]["template"]))
             for each in self._world.store.dependents(dgd, "Deployment")
         )
 

@@ -1,17 +1,22 @@
 """What an administrator means, and a record of what they did, were told and suffered."""
 
+import json
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from dgd_admission.api.names import DGD_KIND, POLICY_KINDS
+from dgd_admission.api.names import DGD_KIND, POLICY_KINDS, TUNED_ANNOTATION
+from dgd_admission.api.tuning_status import GraphAdvice, TuningReason
 from dgd_admission.clients.kube.errors import ApiError
+from dgd_admission.clients.prometheus_settings import PrometheusSettings
+from dgd_admission.tuning.steps import StepDecision
 from tests.support import dgds
 from tests.support.fake.cluster import NAMESPACE, Cluster
 from tests.support.fake.graphs import IMAGE
 from tests.support.fake.nodes import GPU
 from tests.support.fake.store import labels_of
 from tests.support.invariants.announcements import announcements_in
+from tests.support.invariants.excuses import Excuses
 
 GRAPHS = ("chat", "code")
 TIER = {"tier": "production"}
@@ -66,20 +71,21 @@ class Graph:
 
 class World:
     def __init__(self, mode, rng):
-        self.cluster = Cluster(mode)
+        self.tuner_finds = {}
+        """By graph, the request limit that the tuner will set once it may."""
+        self.cluster = Cluster(
+            mode, look=self._look, prometheus=PrometheusSettings("http://unused")
+        )
         self.clock, self.store = self.cluster.clock, self.cluster.store
         self.graphs = {name: _first_graph(name, rng) for name in GRAPHS[: rng.choice((1, 1, 2))]}
         """As last applied, also where the DGD has been deleted since."""
         self.backup = None
-        self.lost_records = False
-        """Whether the record of a revision has been damaged or deleted."""
+        self.excuses = Excuses()
+        self.once_enforced = defaultdict(set)
+        """By graph, the policies that have targeted it outside `Audit`."""
         self.story = []
         self.announced = []
         """With their times."""
-        self.unheard = -math.inf
-        """When a write that the webhook only warns of was last made while none answered."""
-        self.raced = self._policy_written = -math.inf
-        """When a policy was last written before the webhook could know of the one before."""
         self.edited = defaultdict(lambda: -math.inf)
         """By graph, when it or any policy was last written."""
         self.excused_until = 0
@@ -102,12 +108,6 @@ class World:
 
     def write(self, verb, *arguments, graph=None, **options):
         """Calls a verb of the cluster for one graph, or for a policy. Whether it was accepted."""
-        only_warned_of = verb == "delete" or arguments[0] == "Namespace"
-        if only_warned_of and not any(replica.alive for replica in self.cluster.replicas):
-            self.unheard = self.now
-        lags = (replica.session.watch_lag for replica in self.cluster.replicas[-1:])
-        if not graph and self.now - self._policy_written < max(lags, default=0):
-            self.raced = self.now
         for name in [graph] if graph else self.graphs:
             self.edited[name] = self.now
         try:
@@ -115,7 +115,6 @@ class World:
         except ApiError as error:
             self.tell(f"  refused: {error}")
             return False
-        self._policy_written = self._policy_written if graph else self.now
         for warning in warnings:
             self.tell(f"  warning: {warning}")
             self.announced += [(self.now, each) for each in announcements_in(warning, graph)]
@@ -140,6 +139,15 @@ class World:
             for p, wants in selectors
             if not wants or wants["matchLabels"].items() <= labels.items()
         ]
+
+    async def _look(self, prometheus, plan, pods, now, *, may_apply, **_):
+        """Stands in for what the tuner makes of Prometheus."""
+        name = plan.graph.name
+        if not (may_apply and (limit := self.tuner_finds.pop(name, None))):
+            return StepDecision(GraphAdvice(name=name, reason=TuningReason.IDLE, message=""), {})
+        tuned = json.dumps({pool.component.name: {"requestLimit": limit} for pool in plan.pools})
+        report = GraphAdvice(name=name, reason=TuningReason.APPLIED, message=tuned)
+        return StepDecision(report, {TUNED_ANNOTATION: tuned})
 
 
 def _first_graph(name, rng):

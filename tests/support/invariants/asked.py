@@ -1,0 +1,105 @@
+"""What the stored policies ask of a graph, worked out without the operator's code."""
+
+import json
+from typing import NamedTuple
+
+from dgd_admission.api.meta import annotations_of
+from dgd_admission.api.names import TUNED_ANNOTATION
+from tests.support.invariants.facts import (
+    is_preview,
+    name_of,
+    same_but_for_ceilings,
+    shown,
+    targeting,
+)
+
+UNKNOWN = object()
+"""The graph keeps what it had, which the policies no longer tell."""
+
+
+class Asked(NamedTuple):
+    policy: dict | None = None
+    limits: dict = {}  # noqa: RUF012
+    tuned: dict | None = None
+    """Those that take their place if the tuner's still count."""
+
+    def is_met_by(self, limits):
+        choices = (self.limits, *([self.limits | self.tuned] if self.tuned else []))
+        return any(same_but_for_ceilings(_completed(each), limits) for each in choices)
+
+
+def _completed(limits):
+    request = limits.get("requestLimit")
+    return ({"waitingLimit": request, "queueLimit": 2 * request} if request else {}) | limits
+
+
+def retaining(world, graph):
+    """The suspended policies that may have governed a graph, whatever they target now."""
+    once = world.once_enforced[graph]
+    return [p for p in world.policies() if p["spec"].get("suspend") and shown(p) in once]
+
+
+def _strays(world, dgd):
+    targets = targeting(world.applying(), dgd)
+    return [policy for policy in retaining(world, name_of(dgd)) if policy not in targets]
+
+
+def asked_of(world, dgd, component):
+    """A pool takes its limits from the strongest enforced policy that sets any for it."""
+    role = "aggregated" if component["type"] == "worker" else component["type"]
+    ranked, tuned = targeting(world.applying(), dgd), _tuned(world, dgd, component)
+    for policy in () if _strays(world, dgd) else ranked:
+        spec = policy["spec"]
+        if is_preview(policy):
+            if shown(policy) in world.once_enforced[name_of(dgd)]:
+                return UNKNOWN
+            continue
+        by_name = spec.get("components", {}).get(component["name"])
+        limits = spec.get("defaults", {}) | spec.get(role, {}) | (by_name or {})
+        if limits or by_name is not None:
+            return Asked(policy, {k: v for k, v in limits.items() if v != "auto"}, tuned)
+    return UNKNOWN if _strays(world, dgd) or any(map(is_preview, ranked)) else Asked(tuned=tuned)
+
+
+def _tuned(world, dgd, component):
+    giver = tuning_giver(world, dgd)
+    if not giver or not (is_preview(giver) or giver["spec"]["tuning"].get("mode") == "Apply"):
+        return None
+    try:
+        return json.loads(annotations_of(dgd)[TUNED_ANNOTATION])[component["name"]]
+    except (LookupError, ValueError, TypeError):
+        return None
+
+
+def ceiling_of(world, dgd):
+    enforced = (each for each in targeting(world.applying(), dgd) if not is_preview(each))
+    return next((p["spec"]["maximum"] for p in enforced if p["spec"].get("maximum")), {})
+
+
+def _required(world, dgd):
+    return {half: x for half, x in ceiling_of(world, dgd).items() if half in ("ttft", "itl")}
+
+
+def tuning_giver(world, dgd):
+    """The enforced policy whose `tuning` counts, or a preview that may have kept its own."""
+    passed_over = ("Recommend", "Disabled") if _required(world, dgd) else ("Recommend",)
+    for policy in targeting(world.applying(), dgd):
+        tuning = policy["spec"].get("tuning")
+        if is_preview(policy):
+            if shown(policy) in world.once_enforced[name_of(dgd)]:
+                return policy | {"spec": policy["spec"] | {"mode": "Audit"}}
+        elif tuning and tuning.get("mode") not in passed_over:
+            return policy
+    return {}
+
+
+def objective_of(world, dgd):
+    """The `tuning` that `Live` must hold, which is empty where it must hold none."""
+    giver, required = tuning_giver(world, dgd), _required(world, dgd)
+    if _strays(world, dgd) or (giver and is_preview(giver)):
+        return UNKNOWN
+    tuning = giver["spec"]["tuning"] if giver else {}
+    if tuning.get("mode", "Live") != "Live":
+        return {}
+    # The ceiling on `ttft` is the strictest there is, and that on `itl` the most lenient.
+    return required | tuning | ({"ttft": required["ttft"]} if "ttft" in required else {})

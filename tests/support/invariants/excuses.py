@@ -1,0 +1,32 @@
+"""What the judges let pass. An excuse has one cause and covers one graph, and each use counts."""
+
+from collections import Counter
+
+UNHEARD = "no webhook answered a write that changed the graph's policies"
+RACED = "the graph's policies changed before the webhook's watch had brought the last change"
+LOST_EVENT = "the event that announces a measurement or a step could not be written"
+LOST_RECORD = "a frontend's record was damaged, so it waits for its policy file"
+STRANDED = "a prefill or decode pod went from a Dynamo namespace that can get no partner"
+CAUSES = (UNHEARD, RACED, LOST_EVENT, LOST_RECORD, STRANDED)
+
+
+class Excuses:
+    def __init__(self):
+        self.used = Counter()
+        self._open = set()
+
+    def open(self, cause, graph):
+        self._open.add((cause, graph))
+
+    def close(self, graph, *causes):
+        self._open -= {(cause, graph) for cause in causes}
+
+    def covers(self, graph, *causes):
+        """Ask only where a rule is broken."""
+        cause = next((cause for cause in causes if (cause, graph) in self._open), None)
+        if cause:
+            self.use(cause)
+        return bool(cause)
+
+    def use(self, cause):
+        self.used[cause] += 1

@@ -1,0 +1,54 @@
+"""Notes which graphs a write of somebody else concerns, for the judges that follow."""
+
+import math
+from collections import defaultdict
+
+from dgd_admission.api.names import DGD_KIND, MANAGER, POLICY_KINDS
+from tests.support.invariants.excuses import RACED, UNHEARD
+from tests.support.invariants.facts import is_preview, name_of, shown, targeting, uid_of
+
+
+class Writes:
+    def __init__(self, world):
+        self._world = world
+        self._policies = defaultdict(set)
+        """By graph, those that target it, each with its generation."""
+        self._unwatched = defaultdict(lambda: -math.inf)
+        """By graph, its last write that a webhook learns of only through its watch."""
+
+    def on_change(self, change):
+        if change.actor == MANAGER or change.kind not in (DGD_KIND, "Namespace", *POLICY_KINDS):
+            return
+        world = self._world
+        for dgd in world.dgds():
+            graph, policies = name_of(dgd), targeting(world.applying(), dgd)
+            world.once_enforced[graph] |= {shown(p) for p in policies if not is_preview(p)}
+            now = {(uid_of(p), p["metadata"]["generation"]) for p in policies}
+            before, self._policies[graph] = self._policies[graph], now
+            retained = (
+                change.kind in POLICY_KINDS and change.old and change.old["spec"].get("suspend")
+            )
+            own = change.kind == DGD_KIND and change.key.name == graph and _is_edit(change)
+            if (
+                before != now
+                or own
+                or (retained and shown(change.old) in world.once_enforced[graph])
+            ):
+                self._concerns(graph, change)
+
+    def _concerns(self, graph, change):
+        world = self._world
+        if not (alive := [replica for replica in world.cluster.replicas if replica.alive]):
+            world.excuses.open(UNHEARD, graph)
+        elif (
+            change.kind != DGD_KIND
+            and change.time - self._unwatched[graph] < alive[-1].session.watch_lag
+        ):
+            world.excuses.open(RACED, graph)
+        if change.kind not in POLICY_KINDS:
+            self._unwatched[graph] = change.time
+
+
+def _is_edit(change):
+    old, new = change.old, change.new
+    return not (old and new) or old["metadata"]["generation"] != new["metadata"]["generation"]
