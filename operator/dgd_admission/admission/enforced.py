@@ -79,7 +79,7 @@ def _lingers(plan: Plan, frontends_are_live: bool) -> bool:
     tuning = policy.spec.tuning if policy else None
     disabled = tuning is not None and tuning.mode == TuningMode.DISABLED
     ends = plan.objective or disabled or plan.tuning_audited
-    return bool(frontends_are_live and record and record.live and not ends)
+    return bool((frontends_are_live or _waits(plan)) and record and record.live and not ends)
 
 
 def _waits(plan: Plan) -> bool:

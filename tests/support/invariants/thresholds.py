@@ -6,7 +6,6 @@ from dgd_admission.api.meta import annotations_of
 from dgd_admission.api.names import MANAGER, THRESHOLDS_ANNOTATION
 from tests.support.fake.nodes import is_ready
 from tests.support.fake.store import deleting
-from tests.support.frontend import FIELDS
 from tests.support.invariants.announcements import LIVE
 from tests.support.invariants.asked import UNKNOWN, objective_of
 from tests.support.invariants.excuses import RACED, UNHEARD
@@ -14,8 +13,6 @@ from tests.support.invariants.facts import ViolationError, dgd_named, name_of, p
 from tests.support.invariants.restarts import LOSS_RULE
 
 _PATIENCE = 15
-_NEVER = {"itl": (FIELDS[0], 1), "ttft": (FIELDS[1], 10**6)}
-"""For each half of an objective: its threshold, and a value from which that refuses nothing."""
 
 
 class Thresholds:
@@ -75,14 +72,11 @@ def _posts(world, pod):
 
 
 def wrong_thresholds(world, dgd, pods):
-    """Once all is at rest."""
+    """Once all is at rest. These frontends show no backlog, so only `itl` gives one that binds."""
     objective = objective_of(world, dgd)
     for pod in pods if objective is not UNKNOWN else ():
         if place_of(pod).type == "frontend" and is_ready(pod):
-            [values] = world.cluster.frontends.of(pod).thresholds.values()
-            held = {
-                half for half, (name, never) in _NEVER.items() if (values[name] or never) < never
-            }
-            wanted = objective.keys() & _NEVER.keys()
-            if not wanted <= held or (held and not wanted):
-                yield f"{name_of(pod)} has the thresholds {values} for the objective {objective}"
+            mock = world.cluster.frontends.of(pod)
+            ours, binds = THRESHOLDS_ANNOTATION in annotations_of(pod), (mock.kv_share() or 1) < 1
+            if (ours, binds) != (bool(objective), "itl" in objective):
+                yield f"{name_of(pod)} has the thresholds {mock.thresholds} under {objective}"
