@@ -1,0 +1,99 @@
+"""A ceiling cannot be escaped by setting nothing, and it can require an objective."""
+
+import pytest
+
+from dgd_admission.clients.kube.errors import ApiError
+from dgd_admission.clients.kube.kinds import CLUSTER_POLICY
+from tests.support import dgds
+from tests.support.builders import QUEUE, REQUEST
+from tests.support.fake.dynamo import flag, gate_limits
+from tests.support.fake.graphs import graph, limiting, readiness, started
+from tests.support.fake.objectives import OBJECTIVE, change, held, kv_threshold
+
+LIMITS = {"requestLimit": 32, "queueLimit": 16}
+EXEMPT = dgds.policy("chat", components={"aggregated": {}})
+
+
+def ceiling(**maximum):
+    return dgds.cluster_policy("ceiling", maximum=maximum)
+
+
+def chat(capacity=64):
+    return graph("chat", "--max-num-seqs", str(capacity))
+
+
+def worker(cluster):
+    return cluster.pods("chat", "aggregated")[0]["spec"]["containers"][0]
+
+
+@pytest.mark.parametrize(
+    "own", [[], [EXEMPT], [limiting(8, mode="Audit")]], ids=["no policy", "exempt", "an audit"]
+)
+def test_a_new_pool_that_sets_nothing_gets_the_ceiling(either, own):
+    change(either, ceiling(**LIMITS), *own, chat())
+    assert gate_limits(worker(either)) == {REQUEST: 32, QUEUE: 16}
+
+
+def test_a_pool_that_is_exempted_from_the_defaults_gets_the_ceiling(either):
+    change(either, dgds.cluster_policy(defaults={"requestLimit": 4}, maximum=LIMITS), chat())
+    warnings = change(either, EXEMPT)
+    assert gate_limits(worker(either)) == {REQUEST: 32, QUEUE: 16}
+    assert "loses its limits" not in warnings
+
+
+def test_a_ceiling_raises_no_default(either):
+    change(either, ceiling(**LIMITS), chat(capacity=8))
+    assert gate_limits(worker(either)) == {}
+
+
+def test_a_ceiling_lowers_the_engines_default_capacity(either):
+    change(either, ceiling(maxNumSeqs=48), graph())
+    assert flag(worker(either), "--max-num-seqs") == "48"
+
+
+@pytest.mark.parametrize("objective", [{}, OBJECTIVE], ids=["limits", "and an objective"])
+def test_a_new_ceiling_restarts_no_worker_until_somebody_does(either, objective):
+    change(either, chat())
+    new = started(either)
+    change(either, ceiling(**LIMITS, **objective))
+    assert new == (["frontend"] if objective else [])
+    assert readiness(either, CLUSTER_POLICY, "ceiling")[0] == "RestartNeeded"
+
+    change(either, chat(capacity=96))
+    assert gate_limits(worker(either)) == {REQUEST: 32, QUEUE: 16}
+
+
+@pytest.mark.parametrize(
+    ("tuning", "expected"),
+    [
+        (None, (1, 0.1)),
+        ({"mode": "Disabled"}, (1, 0.1)),
+        ({"mode": "Recommend", "ttft": "5s"}, (1, 0.1)),
+        ({"ttft": "500ms"}, (0.5, 0.1)),
+        ({"ttft": "5s", "itl": "80ms"}, (1, 0.08)),
+    ],
+)
+def test_a_ceiling_requires_an_objective_and_bounds_it(either, tuning, expected):
+    change(either, dgds.policy("chat", **({"tuning": tuning} if tuning else {})), chat())
+    change(either, ceiling(**OBJECTIVE))
+    assert held(either) == expected
+    assert kv_threshold(either)
+
+
+@pytest.mark.parametrize(
+    "tuning",
+    [
+        {"ttft": "2s"},
+        {"ttft": "1s", "models": {"demo": {"ttft": "2s"}}},
+        {"ttft": "1s", "classes": [{"name": "all", "frontends": ["frontend"], "ttft": "2s"}]},
+    ],
+)
+def test_a_more_lenient_objective_is_refused(standalone, tuning):
+    standalone.apply(ceiling(**OBJECTIVE), chat())
+    with pytest.raises(ApiError, match="2s is above the maximum of 1s that policy cdap/ceiling"):
+        standalone.apply(dgds.policy("chat", tuning=tuning))
+
+
+def test_a_ceiling_that_audits_requires_nothing(either):
+    change(either, dgds.cluster_policy(mode="Audit", maximum=LIMITS | OBJECTIVE), chat())
+    assert (held(either), gate_limits(worker(either))) == (None, {})
