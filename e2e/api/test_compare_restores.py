@@ -16,7 +16,9 @@ from e2e.harness import graphs
 from e2e.host.commands import background
 from e2e.host.wait import wait_until
 
-ORIGINAL = graphs.policy("chat", aggregated={"requestLimit": 4}, tuning={"ttft": "1s"})
+ORIGINAL = graphs.policy(
+    "chat", aggregated={"requestLimit": 4}, tuning={"mode": "Recommend", "ttft": "1s"}
+)
 AS_GITOPS = ("--server-side", "--field-manager=gitops")
 
 

@@ -1,6 +1,7 @@
 """Our CRDs on a real API server, with no webhook in front of them."""
 
 import copy
+import json
 
 import pytest
 
@@ -9,6 +10,7 @@ from dgd_admission.api.parse import PolicyError, parse_policy
 from dgd_admission.api.policy import MAX_CLASSES, MAX_MODELS, ONLY_UNDER_LIVE
 from e2e.harness.graphs import DGD, dgd, frontend, mocker, policy
 from e2e.host.cache import REPOSITORY
+from e2e.host.wait import wait_until
 from tests.support import pages
 
 
@@ -121,9 +123,45 @@ def test_a_clusters_policy_has_the_same_rules_for_classes_and_models(kube):
         assert "spec.tuning" in kube.refusal(bad)
 
 
-def test_objectives_of_classes_under_the_default_mode_are_refused_with_the_mode_to_set(kube):
+def test_objectives_of_classes_under_recommend_are_refused_with_the_mode_to_set(kube):
     classes = [{"name": "chat", "frontends": ["f"], "ttft": "1s"}]
-    assert ONLY_UNDER_LIVE in kube.refusal(policy("bad", tuning={"classes": classes}))
+    assert ONLY_UNDER_LIVE in kube.refusal(
+        policy("bad", tuning={"mode": "Recommend", "classes": classes})
+    )
+
+
+@pytest.mark.parametrize("options", [[], ["--server-side"]], ids=["client-side", "server-side"])
+def test_a_stored_policy_keeps_the_mode_that_an_earlier_default_gave_it(kube, options):
+    manifest, crd = (
+        policy("advice", tuning={"ttft": "1s"}),
+        "dynamoadmissionpolicies.dgd-admission.dev",
+    )
+    schema = "/spec/versions/0/schema/openAPIV3Schema/properties"
+    path = f"{schema}/spec/properties/tuning/properties/mode/default"
+
+    def default_to(mode):
+        patch = json.dumps([{"op": "replace", "path": path, "value": mode}])
+        kube("patch", "crd", crd, "--type=json", "-p", patch)
+        new, shown = policy("new", tuning={"ttft": "1s"}), "-ojsonpath={.spec.tuning.mode}"
+        wait_until(lambda: mode in kube.apply(new, options=["--dry-run=server", shown]), mode)
+
+    try:
+        default_to("Recommend")
+        kube.apply(manifest, options=options)
+    finally:
+        default_to("Live")
+    kube.apply(manifest, options=options)
+    kube.apply(policy("advice", tuning={"ttft": "2s"}), options=options)
+    assert kube.get("dap", "advice")["spec"]["tuning"] == {
+        "mode": "Recommend",
+        "ttft": "2s",
+        "cooldown": "30m",
+    }
+
+    kube("delete", "dap", "advice")
+    kube.apply(manifest, options=options)
+    assert kube.get("dap", "advice")["spec"]["tuning"]["mode"] == "Live"
+    kube("delete", "dap", "advice")
 
 
 def test_a_policy_with_no_classes_or_models_is_given_none(kube):

@@ -22,7 +22,9 @@ from e2e.stand_in.pods import controlled
 # This pool meets the objective up to about 3.8 requests a second.
 POOL = ("--max-num-seqs=64", "--block-size=16", "--num-gpu-blocks-override=1280")
 ORIGINAL = graphs.policy(
-    "chat", aggregated={"requestLimit": 16, "queueLimit": 2}, tuning={"ttft": "1s", "itl": "100ms"}
+    "chat",
+    aggregated={"requestLimit": 16, "queueLimit": 2},
+    tuning={"mode": "Recommend", "ttft": "1s", "itl": "100ms"},
 )
 RESULTS = REPOSITORY / ".cluster" / "compare"
 

@@ -61,9 +61,19 @@ def wide(kind, written):
 
 
 ANYWHERE = [
-    ("ignored-without-live", graph(), tuning(CHAT, BATCH, mode="Recommend"), "the default; set"),
-    ("ignored-without-live", graph(), {"ttft": "1s", "models": {"m": {}}}, "tuning.models of"),
-    ("ignored-without-live", graph(), {"ttft": "1s", "percentile": 99}, "tuning.percentile of"),
+    ("ignored-without-live", graph(), tuning(CHAT, BATCH, mode="Recommend"), "mode Recommend; set"),
+    (
+        "ignored-without-live",
+        graph(),
+        tuning(mode="Recommend", models={"m": {}}),
+        "tuning.models of",
+    ),
+    (
+        "ignored-without-live",
+        graph(),
+        tuning(mode="Recommend", percentile=99),
+        "tuning.percentile of",
+    ),
     (
         "frontend-in-two-classes",
         graph(),

@@ -121,7 +121,8 @@ def test_scaling_does_not_bring_back_limits_that_were_lost_while_uninstalled(sto
     bare = stored | {"spec": manifest()["spec"]}
     scaled = stored | {"spec": manifest(replicas=2)["spec"]}
 
-    assert mutated(bare, scaled, FIRST) == manifest(replicas=2)
+    result = mutated(bare, scaled, FIRST)
+    assert (result["spec"], read_record(result)) == (manifest(replicas=2)["spec"], {})
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,8 @@ def mutated(
             wanted = _record_of(base, with_sizes(old, plan, held, inherited), held, inherited)
             for each in (wanted, with_frontends_of(held, wanted)):
                 if revision_of(each) == asked:
-                    return with_buckets(old, write(base, each), buckets, policies)
+                    dgd = _recorded(write(base, each), plan, set(), each)
+                    return with_buckets(old, dgd, buckets, policies)
     if without_replicas(new) == without_replicas(old):
         return _annotated(new, {INJECTED_ANNOTATION: note})
     graph, old_graph = read_graph(base), read_graph(old_base)
@@ -116,9 +117,12 @@ def _created(new: Json, policies: Ranked | Policy | None, config_maps: ConfigMap
     created = {**held, **_record_of(base, plan, held, inherited=False)}
     # A file that comes along was made for the workers of another DGD.
     dgd = write(base, with_files(created, {}, announced=True))
-    record = enforced_after(plan, set(created), any(map(is_for_live, items_of(held))))
-    dgd = _annotated(dgd, {ENFORCED_ANNOTATION: record.to_annotation()})
-    return with_buckets(None, dgd, buckets, policies)
+    return with_buckets(None, _recorded(dgd, plan, set(created), held), buckets, policies)
+
+
+def _recorded(dgd: Json, plan: Plan, lagging: set[str], has: Injected) -> Json:
+    record = enforced_after(plan, lagging, any(map(is_for_live, items_of(has))))
+    return _annotated(dgd, {ENFORCED_ANNOTATION: record.to_annotation()})
 
 
 def _with_frontends_renewed(held: Injected, plan: Plan, restarting: set[str]) -> Injected:

@@ -40,7 +40,11 @@ def test_a_limit_from_anywhere_protects(cli, text):
         (GRAPH, "decode", "no policy targets this DGD"),
         (GRAPH.replace("--model", "--max-num-active-seqs 8 --model"), "decode", "no policy"),
         (stream(GRAPH, AUDIT), "decode", "only audits"),
-        (stream(GRAPH, policy("tuning: {ttft: 1s}")), "decode", "sets none for it"),
+        (
+            stream(GRAPH, policy("tuning: {mode: Recommend, ttft: 1s}")),
+            "decode",
+            "sets none for it",
+        ),
         (stream(MERGED, policy()), "prefill", "add `requestLimit` under `prefill`"),
     ],
     ids=["nothing", "active-cap", "audit", "recommends", "other-role"],

@@ -77,7 +77,8 @@ def test_a_change_of_the_objective_restarts_nothing(either, changed):
     either.restart_operator()
     either.run(120)
 
-    assert (new, warnings, buckets(either)) == ([], [], fitting(1))
+    assert (new, buckets(either)) == ([], fitting(1))
+    assert all("Live stops holding `ttft`" in warning for warning in warnings)
 
 
 def test_they_follow_the_objective_when_the_frontend_is_replaced_and_not_with_the_workers(either):

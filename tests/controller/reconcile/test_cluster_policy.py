@@ -324,7 +324,7 @@ def test_a_policy_that_changes_no_limit_does_not_carry_a_new_ceiling_to_the_pods
 
 
 def test_a_change_behind_an_audit_lands_when_the_audit_ends(either):
-    either.apply(default("auto"), ceiling(32), graph())
+    either.apply(selecting("auto"), ceiling(32), graph())
     either.settle()
     either.apply(selecting(8, mode="Audit"), default(4))
     either.settle()

@@ -129,16 +129,16 @@ def test_undo_of_a_tuners_step_stops_the_tuner_from_making_it_again(either):
     assert either.get(POLICY, "chat")["spec"]["tuning"]["mode"] == "Recommend"
 
 
-def test_a_percentile_is_no_change_of_limits_and_undo_leaves_it(either):
+def test_undo_takes_back_a_percentile_and_leaves_the_limits(either):
     tuning = {"mode": "Live", "ttft": "1s"}
     for limit, more in ((4, {}), (8, {}), (8, {"percentile": 99.5})):
         either.apply(limiting(limit, tuning=tuning | more), graph())
         either.run(200)
-    assert len(either.get(POLICY, "chat")["status"]["history"]) == 1
+    assert len(either.get(POLICY, "chat")["status"]["history"]) == 2
 
     undo(either)
-    assert request_limits(either) == [4, 4]
-    assert either.get(POLICY, "chat")["spec"]["tuning"]["percentile"] == 99.5
+    assert request_limits(either) == [8, 8]
+    assert either.get(POLICY, "chat")["spec"]["tuning"] == tuning
 
 
 def test_undo_takes_back_a_change_that_is_waiting_and_not_the_one_before(either, capsys):
@@ -157,7 +157,7 @@ def test_undo_names_the_edit_to_make_where_the_dgd_itself_changed(either):
 
 
 def test_undo_writes_nothing_without_a_yes_or_a_change_on_record(standalone):
-    with pytest.raises(CommandError, match="no change of the limits of serving/chat is on record"):
+    with pytest.raises(CommandError, match="no change of .* serving/chat is on record"):
         undo(serving(standalone))
     undo(change(standalone, limiting(8)), dry_run=True)
     with pytest.raises(CommandError, match="give --yes"):
@@ -180,7 +180,7 @@ def test_undo_says_when_gitops_will_put_the_change_back(standalone, capsys, meta
 
 
 def test_a_deletion_is_not_blamed_on_the_policy_that_is_left(standalone):
-    standalone.apply(dgds.cluster_policy(maximum={"requestLimit": 100}))
+    standalone.apply(dgds.cluster_policy(maximum={"requestLimit": 999}))
     serving(standalone).delete(POLICY, "chat")
     standalone.settle()
     assert history(standalone, DGD)[0]["source"] == "no policy gives it limits any more"

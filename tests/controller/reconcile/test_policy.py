@@ -56,7 +56,7 @@ def test_each_pool_takes_its_limits_from_the_strongest_policy_that_sets_any(eith
 
 
 def test_an_audit_of_one_pool_leaves_the_other_to_its_own_policy(either):
-    either.apply(selecting(20), disaggregated())
+    either.apply(selecting(10), dgds.policy("chat", decode={"requestLimit": 20}), disaggregated())
     either.settle()
     either.apply(dgds.policy("chat", mode="Audit", decode={"requestLimit": 4}), selecting(30))
     either.settle()

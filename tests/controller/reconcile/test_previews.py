@@ -139,7 +139,7 @@ def test_a_graph_with_no_record_keeps_its_limits_under_an_audit(either, giver):
         | {"annotations": {k: v for k, v in annotations.items() if k != ENFORCED_ANNOTATION}},
         "status": {k: v for k, v in dgd["status"].items() if k != "enforced"},
     }
-    either.store.update(MANAGER, older)
+    either.store.set_status(MANAGER, either.store.update(MANAGER, older), older["status"])
     either.server.mutators.append(either._mutate)
     either.start_operator()
     either.run(120)

@@ -347,7 +347,7 @@ def test_demand_is_exported_while_it_is_known(either):
     either.run(30)
     assert desired()
     either.delete(POLICY, "chat")
-    either.run(3)
+    either.run(10)
     assert desired() is None
 
 

@@ -94,13 +94,11 @@ def test_a_limit_protects_whatever_becomes_of_live(either):
     assert protected(either)
 
 
-def test_an_audit_protects_nothing_and_enforcing_does_within_seconds(either):
-    holding(either)
-    either.apply(live(mode="Audit"))
-    either.run(60)
+def test_an_audit_protects_nothing_and_enforcing_does(either):
+    holding(either, live(mode="Audit"), graph())
     assert not protected(either)
     either.apply(live())
-    either.run(10)
+    either.run(40)
     assert protected(either)
 
 

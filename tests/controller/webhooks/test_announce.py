@@ -120,7 +120,7 @@ def test_under_audit_an_edit_is_checked_against_the_limits_that_the_pods_hold(st
 
 
 def test_a_replica_that_does_not_lead_knows_how_long_requests_take(companion):
-    serving(companion).apply(limiting(4, tuning={"ttft": "1s"}))
+    serving(companion).apply(limiting(4, tuning={"mode": "Recommend", "ttft": "1s"}))
     stored = companion.get(POLICY, "chat")
     evidence = {"windowSeconds": 60, "offered": 1, "meanTtftSeconds": 42}
     advice = {"reason": "Idle", "message": ""}
@@ -129,5 +129,5 @@ def test_a_replica_that_does_not_lead_knows_how_long_requests_take(companion):
     companion.start_operator()
     companion.run(5)
     assert "the mean request takes 42 s" in told(
-        companion.apply(limiting(8, tuning={"ttft": "1s"}))
+        companion.apply(limiting(8, tuning={"mode": "Recommend", "ttft": "1s"}))
     )

@@ -24,13 +24,12 @@ def ignored_without_live(policy: Policy) -> Iterator[Finding]:
     tuning = policy.spec.tuning
     if not tuning or tuning.mode in (TuningMode.LIVE, TuningMode.DISABLED):
         return
-    default = ", the default" if tuning.mode == TuningMode.RECOMMEND else ""
     fields = {"classes": tuning.classes, "models": tuning.models, "percentile": tuning.percentile}
     for field, value in fields.items():
         if value:
             message = (
                 f"spec.tuning.{field} of policy {policy.ref} does nothing under the mode "
-                f"{tuning.mode}{default}; set `tuning.mode: Live`, or remove the field"
+                f"{tuning.mode}; set `tuning.mode: Live`, or remove the field"
             )
             yield _warning(Rule.IGNORED_WITHOUT_LIVE, message)
 
