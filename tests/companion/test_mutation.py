@@ -7,6 +7,7 @@ import pytest
 
 from dgd_admission.admission.plan import make_plan
 from dgd_admission.api.names import (
+    ENFORCED_ANNOTATION,
     INJECTED_ANNOTATION,
     RENDERED_ANNOTATION,
     REVISION_ANNOTATION,
@@ -225,7 +226,7 @@ def test_a_variable_that_the_user_adds_to_a_services_envs_leaves_no_copy_of_ours
 def test_committing_the_output_of_render_takes_the_values_over_with_no_restart(stored):
     rendered = injected(manifest(), make_plan(read_graph(manifest()), FIRST), RENDERED_ANNOTATION)
 
-    assert mutated(stored, rendered, FIRST) == rendered
+    assert annotated(mutated(stored, rendered, FIRST), **{ENFORCED_ANNOTATION: None}) == rendered
     assert rendered["spec"] == stored["spec"]
 
 

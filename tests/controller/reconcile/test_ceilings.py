@@ -19,7 +19,10 @@ def ceiling(**maximum):
 
 
 def chat(capacity=64):
-    return graph("chat", "--max-num-seqs", str(capacity))
+    """Its runtime's defaults are the capacity, and a queue of twice that."""
+    return graph(
+        "chat", "--max-num-seqs", str(capacity), image="example.com/dynamo:1.7.0.dev20261026"
+    )
 
 
 def worker(cluster):
@@ -39,6 +42,11 @@ def test_a_pool_that_is_exempted_from_the_defaults_gets_the_ceiling(either):
     warnings = change(either, EXEMPT)
     assert gate_limits(worker(either)) == {REQUEST: 32, QUEUE: 16}
     assert "loses its limits" not in warnings
+
+
+def test_a_runtime_with_no_default_limit_gets_the_ceiling_and_still_no_queue(either):
+    change(either, ceiling(**LIMITS), graph())
+    assert gate_limits(worker(either)) == {REQUEST: 32}
 
 
 def test_a_ceiling_raises_no_default(either):

@@ -157,7 +157,7 @@ def test_undo_names_the_edit_to_make_where_the_dgd_itself_changed(either):
 
 
 def test_undo_writes_nothing_without_a_yes_or_a_change_on_record(standalone):
-    with pytest.raises(CommandError, match="no change of .* serving/chat is on record"):
+    with pytest.raises(CommandError, match=r"no change of .* serving/chat is on record"):
         undo(serving(standalone))
     undo(change(standalone, limiting(8)), dry_run=True)
     with pytest.raises(CommandError, match="give --yes"):
@@ -180,7 +180,7 @@ def test_undo_says_when_gitops_will_put_the_change_back(standalone, capsys, meta
 
 
 def test_a_deletion_is_not_blamed_on_the_policy_that_is_left(standalone):
-    standalone.apply(dgds.cluster_policy(maximum={"requestLimit": 999}))
+    standalone.apply(dgds.cluster_policy(maximum={"queueLimit": 999}))
     serving(standalone).delete(POLICY, "chat")
     standalone.settle()
     assert history(standalone, DGD)[0]["source"] == "no policy gives it limits any more"

@@ -261,9 +261,9 @@ def test_audit_reports_thresholds_and_changes_nothing(either):
     assert (mock.posts, pod_names(either)) == ([], before)
 
 
-def test_going_to_audit_gives_the_thresholds_back_and_restarts_nothing(either):
+def test_a_suspended_end_of_live_gives_the_thresholds_back_and_restarts_nothing(either):
     mock, before = holding(either), pod_names(either)
-    holding(either, live(mode="Audit"))
+    holding(either, dgds.policy("chat", tuning={"mode": "Disabled"}, suspend=True))
     assert (mock.kv_share(), pod_names(either)) == (1, before)
 
 

@@ -1,6 +1,7 @@
 """Once the faults stop, each graph runs what was last asked for, and the operator falls silent."""
 
 import copy
+import math
 
 from dgd_admission.api.meta import annotations_of, condition_of
 from dgd_admission.api.names import RECORD_ANNOTATION
@@ -125,14 +126,14 @@ def _problems(world):
                 if (has := _settings(pod)) != wanted:
                     yield f"{name_of(pod)} has {has}, and should have {wanted}"
                 if asked is not UNKNOWN:
-                    yield from _wrong_limits(pod, asked, ceiling_of(world, dgd), pool.capacity)
+                    yield from _wrong_limits(pod, asked, ceiling_of(world, dgd))
 
 
-def _wrong_limits(pod, asked, ceiling, capacity):
+def _wrong_limits(pod, asked, ceiling):
     limits = limits_of(pod)
     if not asked.is_met_by(limits):
         yield f"{name_of(pod)} has the limits {limits}, not {asked.limits}"
-    in_force = {"requestLimit": capacity, "queueLimit": 2 * capacity} | limits
+    in_force = {"requestLimit": math.inf, "queueLimit": 0} | limits
     for name in ceiling.keys() & in_force.keys():
         if in_force[name] > ceiling[name]:
             yield f"{name_of(pod)} runs with {name} {in_force[name]}, above {ceiling}"
