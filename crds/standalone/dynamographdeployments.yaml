@@ -514,7 +514,7 @@ spec:
                     replicas:
                       type: integer
                       minimum: 0
-                      description: 'The number of pods. Unset: 1.'
+                      description: 'The number of pods. Unset: as many as it has, and 1 at first.'
                     minAvailable:
                       type: integer
                       minimum: 1
@@ -1171,7 +1171,7 @@ spec:
                     replicas:
                       type: integer
                       minimum: 0
-                      description: 'The number of pods. Unset: 1.'
+                      description: 'The number of pods. Unset: as many as it has, and 1 at first.'
                     minAvailable:
                       type: integer
                       minimum: 1
@@ -2032,7 +2032,7 @@ spec:
                     replicas:
                       type: integer
                       minimum: 0
-                      description: 'The number of pods. Unset: 1.'
+                      description: 'The number of pods. Unset: as many as it has, and 1 at first.'
                     minAvailable:
                       type: integer
                       minimum: 1
@@ -2689,7 +2689,7 @@ spec:
                     replicas:
                       type: integer
                       minimum: 0
-                      description: 'The number of pods. Unset: 1.'
+                      description: 'The number of pods. Unset: as many as it has, and 1 at first.'
                     minAvailable:
                       type: integer
                       minimum: 1

@@ -23,7 +23,6 @@ from dgd_admission.api.status import DgdStatus
 from dgd_admission.graph.model import Graph
 from dgd_admission.injection.kept import keeping, outdated
 from dgd_admission.injection.stored import StoredDgd
-from dgd_admission.standalone.adapters import as_scaled
 from dgd_admission.standalone.blueprint import Blueprint
 from dgd_admission.standalone.by_size import Sizer, sizer_of
 from dgd_admission.standalone.given import changing_of, is_live, lagging_pools
@@ -31,6 +30,7 @@ from dgd_admission.standalone.guard_image import GuardImage
 from dgd_admission.standalone.guard_layout import unguarded
 from dgd_admission.standalone.kept import kept_injections
 from dgd_admission.standalone.probes import invalid_probes
+from dgd_admission.standalone.replicas import Replicas
 from dgd_admission.standalone.restarts import (
     lost_limits,
     restarts_of,
@@ -65,6 +65,9 @@ class Running:
     def records(self) -> list[RevisionRecord]:
         return [revision.record for revisions in self.fleet.values() for revision in revisions]
 
+    def replicas(self, graph: Graph) -> Replicas:
+        return Replicas(graph, self.fleet, self.scaled, self.unreadable)
+
 
 @dataclass(frozen=True, kw_only=True)
 class StandaloneDecision(Decision):
@@ -75,7 +78,7 @@ def decide(
     dgd: StoredDgd, policies: Ranked, running: Running, hold: Hold = Hold.NOTHING
 ) -> StandaloneDecision:
     fleet = running.fleet
-    dgd = dgd._replace(graph=as_scaled(dgd.graph, running.scaled))
+    dgd = dgd._replace(graph=running.replicas(dgd.graph).in_graph())
     versions = bundled_versions(dgd.graph, _bundled_images(dgd, running))
     wanted = make_plan(dgd.graph, policies, versions=versions)
     held = _held(dgd, running)

@@ -67,15 +67,15 @@ def claims_of(dgd: Json) -> list[Json]:
 
 
 def adapters_of(dgd: Json, replicas: Mapping[str, int]) -> list[Json]:
-    """One for each component that `replicas` names."""
+    """One for each component that `replicas` names. `Pool` and `pool` share one: the last's."""
     graph, version = dgd["metadata"]["name"], f"{DGD_GROUP}/v1alpha1"
-    adapters = []
+    adapters = {}
     for name, count in replicas.items():
         labels = {DYNAMO_COMPONENT_LABEL: name}
         obj = _object(version, ADAPTER_KIND, dgd, naming.adapter_name(graph, name), labels)
         target = {"name": graph, "componentName": name, "serviceName": name}
-        adapters.append(obj | {"spec": {"dgdRef": target, "replicas": count}})
-    return adapters
+        adapters[obj["metadata"]["name"]] = obj | {"spec": {"dgdRef": target, "replicas": count}}
+    return list(adapters.values())
 
 
 def _yields_service(

@@ -62,6 +62,8 @@ class RevisionRecord(BaseModel):
     """The variables for its histograms that `Live` added to its template."""
     serial: int = 0
     """Highest on the revision that its component is heading for."""
+    pool_size: int | None = None
+    """The replicas that its component was last meant to have, over all revisions."""
     proven: bool = False
     """It has served at full strength, so a failed successor can fall back on it."""
     served: int = 0
@@ -165,6 +167,7 @@ class _Notes(TypedDict, total=False):
     router_file: RouterFile | None
     announced: bool
     serial: int
+    pool_size: int
     proven: bool
     served: int
     attempt: int

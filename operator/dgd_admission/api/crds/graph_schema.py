@@ -34,7 +34,9 @@ _NOT_RENDERED = described(OPAQUE, "For NVIDIA's operator; see the page on standa
 _AMOUNTS = fields(cpu=STRING, memory=STRING, gpu=STRING, gpuType=STRING, custom=STRING_MAP)
 
 _IN_BOTH_SHAPES = {
-    "replicas": described(INTEGER | {"minimum": 0}, "The number of pods. Unset: 1."),
+    "replicas": described(
+        INTEGER | {"minimum": 0}, "The number of pods. Unset: as many as it has, and 1 at first."
+    ),
     "minAvailable": INTEGER | {"minimum": 1},
     "runtimeVersionOverride": described(
         STRING | {"pattern": r"^[0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4}$"},

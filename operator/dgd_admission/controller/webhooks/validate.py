@@ -5,28 +5,22 @@ a graph that is already broken can still be scaled, mended or deleted. Policies 
 it does not matter which of a pair is applied first.
 """
 
-from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 
 from dgd_admission.admission.findings import new_errors
 from dgd_admission.api.names import Json
 from dgd_admission.companion.mutation import without_replicas
 from dgd_admission.controller.context import Context
-from dgd_admission.controller.reconcile.standalone import adapters
 from dgd_admission.controller.runtime.tasks import off_loop_if_large
 from dgd_admission.controller.webhooks.announce import announcements, unprotected_by_audit
 from dgd_admission.controller.webhooks.judge import AdmissionResponse, Judge
 from dgd_admission.controller.webhooks.load import lowered
-from dgd_admission.graph.model import GraphError
-from dgd_admission.graph.read import read_graph
-from dgd_admission.standalone.adapters import out_of_step
-from dgd_admission.standalone.naming import adapter_name
+from dgd_admission.controller.webhooks.scaling import scaling_warnings
 
 
 async def review_graph(ctx: Context, old: Json | None, new: Json) -> AdmissionResponse:
     edited = old is not None and _unscaled(old) != _unscaled(new)
-    overruled = list(_overruled(ctx, old, new)) if old else []
+    overruled = list(scaling_warnings(ctx, old, new)) if old else []
     if old and not edited and old.get("spec") != new.get("spec"):
         # Autoscalers write often, and no rule depends on the replicas.
         return AdmissionResponse(warnings=overruled)
@@ -51,19 +45,6 @@ def _graph_effect(judge: Judge, old: Json | None, new: Json, edited: bool) -> Ad
     if after.decision and before and before.decision:
         verdict.lowered += lowered(new, before.decision, after.decision)
     return verdict
-
-
-def _overruled(ctx: Context, old: Json, new: Json) -> Iterator[str]:
-    if not (scaled := adapters.scaled(ctx, old)):
-        return
-    with suppress(GraphError):
-        graph = read_graph(new)
-        for component in (c for c in out_of_step(graph, scaled) if "replicas" in c.raw):
-            name = component.name
-            yield (
-                f"{name} keeps the {scaled[name]} replicas of its scaling adapter; leave "
-                f"`replicas` out, and use `kubectl scale dgdsa/{adapter_name(graph.name, name)}`"
-            )
 
 
 def _unscaled(dgd: Json) -> list[object]:

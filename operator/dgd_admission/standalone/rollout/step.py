@@ -211,6 +211,8 @@ def _noted(pool: PoolRollout, on_trial: bool) -> PoolRollout:
     enough = pool.replicas if pool.old else min(pool.replicas, 1)
     if pool.target.serving >= enough and not (on_trial or pool.removed):
         pool = replace(pool, target=pool.target.noting(proven=True))
+    if not (pool.removed or pool.frozen):
+        pool = replace(pool, target=pool.target.noting(pool_size=pool.replicas))
     return most_recent(pool)
 
 

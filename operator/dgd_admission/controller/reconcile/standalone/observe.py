@@ -18,7 +18,6 @@ from dgd_admission.controller.reconcile.workers import Reports
 from dgd_admission.in_force.pod_state import is_ready, refused_replica
 from dgd_admission.in_force.worker_report import WorkerReport
 from dgd_admission.injection.stored import StoredDgd
-from dgd_admission.standalone.adapters import inherited
 from dgd_admission.standalone.decide import Running
 from dgd_admission.standalone.revision import Revision, RevisionRecord
 from dgd_admission.standalone.rollout.targets import Fleet
@@ -59,7 +58,7 @@ async def observe(ctx: Context, dgd: StoredDgd, reports: Reports) -> Running:
         unreadable,
         memory.seconds_since_pod_left(leaving, ctx.steady()),
         await _nodes(ctx, fleet, replacing=len(known) > len(names & fleet.keys())),
-        inherited(dgd.graph, fleet) | adapters.scaled(ctx, dgd.stored),
+        adapters.scaled(ctx, dgd.stored),
         ctx.settings.guard,
     )
 

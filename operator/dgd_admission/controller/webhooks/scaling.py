@@ -1,0 +1,81 @@
+"""Warnings for a write of a DGD after which a component's size is not what one would expect."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from dgd_admission.api.names import Json
+from dgd_admission.controller.context import Context
+from dgd_admission.controller.reconcile.standalone import adapters
+from dgd_admission.controller.reconcile.standalone.observe import revisions_only
+from dgd_admission.graph.fields import Field
+from dgd_admission.graph.model import Graph, GraphError
+from dgd_admission.graph.read import read_graph
+from dgd_admission.graph.shapes import components_of, shape_of
+from dgd_admission.standalone.adapters import has_adapter, out_of_step, states_replicas
+from dgd_admission.standalone.naming import adapter_name
+from dgd_admission.standalone.replicas import Replicas
+
+
+def scaling_warnings(ctx: Context, old: Json, new: Json) -> Iterator[str]:
+    with suppress(GraphError):
+        if scaled := adapters.scaled(ctx, old):
+            yield from _overruled(read_graph(new), scaled)
+        if _who_scales(old) != _who_scales(new):
+            before, graph = read_graph(old), read_graph(new)
+            yield from _unadapted(before, graph, scaled, ctx.mode.runs_pods)
+            if ctx.mode.runs_pods:
+                yield from _kept(before, revisions_only(ctx, old).replicas(graph))
+
+
+def _who_scales(dgd: Json) -> dict[str, object]:
+    """Autoscalers write often, and this is far cheaper than reading the graph."""
+    root = Field(dgd)
+    return {
+        name: (fields.at("replicas").raw is None, fields.at("scalingAdapter").raw)
+        for name, fields in components_of(root.at("spec"), shape_of(root))
+    }
+
+
+def _overruled(graph: Graph, scaled: dict[str, int]) -> Iterator[str]:
+    for name in (c.name for c in out_of_step(graph, scaled) if states_replicas(c)):
+        yield (
+            f"{name} keeps the {scaled[name]} replicas of its scaling adapter; leave "
+            f"`replicas` out, and use `kubectl scale dgdsa/{adapter_name(graph.name, name)}`"
+        )
+
+
+def _unadapted(before: Graph, graph: Graph, scaled: dict[str, int], keeps: bool) -> Iterator[str]:
+    """`keeps`: a component that states no `replicas` keeps its size. NVIDIA's operator gives it 1."""
+    had = {
+        c.name: scaled.get(c.name, c.replicas) for c in before.components if has_adapter(before, c)
+    }
+    for component in graph.components:
+        name, shrinks = component.name, component.replicas < had.get(component.name, 0)
+        if (
+            shrinks
+            and not has_adapter(graph, component)
+            and (states_replicas(component) or not keeps)
+        ):
+            yield (
+                f"{name} loses its scaling adapter, and goes from {had[name]} replicas to "
+                f"{component.replicas}; set `replicas: {had[name]}` to keep them"
+            )
+
+
+def _kept(before: Graph, replicas: Replicas) -> Iterator[str]:
+    graph = replicas.graph
+    was_set = {c.name for c in before.components if states_replicas(c) or has_adapter(before, c)}
+    for component in graph.components:
+        name, count = component.name, replicas.of(component)
+        heir_of = replicas.predecessor(component)
+        if has_adapter(graph, component):
+            if heir_of:
+                yield (
+                    f"{name} starts with the {count} replicas of {heir_of}; aim its autoscaler at "
+                    f"dgdsa/{adapter_name(graph.name, name)}"
+                )
+        elif count != component.replicas and (heir_of or name in was_set):
+            yield (
+                f"{name} states no `replicas`, so it keeps the {count} of {heir_of or 'its pool'}; "
+                "write that number into the manifest, or another one to scale it"
+            )

@@ -1,0 +1,69 @@
+"""How many pods each component should have. A pool that runs shrinks only when somebody says so."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, Json
+from dgd_admission.graph.model import Component, Graph
+from dgd_admission.standalone.adapters import has_adapter, states_replicas
+from dgd_admission.standalone.blueprint import Blueprint
+from dgd_admission.standalone.revision import Revision
+from dgd_admission.standalone.rollout.targets import Fleet
+
+
+@dataclass(frozen=True)
+class Replicas:
+    graph: Graph
+    fleet: Fleet
+    scaled: Mapping[str, int]
+    """By component, the replicas of its scaling adapter."""
+    unreadable: Mapping[str, Json]
+    """The graph's Deployments that have no readable record."""
+
+    def in_graph(self) -> Graph:
+        """The graph, as if each component stated its number."""
+        graph = self.graph
+        components = tuple(replace(c, replicas=self.of(c)) for c in graph.components)
+        return graph if components == graph.components else replace(graph, components=components)
+
+    def of(self, component: Component) -> int:
+        name = component.name
+        if has_adapter(self.graph, component) and name in self.scaled:
+            return self.scaled[name]
+        # With no pod, a pool would give its autoscaler no signal.
+        if before := self.predecessor(component):
+            return max(self._size(before), 1)
+        return component.replicas if states_replicas(component) else max(self._size(name), 1)
+
+    def predecessor(self, component: Component) -> str | None:
+        """The removed component whose size a new one takes over: of several, the largest."""
+        if component.name in self.fleet:
+            return None
+        new, named = Blueprint(self.graph, component, {}, {}), self.graph.components
+        adapter, stated = has_adapter(self.graph, component), states_replicas(component)
+        ranked = []
+        for name in self.fleet.keys() - {each.name for each in named}:
+            old = self.fleet[name][-1].record
+            same_model = old.model in ("", new.model)
+            autoscaled = adapter and name in self.scaled
+            if old.role == new.role and (autoscaled or (same_model and not stated)):
+                ranked.append((same_model, old.card == new.card, self._size(name), name))
+        return max(ranked)[-1] if ranked else None
+
+    def _size(self, name: str) -> int:
+        """What a component is meant to have so far, or 0 for one that does not run."""
+        if name in self.scaled:
+            return self.scaled[name]
+        unread = (
+            deployment["spec"]["replicas"]
+            for deployment in self.unreadable.values()
+            if deployment["metadata"]["labels"].get(DYNAMO_COMPONENT_LABEL) == name
+        )
+        return max([_noted_size(self.fleet.get(name, ())), *unread])
+
+
+def _noted_size(revisions: Sequence[Revision]) -> int:
+    """In a rollout no single Deployment has the pool's size, and their sum is above it."""
+    if revisions and (noted := revisions[-1].record.pool_size) is not None:
+        return noted
+    return max((revision.replicas for revision in revisions), default=0)
