@@ -32,7 +32,8 @@ def build_installers(folder: Path, registry: str) -> None:
         text = source.read_text()
         target.write_text(text.replace(f"{PLACEHOLDER}/{MANAGER}", f"{registry}/{MANAGER}"))
 
-    relocate(REPOSITORY / "manifests" / "install.yaml", folder / "install.yaml")
+    for name in ("install.yaml", "cleanup.yaml"):
+        relocate(REPOSITORY / "manifests" / name, folder / name)
     with tempfile.TemporaryDirectory() as scratch:
         chart = Path(shutil.copytree(CHART, Path(scratch, CHART.name)))
         relocate(chart / "values.yaml", chart / "values.yaml")

@@ -52,6 +52,7 @@ GENERATED: dict[str, Callable[[], str]] = {
     ),
     "charts/dgd-admission/files/dashboard.json": dashboard.render,
     "manifests/install.yaml": lambda: manifest(*chart.plain_install()),
+    "manifests/cleanup.yaml": lambda: manifest(*chart.plain_cleanup()),
     "docs/reference/compatibility.md": lambda: section(
         "docs/reference/compatibility.md", compatibility.render()
     ),

@@ -2649,6 +2649,12 @@ rules:
   verbs:
   - create
 - apiGroups:
+  - discovery.k8s.io
+  resources:
+  - endpointslices
+  verbs:
+  - list
+- apiGroups:
   - nvidia.com
   resources:
   - dynamographdeployments/status
@@ -3149,6 +3155,67 @@ webhooks:
     operations:
     - DELETE
     scope: '*'
+- name: hold.dgd-admission.dev
+  admissionReviewVersions:
+  - v1
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 5
+  clientConfig:
+    service:
+      name: dgd-admission
+      namespace: dgd-admission
+      path: /hold
+  failurePolicy: Ignore
+  rules:
+  - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    resources:
+    - pods
+    operations:
+    - DELETE
+    scope: Namespaced
+  objectSelector:
+    matchExpressions:
+    - key: nvidia.com/dynamo-graph-deployment-name
+      operator: Exists
+    - key: nvidia.com/dynamo-component-type
+      operator: NotIn
+      values:
+      - frontend
+  matchConditions:
+  - name: not-being-deleted
+    expression: oldObject == null || !has(oldObject.metadata.deletionTimestamp)
+  - name: namespace-stays
+    expression: request.userInfo.username != 'system:serviceaccount:kube-system:namespace-controller'
+- name: evict.dgd-admission.dev
+  admissionReviewVersions:
+  - v1
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 5
+  clientConfig:
+    service:
+      name: dgd-admission
+      namespace: dgd-admission
+      path: /hold
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+  failurePolicy: Ignore
+  rules:
+  - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    resources:
+    - pods/eviction
+    operations:
+    - CREATE
+    scope: Namespaced
 - name: namespace.dgd-admission.dev
   admissionReviewVersions:
   - v1

@@ -83,6 +83,12 @@ startupCheck:
   enabled: true
   timeoutSeconds: 240
 
+# A hook that runs after an uninstall. It gives frontends their own thresholds back, and ends the
+# holds on workers (docs/upgrade.md). Helm waits for it at most 30 s longer than this timeout.
+cleanup:
+  enabled: true
+  timeoutSeconds: 60
+
 # Keeps one replica through node drains. Made only where there are two or more.
 podDisruptionBudget:
   enabled: true

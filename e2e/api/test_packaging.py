@@ -66,7 +66,8 @@ def test_the_crd_is_upgraded_with_the_chart_and_policies_survive_an_uninstall(tm
     del schema["properties"]["spec"]["properties"]["decode"]
     (older / "files" / "policy-crd.yaml").write_text(yaml.safe_dump(crd))
     policy = graphs.policy("kept", decode={"requestLimit": 4})
-    no_pods = ("--set=startupCheck.enabled=false", "--set=webhook.failurePolicy=Ignore")
+    no_pods = ("--set=startupCheck.enabled=false", "--set=cleanup.enabled=false")
+    no_pods += ("--set=webhook.failurePolicy=Ignore",)
 
     with bare.control_plane() as plane:
         kube = plane.kubectl

@@ -27,6 +27,14 @@ def template(*options: str, **values: Any) -> list[Json]:
     return [obj for obj in yaml.load_all(render(*options, **values), yaml.CSafeLoader) if obj]
 
 
+def plain_cleanup() -> list[Json]:
+    """The hook that follows an uninstall, for `kubectl apply`."""
+    objects = template("--show-only=templates/cleanup.yaml")
+    for obj in objects:
+        del obj["metadata"]["annotations"]
+    return objects
+
+
 def plain_install() -> list[Json]:
     """The default release for `kubectl apply`, which knows no hooks and makes no namespace."""
     labels = {"pod-security.kubernetes.io/enforce": "restricted"}

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from dgd_admission import __version__
+from dgd_admission.cli.main import build_parser
 from dgd_admission.controller.runtime import settings
 from dgd_admission.standalone.guard_image import GuardImage
 from e2e.harness.chart import CHART, render, template
@@ -37,8 +38,8 @@ def of_kind(*kinds, **values):
     return [obj for obj in _rendered(json.dumps(values)) if obj["kind"] in kinds]
 
 
-def pod_of(kind, **values):
-    (workload,) = of_kind(kind, **values)
+def pod_of(kind, named="", **values):
+    (workload,) = (obj for obj in of_kind(kind, **values) if named in obj["metadata"]["name"])
     return workload["spec"]["template"]
 
 
@@ -125,7 +126,34 @@ def test_the_service_and_the_budget_select_the_operator_and_not_the_check():
     (budget,) = of_kind("PodDisruptionBudget", **EVERYTHING)
     for selector in (service["spec"]["selector"], budget["spec"]["selector"]["matchLabels"]):
         assert selector.items() <= pod_of("Deployment", **EVERYTHING)["metadata"]["labels"].items()
-        assert not selector.items() <= pod_of("Job", **EVERYTHING)["metadata"]["labels"].items()
+        check = pod_of("Job", "startup-check", **EVERYTHING)
+        assert not selector.items() <= check["metadata"]["labels"].items()
+
+
+def cleanup_of(**values):
+    objects = _rendered(json.dumps(values))
+    return [obj for obj in objects if "-cleanup" in obj["metadata"]["name"]]
+
+
+@pytest.mark.parametrize("values", [{}, {"cleanup": None}, EVERYTHING])
+def test_the_cleanup_follows_the_uninstall_and_ends_before_helm_gives_up(values):
+    objects = cleanup_of(**values)
+    assert {obj["metadata"]["annotations"]["helm.sh/hook"] for obj in objects} == {"post-delete"}
+    (job,) = (obj["spec"] for obj in objects if obj["kind"] == "Job")
+    assert job["activeDeadlineSeconds"] < 300
+    pod = job["template"]["spec"]
+    accounts = [obj["metadata"]["name"] for obj in objects if obj["kind"] == "ServiceAccount"]
+    assert accounts == [pod["serviceAccountName"]]
+    words = [*pod["containers"][0]["command"][1:], *pod["containers"][0]["args"]]
+    args, operator = build_parser(words).parse_args(words), settings_of(**values)
+    assert (args.name, args.namespace) == (operator.name, operator.namespace)
+    assert tuple(args.namespaces) == operator.namespaces
+
+
+def test_the_cleanup_has_rights_only_where_the_operator_had_them_and_can_be_turned_off():
+    roles = (obj for obj in cleanup_of(**EVERYTHING) if obj["kind"].endswith("Role"))
+    assert [role["metadata"].get("namespace") for role in roles].count(None) == 0
+    assert not cleanup_of(cleanup={"enabled": False})
 
 
 def test_a_single_replica_has_no_budget():
@@ -186,7 +214,7 @@ def test_validation_can_be_opened_and_mutation_cannot():
     def policies(**values):
         return {name: hook["failurePolicy"] for name, hook in webhooks_of(**values).items()}
 
-    warning = {"delete": "Ignore", "namespace": "Ignore"}
+    warning = dict.fromkeys(("delete", "namespace", "hold", "evict"), "Ignore")
     assert policies() == {"validate": "Fail", "keep": "Fail", "mutate": "Fail"} | warning
     opened = policies(webhook={"failurePolicy": "Ignore"})
     assert opened == {"validate": "Ignore", "keep": "Ignore", "mutate": "Fail"} | warning
@@ -197,7 +225,7 @@ def test_an_install_that_is_limited_to_namespaces_has_nothing_of_cluster_policie
     assert "clusterdynamoadmissionpolicies" not in json.dumps(template(watchNamespaces=["a"]))
     rules = [rule for hook in webhooks_of(watchNamespaces=["a"]).values() for rule in hook["rules"]]
     matched = {name for rule in rules for name in rule["resources"]}
-    assert matched == {"dynamographdeployments", "dynamoadmissionpolicies"}
+    assert matched == {"dynamographdeployments", "dynamoadmissionpolicies", "pods", "pods/eviction"}
 
 
 def test_the_policy_crd_is_kept_and_optional():

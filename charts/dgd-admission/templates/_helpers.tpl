@@ -42,7 +42,7 @@ labels:
   {{- include "dgd-admission.labels" . | nindent 2 }}
 {{- end }}
 
-{{/* What the operator's pods and the start-up check's pod have in common. */}}
+{{/* What the operator's pods and the pods of the hooks have in common. */}}
 {{- define "dgd-admission.podSettings" -}}
 enableServiceLinks: false
 securityContext:

@@ -21,6 +21,9 @@
 - apiGroups: [""]
   resources: [events, services]
   verbs: [create]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list]
 {{- if ne .Values.operatingMode "companion" }}
 - apiGroups: [nvidia.com]
   resources: [dynamographdeployments/status]

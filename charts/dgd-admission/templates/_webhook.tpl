@@ -1,8 +1,9 @@
-{{/* What every webhook shares. The operator fills in the caBundle. Takes root and path. */}}
+{{/* What every webhook shares. The operator fills in the caBundle. Takes root and path, and
+may take sideEffects and timeoutSeconds. */}}
 {{- define "dgd-admission.webhook" -}}
 admissionReviewVersions: [v1]
-sideEffects: None
-timeoutSeconds: {{ .root.Values.webhook.timeoutSeconds }}
+sideEffects: {{ .sideEffects | default "None" }}
+timeoutSeconds: {{ .timeoutSeconds | default .root.Values.webhook.timeoutSeconds }}
 clientConfig:
   service:
     name: {{ include "dgd-admission.name" .root }}

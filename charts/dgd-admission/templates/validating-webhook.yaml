@@ -1,4 +1,5 @@
 {{- $webhook := include "dgd-admission.webhook" (dict "root" . "path" "/validate") -}}
+{{- $hold := include "dgd-admission.webhook" (dict "root" . "path" "/hold" "sideEffects" "NoneOnDryRun" "timeoutSeconds" 5) -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
@@ -20,6 +21,31 @@ webhooks:
     failurePolicy: Ignore
     rules:
       - {{ include "dgd-admission.policyRule" (dict "root" . "operations" "DELETE") | indent 8 | trim }}
+  # These two keep a worker in Dynamo's discovery while it drains, and refuse nothing.
+  - name: hold.dgd-admission.dev
+    {{- $hold | nindent 4 }}
+    failurePolicy: Ignore
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [DELETE], scope: Namespaced}
+    objectSelector:
+      matchExpressions:
+        - {key: nvidia.com/dynamo-graph-deployment-name, operator: Exists}
+        - {key: nvidia.com/dynamo-component-type, operator: NotIn, values: [frontend]}
+    matchConditions:
+      - {{ include "dgd-admission.notBeingDeleted" . | indent 8 | trim }}
+      - name: namespace-stays
+        expression: request.userInfo.username != 'system:serviceaccount:kube-system:namespace-controller'
+  # An eviction does not carry its pod's labels, so no selector can narrow this one.
+  - name: evict.dgd-admission.dev
+    {{- $hold | nindent 4 }}
+    {{- if not .Values.watchNamespaces }}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
+    {{- end }}
+    failurePolicy: Ignore
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/eviction], operations: [CREATE], scope: Namespaced}
   {{- if not .Values.watchNamespaces }}
   # A namespace's labels choose its cluster policies. This too only warns.
   - name: namespace.dgd-admission.dev

@@ -29,7 +29,9 @@ ROLE_LABEL = f"{GROUP}/role"
 REVISION_LABEL = f"{GROUP}/revision"
 
 HELD_LABEL = f"{GROUP}/held"
-"""On a ready worker, in both modes: it stays in Dynamo's discovery while it drains."""
+"""On a worker that is about to be deleted, in both modes: it stays in discovery while it drains."""
+HELD_ANNOTATION = f"{GROUP}/held-at"
+"""On such a worker, when its hold was last asked for."""
 
 # Pods carry these whichever operator made them.
 DYNAMO_GRAPH_LABEL = "nvidia.com/dynamo-graph-deployment-name"

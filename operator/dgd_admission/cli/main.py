@@ -28,6 +28,7 @@ COMMANDS = {
     "compare": ("compare.command", "run two settings on one graph under the same load, and report"),
     "run": ("live.run", "run the operator"),
     "ping": ("live.ping", "wait until the API server reaches the operator's webhook"),
+    "cleanup": ("live.cleanup", "give thresholds back and end holds, once the operator is gone"),
     "completion": ("completion", "print a shell's completion script"),
 }
 _WRITE_ERRORS = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)

@@ -87,7 +87,7 @@ class Operator:
         self.crd = modes.CrdWatch(api)
         self._leading_in: modes.View | None = None
         self.synced = asyncio.Event()
-        self.webhooks = Webhooks(self.ctx, self.synced)
+        self.webhooks = Webhooks(self.ctx, self.synced, api)
         POOLS.results = lambda: self.ctx.results
         metrics.LEADER.set_function(self.election.is_leader)
         metrics.WATCH_AGE.set_function(lambda: max(health.watch_ages().values(), default=0))

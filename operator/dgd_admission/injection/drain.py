@@ -143,6 +143,12 @@ def worker_hook(port: int = 9090, account: str = _ACCOUNT) -> Json:
     )
 
 
+def has_worker_hook(pod: Json) -> bool:
+    containers = (pod.get("spec") or {}).get("containers") or ()
+    hooks = ((each.get("lifecycle") or {}).get("preStop") or {} for each in containers)
+    return any(json.dumps(WITHDRAWAL) in hook.get("exec", {}).get("command", ()) for hook in hooks)
+
+
 def frontend_hook(
     port: int = 8000, pid: int = 1, settle_seconds: int = 5, tls: bool = False
 ) -> Json:

@@ -1,13 +1,16 @@
-"""Workers stay in discovery while they drain, and no longer."""
+"""Workers are held in discovery while they drain, and at no other time."""
 
 import pytest
 
 from dgd_admission.api.meta import key_of
 from dgd_admission.api.names import DYNAMO_TYPE_LABEL, HELD_LABEL
+from dgd_admission.clients.kube.errors import ApiError
+from dgd_admission.controller.reconcile.holds import HOLD_SECONDS
 from dgd_admission.in_force.worker_report import offers_model
 from tests.support.fake import dynamo
 from tests.support.fake.graphs import IMAGE, deployments, graph, limiting, pod_spec, serving
-from tests.support.fake.store import labels_of
+from tests.support.fake.nodes import is_ready
+from tests.support.fake.store import deleting, labels_of
 
 
 @pytest.fixture
@@ -38,25 +41,139 @@ def offering(cluster):
     return {name_of(each) for each in cluster.all("DynamoWorkerMetadata") if offers_model(each)}
 
 
-def test_a_deleted_worker_stays_in_discovery_and_withdraws_its_model(cluster):
-    first, second = cluster.pods("chat", "aggregated")
-    assert held(cluster) == offering(cluster) == {name_of(first), name_of(second)}
+def deletions(cluster):
+    """A list that goes on growing: for each ready worker that is deleted, whether it was listed."""
+    listed = []
 
-    cluster.evict(first)
+    def note(change):
+        begins = change.kind == "Pod" and change.new and deleting(change.new)
+        if (
+            begins
+            and is_ready(change.old)
+            and labels_of(change.old)[DYNAMO_TYPE_LABEL] != "frontend"
+        ):
+            endpoints = (e for each in cluster.all("EndpointSlice") for e in each["endpoints"])
+            listed.append(change.key.name in {each["targetRef"]["name"] for each in endpoints})
+
+    cluster.store.listeners.append(note)
+    return listed
+
+
+def test_a_worker_that_crashes_while_no_operator_runs_leaves_discovery(cluster):
+    first, _ = cluster.pods("chat", "aggregated")
+    cluster.stop_operator(kill=True)
+    cluster.nodes.flap([first], 60)
+    cluster.run(1)
+    assert not held(cluster)
+
+
+@pytest.mark.parametrize("how", ["delete", "eviction"])
+def test_a_worker_is_listed_before_it_is_deleted_and_then_withdraws_its_model(cluster, how):
+    first, second = cluster.pods("chat", "aggregated")
+    listed, cluster.endpoints.delay = deletions(cluster), 1
+
+    cluster.delete("Pod", name_of(first)) if how == "delete" else cluster.request_eviction(first)
     cluster.run(1)
 
-    assert name_of(first) in held(cluster)
+    assert (listed, held(cluster)) == ([True], {name_of(first)})
     assert offering(cluster) == {name_of(second)}
 
 
-def test_an_unready_worker_leaves_discovery_until_it_is_back(cluster):
-    first, second = cluster.pods("chat", "aggregated")
-    cluster.nodes.flap([first], 10)
-    cluster.run(1)
-    assert held(cluster) == {name_of(second)}
+def test_a_replica_that_does_not_lead_holds_a_worker_too(cluster):
+    standby = cluster.start_operator()
+    cluster.run(5)
+    listed = deletions(cluster)
+    cluster.request_eviction(cluster.pods("chat", "aggregated")[0])
+    assert (listed, standby.operator.election.is_leader()) == ([True], False)
 
-    cluster.run(10)
-    assert held(cluster) == offering(cluster) == {name_of(first), name_of(second)}
+
+def test_a_second_review_of_one_delete_does_not_write_the_pod_again(cluster):
+    first, _ = cluster.pods("chat", "aggregated")
+    cluster.endpoints.delay = 2
+    cluster.writes()
+    cluster.delete("Pod", name_of(first))
+    assert len([write for write in cluster.writes() if write.kind == "Pod"]) == 1
+
+
+def test_a_dry_run_holds_nothing(cluster):
+    cluster.request_eviction(cluster.pods("chat", "aggregated")[0], dry_run=True)
+    assert not held(cluster)
+
+
+@pytest.mark.parametrize("fault", ["no listing", "no label"])
+def test_a_hold_that_fails_does_not_keep_a_pod_from_being_deleted(cluster, fault):
+    first, _ = cluster.pods("chat", "aggregated")
+    if fault == "no label":
+        cluster.fail("Pod")
+    cluster.endpoints.delay, start = 600, cluster.clock.seconds
+    cluster.request_eviction(first)
+    assert deleting(cluster.get("Pod", name_of(first)))
+    assert cluster.clock.seconds - start < 4
+
+
+def test_a_deletion_that_the_webhook_has_missed_is_held_at_once(cluster):
+    first, second = cluster.pods("chat", "aggregated")
+    cluster.evict(first)
+    cluster.run(0.1)
+    assert (held(cluster), offering(cluster)) == ({name_of(first)}, {name_of(second)})
+
+
+@pytest.mark.parametrize("change", [limiting(5), graph(replicas=1)], ids=["rollout", "scale-down"])
+def test_our_own_steps_hold_a_worker_without_the_webhook_and_release_the_rest(standalone, change):
+    serving(standalone, replicas=3)
+    listed, standalone.endpoints.delay = deletions(standalone), 1
+    standalone.apply(change)
+    standalone.settle()
+    assert len(listed) >= 2
+    assert all(listed)
+    assert not held(standalone)
+
+
+def test_a_rollout_goes_on_where_pods_may_not_be_labelled(standalone):
+    serving(standalone)
+    standalone.fail("Pod", error=ApiError(403, "a policy forbids that label"))
+    standalone.apply(graph(replicas=1))
+    standalone.run(30)
+    assert len(standalone.pods("chat", "aggregated")) == 1
+
+
+@pytest.fixture
+def refused(standalone):
+    """A worker whose eviction the disruption budget has just refused, while the other drains."""
+    serving(standalone).nodes.start_seconds = 600
+    first, second = standalone.pods("chat", "aggregated")
+    standalone.evict(first)
+    standalone.run(10)
+    with pytest.raises(ApiError, match="disruption budget"):
+        standalone.request_eviction(second)
+    assert held(standalone) == {name_of(second)}
+    return second
+
+
+def test_a_hold_that_no_deletion_follows_ends_unless_it_is_asked_for_again(standalone, refused):
+    standalone.run(HOLD_SECONDS - 2)
+    with pytest.raises(ApiError, match="disruption budget"):
+        standalone.request_eviction(refused)
+    standalone.run(HOLD_SECONDS - 2)
+    assert held(standalone) == offering(standalone) == {name_of(refused)}
+    standalone.run(3)
+    assert not held(standalone)
+
+
+def test_a_held_worker_that_turns_unready_leaves_discovery_at_once(standalone, refused):
+    standalone.nodes.flap([refused], 10)
+    standalone.run(1)
+    assert not held(standalone)
+
+
+def test_the_lasting_holds_of_an_earlier_release_end(cluster):
+    cluster.stop_operator()
+    pods = {name_of(pod) for pod in cluster.pods("chat", "aggregated")}
+    for name in pods:
+        cluster.patch("Pod", name, {"metadata": {"labels": {HELD_LABEL: "true"}}})
+    cluster.start_operator()
+    cluster.run(HOLD_SECONDS + 10)
+    assert (held(cluster), offering(cluster)) == (set(), pods)
 
 
 def test_a_worker_that_does_not_run_dry_leaves_discovery_with_half_its_grace_period_left(cluster):
@@ -80,16 +197,24 @@ def test_a_new_leader_withdraws_a_worker_that_was_deleted_before_its_time(cluste
     assert name_of(pod) in held(cluster)
 
 
-def test_a_pod_that_offers_no_model_is_not_held_until_it_does(standalone):
-    standalone.nodes.registration = lambda pod: None
-    standalone.apply(graph())
-    standalone.run(20)
-    assert not held(standalone)
+def test_a_pod_that_offers_no_model_is_not_held(cluster):
+    pod, _ = cluster.pods("chat", "aggregated")
+    cluster.delete("DynamoWorkerMetadata", name_of(pod))
+    cluster.request_eviction(pod)
+    cluster.run(1)
+    assert not held(cluster)
 
-    pod, _ = standalone.pods("chat", "aggregated")
-    standalone.store.create("kubelet", dynamo.registration(pod))
-    standalone.run(3)
-    assert held(standalone) == {name_of(pod)}
+
+def test_a_pod_with_our_hook_is_held_also_after_its_policy_has_gone(companion):
+    companion.apply(limiting(4, rollout={"drain": True}), graph())
+    companion.settle()
+    pod, _ = companion.pods("chat", "aggregated")
+    companion.nodes.start_seconds = 600
+    companion.delete("DynamoAdmissionPolicy", "chat")
+    companion.until(lambda: len(companion.pods("chat", "aggregated")) > 2)
+    listed = deletions(companion)
+    companion.delete("Pod", name_of(pod))
+    assert listed == [True]
 
 
 def test_the_engine_of_a_failover_pod_is_withdrawn_under_its_own_name(companion):
@@ -114,7 +239,8 @@ def test_the_engine_of_a_failover_pod_is_withdrawn_under_its_own_name(companion)
 def test_nvidias_pods_are_left_alone_without_a_drain(companion):
     companion.apply(limiting(4), graph())
     companion.settle()
-    assert companion.pods("chat", "aggregated", ready=True)
+    companion.request_eviction(companion.pods("chat", "aggregated", ready=True)[0])
+    companion.run(1)
     assert not any(HELD_LABEL in labels_of(pod) for pod in companion.all("Pod"))
     assert not companion.all("Service")
 
@@ -126,20 +252,22 @@ def test_a_copy_of_a_worker_is_not_ours_to_hold(standalone):
     standalone.apply(copy | {"metadata": {"name": "copy", "labels": labels_of(ours)}})
     standalone.run(30)
 
-    copies = {name for name in offering(standalone) if name.startswith("copy-")}
-    assert copies
-    assert held(standalone) == offering(standalone) - copies
+    copied = next(pod for pod in standalone.all("Pod") if name_of(pod).startswith("copy-"))
+    standalone.request_eviction(copied)
+    standalone.run(1)
+
+    assert name_of(copied) in offering(standalone)
+    assert not held(standalone)
 
 
-def test_a_new_installation_holds_the_workers_again(cluster):
-    before = held(cluster)
+def test_a_new_installation_has_the_service_before_it_is_needed(cluster):
     cluster.stop_operator()
     for service in cluster.all("Service"):
         if HELD_LABEL in labels_of(service):
             cluster.delete("Service", name_of(service))
-    assert not held(cluster)
-
     cluster.start_operator()
     cluster.run(30)
 
-    assert held(cluster) == before
+    listed = deletions(cluster)
+    cluster.request_eviction(cluster.pods("chat", "aggregated")[0])
+    assert listed == [True]

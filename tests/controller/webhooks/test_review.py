@@ -96,7 +96,7 @@ def synced():
 
 @pytest.fixture
 async def client(ctx, synced):
-    async with TestClient(TestServer(protocol.Webhooks(ctx, synced).app())) as client:
+    async with TestClient(TestServer(protocol.Webhooks(ctx, synced, ctx.api).app())) as client:
         yield client
 
 

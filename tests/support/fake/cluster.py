@@ -33,6 +33,7 @@ from dgd_admission.controller.runtime.settings import Settings
 from tests.support.fake import patches, replica, validation
 from tests.support.fake.clock import Clock
 from tests.support.fake.deployments import Deployments
+from tests.support.fake.endpoints import Endpoints
 from tests.support.fake.frontends import Mocks
 from tests.support.fake.nodes import Nodes, is_ready
 from tests.support.fake.nvidia import Nvidia
@@ -55,6 +56,7 @@ class Cluster:
         self.server = Server(self.store)
         self.nodes = Nodes(self.store, gpus)
         self.deployments = Deployments(self.store)
+        self.endpoints = Endpoints(self.store)
         self.frontends = Mocks(self.store)
         self.settings = Settings(**settings)
         self.replicas = []
@@ -139,7 +141,15 @@ class Cluster:
         return self.send(Request(ADMIN, "delete", _name(kind), _key(kind, name), options))
 
     def evict(self, pod):
+        """As if the webhook had not been reached."""
         self.nodes.evict(ADMIN, pod)
+
+    def request_eviction(self, pod, dry_run=False):
+        request = Request(ADMIN, "create", "Eviction", key_of(pod), dry_run=dry_run)
+        with suppress(ApiError):
+            self.clock.run(self._review("/hold", request, None, {"kind": "Eviction"}))
+        if not dry_run:
+            self.nodes.evict(ADMIN, pod)
 
     def send(self, request):
         self.clock.run(self.server.write(request))
@@ -236,6 +246,9 @@ class Cluster:
         relabelled = is_update and labels_of(old) != labels_of(new)
         if new and _ours(new):
             await self._review("/validate", request, old, new)
+        elif request.kind == "Pod" and not new:
+            with suppress(ApiError):
+                await self._review("/hold", request, old, new)
         elif relabelled or (not new and _ours(old) and request.kind != DGD_KIND):
             with suppress(ApiError):
                 await self._review("/validate", request, old, new)

@@ -53,9 +53,13 @@ class Api:
     """Told of each warning that the server sends, as a webhook's."""
     dgd_version: str | None = field(default=None, init=False)
 
-    async def get(self, kind: Kind, namespace: str | None, name: str) -> Json | None:
+    async def get(
+        self, kind: Kind, namespace: str | None, name: str, *, through: str | None = None
+    ) -> Json | None:
+        """`through` is an API version to read it in, in place of the usual one."""
+        like = {"apiVersion": through} if through else None
         try:
-            return await self._json("GET", await self._path(kind, namespace, name))
+            return await self._json("GET", await self._path(kind, namespace, name, like=like))
         except ApiError as error:
             if error.not_found:
                 return None

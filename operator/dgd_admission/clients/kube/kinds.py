@@ -34,6 +34,7 @@ ADAPTER = Kind(f"{DGD_GROUP}/v1alpha1", ADAPTER_KIND, "dynamographdeploymentscal
 WORKER_METADATA = Kind(f"{DGD_GROUP}/v1alpha1", "DynamoWorkerMetadata", "dynamoworkermetadatas")
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
 SERVICE = Kind("v1", "Service", "services")
+ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
 ROLE = Kind("rbac.authorization.k8s.io/v1", "Role", "roles")
 ROLE_BINDING = Kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings")

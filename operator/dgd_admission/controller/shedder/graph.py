@@ -16,10 +16,13 @@ from dgd_admission.shedding.catalog import Catalog, catalog_of
 from dgd_admission.shedding.coverage import Loads, Unseen
 from dgd_admission.shedding.health import Health
 from dgd_admission.shedding.law import State
+from dgd_admission.shedding.parting import is_closed, reopened
 from dgd_admission.shedding.reading import STARTED, Layout, Pair
 from dgd_admission.shedding.sampling import View
 
 TICK_SECONDS = 1.0
+_PARTING_SECONDS = 3
+"""For so long after its last tick, a leader can be sure that it has no successor yet."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,9 @@ class GraphShedder:
         self._links: dict[str, Link] = {}
         self._loads: Loads = {}
         self._catalog = Catalog()
+        self._last_tick: tuple[Target, float] | None = None
+        self._last_open: dict[str, Thresholds] = {}
+        """By model, the highest class's last thresholds that were not closed."""
 
     @property
     def states(self) -> Mapping[str, State]:
@@ -81,13 +87,39 @@ class GraphShedder:
         for link in self._links.values():
             link.close()
 
+    async def reopen(self, now: float) -> None:
+        """In place of another tick: leaves no frontend closed."""
+        if not self._last_tick or now - self._last_tick[1] > _PARTING_SECONDS:
+            return
+        target = self._last_tick[0]
+        lower = {c.name for c in target.objectives.classes if not target.objectives.is_highest(c)}
+
+        async def post(link: Link) -> None:
+            highest = link.frontend.class_name not in lower
+            if wanted := {
+                model: reopened(has, self._last_open.get(model, Thresholds()), highest)
+                for model, has in self._wanted(target, link.frontend.class_name).items()
+                if is_closed(has) or is_closed((link.held | link.posted).get(model, has))
+            }:
+                await link.post(wanted, self._record)
+
+        try:
+            await _each([link for link in self._links.values() if link.held or link.posted], post)
+        finally:
+            self.close()
+
     async def tick(self, target: Target, now: float) -> None:
         """Posts the last good thresholds whatever fails, and only then raises a fault of ours."""
+        self._last_tick = target, now
         links = self._follow(target.frontends)
         unread = await _each(links, lambda link: link.read(target.by_header))
         try:
             self._step(target, links, unread, now)
         finally:
+            self._last_open = {
+                model: self._last_open.get(model, Thresholds()) if is_closed(has) else has
+                for model, has in self._wanted(target, "").items()
+            }
             away = (HangError, NoConnectionError)
             reached = []
             for link in links:

@@ -6,6 +6,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import NamedTuple, TypeAlias
 
@@ -28,6 +29,9 @@ from dgd_admission.shedding.report import Situation, advice_of, conclusion, fail
 from dgd_admission.shedding.setup import Setup
 
 log = logging.getLogger(__name__)
+
+_REOPEN_SECONDS = 1.5
+"""The longest that a frontend may hold up the handover of the Lease."""
 
 _Seen: TypeAlias = tuple[Key, Setup, Situation]
 
@@ -109,6 +113,11 @@ class _Shedders:
         for task in self._tasks.values():
             task.cancel()
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+        now = time.monotonic()
+        parting = (graph.shedder.reopen(now) for graph in self.graphs.values())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_REOPEN_SECONDS):
+                await asyncio.gather(*parting, return_exceptions=True)
 
     async def _end(self, key: Key) -> None:
         if self.graphs.pop(key, None):

@@ -82,9 +82,12 @@ def _registered(report: str) -> tuple[str, tuple[str, ...]]:
 
 def changed_frontends(ctx: Context, graph: Key) -> Iterator[Frontend]:
     """Those that have our thresholds."""
-    for pod in pods_of(ctx, graph):
-        if (record := _record_of(pod)) and (frontend := _frontend(pod, *record.ways)):
-            yield frontend
+    return filter(None, map(changed_frontend, pods_of(ctx, graph)))
+
+
+def changed_frontend(pod: Json) -> Frontend | None:
+    record = _record_of(pod)
+    return _frontend(pod, *record.ways) if record else None
 
 
 async def write_record(

@@ -11,6 +11,7 @@ from dgd_admission.shedding import blind, law, memory, stuck
 from dgd_admission.shedding.demand import Demand
 from dgd_admission.shedding.health import Health
 from dgd_admission.shedding.law import State
+from dgd_admission.shedding.parting import is_closed
 from dgd_admission.shedding.sampling import View, observe
 from dgd_admission.shedding.traffic import clamp
 
@@ -110,7 +111,7 @@ class Steering:
         self.states[name] = state
         if seen.sample.offered or seen.sample.active:
             model.failures, model.warm_up = 0, max(model.warm_up - 1, 0)
-        elif any(map(_is_closed, (health.thresholds, *health.by_class.values()))):
+        elif any(map(is_closed, (health.thresholds, *health.by_class.values()))):
             model.warm_up = 0  # A threshold of 0 must not await the next calm.
         model.ceiling = (model.ceiling or health) if view.misses_a_class else None
         if model.ceiling and classes:
@@ -136,10 +137,6 @@ class Steering:
         self.states[stored.name] = memory.recall(stored)
 
 
-def _is_closed(thresholds: Thresholds) -> bool:
-    return not (thresholds.kv_share and thresholds.prefill_tokens)
-
-
 def _capped(
     by_class: Mapping[str, Thresholds], ceiling: Health, objectives: Objectives
 ) -> dict[str, Thresholds]:
@@ -148,7 +145,7 @@ def _capped(
     for each in objectives.classes:
         most, chosen = ceiling.of_class(each.name), by_class.get(each.name)
         # The highest class is closed only for moments, which must not come to last.
-        if chosen and not (_is_closed(most) and objectives.is_highest(each)):
+        if chosen and not (is_closed(most) and objectives.is_highest(each)):
             tokens = min(chosen.prefill_tokens, most.prefill_tokens)
             found[each.name] = Thresholds.of(min(chosen.kv_share, most.kv_share), tokens, None)
     return found

@@ -1,4 +1,4 @@
-"""The AdmissionReview protocol around `validate`, `mutate` and `keep`.
+"""The AdmissionReview protocol around `validate`, `mutate`, `keep` and `hold`.
 
 kopf's webhook server is not used: it loads its certificate once, and allows any request to a path
 that it does not know.
@@ -19,12 +19,14 @@ from dgd_admission.admission.choose import identity_of, rank_policies
 from dgd_admission.api.enforced import enforced_in
 from dgd_admission.api.meta import annotations_of, key_of
 from dgd_admission.api.names import PING_ANNOTATION, PING_ANSWER, Json
+from dgd_admission.clients.kube.api import Api, ApiError
 from dgd_admission.clients.kube.kinds import DGD, NAMESPACE
 from dgd_admission.clients.kube.wire import MAX_DEPTH, decode, too_deep
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.runtime import metrics
 from dgd_admission.controller.runtime.tasks import off_loop_if_large, wait_for
 from dgd_admission.controller.webhooks.config_maps import config_maps_of
+from dgd_admission.controller.webhooks.hold import hold_before_removal
 from dgd_admission.controller.webhooks.judge import AdmissionResponse
 from dgd_admission.controller.webhooks.keep import keep_tuning
 from dgd_admission.controller.webhooks.load import below_load
@@ -43,8 +45,9 @@ _MAX_LINE = 1000
 
 
 class Webhooks:
-    def __init__(self, ctx: Context, synced: asyncio.Event) -> None:
-        self._ctx, self._synced = ctx, synced
+    def __init__(self, ctx: Context, synced: asyncio.Event, api: Api) -> None:
+        """`api` writes whether or not this replica leads."""
+        self._ctx, self._synced, self._api = ctx, synced, api
         self._recent = RecentPolicies(ctx)
         self.draining = False
 
@@ -53,6 +56,7 @@ class Webhooks:
         app.router.add_post("/validate", partial(self._serve, "validate", self._validate))
         app.router.add_post("/mutate", partial(self._serve, "mutate", self._mutate))
         app.router.add_post("/keep", partial(self._serve, "keep", _keep))
+        app.router.add_post("/hold", partial(self._serve, "hold", self._hold))
         return app
 
     async def _serve(
@@ -134,6 +138,16 @@ class Webhooks:
             log.exception("the injection crashed, so the request is denied", extra=_where(request))
             denial = "dgd-admission failed to inject this DGD's limits; its log says where"
             return AdmissionResponse([denial], crashed=True)
+
+    async def _hold(self, request: Json) -> AdmissionResponse:
+        try:
+            await hold_before_removal(self._ctx, self._api, request)
+        except ApiError as error:
+            log.warning("could not hold the worker for its drain: %s", error, extra=_where(request))
+        except Exception:
+            log.exception("the hold crashed, so the pod goes without", extra=_where(request))
+            return AdmissionResponse(crashed=True)
+        return AdmissionResponse()
 
 
 async def _keep(request: Json) -> AdmissionResponse:

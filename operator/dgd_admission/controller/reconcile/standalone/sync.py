@@ -8,8 +8,10 @@ from dgd_admission.admission.decision import Decision, Hold
 from dgd_admission.api.meta import key_of
 from dgd_admission.api.names import Json
 from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
+from dgd_admission.clients.kube.kinds import POD
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
+from dgd_admission.controller.reconcile import holds
 from dgd_admission.controller.reconcile.notes import write_notes
 from dgd_admission.controller.reconcile.outcome import Outcome, soonest
 from dgd_admission.controller.reconcile.pacing import paced, settle_turn
@@ -18,11 +20,12 @@ from dgd_admission.controller.reconcile.results import full_result
 from dgd_admission.controller.reconcile.standalone import adapters, claims
 from dgd_admission.controller.reconcile.standalone.apply import converge
 from dgd_admission.controller.reconcile.standalone.observe import observe, revisions_only
+from dgd_admission.controller.reconcile.standalone.ownership import deployment_of
 from dgd_admission.controller.reconcile.standalone.writes import NotYetError, RefusedError, Setback
 from dgd_admission.controller.reconcile.status import write_graph_status
 from dgd_admission.controller.reconcile.workers import Reports, gather_reports
 from dgd_admission.controller.runtime.settings import OperatingMode
-from dgd_admission.in_force.pod_state import Phase
+from dgd_admission.in_force.pod_state import Phase, is_ready
 from dgd_admission.injection.stored import StoredDgd
 from dgd_admission.standalone.adapters import adapted
 from dgd_admission.standalone.decide import Running, StandaloneDecision, decide
@@ -58,9 +61,10 @@ class Standalone:
 
 
 async def _sync(ctx: Context, dgd: StoredDgd, policies: Ranked, reports: Reports) -> Outcome:
-    running = await observe(ctx, dgd, reports)
-    decider = partial(decide, dgd, policies, running)
-    decision, wait = await paced(ctx, dgd.stored, decider, not (policies or running.fleet))
+    running, decision, wait = await _decide(ctx, dgd, policies, reports)
+    if await _hold_leavers(ctx, dgd, decision.step, running):
+        # That took a moment, in which a successor may have stopped serving.
+        running, decision, wait = await _decide(ctx, dgd, policies, reports)
     try:
         return _outcome(decision, await _take(ctx, dgd, decision.step, running), wait)
     except NotYetError as error:
@@ -76,14 +80,48 @@ async def _sync(ctx: Context, dgd: StoredDgd, policies: Ranked, reports: Reports
         return _outcome(decision, [refusal])
 
 
+async def _decide(
+    ctx: Context, dgd: StoredDgd, policies: Ranked, reports: Reports
+) -> tuple[Running, StandaloneDecision, float | None]:
+    running = await observe(ctx, dgd, reports)
+    decider = partial(decide, dgd, policies, running)
+    return running, *await paced(ctx, dgd.stored, decider, not (policies or running.fleet))
+
+
+async def _hold_leavers(ctx: Context, dgd: StoredDgd, step: Step, running: Running) -> bool:
+    """Holds the ready pods of each Deployment that is to lose one: Kubernetes chooses which.
+
+    The webhook would hold that pod, but a deletion goes ahead where the webhook does not answer.
+    """
+    sizes = {revision.record.deployment_name: revision.replicas for revision in step.revisions}
+    before = (revision for revisions in running.fleet.values() for revision in revisions)
+    had = {revision.record.deployment_name: revision.replicas for revision in before}
+    if not (shrinking := [name for name in had if sizes.get(name, 0) < had[name]]):
+        return False
+    graph, leavers = key_of(dgd.stored), []
+    pods = ctx.cache.of_graph(POD, graph)
+    for name in shrinking:
+        ready = [
+            pod
+            for pod in pods
+            if deployment_of(pod) == name and is_ready(pod)
+            if not pod["metadata"].get("deletionTimestamp")
+        ]
+        leavers += ready if len(ready) > sizes.get(name, 0) else ()  # The unready ones go first.
+    if held := await holds.hold(ctx, ctx.api, leavers):
+        await holds.until_listed(ctx.api, graph, held)
+    return bool(held)
+
+
 async def _take(ctx: Context, dgd: StoredDgd, step: Step, running: Running) -> list[Setback]:
     if not (running.fleet or step.revisions):
         return []
     replicas = {pool.name: pool.replicas for pool in step.pools}
     # An adapter outlasts an edit that drops its component by mistake, as the pods do.
-    leaving = running.fleet.keys() - {component.name for component in dgd.graph.components}
+    leaving = {revision.record.component for revision in step.revisions}
+    leaving -= {component.name for component in dgd.graph.components}
     scaled = {name: count for name, count in running.scaled.items() if name in leaving}
-    wanted = adapters_of(dgd.written, scaled | adapted(dgd.graph, running.scaled))
+    wanted = adapters_of(dgd.written, scaled | adapted(running.replicas(dgd.graph).in_graph()))
     wanted += objects_of(dgd.written, step.revisions, replicas)
     return await converge(ctx, dgd.stored, wanted, running)
 

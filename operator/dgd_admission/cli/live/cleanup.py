@@ -1,0 +1,100 @@
+"""`dgd-admission cleanup`: take back what would harm a graph once the operator is gone.
+
+The chart runs it after an uninstall. It needs nothing of the operator but the notes on the objects.
+"""
+
+import argparse
+import asyncio
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import partial
+
+from dgd_admission.api.meta import Key
+from dgd_admission.api.names import MANAGER
+from dgd_admission.cli import cluster
+from dgd_admission.cli.errors import EXIT_OK, CommandError
+from dgd_admission.cli.live.leftovers import Leftover, leftovers
+from dgd_admission.cli.live.presence import presence_of
+from dgd_admission.cli.terminal import printable
+from dgd_admission.clients.frontend import FrontendError, Frontends
+from dgd_admission.clients.kube.api import Api, ApiError
+from dgd_admission.graph.model import GraphError
+
+_AT_ONCE = 32
+_RETRY_SECONDS = 2
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "--namespace is the operator's own. Only a pod of the cluster reaches frontends."
+    )
+    add = parser.add_argument
+    add("--name", default=MANAGER, help=f"the name of the operator's Lease (default: {MANAGER})")
+    add(
+        "--watch-namespace",
+        dest="namespaces",
+        action="append",
+        default=[],
+        metavar="NAMESPACE",
+        help="a namespace that the operator served; may be repeated (default: all)",
+    )
+    add("--timeout", type=int, default=60, metavar="SECONDS", help="how long to try (default: 60)")
+    cluster.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    async def work(api: Api, namespace: str) -> None:
+        async with Frontends() as client:
+            await clean_up(api, client, Key(namespace, args.name), args.namespaces, args.timeout)
+
+    cluster.with_cluster(args, work)
+    return EXIT_OK
+
+
+async def clean_up(
+    api: Api, client: Frontends, lease: Key, namespaces: Sequence[str], seconds: float
+) -> None:
+    """Each round lists again, so a pod that has gone or restarted meanwhile holds nothing up."""
+    deadline, find = time.monotonic() + seconds, partial(leftovers, api, client, namespaces)
+    gate, alone = asyncio.Semaphore(_AT_ONCE), False
+    while True:
+        try:
+            found = await find()
+            if found and not alone:
+                await _until_no_operator(api, lease, deadline)
+                alone, found = True, await find()
+            failures = list(filter(None, await asyncio.gather(*(_try(f, gate) for f in found))))
+        except ApiError as error:  # Rights that were just granted can take a moment.
+            failures = [error.message]
+        if not failures:
+            print("nothing is left to clean up")
+            return
+        if time.monotonic() >= deadline:
+            lines = "".join(f"\n- {printable(failure)}" for failure in failures)
+            raise CommandError(f"not all is cleaned up:{lines}")
+        await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def _until_no_operator(api: Api, lease: Key, deadline: float) -> None:
+    """A leader would set the thresholds again, and then with no record of the original ones."""
+    while (seen := await presence_of(api, lease, _now)).running is not False:
+        if time.monotonic() >= deadline:
+            why = seen.doubt or f"an operator holds the Lease {lease}; stop it first"
+            raise CommandError(f"nothing was changed, because {why}")
+        await asyncio.sleep(1)
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)
+
+
+async def _try(leftover: Leftover, gate: asyncio.Semaphore) -> str:
+    """Returns why it failed."""
+    try:
+        async with gate:
+            await leftover.remove()
+    except (ApiError, FrontendError, GraphError) as error:
+        return f"{leftover.subject} still has {leftover.what} ({error}); {leftover.by_hand}"
+    print(f"{leftover.subject} no longer has {leftover.what}")
+    return ""
