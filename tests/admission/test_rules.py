@@ -56,8 +56,9 @@ OF_CLASSES = {
     Rule.CLASSES_WITHOUT_SHARED_BOOKINGS,
 }
 """Their cases are in test_classes.py."""
-ON_REQUEST = {Rule.UNPROTECTED_POOL, Rule.UNGUARDED_FRONTEND}
+ON_REQUEST = {Rule.UNPROTECTED_POOL, Rule.UNGUARDED_FRONTEND, Rule.INVALID_FIELD}
 CASES = {
+    "invalid-port!": [(worker(env={"DYN_SYSTEM_PORT": "90900"}), None)],
     "live-without-frontend": [
         (worker(), live()),
         (dgd(frontend("--router-mode direct"), worker()), live()),

@@ -55,6 +55,8 @@ class Rule(StrEnum):
     CLASS_ITL_OVERRULED = "class-itl-overruled"
     PLANNER_MISSES_DEMAND = "planner-misses-demand"
     UNGUARDED_FRONTEND = "unguarded-frontend"
+    INVALID_PORT = "invalid-port"
+    INVALID_FIELD = "invalid-field"
     UNPROTECTED_POOL = "unprotected-pool"
 
 

@@ -24,6 +24,7 @@ from dgd_admission.admission.rules import (
     fleet,
     gate,
     placement,
+    ports,
     runtime,
     token_budget,
     values,
@@ -334,6 +335,7 @@ def make_plan(
             findings += [finding for rule in _RULES for finding in rule(case)]
             findings += fleet.limit_above_maximum(case, audited_ceilings)
         pools.append(_pool(component, worker, resolutions, policy))
+    findings += (finding for each in graph.components for finding in ports.invalid_port(each))
     for each in ranked:
         findings += placement.policy_components(graph, each)
     findings += fleet.objective_above_maximum(graph, ranked)

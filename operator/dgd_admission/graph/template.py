@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from dgd_admission.api.names import Json
+from dgd_admission.engines.values import Value
 from dgd_admission.graph.fields import Field
 from dgd_admission.graph.model import Component, Shape
 from dgd_admission.graph.shapes import FRONTEND_SIDECAR, MAIN, Template, service_template
 
 HTTP_PORT = 8000
 SYSTEM_PORT = 9090
+MAX_PORT = 65535
 RESTART_ANNOTATION = "nvidia.com/restartAt"
 
 _SHARED_MEMORY = "shared-memory"
@@ -171,4 +173,5 @@ def port_of(container: Json, name: str) -> int:
         *(p.get("containerPort") for p in container.get("ports") or [] if p.get("name") == name),
     ]
     default = HTTP_PORT if name == "http" else SYSTEM_PORT
-    return next((int(str(port)) for port in stated if str(port).isdecimal()), default)
+    numbers = (Value(str(port), ()).integer for port in stated)
+    return next((n for n in numbers if n is not None and 0 <= n <= MAX_PORT), default)

@@ -11,6 +11,7 @@ from dgd_admission.admission.routing import router_of
 from dgd_admission.api.limits import Limit
 from dgd_admission.api.names import Json
 from dgd_admission.engines.dynamo import KV
+from dgd_admission.engines.values import Value
 from dgd_admission.graph.model import Graph
 
 VARIABLE = "DYN_MIGRATION_LIMIT"
@@ -42,7 +43,7 @@ def in_force(graph: Graph, pods: Iterable[Json]) -> int:
             if value := component.migration_flag or next(iter(variable), None):
                 return max(value.integer or 0, 0)
     values = (str(entry.get("value")) for pod in pods for entry in variables_in(pod))
-    return max((int(value) for value in values if value.isdecimal()), default=0)
+    return max([0, *(Value(text, ()).integer or 0 for text in values)])
 
 
 def variables_in(pod: Json) -> list[Json]:

@@ -5,6 +5,8 @@ Fields that standalone mode cannot render are here too: the webhook refuses them
 says more than "unknown field".
 """
 
+from typing import NamedTuple
+
 from dgd_admission.api.crds.pod_schema import (
     CONTAINER_FIELDS,
     ENV_VAR,
@@ -150,3 +152,17 @@ SPEC = ruled(
         "use either components and env (v1beta1), or services, envs and pvcs (v1alpha1)",
     ),
 )
+
+
+class Fields(NamedTuple):
+    """Those of one API version."""
+
+    spec: tuple[str, ...]
+    """What the other version's spec lacks. The first holds the components."""
+    component: frozenset[str]
+
+
+SHAPES = {
+    "v1beta1": Fields(("components", "env"), frozenset(_COMPONENT["properties"])),
+    "v1alpha1": Fields(("services", "envs", "pvcs"), frozenset(_SERVICE["properties"])),
+}

@@ -9,6 +9,7 @@ from dgd_admission.admission.ceilings import above_maximum
 from dgd_admission.admission.choose import overrides, rank_policies, targets
 from dgd_admission.admission.findings import Finding, Rule, Severity
 from dgd_admission.admission.plan import Plan, make_plan
+from dgd_admission.admission.rules.schema import invalid_fields
 from dgd_admission.api.cluster_policy import ClusterPolicy
 from dgd_admission.api.meta import FieldPath, Key, format_path
 from dgd_admission.api.names import DGD_GROUP, INJECTED_ANNOTATION, RENDERED_ANNOTATION, Json
@@ -111,6 +112,8 @@ def review(inputs: Inputs, runtime_version: str | None, *, rerender: bool = Fals
         result.graphs.append(reviewed := Reviewed(manifest, dgd, plan, found))
         for finding in plan.findings:
             reviewed.add(finding)
+        if not rerender:
+            _add_invalid_fields(reviewed)
         result.notes += (
             f"{graph.namespace}/{graph.name} takes {what} from policy {winner.ref}, "
             f"and not from policy {policy.ref}"
@@ -122,6 +125,14 @@ def review(inputs: Inputs, runtime_version: str | None, *, rerender: bool = Fals
     if not result.unreadable:  # Or what is missing may be what cannot be read.
         result.notices += _missing(result, used)
     return result
+
+
+def _add_invalid_fields(reviewed: Reviewed) -> None:
+    dgd, plan = reviewed.dgd, reviewed.plan
+    reported = [each.path for each in plan.errors]
+    reported += (each.path for each in slips(dgd, plan.graph.shape))
+    for finding in invalid_fields(dgd, plan.graph, reported):
+        reviewed.add(finding)
 
 
 def _policies(
