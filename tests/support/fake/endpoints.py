@@ -14,10 +14,10 @@ class Endpoints:
         store.listeners.append(self._on_change)
 
     def _on_change(self, change):
-        if change.kind in ("Pod", "Service") and not self._due:
-            if any(HELD_LABEL in labels_of(obj) for obj in (change.old, change.new) if obj):
-                self._due = True
-                self._store.clock.later(self.delay, self._sync)
+        held = (HELD_LABEL in labels_of(obj) for obj in (change.old, change.new) if obj)
+        if change.kind in ("Pod", "Service") and not self._due and any(held):
+            self._due = True
+            self._store.clock.later(self.delay, self._sync)
 
     def _sync(self):
         store, self._due = self._store, False

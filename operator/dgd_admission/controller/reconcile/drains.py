@@ -42,7 +42,8 @@ class Drains:
 
     async def _reconcile(self, pod: Json) -> float | None:
         if condition_of(pod, "Ready").get("status") != "True":
-            return await self._release(pod)
+            await self._release(pod)
+            return None
         if pod["metadata"].get("deletionTimestamp"):
             return await self._drain(pod)
         age = self._age(pod, (holds.is_held(pod), annotations_of(pod).get(HELD_ANNOTATION)))
@@ -57,7 +58,8 @@ class Drains:
         # A client that goes by endpoints alone, such as a router of the user's, sends on.
         longest: float = pod["metadata"].get("deletionGracePeriodSeconds", 0) / 2
         if (left := longest - self._age(pod, "deleted")) <= 0:
-            return await self._release(pod)
+            await self._release(pod)
+            return None
         # Where the webhook has missed the deletion, a frontend may not have noticed it yet either.
         if not (holds.is_held(pod) or await holds.hold(self.ctx, api, [pod])):
             return None

@@ -40,7 +40,7 @@ HOLD_SECONDS = 20
 RELEASE: Json = {"labels": {HELD_LABEL: None}, "annotations": {HELD_ANNOTATION: None}}
 """The change of a pod's metadata that ends its hold."""
 _FRESH_SECONDS = 5
-"""A younger hold is not renewed: each write of a pod makes the API server review its delete again."""
+"""A younger hold is not renewed: a write of a pod has its delete reviewed again."""
 _LISTING_SECONDS = 3
 _POLL_SECONDS = 0.1
 _AT_ONCE = 8

@@ -7,6 +7,7 @@ from dgd_admission.api.names import Json
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.reconcile.standalone import adapters
 from dgd_admission.controller.reconcile.standalone.observe import revisions_only
+from dgd_admission.controller.runtime.tasks import off_loop_if_large
 from dgd_admission.graph.fields import Field
 from dgd_admission.graph.model import Graph, GraphError
 from dgd_admission.graph.read import read_graph
@@ -16,15 +17,23 @@ from dgd_admission.standalone.naming import adapter_name
 from dgd_admission.standalone.replicas import Replicas
 
 
-def scaling_warnings(ctx: Context, old: Json, new: Json) -> Iterator[str]:
+async def scaling_warnings(ctx: Context, old: Json, new: Json) -> list[str]:
     with suppress(GraphError):
-        if scaled := adapters.scaled(ctx, old):
-            yield from _overruled(read_graph(new), scaled)
-        if _who_scales(old) != _who_scales(new):
-            before, graph = read_graph(old), read_graph(new)
-            yield from _unadapted(before, graph, scaled, ctx.mode.runs_pods)
-            if ctx.mode.runs_pods:
-                yield from _kept(before, revisions_only(ctx, old).replicas(graph))
+        scaled, handover = adapters.scaled(ctx, old), _who_scales(old) != _who_scales(new)
+        running = revisions_only(ctx, old) if handover and ctx.mode.runs_pods else None
+
+        def found() -> list[str]:
+            graph = read_graph(new)
+            warnings = list(_overruled(graph, scaled))
+            if handover:
+                before = read_graph(old)
+                warnings += _unadapted(before, graph, scaled, keeps=running is not None)
+                warnings += _kept(before, running.replicas(graph)) if running else ()
+            return warnings
+
+        if scaled or handover:
+            return await off_loop_if_large({"spec": [old.get("spec"), new.get("spec")]}, found)
+    return []
 
 
 def _who_scales(dgd: Json) -> dict[str, object]:
@@ -45,7 +54,7 @@ def _overruled(graph: Graph, scaled: dict[str, int]) -> Iterator[str]:
 
 
 def _unadapted(before: Graph, graph: Graph, scaled: dict[str, int], keeps: bool) -> Iterator[str]:
-    """`keeps`: a component that states no `replicas` keeps its size. NVIDIA's operator gives it 1."""
+    """`keeps`: whether a component with no `replicas` keeps its size, as it does under us."""
     had = {
         c.name: scaled.get(c.name, c.replicas) for c in before.components if has_adapter(before, c)
     }

@@ -20,7 +20,7 @@ from dgd_admission.controller.webhooks.scaling import scaling_warnings
 
 async def review_graph(ctx: Context, old: Json | None, new: Json) -> AdmissionResponse:
     edited = old is not None and _unscaled(old) != _unscaled(new)
-    overruled = list(scaling_warnings(ctx, old, new)) if old else []
+    overruled = await scaling_warnings(ctx, old, new) if old else []
     if old and not edited and old.get("spec") != new.get("spec"):
         # Autoscalers write often, and no rule depends on the replicas.
         return AdmissionResponse(warnings=overruled)

@@ -98,15 +98,10 @@ async def _hold_leavers(ctx: Context, dgd: StoredDgd, step: Step, running: Runni
     had = {revision.record.deployment_name: revision.replicas for revision in before}
     if not (shrinking := [name for name in had if sizes.get(name, 0) < had[name]]):
         return False
-    graph, leavers = key_of(dgd.stored), []
+    graph, leavers = key_of(dgd.stored), list[Json]()
     pods = ctx.cache.of_graph(POD, graph)
     for name in shrinking:
-        ready = [
-            pod
-            for pod in pods
-            if deployment_of(pod) == name and is_ready(pod)
-            if not pod["metadata"].get("deletionTimestamp")
-        ]
+        ready = [pod for pod in pods if deployment_of(pod) == name and is_ready(pod)]
         leavers += ready if len(ready) > sizes.get(name, 0) else ()  # The unready ones go first.
     if held := await holds.hold(ctx, ctx.api, leavers):
         await holds.until_listed(ctx.api, graph, held)
