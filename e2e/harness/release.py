@@ -9,6 +9,7 @@ from e2e.cluster.base import Cluster
 from e2e.harness.chart import CHART
 from e2e.host.cache import REPOSITORY, fingerprint
 from e2e.host.commands import CommandError
+from e2e.host.wait import wait_until
 from e2e.images import recipes
 
 NAME = MANAGER
@@ -53,6 +54,17 @@ class Release:
     def pods(self) -> list[Json]:
         """The Deployment's pods, without those of the chart's hooks."""
         return self.kube.list("pods", f"app.kubernetes.io/name={NAME},pod-template-hash")
+
+    def wait_until_leading(self) -> None:
+        """Waits until only this checkout's pods run, and one of them holds the Lease."""
+        image = self._cluster.load(self._image)
+
+        def leads() -> bool:
+            holder = self.kube.get("lease", NAME)["spec"]["holderIdentity"] or ""
+            pods = {p["metadata"]["name"]: p["spec"]["containers"][0]["image"] for p in self.pods()}
+            return set(pods.values()) == {image} and holder.rpartition("_")[0] in pods
+
+        wait_until(leads, "the new operator to lead")
 
     def logs(self, *options: str) -> str:
         """Of every replica."""

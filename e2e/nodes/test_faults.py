@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 
+from dgd_admission.api.names import HELD_LABEL
 from e2e.harness import graphs, load, metrics, silencer
 from e2e.harness.graphs import DGD, POLICY
 from e2e.harness.release import NAME
@@ -259,10 +260,17 @@ def test_writes_succeed_throughout_an_upgrade_of_the_chart(operator, module_kube
         wait_until(lambda: old.isdisjoint(lives(operator.kube)), "the old replicas to end")
 
 
-def test_an_uninstall_blocks_nothing_and_a_reinstall_takes_over(operator, module_kube):
+def test_an_uninstall_ends_the_holds_blocks_nothing_and_a_reinstall_takes_over(
+    operator, module_kube
+):
     module_kube.apply(IDLE | {"metadata": {"name": "doomed"}})
     wait_until(lambda: module_kube.list("deployments", graphs.selector("doomed")), "its workloads")
+    assert not module_kube.list("pods", HELD_LABEL)  # So a worker that crashes leaves discovery.
+    operator.kube("scale", f"deployment/{NAME}", "--replicas=0")
+    workers = graphs.selector("live", "aggregated")
+    module_kube("label", "pods", f"--selector={workers}", f"{HELD_LABEL}=true")
     operator.uninstall()
+    assert not module_kube.list("pods", HELD_LABEL)
     for kind in ("validatingwebhookconfiguration", "mutatingwebhookconfiguration"):
         assert not operator.kube.exists(kind, NAME)
     module_kube.delete(DGD, "doomed", "--timeout=60s")

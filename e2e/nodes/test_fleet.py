@@ -99,3 +99,24 @@ def test_kubectl_scale_adds_a_pod_and_replaces_none(chat):
     chat.kube(
         "apply", "--dry-run=server", "--filename", REPOSITORY / "manifests/autoscale/hpa.yaml"
     )
+
+
+def test_a_pool_keeps_its_size_when_it_is_renamed_and_when_it_loses_its_adapter(chat):
+    chat.kube("scale", "dgdsa/chat-worker", "--replicas=2")
+    wait_until(lambda: len(chat.pods("worker")) == 2, "two pods")
+    renamed = worker("aggregated", *graphs.SLOW, name="renamed")
+    del renamed["replicas"]
+    with chat.under_load(CLIENTS, queue_at="worker") as tally:
+        warning = chat.apply(graphs.frontend(), renamed | {"scalingAdapter": {}})
+        chat.wait_for()
+        wait_until(lambda: not chat.pods("worker"), "the old pool to go")
+    assert not tally.lost, tally
+    assert "aim its autoscaler at dgdsa/chat-renamed" in warning
+    assert chat.kube.get("dgdsa", "chat-renamed")["spec"]["replicas"] == 2
+    pods = chat.pods("renamed")
+
+    warning = chat.apply(graphs.frontend(), renamed)
+    wait_until(lambda: not chat.kube.list("dgdsa"), "the adapters to go")
+    chat.wait_for()
+    assert "it keeps the 2" in warning
+    assert (pool(chat)["rollout"]["replicas"], len(pods), chat.pods("renamed")) == (2, 2, pods)
