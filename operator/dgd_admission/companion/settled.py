@@ -6,7 +6,7 @@ from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.admission.tuned import tuned_limits
 from dgd_admission.api.meta import annotations_of, digest
 from dgd_admission.api.names import SETTLED_ANNOTATION, Json
-from dgd_admission.companion.wanted import component_of, enforced_record
+from dgd_admission.companion.wanted import component_of, enforced_record, with_frontends_of
 from dgd_admission.graph.config_maps import config_map_names
 from dgd_admission.graph.model import Graph
 from dgd_admission.injection.record import Injected, items_of
@@ -76,4 +76,4 @@ def only_surroundings_changed(base: Json, plan: Plan, held: Injected, inherited:
     graph = plan.graph if noted else plan.graph.bare or plan.graph
     earlier = make_plan(graph, plan.policies, ceilings=False), make_plan(graph, plan.policies)
     records = (enforced_record(base, each, held, inherited) for each in earlier)
-    return any(items_of(record) == items_of(held) for record in records)
+    return any(items_of(with_frontends_of(record, held)) == items_of(held) for record in records)

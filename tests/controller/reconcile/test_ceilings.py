@@ -102,6 +102,13 @@ def test_a_more_lenient_objective_is_refused(standalone, tuning):
         standalone.apply(dgds.policy("chat", tuning=tuning))
 
 
+def test_a_ceiling_that_a_graph_breaks_still_announces_its_frontends_restart(standalone):
+    change(standalone, limiting(64), chat())
+    warnings = change(standalone, ceiling(**LIMITS, **OBJECTIVE))
+    assert "64 of policy chat is above the maximum" in warnings
+    assert "this change restarts the pods of frontend" in warnings
+
+
 def test_a_ceiling_that_audits_requires_nothing(either):
     change(either, dgds.cluster_policy(mode="Audit", maximum=LIMITS | OBJECTIVE), chat())
     assert (held(either), gate_limits(worker(either))) == (None, {})

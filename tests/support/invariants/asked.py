@@ -87,10 +87,20 @@ def tuning_giver(world, dgd):
         tuning = policy["spec"].get("tuning")
         if is_preview(policy):
             if shown(policy) in world.once_enforced[name_of(dgd)]:
-                return policy | {"spec": policy["spec"] | {"mode": "Audit"}}
+                return policy
         elif tuning and tuning.get("mode") not in passed_over:
             return policy
     return {}
+
+
+def has_enforced_objective(world, dgd):
+    enforced = (each for each in targeting(world.applying(), dgd) if not is_preview(each))
+    modes = (
+        each["spec"]["tuning"].get("mode", "Live")
+        for each in enforced
+        if each["spec"].get("tuning")
+    )
+    return "Live" in modes or bool(_required(world, dgd))
 
 
 def objective_of(world, dgd):

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import Counter
 
 from dgd_admission.api.meta import annotations_of, condition_of
 from dgd_admission.api.names import RECORD_ANNOTATION
@@ -11,14 +12,13 @@ from tests.support.fake.graphs import IMAGE
 from tests.support.fake.nodes import CRASHING, MISSING, gpus_of, is_ready
 from tests.support.invariants.asked import UNKNOWN, asked_of, ceiling_of
 from tests.support.invariants.facts import (
+    Place,
     ViolationError,
     component_of,
     deployment_of,
     limits_of,
     name_of,
-    replicas_of,
     uid_of,
-    workers_of,
 )
 from tests.support.invariants.faults import end_faults, is_foreign
 from tests.support.invariants.sizes import wrong_files
@@ -109,14 +109,7 @@ def _problems(world):
         graph = world.graphs[name_of(dgd)]
         pods = [pod for pod in world.cluster.pods(graph.name) if not is_foreign(pod)]
         pods = [pod for pod in pods if deployment_of(pod) not in strays]
-        found = sorted(component_of(pod) if is_ready(pod) else "unready" for pod in pods)
-        sizes = {"frontend": graph.frontends} | {
-            each["name"]: replicas_of(world.store, dgd, each) for each in workers_of(dgd)
-        }
-        if sizes != {each["name"]: each["replicas"] for each in dgd["spec"]["components"]}:
-            yield f"{graph.name} does not state the replicas {sizes}"
-        if found != sorted(name for name, size in sizes.items() for _ in range(size)):
-            yield f"{graph.name} runs {found}, and should run {sizes}"
+        yield from _wrong_sizes(world, dgd, pods)
         yield from wrong_files(world, dgd, pods)
         yield from wrong_thresholds(world, dgd, pods)
         for pool in graph.pools:
@@ -127,6 +120,17 @@ def _problems(world):
                     yield f"{name_of(pod)} has {has}, and should have {wanted}"
                 if asked is not UNKNOWN:
                     yield from _wrong_limits(pod, asked, ceiling_of(world, dgd))
+
+
+def _wrong_sizes(world, dgd, pods):
+    found = Counter(component_of(pod) if is_ready(pod) else "unready" for pod in pods)
+    for component in dgd["spec"]["components"]:
+        name, size = component["name"], found.pop(component["name"], 0)
+        allowed = world.sizes.allowed(Place(name_of(dgd), component["type"]))
+        if size not in allowed or size != component.get("replicas", size):
+            yield f"{name_of(dgd)}'s {name} has {size} pods, states {component.get('replicas')}, and should have {allowed}"
+    if found:
+        yield f"{name_of(dgd)} also runs {dict(found)}"
 
 
 def _wrong_limits(pod, asked, ceiling):

@@ -45,7 +45,14 @@ class Episode:
         self._statuses = Statuses(world)
         self._thresholds, self._brake = Thresholds(world), Brake(world)
         others = PodsStay(world), self._brake, Sizes(world), self._thresholds
-        self._judges = (Writes(world), self.deletes, self.restarts, self._statuses, *others)
+        self._judges = (
+            Writes(world),
+            world.sizes,
+            self.deletes,
+            self.restarts,
+            self._statuses,
+            *others,
+        )
         self.violation = None
         world.store.listeners.append(self._on_change)
         edits.set_limits(world, rng)

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import (
-    ADAPTER_KIND,
     DGD_KIND,
     DYNAMO_COMPONENT_LABEL,
     DYNAMO_GRAPH_LABEL,
@@ -76,13 +75,6 @@ def dgd_named(store, name):
 
 def workers_of(dgd):
     return [each for each in dgd["spec"]["components"] if each["type"] != "frontend"]
-
-
-def replicas_of(store, dgd, component):
-    """Its adapter's, where it has one."""
-    name = f"{name_of(dgd)}-{component['name']}"
-    adapter = "scalingAdapter" in component and store.get(ADAPTER_KIND, Key(NAMESPACE, name))
-    return (adapter["spec"] if adapter else component)["replicas"]
 
 
 def limits_of(template):

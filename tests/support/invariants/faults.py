@@ -125,7 +125,7 @@ def fail_writes(world, rng):
             return False
         skip -= 1
         if skip < 0:
-            world.slowed_until = max(world.slowed_until, world.now + LAST_RETRY)
+            world.slow_down(LAST_RETRY)
             if request.subresource == "status":
                 world.excuse(LAST_RETRY)
         return skip < 0

@@ -103,7 +103,8 @@ def switch_adapter(world, rng):
     graph = some_graph(world, rng)
     pool = rng.choice(graph.pools)
     pool.adapter = world.cluster.standalone and rng.random() < 0.8
-    world.tell(f"apply DGD {graph.name}: {pool.name}.adapter = {pool.adapter}")
+    pool.states_replicas = not world.cluster.standalone or rng.random() < 0.4
+    world.tell(f"apply DGD {graph.name}: {pool}")
     world.put_graph(graph)
 
 

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 
 from dgd_admission.api.meta import condition_of
-from dgd_admission.api.names import ADAPTER_KIND, DGD_KIND, MANAGER
+from dgd_admission.api.names import DGD_KIND, MANAGER
 from tests.support.fake.nodes import gpus_of, is_ready
 from tests.support.fake.nvidia import worker_hash
 from tests.support.fake.store import deleting
@@ -18,7 +18,6 @@ from tests.support.invariants.facts import (
     is_preview,
     name_of,
     place_of,
-    replicas_of,
     shown,
     targeting,
     uid_of,
@@ -42,8 +41,6 @@ class PodsStay:
         """By uid."""
         self._ours = {}
         """By the name of a Deployment, whether its size is the operator's doing."""
-        self._wanted = defaultdict(list)
-        """By place, each number of replicas with the time until which it was wanted."""
         self._doomed = set()
         self._succeeded = set()
         """The pods that have taken another's place."""
@@ -65,8 +62,6 @@ class PodsStay:
                 self._write_off(change.key.name)
         elif change.kind == DGD_KIND:
             self._on_dgd(change)
-        elif change.kind == ADAPTER_KIND and old:
-            self._on_adapter(old, change.time)
         elif change.kind == "Node":
             self._room_changed = change.time
         elif change.kind == "Pod" and deployment_of(old or new):
@@ -78,17 +73,9 @@ class PodsStay:
             if deployment_of(pod) == deployment:
                 self._doomed.add(uid_of(pod))
 
-    def _on_adapter(self, old, time):
-        target = old["spec"]["dgdRef"]
-        role = target["componentName"].removesuffix("-b").replace("aggregated", "worker")
-        self._wanted[Place(target["name"], role)].append((old["spec"]["replicas"], time))
-
     def _on_dgd(self, change):
         if not change.new:
             self._worked = {each for each in self._worked if each[0].graph != change.key.name}
-        for component in change.old["spec"]["components"] if change.old else ():
-            history = self._wanted[Place(change.key.name, component["type"])]
-            history[:] = [*self._recent(history), (component["replicas"], change.time)]
         if change.actor == MANAGER and worker_hash(change.old) != worker_hash(change.new):
             status = change.old.get("status", {})
             unseen = status.get("observedGeneration") != change.old["metadata"]["generation"]
@@ -149,7 +136,7 @@ class PodsStay:
             if uid_of(pod) in self._first_ready and not deleting(pod) and place_of(pod) == place
         ]
         left += [pod for pod, _ in self._recent(self._taken) if place_of(pod) == place]
-        wanted = self._fewest_wanted(place)
+        wanted = min(self._world.sizes.lately(place))
         if len(left) > wanted:
             return
         if len(left) + 1 >= wanted:
@@ -205,13 +192,6 @@ class PodsStay:
             if place_of(pod).graph == graph
             for node in self._nodes.nodes
         )
-
-    def _fewest_wanted(self, place):
-        dgd = dgd_named(self._store, place.graph)
-        components = dgd["spec"]["components"] if dgd else ()
-        sizes = (replicas_of(self._store, dgd, c) for c in components if c["type"] == place.type)
-        now = next(sizes, 0)
-        return min([now, *(replicas for replicas, _ in self._recent(self._wanted[place]))])
 
     def _recent(self, history):
         return [entry for entry in history if self._is_recent(entry[1])]

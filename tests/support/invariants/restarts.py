@@ -16,7 +16,6 @@ from tests.support.invariants.facts import (
     limits_of,
     name_of,
     place_of,
-    replicas_of,
     request_limit,
     router_file,
     targeting,
@@ -78,7 +77,7 @@ class Restarts:
         ]
         running = [each for each in others if name_of(each) in serving and each["spec"]["replicas"]]
         # Pods that have no readable record are never replaced, and their DGD's status says so.
-        if not any(map(RevisionRecord.of, running)) or self._is_scaled_to_zero(place):
+        if not any(map(RevisionRecord.of, running)) or self._world.sizes.allowed(place) == {0}:
             return
         spec = _asked_for(template)
         for old in running:
@@ -90,13 +89,6 @@ class Restarts:
         had = all(request_limit(each["spec"]["template"]) for each in others)
         if had and not request_limit(template):
             self._require_loss_announced(place.graph, names)
-
-    def _is_scaled_to_zero(self, place):
-        dgd = dgd_named(self._store, place.graph)
-        components = dgd["spec"]["components"] if dgd else ()
-        return any(
-            c["type"] == place.type and not replicas_of(self._store, dgd, c) for c in components
-        )
 
     def _on_dgd(self, change):
         graph, by_type = change.key.name, {each["type"]: each for each in workers_of(change.old)}

@@ -5,7 +5,12 @@ from dgd_admission.api.meta import annotations_of
 from dgd_admission.api.names import DGD_KIND, MANAGER, POLICY_KINDS, PREFILL_RATE_ANNOTATION
 from dgd_admission.standalone.revision import RevisionRecord
 from tests.support.invariants.announcements import announcements_in
-from tests.support.invariants.asked import UNKNOWN, objective_of, tuning_giver
+from tests.support.invariants.asked import (
+    UNKNOWN,
+    has_enforced_objective,
+    objective_of,
+    tuning_giver,
+)
 from tests.support.invariants.excuses import LOST_EVENT, LOST_RECORD
 from tests.support.invariants.facts import (
     ViolationError,
@@ -75,6 +80,8 @@ class Sizes:
     def _require_allowed(self, dgd, what):
         world = self._world
         spec = tuning_giver(world, dgd).get("spec", {})
+        if spec.get("mode") == "Audit" and has_enforced_objective(world, dgd):
+            return  # Only the past tells which of the two is in force.
         if world.now - self._policies_changed <= world.longest_lag + 1:
             return
         if world.now - world.edited[name_of(dgd)] > world.longest_lag + 1 and (

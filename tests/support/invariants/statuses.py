@@ -4,11 +4,11 @@ from dgd_admission.api.meta import condition_of
 from dgd_admission.api.names import DGD_KIND, MANAGER, POLICY_KINDS
 from tests.support.invariants.asked import UNKNOWN, asked_of
 from tests.support.invariants.facts import (
+    Place,
     ViolationError,
     component_of,
     limits_of,
     name_of,
-    replicas_of,
     uid_of,
     workers_of,
 )
@@ -66,7 +66,7 @@ class Statuses:
     def _written(self, dgd, worker, asked):
         if not self._world.cluster.standalone:
             return asked.is_met_by(limits_of(worker["podTemplate"]))
-        return not replicas_of(self._world.store, dgd, worker) or any(
+        return 0 in self._world.sizes.allowed(Place(name_of(dgd), worker["type"])) or any(
             component_of(each) == worker["name"]
             and asked.is_met_by(limits_of(each["spec"]["template"]))
             for each in self._world.store.dependents(dgd, "Deployment")

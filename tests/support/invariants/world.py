@@ -17,6 +17,7 @@ from tests.support.fake.nodes import GPU
 from tests.support.fake.store import labels_of
 from tests.support.invariants.announcements import announcements_in
 from tests.support.invariants.excuses import Excuses
+from tests.support.invariants.replicas import PoolSizes
 
 GRAPHS = ("chat", "code")
 TIER = {"tier": "production"}
@@ -32,6 +33,7 @@ class Pool:
     gpus: int | str = "1"
     node: str | None = None
     adapter: bool = False
+    states_replicas: bool = True
 
     def component(self, model):
         flags = ("--max-num-seqs", str(self.capacity))
@@ -44,6 +46,8 @@ class Pool:
         main["resources"] = {"limits": {GPU: self.gpus}}
         if self.node:
             pod["nodeSelector"] = {"kubernetes.io/hostname": self.node}
+        if not self.states_replicas:
+            del made["replicas"]
         return made | ({"scalingAdapter": {}} if self.adapter else {})
 
 
@@ -80,7 +84,7 @@ class World:
         self.graphs = {name: _first_graph(name, rng) for name in GRAPHS[: rng.choice((1, 1, 2))]}
         """As last applied, also where the DGD has been deleted since."""
         self.backup = None
-        self.excuses = Excuses()
+        self.excuses, self.sizes = Excuses(), PoolSizes(self)
         self.once_enforced = defaultdict(set)
         """By graph, the policies that have targeted it outside `Audit`."""
         self.story = []
@@ -90,8 +94,8 @@ class World:
         """By graph, when it or any policy was last written."""
         self.excused_until = 0
         """Till when the operator may be away, or backing off from writes of a status."""
-        self.slowed_until = 0
-        """Till when it may be backing off from any write."""
+        self.slowed_since = self.slowed_until = 0
+        """From when and till when it may be backing off from any write."""
         self.longest_lag = 0.1
         """How far its view of the cluster has been behind."""
 
@@ -104,7 +108,12 @@ class World:
 
     def excuse(self, seconds):
         self.excused_until = max(self.excused_until, self.now + seconds)
-        self.slowed_until = max(self.slowed_until, self.excused_until)
+        self.slow_down(seconds)
+
+    def slow_down(self, seconds):
+        if self.now > self.slowed_until:
+            self.slowed_since = self.now - self.longest_lag - 1
+        self.slowed_until = max(self.slowed_until, self.now + seconds)
 
     def write(self, verb, *arguments, graph=None, **options):
         """Calls a verb of the cluster for one graph, or for a policy. Whether it was accepted."""

@@ -127,7 +127,7 @@ async def _review(
         for error in effect.errors:
             lines = verdict.denials if _denies(policy, key, error) else verdict.warnings
             lines.append(f"{about}{error}")
-        verdict.warnings += (about + note for note in effect.notes)
+        verdict.warnings += (about + note for note in effect.notes if not verdict.denials)
         verdict.lowered += (each._replace(about=about) for each in effect.lowered)
         beyond.append([about + text for text in effect.tightened])
         await asyncio.sleep(0)
@@ -169,7 +169,9 @@ def _effect(
     before = judge.preview(dgd, judge.policies) if after.findings or judge.has_pods else None
     known = before.findings if before else ()
     if errors := new_errors(known, after.findings):
-        return _Effect(errors)
+        # Where an error only warns, the graph keeps its limits, and can still enter or leave Live.
+        said = list(announcements(after.decision, own_values=False)) if after.decision else []
+        return _Effect(errors, said, bool(after.decision and after.decision.restarts))
     notes = [*(str(each) for each in after.findings if each not in known), *after.audit]
     if not (decision := after.decision):
         return _Effect(notes=notes)

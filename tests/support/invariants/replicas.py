@@ -1,0 +1,77 @@
+"""A pool's size is its adapter's, or the one that its DGD states, or else the one that it had."""
+
+from collections import defaultdict
+
+from dgd_admission.api.meta import Key
+from dgd_admission.api.names import ADAPTER_KIND, DGD_KIND, MANAGER
+from tests.support.fake.cluster import NAMESPACE
+from tests.support.invariants.facts import Place, ViolationError, dgd_named, name_of, uid_of
+
+RULE = "sizes (a pool shrinks only when somebody says so)"
+
+
+class PoolSizes:
+    def __init__(self, world):
+        self._world = world
+        self._now = {}
+        """By place, the sizes that are right. There are several after writes in quick succession."""
+        self._earlier = defaultdict(list)
+        """By place, each size that was right, with the time until which it was."""
+        self._uids = {}
+
+    def allowed(self, place):
+        return self._now.get(place, {0})
+
+    def lately(self, place):
+        """With those that the operator may still take for right."""
+        world = self._world
+        behind = world.longest_lag + 0.6
+        since = (
+            world.now - behind if world.now > world.slowed_until + behind else world.slowed_since
+        )
+        return self.allowed(place) | {size for size, until in self._earlier[place] if until > since}
+
+    def on_change(self, change):
+        if change.kind == ADAPTER_KIND:
+            target = (change.new or change.old)["spec"]["dgdRef"]
+            if change.verb == "create" and change.actor == MANAGER:
+                self._judge(change.new, target)
+            self._follow(target["name"])
+        elif change.kind == DGD_KIND:
+            self._follow(change.key.name)
+
+    def _judge(self, adapter, target):
+        dgd, size = dgd_named(self._world.store, target["name"]), adapter["spec"]["replicas"]
+        for component in dgd["spec"]["components"] if dgd else ():
+            place = Place(target["name"], component["type"])
+            sizes = self.lately(place)
+            if component["name"] == target["componentName"] and size < min(sizes):
+                raise ViolationError(RULE, f"{name_of(adapter)} starts with {size}, not {sizes}")
+
+    def _follow(self, graph):
+        dgd = dgd_named(self._world.store, graph)
+        is_new = not dgd or self._uids.get(graph) != uid_of(dgd)
+        self._uids[graph] = dgd and uid_of(dgd)
+        places = {Place(graph, c["type"]): c for c in dgd["spec"]["components"]} if dgd else {}
+        for place in [each for each in self._now if each.graph == graph and each not in places]:
+            self._set(place, None)
+        for place, component in places.items():
+            self._set(place, self._sizes(place, component, is_new))
+
+    def _sizes(self, place, component, is_new):
+        key = Key(NAMESPACE, f"{place.graph}-{component['name']}")
+        adapted = "scalingAdapter" in component
+        if adapted and (adapter := self._world.store.get(ADAPTER_KIND, key)):
+            return {adapter["spec"]["replicas"]}
+        # A new DGD may adopt the orphans of the last one.
+        had = {0, *(size for size, _ in self._earlier[place])} if is_new else self.lately(place)
+        kept = {max(size, 1) for size in had}
+        if "replicas" in component:
+            return {component["replicas"], *(kept if adapted else ())}
+        return kept
+
+    def _set(self, place, sizes):
+        before = self._now.pop(place, set())
+        self._earlier[place] += [(size, self._world.now) for size in before - (sizes or set())]
+        if sizes:
+            self._now[place] = sizes
