@@ -80,13 +80,13 @@ def _required(world, dgd):
     return {half: x for half, x in ceiling_of(world, dgd).items() if half in ("ttft", "itl")}
 
 
-def tuning_giver(world, dgd):
+def tuning_giver(world, dgd, previews=True):
     """The enforced policy whose `tuning` counts, or a preview that may have kept its own."""
     passed_over = ("Recommend", "Disabled") if _required(world, dgd) else ("Recommend",)
     for policy in targeting(world.applying(), dgd):
         tuning = policy["spec"].get("tuning")
         if is_preview(policy):
-            if shown(policy) in world.once_enforced[name_of(dgd)]:
+            if previews and shown(policy) in world.once_enforced[name_of(dgd)]:
                 return policy
         elif tuning and tuning.get("mode") not in passed_over:
             return policy
@@ -94,13 +94,7 @@ def tuning_giver(world, dgd):
 
 
 def has_enforced_objective(world, dgd):
-    enforced = (each for each in targeting(world.applying(), dgd) if not is_preview(each))
-    modes = (
-        each["spec"]["tuning"].get("mode", "Live")
-        for each in enforced
-        if each["spec"].get("tuning")
-    )
-    return "Live" in modes or bool(_required(world, dgd))
+    return bool(tuning_giver(world, dgd, previews=False) or _required(world, dgd))
 
 
 def objective_of(world, dgd):

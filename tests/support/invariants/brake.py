@@ -9,7 +9,6 @@ from tests.support.invariants.facts import (
     ViolationError,
     component_of,
     dgd_named,
-    is_preview,
     limits_of,
     name_of,
     place_of,
@@ -62,10 +61,11 @@ class Brake:
                     self._gave[place] = asked.limits and (uid_of(asked.policy), has[0])
 
     def _on_tuner_step(self, dgd):
-        world, graph, giver = self._world, name_of(dgd), tuning_giver(self._world, dgd)
-        allowed = giver and not (is_preview(giver) or giver["spec"].get("suspend"))
+        world, graph = self._world, name_of(dgd)
+        spec = tuning_giver(world, dgd, previews=False).get("spec", {})
+        allowed = spec.get("tuning", {}).get("mode") == "Apply" and not spec.get("suspend")
         if not allowed and self._is_known(dgd):
-            raise ViolationError(RULE, f"the tuner changes {graph} under {giver.get('spec')}")
+            raise ViolationError(RULE, f"the tuner changes {graph} under {spec}")
         world.tell(f"  the tuner sets {_tuned(dgd)} in {graph}")
         world.edited[graph] = world.now
         for pool in workers_of(dgd):

@@ -127,8 +127,9 @@ def _wrong_sizes(world, dgd, pods):
     for component in dgd["spec"]["components"]:
         name, size = component["name"], found.pop(component["name"], 0)
         allowed = world.sizes.allowed(Place(name_of(dgd), component["type"]))
-        if size not in allowed or size != component.get("replicas", size):
-            yield f"{name_of(dgd)}'s {name} has {size} pods, states {component.get('replicas')}, and should have {allowed}"
+        stated = component.get("replicas")
+        if size not in allowed or stated not in (size, None):
+            yield f"{name_of(dgd)}'s {name} has {size} pods and states {stated}, not {allowed}"
     if found:
         yield f"{name_of(dgd)} also runs {dict(found)}"
 

@@ -14,7 +14,7 @@ class PoolSizes:
     def __init__(self, world):
         self._world = world
         self._now = {}
-        """By place, the sizes that are right. There are several after writes in quick succession."""
+        """By place, the sizes that are right. After writes in quick succession, several are."""
         self._earlier = defaultdict(list)
         """By place, each size that was right, with the time until which it was."""
         self._uids = {}

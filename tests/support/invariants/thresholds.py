@@ -10,6 +10,7 @@ from tests.support.invariants.announcements import LIVE
 from tests.support.invariants.asked import UNKNOWN, objective_of
 from tests.support.invariants.excuses import RACED, UNHEARD
 from tests.support.invariants.facts import ViolationError, dgd_named, name_of, place_of, uid_of
+from tests.support.invariants.faults import is_foreign
 from tests.support.invariants.restarts import LOSS_RULE
 
 _PATIENCE = 15
@@ -53,7 +54,7 @@ class Thresholds:
         world, graph = self._world, name_of(dgd)
         objective = objective_of(world, dgd)
         for pod in world.cluster.pods(graph, "frontend", ready=True):
-            if THRESHOLDS_ANNOTATION not in annotations_of(pod) or deleting(pod):
+            if THRESHOLDS_ANNOTATION not in annotations_of(pod) or deleting(pod) or is_foreign(pod):
                 continue
             posts, (before, since) = (
                 _posts(world, pod),
