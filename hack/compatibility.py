@@ -43,6 +43,13 @@ def render() -> str:
         f"- `{engines[Backend.VLLM][limit]}` needs vLLM {major}.{minor} or later.\n"
         for limit, (major, minor) in dialects.VLLM_FLAG_SINCE.items()
     )
+    features = _table(
+        ("From Dynamo", "What changes"),
+        (
+            (dialects.version_text(each.since), each.text[0].upper() + each.text[1:])
+            for each in dialects.Feature
+        ),
+    )
     return (
         f"\n## Versions\n\n{versions}\n"
         f"Any other nightly of 1.6.0 is `unknown`. "
@@ -51,6 +58,7 @@ def render() -> str:
         f"The `per-rank` gate also takes the legacy names, then counted per rank, and\n"
         f"`{dialects.WAITING_ALIAS}` for the waiting limit.\n\n"
         f"## Engine flags\n\n{flags}\n{since}\n"
+        f"## What Live needs\n\n{features}\n"
     )
 
 

@@ -24,6 +24,7 @@ from tests.support.builders import (
 )
 
 UNSHARED = "classes-without-shared-bookings"
+OWN_KV = "--router-mode kv --router-replica-sync"
 FROM_A_MAP = {"NAME": {"configMapKeyRef": {"name": "c", "key": "name"}}}
 
 
@@ -98,9 +99,9 @@ ANYWHERE = [
             (door("batch", "--router-mode kv"), "Live adds no replica sync"),
             (door("batch", "--no-router-replica-sync"), "turns its replica sync off"),
             (door("batch", env={"DYN_ROUTER_REPLICA_SYNC": "0"}), "turns its replica sync off"),
-            (door("batch", "--namespace other"), "another Dynamo namespace than chat"),
-            (door("batch", env={"DYN_NAMESPACE_PREFIX": "a"}), "another Dynamo namespace"),
-            (door("batch") | {"globalDynamoNamespace": True}, "another Dynamo namespace"),
+            (door("batch", f"{OWN_KV} --namespace other"), "another Dynamo namespace than chat"),
+            (door("batch", OWN_KV, env={"DYN_NAMESPACE_PREFIX": "a"}), "another Dynamo namespace"),
+            (door("batch", OWN_KV) | {"globalDynamoNamespace": True}, "another Dynamo namespace"),
         ]
     ),
     *(
@@ -159,7 +160,11 @@ def test_a_policy_for_many_graphs_may_name_what_one_of_them_lacks(kind):
         (graph(door("batch", "--router-mode kv --router-replica-sync")), tuning(CHAT, BATCH)),
         (graph(door("batch", "--router-mode kv")), tuning()),
         (
-            dgd(door("chat", "--namespace a"), door("batch", env={"DYN_NAMESPACE": "a"}), worker()),
+            dgd(
+                door("chat", f"{OWN_KV} --namespace a"),
+                door("batch", OWN_KV, env={"DYN_NAMESPACE": "a"}),
+                worker(),
+            ),
             tuning(CHAT, BATCH),
         ),
     ],

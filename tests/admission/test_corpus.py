@@ -32,6 +32,18 @@ def test_every_graph_is_read_without_a_false_finding(plans):
     assert all(any(map(has_folded_backslashes, plan.graph.components)) for plan, _ in found)
 
 
+def test_live_finds_no_error_and_no_stranger_and_only_the_obstacles_that_were_read():
+    live = policy(tuning={"mode": "Live", "ttft": "1s", "itl": "100ms"})
+    plans = [plan_of(graph | {"spec": graph.get("spec")}, live) for graph in graphs().values()]
+    rules = {obstacle.finding.rule for plan in plans for obstacle in plan.obstacles}
+    assert not [error for plan in plans for error in plan.errors]
+    assert not [c.name for plan in plans for c in plan.graph.components if c.is_stranger]
+    assert rules == {
+        *("live-without-frontend", "live-on-old-dynamo"),
+        *("live-without-kv-router", "live-without-kv-use"),
+    }
+
+
 def test_every_engine_is_found_with_the_role_and_capacity_that_its_command_states(plans):
     backends = Counter()
     for name, plan in plans.items():

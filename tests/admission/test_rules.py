@@ -72,6 +72,12 @@ CASES = {
     "live-admin-api-closed live-without-sizes": [
         (dgd(frontend(env={"DYN_FRONTEND_ADMIN_HOST": "::1"}, tag="latest"), worker()), live()),
     ],
+    "invalid-threshold!": [(frontend("--active-decode-blocks-threshold 90"), None)],
+    "live-on-old-dynamo": [(dgd(frontend(tag="0.7.1"), worker()), live(itl="50ms"))],
+    "live-without-bookings": [
+        (dgd(frontend("--no-router-track-prefill-tokens"), worker()), live())
+    ],
+    "live-without-http": [(dgd(frontend("--kserve-grpc-server"), worker()), live())],
     "live-without-sizes": [
         (dgd(frontend(tag="1.4.2"), worker()), live()),
         (dgd(frontend("--router-queue-threshold 2"), worker()), live()),

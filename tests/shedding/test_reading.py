@@ -54,6 +54,12 @@ def test_counts_are_what_the_tick_gained():
     assert (found.output_tokens, found.finished, found.refused) == (14, 2, 0)
 
 
+def test_a_release_that_counts_no_started_requests_still_shows_what_is_offered():
+    earlier = card() + of(inflight_requests=5) + ended("cancelled", 1)
+    later = card() + of(inflight_requests=7) + ended("cancelled", 2) + ended("overload", 3)
+    assert sample(later, earlier=earlier).offered == 6
+
+
 @pytest.mark.parametrize("rejections", [0, 4])
 def test_a_refusal_counts_once_whichever_series_has_it(rejections):
     assert sample(card() + of(model_rejection_total=rejections) + ended("overload", 4)).refused == 4

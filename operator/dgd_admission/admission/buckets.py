@@ -13,6 +13,7 @@ from functools import lru_cache
 from itertools import product
 from math import log
 
+from dgd_admission.admission.dialects import Feature
 from dgd_admission.admission.objectives import Objective, Objectives
 from dgd_admission.admission.plan import Plan
 from dgd_admission.admission.routing import release_in
@@ -23,7 +24,6 @@ MIN_VARIABLE = "DYN_METRICS_TTFT_MIN"
 MAX_VARIABLE = "DYN_METRICS_TTFT_MAX"
 COUNT_VARIABLE = "DYN_METRICS_TTFT_COUNT"
 _EARLIER_PREFIX = "DYN_HISTOGRAM_"
-_UNPREFIXED_SINCE = (1, 6)
 """Earlier releases read the variables only under that prefix, whatever their documentation says."""
 BUCKET_VARIABLES = frozenset(
     prefix + name
@@ -59,7 +59,7 @@ def buckets_of(plan: Plan) -> dict[str, dict[str, str]]:
     due, found = leaves_buckets_open(graph) - plan.suspended.keys(), {}
     for frontend in (each for each in frontends_of(graph) if each.name in due):
         release = release_in(frontend, plan.versions.get(frontend.name))
-        prefix = _EARLIER_PREFIX if release and release < _UNPREFIXED_SINCE else ""
+        prefix = _EARLIER_PREFIX if Feature.PLAIN_BUCKET_NAMES.is_not_in(release) else ""
         variables = bucket_variables(*_held_by(frontend.name, objectives, models))
         found[frontend.name] = {prefix + name: text for name, text in variables.items()}
     return found

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from enum import StrEnum
+from enum import Enum, StrEnum
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
@@ -46,6 +46,37 @@ VLLM_FLAG_SINCE: Mapping[Limit, Version] = {
     Limit.MAX_NUM_QUEUED_REQS: (0, 30),
     Limit.MAX_NUM_ACTIVE_SEQS: (0, 31),
 }
+
+
+class Feature(Enum):
+    """What `Live` needs to know of a release: the first one that has it, and what it is."""
+
+    THRESHOLDS = (0, 8), "a frontend takes thresholds while it runs"
+    BOOKING_GAUGES = (1, 0), "a frontend's metrics show the prompt tokens that wait at a worker"
+    THRESHOLD_VARIABLES = (1, 0), "variables can give the thresholds' start values"
+    TOKENS_SWITCH = (1, 1), "the kv router can be told to count no prompt tokens"
+    PREFILL_GATE = (1, 3), "the threshold on prompt tokens keeps requests from a prefill pool"
+    ADMIN_SWITCH = (1, 3), "`DYN_DISABLE_FRONTEND_ADMIN_API` closes the admin API"
+    PUBLISH_KV_EVENTS = (1, 3), "TensorRT-LLM takes `--publish-kv-events`"
+    THRESHOLDS_CHECKED = (1, 4), "a frontend does not start with a threshold that is out of range"
+    WORKER_ROUTER = (1, 5), "a worker's `--router-mode` replaces the frontend's router settings"
+    SIZE_BUCKETS = (1, 5), "the router sorts requests by length, as its policy file says"
+    PUBLISH_METRICS = (1, 6), "TensorRT-LLM takes `--publish-metrics`, and needs it for KV use"
+    PLAIN_BUCKET_NAMES = (1, 6), "the histograms' variables lose the prefix `DYN_HISTOGRAM_`"
+    POSSIBLE_ADMIN_PORT = (1, 7), "the admin API may have a port of its own"
+    ADMIN_PORT = (1, 8), "the admin API has a port of its own"
+    SIZE_HEADER = (1, 8), "only a header tells the router a request's size"
+    POLICY_FILE_ROUTES = (1, 8), "a router policy file alone chooses the kv router"
+
+    def __init__(self, since: Version, text: str) -> None:
+        self.since, self.text = since, text
+
+    def is_in(self, release: Version | None) -> bool:
+        """This and `is_not_in` are both false for a release that is not known."""
+        return release is not None and release >= self.since
+
+    def is_not_in(self, release: Version | None) -> bool:
+        return release is not None and release < self.since
 
 
 class Dialect(StrEnum):
@@ -169,6 +200,22 @@ def release_of(version: str | None) -> Version | None:
     """The first two numbers of a version of Dynamo."""
     match = _VERSION.fullmatch(version or "")
     return (int(match[1]), int(match[2])) if match else None
+
+
+def publishing_release(version: str | None) -> Version | None:
+    """The release whose `--publish-` flags TensorRT-LLM takes. None where that is not known.
+
+    A development build may have those of the next release, as 1.5.0.dev20260917 has.
+    """
+    if (release := release_of(version)) and re.search("dev|nightly", version or ""):
+        following = release[0], release[1] + 1
+        if following in (Feature.PUBLISH_KV_EVENTS.since, Feature.PUBLISH_METRICS.since):
+            return None
+    return release
+
+
+def version_text(version: Version) -> str:
+    return "{}.{}".format(*version)
 
 
 def dynamo_version(image: str | None) -> str | None:

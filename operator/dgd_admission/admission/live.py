@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from dgd_admission.admission.served import frontends_of
 from dgd_admission.engines import Backend, Role
 from dgd_admission.engines.dynamo import DIRECT, KV
 from dgd_admission.engines.settings import is_on
@@ -9,8 +10,9 @@ from dgd_admission.engines.values import Setting
 from dgd_admission.graph.model import Component, Graph
 
 KV_EVENTS_VARIABLE = "DYN_ROUTER_USE_KV_EVENTS"
+ROUTER_VARIABLE = "DYN_ROUTER_MODE"
 KV_ROUTER = {
-    "DYN_ROUTER_MODE": KV,
+    ROUTER_VARIABLE: KV,
     # The router then goes by its own bookings, and needs nothing from the workers.
     KV_EVENTS_VARIABLE: "false",
     # Also for a single frontend, so that scaling it restarts none.
@@ -50,7 +52,7 @@ def live_variables(graph: Graph) -> dict[str, dict[str, str]]:
     """By frontend, what `Live` adds to its environment."""
     graph = graph.bare or graph  # A change to a ConfigMap must restart no frontend.
     routed, found = routable(graph), {}
-    for frontend in (component for component in graph.components if component.is_frontend):
+    for frontend in frontends_of(graph):
         wanted = _admin_variables(frontend) if not behind_epp(graph) else {}
         if frontend.name in routed:
             wanted |= KV_ROUTER | _cache_variables(graph, frontend)
@@ -102,17 +104,48 @@ def _cache_variables(graph: Graph, frontend: Component) -> dict[str, str]:
 
 
 def routable(graph: Graph) -> frozenset[str]:
-    """The frontends that choose no router, where the kv router is known to serve the graph."""
+    """The frontends that choose no router, where the kv router is known to serve all models."""
     graph = graph.bare or graph  # A change to a ConfigMap must restart no frontend.
+    return frozenset(c.name for c in _undecided(graph) if not _may_lose_a_model(graph, c))
+
+
+def formerly_routable(graph: Graph) -> frozenset[str]:
+    """The frontends that an earlier release gave the kv router, and that now get none.
+
+    An upgrade must restart no pod, so those that run with it keep it until their next rollout.
+    """
+    graph = graph.bare or graph
+    return frozenset(c.name for c in _undecided(graph) if _may_lose_a_model(graph, c))
+
+
+def why_not_routable(graph: Graph, frontend: Component) -> str:
+    graph = graph.bare or graph
+    if text := may_take_text(graph):
+        return f"{text.name} may not take tokens"
+    return _may_lose_a_model(graph, frontend) or "a ConfigMap may choose one"
+
+
+def _undecided(graph: Graph) -> list[Component]:
     if may_take_text(graph) or behind_epp(graph):
-        return frozenset()
-    return frozenset(
-        component.name
+        return []
+    return [
+        component
         for component in graph.components
         if component.is_frontend and not component.chooses_router
         # A ConfigMap may choose one, and our variable would beat it.
         if not component.containers[0].env_from
-    )
+    ]
+
+
+def _may_lose_a_model(graph: Graph, frontend: Component) -> str:
+    """Why the kv router is no option. A DGD with workers that take text can come at any time."""
+    workers = [(c.name, c.worker) for c in graph.components if c.worker and c.worker.serves_model]
+    if frontend.is_stranger:
+        return "it does not run Dynamo's frontend"
+    if frontend.dynamo_namespace or not workers:
+        return "it may serve the workers of other DGDs, and would drop a model that takes text"
+    texts = (name for name, worker in workers if worker.pods[0].dynamo.takes_text)
+    return next((f"{name} does not take tokens" for name in texts), "")
 
 
 def may_take_text(graph: Graph) -> Component | None:

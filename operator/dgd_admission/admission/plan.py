@@ -15,6 +15,7 @@ from dgd_admission.admission.choose import (
 from dgd_admission.admission.dialects import Dialect, Runtime, dynamo_version, runtime_of
 from dgd_admission.admission.findings import Finding, Rule, Severity
 from dgd_admission.admission.live import routable, with_kv_router
+from dgd_admission.admission.obstacles import Obstacle, obstacles_of
 from dgd_admission.admission.resolve import Injection, Resolution
 from dgd_admission.admission.router_file import RouterFile, sized_ttft
 from dgd_admission.admission.routing import router_of
@@ -26,6 +27,7 @@ from dgd_admission.admission.rules import (
     placement,
     ports,
     runtime,
+    thresholds,
     token_budget,
     values,
 )
@@ -185,6 +187,10 @@ class Plan:
     """With the `tuning` that counts, which may not be the one that is stored in it."""
     preview: bool = False
     """Whether the policies under `Audit` took precedence as if they were enforced."""
+    obstacles: tuple[Obstacle, ...] = ()
+    """What keeps `Live` from acting."""
+    kept_routers: frozenset[str] = frozenset()
+    """The frontends that get no kv router, and still run with one. Only a mode can tell them."""
 
     @property
     def routed(self) -> frozenset[str]:
@@ -318,6 +324,8 @@ def make_plan(
         findings.append(_DAMAGED_TUNING)
     pools = []
     for component in graph.components:
+        findings += thresholds.invalid_threshold(component, versions.get(component.name))
+        findings += thresholds.publish_flag_unsupported(component, versions.get(component.name))
         if not (worker := component.worker):
             findings += placement.limit_on_frontend(component)
             continue
@@ -341,8 +349,9 @@ def make_plan(
     findings += fleet.objective_above_maximum(graph, ranked)
     if tuning:
         findings += classes.ignored_without_live(tuning)
+    obstacles = obstacles_of(routing, objective, versions) if objective and live else ()
     if tuning and objective and live:
-        findings += live_findings(routing, objective)
+        findings += live_findings(routing, objective, obstacles, versions)
         findings += classes.class_findings(routing, tuning, objective)
     if live and sized_ttft(tuning, graph):
         findings += (form for _, form in forms_of(graph, versions) if isinstance(form, Finding))
@@ -359,6 +368,7 @@ def make_plan(
         live,
         tuning_policy=tuning,
         preview=preview,
+        obstacles=obstacles,
     )
 
 

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from dgd_admission.admission.dialects import Dialect
 from dgd_admission.admission.findings import Finding, Rule, Severity
-from dgd_admission.admission.live import with_kv_router
+from dgd_admission.admission.obstacles import can_protect
 from dgd_admission.admission.plan import Plan, PoolPlan
-from dgd_admission.admission.rules.live import can_shed
 from dgd_admission.api.limits import can_refuse, counts_requests
 from dgd_admission.api.meta import Key
 from dgd_admission.api.names import Json
@@ -37,10 +36,8 @@ def is_protected_as_given(pool: PoolPlan, plan: Plan, reports: Mapping[Key, Json
 
 def live_can_shed(pool: PoolPlan, plan: Plan) -> bool:
     """As far as the manifests tell."""
-    if not _is_live(plan):
-        return False
-    objective = plan.tuning_policy.live if plan.tuning_policy else None
-    return can_shed(with_kv_router(plan.graph, plan.routed), pool.component, objective)
+    steered = _is_live(plan) and plan.tuning_policy and plan.tuning_policy.live
+    return bool(steered) and can_protect(plan.graph, pool.component, plan.obstacles)
 
 
 def unprotected_pools(plan: Plan) -> Iterator[Finding]:
@@ -49,9 +46,16 @@ def unprotected_pools(plan: Plan) -> Iterator[Finding]:
         if worker and worker.serves_model and not is_protected(pool, plan):
             message = f"it has neither a limit nor `tuning.mode: Live`: {_cause(pool, plan)}"
             if _is_live(plan):
-                message = "it has no limit, and `Live` cannot hold it; see the findings on `Live`"
+                message = f"it has no limit, and `Live` cannot hold it{_why_unheld(pool, plan)}"
             name, path = pool.component.name, pool.component.path
             yield Finding(Rule.UNPROTECTED_POOL, Severity.ERROR, name, path, message)
+
+
+def _why_unheld(pool: PoolPlan, plan: Plan) -> str:
+    own = [each for each in plan.obstacles if each.pool in (None, pool.component.name)]
+    if not own or any(obstacle.reported for obstacle in own):
+        return "; see the findings on `Live`"
+    return f", because a prefill pool needs what `ttft` needs: {own[0].finding.message}"
 
 
 def _is_live(plan: Plan) -> bool:

@@ -1,12 +1,9 @@
 """Which router picks among the workers of a pool."""
 
-from dgd_admission.admission.dialects import Version, dynamo_version, release_of
+from dgd_admission.admission.dialects import Feature, Version, dynamo_version, release_of
 from dgd_admission.engines.dynamo import KV, ROUND_ROBIN
 from dgd_admission.engines.values import Value
 from dgd_admission.graph.model import Component, Graph
-
-_WORKER_CHOOSES_SINCE = (1, 5)
-_POLICY_FILE_ROUTES_SINCE = (1, 8)
 
 
 def router_of(graph: Graph, pool: Component, runtime_version: str | None = None) -> str | None:
@@ -19,7 +16,7 @@ def router_of(graph: Graph, pool: Component, runtime_version: str | None = None)
     modes = {
         frontends_router(component, runtime_version)
         for component in graph.components
-        if component.is_frontend or component.router_mode
+        if (component.is_frontend or component.router_mode) and not component.is_stranger
     }
     if ROUND_ROBIN in modes:
         return ROUND_ROBIN
@@ -31,8 +28,7 @@ def own_router(pool: Component, runtime_version: str | None = None) -> Value | N
     own = pool.worker.pods[0].dynamo.router_mode if pool.worker else None
     if not (own and own.text):
         return None
-    release = release_in(pool, runtime_version)
-    return own if release is None or release >= _WORKER_CHOOSES_SINCE else None
+    return None if Feature.WORKER_ROUTER.is_not_in(release_in(pool, runtime_version)) else own
 
 
 def frontends_router(frontend: Component, runtime_version: str | None = None) -> str | None:
@@ -41,11 +37,13 @@ def frontends_router(frontend: Component, runtime_version: str | None = None) ->
     release = release_in(frontend, runtime_version)
     if release is None:
         return None
-    return KV if release >= _POLICY_FILE_ROUTES_SINCE else frontend.router_mode
+    return KV if Feature.POLICY_FILE_ROUTES.is_in(release) else frontend.router_mode
 
 
 def release_in(component: Component, runtime_version: str | None = None) -> Version | None:
+    return release_of(version_in(component, runtime_version))
+
+
+def version_in(component: Component, runtime_version: str | None = None) -> str | None:
     image = component.worker.image if component.worker else component.containers[0].image
-    return release_of(
-        runtime_version or component.runtime_version_override or dynamo_version(image)
-    )
+    return runtime_version or component.runtime_version_override or dynamo_version(image)

@@ -12,7 +12,7 @@ _ADAPTERS_VARIABLE = "DYN_LORA_ENABLED"
 
 
 def frontends_of(graph: Graph) -> list[Component]:
-    return [component for component in graph.components if component.is_frontend]
+    return [component for component in graph.components if component.runs_frontend]
 
 
 def objectives_in(graph: Graph, tuning: Tuning) -> Objectives:

@@ -1,7 +1,7 @@
 """Companion mode's decision: whether a policy's change lands on a DGD now, and what restarts."""
 
 from collections.abc import Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dgd_admission.admission.by_size import foreseen
 from dgd_admission.admission.choose import Ranked
@@ -27,6 +27,7 @@ from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
 from dgd_admission.companion import nvidia
 from dgd_admission.companion.buckets import without_buckets
 from dgd_admission.companion.by_size import UNGUARDED, with_sizes
+from dgd_admission.companion.frontends import kept_routers
 from dgd_admission.companion.settled import note_of, only_surroundings_changed
 from dgd_admission.companion.wanted import (
     component_of,
@@ -142,7 +143,7 @@ def decide(
     if resized := sorted({item.key for item in had ^ coming if _is_file(item)}):
         risks.append(f"{', '.join(resized)}: {UNGUARDED}")
     return CompanionDecision(
-        wanted=wanted,
+        wanted=replace(wanted, kept_routers=kept_routers(wanted, held)),
         given=given,
         enforced=enforced_after(wanted, _lagging(wanted, pending), any(map(is_for_live, has))),
         readiness=gravest(Readiness(ReadyReason.APPLIED, "the DGD has its limits"), *states),

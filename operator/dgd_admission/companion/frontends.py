@@ -1,25 +1,62 @@
 """When a frontend that already runs under `Live` gets the variables that can wait.
 
 An earlier release of the operator wrote none of them, and an upgrade must restart no pod. So such
-a frontend gets them together with the next change that replaces its pods.
+a frontend gets them together with the next change that replaces its pods. With that change it
+also loses a kv router that it would no longer get.
 """
 
+from collections.abc import Set
+
 from dgd_admission.admission.live import (
+    ADMIN_VARIABLES,
     DEFERRABLE_VARIABLES,
     EVICTION,
     KV_EVENTS_VARIABLE,
+    KV_ROUTER,
+    POLICY_FILE_VARIABLE,
+    formerly_routable,
     live_variables,
 )
+from dgd_admission.admission.plan import Plan
 from dgd_admission.api.names import Json
 from dgd_admission.graph.model import Graph
 from dgd_admission.injection.record import Injected, InjectedEntry, Item, items_of, only
 from dgd_admission.injection.wanted import is_for_live
 
+_UNDER_ANY_ROUTER = ADMIN_VARIABLES | {POLICY_FILE_VARIABLE}
+"""`refitted` decides about the file, since the DGD may choose the kv router itself."""
 _POD_FIELDS = (
     *("podTemplate", "runtimeVersionOverride"),
     *("extraPodSpec", "extraPodMetadata", "envs", "envFromSecret", "resources"),
 )
 """Of a component in either API version. Others need not reach its pods, or get defaults later."""
+
+
+def kept_routers(plan: Plan, held: Injected) -> frozenset[str]:
+    """The frontends that still hold a kv router as an earlier release wrote it."""
+    names = formerly_routable(plan.graph) & held.keys() if plan.live else ()
+    return frozenset(
+        name
+        for name in names
+        if held[name].env.keys() & KV_ROUTER.keys()
+        and DEFERRABLE_VARIABLES.isdisjoint(held[name].env)
+    )
+
+
+def with_kept_routers(record: Injected, plan: Plan, held: Injected) -> Injected:
+    kept = dict(record)
+    for name in kept_routers(plan, held):
+        entry = record.get(name, InjectedEntry())
+        router = {n: text for n, text in held[name].env.items() if n in KV_ROUTER}
+        kept[name] = entry.model_copy(update={"env": {**entry.env, **router}})
+    return kept
+
+
+def without_routers(held: Injected, but: Set[str]) -> Injected:
+    """`held`, where only these frontends still have the kv router and what goes with it."""
+    items = items_of(held)
+    routing = {item for item in items if is_for_live(item) and item.name not in _UNDER_ANY_ROUTER}
+    return only(held, items - {item for item in routing if item.key not in but})
 
 
 def sparing(record: Injected, held: Injected, inherited: bool) -> Injected:

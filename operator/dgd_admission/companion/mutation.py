@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from dgd_admission.admission.choose import Ranked
 from dgd_admission.admission.enforced import enforced_after
-from dgd_admission.admission.live import ADMIN_VARIABLES, POLICY_FILE_VARIABLE, routable
+from dgd_admission.admission.live import formerly_routable, routable
 from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.meta import annotations_of
 from dgd_admission.api.names import (
@@ -26,7 +26,7 @@ from dgd_admission.api.names import (
 from dgd_admission.api.policy import Policy
 from dgd_admission.companion.buckets import buckets_in, with_buckets, without_buckets
 from dgd_admission.companion.by_size import refitted, with_sizes
-from dgd_admission.companion.frontends import edited_frontends, renewed
+from dgd_admission.companion.frontends import edited_frontends, renewed, without_routers
 from dgd_admission.companion.ownership import claimed
 from dgd_admission.companion.settled import may_lag, workers_digest
 from dgd_admission.companion.wanted import (
@@ -50,9 +50,6 @@ from dgd_admission.injection.record import (
     with_files,
 )
 from dgd_admission.injection.wanted import is_for_live
-
-_UNDER_ANY_ROUTER = ADMIN_VARIABLES | {POLICY_FILE_VARIABLE}
-"""`refitted` decides about the file, since the DGD may choose the kv router itself."""
 
 
 def mutated(
@@ -97,9 +94,8 @@ def mutated(
         plan = make_plan(graph, policies)
         held = refitted(old, plan, _with_frontends_renewed(held, plan, edited), edited)
     # The kv router would beat a router that the DGD now imports, or drop a model that takes text.
-    routed = routable(graph)
-    routing = {i for i in items_of(held) if is_for_live(i) and i.name not in _UNDER_ANY_ROUTER}
-    held = only(held, items_of(held) - {item for item in routing if item.key not in routed})
+    kept = (formerly_routable(graph) & formerly_routable(old_graph)) - edited
+    held = without_routers(held, but=routable(graph) | kept)
     lags = may_lag(old_base) or may_lag(base)
     if _engines(base, graph, lags) != _engines(old_base, old_graph, lags):
         plan = _unless_suspended(make_plan(read_graph(base, config_maps), policies), old_base, held)
@@ -112,7 +108,9 @@ def _created(new: Json, policies: Ranked | Policy | None, config_maps: ConfigMap
     base, held = split(_tidied(new, {}))
     plan = make_plan(read_graph(base, config_maps), policies)
     buckets, held = buckets_in(held), without_buckets(held)
-    held = _with_frontends_renewed(held, plan, {c.name for c in plan.graph.components})
+    names = {component.name for component in plan.graph.components}
+    held = _with_frontends_renewed(held, plan, names)
+    held = without_routers(held, but=names - formerly_routable(plan.graph))
     # A restore may bring a DGD before its policy. The reconciler strips it if none follows.
     created = {**held, **_record_of(base, plan, held, inherited=False)}
     # A file that comes along was made for the workers of another DGD.

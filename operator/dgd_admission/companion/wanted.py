@@ -5,7 +5,7 @@ from hashlib import sha256
 from dgd_admission.admission.plan import Plan, PoolPlan, make_plan
 from dgd_admission.api.limits import Limits, Origin, Resolved
 from dgd_admission.api.names import Json
-from dgd_admission.companion.frontends import sparing
+from dgd_admission.companion.frontends import sparing, with_kept_routers
 from dgd_admission.graph.read import read_graph
 from dgd_admission.injection.edit import take_out, write
 from dgd_admission.injection.record import (
@@ -59,15 +59,19 @@ def enforced_record(base: Json, plan: Plan, held: Injected, inherited: bool) -> 
 
     `inherited`: the graph was under `Live` before this operator met it.
     """
+
+    def record_for(each: Plan) -> Injected:
+        record = with_kept_routers(wanted_record(base, each, held), each, held)
+        return sparing(record, held, inherited)
+
     if not any(policy.audits for policy in plan.policies):
-        return sparing(wanted_record(base, plan, held), held, inherited)
+        return record_for(plan)
     if all(policy.audits for policy in plan.policies):
         return held
     audited = {pool.component.name for pool in plan.pools if pool.audited}
     # A pool that holds no limits is still bound by a ceiling.
     bare = audited - {component_of(item) for item in items_of(held) if is_limit(item)}
-    unaudited = plan.holding({name: {} for name in bare})
-    wanted = sparing(wanted_record(base, unaudited, held), held, inherited)
+    wanted = record_for(plan.holding({name: {} for name in bare}))
     rules = plan.rollout_policy
 
     def stays(item: Item) -> bool:

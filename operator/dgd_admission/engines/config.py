@@ -22,11 +22,16 @@ class Config:
         self, source: Setting | None = None, text: str | None = None, section: str | None = None
     ) -> None:
         self._source = source
-        scalars = None if text is None else _scalars(text, section)
-        self._written = scalars or {}
+        nodes = None if text is None else _nodes(text, section)
+        self._written = {
+            key: node.value
+            for key, node in (nodes or {}).items()
+            if isinstance(node, yaml.ScalarNode)
+        }
+        self._keys = {key.replace("-", "_") for key in nodes or ()}
         self._scalars = {key.replace("-", "_"): text for key, text in self._written.items()}
         self.faults: tuple[Fault, ...] = ()
-        self.hidden = source if scalars is None else None
+        self.hidden = source if nodes is None else None
         """The flag that names this configuration, if it cannot be read."""
 
     @classmethod
@@ -95,6 +100,10 @@ class Config:
         lost.faults = tuple(Fault(limit, problem, fix) for limit in limits)
         return lost
 
+    def has(self, key: str) -> bool:
+        """Whether it gives the key any value, also a list or a mapping."""
+        return key in self._keys
+
     def all(self, *keys: str) -> tuple[Setting, ...]:
         if self._source is None:
             return ()
@@ -106,7 +115,7 @@ class Config:
         )
 
 
-def _scalars(text: str, section: str | None) -> dict[str, str] | None:
+def _nodes(text: str, section: str | None) -> dict[str, yaml.Node] | None:
     try:
         if len(text) > _MAX_LENGTH or (len(text) > _SHALLOW_ENOUGH and _too_deep(text)):
             return None
@@ -119,11 +128,7 @@ def _scalars(text: str, section: str | None) -> dict[str, str] | None:
         root = dict(_entries(root)).get(section)
     if not isinstance(root, yaml.MappingNode):
         return None
-    return {
-        key: node.value
-        for key, node in _entries(root)
-        if isinstance(node, yaml.ScalarNode) and not node.tag.endswith(":null")
-    }
+    return {key: node for key, node in _entries(root) if not node.tag.endswith(":null")}
 
 
 def _too_deep(text: str) -> bool:

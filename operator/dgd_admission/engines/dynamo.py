@@ -5,7 +5,9 @@ from typing import NamedTuple
 from dgd_admission.engines import Backend
 from dgd_admission.engines.flags import Flags, spellings
 from dgd_admission.engines.kv_cache import KvCache, read_kv_cache
-from dgd_admission.engines.settings import Launch, first, switch_of
+from dgd_admission.engines.programs import Program
+from dgd_admission.engines.settings import Launch, first, is_on, switch_of
+from dgd_admission.engines.thresholds import Bookings, read_bookings
 from dgd_admission.engines.values import Setting, Value
 
 ROUND_ROBIN = "round-robin"
@@ -57,6 +59,12 @@ _TEXT_SWITCHES = {
     "--realtime": "REALTIME",
 }
 """Each with its variable, after `DYN_VLLM_` or `DYN_SGL_`."""
+_OMNI_NAMES = spellings("--omni", "--no-omni")
+_VARIABLE_PREFIXES = {
+    Backend.VLLM: ("VLLM",),
+    Backend.SGLANG: ("SGL",),
+    Backend.UNKNOWN: ("VLLM", "SGL"),
+}
 _WORKER_NAMES = spellings(
     *("--router-mo[de]", "--request-p[lane]", "--modality", "--config", *_TEXT_SWITCHES),
     *("--disable-log-stats", "--enable-metrics", "--kv-events-config"),
@@ -111,10 +119,12 @@ class WorkerSettings(NamedTuple):
     request_plane: Value | None = None
     bypasses_gate: bool = False
     takes_text: str = ""
-    """The flag by which it takes requests as they came, and not as tokens."""
+    """The program, flag or variable by which it takes requests as they came, and not as tokens."""
     may_take_text: bool = False
-    """Whether it has such a flag, or flags that are hidden."""
+    """Whether it has any engine's flag or variable for that, or flags that are hidden."""
     kv_cache: KvCache = KvCache()
+    bookings: Bookings = Bookings()
+    """Those of the router that it asks for."""
 
     @property
     def off_tcp(self) -> bool:
@@ -187,28 +197,35 @@ def _tls(flags: Flags, launch: Launch) -> Tls | None:
     return Tls(certificate, authority if authority and authority.text else None)
 
 
-def read_worker(launch: Launch, backend: Backend, bypasses_gate: bool) -> WorkerSettings:
+def read_worker(launch: Launch, backend: Backend, program: Program | None) -> WorkerSettings:
     flags = Flags(launch.args, _WORKER_NAMES)
-    takes_text = _text_flag(flags, launch)
+    router = _option(flags, launch, "--router-mode", "DYN_ROUTER_MODE")
+    omni = backend == Backend.VLLM and _switch(
+        Flags(launch.args, _OMNI_NAMES), launch, "--omni", "DYN_VLLM_OMNI"
+    )
+    text = "--omni" if omni else _text_setting(flags, launch, backend)
     return WorkerSettings(
-        _option(flags, launch, "--router-mode", "DYN_ROUTER_MODE"),
+        router,
         _option(flags, launch, "--request-plane", "DYN_REQUEST_PLANE"),
-        bypasses_gate,
-        takes_text=takes_text,
-        may_take_text=bool(takes_text or flags.hidden),
+        bypasses_gate=bool(program and program.bypasses_gate),
+        takes_text=(program.takes_text if program else "") or text,
+        may_take_text=bool(_text_setting(flags, launch, Backend.UNKNOWN) or flags.hidden),
         kv_cache=read_kv_cache(launch, backend),
+        bookings=read_bookings(launch) if router else Bookings(),
     )
 
 
-def _text_flag(flags: Flags, launch: Launch) -> str:
-    modality = _option(flags, launch, "--modality", "DYN_TRTLLM_MODALITY")
-    switches = (
-        flag
-        for flag, variable in _TEXT_SWITCHES.items()
-        for engine in ("VLLM", "SGL")
-        if _switch(flags, launch, flag, f"DYN_{engine}_{variable}")
-    )
-    return "--modality" if modality and "diffusion" in modality.text else next(switches, "")
+def _text_setting(flags: Flags, launch: Launch, backend: Backend) -> str:
+    """An engine ignores the variables of another."""
+    if backend in (Backend.TRTLLM, Backend.UNKNOWN):
+        modality = _option(flags, launch, "--modality", "DYN_TRTLLM_MODALITY")
+        if modality and "diffusion" in modality.text:
+            return "--modality"
+    if flag := next((flag for flag in _TEXT_SWITCHES if flag in flags), ""):
+        return flag
+    prefixes = _VARIABLE_PREFIXES.get(backend, ())
+    variables = (f"DYN_{engine}_{name}" for name in _TEXT_SWITCHES.values() for engine in prefixes)
+    return next((name for name in variables if is_on(launch.variable(name))), "")
 
 
 def _switch(flags: Flags, launch: Launch, flag: str, variable: str) -> bool | None:

@@ -77,6 +77,7 @@ class Flags:
         self._values: dict[str, tuple[Setting, ...]] = {}
         self._bare: dict[str, Value] = {}
         self._unread: list[Value] = []
+        self._args = args
         self._positions: dict[str, int] = {}
         self.hidden: Setting | None = None
         """A word such as `$EXTRA_ARGS`, which may turn into any flags."""
@@ -121,14 +122,19 @@ class Flags:
     def __contains__(self, name: str) -> bool:
         return name in self._positions
 
+    def word(self, name: str) -> Value:
+        """The last argument that gives a flag."""
+        return self._args[self._positions[name]]
+
     def name_of(self, written: str) -> str | None:
         """The full name of a flag that we read, if this parser takes that spelling for it."""
         names, flexible = self._names
         return names.get(written) or flexible.get(written.replace("_", "-"))
 
-    def switch(self, name: str) -> bool | None:
+    def switch(self, *names: str) -> bool | None:
         """Whether the last of `--NAME` and `--no-NAME` turns it on; None where neither is given."""
-        on, off = (self._positions.get(flag, -1) for flag in (name, f"--no-{name[2:]}"))
+        on = max(self._positions.get(name, -1) for name in names)
+        off = max(self._positions.get(f"--no-{name[2:]}", -1) for name in names)
         return None if on == off else on > off
 
     def is_uncertain(self, name: str) -> bool:

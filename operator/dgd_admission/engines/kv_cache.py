@@ -2,13 +2,16 @@
 
 from typing import NamedTuple
 
-from dgd_admission.engines import Backend
+from dgd_admission.engines import Backend, sglang
 from dgd_admission.engines.config import Config
 from dgd_admission.engines.flags import Flags, config_key, spellings
 from dgd_admission.engines.settings import Launch, first, is_on, switch_of
 from dgd_admission.engines.values import Setting, Value
 
 CANARY_VARIABLE = "DYN_HEALTH_CHECK_ENABLED"
+PUBLISH_BOTH = "--publish-events-and-metrics"
+PUBLISH_EVENTS = "--publish-kv-events"
+PUBLISH_METRICS = "--publish-metrics"
 
 _VLLM_NAMES = spellings(
     *("--config", "--block-size", "--num-gpu-blocks-override", "--data-parallel-backend -dpb"),
@@ -17,13 +20,8 @@ _VLLM_NAMES = spellings(
 _SGLANG_NAMES = spellings(
     "--config", "--page-size", "--disable-radix-cache", "--enable-metrics", "--kv-events-config"
 )
-_TRTLLM_NAMES = spellings(
-    *(
-        f"--{no}publish-{what}"
-        for no in ("", "no-")
-        for what in ("metrics", "kv-events", "events-and-metrics")
-    )
-)
+_PUBLISH_FLAGS = (PUBLISH_BOTH, PUBLISH_EVENTS, PUBLISH_METRICS)
+_TRTLLM_NAMES = spellings(*_PUBLISH_FLAGS, *(f"--no-{flag[2:]}" for flag in _PUBLISH_FLAGS))
 
 
 class KvCache(NamedTuple):
@@ -31,8 +29,10 @@ class KvCache(NamedTuple):
 
     reports_use: bool = True
     """Whether the worker tells the frontends how full the cache is."""
-    reports_use_until_1_5: bool = True
-    """The same under Dynamo 1.5 and earlier, where TensorRT-LLM has other flags."""
+    publishes: frozenset[str] | None = None
+    """For TensorRT-LLM, the switches that are on. Its release tells which of them reports."""
+    publish_flags: tuple[tuple[str, Setting], ...] = ()
+    """Those of its flags that not every release takes, each with the argument that gives it."""
     silent_when_idle: bool = False
     """It reports only while it works, so its last report can stand for good."""
     sizeless: Value | None = None
@@ -60,10 +60,9 @@ def _of_vllm(launch: Launch) -> KvCache:
 
     backend, size = option("--data-parallel-backend"), option("--block-size")
     blocks = option("--num-gpu-blocks-override")
-    reports = "--disable-log-stats" not in flags
+    silent = "--disable-log-stats" in flags or is_on(config.all("disable_log_stats"))
     return KvCache(
-        reports_use=reports,
-        reports_use_until_1_5=reports,
+        reports_use=not (silent or flags.is_uncertain("--disable-log-stats")),
         sizeless=backend if backend and backend.text == "ray" else None,
         blocks=blocks.integer if blocks and (blocks.integer or 0) > 0 else None,
         reuses_prefixes=flags.switch("--enable-prefix-caching") is not False,
@@ -72,19 +71,18 @@ def _of_vllm(launch: Launch) -> KvCache:
 
 
 def _of_sglang(launch: Launch) -> KvCache:
-    flags = Flags(launch.args, _SGLANG_NAMES)
-    config = Config.from_config_flag(flags, launch, _SGLANG_NAMES)
+    flags = Flags(launch.args, _SGLANG_NAMES | sglang.CONFIG_NAMES)
+    config = sglang.config_of(flags, launch, _SGLANG_NAMES)
 
     def has(flag: str) -> bool:
         return flag in flags or is_on(config.all(config_key(flag)))
 
     unread = bool(flags.hidden or config.hidden)
-    events = "--kv-events-config" in flags or bool(config.all("kv_events_config"))
+    events = "--kv-events-config" in flags or config.has("kv_events_config")
     reports = has("--enable-metrics") and events
     size = _value(flags.all("--page-size") + config.all("page_size"))
     return KvCache(
         reports_use=reports or unread,
-        reports_use_until_1_5=reports or unread,
         # The canary's request is a prefill, and SGLang reports after each of those.
         silent_when_idle=reports and not is_on(launch.variable(CANARY_VARIABLE)),
         reuses_prefixes=not has("--disable-radix-cache"),
@@ -95,14 +93,19 @@ def _of_sglang(launch: Launch) -> KvCache:
 def _of_trtllm(launch: Launch) -> KvCache:
     flags = Flags(launch.args, _TRTLLM_NAMES)
 
-    def publishes(what: str) -> bool:
-        variable = f"DYN_TRTLLM_PUBLISH_{what.upper().replace('-', '_')}"
-        return bool(switch_of(flags.switch(f"--publish-{what}"), launch.variable(variable)))
+    def is_turned_on(flag: str) -> bool:
+        """`PUBLISH_BOTH` stands for each of the others, as a flag and as a variable."""
+        variables = (
+            launch.variable(f"DYN_TRTLLM_{config_key(f).upper()}") for f in (flag, PUBLISH_BOTH)
+        )
+        return bool(switch_of(flags.switch(flag, PUBLISH_BOTH), sum(variables, ())))
 
-    both = publishes("events-and-metrics") or flags.hidden is not None
+    newer = (
+        (f, name) for f in _PUBLISH_FLAGS[1:] for name in (f, f"--no-{f[2:]}") if name in flags
+    )
     return KvCache(
-        reports_use=both or publishes("metrics"),
-        reports_use_until_1_5=both or publishes("kv-events"),
+        publishes=None if flags.hidden else frozenset(filter(is_turned_on, _PUBLISH_FLAGS)),
+        publish_flags=tuple((flag, Setting(name, flags.word(name))) for flag, name in newer),
     )
 
 

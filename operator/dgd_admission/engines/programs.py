@@ -31,6 +31,8 @@ class Program(NamedTuple):
     """Whether what follows `--` reaches the engine as flags, as under `vllm-rs serve`."""
     bypasses_gate: bool = False
     """A worker on Dynamo's `RawEngine`, such as Triton's sidecar, which has no per-rank gate."""
+    takes_text: str = ""
+    """The name of a worker that never takes its requests as tokens."""
 
 
 _READERS = {
@@ -63,6 +65,9 @@ _NEED_SERVE = ("vllm", "vllm-rs", "sglang")
 _NOT_LAUNCHER = re.compile(
     r"echo|printf|logger|:|p?grep|pkill|which|type|test|pip3?|ls|cat|chmod|cp|mv|ln|sed|patch"
 )
+_TEXT_MODULE = re.compile(
+    r"triton|squeeze_evolve|vllm\.(unified_)?omni|.*(sample|unified)_diffusion"
+)
 _SIDECAR_NAMES = spellings("--disaggregation-mode")
 
 
@@ -82,8 +87,9 @@ def recognise(words: Sequence[str]) -> Program | None:
             engine = sidecar[1] or "".join(words[index + 1 : index + 2])
             if engine in _SIDECAR_ENGINES:
                 backend, start = _SIDECAR_ENGINES[engine], index + 1 + (not sidecar[1])
+                raw = "Triton's sidecar" if engine == "triton" else ""
                 return Program(
-                    ProgramKind.SIDECAR, backend, start, bypasses_gate=engine == "triton"
+                    ProgramKind.SIDECAR, backend, start, bypasses_gate=bool(raw), takes_text=raw
                 )
         serves = tuple(words[index + 1 : index + 2]) == ("serve",)
         if serves and word.endswith(UNKNOWN):  # As in `"$(find-the-binary)" serve`.
@@ -103,14 +109,16 @@ def basename(word: str) -> str:
 
 
 def _dynamo(package: str, submodule: str, start: int) -> Program:
+    text = f"dynamo.{package}{submodule}" if _TEXT_MODULE.match(package + submodule) else ""
     if package in _READERS:
         kind = ProgramKind.SIDECAR if submodule == ".sidecar" else ProgramKind.WORKER
-        return Program(kind, Backend(package), start)
+        return Program(kind, Backend(package), start, takes_text=text)
     if package == "frontend":
         return Program(ProgramKind.FRONTEND, Backend.UNKNOWN, start)
     is_service = package.endswith(("router", "planner", "profiler", "relay", "agent"))
     kind = ProgramKind.SERVICE if is_service else ProgramKind.WORKER
-    return Program(kind, Backend.UNKNOWN, start, bypasses_gate="sample_diffusion" in submodule)
+    raw = "sample_diffusion" in submodule
+    return Program(kind, Backend.UNKNOWN, start, bypasses_gate=raw, takes_text=text)
 
 
 def read_engine(backend: Backend, launch: Launch) -> EngineSettings:

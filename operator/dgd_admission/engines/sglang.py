@@ -1,5 +1,7 @@
 """SGLang. Under data-parallel attention the ranks share its capacity and its token budget."""
 
+from collections.abc import Mapping
+
 from dgd_admission.api.limits import Limit
 from dgd_admission.engines import Role
 from dgd_admission.engines.config import Config
@@ -38,9 +40,11 @@ _STOCK_NAMES = spellings(
     "--config",
     *_ENCODER_FLAGS,
 )
+CONFIG_NAMES = spellings("--disagg-config", "--disagg-config-key")
 _NAMES = {
     **_STOCK_NAMES,
-    **spellings(GATE_FLAG, "--disagg-config", "--disagg-config-key", "--gat[eway-workers]"),
+    **CONFIG_NAMES,
+    **spellings(GATE_FLAG, "--gat[eway-workers]"),
     **spellings(_RERANK_FLAG),
 }
 
@@ -49,7 +53,7 @@ def read(launch: Launch) -> EngineSettings:
     flags = Flags(
         launch.args, _STOCK_NAMES if launch.stock else _NAMES, apart=(SGLANG_FLAG, _RERANK_FLAG)
     )
-    config = _config(flags, launch)
+    config = config_of(flags, launch, _STOCK_NAMES)
     hidden = config.hidden or flags.hidden
 
     def option(flag: str) -> tuple[Setting, ...]:
@@ -98,9 +102,10 @@ def read(launch: Launch) -> EngineSettings:
     )
 
 
-def _config(flags: Flags, launch: Launch) -> Config:
+def config_of(flags: Flags, launch: Launch, names: Mapping[str, str]) -> Config:
+    """`flags` must have `--config` and `CONFIG_NAMES`. The file is read for `names`."""
     file = first(flags.all("--disagg-config") + launch.variable("DYN_SGL_DISAGG_CONFIG"))
     key = first(flags.all("--disagg-config-key") + launch.variable("DYN_SGL_DISAGG_CONFIG_KEY"))
     if file and key and not launch.stock:
-        return Config.from_file(file, launch, section=key.value.text).as_flags(_STOCK_NAMES)
-    return Config.from_config_flag(flags, launch, _STOCK_NAMES)
+        return Config.from_file(file, launch, section=key.value.text).as_flags(names)
+    return Config.from_config_flag(flags, launch, names)

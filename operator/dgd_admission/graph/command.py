@@ -59,6 +59,8 @@ class CommandReader:
         """Flags that are written near the engine's command, but are not a part of it."""
         self.unclaimed: list[Value] = []
         """The arguments of the programs that we do not know."""
+        self.unknown: list[Process] = []
+        """The commands that start those programs, each from its program on."""
         self.unpassed: list[Setting] = []
         """The variables that a script sets, but not for the worker that it starts."""
 
@@ -83,6 +85,8 @@ class CommandReader:
             self.faults += [Fault(flag, problem, fix) for flag in limit_flags_in(process.words)]
         elif may_launch(texts):
             self.unclaimed += process.words[1:]
+            if words := process.words[_skip_launchers(texts) :]:
+                self.unknown.append(process._replace(words=words))
 
     def _script_in(
         self, process: Process, texts: list[str]

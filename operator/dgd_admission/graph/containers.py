@@ -17,6 +17,7 @@ from dgd_admission.graph.fields import Field
 from dgd_admission.graph.model import ConfigMaps, Container, Slot
 from dgd_admission.graph.shapes import ContainerSpec
 from dgd_admission.graph.shell.scope import Scope
+from dgd_admission.graph.strangers import Runs, what_runs
 
 _LIMIT_WORD = re.compile("max|limit|chunked")
 
@@ -60,6 +61,20 @@ class ContainerReader:
 
     def starts(self, *kinds: ProgramKind) -> list[Start]:
         return [start for start in self._reader.starts if start.program.kind in kinds]
+
+    def runs(self) -> Runs:
+        """For a container that is not known to start Dynamo's frontend."""
+        mounts = self._fields.at("volumeMounts").items()
+        points = tuple(f"{posixpath.normpath(m.at('mountPath').text())}/" for m in mounts)
+
+        def is_mounted(process: Process, file: str) -> bool:
+            path = process.scope.absolute(file)
+            return f"{path}/".startswith(points) or bool(points and UNKNOWN in path)
+
+        unknown = self._reader.unknown
+        found = {what_runs(each.words, partial(is_mounted, each)) for each in unknown}
+        found |= {Runs.KNOWN_PROGRAM} if self._reader.starts else set()
+        return next((runs for runs in Runs if runs in found), Runs.MAYBE_FRONTEND)
 
     def entrypoint_start(self, backend: Backend) -> Start:
         """The arguments, taken as those of a stock engine that is the image's entrypoint."""

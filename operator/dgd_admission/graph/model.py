@@ -10,6 +10,7 @@ from dgd_admission.api.names import Json
 from dgd_admission.engines import Backend, Role
 from dgd_admission.engines.dynamo import Listener, Tls, WorkerSettings
 from dgd_admission.engines.settings import EngineSettings
+from dgd_admission.engines.thresholds import ThresholdSettings
 from dgd_admission.engines.values import Setting, Value
 
 Shape: TypeAlias = Literal["v1alpha1", "v1beta1"]
@@ -137,6 +138,14 @@ class Component:
     """A frontend's own policy file or queue setting, or a word that may hide one."""
     listener: Listener | None = None
     """None unless its pods are known to run Dynamo's frontend."""
+    thresholds: tuple[ThresholdSettings, ...] = ()
+    """One for each command that starts a frontend in its pods."""
+    is_stranger: bool = False
+    """Whether it has the type `frontend`, and runs another program. See `graph.strangers`."""
+
+    @property
+    def runs_frontend(self) -> bool:
+        return self.is_frontend and not self.is_stranger
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from dgd_admission.engines import Backend
 from dgd_admission.engines.dynamo import FrontendSettings, read_frontend, read_worker
 from dgd_admission.engines.programs import ProgramKind, read_engine, sidecar_role
 from dgd_admission.engines.settings import EngineSettings, Fault, Launch
+from dgd_admission.engines.thresholds import ThresholdSettings, read_thresholds
 from dgd_admission.engines.token_budget import BudgetTerms
 from dgd_admission.engines.values import UNKNOWN, Setting
 from dgd_admission.graph.budget import Budget
@@ -15,6 +16,7 @@ from dgd_admission.graph.command import Start
 from dgd_admission.graph.containers import ContainerReader
 from dgd_admission.graph.model import ConfigMaps, Container, Pod, Slot
 from dgd_admission.graph.shapes import RUNTIME, Template
+from dgd_admission.graph.strangers import Runs
 
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 
@@ -52,6 +54,18 @@ class PodReader:
             return read_frontend(self._main.launch(None))
         return FrontendSettings()
 
+    def thresholds(self, declared: bool) -> tuple[ThresholdSettings, ...]:
+        if frontend := self.running(ProgramKind.FRONTEND):
+            starts = frontend.starts(ProgramKind.FRONTEND)
+            return tuple(read_thresholds(frontend.launch(start)) for start in starts)
+        return (read_thresholds(self._main.launch(None)),) if declared else ()
+
+    def runs(self) -> Runs | None:
+        """What `main` runs in place of Dynamo's frontend."""
+        return (
+            None if self.running(ProgramKind.FRONTEND) or self._main.is_blank else self._main.runs()
+        )
+
     def pod(self, framework: Backend, node_gpus: int | None) -> Pod:
         """`framework` is the DGD's word on the backend, which counts where there is no command."""
         named = {container.name: container for container in self._all}
@@ -80,9 +94,7 @@ class PodReader:
                 settings, role=role or settings.role, faults=settings.faults + engine.faults
             ),
             dynamo=read_worker(
-                gate.launch(own),
-                Backend.UNKNOWN if sidecar else backend,
-                own is not None and own.program.bypasses_gate,
+                gate.launch(own), Backend.UNKNOWN if sidecar else backend, own and own.program
             ),
             slot=slot,
             why_no_slot=why_no_slot,

@@ -13,6 +13,7 @@ from dgd_admission.graph.fields import Field
 from dgd_admission.graph.model import Component, ConfigMaps, Graph, GraphError, Pod, Shape, Worker
 from dgd_admission.graph.pods import PodReader
 from dgd_admission.graph.shapes import MAIN, components_of, shape_of, templates_of, type_of
+from dgd_admission.graph.strangers import Runs, marked
 
 _WORKER_TYPES = ("worker", "prefill", "decode", "lpx")
 _GATELESS_TYPES = ("frontend", "planner", "epp")
@@ -64,7 +65,7 @@ def _read(dgd: Json, config_maps: ConfigMaps) -> Graph:
     root = Field(dgd)
     metadata, spec, shape = root.at("metadata"), root.at("spec"), shape_of(root)
     budget = Budget()
-    components = [
+    read = [
         _component(name, fields, spec, shape, config_maps, budget)
         for name, fields in components_of(spec, shape)
     ]
@@ -74,14 +75,14 @@ def _read(dgd: Json, config_maps: ConfigMaps) -> Graph:
         labels={key: value.text() for key, value in metadata.at("labels").entries()},
         annotations={key: value.text() for key, value in metadata.at("annotations").entries()},
         shape=shape,
-        components=_pair_with_prefill(components),
+        components=_pair_with_prefill(marked(read)),
         enforced=enforced_in(dgd),
     )
 
 
 def _component(
     name: str, fields: Field, spec: Field, shape: Shape, config_maps: ConfigMaps, budget: Budget
-) -> Component:
+) -> tuple[Component, Runs | None]:
     kind = type_of(fields, shape)
     readers = [PodReader(t, kind, config_maps, budget) for t in templates_of(spec, fields, shape)]
     leader = readers[0]
@@ -90,14 +91,15 @@ def _component(
     is_frontend = kind == "frontend" or (leader.main_runs(ProgramKind.FRONTEND) and not has_gate)
     gateless = is_frontend or kind in _GATELESS_TYPES
 
-    frontend = leader.frontend(is_frontend)
+    frontend, thresholds = leader.frontend(is_frontend), leader.thresholds(is_frontend)
+    shared = thresholds[0].bookings.shared_by_file if thresholds else None
     is_global = is_frontend and bool(fields.mapping().get("globalDynamoNamespace"))
     worker = None
     if not gateless and (has_gate or kind in _WORKER_TYPES):
         framework = _FRAMEWORKS.get(spec.at("backendFramework").text(), Backend.UNKNOWN)
         declared = fields.at("subComponentType").text() or kind
         worker = _worker(name, declared, readers, framework, nodes)
-    return Component(
+    component = Component(
         name=name,
         type=kind,
         path=fields.path,
@@ -112,7 +114,7 @@ def _component(
         router_mode=frontend.router_mode,
         router_policy_alone=frontend.policy_file_alone,
         chooses_router=frontend.chooses_router,
-        shares_bookings=frontend.shares_bookings,
+        shares_bookings=frontend.shares_bookings if shared is None else shared,
         dynamo_namespace=("global",) * is_global + frontend.namespace,
         migration_flag=frontend.migration_flag,
         tls=frontend.tls,
@@ -120,7 +122,9 @@ def _component(
         router_queue=frontend.router_queue,
         sets_index=frontend.sets_index,
         listener=frontend.listener,
+        thresholds=thresholds,
     )
+    return component, leader.runs() if is_frontend else None
 
 
 def _worker(

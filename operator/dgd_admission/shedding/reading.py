@@ -160,6 +160,7 @@ def read(page: Iterable[Series]) -> Reading:
             own, key = totals[labels["model"]], _outcome(labels) if name == _ENDED else name
             own[key] = own.get(key, 0.0) + value
     _fill_in_retired_gauges(totals.values(), staged)
+    _fill_in_started(totals.values())
     return Reading(dict(totals), dict(ranks), workers, dict(sizes), dict(buckets))
 
 
@@ -198,6 +199,15 @@ def _outcome(labels: Mapping[str, str]) -> str:
     if labels.get("status") == "success" and labels.get("endpoint", "").endswith(_MAKES_TOKENS):
         return ANSWERED
     return _ERRORS.get(labels.get("error_type", ""), _ENDED)
+
+
+def _fill_in_started(models: Collection[Totals]) -> None:
+    """Before Dynamo 1.3 a frontend counts only the requests that are open or have ended."""
+    for own in (each for each in models if STARTED not in each):
+        if started := sum(
+            own.get(name, 0.0) for name in {OPEN, ANSWERED, _ENDED, *_ERRORS.values()}
+        ):
+            own[STARTED] = started
 
 
 def _fill_in_retired_gauges(models: Collection[Totals], staged: float) -> None:

@@ -148,10 +148,12 @@ def conclusion(setup: Setup, situation: Situation) -> tuple[TuningReason, str]:
         pod, why = min(situation.troubles.items())
         if situation.rolling_out:
             return TuningReason.ROLLOUT_IN_PROGRESS, f"frontend {pod} cannot be set yet: {why}"
-        return TuningReason.FRONTEND_UNREACHABLE, (
-            f"frontend {pod} keeps the thresholds that it has: {why}. The operator must be able "
-            "to reach /metrics on its HTTP port, and /busy_threshold on that or its admin port"
+        cause = setup.unreachable or (
+            "The operator must be able to reach /metrics on its HTTP port, and /busy_threshold on "
+            "that or its admin port"
         )
+        message = f"frontend {pod} keeps the thresholds that it has: {why}. {cause}"
+        return TuningReason.FRONTEND_UNREACHABLE, message
     if not (situation.frontends and situation.states):
         return TuningReason.NOT_ENOUGH_DATA, "no frontend serves a model yet"
     if setup.audits:
@@ -207,6 +209,8 @@ def _hindrance(setup: Setup, situation: Situation) -> tuple[TuningReason, str] |
             return TuningReason.REQUESTS_FAILING, f"{model}: {attainment.FAILURES}"
         if found := diagnosis(health.stuck):
             return found[0], f"{model}: {found[1]}"
+    if setup.unheld:
+        return TuningReason.OBJECTIVE_NOT_HELD, setup.unheld
     for model, health in situation.health.items():
         objective = setup.objectives.strictest_for(model)
         if message := _not_held(health.blind, objective, situation.rolling_out):

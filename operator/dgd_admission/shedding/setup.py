@@ -5,28 +5,25 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from dgd_admission.admission.ceilings import Ceilings, ceilings_of
-from dgd_admission.admission.findings import Rule
+from dgd_admission.admission.findings import Finding, Rule
 from dgd_admission.admission.live import admin_port, with_kv_router
 from dgd_admission.admission.objectives import Objectives, objectives_of
+from dgd_admission.admission.obstacles import Obstacle
 from dgd_admission.admission.plan import Plan, PoolPlan
 from dgd_admission.admission.router_file import sized_ttft
+from dgd_admission.admission.served import frontends_of
 from dgd_admission.api.limits import ENGINE_LIMITS, Limit
 from dgd_admission.api.meta import digest
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy
 from dgd_admission.engines import Backend, Role
+from dgd_admission.graph.model import Component
 from dgd_admission.graph.shapes import MAIN
 from dgd_admission.graph.template import port_of, system_port, written_template
 from dgd_admission.in_force.worker_report import Registration
 from dgd_admission.shedding.reading import Layout
 
-_HINTS = (
-    Rule.LIVE_WITHOUT_KV_ROUTER,
-    Rule.LIVE_WITHOUT_KV_USE,
-    Rule.LIVE_WITHOUT_LATENCIES,
-    Rule.LIVE_ADMIN_API_CLOSED,
-    Rule.LIVE_WORKER_MAY_STAY_BUSY,
-)
+_LESS_WELL = (Rule.LIVE_WITHOUT_KV_USE, Rule.LIVE_WORKER_MAY_STAY_BUSY)
 _SCALE = ("name", "replicas", "minAvailable", "scalingAdapter", "autoscaling")
 _SIZELESS = (
     "its workers registered no cache size, of which the threshold is a share, so `itl` is out of "
@@ -80,6 +77,10 @@ class Setup:
     """Of each pool that serves a model."""
     audits: bool = False
     """No threshold is set. A policy that turns to `Audit` still holds its earlier objective."""
+    unreachable: str = ""
+    """Why the DGD keeps the operator from a frontend."""
+    unheld: str = ""
+    """Why a half of the objective is not held, even where the frontends take thresholds."""
 
 
 def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
@@ -87,12 +88,17 @@ def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
     policy = plan.tuning_policy
     if policy is None or (tuning := policy.live) is None:
         return None
-    frontends = [c for c in with_kv_router(plan.graph, plan.routed).components if c.is_frontend]
+    frontends = frontends_of(with_kv_router(plan.graph, plan.routed | plan.kept_routers))
     pods = {c.name: written_template(dgd["spec"], plan.graph.shape, c)["spec"] for c in frontends}
     serving = [p for p in plan.pools if p.component.worker and p.component.worker.serves_model]
     decoding = [pool for pool in serving if pool.role in (Role.AGGREGATED, Role.DECODE)]
     prefilling = [pool for pool in serving if pool.role == Role.PREFILL]
-    hints = [f"{f.component}: {f.message}" for f in plan.findings if f.rule in _HINTS]
+    obstacles = [each for each in plan.obstacles if each.reported and each.halves]
+    nowhere = [each for each in obstacles if each.finding.rule == Rule.LIVE_WITHOUT_FRONTEND]
+    findings = [each.finding for each in obstacles if each not in nowhere]
+    findings += (finding for finding in plan.findings if finding.rule in _LESS_WELL)
+    hints = [_named(finding) for finding in dict.fromkeys(findings)]
+    of_frontends = (each for each in obstacles if each.pool is None and each.certain)
     hints += (f"{name}: {_SIZELESS}" for name in sizeless_pools(plan, registered))
     return Setup(
         policy,
@@ -106,8 +112,8 @@ def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
             decode_kv_blocks=_size(decoding, _blocks, registered),
             token_budget=_size(decoding, _budget, registered),
         ),
-        {name: port_of(_main(pod), "http") for name, pod in pods.items()},
-        next((f.message for f in plan.findings if f.rule == Rule.LIVE_WITHOUT_FRONTEND), ""),
+        {c.name: _port(c, pods[c.name]) for c in frontends},
+        next((each.finding.message for each in nowhere), ""),
         tuple(hints),
         tuple(_serving(pool) for pool in serving if pool.role != Role.ENCODE),
         tls=frozenset(frontend.name for frontend in frontends if frontend.tls),
@@ -118,7 +124,32 @@ def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
         system_ports={
             p.component.name: system_port(dgd, plan.graph.shape, p.component) for p in serving
         },
+        unreachable=next((_named(each.finding) for each in of_frontends), ""),
+        unheld=next((_named(each.finding) for each in _unheld(obstacles, serving)), ""),
     )
+
+
+def _named(finding: Finding) -> str:
+    return f"{finding.component}: {finding.message}"
+
+
+def _unheld(obstacles: Sequence[Obstacle], serving: Sequence[PoolPlan]) -> list[Obstacle]:
+    """Where the DGD leaves doubt, the frontends' metrics decide.
+
+    So they do for a pool that takes text beside one that does not. It may make embeddings, which
+    have no objective to miss.
+    """
+    running = {pool.component.name for pool in serving if pool.component.replicas}
+    found = [each for each in obstacles if each.certain and each.pool in running]
+    texts = {each.pool for each in found if each.finding.rule == Rule.LIVE_WITHOUT_LATENCIES}
+    return found if texts == running else [each for each in found if each.pool not in texts]
+
+
+def _port(frontend: Component, pod: Json) -> int:
+    """A script or a variable may give the port. One under `envFrom` loses to the operator's."""
+    stated = frontend.listener.port if frontend.listener else None
+    port = stated.integer if stated and not stated.is_imported else None
+    return port if port and 0 < port < 2**16 else port_of(_main(pod), "http")
 
 
 def _measuring(dgd: Json, plan: Plan, serving: Sequence[PoolPlan]) -> Measuring | None:

@@ -6,7 +6,13 @@ from functools import cached_property, reduce
 from operator import getitem
 from typing import Any, cast
 
-from dgd_admission.admission.live import CLOSE_ADMIN_API_VARIABLE, DEFERRABLE_VARIABLES, written
+from dgd_admission.admission.live import (
+    CLOSE_ADMIN_API_VARIABLE,
+    DEFERRABLE_VARIABLES,
+    KV_ROUTER,
+    formerly_routable,
+    written,
+)
 from dgd_admission.admission.plan import Plan
 from dgd_admission.admission.resolve import Injection
 from dgd_admission.admission.router_file import RouterFile
@@ -43,6 +49,8 @@ class Blueprint:
     announced: bool = False
     buckets: Mapping[str, str] = field(default_factory=dict)
     """The variables for the histograms of a frontend's new revision. A change replaces no pod."""
+    is_stranger: bool = False
+    """Whether the DGD alone shows that this frontend runs another program."""
 
     @property
     def name(self) -> str:
@@ -83,15 +91,20 @@ class Blueprint:
 
     @property
     def opens_admin_api(self) -> bool:
-        return self.live and not written(self.component, CLOSE_ADMIN_API_VARIABLE)
+        steered = self.live and not self.is_stranger
+        return steered and not written(self.component, CLOSE_ADMIN_API_VARIABLE)
 
-    def without_deferrable(self) -> "Blueprint":
-        """This frontend without those of `Live`'s variables that can wait for a rollout."""
+    def as_formerly(self) -> "Blueprint":
+        """This frontend as an earlier release of the operator set it up for `Live`."""
         ours = {name for name in DEFERRABLE_VARIABLES if not written(self.component, name)}
         main, *others = self.template["spec"]["containers"]
-        main = main | {"env": [entry for entry in main["env"] if entry["name"] not in ours]}
+        env = [entry for entry in main.get("env") or () if entry["name"] not in ours]
+        if self.name in formerly_routable(self.graph):
+            free = (name for name in sorted(KV_ROUTER) if not written(self.component, name))
+            env += ({"name": name, "value": KV_ROUTER[name]} for name in free)
+        main = main | {"env": env} if env or "env" in main else main
         pod = self.template["spec"] | {"containers": [main, *others]}
-        return replace(self, template=self.template | {"spec": pod})
+        return replace(self, template=self.template | {"spec": pod}, is_stranger=False)
 
     @cached_property
     def model(self) -> str:
@@ -127,6 +140,7 @@ def blueprints(dgd: Json, plan: Plan, restarts: Mapping[str, str] = {}) -> list[
         templates[name]["metadata"]["annotations"].setdefault(RESTART_ANNOTATION, restarts[name])
     added = {pool.component.name: pool.injections[0] for pool in plan.pools}
     live = {c.name for c in components if c.is_frontend and plan.live}
+    strangers = {c.name for c in (graph.bare or graph).components if c.is_stranger}
     return [
         Blueprint(
             graph,
@@ -138,6 +152,7 @@ def blueprints(dgd: Json, plan: Plan, restarts: Mapping[str, str] = {}) -> list[
             sizing=_sizing(plan.by_size.files.get(c.name)),
             router_file=plan.by_size.files.get(c.name),
             announced=c.name in live and plan.by_size.announced,
+            is_stranger=c.name in strangers,
         )
         for c in components
     ]

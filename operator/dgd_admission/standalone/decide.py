@@ -25,7 +25,7 @@ from dgd_admission.injection.kept import keeping, outdated
 from dgd_admission.injection.stored import StoredDgd
 from dgd_admission.standalone.blueprint import Blueprint
 from dgd_admission.standalone.by_size import Sizer, sizer_of
-from dgd_admission.standalone.given import changing_of, is_live, lagging_pools
+from dgd_admission.standalone.given import changing_of, is_live, kept_routers, lagging_pools
 from dgd_admission.standalone.guard_image import GuardImage
 from dgd_admission.standalone.guard_layout import unguarded
 from dgd_admission.standalone.kept import kept_injections
@@ -123,7 +123,7 @@ def decide(
     if pause:
         states = [state for state in states if state.reason != ReadyReason.ROLLING_OUT]
     return StandaloneDecision(
-        wanted=wanted,
+        wanted=replace(wanted, kept_routers=kept_routers(wanted, fleet)),
         given=(plan or wanted).holding(limits),
         enforced=enforced_after(wanted, lagging_pools(wanted, fleet), is_live(fleet)),
         readiness=gravest(readiness, *unwritten(enforced), *states, *_unreadable(running, step)),

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+from dgd_admission.admission.live import ROUTER_VARIABLE, formerly_routable
 from dgd_admission.admission.plan import Plan
 from dgd_admission.admission.router_file import RouterFile
 from dgd_admission.api.limits import Limits
@@ -43,6 +44,17 @@ def given_to(record: RevisionRecord) -> Hashable:
 def _given(limits: Limits, live: bool, file: RouterFile | None) -> Hashable:
     values = frozenset((limit, resolved.value) for limit, resolved in limits.items())
     return values, live, file.effect if file else None
+
+
+def kept_routers(plan: Plan, fleet: Fleet) -> frozenset[str]:
+    """The frontends that still run with a kv router which they would no longer get."""
+    names = formerly_routable(plan.graph) & fleet.keys() if plan.live else ()
+    mains = {name: fleet[name][-1].record.template["spec"]["containers"][0] for name in names}
+    return frozenset(
+        name
+        for name, main in mains.items()
+        if any(entry["name"] == ROUTER_VARIABLE for entry in main.get("env") or ())
+    )
 
 
 def is_live(fleet: Fleet) -> bool:

@@ -66,7 +66,7 @@ def _moved(words: list[object]) -> Iterator[object]:
 
 def _layout_or_obstacle(blueprint: Blueprint) -> Layout | str | None:
     frontend, pod = blueprint.component, blueprint.template["spec"]
-    if not (blueprint.guard and frontend.is_frontend):
+    if not (blueprint.guard and frontend.runs_frontend):
         return None
     if frontend.tls:
         return "it serves TLS itself"

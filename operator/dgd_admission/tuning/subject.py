@@ -122,7 +122,7 @@ def subject_of(
     plan: Plan, tuning: Tuning, pods: Sequence[Json], reported: Mapping[str, Reported]
 ) -> Subject:
     """Where a pool is not in `reported`, its pods are taken to run as planned."""
-    frontends = [c for c in plan.graph.components if c.is_frontend and c.replicas]
+    frontends = [c for c in plan.graph.components if c.runs_frontend and c.replicas]
     running = [pool for pool in plan.pools if pool.component.replicas and pool.role != Role.ENCODE]
     prefill = [pool for pool in running if pool.role == Role.PREFILL]
     generating = [pool for pool in running if pool.role != Role.PREFILL]

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from dgd_admission.admission.findings import Finding, Rule, Severity
 from dgd_admission.admission.objectives import Objectives
+from dgd_admission.admission.obstacles import no_frontend
 from dgd_admission.admission.routing import frontends_router, own_router
-from dgd_admission.admission.rules.live import no_frontend
 from dgd_admission.admission.served import (
     frontends_of,
     objectives_in,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Set
 from enum import Enum, auto
 
-from dgd_admission.admission.dialects import BUNDLED_VERSION, dynamo_version, release_of
+from dgd_admission.admission.dialects import BUNDLED_VERSION, Feature, dynamo_version, release_of
 from dgd_admission.admission.findings import Finding, Rule, Severity
 from dgd_admission.admission.live import behind_epp, routable, with_kv_router
 from dgd_admission.admission.sizes import CLASS_HEADER
@@ -12,8 +12,6 @@ from dgd_admission.api.meta import FieldPath
 from dgd_admission.engines.dynamo import KV
 from dgd_admission.graph.model import Component, Graph
 
-BUCKETS_SINCE = (1, 5)
-HEADER_SINCE = (1, 8)
 _NEWEST = (1, 8)
 """It deprecates the backlog in tokens, so a later release may refuse our file."""
 _IN_DEVELOPMENT_SINCE = (1, 7)
@@ -38,7 +36,7 @@ def forms_of(
     """
     graph = graph.bare or graph  # A change to a ConfigMap must restart no frontend.
     for c in () if behind_epp(graph) else with_kv_router(graph, routable(graph)).components:
-        if c.is_frontend and c.router_mode == KV:
+        if c.runs_frontend and c.router_mode == KV:
             has_guard = guarded is None or c.name in guarded
             yield c, _own_queue(c) or _by_version(c, versions.get(c.name), has_guard)
 
@@ -81,9 +79,9 @@ def _by_version(frontend: Component, version: str | None, has_guard: bool) -> Fo
             f"Dynamo {version} is newer than this operator, and a policy file that it does not "
             f"read stops it from starting; upgrade the operator, or {_SILENCE}"
         )
-    elif release < BUCKETS_SINCE:
+    elif Feature.SIZE_BUCKETS.is_not_in(release):
         cause = f"that needs Dynamo 1.5, and it runs {version}; upgrade the image, or {_SILENCE}"
-    elif release < HEADER_SINCE:
+    elif Feature.SIZE_HEADER.is_not_in(release):
         return Form.BUCKETS
     elif has_guard:
         return Form.HEADER

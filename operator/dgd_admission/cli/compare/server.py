@@ -26,7 +26,7 @@ async def server_view(
     figures, frontends = {}, []
     for component in graph.components:
         names = pods.names.get(component.name, [])
-        if component.is_frontend:
+        if component.runs_frontend:
             frontends += names
         elif component.worker and names:
             for key, query in pool_queries(graph.namespace, names, seconds).items():

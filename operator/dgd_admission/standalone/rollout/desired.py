@@ -55,15 +55,14 @@ def _with_buckets(
 def _as_known(blueprint: Blueprint, records: Sequence[RevisionRecord]) -> Blueprint:
     """Another spelling of a pod that runs is no new revision.
 
-    Nor is a frontend that runs under `Live`, and lacks only variables that an earlier release of
-    the operator did not write.
+    Nor is a frontend that runs under `Live` as an earlier release of the operator set it up.
     """
     own = [record for record in reversed(records) if record.component == blueprint.name]
     if not own or own[0].spec == blueprint.spec:
         return blueprint
     same = next((record for record in own if record.meaning == blueprint.meaning), None)
     if blueprint.live and not same:
-        earlier = blueprint.without_deferrable()
+        earlier = blueprint.as_formerly()
         same = next((record for record in own if record.live and _is(record, earlier)), None)
     return replace(blueprint, known_as=same.spec) if same else blueprint
 

@@ -1,0 +1,114 @@
+"""What a frontend's settings say of its busy thresholds: their values, load, and the way to them.
+
+Each group of flags is read apart, so that a script which adds one in some branches casts no doubt
+on the router.
+"""
+
+from typing import NamedTuple
+
+from dgd_admission.engines.config import Config
+from dgd_admission.engines.flags import Flags, config_key, spellings
+from dgd_admission.engines.settings import Launch, first, is_on, switch_of
+from dgd_admission.engines.values import UNKNOWN, Setting, Value
+
+BLOCKS_THRESHOLD = "--active-decode-blocks-threshold"
+TOKENS_THRESHOLD = "--active-prefill-tokens-threshold"
+BATCHES_THRESHOLD = "--active-prefill-tokens-threshold-frac"
+METRICS_PATH_VARIABLE = "DYN_HTTP_SVC_METRICS_PATH"
+
+_THRESHOLD_NAMES = spellings(
+    "--active-d[ecode-blocks-threshold]",
+    TOKENS_THRESHOLD,
+    "--active-prefill-tokens-threshold-[frac]",
+)
+_TRACK_TOKENS, _TRACK_BLOCKS = "--router-track-prefill-tokens", "--router-track-active-blocks"
+_ROUTER_NAMES = spellings(
+    *("--router-track-p[refill-tokens]", "--no-router-track-p[refill-tokens]"),
+    "--router-track-a[ctive-blocks] --track-a[ctive-blocks]",
+    "--no-router-track-a[ctive-blocks] --no-track-a[ctive-blocks]",
+    *("--load-aware", "--no-load-aware", "--router-po[licy-config]"),
+)
+_SERVER_NAMES = spellings(
+    *("--kserve-g[rpc-server]", "--no-kserve-g[rpc-server]"),
+    *("--interactive -i", "--no-interactive", "--http-h[ost]"),
+)
+
+
+class Bookings(NamedTuple):
+    """The settings by which a kv router leaves load uncounted. An unknown value may do so."""
+
+    no_tokens: Setting | None = None
+    no_blocks: Setting | None = None
+    shared_by_file: bool | None = None
+    """What the policy file says of replica sync, which beats the flag."""
+
+
+class ThresholdSettings(NamedTuple):
+    """Of one command that starts a frontend."""
+
+    start_values: dict[str, tuple[Setting, ...]]
+    """By flag, the one that wins first."""
+    bookings: Bookings
+    no_http: Setting | None
+    """What makes it serve gRPC or a terminal in place of HTTP."""
+    host: Setting | None
+    metrics_path: Setting | None
+
+
+def read_thresholds(launch: Launch) -> ThresholdSettings:
+    values, server = Flags(launch.args, _THRESHOLD_NAMES), Flags(launch.args, _SERVER_NAMES)
+    modes = (_set_to(True, server, launch, f) for f in ("--kserve-grpc-server", "--interactive"))
+    return ThresholdSettings(
+        {
+            flag: _option(values, launch, flag)
+            for flag in (BLOCKS_THRESHOLD, TOKENS_THRESHOLD, BATCHES_THRESHOLD)
+        },
+        read_bookings(launch),
+        no_http=next(filter(None, modes), None),
+        host=first(_option(server, launch, "--http-host")),
+        metrics_path=first(launch.variable(METRICS_PATH_VARIABLE)),
+    )
+
+
+def read_bookings(launch: Launch) -> Bookings:
+    """The policy file beats `--load-aware`, which beats the flags and their variables."""
+    flags = Flags(launch.args, _ROUTER_NAMES)
+    source = first(_option(flags, launch, "--router-policy-config"))
+    file = Config.from_file(source, launch, section="router")
+    preset = switch_of(flags.switch("--load-aware"), launch.variable("DYN_ROUTER_LOAD_AWARE"))
+
+    def turned_off(flag: str) -> Setting | None:
+        if stated := file.all(config_key(flag)):
+            return None if is_on(stated) else stated[0]
+        return None if preset else _set_to(False, flags, launch, flag)
+
+    sync = file.all("router_replica_sync")
+    return Bookings(
+        turned_off(_TRACK_TOKENS), turned_off(_TRACK_BLOCKS), is_on(sync) if sync else None
+    )
+
+
+def _set_to(on: bool, flags: Flags, launch: Launch, flag: str) -> Setting | None:
+    """The flag or variable that gives a switch this state, or that may do so."""
+    name = flag if on else f"--no-{flag[2:]}"
+    if (state := flags.switch(flag)) == on:
+        return Setting(name, Value("", flags.word(name).path))
+    if flags.is_uncertain(flag) and (optional := first(flags.all(name))):
+        return Setting(name, Value(UNKNOWN, optional.value.path))
+    variable = launch.variable(_variable_of(flag)) if state is None else ()
+    if not variable or _is_withheld(variable[0].value):
+        return None
+    return variable[0] if is_on(variable) == on or not variable[0].value.known else None
+
+
+def _is_withheld(value: Value) -> bool:
+    """Whether a script keeps the variable from the program."""
+    return not value.exported or value.written.startswith(("unset ", "env -u "))
+
+
+def _option(flags: Flags, launch: Launch, flag: str) -> tuple[Setting, ...]:
+    return flags.all(flag) + launch.variable(_variable_of(flag))
+
+
+def _variable_of(flag: str) -> str:
+    return f"DYN_{config_key(flag).upper()}"
