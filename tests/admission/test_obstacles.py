@@ -317,6 +317,7 @@ def test_another_program_is_no_frontend_to_set_thresholds_on():
     "second",
     [
         typed_frontend("/opt/start.sh"),
+        typed_frontend("/opt/start"),
         typed_frontend("python3 serve.py"),
         typed_frontend("python3 -m acme.frontend", "example.com/acme:2.0.0"),
         typed_frontend("/opt/serve --router-mode kv", "example.com/acme:2.0.0"),

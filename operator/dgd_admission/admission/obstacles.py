@@ -142,10 +142,12 @@ class _View:
 
     @cached_property
     def without_kv(self) -> list[Obstacle]:
-        """One for each frontend with another router, or else for those in workers' pods."""
+        """One for each frontend with another router, or else for those in other pods."""
         others = [each for each in frontends_of(self.graph) if self.router(each) != KV]
         sidecars = (
-            c for c in self.graph.components if c.worker and c.router_mode not in (None, KV)
+            c
+            for c in self.graph.components
+            if not c.is_frontend and c.router_mode not in (None, KV)
         )
         return [_not_kv(each, self) for each in others or sidecars]
 

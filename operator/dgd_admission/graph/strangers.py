@@ -27,6 +27,8 @@ class Runs(Enum):
     """A script that the input does not hold."""
     KNOWN_PROGRAM = auto()
     """A router, a planner or an engine."""
+    FILE = auto()
+    """A program that is given by its path, and so may be a script."""
     OTHER_PROGRAM = auto()
 
 
@@ -46,7 +48,9 @@ def what_runs(words: Sequence[Value], is_mounted: Callable[[str], bool]) -> Runs
         or any(map(is_mounted, [*scripts, *(text for text in texts[:1] if "/" in text)]))
     ):
         return Runs.MAYBE_FRONTEND
-    return Runs.SCRIPT if scripts else Runs.OTHER_PROGRAM
+    if scripts:
+        return Runs.SCRIPT
+    return Runs.FILE if "/" in texts[0] and "-m" not in texts else Runs.OTHER_PROGRAM
 
 
 def marked(read: Sequence[tuple[Component, Runs | None]]) -> list[Component]:
@@ -69,8 +73,9 @@ def marked(read: Sequence[tuple[Component, Runs | None]]) -> list[Component]:
             return False
         name = _repository(main.image)
         foreign = bool(name) and name not in dynamos and not _DYNAMO_IMAGE.search(name)
-        signs = (shown == Runs.OTHER_PROGRAM, foreign)
-        return any(signs) if known else all(signs)
+        if foreign:
+            return bool(known) or shown != Runs.SCRIPT
+        return bool(known) and shown == Runs.OTHER_PROGRAM
 
     return [
         replace(component, is_stranger=True) if is_stranger(component, shown) else component
