@@ -1,5 +1,6 @@
 """An engine's YAML or JSON configuration, from a file or from a flag."""
 
+import json
 from collections.abc import Iterator, Mapping
 
 import yaml
@@ -92,6 +93,23 @@ class Config:
                 faults.append(Fault(entry, problem, f"write {meant[2:]}"))
         self.faults = tuple(faults)
         return self
+
+    def as_json(self, text: str | None) -> "Config":
+        """For a program that reads this text as JSON, and exits on anything else, YAML included."""
+        if self._source is None or not text or not Value(text, ()).known or "$(" in text:
+            return self
+        try:
+            problem = "" if isinstance(json.loads(text), dict) else "it is no object"
+        except (ValueError, RecursionError) as error:
+            problem = getattr(error, "msg", "it is too large")
+        if not problem:
+            return self
+        refused = Config()
+        fix = 'write an object with its keys in double quotes, which a shell must not remove: {"a": 1}'
+        refused.faults = (
+            Fault(self._source, f"is not JSON ({problem}), so the worker exits", fix),
+        )
+        return refused
 
     def _lost(self, problem: str, fix: str) -> "Config":
         """What is left of a file that the engine does not read: a fault for each limit in it."""

@@ -83,6 +83,8 @@ def read(launch: Launch) -> EngineSettings:
     )
     inline = first(flag("--override-engine-args"))
     overrides = Config(inline, inline.value.text) if inline else Config()
+    if inline and not launch.stock:
+        overrides = overrides.as_json(inline.value.text)
 
     def option(key: str, name: str) -> tuple[Setting, ...] | None:
         """None where a source that cannot be read may beat all that we found."""
@@ -123,7 +125,7 @@ def read(launch: Launch) -> EngineSettings:
         role=role_from(flag("--disaggregation-mode")),
         hidden=hidden or flags.hidden,
         hidden_wins=capacity is None and not launch.stock,
-        faults=(*flags.faults(), *_refused_overrides(launch, inline)),
+        faults=(*flags.faults(), *overrides.faults, *_refused_overrides(launch, inline)),
         model_name=model_name(flag("--served-model-name") + model, flags.hidden),
         model_card=model_card(
             model=model,

@@ -39,6 +39,8 @@ class Place(NamedTuple):
     """The chart's template that Helm made the text from."""
     kustomization: str | None = None
     """The folder whose build the file is a part of."""
+    applier: str | None = None
+    """The object of Flux or Argo CD that applies that build."""
 
     def __str__(self) -> str:
         name = "<stdin>" if self.file == STDIN else self.file
@@ -47,6 +49,8 @@ class Place(NamedTuple):
     @property
     def remark(self) -> str:
         """For the end of a message."""
+        if self.applier:
+            return f" (as applied by {self.applier})"
         if self.kustomization:
             return f" (as built by {self.kustomization})"
         return f" (from {self.template})" if self.template else ""

@@ -5,13 +5,31 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+from dgd_admission.api.meta import FieldPath
+from dgd_admission.api.names import Json
+from dgd_admission.manifests import references
+from dgd_admission.manifests.bounds import Bounds, is_file, is_folder, kustomization_file, resolved
 from dgd_admission.manifests.documents import Manifest, read_manifests
-from dgd_admission.manifests.sources import KUSTOMIZATION_NAMES, Source, read_source
+from dgd_admission.manifests.references import Reference, Use
+from dgd_admission.manifests.sources import SUFFIXES, Source, Unreadable, read_source
 
-_OBJECT_LISTS = ("resources", "bases", "components")
-_PLUGIN_LISTS = ("generators", "transformers", "validators")
+FLUX_GROUP = "kustomize.toolkit.fluxcd.io"
+PIPE = "pipe `kustomize build` into `check -`"
+
+_CHART_FIELDS = ("helmcharts", "helmchartinflationgenerator")
+
+
+class Gap(NamedTuple):
+    """An entry of a kustomization that kustomize is never shown."""
+
+    at: FieldPath
+    message: str
+    hides_objects: bool
+    """Whether it may stand for any objects, a DGD among them."""
+    is_fatal: bool = False
+    """Whether the rest is not worth building."""
 
 
 @dataclass(eq=False)
@@ -19,105 +37,168 @@ class Kustomization:
     """All paths are resolved."""
 
     file: Path
-    is_component: bool = False
-    fetches: bool = False
-    """Whether it takes objects from a URL or a chart, which its own files do not show."""
+    spec: Json
     resources: list[Path] = field(default_factory=list)
     patches: list[Path] = field(default_factory=list)
     """With the other files that hold no whole object, such as a generated ConfigMap's."""
-    generated: list[str] = field(default_factory=list)
-    """The ConfigMaps that it generates, by their names before any prefix or hash."""
     children: list["Kustomization"] = field(default_factory=list)
+    links: dict[Reference, Path] = field(default_factory=dict)
+    """Where each entry leads that is no gap. That may be a missing file of its own folder."""
+    gaps: list[Gap] = field(default_factory=list)
+    problem: str = ""
+    """Why its file cannot be read."""
 
     @property
     def folder(self) -> Path:
         return self.file.parent
 
+    @property
+    def is_component(self) -> bool:
+        return self.spec.get("kind") == "Component"
+
+    @property
+    def generated(self) -> list[str]:
+        """The ConfigMaps that it generates, by their names before any prefix or hash."""
+        generators = self.spec.get("configMapGenerator")
+        listed = generators if isinstance(generators, list) else ()
+        return [str(each.get("name")) for each in listed if isinstance(each, dict)]
+
     @cached_property
     def tree(self) -> list["Kustomization"]:
         """Itself, and all that it includes, the nearest first."""
-        found = [self]
+        found, seen = [self], {self}
         for each in found:
-            found += [child for child in dict.fromkeys(each.children) if child not in found]
+            found += [child for child in dict.fromkeys(each.children) if child not in seen]
+            seen.update(each.children)
         return found
 
     @cached_property
-    def files(self) -> list[Path]:
-        """Every file of its tree."""
-        return [path for each in self.tree for path in (each.file, *each.patches, *each.resources)]
+    def files(self) -> dict[Path, None]:
+        """Every file of its tree, in order."""
+        return dict.fromkeys(
+            path for each in self.tree for path in (each.file, *each.patches, *each.resources)
+        )
 
 
 class Kustomizations:
-    """Finds kustomizations, and reads each once."""
+    """Finds kustomizations, and reads each once. It follows no entry out of `bounds`."""
 
-    def __init__(self) -> None:
+    def __init__(self, bounds: Bounds) -> None:
+        self._bounds = bounds
         self._in: dict[Path, Kustomization | None] = {}
         self._above: dict[Path, list[Kustomization]] = {}
 
     def above(self, path: Path) -> list[Kustomization]:
-        """Those in the folders that hold a file, the nearest first. Only they may load it."""
+        """Those in the folders that hold a file, the nearest first."""
         folder = path.parent
         if folder not in self._above:
-            own, further = self._at(folder), self.above(folder) if folder != path else []
+            own, further = self.at(folder), self.above(folder) if folder != path else []
             self._above[folder] = [own, *further] if own else further
         return self._above[folder]
 
-    def _at(self, folder: Path) -> Kustomization | None:
+    def at(self, folder: Path) -> Kustomization | None:
         if folder not in self._in:
-            files = (folder / name for name in KUSTOMIZATION_NAMES)
-            file = next(filter(os.path.isfile, files), None)
-            spec = next(_objects(file), {}) if file else {}
-            # Flux has a kind of this name, which people save under this name too.
-            is_flux = str(spec.get("apiVersion")).startswith("kustomize.toolkit.fluxcd.io/")
-            self._in[folder] = found = Kustomization(file) if file and not is_flux else None
+            file = kustomization_file(folder)
+            self._in[folder] = found = self._read(file) if file else None
             if found:
-                self._fill(found, spec)
+                self._fill(found)
         return self._in[folder]
 
-    def _fill(self, kustomization: Kustomization, spec: dict[str, Any]) -> None:
-        kustomization.is_component = spec.get("kind") == "Component"
-        kustomization.fetches = bool(spec.get("helmCharts"))
-        generators = spec.get("configMapGenerator")
-        for generator in generators if isinstance(generators, list) else ():
-            if isinstance(generator, dict):
-                kustomization.generated.append(str(generator.get("name")))
-        for key, value in spec.items():
-            for text in _strings(value):
-                path = _existing(kustomization.folder, text)
-                if path is None:
-                    kustomization.fetches |= key in _OBJECT_LISTS and _is_remote(text)
-                elif path.is_dir():
-                    if key in (*_OBJECT_LISTS, *_PLUGIN_LISTS) and (child := self._at(path)):
-                        kustomization.children.append(child)
-                elif key in _OBJECT_LISTS:
-                    kustomization.resources.append(path)
-                else:
-                    named = _strings(list(_objects(path))) if key in _PLUGIN_LISTS else ()
-                    more = (_existing(kustomization.folder, each) for each in named)
-                    kustomization.patches += [path, *(p for p in more if p and p.is_file())]
+    def made_of(self, file: Path, spec: Json) -> Kustomization:
+        """As if `spec` were written in `file`."""
+        self._fill(kustomization := Kustomization(file, spec))
+        return kustomization
+
+    def _read(self, file: Path) -> Kustomization | None:
+        if not self._may_load(resolved(file.parent, file.name), file.parent):
+            return Kustomization(file, {}, problem="it is a link that leads out of the input")
+        first = next(_contents(read_source(str(file))), None)
+        if isinstance(first, Unreadable):
+            where = f"line {first.line}: " if first.line else ""
+            return Kustomization(file, {}, problem=f"{where}{first.message}")
+        spec = first.obj if first else {}
+        # Flux has a kind of this name, which people save under this name too.
+        is_flux = str(spec.get("apiVersion")).startswith(f"{FLUX_GROUP}/")
+        return None if is_flux else Kustomization(file, spec)
+
+    def _may_load(self, path: Path | None, folder: Path) -> bool:
+        return path is not None and (path.is_relative_to(folder) or self._bounds.holds(path))
+
+    def _fill(self, kustomization: Kustomization) -> None:
+        kustomization.gaps += (
+            Gap((key,), f"the charts under `{key}` are not rendered; {PIPE}", hides_objects=True)
+            for key, value in kustomization.spec.items()
+            if value and key.casefold() in _CHART_FIELDS
+        )
+        for reference in references.in_kustomization(kustomization.spec):
+            gap = None if reference.is_inline else self._link(kustomization, reference)
+            if not gap and reference.use is Use.PLUGINS:
+                gap = self._link_plugins(kustomization, reference)
+            if gap:
+                kustomization.links.pop(reference, None)
+                kustomization.gaps.append(gap)
+
+    def _link(self, kustomization: Kustomization, reference: Reference) -> Gap | None:
+        def gap(what: str, *, is_fatal: bool = True) -> Gap:
+            message = f"`{reference.path}` {what}"
+            return Gap(reference.at, message, reference.use is Use.OBJECTS, is_fatal)
+
+        folder = kustomization.folder
+        path = resolved(folder, reference.path)
+        if reference.is_remote and not (self._may_load(path, folder) and _exists(path)):
+            return gap(f"is remote, and nothing is fetched; {PIPE}", is_fatal=False)
+        outside = f"is outside the input; name the folder that holds both, or {PIPE}"
+        takes_folder = reference.use in (Use.OBJECTS, Use.PLUGINS)
+        if path is None:
+            return gap("is no path; correct it")
+        if not (self._may_load(path, folder) or (takes_folder and self._bounds.holds_base(path))):
+            return gap(outside)
+        if takes_folder and is_folder(path):
+            if not (child := self.at(path)):
+                return gap("holds no kustomization, so its objects are not known; add one")
+            kustomization.children.append(child)
+        elif is_file(path):
+            if not self._may_load(path, folder):
+                return gap(outside)
+            is_whole = reference.use is Use.OBJECTS
+            (kustomization.resources if is_whole else kustomization.patches).append(path)
+        elif not path.is_relative_to(folder) or (takes_folder and path.suffix not in SUFFIXES):
+            return gap("does not exist, so what it holds is not known; correct the path")
+        kustomization.links[reference] = path
+        return None
+
+    def _link_plugins(self, kustomization: Kustomization, reference: Reference) -> Gap | None:
+        """A plugin's own entries are not rewritten, so they must stay in the folder."""
+        folder = kustomization.folder
+        for config in self._plugins(kustomization.links.get(reference), reference):
+            kind = str(config.get("kind"))
+            is_chart = kind.startswith("HelmChart")
+            if is_chart or config.get("apiVersion") != "builtin":
+                return Gap(reference.at, f"the plugin {kind} is not run; {PIPE}", is_chart)
+            for inner in references.in_plugin(config):
+                if inner.is_inline:
+                    continue
+                path = resolved(folder, inner.path)
+                if inner.is_remote or not (path and path.is_relative_to(folder)):
+                    message = f"{kind} reads `{inner.path}`, which is outside its folder; {PIPE}"
+                    return Gap(reference.at, message, hides_objects=False)
+                if is_file(path):
+                    kustomization.patches.append(path)
+        return None
+
+    def _plugins(self, path: Path | None, reference: Reference) -> Iterator[Json]:
+        sources: list[Source | Unreadable] = [Source("", reference.text)]
+        if path and is_folder(path) and (child := self.at(path)):
+            sources = [read_source(str(file)) for each in child.tree for file in each.resources]
+        elif path:
+            sources = [read_source(str(path))] if is_file(path) else []
+        for found in (each for source in sources for each in _contents(source)):
+            yield found.obj if isinstance(found, Manifest) else {"kind": "that cannot be read"}
 
 
-def _objects(file: Path) -> Iterator[dict[str, Any]]:
-    """What cannot be read is for kustomize to report."""
-    source = read_source(str(file))
-    for found in read_manifests(source) if isinstance(source, Source) else ():
-        if isinstance(found, Manifest):
-            yield found.obj
+def _contents(source: Source | Unreadable) -> Iterator[Manifest | Unreadable]:
+    return read_manifests(source) if isinstance(source, Source) else iter([source])
 
 
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
-
-
-def _existing(folder: Path, text: str) -> Path | None:
-    """A generator's file may be given as `key=path`."""
-    paths = (folder / name for name in (text, text.partition("=")[2]) if name)
-    return next((path.resolve() for path in paths if os.path.exists(path)), None)  # noqa: PTH110 (Path raises on some names)
-
-
-def _is_remote(text: str) -> bool:
-    return "://" in text or text.startswith(("git@", "github.com"))
+def _exists(path: Path | None) -> bool:
+    return path is not None and os.path.lexists(path)

@@ -1,12 +1,14 @@
 """Runs kustomize, and traces what it builds back to the files that it came from."""
 
+import copy
 import json
 import os
 import shutil
 import subprocess
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,8 +19,9 @@ import yaml
 from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.names import Json
 from dgd_admission.engines.config import YAML_LOADER
+from dgd_admission.manifests import staging
 from dgd_admission.manifests.documents import Manifest, Place, read_manifests
-from dgd_admission.manifests.kustomizations import Kustomization
+from dgd_admission.manifests.kustomizations import Gap, Kustomization
 from dgd_admission.manifests.sources import Source, Unreadable, read_source
 
 _ORIGIN = "config.kubernetes.io/origin"
@@ -67,6 +70,13 @@ class Originals:
 class Build:
     """The objects that one kustomization makes."""
 
+    applier: str | None = None
+    """The object of Flux or Argo CD that applies them."""
+    cluster: Hashable = None
+    """Where they go, if the input tells."""
+    family: Hashable = None
+    """The same for the builds that one such object leads to, in one cluster."""
+
     def __init__(self, kustomization: Kustomization, text: str, originals: Originals) -> None:
         self.kustomization = kustomization
         self.originals = originals
@@ -78,7 +88,14 @@ class Build:
             if isinstance(found, Unreadable):
                 yield found._replace(line=None)
             else:
-                yield Built(found.obj, found.document, found.path, self, _take_origin(found.obj))
+                origin = take_origin(found.obj, self.kustomization)
+                yield Built(found.obj, found.document, found.path, self, origin)
+
+    def after(self, edits: Mapping[Path, bytes]) -> "Build":
+        """The build as it would be, were its files edited."""
+        other = copy.copy(self)
+        other.source = Source(self.name, run(self.kustomization, edits))
+        return other
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +104,9 @@ class Built(Manifest):
 
     build: Build
     origin_file: Path | None
-    """None for what is generated, or fetched from elsewhere."""
+    """None for what is generated."""
+    unsubstituted: Json | None = None
+    """The object before Flux filled in its variables."""
 
     @property
     def file(self) -> str:
@@ -95,68 +114,85 @@ class Built(Manifest):
 
     @property
     def whereabouts(self) -> Place:
-        return Place(self.file, kustomization=self.build.name)
+        return Place(self.file, kustomization=self.build.name, applier=self.build.applier)
 
     @cached_property
     def origin(self) -> Manifest | None:
-        return self.build.originals.find(self.obj, self.origin_file) if self.origin_file else None
+        obj = self.unsubstituted or self.obj
+        return self.build.originals.find(obj, self.origin_file) if self.origin_file else None
 
     def place(self, path: FieldPath = (), near: str = "") -> Place:
         """In the nearest patch that sets the field, or else in the file of the whole object."""
-        writer, value = self.origin, _at(self.obj, path)
+        obj = self.unsubstituted or self.obj
+        writer, value = self.origin, _at(obj, path)
         if value is not _ABSENT and not (writer and _at(writer.obj, path) == value):
             files = (file for each in self.build.kustomization.tree for file in each.patches)
-            patches = filter(None, (self.build.originals.find(self.obj, file) for file in files))
+            patches = filter(None, (self.build.originals.find(obj, file) for file in files))
             writer = next((each for each in patches if _at(each.obj, path) == value), writer)
         found = writer.place(path, near) if writer else Place(self.file)
-        return found._replace(kustomization=self.build.name)
+        return found._replace(kustomization=self.build.name, applier=self.build.applier)
 
 
-def run(folder: Path) -> str:
-    """What kustomize prints for a folder, with each object's origin where that can be had."""
-    with tempfile.TemporaryDirectory() as scratch:
-        # Only a kustomization can ask for origins, so one that does is put around the user's.
-        outer = Path(scratch).resolve()
-        # From the root, so that each origin is some `../` and then a whole path.
-        inner = "../" * len(outer.parts) + folder.relative_to(folder.anchor).as_posix()
-        spec = {"resources": [inner], "buildMetadata": ["originAnnotations"]}
-        (outer / "kustomization.yaml").write_text(json.dumps(spec))
-        try:
-            return _run(outer)
-        except BuildError:
-            return _run(folder)  # For a message that speaks of the user's files alone.
+class Builder:
+    """Runs kustomize on all cores, and once for each kustomization."""
+
+    def __init__(self) -> None:
+        self._results: dict[tuple[Path, str], str | BuildError] = {}
+
+    def run_all(self, kustomizations: Sequence[Kustomization]) -> list[str | BuildError]:
+        keys = [(each.file, json.dumps([each.spec, _gaps(each)])) for each in kustomizations]
+        pairs = zip(keys, kustomizations, strict=True)
+        new = {key: each for key, each in pairs if key not in self._results}
+        with ThreadPoolExecutor(os.cpu_count()) as threads:
+            self._results.update(zip(new, threads.map(_attempt, new.values()), strict=True))
+        return [self._results[key] for key in keys]
 
 
-def trial(build: Build, edits: Mapping[Path, bytes]) -> Build:
-    """The build as it would be after `edits`, made from a copy of its files."""
-    kustomization = build.kustomization
-    with tempfile.TemporaryDirectory() as scratch:
-
-        def copied(path: Path) -> Path:
-            return Path(scratch, *path.parts[1:])
-
-        for file in kustomization.files:
-            copied(file).parent.mkdir(parents=True, exist_ok=True)
-            copied(file).write_bytes(edits.get(file) or file.read_bytes())
-        return Build(kustomization, run(copied(kustomization.folder)), build.originals)
+def _gaps(kustomization: Kustomization) -> list[Gap]:
+    return [gap for each in kustomization.tree for gap in each.gaps]
 
 
-def _run(folder: Path) -> str:
-    program = command() or ["kustomize", "build"]
+def _attempt(kustomization: Kustomization) -> str | BuildError:
     try:
-        done = subprocess.run(
-            [*program, folder], stdin=subprocess.DEVNULL, capture_output=True, check=False
-        )
-    except OSError as error:
-        raise BuildError(f"{program[0]} cannot be run: {error.strerror}") from None
+        return run(kustomization)
+    except BuildError as error:
+        return error
+
+
+def run(kustomization: Kustomization, edits: Mapping[Path, bytes] = {}) -> str:
+    """What kustomize prints, with each object's origin where that can be had."""
+    if broken := next((each for each in kustomization.tree if each.problem), None):
+        raise BuildError(f"{broken.file}: {broken.problem}")
+    if fatal := next((gap for gap in _gaps(kustomization) if gap.is_fatal), None):
+        raise BuildError(fatal.message)
+    try:
+        return _run(kustomization, edits, {"buildMetadata": ["originAnnotations"]})
+    except BuildError:
+        return _run(kustomization, edits, {})  # Older kustomize has no such field.
+
+
+def _run(kustomization: Kustomization, edits: Mapping[Path, bytes], more: Json) -> str:
+    program = command() or ["kustomize", "build"]
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name).resolve()
+        try:
+            done = subprocess.run(
+                [*program, staging.stage(kustomization, scratch, edits, more)],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                env=os.environ | {"GIT_ALLOW_PROTOCOL": "none"},
+                check=False,
+            )
+        except OSError as error:
+            raise BuildError(f"{error.filename or program[0]}: {error.strerror}") from None
     if done.returncode:
-        lines = done.stderr.decode(errors="replace").splitlines()
+        lines = done.stderr.decode(errors="replace").replace(str(scratch), "").splitlines()
         said = " ".join(line.strip() for line in lines if not line.startswith("#"))
         raise BuildError(said or f"it ended with code {done.returncode}")
     return done.stdout.decode(errors="surrogateescape")
 
 
-def _take_origin(obj: Json) -> Path | None:
+def take_origin(obj: Json, root: Kustomization) -> Path | None:
     """Removes the annotation that `run` asked for, and returns the file that it names."""
     annotations = _at(obj, ("metadata", "annotations"))
     if not isinstance(annotations, dict) or _ORIGIN not in annotations:
@@ -167,10 +203,10 @@ def _take_origin(obj: Json) -> Path | None:
         origin = None
     if not annotations:
         del obj["metadata"]["annotations"]
-    if not isinstance(origin, dict) or "repo" in origin or "path" not in origin:
+    if not isinstance(origin, dict) or "path" not in origin:
         return None
-    path = Path("/", str(origin["path"])).resolve()
-    return path if path.is_file() else None
+    path = Path(staging.original(os.path.normpath(root.folder / str(origin["path"]))))
+    return path if path in root.files else None
 
 
 def _at(value: Any, path: FieldPath) -> Any:

@@ -44,7 +44,7 @@ def read_sources(
     files: dict[str | Unreadable, str | Unreadable] = {}
     in_folders = set()
     for name in names:
-        if _is_excluded(name, exclude):
+        if is_excluded(name, exclude):
             continue
         is_folder = name != STDIN and os.path.isdir(name)  # noqa: PTH112 (Path raises on some names)
         for file in _files_in(name, exclude) if is_folder else [name]:
@@ -88,7 +88,7 @@ def _files_in(folder: str, exclude: Sequence[str]) -> list[str | Unreadable]:
     def wanted(parent: str, names: list[str]) -> list[str]:
         # Hidden names are .git, editors' lock files and macOS's ._ companions.
         shown = (name for name in sorted(names) if not name.startswith("."))
-        return [name for name in shown if not _is_excluded(f"{parent}/{name}", exclude)]
+        return [name for name in shown if not is_excluded(f"{parent}/{name}", exclude)]
 
     for parent, folders, files in os.walk(folder, onerror=failed, followlinks=True):
         if (identity := os.path.realpath(parent)) in entered:  # Links may lead in a circle.
@@ -104,7 +104,7 @@ def _files_in(folder: str, exclude: Sequence[str]) -> list[str | Unreadable]:
     return found or [Unreadable(folder, None, f"holds no {', '.join(SUFFIXES)} file")]
 
 
-def _is_excluded(name: str, patterns: Sequence[str]) -> bool:
+def is_excluded(name: str, patterns: Sequence[str]) -> bool:
     """A pattern matches whole parts of a path, wherever in it they stand."""
     return any(
         fnmatchcase(f"/{Path(name).as_posix()}/", f"*/{Path(pattern).as_posix().strip('/')}/*")

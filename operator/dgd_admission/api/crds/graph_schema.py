@@ -32,6 +32,8 @@ from dgd_admission.api.crds.schema import (
 
 _MAX_COMPONENTS = 25
 _ENV = list_of(ENV_VAR)
+COMPONENT_TYPES = ("frontend", "worker", "prefill", "decode", "planner", "epp", "lpx")
+
 _NOT_RENDERED = described(OPAQUE, "For NVIDIA's operator; see the page on standalone mode.")
 _AMOUNTS = fields(cpu=STRING, memory=STRING, gpu=STRING, gpuType=STRING, custom=STRING_MAP)
 
@@ -58,7 +60,7 @@ _COMPONENT = fields(
         "The component's name, unique in its graph whatever the case.",
     ),
     type=described(
-        one_of("frontend", "worker", "prefill", "decode", "planner", "epp", "lpx"),
+        one_of(*COMPONENT_TYPES),
         "What the component does.",
     ),
     podTemplate=described(

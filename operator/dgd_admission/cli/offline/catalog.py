@@ -39,6 +39,7 @@ class Catalog:
         self._names: dict[tuple[Reach, _Mark], set[str]] = defaultdict(set)
         self._config_maps: dict[Reach, dict[str, Json]] = defaultdict(dict)
         self._namespaces: dict[Reach, Json] = {}
+        self._disputed: dict[Reach, set[str]] = defaultdict(set)
 
     def add_policy(self, definition: Definition) -> None:
         self.definitions.append(definition)
@@ -67,6 +68,11 @@ class Catalog:
         for reach in wider:
             other = self._namespaces.get(reach, labels)
             self._namespaces[reach] = dict(labels.items() & other.items())
+            self._disputed[reach].update(key for key, _ in labels.items() ^ other.items())
+
+    def disputed_labels(self, reaches: Sequence[Reach]) -> set[str]:
+        """The keys on which the nearest definitions of a namespace differ."""
+        return next((self._disputed[each] for each in reaches if each in self._namespaces), set())
 
     def namespace_labels(self, reaches: Sequence[Reach]) -> Json | None:
         """None if the input does not hold the namespace."""

@@ -5,7 +5,7 @@ import argparse
 from dgd_admission.admission.protection import unprotected_pools
 from dgd_admission.cli.offline import inputs, output
 from dgd_admission.cli.offline.gather import read_inputs
-from dgd_admission.cli.offline.notices import POLICY_IN_DOUBT, InputRule
+from dgd_admission.cli.offline.notices import POLICY_IN_DOUBT, POOL_IN_DOUBT
 from dgd_admission.cli.offline.review import review
 from dgd_admission.cli.options import add_output_argument
 
@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     result = review(read_inputs(args.files, args.namespace, args.exclude), args.runtime_version)
     result.strict = args.strict
     if args.require_limits:
-        result.make_errors({*POLICY_IN_DOUBT, InputRule.NOT_CHECKED})
+        result.make_errors(POLICY_IN_DOUBT | POOL_IN_DOUBT)
         for graph in result.graphs:
             for finding in unprotected_pools(graph.plan):
                 graph.add(finding)

@@ -1,6 +1,7 @@
 """The new text of each file that `render` changes, where kustomize may stand in between."""
 
 import copy
+import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,7 +13,7 @@ from dgd_admission.cli.errors import CommandError
 from dgd_admission.cli.offline.inputs import Inputs
 from dgd_admission.cli.offline.review import Reviewed
 from dgd_admission.cli.terminal import printable
-from dgd_admission.manifests import kustomize, sops
+from dgd_admission.manifests import sops
 from dgd_admission.manifests.documents import Document, Manifest, Place, tree
 from dgd_admission.manifests.kustomize import Build, BuildError, Built
 from dgd_admission.manifests.sources import Source
@@ -87,6 +88,13 @@ def through_builds(rendered: list[Rendered], inputs: Inputs) -> dict[Source, str
             )
         if origin:
             mine = _carried(origin.obj, built.obj, dgd)
+            if built.unsubstituted and json.dumps(mine).count("$") < json.dumps(origin.obj).count(
+                "$"
+            ):
+                raise _refusal(
+                    f"the limits of {graph.plan.graph.name} go into text of {origin.place()} in "
+                    f"which Flux fills in variables, so nothing is written; {_INSTEAD}"
+                )
             other, theirs = wanted.setdefault(origin, Rendered(graph, mine))
             if mine != theirs:
                 raise _refusal(
@@ -104,7 +112,8 @@ def through_builds(rendered: list[Rendered], inputs: Inputs) -> dict[Source, str
 
 def _user(graph: Reviewed) -> str:
     policies = " and ".join(f"policy in {each.manifest.file}" for each in graph.policies)
-    return f"{graph.manifest.whereabouts.kustomization} ({policies or 'no policy'})"
+    at = graph.manifest.whereabouts
+    return f"{at.applier or at.kustomization} ({policies or 'no policy'})"
 
 
 def _carried(written: Any, old: Any, new: Any) -> Any:
@@ -136,7 +145,7 @@ def _carried(written: Any, old: Any, new: Any) -> Any:
 
 def _try_out(build: Build, edits: dict[Path, bytes], graphs: list[Rendered]) -> None:
     try:
-        objects = list(kustomize.trial(build, edits).manifests())
+        objects = list(build.after(edits).manifests())
     except BuildError as error:
         message = f"{build.name} cannot be built with the limits written in: {error}; {_INSTEAD}"
         raise _refusal(message) from None

@@ -2,13 +2,13 @@
 
 import argparse
 import difflib
-import os
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from dgd_admission.admission.dialects import UNKNOWN_RUNTIME, runtime_of
+from dgd_admission.admission.findings import Rule
 from dgd_admission.api.cluster_policy import ClusterPolicySpec
 from dgd_admission.api.meta import format_path
 from dgd_admission.api.names import (
@@ -21,19 +21,17 @@ from dgd_admission.api.names import (
     POLICY_KINDS,
     Json,
 )
-from dgd_admission.api.parse import PolicyError, parse_policy
+from dgd_admission.api.parse import PolicyError, Problem, parse_policy
 from dgd_admission.api.policy import Policy
+from dgd_admission.api.selectors import selector_problems
+from dgd_admission.cli.offline import placeholders, reach
 from dgd_admission.cli.offline.catalog import Catalog, Definition, Reach
 from dgd_admission.cli.offline.notices import InputRule, Notice
-from dgd_admission.engines.values import ENCRYPTED
-from dgd_admission.manifests import sops
+from dgd_admission.engines.values import ENCRYPTED, Value
+from dgd_admission.manifests import mentions, sops
 from dgd_admission.manifests.documents import Manifest
 from dgd_admission.manifests.kustomize import Build, Built
 from dgd_admission.manifests.sources import Source, Unreadable
-
-PLAIN_FILES = ("all plain files",)
-BUILDS = ("all builds",)
-"""The widest parts of the input. Tuples, so that no file can have their names."""
 
 _POLICY_FIELDS = {each.alias for each in ClusterPolicySpec.model_fields.values()}
 _VAGUE_VERSION = re.compile(r"unknown|v?\d\.\d.*(dev|nightly).*")
@@ -81,7 +79,7 @@ class Inputs:
     graphs: list[Manifest] = field(default_factory=list)
     catalog: Catalog = field(default_factory=Catalog)
     unlisted: dict[Source, str] = field(default_factory=dict)
-    """Files in the folder of a kustomization that leaves them out, with its file."""
+    """Files in the folder of a kustomization that leaves them out, with what to do about it."""
     unreadable: list[Unreadable] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -103,11 +101,13 @@ class Inputs:
 
     def seen_from(self, manifest: Manifest) -> list[Reach]:
         """Where a DGD looks for policies and ConfigMaps, the nearest first."""
-        return self._reaches(manifest, [BUILDS if isinstance(manifest, Built) else PLAIN_FILES])
+        return self._reaches(manifest, reach.seen_by(manifest))
 
     def add(self, manifest: Manifest, serves: Sequence[Hashable]) -> None:
         """A policy or ConfigMap serves its own file, folder or build, and the parts in `serves`."""
         kind = manifest.obj.get("kind")
+        if kind not in (DGD_KIND, *POLICY_KINDS):
+            self.notices += _embedded(manifest)
         if kind == DGD_KIND:
             self.graphs.append(manifest)
         elif kind == POLICY_KIND:
@@ -144,9 +144,20 @@ class Inputs:
         try:
             policy = parse_policy(self.namespaced(obj))
         except PolicyError as error:
-            self.unreadable += (manifest.unreadable(p.path, str(p)) for p in error.problems)
-        else:
-            self.catalog.add_policy(Definition(policy, manifest, reaches))
+            self._refuse(manifest, error.problems)
+            return
+        if problems := list(selector_problems(policy)):
+            # A DGD's label may hold the same placeholder, and then the two match.
+            self._report(manifest, placeholders.sort_out(obj, problems)[1])
+        self.catalog.add_policy(Definition(policy, manifest, reaches))
+
+    def _refuse(self, manifest: Manifest, problems: list[Problem]) -> None:
+        unknown, rest = placeholders.sort_out(manifest.obj, problems)
+        self._report(manifest, rest)
+        self.notices += (_unresolved(manifest, value) for value in unknown)
+
+    def _report(self, manifest: Manifest, problems: list[Problem]) -> None:
+        self.unreadable += (manifest.unreadable(each.path, str(each)) for each in problems)
 
     def _add_encrypted(self, manifest: Manifest) -> None:
         """By default SOPS encrypts every value, the kind too. The keys still tell what it is."""
@@ -162,13 +173,27 @@ class Inputs:
         self.notices.append(Notice(rule, manifest.place(), message))
 
     def _reaches(self, manifest: Manifest, wider: Sequence[Hashable]) -> list[Reach]:
-        own: list[Hashable] = (
-            [manifest.build]
-            if isinstance(manifest, Built)
-            else [manifest.file, manifest.file.rpartition(os.sep)[0]]
-        )
         namespace = manifest.metadata("namespace") or self.namespace
-        return [(namespace, part) for part in (*own, *wider)]
+        return [(namespace, part) for part in dict.fromkeys((*reach.own_parts(manifest), *wider))]
+
+
+def _unresolved(policy: Manifest, value: Value) -> Notice:
+    message = (
+        f"{format_path(value.path)} comes from {value}, which is not known here, so policy "
+        f"{policy.metadata('name')} is left out; add the Flux Kustomization and the ConfigMap "
+        "that set it to the input, or check the policy after substitution"
+    )
+    return Notice(Rule.UNRESOLVED_VALUE, policy.place(value.path), message)
+
+
+def _embedded(manifest: Manifest) -> Iterator[Notice]:
+    holder = f"{manifest.obj.get('kind') or 'this file'} {manifest.metadata('name')}".strip()
+    for path, kind in mentions.embedded(manifest.obj):
+        message = (
+            f"{format_path(path)} of {holder} holds a {kind}, which is not checked; "
+            "pipe what is made of it into `check -`, and leave this file out with --exclude"
+        )
+        yield Notice(InputRule.NOT_CHECKED, manifest.place(path), message)
 
 
 def cluster_wide(reaches: Sequence[Reach]) -> list[Reach]:

@@ -14,6 +14,9 @@ class InputRule(StrEnum):
     ENCRYPTED_POLICY = "encrypted-policy"
     UNKNOWN_NAMESPACE = "unknown-namespace"
     RENAMED_CONFIG_MAP = "renamed-config-map"
+    REPLACED_LIST = "replaced-list"
+    NO_POOL = "no-pool"
+    UNSET_VARIABLE = "unset-variable"
     NOT_BUILT = "not-built"
     NOT_CHECKED = "not-checked"
 
@@ -24,9 +27,12 @@ POLICY_IN_DOUBT = frozenset(
         InputRule.ENCRYPTED_POLICY,
         InputRule.NOT_BUILT,
         InputRule.UNKNOWN_NAMESPACE,
+        Rule.UNRESOLVED_VALUE,
     }
 )
 """With these, the cluster may give a pool other limits than the input shows."""
+POOL_IN_DOUBT = frozenset({InputRule.NOT_CHECKED, InputRule.NO_POOL, InputRule.REPLACED_LIST})
+"""With these, a pool may be missing from the run."""
 
 
 class Notice(NamedTuple):

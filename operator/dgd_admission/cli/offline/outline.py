@@ -3,32 +3,37 @@
 This is no schema check. NVIDIA's CRD gains and loses fields, and templates hold placeholders.
 """
 
+import difflib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from operator import getitem
 from typing import Any
 
 from dgd_admission.admission.dialects import GATE_VARIABLES
 from dgd_admission.api.crds.conform import structural_problems
+from dgd_admission.api.crds.graph_schema import COMPONENT_TYPES
 from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.names import DGD_GROUP, DGD_VERSIONS, Json
 from dgd_admission.api.parse import Problem, UnknownField, unknown_field
 from dgd_admission.engines.flags import LIMIT_FLAGS
-from dgd_admission.graph.model import Shape
+from dgd_admission.engines.values import Value
+from dgd_admission.graph.model import Component, Graph, Shape
 
 _API_VERSIONS = [f"{DGD_GROUP}/{version}" for version in DGD_VERSIONS]
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
 _GRAPH_ENV = {"v1alpha1": ("envs", "env"), "v1beta1": ("env", "envs")}
 """Each shape's name for the graph's variables, and the other shape's."""
+_TYPE_KEYS = {"v1alpha1": "componentType", "v1beta1": "type"}
 _LIMIT_OR_ENGINE = re.compile(
     "|".join([*GATE_VARIABLES, *LIMIT_FLAGS, r"dynamo\.(?:vllm|sglang|trtllm|mocker)\b"])
 )
 
 
-def slips(dgd: Json, shape: Shape) -> Iterator[Problem]:
-    """For a DGD that `read_graph` has taken."""
+def slips(dgd: Json, graph: Graph) -> Iterator[Problem]:
+    """`graph` is what `read_graph` has made of the DGD."""
+    shape = graph.shape
     if dgd.get("apiVersion") not in _API_VERSIONS:
         yield Problem(("apiVersion",), f"must be {DGD_GROUP}/{shape}")
     metadata = dgd.get("metadata") or {}
@@ -37,6 +42,38 @@ def slips(dgd: Json, shape: Shape) -> Iterator[Problem]:
     for problem in _unread_fields(dgd, shape):
         if lost := _LIMIT_OR_ENGINE.search(json.dumps(_at(dgd, problem.path))):
             yield Problem(problem.path, f"holds {lost[0]}, but is not read: {problem.message}")
+    for component in graph.components:
+        yield from _type_slips(component, shape)
+
+
+def _type_slips(component: Component, shape: Shape) -> Iterator[Problem]:
+    key = _TYPE_KEYS[shape]
+    path, written = (*component.path, key), component.type
+    is_hidden = not (component.worker or component.gateless)
+    if not written and is_hidden:
+        for other, value in component.raw.items():
+            if (
+                other != "subComponentType"
+                and value in COMPONENT_TYPES
+                and _near(other, _TYPE_KEYS.values())
+            ):
+                message = f"holds {value}, but is not read: {shape} calls this field `{key}`"
+                yield Problem((*component.path, other), message)
+    elif written and written not in COMPONENT_TYPES and Value(written, path).known:
+        meant = _near(written, COMPONENT_TYPES)
+        fix = f"write `{meant}`" if meant else f"the types are {', '.join(COMPONENT_TYPES)}"
+        if shape == "v1beta1":
+            yield Problem(
+                path, f"{written[:64]!r} is no type, so Kubernetes refuses the DGD; {fix}"
+            )
+        elif meant and is_hidden:  # This shape takes any word.
+            yield Problem(path, f"{written[:64]!r} is no type, so the component is left out; {fix}")
+
+
+def _near(word: str, known: Iterable[str]) -> str | None:
+    by_lower = {each.lower(): each for each in known}
+    close = difflib.get_close_matches(word[:64].lower(), by_lower, n=1, cutoff=0.8)
+    return by_lower[close[0]] if close else None
 
 
 def _unread_fields(dgd: Json, shape: Shape) -> Iterator[Problem]:

@@ -112,7 +112,7 @@ def _graph_json(graph: Reviewed) -> Json:
 
 
 def _maker_json(at: Place) -> Json:
-    makers = {"kustomization": at.kustomization, "template": at.template}
+    makers = {"kustomization": at.kustomization, "template": at.template, "appliedBy": at.applier}
     return {key: value for key, value in makers.items() if value}
 
 

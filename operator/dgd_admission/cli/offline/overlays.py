@@ -37,7 +37,12 @@ def set_patches_aside(inputs: Inputs) -> None:
 
 
 def _is_partial(dgd: Manifest) -> bool:
-    return not any(_says_what_runs(each) for _, each in _mappings(dgd.obj.get("spec"), ()))
+    return not has_command(dgd.obj.get("spec"))
+
+
+def has_command(part: Any) -> bool:
+    """Whether any container in this part of a DGD says what it runs."""
+    return any(_says_what_runs(each) for _, each in _mappings(part, ()))
 
 
 def _says_what_runs(container: Json) -> bool:

@@ -89,7 +89,7 @@ def run(args: argparse.Namespace) -> int:
 def _check_for_standalone(graph: Reviewed, result: Review, guard: GuardImage | None) -> None:
     """What the API server, and then the webhook, would refuse in that mode alone."""
     problems = structural_problems(graph.dgd)
-    reported = {slip.path for slip in slips(graph.dgd, graph.plan.graph.shape)}
+    reported = {slip.path for slip in slips(graph.dgd, graph.plan.graph)}
     result.unreadable += (
         graph.manifest.unreadable(each.path, str(each))
         for each in problems

@@ -12,13 +12,21 @@ from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.admission.rules.schema import invalid_fields
 from dgd_admission.api.cluster_policy import ClusterPolicy
 from dgd_admission.api.meta import FieldPath, Key, format_path
-from dgd_admission.api.names import DGD_GROUP, INJECTED_ANNOTATION, RENDERED_ANNOTATION, Json
+from dgd_admission.api.names import (
+    DGD_GROUP,
+    INJECTED_ANNOTATION,
+    NAMESPACE_LABEL,
+    RENDERED_ANNOTATION,
+    Json,
+)
 from dgd_admission.api.policy import Policy
 from dgd_admission.cli.errors import EXIT_FINDINGS, EXIT_OK, EXIT_UNUSABLE
 from dgd_admission.cli.offline.catalog import Definition
 from dgd_admission.cli.offline.inputs import Inputs, cluster_wide
 from dgd_admission.cli.offline.notices import InputRule, Notice
 from dgd_admission.cli.offline.outline import slips
+from dgd_admission.cli.offline.pools import lost_pools
+from dgd_admission.cli.offline.reach import are_apart
 from dgd_admission.graph.model import Graph, GraphError
 from dgd_admission.graph.read import read_graph
 from dgd_admission.injection.edit import strip
@@ -66,7 +74,7 @@ class Review:
             each.severity == severity for each in self.notices
         )
 
-    def make_errors(self, rules: Collection[InputRule]) -> None:
+    def make_errors(self, rules: Collection[InputRule | Rule]) -> None:
         self.notices = [
             each._replace(severity=Severity.ERROR) if each.rule in rules else each
             for each in self.notices
@@ -105,11 +113,12 @@ def review(inputs: Inputs, runtime_version: str | None, *, rerender: bool = Fals
             continue
         if hidden:
             result.notices.append(_encrypted(manifest, hidden, "a limit may go unseen"))
-        result.unreadable += (manifest.unreadable(p.path, str(p)) for p in slips(dgd, graph.shape))
+        result.unreadable += (manifest.unreadable(p.path, str(p)) for p in slips(dgd, graph))
         if not rerender and (note := _version_note(dgd, graph)):
             result.notes.append(note)
         plan = make_plan(graph, policies, runtime_version=runtime_version, preview=True)
         result.graphs.append(reviewed := Reviewed(manifest, dgd, plan, found))
+        result.notices += lost_pools(manifest, plan)
         for finding in plan.findings:
             reviewed.add(finding)
         if not rerender:
@@ -146,13 +155,24 @@ def _policies(
         *catalog.policies_for(graph, cluster_wide(reaches)),
     ):
         aimed = [each for each in alike if targets(each.policy, graph)]
-        if labels is None and (asking := next(filter(_reads_labels, aimed), None)):
+        if labels is None and (asking := next(filter(_label_keys, aimed), None)):
             used.add(asking)
             message = (
                 f"policy {asking.policy.ref} selects namespaces by their labels, and the input has "
                 f"no Namespace {graph.namespace}, so it is taken to have none; add it to the input"
             )
             result.notices.append(Notice(InputRule.UNKNOWN_NAMESPACE, manifest.place(), message))
+        for each in aimed:
+            if keys := _label_keys(each) & catalog.disputed_labels(reaches):
+                used.add(each)
+                message = (
+                    f"policy {each.policy.ref} selects namespaces by {', '.join(sorted(keys))}, on "
+                    f"which the input's definitions of Namespace {graph.namespace} differ, so it "
+                    "is taken to be unset; make them agree, or give each its own run"
+                )
+                result.notices.append(
+                    Notice(InputRule.UNKNOWN_NAMESPACE, manifest.place(), message)
+                )
         aimed = [each for each in aimed if each.policy.reaches(graph.namespace, labels or {})]
         used.update(aimed)
         last = alike[-1]
@@ -172,9 +192,13 @@ def _policies(
             yield last
 
 
-def _reads_labels(definition: Definition) -> bool:
+def _label_keys(definition: Definition) -> set[str]:
     policy = definition.policy
-    return isinstance(policy, ClusterPolicy) and policy.reads_namespace_labels
+    selector = policy.spec.target.namespace_selector if isinstance(policy, ClusterPolicy) else None
+    if selector is None:
+        return set()
+    keys = {*selector.match_labels, *(each.key for each in selector.match_expressions)}
+    return keys - {NAMESPACE_LABEL}
 
 
 def _too_high(result: Review) -> Iterator[Notice]:
@@ -191,7 +215,7 @@ def _too_high(result: Review) -> Iterator[Notice]:
         reaching = [
             each.policy
             for each in wide
-            if seen.intersection(each.reaches)
+            if seen.intersection(each.reaches) and not are_apart(each.manifest, definition.manifest)
             if not policy.ref.namespace or each.policy.reaches(policy.ref.namespace, labels)
         ]
         for found in above_maximum(policy, reaching):
@@ -235,11 +259,17 @@ def _missing(result: Review, used: set[Definition]) -> Iterator[Notice]:
 def _hint(definition: Definition, result: Review) -> str | None:
     policy, manifest = definition.policy, definition.manifest
     name = policy.spec.target.name
-    if kustomization := result.inputs.unlisted.get(manifest.document.source):
-        return f"{kustomization} does not list this file; add it to `resources`"
+    if why := result.inputs.unlisted.get(manifest.document.source):
+        return why
+    if name and any(sign in name for sign in "*?["):
+        return "a name has no wildcards; use `target.selector`"
     graphs = result.graphs
     if isinstance(manifest, Built):
-        own = [each for each in graphs if each.manifest.document.source is manifest.build.source]
+        own = [
+            each
+            for each in graphs
+            if isinstance(each.manifest, Built) and each.manifest.build is manifest.build
+        ]
         graphs = own or graphs
     for each in graphs:
         graph, written = each.plan.graph, each.manifest

@@ -20,6 +20,7 @@ from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
 from dgd_admission.api.parse import PolicyError, parse_policy
 from dgd_admission.api.policy import Policy, PolicyRef
+from dgd_admission.api.selectors import selector_problems
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.clients.kube.wire import too_deep
@@ -54,6 +55,9 @@ async def review_policy(ctx: Context, old: Json | None, new: Json | None) -> Adm
         return AdmissionResponse([str(problem) for problem in error.problems])
     key = key_of(new or old or {})
     previous = ctx.cache.policy(key)
+    stored = {each.message for each in selector_problems(previous)} if previous else set()
+    if policy and (slips := [p for p in selector_problems(policy) if p.message not in stored]):
+        return AdmissionResponse([str(problem) for problem in slips])
     if errors := new_errors(_too_high(ctx, previous), _too_high(ctx, policy)):
         return AdmissionResponse([str(error) for error in errors])
 

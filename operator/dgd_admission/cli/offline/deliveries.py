@@ -1,0 +1,77 @@
+"""What the input's Flux Kustomizations and Argo CD Applications apply."""
+
+import re
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dgd_admission.cli.offline.builds import Plain
+from dgd_admission.cli.offline.inputs import Inputs
+from dgd_admission.cli.offline.notices import InputRule, Notice
+from dgd_admission.cli.offline.reach import shared_with
+from dgd_admission.manifests import helm
+from dgd_admission.manifests.bounds import Bounds
+from dgd_admission.manifests.documents import Manifest, read_manifests
+from dgd_admission.manifests.gitops import argo
+from dgd_admission.manifests.gitops.follow import follow
+from dgd_admission.manifests.gitops.prepare import Scope
+from dgd_admission.manifests.kustomize import Build, Built
+from dgd_admission.manifests.sources import STDIN, Unreadable
+
+_GROUPS = ("toolkit.fluxcd.io/", "argoproj.io/")
+_NEEDED = re.compile("|".join((*_GROUPS, "ConfigMap", "Secret")))
+
+
+@dataclass
+class Delivered:
+    builds: dict[Build, list[Built | Unreadable]] = field(default_factory=dict)
+    files: set[Path] = field(default_factory=set)
+    """Those that the builds stand for."""
+    clusters: set[Hashable] = field(default_factory=set)
+    namespaces: list[tuple[Build, str, dict[str, str]]] = field(default_factory=list)
+    """Those that Argo CD creates, with their labels."""
+
+    def cluster_of(self, file: str) -> Path | None:
+        """For a file that nothing applies: the cluster in whose folder it lies."""
+        folders = Path(file).parents if self.clusters else ()
+        return next((each for each in folders if each in self.clusters), None)
+
+    def add_namespaces(self, inputs: Inputs) -> None:
+        """After those of the builds, because a Namespace in the source wins."""
+        for build, name, labels in self.namespaces:
+            reaches = [(name, part) for part in (build, *shared_with(build.cluster))]
+            if inputs.catalog.namespace_labels(reaches[:1]) is None:
+                inputs.catalog.add_namespace(labels, reaches)
+
+
+def delivered(plain: Plain, bounds: Bounds, exclude: Sequence[str], inputs: Inputs) -> Delivered:
+    sources = (*inputs.given.values(), *(build.source for build in plain.builds))
+    if not any(group in source.text for source in sources for group in _GROUPS):
+        return Delivered()
+    scope = Scope(bounds, exclude, {k: v for k, v in inputs.given.items() if k != STDIN})
+    followed = follow(list(_loose(plain, inputs)), scope, plain.builder, plain.originals)
+    remarks = followed.remarks
+    inputs.notices += (Notice(InputRule.NOT_BUILT, *each) for each in remarks.doubts)
+    inputs.notices += (Notice(InputRule.UNSET_VARIABLE, *each) for each in remarks.unset)
+    loops = (Unreadable(place.file, place.line, message) for place, message in remarks.loops)
+    inputs.unreadable += dict.fromkeys(loops)
+    inputs.notes += remarks.notes
+    result = Delivered(files=followed.files, clusters={cluster for _, cluster in followed.placed})
+    for build, objects in followed.builds.items():
+        result.builds[build] = objects
+        if created := argo.created_namespace(build.delivery):
+            name, labels = created
+            result.namespaces.append((build, name, {k: str(v) for k, v in labels.items()}))
+    return result
+
+
+def _loose(plain: Plain, inputs: Inputs) -> Iterator[Manifest]:
+    for path, source in inputs.given.items():
+        if (
+            path not in plain.spoken_for
+            and _NEEDED.search(source.text)
+            and not helm.chart_of(source)
+        ):
+            yield from (each for each in read_manifests(source) if isinstance(each, Manifest))
+    for objects in plain.builds.values():
+        yield from (each for each in objects if isinstance(each, Built))

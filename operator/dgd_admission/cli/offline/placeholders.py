@@ -1,0 +1,27 @@
+"""A policy's values that something fills in before the cluster sees them."""
+
+from typing import Any
+
+from dgd_admission.api.meta import FieldPath
+from dgd_admission.api.names import Json
+from dgd_admission.api.parse import Problem, UnknownField
+from dgd_admission.engines.values import Value
+
+
+def placeholder_at(obj: Json, path: FieldPath) -> Value | None:
+    value: Any = obj
+    for step in path:
+        try:
+            value = value[step]
+        except (LookupError, TypeError):
+            return None
+    return found if isinstance(value, str) and not (found := Value(value, path)).known else None
+
+
+def sort_out(obj: Json, problems: list[Problem]) -> tuple[list[Value], list[Problem]]:
+    """The placeholders among the problems, and the problems that filling them in would leave."""
+    values = (placeholder_at(obj, p.path) for p in problems if not isinstance(p, UnknownField))
+    found = {each.path: each for each in values if each}
+    # A list whose only entry is refused is also reported as empty.
+    around = {path[:length] for path in found for length in range(len(path) + 1)}
+    return list(found.values()), [each for each in problems if each.path not in around]

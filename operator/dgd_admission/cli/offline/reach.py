@@ -1,0 +1,42 @@
+"""The parts of the input: which of them a policy serves, and in which a DGD looks."""
+
+import os
+from collections.abc import Hashable
+
+from dgd_admission.manifests.documents import Manifest
+from dgd_admission.manifests.kustomize import Built
+
+# Tuples, so that no file can have their names.
+_PLAIN_FILES = ("all plain files",)
+_BUILDS = ("all builds",)
+_UNPLACED = ("the builds whose cluster is not known",)
+
+
+def own_parts(manifest: Manifest) -> list[Hashable]:
+    """The nearest first."""
+    if not isinstance(manifest, Built):
+        return [manifest.file, manifest.file.rpartition(os.sep)[0]]
+    build = manifest.build
+    cluster = [] if build.cluster is None or not build.applier else [("cluster", build.cluster)]
+    return [build, *([build.family] if build.family else []), *cluster]
+
+
+def shared_with(cluster: Hashable) -> list[Hashable]:
+    """What an object serves that is kept apart from any DGD. The plain files come first."""
+    if cluster is None:
+        return [_PLAIN_FILES, _BUILDS]
+    return [_PLAIN_FILES, ("cluster", cluster), _UNPLACED]
+
+
+def seen_by(dgd: Manifest) -> list[Hashable]:
+    """Beyond its own parts."""
+    if not isinstance(dgd, Built):
+        return [_PLAIN_FILES]
+    cluster = dgd.build.cluster
+    return [_BUILDS, _UNPLACED] if cluster is None else [("cluster", cluster), _BUILDS]
+
+
+def are_apart(one: Manifest, other: Manifest) -> bool:
+    """Whether they are known to go to different clusters."""
+    clusters = {each.build.cluster if isinstance(each, Built) else None for each in (one, other)}
+    return len(clusters - {None}) == 2

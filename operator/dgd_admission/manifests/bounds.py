@@ -1,0 +1,74 @@
+"""Which files a path in a manifest may lead to."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dgd_admission.manifests.sources import KUSTOMIZATION_NAMES, STDIN
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """All paths are resolved, so that a link counts as where it leads."""
+
+    named: frozenset[Path]
+    """The input: the files and folders of the command line."""
+    bases: frozenset[Path] = frozenset()
+    """Where else a kustomization may have its bases."""
+
+    @classmethod
+    def of(cls, names: Sequence[str]) -> "Bounds":
+        return cls(frozenset(Path(os.path.realpath(name)) for name in names if name != STDIN))
+
+    def with_bases(self) -> "Bounds":
+        """Naming an overlay names its bases, as far as they are in its repository."""
+        folders = {path if is_folder(path) else path.parent for path in self.named}
+        return replace(self, bases=frozenset(map(_surroundings, folders)))
+
+    def holds(self, path: Path) -> bool:
+        return _is_in(path, self.named)
+
+    def holds_base(self, folder: Path) -> bool:
+        return self.holds(folder) or _is_in(folder, self.bases)
+
+
+def resolved(folder: Path, text: str) -> Path | None:
+    """None where the text can be no path."""
+    try:
+        return Path(os.path.realpath(folder / text))
+    except ValueError:
+        return None
+
+
+def is_folder(path: Path) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112 (Path raises on some names)
+
+
+def is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (Path raises on some names)
+
+
+def kustomization_file(folder: Path) -> Path | None:
+    return next(filter(is_file, (folder / name for name in KUSTOMIZATION_NAMES)), None)
+
+
+def git_root(folder: Path) -> Path | None:
+    return next((each for each in _upwards(folder) if os.path.lexists(each / ".git")), None)
+
+
+def _surroundings(folder: Path) -> Path:
+    if root := git_root(folder):
+        return root
+    if any(map(kustomization_file, _upwards(folder))):
+        return Path(folder.anchor)  # Nothing tells where the repository of this overlay ends.
+    here = Path(os.path.realpath(os.curdir))
+    return here if folder.is_relative_to(here) else folder
+
+
+def _is_in(path: Path, places: frozenset[Path]) -> bool:
+    return not places.isdisjoint(_upwards(path))
+
+
+def _upwards(path: Path) -> Iterable[Path]:
+    return (path, *path.parents)

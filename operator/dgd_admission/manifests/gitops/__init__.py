@@ -1,0 +1,1 @@
+"""What Flux and Argo CD will apply, as far as the input tells."""

@@ -1,0 +1,142 @@
+"""Flux's objects as deliveries, and the kustomization that its controller writes for one."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from dgd_admission.api.names import Json
+from dgd_admission.manifests.bounds import Bounds, is_file, kustomization_file, resolved
+from dgd_admission.manifests.documents import Manifest
+from dgd_admission.manifests.gitops.amend import amended, appended, with_images
+from dgd_admission.manifests.gitops.locate import Found
+from dgd_admission.manifests.gitops.model import (
+    Delivery,
+    Kind,
+    Repository,
+    is_of,
+    list_at,
+    mapping_at,
+    repository_name,
+    text_at,
+    value_at,
+)
+from dgd_admission.manifests.kustomizations import FLUX_GROUP
+from dgd_admission.manifests.sources import Source, read_source
+
+_BOOTSTRAP = "flux-system"
+_GIT = "GitRepository"
+_NEVER_FETCHED = (
+    *(".git/", ".github/", ".circleci/", ".gitlab-ci.yml", ".travis.yml", ".drone.yml"),
+    *("appveyor.yml", "cloudbuild.yaml", "codeship-*.yml"),
+    *(".sops.yaml", ".flux.yaml", ".goreleaser.yml"),
+)
+
+
+class Sources:
+    """The input's GitRepositories, by name."""
+
+    def __init__(self, manifests: Iterable[Manifest]) -> None:
+        self._specs: dict[str, Json] = {}
+        self.bootstrapped: set[str] = set()
+        for each in manifests:
+            if is_of(each.obj, "source.toolkit.fluxcd.io", _GIT):
+                self._specs[each.metadata("name")] = spec = mapping_at(each.obj, "spec")
+                if each.metadata("name") == _BOOTSTRAP:
+                    self.bootstrapped.add(repository_name(text_at(spec, "url")))
+
+    def repository(self, reference: Json) -> Repository:
+        kind, name = text_at(reference, "kind") or _GIT, text_at(reference, "name")
+        if kind != _GIT:
+            return Repository(f"{kind}/{name}", is_git=False)
+        if name in self._specs:
+            return Repository(repository_name(text_at(self._specs[name], "url")))
+        return Repository(f"{kind}/{name}", is_declared=False)
+
+    def ignored(self, delivery: Delivery) -> list[str]:
+        """The patterns of the files that its source leaves out."""
+        name = text_at(delivery.settings, "sourceRef", "name")
+        return text_at(self._specs.get(name), "ignore").splitlines()
+
+
+def deliveries(manifest: Manifest, sources: Sources) -> Iterator[Delivery]:
+    spec = mapping_at(manifest.obj, "spec")
+    if is_of(manifest.obj, FLUX_GROUP, "Kustomization") and spec:
+        repository = sources.repository(mapping_at(spec, "sourceRef"))
+        remote = json.dumps(spec["kubeConfig"], sort_keys=True) if spec.get("kubeConfig") else None
+        yield Delivery(Kind.FLUX, manifest, repository, text_at(spec, "path"), spec, remote)
+    elif is_of(manifest.obj, "helm.toolkit.fluxcd.io", "HelmRelease"):
+        chart = mapping_at(spec, "chart", "spec")
+        if text_at(chart, "sourceRef", "kind") == _GIT:
+            repository = sources.repository(chart["sourceRef"])
+            yield Delivery(Kind.HELM, manifest, repository, text_at(chart, "chart"), spec)
+
+
+def with_settings(spec: Json, delivery: Delivery, folder: Path, bounds: Bounds) -> Json:
+    settings = delivery.settings
+    spec = amended(spec, settings | {"namespace": settings.get("targetNamespace")}, folder, bounds)
+    # Versions before v1 have these two, with each patch as data and not as text.
+    merges = map(json.dumps, list_at(settings, "patchesStrategicMerge"))
+    operations = (
+        {"target": value_at(each, "target"), "patch": json.dumps(value_at(each, "patch"))}
+        for each in list_at(settings, "patchesJson6902")
+    )
+    spec = appended(appended(spec, "patchesStrategicMerge", merges), "patchesJson6902", operations)
+    return with_images(spec, map(mapping_at, list_at(settings, "images")))
+
+
+def scan(found: Found, patterns: list[str], bounds: Bounds) -> Iterator[Path]:
+    """What Flux lists for a folder that has no kustomization."""
+    ignore = _Ignore(found.root, patterns, bounds)
+    for parent, folders, files in os.walk(found.folder):
+        folder = Path(parent)
+        folders[:] = sorted(name for name in folders if name != ".git")
+        if folder != found.folder and (file := kustomization_file(folder)):
+            folders.clear()
+            if not ignore.matches(file):
+                yield folder
+            continue
+        paths = (folder / name for name in sorted(files) if name.endswith((".yaml", ".yml")))
+        yield from (path for path in paths if not ignore.matches(path))
+
+
+class _Ignore:
+    """The source's defaults, each `.sourceignore` from the root down, and then its `ignore`."""
+
+    def __init__(self, root: Path, patterns: list[str], bounds: Bounds) -> None:
+        self._root, self._bounds = root, bounds
+        self._first, self._last = _compiled(() if patterns else _NEVER_FETCHED), _compiled(patterns)
+        self._files: dict[Path, GitIgnoreSpec] = {}
+
+    def matches(self, file: Path) -> bool:
+        if not file.is_relative_to(self._root):
+            return False
+        folders = (each for each in file.parents if each.is_relative_to(self._root))
+        own = ((each, self._in(each)) for each in folders)
+        for folder, patterns in ((self._root, self._last), *own, (self._root, self._first)):
+            verdict = patterns.check_file(file.relative_to(folder).as_posix()).include
+            if verdict is not None:
+                return verdict
+        return False
+
+    def _in(self, folder: Path) -> GitIgnoreSpec:
+        if folder not in self._files:
+            file = resolved(folder, ".sourceignore")
+            source = file and self._bounds.holds(file) and is_file(file) and read_source(str(file))
+            lines = source.text.splitlines() if isinstance(source, Source) else ()
+            self._files[folder] = _compiled(lines)
+        return self._files[folder]
+
+
+def _compiled(lines: Iterable[str]) -> GitIgnoreSpec:
+    return GitIgnoreSpec.from_lines(filter(_is_pattern, lines))
+
+
+def _is_pattern(line: str) -> bool:
+    try:
+        GitIgnoreSpec.from_lines([line])
+    except ValueError:
+        return False
+    return True

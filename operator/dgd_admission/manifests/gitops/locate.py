@@ -1,0 +1,104 @@
+"""Which folder of the input a delivery's path means.
+
+A path starts at the root of some repository, and nothing in the input says which one it is.
+"""
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from dgd_admission.manifests.bounds import Bounds, git_root, is_folder, resolved
+from dgd_admission.manifests.gitops.model import Delivery, Kind, Repository
+
+
+class Found(NamedTuple):
+    root: Path
+    folder: Path
+
+
+class Missed(NamedTuple):
+    reason: str
+    is_ours: bool = True
+    """Whether the path seems to be meant for the input's repository."""
+
+
+_ELSEWHERE = Missed("is in another repository, which is not fetched", is_ours=False)
+_OUTSIDE = Missed("is outside the input; name the root of the repository")
+_MISSING = Missed("is not in the input; correct it, or name the root of the repository")
+
+
+class Locator:
+    def __init__(self, bounds: Bounds, bootstrapped: set[str], known: Sequence[Delivery]) -> None:
+        """`bootstrapped` are the names of the repositories that Flux itself is installed from."""
+        self._bounds, self._bootstrapped, self._known = bounds, bootstrapped, known
+        self._named = sorted(filter(is_folder, bounds.named))
+        self._git_root = cache(git_root)
+
+    def locate(self, delivery: Delivery) -> Found | Missed:
+        path = _normal(delivery.path)
+        if path.split("/")[0] == "..":
+            return Missed("leads out of its repository; correct it")
+        if path == "." and not self._is_own(delivery.repository):  # Every repository has it.
+            return _ELSEWHERE
+        found = self._find(delivery, path)
+        if found != _MISSING or self._is_own(delivery.repository, proven=True):
+            return found
+        is_near = isinstance(self._find(delivery, path.split("/")[0]), Found)
+        return _MISSING if is_near or not delivery.repository.is_declared else _ELSEWHERE
+
+    def roots(self, delivery: Delivery) -> Iterator[Path]:
+        """What may be the root of its repository, the likeliest first."""
+        file = file_of(delivery)
+        if not self._is_foreign(delivery):
+            top = self._git_root(file.parent)
+            yield from (each for each in file.parents[::-1] if not top or each.is_relative_to(top))
+        yield from (each for each in self._named if not file.is_relative_to(each))
+
+    def _find(self, delivery: Delivery, path: str) -> Found | Missed:
+        top = self._git_root(file_of(delivery).parent)
+        for root in self.roots(delivery):
+            if root != top and not self._bounds.holds(root / path):
+                continue
+            folder = resolved(root, path)
+            if folder and not self._bounds.holds(folder):
+                if not folder.is_relative_to(root) or is_folder(folder):
+                    return _OUTSIDE
+            elif folder and is_folder(folder):
+                return Found(root, folder)
+        return _MISSING
+
+    def _is_foreign(self, delivery: Delivery) -> bool:
+        repository = delivery.repository
+        can_tell = self._bootstrapped and repository.is_git and repository.is_declared
+        return bool(can_tell and delivery.kind != Kind.ARGO) and (
+            repository.name not in self._bootstrapped
+        )
+
+    def _is_own(self, repository: Repository, *, proven: bool = False) -> bool:
+        if repository.name in self._own or (repository.is_git and not repository.is_declared):
+            return True
+        return not proven and repository.is_git and not self._own and len(self._names) == 1
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return {each.repository.name for each in self._known}
+
+    @cached_property
+    def _own(self) -> set[str]:
+        paths = ((each, _normal(each.path)) for each in self._known if each.repository.is_git)
+        return self._bootstrapped | {
+            each.repository.name
+            for each, path in paths
+            if path.split("/")[0] not in (".", "..") and isinstance(self._find(each, path), Found)
+        }
+
+
+def file_of(delivery: Delivery) -> Path:
+    return resolved(Path(), delivery.manifest.file) or Path()
+
+
+def _normal(path: str) -> str:
+    """Flux takes an absolute path from the repository's root too."""
+    return posixpath.normpath(path.lstrip("/"))

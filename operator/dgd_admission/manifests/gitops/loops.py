@@ -1,0 +1,31 @@
+"""Flux Kustomizations that wait for each other, so that none is ever applied."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
+
+from dgd_admission.manifests.gitops.model import Delivery, Doubt, Kind, list_at, text_at
+
+
+def waiting_in_a_loop(placed: Iterable[tuple[Delivery, Hashable]]) -> Iterator[Doubt]:
+    """Each delivery comes with the cluster that holds its object."""
+    by_key = {
+        (cluster, each.manifest.metadata("namespace"), each.name): each
+        for each, cluster in placed
+        if each.kind == Kind.FLUX
+    }
+    waits = {
+        (cluster, namespace, name): [
+            (cluster, text_at(other, "namespace") or namespace, text_at(other, "name"))
+            for other in list_at(each.settings, "dependsOn")
+        ]
+        for (cluster, namespace, name), each in by_key.items()
+    }
+    try:
+        TopologicalSorter(waits).prepare()
+    except CycleError as error:
+        loop = [by_key[key] for key in reversed(error.args[1])]
+        message = (
+            f"Flux Kustomizations wait for each other in a loop, so none is applied: "
+            f"{' -> '.join(each.name for each in loop)}; remove one `dependsOn`"
+        )
+        yield Doubt(loop[0].manifest.place(("spec", "dependsOn")), message)

@@ -1,0 +1,151 @@
+"""From a delivery to the kustomization that stands for it, or to why there is none."""
+
+import json
+import posixpath
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from dgd_admission.api.names import Json
+from dgd_admission.manifests import mentions
+from dgd_admission.manifests.bounds import Bounds, is_file
+from dgd_admission.manifests.gitops import argo, flux
+from dgd_admission.manifests.gitops.locate import Found, Locator, Missed
+from dgd_admission.manifests.gitops.model import Delivery, Doubt, Kind, Remarks
+from dgd_admission.manifests.kustomizations import Kustomization, Kustomizations
+from dgd_admission.manifests.sources import KUSTOMIZATION_NAMES, Source, is_excluded, read_source
+
+
+class Scope(NamedTuple):
+    """The input."""
+
+    bounds: Bounds
+    exclude: Sequence[str]
+    files: Mapping[str, Source]
+    """By their real paths."""
+
+    def leaves_out(self, path: Path) -> bool:
+        """Patterns are matched from the named folder on, wherever that is on the machine."""
+        tops = (each for each in (path, *path.parents) if each in self.bounds.named)
+        top = next(tops, None) if self.exclude else None
+        if top is None:
+            return False
+        here = Path.cwd()
+        start = here if top.is_relative_to(here) else top.parent
+        return is_excluded(str(path.relative_to(start)), self.exclude)
+
+
+class Prepared(NamedTuple):
+    delivery: Delivery
+    kustomization: Kustomization
+    is_verbatim: bool = False
+
+
+class Preparer:
+    def __init__(self, scope: Scope, sources: flux.Sources, known: Sequence[Delivery]) -> None:
+        self._scope, self._sources = scope, sources
+        self._locator = Locator(scope.bounds, sources.bootstrapped, known)
+        self._finder = Kustomizations(scope.bounds)
+
+    def prepare(self, delivery: Delivery, remarks: Remarks) -> Prepared | None:
+        if delivery.kind == Kind.ARGO_SET:
+            self._doubt_set(delivery, remarks)
+            return None
+        found = self._locator.locate(delivery)
+        if isinstance(found, Missed):
+            message = f"{delivery} is not followed: `{delivery.path or '.'}` {found.reason}"
+            is_ours = found.is_ours and delivery.kind != Kind.HELM
+            if is_ours or mentions.OURS.search(json.dumps(delivery.settings)):
+                remarks.doubts.append(Doubt(delivery.manifest.place(("spec", "path")), message))
+            else:
+                remarks.notes.append(message)
+            return None
+        if self._scope.leaves_out(found.folder):
+            return None
+        if delivery.kind == Kind.HELM:
+            self._doubt_tool(delivery, found.folder, "Helm", remarks)
+            return None
+        if delivery.kind == Kind.ARGO:
+            delivery = argo.with_overrides(delivery, found.folder, self._scope.bounds)
+            return self._for_argo(delivery, found.folder, remarks)
+        return self._for_flux(delivery, found)
+
+    def _for_flux(self, delivery: Delivery, found: Found) -> Prepared:
+        bounds, folder = self._scope.bounds, found.folder
+        if own := self._finder.at(folder):
+            return self._amended(
+                delivery, own, flux.with_settings(own.spec, delivery, folder, bounds)
+            )
+        listed = self._listing(folder, flux.scan(found, self._sources.ignored(delivery), bounds))
+        spec = flux.with_settings(listed, delivery, folder, bounds)
+        return Prepared(delivery, self._finder.made_of(folder / KUSTOMIZATION_NAMES[0], spec))
+
+    def _for_argo(self, delivery: Delivery, folder: Path, remarks: Remarks) -> Prepared | None:
+        settings, own = delivery.settings, self._finder.at(folder)
+        chosen = next(
+            (k for k in ("kustomize", "helm", "directory", "plugin") if settings.get(k)), None
+        )
+        if own and chosen in ("kustomize", None):
+            spec = argo.with_settings(own.spec, delivery, folder, self._scope.bounds)
+            return self._amended(delivery, own, spec)
+        if chosen not in ("directory", None) or (not chosen and is_file(folder / "Chart.yaml")):
+            tool = {"plugin": "a plugin", "kustomize": "a missing kustomization"}.get(chosen or "")
+            self._doubt_tool(delivery, folder, tool or "Helm", remarks)
+            return None
+        spec = self._listing(folder, argo.scan(folder, delivery))
+        listing = self._finder.made_of(folder / KUSTOMIZATION_NAMES[0], spec)
+        if programs := [each for each in listing.resources if each.suffix == ".jsonnet"]:
+            listing.resources = [each for each in listing.resources if each.suffix != ".jsonnet"]
+            sources = (read_source(str(each)) for each in programs)
+            if any(
+                isinstance(each, Source) and mentions.OURS.search(each.text) for each in sources
+            ):
+                remarks.doubts.append(_not_run(delivery, "Jsonnet"))
+        return Prepared(delivery, listing, is_verbatim=True)
+
+    def _amended(self, delivery: Delivery, own: Kustomization, spec: Json) -> Prepared:
+        return Prepared(delivery, own if own.problem else self._finder.made_of(own.file, spec))
+
+    def _listing(self, folder: Path, paths: Iterable[Path]) -> Json:
+        kept = (each for each in paths if not self._scope.leaves_out(each))
+        return {"resources": [f"./{each.relative_to(folder).as_posix()}" for each in kept]}
+
+    def _doubt_tool(self, delivery: Delivery, folder: Path, tool: str, remarks: Remarks) -> None:
+        if folder in self._our_folders:
+            remarks.doubts.append(_not_run(delivery, tool))
+
+    def _doubt_set(self, delivery: Delivery, remarks: Remarks) -> None:
+        pattern = posixpath.normpath(delivery.path)
+        if any(
+            folder.is_relative_to(root)
+            and fnmatchcase(folder.relative_to(root).as_posix(), pattern)
+            for root in self._locator.roots(delivery)
+            if pattern == "*" or self._scope.bounds.holds(root / pattern)
+            for folder in self._our_folders
+        ):
+            message = (
+                f"{delivery} is not expanded, so `{delivery.path}` is checked without its namespace "
+                "and settings; add what `argocd appset generate` prints, and --exclude this file"
+            )
+            remarks.doubts.append(Doubt(delivery.manifest.place(), message))
+
+    @cached_property
+    def _our_folders(self) -> set[Path]:
+        """Those with a DGD or a policy below them, or in their kustomization."""
+        folders: set[Path] = set()
+        for name, source in self._scope.files.items():
+            file = Path(name)
+            own = self._finder.at(file.parent) if file.name in KUSTOMIZATION_NAMES else None
+            if mentions.in_tree(own) if own else mentions.OURS.search(source.text):
+                folders.update(filter(self._scope.bounds.holds, file.parents))
+        return folders
+
+
+def _not_run(delivery: Delivery, tool: str) -> Doubt:
+    message = (
+        f"{delivery} makes a DGD or a policy from `{delivery.path}` with {tool}, which is not run; "
+        "pipe its output into `check -`, and --exclude this file"
+    )
+    return Doubt(delivery.manifest.place(), message)

@@ -1,0 +1,67 @@
+"""Whether text that is not checked may hold a DGD or a policy."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from dgd_admission.api.meta import FieldPath
+from dgd_admission.api.names import DGD_GROUP, DGD_KIND, GROUP, POLICY_KIND, POLICY_KINDS, Json
+from dgd_admission.manifests.kustomizations import FLUX_GROUP, Kustomization
+from dgd_admission.manifests.sources import Source, read_source
+
+OURS = re.compile(
+    rf"\b(?:{DGD_KIND}|(?:Cluster)?{POLICY_KIND})\b|apiVersion\W+(?:{DGD_GROUP}|{GROUP})/",
+    re.IGNORECASE,
+)
+GRAPH = re.compile(rf"""\bkind["']?: *["']?{DGD_KIND}\b""")
+
+_FOLLOWED = re.compile(rf"{FLUX_GROUP}/v\d|\bkind\W+Application(?:Set)?\b")
+_KINDS = (DGD_KIND, *POLICY_KINDS)
+_KIND_LINE = re.compile(rf"""\bkind["']?: *["']?({"|".join(_KINDS)})\b""")
+_SPEC_LINE = re.compile(r"""\bspec["']?:""")
+_PATCHES = ("patches", "patchesStrategicMerge", "patchesJson6902")
+
+
+class Embedded(NamedTuple):
+    path: FieldPath
+    kind: str
+
+
+def in_tree(kustomization: Kustomization, pattern: re.Pattern[str] = OURS) -> bool:
+    sources = (read_source(str(file)) for file in kustomization.files)
+    return bool(pattern.search(json.dumps(kustomization.spec))) or any(
+        isinstance(source, Source) and pattern.search(source.text) for source in sources
+    )
+
+
+def may_matter(kustomization: Kustomization) -> bool:
+    """For one that cannot be built: whether a DGD or a policy may go unseen for it."""
+    tree = kustomization.tree
+    is_open = any(each.problem or any(gap.hides_objects for gap in each.gaps) for each in tree)
+    return is_open or in_tree(kustomization) or in_tree(kustomization, _FOLLOWED)
+
+
+def embedded(obj: Json) -> Iterator[Embedded]:
+    """The DGDs and policies inside an object of another kind, as values or as text."""
+    for key, value in obj.items():
+        if key not in ("metadata", "status", *_PATCHES):
+            yield from _embedded(value, (key,))
+
+
+def _embedded(value: Any, path: FieldPath) -> Iterator[Embedded]:
+    if isinstance(value, str):
+        if (found := _KIND_LINE.search(value)) and _SPEC_LINE.search(value):
+            yield Embedded(path, found[1])
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _embedded(item, (*path, index))
+    elif isinstance(value, dict):
+        # A patch of a chart's output is all that shows of the DGD in that chart.
+        is_patched = "postRenderers" in path and path[-1] == "target"
+        if value.get("kind") in _KINDS and ("spec" in value or is_patched):
+            yield Embedded(path, value["kind"])
+            return
+        for key, item in value.items():
+            if key not in _PATCHES or "postRenderers" in path:
+                yield from _embedded(item, (*path, key))

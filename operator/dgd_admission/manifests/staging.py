@@ -1,0 +1,76 @@
+"""A copy of a kustomization's files, which is all that kustomize gets to see.
+
+Every path in the copy is written anew, from where its entry was found to lead. A file from outside
+a kustomization's folder is put inside it. So kustomize keeps its own restriction on loading files,
+and still builds what Flux builds without one.
+"""
+
+import json
+import os
+import shutil
+from collections.abc import Mapping
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+from typing import Any
+
+from dgd_admission.api.meta import FieldPath, unshared_copy
+from dgd_admission.api.names import Json
+from dgd_admission.manifests.bounds import is_file, is_folder
+from dgd_admission.manifests.kustomizations import Kustomization
+from dgd_admission.manifests.references import Use
+from dgd_admission.manifests.sources import KUSTOMIZATION_NAMES
+
+_BROUGHT_IN = ".brought-in"
+
+
+def stage(root: Kustomization, scratch: Path, edits: Mapping[Path, bytes], more: Json) -> Path:
+    """Returns the folder to build. `more` are further fields for the kustomization there."""
+
+    def copied(path: Path) -> Path:
+        copy = scratch.joinpath(*path.parts[1:])
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        return copy
+
+    for each in reversed(root.tree):
+        for file in (*each.resources, *each.patches):
+            if file in edits:
+                copied(_inside(file, each.folder)).write_bytes(edits[file])
+            else:
+                shutil.copyfile(file, copied(_inside(file, each.folder)))
+        spec = _rewritten(each) | (more if each is root else {})
+        copied(each.file).write_text(json.dumps(spec, ensure_ascii=False), "utf-8")
+    return copied(root.file).parent
+
+
+def original(path: str) -> str:
+    """The file that a path of the copy stands for, given without the scratch folder."""
+    _, moved, rest = path.rpartition(f"/{_BROUGHT_IN}/")
+    return f"/{rest}" if moved else path
+
+
+def _inside(file: Path, folder: Path) -> Path:
+    if file.is_relative_to(folder) and file.name not in KUSTOMIZATION_NAMES:
+        return file
+    return folder.joinpath(_BROUGHT_IN, *file.parts[1:])
+
+
+def _rewritten(kustomization: Kustomization) -> Json:
+    spec: Json = unshared_copy(kustomization.spec)
+    folder = kustomization.folder
+    for reference, path in kustomization.links.items():
+        target = _inside(path, folder) if is_file(path) else path
+        # With `./` before it, kustomize takes no name for that of a repository.
+        text = f"./{Path(os.path.relpath(target, folder)).as_posix()}"
+        if reference.use is Use.DATA and not is_folder(path):
+            text = f"{reference.key or Path(reference.path).name}={text}"
+        _holder(spec, reference.at)[reference.at[-1]] = text
+    # A patch or a replacement goes with its path. From the end, so that the indexes hold.
+    entries = {gap.at[:-1] if gap.at[-1] == "path" else gap.at for gap in kustomization.gaps}
+    for at in sorted(entries, reverse=True, key=lambda at: [str(step).zfill(9) for step in at]):
+        del _holder(spec, at)[at[-1]]
+    return spec
+
+
+def _holder(spec: Any, at: FieldPath) -> Any:
+    return reduce(getitem, at[:-1], spec)
