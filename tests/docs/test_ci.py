@@ -29,7 +29,7 @@ def run(recipe, folder):
 
 def test_there_is_a_recipe_for_each_way_to_keep_manifests():
     texts = "".join(recipe.text for recipe in RECIPES)
-    assert all(f"manifests/{folder}" in texts for folder in ("vllm", "kustomize", "chart"))
+    assert all(f"manifests/{folder}" in texts for folder in ("vllm", "kustomize", "flux", "chart"))
 
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=str)

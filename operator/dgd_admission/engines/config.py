@@ -105,7 +105,7 @@ class Config:
         if not problem:
             return self
         refused = Config()
-        fix = 'write an object with its keys in double quotes, which a shell must not remove: {"a": 1}'
+        fix = 'write an object such as {"key": 1}, and keep a shell from removing its quotes'
         refused.faults = (
             Fault(self._source, f"is not JSON ({problem}), so the worker exits", fix),
         )

@@ -51,6 +51,7 @@ def read(launch: Launch) -> EngineSettings:
     flags = Flags(launch.args, _NAMES, apart=_BUDGET_NAMES)
     source = first(flags.all("--extra-engine-args"))
     file = Config.from_file(source, launch)
+    checked = file.as_json(launch.read_file(source.value.text) if source else None)
     per_rank = Config.from_file(source, launch, section="engine")  # Where 1.7 keeps these keys.
 
     def option(key: str, flag: str) -> tuple[Setting, ...]:
@@ -76,7 +77,7 @@ def read(launch: Launch) -> EngineSettings:
         default_capacity=None if hidden else _DEFAULT_CAPACITY,
         hidden=hidden,
         hidden_wins=file.hidden is not None,
-        faults=flags.faults(),
+        faults=(*flags.faults(), *checked.faults),
         model_name=model_name(flags.all("--model-name") + flags.all("--model-path"), flags.hidden),
         model_card=model_card(
             model=flags.all("--model-path"),

@@ -18,6 +18,7 @@ from dgd_admission.manifests.sources import SUFFIXES, Source, Unreadable, read_s
 FLUX_GROUP = "kustomize.toolkit.fluxcd.io"
 PIPE = "pipe `kustomize build` into `check -`"
 
+_ONLY_A_LIST = {"apiVersion", "kind", "metadata", "resources", "bases"}
 _CHART_FIELDS = ("helmcharts", "helmchartinflationgenerator")
 
 
@@ -44,6 +45,8 @@ class Kustomization:
     children: list["Kustomization"] = field(default_factory=list)
     links: dict[Reference, Path] = field(default_factory=dict)
     """Where each entry leads that is no gap. That may be a missing file of its own folder."""
+    inline: list[Reference] = field(default_factory=list)
+    """The entries that hold their own text."""
     gaps: list[Gap] = field(default_factory=list)
     problem: str = ""
     """Why its file cannot be read."""
@@ -137,6 +140,8 @@ class Kustomizations:
             if gap:
                 kustomization.links.pop(reference, None)
                 kustomization.gaps.append(gap)
+            elif reference.is_inline:
+                kustomization.inline.append(reference)
 
     def _link(self, kustomization: Kustomization, reference: Reference) -> Gap | None:
         def gap(what: str, *, is_fatal: bool = True) -> Gap:
@@ -170,13 +175,18 @@ class Kustomizations:
     def _link_plugins(self, kustomization: Kustomization, reference: Reference) -> Gap | None:
         """A plugin's own entries are not rewritten, so they must stay in the folder."""
         folder = kustomization.folder
-        for config in self._plugins(kustomization.links.get(reference), reference):
+        linked = kustomization.links.get(reference)
+        child = self.at(linked) if linked and is_folder(linked) else None
+        if child and any(each.spec.keys() - _ONLY_A_LIST for each in child.tree):
+            message = f"`{reference.path}` changes its plugins, so they are not run; {PIPE}"
+            return Gap(reference.at, message, hides_objects=False)
+        for config in self._plugins(linked, reference):
             kind = str(config.get("kind"))
             is_chart = kind.startswith("HelmChart")
             if is_chart or config.get("apiVersion") != "builtin":
                 return Gap(reference.at, f"the plugin {kind} is not run; {PIPE}", is_chart)
             for inner in references.in_plugin(config):
-                if inner.is_inline:
+                if inner.is_inline and not inner.is_remote:
                     continue
                 path = resolved(folder, inner.path)
                 if inner.is_remote or not (path and path.is_relative_to(folder)):

@@ -19,7 +19,7 @@ GRAPH = re.compile(rf"""\bkind["']?: *["']?{DGD_KIND}\b""")
 _FOLLOWED = re.compile(rf"{FLUX_GROUP}/v\d|\bkind\W+Application(?:Set)?\b")
 _KINDS = (DGD_KIND, *POLICY_KINDS)
 _KIND_LINE = re.compile(rf"""\bkind["']?: *["']?({"|".join(_KINDS)})\b""")
-_SPEC_LINE = re.compile(r"""\bspec["']?:""")
+_SPEC_LINE = re.compile(r"""\b(?:services|components|target|defaults|tuning|maximum)["']?:""")
 _PATCHES = ("patches", "patchesStrategicMerge", "patchesJson6902")
 
 

@@ -22,6 +22,7 @@ from dgd_admission.manifests.references import Use
 from dgd_admission.manifests.sources import KUSTOMIZATION_NAMES
 
 _BROUGHT_IN = ".brought-in"
+_INLINE = ".inline-{}.yaml"
 
 
 def stage(root: Kustomization, scratch: Path, edits: Mapping[Path, bytes], more: Json) -> Path:
@@ -38,6 +39,8 @@ def stage(root: Kustomization, scratch: Path, edits: Mapping[Path, bytes], more:
                 copied(_inside(file, each.folder)).write_bytes(edits[file])
             else:
                 shutil.copyfile(file, copied(_inside(file, each.folder)))
+        for index, reference in enumerate(each.inline):
+            copied(each.folder / _INLINE.format(index)).write_text(reference.text, "utf-8")
         spec = _rewritten(each) | (more if each is root else {})
         copied(each.file).write_text(json.dumps(spec, ensure_ascii=False), "utf-8")
     return copied(root.file).parent
@@ -65,6 +68,9 @@ def _rewritten(kustomization: Kustomization) -> Json:
         if reference.use is Use.DATA and not is_folder(path):
             text = f"{reference.key or Path(reference.path).name}={text}"
         _holder(spec, reference.at)[reference.at[-1]] = text
+    # Kustomize takes text for a path once it fails to parse it, so that text becomes a file.
+    for index, reference in enumerate(kustomization.inline):
+        _holder(spec, reference.at)[reference.at[-1]] = f"./{_INLINE.format(index)}"
     # A patch or a replacement goes with its path. From the end, so that the indexes hold.
     entries = {gap.at[:-1] if gap.at[-1] == "path" else gap.at for gap in kustomization.gaps}
     for at in sorted(entries, reverse=True, key=lambda at: [str(step).zfill(9) for step in at]):

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from e2e.host.programs import program
-from tests.support.corpus import SHARED
 from tests.support.samples import BROKEN, GRAPH, REQUEST, policy, stream, with_variable
 
 CHART = {
@@ -132,13 +131,27 @@ def test_render_keeps_the_limits_of_a_policy_that_it_cannot_read(cli):
     assert Path("a.yaml").read_text() == rendered != GRAPH
 
 
-@pytest.mark.skipif(not (SHARED / "cases").is_dir(), reason=f"the reports are not in {SHARED}")
+HEAD = GRAPH.partition("  components:")[0] + "  components:\n"
+ONLY_ARGS = "{containers: [{name: main, args: [--max-num-seqs, '8']}]}"
+
+
 @pytest.mark.parametrize(
-    ("number", "rules"),
-    [("03", ["not-checked"]), ("04", ["not-checked"]), ("15", []), ("16", ["unresolved-value"])],
+    ("text", "rules"),
+    [
+        (stream(GRAPH, policy(), f"{HEAD}    - {{name: decode, replicas: 2}}\n"), ["not-checked"]),
+        (
+            stream(GRAPH, f"{HEAD}    - {{name: decode, podTemplate: {{spec: {ONLY_ARGS}}}}}\n"),
+            ["not-checked"],
+        ),
+        ("{{ with .Values.ingress }}\nkind: Ingress\nspec: {{ toYaml . }}\n{{ end }}\n", []),
+        (
+            stream(config_map(REQUEST), f"{GRAPH}{' ' * 14}envFrom: [configMapRef: {{name: c}}]\n"),
+            ["unresolved-value"],
+        ),
+    ],
+    ids=["patch-of-replicas", "patch-of-args", "stray-template", "sealed-config-map"],
 )
-def test_reported_inputs_pass(cli, number, rules):
-    [case] = (SHARED / "cases").glob(f"{number}-*")
-    files = {"case.yaml": case.read_bytes(), "other.yaml": GRAPH.replace("name: chat", "name: b")}
+def test_a_file_that_is_not_all_that_it_seems_does_not_fail_its_folder(cli, text, rules):
+    files = {"mixed.yaml": text, "other.yaml": GRAPH.replace("name: chat", "name: b")}
     result = cli("check", "-o", "json", ".", files=files)
     assert (result.code, result.rules) == (0, rules)

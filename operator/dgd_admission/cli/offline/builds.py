@@ -30,7 +30,10 @@ class Plain:
         tops = [each for each in wanted if each not in included]
         # Those that include each other are nobody's base.
         reached = {each for top in tops for each in top.tree}
-        tops += [each for each in wanted if each not in reached and _is_in_loop(each)][:1]
+        for each in wanted:
+            if each not in reached and _is_in_loop(each):
+                tops.append(each)
+                reached.update(each.tree)
         self._components = [each for each in tops if each.is_component]
         self._roots = [each for each in tops if not each.is_component]
         self.spoken_for = {path for each in wanted for path in parts[each]}
@@ -77,6 +80,8 @@ class Plain:
         message = f"kustomize cannot build it: {self._failures[root]}"
         if gaps := list(gap_notices(root, self.originals)):
             inputs.notices += gaps
+            if not any(gap.is_fatal for each in root.tree for gap in each.gaps):
+                inputs.notices.append(Notice(InputRule.NOT_BUILT, Place(file), message))
         elif mentions.in_tree(root):
             inputs.unreadable.append(Unreadable(file, None, message))
         elif mentions.may_matter(root) or self._has_ours_beside(root):

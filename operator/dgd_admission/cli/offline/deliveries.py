@@ -8,7 +8,7 @@ from pathlib import Path
 from dgd_admission.cli.offline.builds import Plain
 from dgd_admission.cli.offline.inputs import Inputs
 from dgd_admission.cli.offline.notices import InputRule, Notice
-from dgd_admission.cli.offline.reach import shared_with
+from dgd_admission.cli.offline.reach import shared_with, shared_with_only
 from dgd_admission.manifests import helm
 from dgd_admission.manifests.bounds import Bounds
 from dgd_admission.manifests.documents import Manifest, read_manifests
@@ -28,6 +28,7 @@ class Delivered:
     files: set[Path] = field(default_factory=set)
     """Those that the builds stand for."""
     clusters: set[Hashable] = field(default_factory=set)
+    bootstraps: dict[Hashable, Path] = field(default_factory=dict)
     namespaces: list[tuple[Build, str, dict[str, str]]] = field(default_factory=list)
     """Those that Argo CD creates, with their labels."""
 
@@ -35,6 +36,12 @@ class Delivered:
         """For a file that nothing applies: the cluster in whose folder it lies."""
         folders = Path(file).parents if self.clusters else ()
         return next((each for each in folders if each in self.clusters), None)
+
+    def served_by_policy(self, file: str) -> list[Hashable] | None:
+        """For a policy that nothing applies, in a repository from which Flux is bootstrapped."""
+        if not any(Path(file).is_relative_to(root) for root in set(self.bootstraps.values())):
+            return None
+        return shared_with_only(self.clusters - self.bootstraps.keys() - {None})
 
     def add_namespaces(self, inputs: Inputs) -> None:
         """After those of the builds, because a Namespace in the source wins."""
@@ -57,6 +64,7 @@ def delivered(plain: Plain, bounds: Bounds, exclude: Sequence[str], inputs: Inpu
     inputs.unreadable += dict.fromkeys(loops)
     inputs.notes += remarks.notes
     result = Delivered(files=followed.files, clusters={cluster for _, cluster in followed.placed})
+    result.bootstraps = followed.bootstraps
     for build, objects in followed.builds.items():
         result.builds[build] = objects
         if created := argo.created_namespace(build.delivery):

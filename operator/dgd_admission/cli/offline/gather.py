@@ -8,7 +8,7 @@ import os
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 
-from dgd_admission.api.names import DGD_KIND
+from dgd_admission.api.names import DGD_KIND, POLICY_KINDS
 from dgd_admission.cli.offline.builds import Plain, gap_notices
 from dgd_admission.cli.offline.deliveries import Delivered, delivered
 from dgd_admission.cli.offline.inputs import Inputs
@@ -63,7 +63,7 @@ def _add_files(
     for path, source in inputs.given.items():
         if path in spoken_for:
             continue
-        serves = shared_with(applied.cluster_of(path))
+        serves, policy_serves = shared_with(applied.cluster_of(path)), None
         folders = Path(path).parents if users or plain.unused else ()
         owner = next((each for each in folders if each in users or each in plain.unused), None)
         if owner in users:
@@ -71,7 +71,19 @@ def _add_files(
             serves = [serves[0], *(users[owner] if use_unlisted else ())]
         elif owner or path in plain.only_in_unused:
             serves = []
-        _add_file(source, serves, inputs)
+        elif not use_unlisted:
+            policy_serves = applied.served_by_policy(path)
+        for each in _read_file(source, inputs):
+            _add(each, serves, policy_serves, inputs)
+
+
+def _add(
+    manifest: Manifest, serves: list[Hashable], policy_serves: list[Hashable] | None, inputs: Inputs
+) -> None:
+    if policy_serves and serves and manifest.obj.get("kind") in POLICY_KINDS:
+        inputs.unapplied.add(manifest)
+        serves = policy_serves
+    inputs.add(manifest, serves)
 
 
 def _why_unlisted(builds: list[Build], folder: Path) -> str:
@@ -82,14 +94,14 @@ def _why_unlisted(builds: list[Build], folder: Path) -> str:
     return f"{build.originals.shown(file)} does not list this file; add it to `resources`"
 
 
-def _add_file(source: Source, serves: Sequence[Hashable], inputs: Inputs) -> None:
+def _read_file(source: Source, inputs: Inputs) -> list[Manifest]:
     if chart := helm.chart_of(source):
         if OURS.search(source.text):
             inputs.notes.append(
                 f"{source.name} is a chart's template, and is not checked; "
                 f"pipe `helm template {chart}` into `check -`"
             )
-        return
+        return []
     found = list(read_manifests(source))
     problems = [each for each in found if isinstance(each, Unreadable)]
     if problems and source.in_folder and not OURS.search(source.text):
@@ -98,9 +110,7 @@ def _add_file(source: Source, serves: Sequence[Hashable], inputs: Inputs) -> Non
     else:
         inputs.sources.append(source)
         inputs.unreadable += problems
-    for each in found:
-        if isinstance(each, Manifest):
-            inputs.add(each, serves)
+    return [each for each in found if isinstance(each, Manifest)]
 
 
 def _add_build(
@@ -108,13 +118,15 @@ def _add_build(
 ) -> None:
     inputs.unreadable += (each for each in found if isinstance(each, Unreadable))
     inputs.builds[build] = objects = [each for each in found if isinstance(each, Built)]
+    policy_serves = None
     if not build.applier:
-        build.cluster = applied.cluster_of(str(build.kustomization.file))
+        build.cluster = applied.cluster_of(file := str(build.kustomization.file))
+        policy_serves = applied.served_by_policy(file)
     # Overlays go to different clusters, so what is built beside a DGD serves no other.
     # A Namespace is written once, though, in the folder of any one of its graphs.
     is_shared = all(each.obj.get("kind") != DGD_KIND for each in objects)
     for each in objects:
         is_wide = is_shared or each.obj.get("kind") == "Namespace"
-        inputs.add(each, shared_with(build.cluster) if is_wide else [])
+        _add(each, shared_with(build.cluster) if is_wide else [], policy_serves, inputs)
     inputs.notices += gap_notices(build.kustomization, build.originals)
     inputs.notices += stale_references(build, objects)

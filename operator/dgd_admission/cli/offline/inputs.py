@@ -80,6 +80,8 @@ class Inputs:
     catalog: Catalog = field(default_factory=Catalog)
     unlisted: dict[Source, str] = field(default_factory=dict)
     """Files in the folder of a kustomization that leaves them out, with what to do about it."""
+    unapplied: set[Manifest] = field(default_factory=set)
+    """Policies that Flux leaves out, where the input shows all that it applies."""
     unreadable: list[Unreadable] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

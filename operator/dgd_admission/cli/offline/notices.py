@@ -21,7 +21,7 @@ class InputRule(StrEnum):
     NOT_CHECKED = "not-checked"
 
 
-POLICY_IN_DOUBT = frozenset(
+POLICY_IN_DOUBT: frozenset[InputRule | Rule] = frozenset(
     {
         InputRule.AMBIGUOUS_POLICY,
         InputRule.ENCRYPTED_POLICY,

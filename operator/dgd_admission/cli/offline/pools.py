@@ -59,7 +59,7 @@ def _replaced(manifest: Manifest, graph: Graph) -> Iterator[Notice]:
             lost = "has lost its type" if before.type and not (after.type or after.worker) else ""
         if lost:
             message = (
-                f"worker {before.name} of {origin.place(before.path)} {lost}: a merge patch "
+                f"component {before.name} of {origin.place(before.path)} {lost}: a merge patch "
                 "replaces each list of a DGD whole; use a JSON patch, or repeat the whole list"
             )
             path = after.path if after else ("spec", "components")

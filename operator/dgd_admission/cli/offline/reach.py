@@ -1,7 +1,7 @@
 """The parts of the input: which of them a policy serves, and in which a DGD looks."""
 
 import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 from dgd_admission.manifests.documents import Manifest
 from dgd_admission.manifests.kustomize import Built
@@ -23,9 +23,11 @@ def own_parts(manifest: Manifest) -> list[Hashable]:
 
 def shared_with(cluster: Hashable) -> list[Hashable]:
     """What an object serves that is kept apart from any DGD. The plain files come first."""
-    if cluster is None:
-        return [_PLAIN_FILES, _BUILDS]
-    return [_PLAIN_FILES, ("cluster", cluster), _UNPLACED]
+    return [_PLAIN_FILES, _BUILDS] if cluster is None else shared_with_only([cluster])
+
+
+def shared_with_only(clusters: Iterable[Hashable]) -> list[Hashable]:
+    return [_PLAIN_FILES, *(("cluster", each) for each in clusters), _UNPLACED]
 
 
 def seen_by(dgd: Manifest) -> list[Hashable]:

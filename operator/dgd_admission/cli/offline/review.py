@@ -261,6 +261,8 @@ def _hint(definition: Definition, result: Review) -> str | None:
     name = policy.spec.target.name
     if why := result.inputs.unlisted.get(manifest.document.source):
         return why
+    if manifest in result.inputs.unapplied:
+        return "no Flux Kustomization applies it; move it into the path of one"
     if name and any(sign in name for sign in "*?["):
         return "a name has no wildcards; use `target.selector`"
     graphs = result.graphs

@@ -4,7 +4,9 @@ import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from dgd_admission.api.meta import FieldPath, format_path
 from dgd_admission.api.names import DGD_KIND, POLICY_KIND, POLICY_KINDS, Json
 from dgd_admission.manifests.documents import read_manifests
 from dgd_admission.manifests.gitops import argo
@@ -112,6 +114,11 @@ class Applied(Build):
                 "in empty text; set a value, or write `$${NAME}` for a shell's own variable"
             )
             self.remarks.unset.append(Doubt(built.place(), message))
+        if obj.get("kind") == DGD_KIND and (path := next(_unquoted(built.obj, obj, ()), None)):
+            self.remarks.notes.append(
+                f"{built.place(path)}: Flux drops the quotes around a variable, so "
+                f"{format_path(path)} is no longer a string; put quotes into the variable's value"
+            )
         return replace(built, obj=obj, unsubstituted=built.obj)
 
     def _with_metadata(self, built: Built) -> Built:
@@ -129,6 +136,18 @@ class Applied(Build):
             self.remarks.notes.append(f"policy {name} in {built.file} tells Flux not to apply it")
             return True
         return False
+
+
+def _unquoted(before: Any, after: Any, path: FieldPath) -> Iterator[FieldPath]:
+    """The arguments and variables of containers that have become numbers or booleans."""
+    if isinstance(before, dict) and isinstance(after, dict):
+        for key in (key for key in before if key in after):
+            yield from _unquoted(before[key], after[key], (*path, key))
+    elif isinstance(before, list) and isinstance(after, list):
+        for index, pair in enumerate(zip(before, after, strict=False)):
+            yield from _unquoted(*pair, (*path, index))
+    elif isinstance(before, str) and isinstance(after, int | float):
+        yield from [path] if {"args", "command", "env", "envs"}.intersection(path) else []
 
 
 def _is_marked(obj: Json, key: str, value: str) -> bool:

@@ -88,6 +88,13 @@ def _merged(old: Any, new: Any) -> Any:
     return old | {key: _merged(old.get(key), value) for key, value in new.items()}
 
 
+def chosen_tool(delivery: Delivery) -> str | None:
+    """None where Argo CD goes by the folder's files. It drops settings that are all empty."""
+    settings = delivery.settings
+    tools = (k for k in ("kustomize", "helm", "directory") if any(mapping_at(settings, k).values()))
+    return "plugin" if isinstance(settings.get("plugin"), dict) else next(tools, None)
+
+
 def with_settings(spec: Json, delivery: Delivery, folder: Path, bounds: Bounds) -> Json:
     settings = mapping_at(delivery.settings, "kustomize")
     spec = amended(spec, settings, folder, bounds)

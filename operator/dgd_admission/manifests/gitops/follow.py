@@ -22,7 +22,7 @@ from dgd_admission.manifests.kustomize import Builder, BuildError, Built, Origin
 from dgd_admission.manifests.sources import Unreadable
 
 MAX_COPIES = 256
-"""Of one object, as each cluster or tenant has one. Nesting can double their number at each level."""
+"""Of one object, as each tenant may have one. Nesting can double their number at each level."""
 _MAX_PASSES = 4
 """A ConfigMap with variables may itself come from a build, which may need variables."""
 
@@ -35,12 +35,15 @@ class Followed:
     remarks: Remarks = field(default_factory=Remarks)
     placed: list[tuple[Delivery, Hashable]] = field(default_factory=list)
     """Each delivery, with the cluster that holds its object."""
+    bootstraps: dict[Hashable, Path] = field(default_factory=dict)
+    """The clusters for which the input shows all that Flux applies, with the repository's root."""
 
     def extend(self, other: "Followed") -> None:
         self.builds |= other.builds
         self.files |= other.files
         self.remarks.extend(other.remarks)
         self.placed += other.placed
+        self.bootstraps |= other.bootstraps
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,12 +142,9 @@ class _Follower:
     ) -> list[_Step]:
         delivery, kustomization = prepared.delivery, prepared.kustomization
         cluster = step.cluster
-        if (
-            cluster is None
-            and delivery.kind == Kind.FLUX
-            and home_of(step.top) in kustomization.files
-        ):
+        if prepared.root and not step.above and home_of(step.top) in kustomization.files:
             cluster = kustomization.folder  # It applies itself, as a cluster's bootstrap does.
+            tree.bootstraps[cluster] = prepared.root
         tree.placed.append((delivery, cluster))
         text = None if prepared.is_verbatim else self._text(prepared, tree.remarks)
         if text is None and not prepared.is_verbatim:
@@ -167,7 +167,7 @@ class _Follower:
         ]
 
     def _text(self, prepared: Prepared, remarks: Remarks) -> str | None:
-        delivery, kustomization, _ = prepared
+        delivery, kustomization = prepared.delivery, prepared.kustomization
         built: str | BuildError = BuildError("neither `kustomize` nor `kubectl` is on PATH")
         if kustomize.command():
             [built] = self._builder.run_all([kustomization])
@@ -190,7 +190,7 @@ def _may_enter(step: _Step, folder: Path, copies: Counter[Hashable], remarks: Re
         if delivery.kind == Kind.FLUX and chain != [delivery.name]:
             message = (
                 f"Flux Kustomizations apply each other in a loop: "
-                f"{' -> '.join([*chain, delivery.name])}; keep each outside the paths that it leads to"
+                f"{' -> '.join([*chain, delivery.name])}; move one out of the other's path"
             )
             remarks.loops.append(Doubt(delivery.manifest.place(("spec", "path")), message))
         return False

@@ -41,6 +41,8 @@ class Prepared(NamedTuple):
     delivery: Delivery
     kustomization: Kustomization
     is_verbatim: bool = False
+    root: Path | None = None
+    """Of a Flux Kustomization's repository."""
 
 
 class Preparer:
@@ -70,7 +72,7 @@ class Preparer:
         if delivery.kind == Kind.ARGO:
             delivery = argo.with_overrides(delivery, found.folder, self._scope.bounds)
             return self._for_argo(delivery, found.folder, remarks)
-        return self._for_flux(delivery, found)
+        return self._for_flux(delivery, found)._replace(root=found.root)
 
     def _for_flux(self, delivery: Delivery, found: Found) -> Prepared:
         bounds, folder = self._scope.bounds, found.folder
@@ -83,10 +85,7 @@ class Preparer:
         return Prepared(delivery, self._finder.made_of(folder / KUSTOMIZATION_NAMES[0], spec))
 
     def _for_argo(self, delivery: Delivery, folder: Path, remarks: Remarks) -> Prepared | None:
-        settings, own = delivery.settings, self._finder.at(folder)
-        chosen = next(
-            (k for k in ("kustomize", "helm", "directory", "plugin") if settings.get(k)), None
-        )
+        chosen, own = argo.chosen_tool(delivery), self._finder.at(folder)
         if own and chosen in ("kustomize", None):
             spec = argo.with_settings(own.spec, delivery, folder, self._scope.bounds)
             return self._amended(delivery, own, spec)
@@ -126,8 +125,8 @@ class Preparer:
             for folder in self._our_folders
         ):
             message = (
-                f"{delivery} is not expanded, so `{delivery.path}` is checked without its namespace "
-                "and settings; add what `argocd appset generate` prints, and --exclude this file"
+                f"{delivery} is not expanded, so `{delivery.path}` is checked without its "
+                "settings; add what `argocd appset generate` prints, and --exclude this file"
             )
             remarks.doubts.append(Doubt(delivery.manifest.place(), message))
 

@@ -1,0 +1,7 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: sizes
+  namespace: flux-system
+data:
+  SEQUENCES: "128"
