@@ -97,7 +97,7 @@ def test_a_budget_in_the_dgd_is_read_and_beats_the_policy(subject, value):
         ("sglang", "--config FILE", "chunked-prefill-size: 3000"),
         ("trtllm", "--extra-engine-args FILE --max-num-tokens 3000", "max_num_tokens: 3000"),
         ("trtllm", """--extra-e FILE --override-e '{"max_num_tokens": 3000}'""", None),
-        ("mocker", "--extra-engine-args FILE", "engine: {max_num_batched_tokens: 3000}"),
+        ("mocker", "--extra-engine-args FILE", '{"engine": {"max_num_batched_tokens": 3000}}'),
     ],
 )
 def test_a_budget_in_a_file_is_read(engine, flags, text):
@@ -109,7 +109,12 @@ def test_a_budget_in_a_file_is_read(engine, flags, text):
     ("engine", "flags", "text", "why"),
     [
         ("trtllm", "--extra-engine-args FILE --trtllm.max_batch_size 8", None, "cannot be read"),
-        ("mocker", "--extra-engine-args FILE", "max_num_seqs: 8", "replaces the mocker's flags"),
+        (
+            "mocker",
+            "--extra-engine-args FILE",
+            '{"max_num_seqs": 8}',
+            "replaces the mocker's flags",
+        ),
         ("sglang", "--rerank-worker", None, "turns chunked prefill off"),
     ],
 )

@@ -22,7 +22,11 @@ def test_a_destination_is_the_namespace_of_what_names_none(check, monkeypatch):
     monkeypatch.setenv("PATH", "")  # A plain directory needs no kustomize.
     own = {"apps/own.yaml": graph(name="own", namespace="mine")}
     result = check(APP | own | {"a.yaml": application("apps")})
-    assert (namespaces(result), result.limits(), result.rules) == (["models", "mine"], [6, None], [])
+    assert (namespaces(result), result.limits(), result.rules) == (
+        ["models", "mine"],
+        [6, None],
+        [],
+    )
 
 
 def test_the_settings_for_kustomize_are_applied(check):
@@ -64,7 +68,10 @@ def test_only_the_files_that_it_takes_protect(check, directory, wanted):
 def test_the_sources_of_one_application_serve_each_other(check):
     sources = [{"repoURL": "https://example.org/deploy", "path": each} for each in ("one", "two")]
     files = {"one/a.yaml": graph(), "two/a.yaml": stream(graph(name="two"), limit(6))}
-    assert check(files | {"a.yaml": application("", spec={"sources": sources})}).limits() == [6, None]
+    assert check(files | {"a.yaml": application("", spec={"sources": sources})}).limits() == [
+        6,
+        None,
+    ]
 
 
 def test_a_policy_for_one_destination_cluster_does_not_serve_another(check):

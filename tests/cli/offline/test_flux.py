@@ -287,6 +287,32 @@ def test_a_path_in_another_repository_is_not_taken_for_one_of_ours(check, path):
     assert "another repository" in result.err
 
 
+def test_a_tenants_path_is_not_taken_for_a_folder_beside_its_object(check):
+    tenant = stream(
+        repository("shop", "https://example.org/shop/web"), flux("./eu", "shop", source="shop")
+    )
+    files = {"clusters/eu/f.yaml": flux("./tenants/eu", "tenants"), "tenants/eu/shop.yaml": tenant}
+    result = check(APP | files)
+    assert (result.code, result.rules, "another repository" in result.err) == (0, [], True)
+
+
+@pytest.mark.parametrize(
+    ("path", "found", "rules"),
+    [("./models", ["eu/chat"], []), ("./", ["default/chat"], ["not-built"])],
+)
+def test_an_artifact_leads_back_to_the_folder_that_is_copied_into_it(check, path, found, rules):
+    spec = {
+        "sources": [{"alias": "git", "kind": "GitRepository", "name": "flux-system"}],
+        "artifacts": [
+            {"name": "cut", "copy": [{"from": "@git/apps/**", "to": "@artifact/models/"}]}
+        ],
+    }
+    generator = obj("source.extensions.fluxcd.io/v1beta1", "ArtifactGenerator", "a", spec=spec)
+    order = flux(path, sourceRef={"kind": "ExternalArtifact", "name": "cut"}, targetNamespace="eu")
+    result = check(APP | {"f.yaml": order, "g.yaml": generator})
+    assert (names(result), result.rules) == (found, rules)
+
+
 def test_a_path_starts_at_the_root_and_not_beside_its_object(cli):
     files = APP | {"site/f.yaml": flux("./apps", targetNamespace="eu"), "site/apps/a.yaml": ""}
     for named in (["."], ["site", "apps"]):

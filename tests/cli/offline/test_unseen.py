@@ -65,6 +65,13 @@ def test_a_graph_inside_another_object_is_said_to_be_unchecked(check, text, rule
     assert (result.code, result.rules) == (len(rules), rules)
 
 
+def test_a_release_that_is_checked_elsewhere_can_be_excluded_though_it_is_listed(check):
+    files = {"b/release.yaml": release(values={"objects": [yaml.safe_load(graph(name="b"))]})}
+    files |= BASE | {"b/kustomization.yaml": kustomization("release.yaml")}
+    assert check(files).rules == ["not-checked"]
+    assert check({}, "--exclude", "release.yaml").rules == []
+
+
 @pytest.mark.parametrize("entry", ["policy.yaml", "../more"])
 def test_a_component_that_nothing_uses_protects_nothing(check, entry):
     files = {

@@ -18,7 +18,7 @@ from dgd_admission.manifests.gitops.prepare import Scope
 from dgd_admission.manifests.kustomize import Build, Built
 from dgd_admission.manifests.sources import STDIN, Unreadable
 
-_GROUPS = ("toolkit.fluxcd.io/", "argoproj.io/")
+_GROUPS = ("fluxcd.io/", "argoproj.io/")
 _NEEDED = re.compile("|".join((*_GROUPS, "ConfigMap", "Secret")))
 
 

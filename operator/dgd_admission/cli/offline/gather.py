@@ -30,7 +30,7 @@ def read_inputs(
     use_unlisted: bool = False,
 ) -> Inputs:
     """With `use_unlisted`, a policy that only lies in a kustomization's folder serves its build."""
-    inputs = Inputs(namespace)
+    inputs = Inputs(namespace, exclude)
     for source in read_sources(names, exclude):
         if isinstance(source, Unreadable):
             inputs.unreadable.append(source)

@@ -31,7 +31,7 @@ from dgd_admission.engines.values import ENCRYPTED, Value
 from dgd_admission.manifests import mentions, sops
 from dgd_admission.manifests.documents import Manifest
 from dgd_admission.manifests.kustomize import Build, Built
-from dgd_admission.manifests.sources import Source, Unreadable
+from dgd_admission.manifests.sources import Source, Unreadable, is_excluded
 
 _POLICY_FIELDS = {each.alias for each in ClusterPolicySpec.model_fields.values()}
 _VAGUE_VERSION = re.compile(r"unknown|v?\d\.\d.*(dev|nightly).*")
@@ -71,6 +71,7 @@ def _version(text: str) -> str:
 @dataclass
 class Inputs:
     namespace: str
+    exclude: Sequence[str] = ()
     sources: list[Source] = field(default_factory=list)
     """The files that are read as they are written."""
     builds: dict[Build, list[Built]] = field(default_factory=dict)
@@ -109,7 +110,9 @@ class Inputs:
         """A policy or ConfigMap serves its own file, folder or build, and the parts in `serves`."""
         kind = manifest.obj.get("kind")
         if kind not in (DGD_KIND, *POLICY_KINDS):
-            self.notices += _embedded(manifest)
+            # A kustomization may list a file that is excluded.
+            inner = _embedded(manifest)
+            self.notices += (each for each in inner if not is_excluded(manifest.file, self.exclude))
         if kind == DGD_KIND:
             self.graphs.append(manifest)
         elif kind == POLICY_KIND:

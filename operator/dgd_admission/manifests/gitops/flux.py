@@ -2,8 +2,10 @@
 
 import json
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
 
@@ -35,17 +37,48 @@ _NEVER_FETCHED = (
 )
 
 
+class _Copy(NamedTuple):
+    source: Json
+    folder: PurePosixPath
+    target: PurePosixPath
+
+
 class Sources:
-    """The input's GitRepositories, by name."""
+    """The input's GitRepositories, and the artifacts that are cut from them, by name."""
 
     def __init__(self, manifests: Iterable[Manifest]) -> None:
         self._specs: dict[str, Json] = {}
+        self._copies: dict[str, list[_Copy]] = defaultdict(list)
         self.bootstrapped: set[str] = set()
         for each in manifests:
+            if is_of(each.obj, "source.extensions.fluxcd.io", "ArtifactGenerator"):
+                self._add_artifacts(mapping_at(each.obj, "spec"))
             if is_of(each.obj, "source.toolkit.fluxcd.io", _GIT):
                 self._specs[each.metadata("name")] = spec = mapping_at(each.obj, "spec")
                 if each.metadata("name") == _BOOTSTRAP:
                     self.bootstrapped.add(repository_name(text_at(spec, "url")))
+
+    def _add_artifacts(self, spec: Json) -> None:
+        sources = {f"@{text_at(each, 'alias')}": each for each in list_at(spec, "sources")}
+        for artifact in list_at(spec, "artifacts"):
+            for copy in list_at(artifact, "copy"):
+                alias, _, pattern = text_at(copy, "from").partition("/")
+                if alias in sources and pattern.endswith("**"):
+                    target = PurePosixPath(text_at(copy, "to").partition("/")[2])
+                    found = _Copy(mapping_at(sources[alias]), PurePosixPath(pattern).parent, target)
+                    self._copies[text_at(artifact, "name")].append(found)
+
+    def resolve(self, reference: Json, path: str) -> tuple[Repository, str]:
+        """For a path in an artifact, the folder of the repository that is copied there."""
+        wanted = PurePosixPath(path.lstrip("/"))
+        if reference.get("kind") == "ExternalArtifact":
+            copies = self._copies.get(text_at(reference, "name"), ())
+            if len(found := [each for each in copies if wanted.is_relative_to(each.target)]) == 1:
+                [(source, folder, target)] = found
+                return self.repository(source), str(folder / wanted.relative_to(target))
+            if copies:  # It is made of the input in a way that is not followed.
+                return Repository("ExternalArtifact", is_declared=False, is_git=False), "."
+        return self.repository(reference), path
 
     def repository(self, reference: Json) -> Repository:
         kind, name = text_at(reference, "kind") or _GIT, text_at(reference, "name")
@@ -64,9 +97,9 @@ class Sources:
 def deliveries(manifest: Manifest, sources: Sources) -> Iterator[Delivery]:
     spec = mapping_at(manifest.obj, "spec")
     if is_of(manifest.obj, FLUX_GROUP, "Kustomization") and spec:
-        repository = sources.repository(mapping_at(spec, "sourceRef"))
+        repository, path = sources.resolve(mapping_at(spec, "sourceRef"), text_at(spec, "path"))
         remote = json.dumps(spec["kubeConfig"], sort_keys=True) if spec.get("kubeConfig") else None
-        yield Delivery(Kind.FLUX, manifest, repository, text_at(spec, "path"), spec, remote)
+        yield Delivery(Kind.FLUX, manifest, repository, path, spec, remote)
     elif is_of(manifest.obj, "helm.toolkit.fluxcd.io", "HelmRelease"):
         chart = mapping_at(spec, "chart", "spec")
         if text_at(chart, "sourceRef", "kind") == _GIT:

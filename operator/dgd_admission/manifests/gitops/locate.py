@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dgd_admission.manifests.bounds import Bounds, git_root, is_folder, resolved
-from dgd_admission.manifests.gitops.model import Delivery, Kind, Repository
+from dgd_admission.manifests.gitops.model import BOOTSTRAP, Delivery, Kind, Repository
 
 
 class Found(NamedTuple):
@@ -25,6 +25,9 @@ class Missed(NamedTuple):
 
 
 _ELSEWHERE = Missed("is in another repository, which is not fetched", is_ours=False)
+_UNDECLARED = Missed(
+    "is in a source that is not known; add its GitRepository, or pipe the build in"
+)
 _OUTSIDE = Missed("is outside the input; name the root of the repository")
 _MISSING = Missed("is not in the input; correct it, or name the root of the repository")
 
@@ -35,13 +38,15 @@ class Locator:
         self._bounds, self._bootstrapped, self._known = bounds, bootstrapped, known
         self._named = sorted(filter(is_folder, bounds.named))
         self._git_root = cache(git_root)
+        self._sure_roots: set[Path] = set()
+        self._sure_roots = {found.root for _, found in self._found()}
 
     def locate(self, delivery: Delivery) -> Found | Missed:
         path = _normal(delivery.path)
         if path.split("/")[0] == "..":
             return Missed("leads out of its repository; correct it")
         if path == "." and not self._is_own(delivery.repository):  # Every repository has it.
-            return _ELSEWHERE
+            return _ELSEWHERE if delivery.repository.is_declared else _UNDECLARED
         found = self._find(delivery, path)
         if found != _MISSING or self._is_own(delivery.repository, proven=True):
             return found
@@ -53,7 +58,11 @@ class Locator:
         file = file_of(delivery)
         if not self._is_foreign(delivery):
             top = self._git_root(file.parent)
-            yield from (each for each in file.parents[::-1] if not top or each.is_relative_to(top))
+            for each in file.parents[::-1]:
+                if each.name != "clusters" and (not top or each.is_relative_to(top)):
+                    yield each
+                    if each in self._sure_roots:  # A folder inside a repository is no other's root.
+                        break
         yield from (each for each in self._named if not file.is_relative_to(each))
 
     def _find(self, delivery: Delivery, path: str) -> Found | Missed:
@@ -77,7 +86,7 @@ class Locator:
         )
 
     def _is_own(self, repository: Repository, *, proven: bool = False) -> bool:
-        if repository.name in self._own or (repository.is_git and not repository.is_declared):
+        if repository.name in self._own or repository == BOOTSTRAP:
             return True
         return not proven and repository.is_git and not self._own and len(self._names) == 1
 
@@ -87,12 +96,15 @@ class Locator:
 
     @cached_property
     def _own(self) -> set[str]:
-        paths = ((each, _normal(each.path)) for each in self._known if each.repository.is_git)
-        return self._bootstrapped | {
-            each.repository.name
-            for each, path in paths
-            if path.split("/")[0] not in (".", "..") and isinstance(self._find(each, path), Found)
-        }
+        return self._bootstrapped | {each.repository.name for each, _ in self._found()}
+
+    def _found(self) -> Iterator[tuple[Delivery, Found]]:
+        """The deliveries whose paths show that they mean the input."""
+        for each in self._known:
+            path = _normal(each.path)
+            if each.repository.is_git and path.split("/")[0] not in (".", ".."):
+                found = self._find(each, path)
+                yield from [(each, found)] if isinstance(found, Found) else []
 
 
 def file_of(delivery: Delivery) -> Path:

@@ -27,6 +27,10 @@ class Repository(NamedTuple):
     is_git: bool = True
 
 
+BOOTSTRAP = Repository("GitRepository/flux-system", is_declared=False)
+"""The one that Flux is installed from, where the input does not hold its object."""
+
+
 @dataclass(frozen=True, eq=False)
 class Delivery:
     kind: Kind
