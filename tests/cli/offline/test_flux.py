@@ -309,7 +309,7 @@ def test_an_artifact_leads_back_to_the_folder_that_is_copied_into_it(check, path
     }
     generator = obj("source.extensions.fluxcd.io/v1beta1", "ArtifactGenerator", "a", spec=spec)
     order = flux(path, sourceRef={"kind": "ExternalArtifact", "name": "cut"}, targetNamespace="eu")
-    result = check(APP | {"f.yaml": order, "g.yaml": generator})
+    result = check(APP | {"f.yaml": order, "g.yaml": generator, "h.yaml": generator})
     assert (names(result), result.rules) == (found, rules)
 
 

@@ -73,8 +73,8 @@ def _add_files(
             serves = []
         elif not use_unlisted:
             policy_serves = applied.served_by_policy(path)
-        for each in _read_file(source, inputs):
-            _add(each, serves, policy_serves, inputs)
+        for manifest in _read_file(source, inputs):
+            _add(manifest, serves, policy_serves, inputs)
 
 
 def _add(

@@ -73,9 +73,13 @@ class Sources:
         wanted = PurePosixPath(path.lstrip("/"))
         if reference.get("kind") == "ExternalArtifact":
             copies = self._copies.get(text_at(reference, "name"), ())
-            if len(found := [each for each in copies if wanted.is_relative_to(each.target)]) == 1:
-                [(source, folder, target)] = found
-                return self.repository(source), str(folder / wanted.relative_to(target))
+            found = {
+                (self.repository(source), str(folder / wanted.relative_to(target)))
+                for source, folder, target in copies
+                if wanted.is_relative_to(target)
+            }
+            if len(found) == 1:
+                return found.pop()
             if copies:  # It is made of the input in a way that is not followed.
                 return Repository("ExternalArtifact", is_declared=False, is_git=False), "."
         return self.repository(reference), path

@@ -13,7 +13,7 @@ from dgd_admission.manifests import mentions
 from dgd_admission.manifests.bounds import Bounds, is_file
 from dgd_admission.manifests.gitops import argo, flux
 from dgd_admission.manifests.gitops.locate import Found, Locator, Missed
-from dgd_admission.manifests.gitops.model import Delivery, Doubt, Kind, Remarks
+from dgd_admission.manifests.gitops.model import Delivery, Doubt, Kind, Remarks, text_at
 from dgd_admission.manifests.kustomizations import Kustomization, Kustomizations
 from dgd_admission.manifests.sources import KUSTOMIZATION_NAMES, Source, is_excluded, read_source
 
@@ -57,7 +57,8 @@ class Preparer:
             return None
         found = self._locator.locate(delivery)
         if isinstance(found, Missed):
-            message = f"{delivery} is not followed: `{delivery.path or '.'}` {found.reason}"
+            written = text_at(delivery.settings, "path") or delivery.path or "."
+            message = f"{delivery} is not followed: `{written}` {found.reason}"
             is_ours = found.is_ours and delivery.kind != Kind.HELM
             if is_ours or mentions.OURS.search(json.dumps(delivery.settings)):
                 remarks.doubts.append(Doubt(delivery.manifest.place(("spec", "path")), message))
