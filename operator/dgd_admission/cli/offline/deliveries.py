@@ -12,9 +12,6 @@ from dgd_admission.cli.offline.reach import shared_with, shared_with_only
 from dgd_admission.manifests import helm
 from dgd_admission.manifests.bounds import Bounds
 from dgd_admission.manifests.documents import Manifest, read_manifests
-from dgd_admission.manifests.gitops import argo
-from dgd_admission.manifests.gitops.follow import follow
-from dgd_admission.manifests.gitops.prepare import Scope
 from dgd_admission.manifests.kustomize import Build, Built
 from dgd_admission.manifests.sources import STDIN, Unreadable
 
@@ -55,6 +52,11 @@ def delivered(plain: Plain, bounds: Bounds, exclude: Sequence[str], inputs: Inpu
     sources = (*inputs.given.values(), *(build.source for build in plain.builds))
     if not any(group in source.text for source in sources for group in _GROUPS):
         return Delivered()
+    # Only now, because these take a tenth of the time of a run on one file.
+    from dgd_admission.manifests.gitops import argo
+    from dgd_admission.manifests.gitops.follow import follow
+    from dgd_admission.manifests.gitops.prepare import Scope
+
     scope = Scope(bounds, exclude, {k: v for k, v in inputs.given.items() if k != STDIN})
     followed = follow(list(_loose(plain, inputs)), scope, plain.builder, plain.originals)
     remarks = followed.remarks
