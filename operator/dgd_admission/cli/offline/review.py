@@ -139,7 +139,7 @@ def review(inputs: Inputs, runtime_version: str | None, *, rerender: bool = Fals
 def _add_invalid_fields(reviewed: Reviewed) -> None:
     dgd, plan = reviewed.dgd, reviewed.plan
     reported = [each.path for each in plan.errors]
-    reported += (each.path for each in slips(dgd, plan.graph.shape))
+    reported += (each.path for each in slips(dgd, plan.graph))
     for finding in invalid_fields(dgd, plan.graph, reported):
         reviewed.add(finding)
 
