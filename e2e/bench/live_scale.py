@@ -70,8 +70,9 @@ async def measure(fleet: Fleet) -> Json:
         mocks[0].hangs = True
         figures["one_hanging"] = await watch(fleet, mocks[1:])
         mocks[0].hangs = False
-    with step("The same, under Audit with no tuning"):
-        await api.patch(CLUSTER_POLICY, None, "all", {"spec": {"mode": "Audit", "tuning": None}})
+    with step("The same, with Live disabled"):
+        spec = {"suspend": True, "tuning": {"mode": "Disabled"}}
+        await api.patch(CLUSTER_POLICY, None, "all", {"spec": spec})
         await asyncio.sleep(20)
         figures["not_live"] = await watch(fleet, mocks)
     await asyncio.gather(*(mock.close() for mock in mocks))
