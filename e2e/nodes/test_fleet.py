@@ -68,7 +68,7 @@ def test_a_rollout_stops_half_way_resumes_and_is_undone_with_no_failed_request(c
             ),
             "the first new pod",
         )
-        follow(chat.kube, "incident.md", '"suspend": true')
+        follow(chat.kube, "incident.md", '{"suspend": true}')
         chat.wait_for("Suspended")
         wait_until(lambda: len(chat.pods("worker")) == 2, "the pods to come to rest")
         half_way = chat.pods("worker")
