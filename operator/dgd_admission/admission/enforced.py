@@ -1,6 +1,6 @@
 """A graph's next record of what is in force, and what a plan takes away from the present one."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 
 from dgd_admission.admission.choose import givers_of, limits_policy
 from dgd_admission.admission.plan import Plan
@@ -8,7 +8,7 @@ from dgd_admission.admission.required import HALVES
 from dgd_admission.admission.served import objective_of
 from dgd_admission.api.cluster_policy import ClusterPolicy
 from dgd_admission.api.enforced import Enforced, EnforcedTuning
-from dgd_admission.api.limits import can_refuse
+from dgd_admission.api.limits import Limits, can_refuse
 from dgd_admission.api.policy import Policy, PolicyRef, Tuning, TuningMode
 
 
@@ -26,6 +26,24 @@ def enforced_after(plan: Plan, lagging: Set[str], frontends_are_live: bool) -> E
     rules = plan.rollout_policy
     tuning = plan.graph.enforced.tuning if _lingers(plan, frontends_are_live) else _tuning(plan)
     return Enforced(pools=pools, rollout=str(rules.ref) if rules else None, tuning=tuning)
+
+
+def inherited_limits(
+    plan: Plan, roles: Mapping[str, str], held: Mapping[str, Limits]
+) -> dict[str, Limits]:
+    """For each new pool under an audit, those of the removed pools of its role, if they agree.
+
+    `roles` and `held` are those of the pools that there have been so far.
+    """
+    removed = sorted(roles.keys() - {component.name for component in plan.graph.components})
+    inherited = {}
+    for pool in plan.pools:
+        found = [held[name] for name in removed if roles[name] == pool.role]
+        values = [{limit: each.value for limit, each in limits.items()} for limits in found]
+        is_new = pool.component.name not in held
+        if pool.audited and is_new and found and all(each == values[0] for each in values):
+            inherited[pool.component.name] = found[0]
+    return inherited
 
 
 def lingering_policy(plan: Plan, record: Enforced) -> Policy | None:

@@ -27,6 +27,7 @@ from dgd_admission.api.policy import Policy
 from dgd_admission.companion.buckets import buckets_in, with_buckets, without_buckets
 from dgd_admission.companion.by_size import refitted, with_sizes
 from dgd_admission.companion.frontends import edited_frontends, renewed, without_routers
+from dgd_admission.companion.heirs import with_heirs
 from dgd_admission.companion.ownership import claimed
 from dgd_admission.companion.settled import may_lag, workers_digest
 from dgd_admission.companion.wanted import (
@@ -90,6 +91,9 @@ def mutated(
     if without_replicas(new) == without_replicas(old):
         return _annotated(new, {INJECTED_ANNOTATION: note})
     graph, old_graph = read_graph(base), read_graph(old_base)
+    if held and {c.name for c in graph.components} - {c.name for c in old_graph.components}:
+        plan = make_plan(read_graph(base, config_maps), policies)
+        held = with_heirs(held, old_base, read_graph(old_base, config_maps), base, plan)
     if (edited := edited_frontends(old_base, old_graph, base, graph)) or files_of(held):
         plan = make_plan(graph, policies)
         held = refitted(old, plan, _with_frontends_renewed(held, plan, edited), edited)

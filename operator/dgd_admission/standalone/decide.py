@@ -13,7 +13,7 @@ from dgd_admission.admission.decision import (
     unwritten,
 )
 from dgd_admission.admission.dialects import engine_image_version
-from dgd_admission.admission.enforced import enforced_after
+from dgd_admission.admission.enforced import enforced_after, inherited_limits
 from dgd_admission.admission.findings import Finding, Rule
 from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.limits import INJECTED_ORIGINS, Limit, Limits, Origin, Resolved
@@ -82,6 +82,7 @@ def decide(
     versions = bundled_versions(dgd.graph, _bundled_images(dgd, running))
     wanted = make_plan(dgd.graph, policies, versions=versions)
     held = _held(dgd, running)
+    held |= inherited_limits(wanted, {n: each[-1].record.role for n, each in fleet.items()}, held)
     refused = [*unsupported(dgd.written, dgd.graph), *invalid_probes(dgd.graph)]
     sized = _sizer(dgd, wanted, running, renderable=not refused)
     wanted = sized(wanted)

@@ -1,0 +1,53 @@
+"""What `Audit` or `suspend` keeps in force stays so when a component gets a new name."""
+
+import pytest
+
+from dgd_admission.admission.live import ROUTER_VARIABLE
+from tests.support import dgds
+from tests.support.fake.graphs import IMAGE, graph, limiting, request_limits, started
+from tests.support.fake.objectives import OBJECTIVE, change, fleet, held
+
+
+def renamed(old, new):
+    dgd = graph()
+    (component,) = (each for each in dgd["spec"]["components"] if each["name"] == old)
+    component["name"] = new
+    return dgd
+
+
+@pytest.mark.parametrize("weaker", [[], [fleet()]], ids=["alone", "above the fleet's"])
+def test_a_renamed_pool_keeps_the_limits_that_an_audit_keeps(either, weaker):
+    change(either, *weaker, limiting(8), graph())
+    change(either, limiting(4, mode="Audit"))
+    new = started(either)
+
+    warnings = change(either, renamed("aggregated", "pool"))
+    either.restart_operator(kill=True)
+    either.run(60)
+
+    assert (new, request_limits(either, component="pool")) == (["pool", "pool"], [8, 8])
+    assert "loses its limits" not in warnings
+
+
+def test_a_pool_that_replaces_two_with_different_limits_is_told_that_it_has_none(either):
+    def chat(*names):
+        pools = (dgds.mocker("aggregated", name=name, image=IMAGE) for name in names)
+        return dgds.dgd("chat", dgds.frontend(image=IMAGE), *pools)
+
+    change(either, limiting(8, components={"b": {"requestLimit": 2}}), chat("a", "b"))
+    change(either, limiting(4, mode="Audit"))
+    assert "c loses its limits" in change(either, chat("c"))
+
+
+@pytest.mark.parametrize("brake", [{"mode": "Audit"}, {"suspend": True}], ids=str)
+def test_a_renamed_frontend_stays_set_up_for_the_objective_that_is_held(either, brake):
+    change(either, dgds.policy("chat", tuning=OBJECTIVE), graph())
+    change(either, dgds.policy("chat", tuning=OBJECTIVE, **brake))
+    new = started(either)
+
+    change(either, renamed("frontend", "entry"))
+
+    (pod,) = either.pods("chat", "entry")
+    assert {"name": ROUTER_VARIABLE, "value": "kv"} in pod["spec"]["containers"][0].get("env", ())
+    assert (new, held(either)) == (["entry"], (1, 0.1))
+    assert either.frontends.of(pod).kv_share() < 1
