@@ -131,6 +131,12 @@ def adviser(policies: Sequence[Policy]) -> Policy | None:
     return next((policy for policy in policies if policy.spec.tuning), None)
 
 
+def only_advises(graph: Graph, policy: Policy) -> bool:
+    """Of what `tuning_policy` returned: whether its `tuning` is a preview or advice."""
+    tuning = _kept_tuning(graph, policy) if policy.audits else policy.spec.tuning
+    return tuning is None or tuning.mode == TuningMode.RECOMMEND
+
+
 def objective_in_force(graph: Graph, policy: Policy | None) -> Tuning | None:
     """Of what `tuning_policy` returned: the objective for which thresholds are set."""
     if policy is None or not policy.audits:

@@ -94,10 +94,11 @@ def _tuning(plan: Plan) -> EnforcedTuning | None:
 def _lingers(plan: Plan, frontends_are_live: bool) -> bool:
     """Like limits, `Live` lasts until its end reaches the pods. `Disabled` ends it at once."""
     record, policy = plan.graph.enforced.tuning, plan.tuning_policy
-    tuning = policy.spec.tuning if policy else None
+    tuning = policy.spec.tuning if policy and not policy.audits else None
     disabled = tuning is not None and tuning.mode == TuningMode.DISABLED
-    ends = plan.objective or disabled or plan.tuning_audited
-    return bool((frontends_are_live or _waits(plan)) and record and record.live and not ends)
+    # Under an audit the frontends stay as they are, so no end would ever reach them.
+    lasts = _waits(plan) or (frontends_are_live and not plan.tuning_audited)
+    return bool(lasts and record and record.live and not (plan.objective or disabled))
 
 
 def _waits(plan: Plan) -> bool:

@@ -8,6 +8,7 @@ from dgd_admission.admission.choose import (
     Ranked,
     limits_policy,
     objective_in_force,
+    only_advises,
     rollout_policy,
     suspending,
     tuning_policy,
@@ -246,10 +247,11 @@ class Plan:
         """The components that a suspended policy keeps as they are, each with that policy."""
         if not any(policy.spec.suspend for policy in self.policies):
             return {}
+        tuning = self.tuning_policy
+        tuning = None if tuning and only_advises(self.graph, tuning) else tuning
         found = {
             c.name: suspending(
-                self.policies,
-                limits_policy(self.graph, self.policies, c) if c.worker else self.tuning_policy,
+                self.policies, limits_policy(self.graph, self.policies, c) if c.worker else tuning
             )
             for c in self.graph.components
         }

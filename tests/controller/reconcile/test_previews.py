@@ -144,3 +144,20 @@ def test_a_graph_with_no_record_keeps_its_limits_under_an_audit(either, giver):
     either.start_operator()
     either.run(120)
     assert (new, request_limits(either)) == ([], limits)
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        dgds.policy("chat", tuning={"mode": "Recommend", "ttft": "2s"}),
+        dgds.policy("chat", mode="Audit", tuning={"ttft": "2s"}),
+        limiting(4, mode="Audit"),
+    ],
+    ids=["advice", "a previewed objective", "previewed limits"],
+)
+def test_a_suspended_fleet_keeps_its_deleted_objective_beneath_a_preview_or_advice(either, own):
+    change(either, fleet(), own, graph())
+    new = started(either)
+    change(either, dgds.cluster_policy(defaults={"requestLimit": 16}, suspend=True))
+    assert (new, held(either)) == ([], (1, 0.1))
+    assert kv_threshold(either)
