@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from dgd_admission.admission.choose import Ranked, rank_policies
+from dgd_admission.admission.choose import Ranked, only_advises, rank_policies
 from dgd_admission.admission.plan import Plan, PoolPlan, make_plan
 from dgd_admission.admission.wanted import policy_field
 from dgd_admission.api.enforced import EnforcedTuning, acting_spec
@@ -40,7 +40,7 @@ class Undo(NamedTuple):
 def undo(graph: Graph, policies: Ranked, specs: Mapping[str, Json], change: LastChange) -> Undo:
     """`specs` are those of the namespace's policies as they are stored, by name."""
     now = make_plan(graph, policies)
-    own = [p for p in policies if p.graph_name and (not p.audits or _is_in_force(p, now))]
+    own = [p for p in policies if p.graph_name and (not p.audits or _is_in_force(p, now, change))]
     giving = [p for p in own if change.pools and any(x.policy is p and x.wanted for x in now.pools)]
     tuning = [
         p
@@ -56,8 +56,12 @@ def undo(graph: Graph, policies: Ranked, specs: Mapping[str, Json], change: Last
     return _edit(now, base, specs[base.ref.name] if base else {}, change, gone)
 
 
-def _is_in_force(policy: Policy, plan: Plan) -> bool:
-    return plan.graph.enforced.gave_anything(policy.ref) or plan.policy is policy
+def _is_in_force(policy: Policy, plan: Plan, change: LastChange) -> bool:
+    """Whether a policy under `Audit` keeps what the change concerns."""
+    record = plan.graph.enforced
+    if not change.pools:
+        return record.gave_tuning(policy.ref)
+    return record.gave_anything(policy.ref) or plan.policy is policy
 
 
 def _new_name(graph: Graph) -> str:
@@ -117,7 +121,9 @@ def _retuned(spec: Json, old: Json | None, plan_of: Callable[[Json], Plan]) -> J
 def acting_in(plan: Plan) -> Json | None:
     """The plan's `tuning`, as a history has it."""
     policy = plan.tuning_policy
-    if not (policy and policy.spec.tuning) or (policy.audits and not _is_in_force(policy, plan)):
+    if not (policy and policy.spec.tuning) or only_advises(plan.graph, policy):
+        return None
+    if policy.audits and not acting_spec(plan.graph.enforced.tuning):
         return None
     return acting_spec(EnforcedTuning.of(policy.ref, policy.spec.tuning))
 

@@ -105,3 +105,10 @@ def test_undo_of_a_deletion_brings_live_back_and_yields_to_the_restored_policy(s
     change(standalone, policy(6, {"itl": "80ms"}))
     assert (held(standalone), request_limits(standalone)) == ((None, 0.08), [6, 6])
     assert readiness(standalone, name="undo-chat")[0] == "Overridden"
+
+
+def test_undo_of_a_fleets_objective_passes_a_preview(either):
+    change(either, dgds.cluster_policy(tuning=OBJECTIVE), limiting(4, mode="Audit"), graph())
+    change(either, dgds.cluster_policy(tuning=STRICT))
+    undo(either)
+    assert (held(either), request_limits(either)) == ((1, 0.1), [None, None])
