@@ -91,9 +91,7 @@ def mutated(
     if without_replicas(new) == without_replicas(old):
         return _annotated(new, {INJECTED_ANNOTATION: note})
     graph, old_graph = read_graph(base), read_graph(old_base)
-    if held and {c.name for c in graph.components} - {c.name for c in old_graph.components}:
-        plan = make_plan(read_graph(base, config_maps), policies)
-        held = with_heirs(held, old_base, read_graph(old_base, config_maps), base, plan)
+    held = with_heirs(held, old_base, old_graph, base, graph, policies, config_maps)
     if (edited := edited_frontends(old_base, old_graph, base, graph)) or files_of(held):
         plan = make_plan(graph, policies)
         held = refitted(old, plan, _with_frontends_renewed(held, plan, edited), edited)
