@@ -1434,6 +1434,10 @@ spec:
                   rollout:
                     type: string
                     description: The policy that gives `rollout`.
+                  rolloutSpec:
+                    type: object
+                    description: The fields that it set there.
+                    x-kubernetes-preserve-unknown-fields: true
                   tuning:
                     type: object
                     description: The `tuning` in force.
@@ -2952,6 +2956,10 @@ spec:
                   rollout:
                     type: string
                     description: The policy that gives `rollout`.
+                  rolloutSpec:
+                    type: object
+                    description: The fields that it set there.
+                    x-kubernetes-preserve-unknown-fields: true
                   tuning:
                     type: object
                     description: The `tuning` in force.

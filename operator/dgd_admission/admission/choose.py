@@ -148,9 +148,11 @@ def objective_in_force(graph: Graph, policy: Policy | None) -> Tuning | None:
 def rollout_policy(
     graph: Graph, policies: Sequence[Policy], preview: bool = False
 ) -> Policy | None:
+    """One that has turned to `Audit` has the `rollout` that it gave, in place of its own."""
     for policy in policies:
         if policy.audits and str(policy.ref) == graph.enforced.rollout:
-            return policy
+            kept = None if preview else graph.enforced.rules
+            return policy.with_rollout(kept) if kept else policy
         if (preview or not policy.audits) and "rollout" in policy.spec.model_fields_set:
             return policy
     return None

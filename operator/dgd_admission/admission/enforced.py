@@ -24,8 +24,10 @@ def enforced_after(plan: Plan, lagging: Set[str], frontends_are_live: bool) -> E
         if givers:
             pools[name] = givers
     rules = plan.rollout_policy
+    fields = plan.rollout.model_dump(mode="json", by_alias=True, exclude_unset=True)
     tuning = plan.graph.enforced.tuning if _lingers(plan, frontends_are_live) else _tuning(plan)
-    return Enforced(pools=pools, rollout=str(rules.ref) if rules else None, tuning=tuning)
+    giver, spec = (str(rules.ref), fields) if rules else (None, None)
+    return Enforced(pools=pools, rollout=giver, rollout_spec=spec, tuning=tuning)
 
 
 def inherited_limits(

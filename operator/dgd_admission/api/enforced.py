@@ -9,7 +9,7 @@ from contextlib import suppress
 from pydantic import Field, ValidationError
 
 from dgd_admission.api.names import ENFORCED_ANNOTATION, MANAGER, Json
-from dgd_admission.api.policy import PolicyRef, Tuning, TuningMode
+from dgd_admission.api.policy import PolicyRef, Rollout, Tuning, TuningMode
 from dgd_admission.api.stored import Stored
 
 
@@ -45,13 +45,26 @@ class Enforced(Stored):
         "of its pods, those that gave them before.",
     )
     rollout: str | None = Field(default=None, description="The policy that gives `rollout`.")
+    rollout_spec: Json | None = Field(default=None, description="The fields that it set there.")
     tuning: EnforcedTuning | None = Field(default=None, description="The `tuning` in force.")
+
+    @property
+    def rules(self) -> Rollout | None:
+        """None where they are not on record, or cannot be read."""
+        with suppress(ValidationError):
+            return Rollout.model_validate(self.rollout_spec)
+        return None
 
     def gave_tuning(self, policy: PolicyRef) -> bool:
         return self.tuning is not None and self.tuning.policy == str(policy)
 
+    @property
+    def givers(self) -> set[str]:
+        """The policies that gave limits or `tuning`."""
+        return set[str]().union(*self.pools.values(), [self.tuning.policy] if self.tuning else ())
+
     def gave_anything(self, policy: PolicyRef) -> bool:
-        return self.gave_tuning(policy) or any(str(policy) in each for each in self.pools.values())
+        return str(policy) in self.givers
 
     def to_annotation(self) -> str | None:
         return self.model_dump_json(by_alias=True, exclude_defaults=True) if self != NONE else None

@@ -439,6 +439,9 @@ class Policy(Model):
         """Whether it applies in the namespace that has these labels."""
         return namespace == self.metadata.namespace
 
+    def with_rollout(self, rollout: Rollout) -> Self:
+        return self.model_copy(update={"spec": self.spec.model_copy(update={"rollout": rollout})})
+
     def with_tuning(self, tuning: Tuning) -> Self:
         return self.model_copy(update={"spec": self.spec.model_copy(update={"tuning": tuning})})
 

@@ -56,8 +56,9 @@ def test_a_policy_that_turns_to_audit_keeps_what_it_gave(either, previewed):
     assert either.condition(POLICY, "chat", "Tuning")["reason"] == "Holding"
 
 
-def test_a_preview_allows_no_downtime(standalone):
-    change(standalone, fleet(), graph(replicas=1))
+@pytest.mark.parametrize("own", [[], [dgds.policy("chat", rollout={})]], ids=["new", "in force"])
+def test_a_preview_allows_no_downtime(standalone, own):
+    change(standalone, fleet(), *own, graph(replicas=1))
     for node in ("gpu-a", "gpu-b"):
         used = [p for p in standalone.pods("chat", "aggregated") if p["spec"]["nodeName"] == node]
         standalone.nodes.change(node, gpus=len(used))
