@@ -17,8 +17,9 @@ def inferred_record(dgd: StoredDgd, policies: Ranked) -> str | None:
     audits = any(policy.audits for policy in policies)
     if not (audits and read_record(dgd.stored)) or stored_record(dgd.stored):
         return None
-    held, plan = split(dgd.stored)[1], make_plan(dgd.graph, policies)
-    preview, pools = plan.replanned(preview=True), {}
+    held, pools = split(dgd.stored)[1], {}
+    plan = make_plan(dgd.graph, tuple(policy for policy in policies if not policy.audits))
+    preview = make_plan(dgd.graph, policies, preview=True)
     for pool, previewed in zip(plan.pools, preview.pools, strict=True):
         name = pool.component.name
         has = _limits(held, name)

@@ -112,3 +112,10 @@ def test_a_ceiling_that_a_graph_breaks_still_announces_its_frontends_restart(sta
 def test_a_ceiling_that_audits_requires_nothing(either):
     change(either, dgds.cluster_policy(mode="Audit", maximum=LIMITS | OBJECTIVE), chat())
     assert (held(either), gate_limits(worker(either))) == (None, {})
+
+
+def test_a_preview_does_not_take_what_a_ceiling_gave_for_its_own(either):
+    change(either, ceiling(**LIMITS), chat())
+    change(either, limiting(4, mode="Audit"))
+    change(either, dgds.cluster_policy(defaults={"requestLimit": 8}))
+    assert gate_limits(worker(either))[REQUEST] == 8
