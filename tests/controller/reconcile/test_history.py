@@ -1,12 +1,13 @@
 """`status.history`, and `dgd-admission undo`, which reads it."""
 
 import argparse
+import json
 
 import pytest
 
 from dgd_admission.api.meta import Key
 from dgd_admission.api.names import TUNED_ANNOTATION
-from dgd_admission.api.status import LimitChange, PoolChange
+from dgd_admission.api.status import LimitChange, PoolChange, TuningChange
 from dgd_admission.cli.errors import CommandError
 from dgd_admission.cli.live.undo import take_back
 from dgd_admission.clients.kube.errors import ApiError
@@ -194,6 +195,24 @@ def test_more_changes_in_one_second_than_it_keeps_come_to_rest():
 
     results = [result(number) for number in range(11)]
     first = merged([], results)
+    assert (len(first), merged(first, results)) == (10, first)
+
+
+def test_many_objectives_in_one_second_come_to_rest_though_the_server_sorts_their_keys():
+    def result(number):
+        tuning = TuningChange(old={"mode": "Live", "itl": f"{number + 10}ms"})
+        graphs = (f"a/{number}",)
+        entry = LimitChange(
+            time="T", cause="Policy", source="p", graphs=graphs, pools=(), tuning=tuning
+        )
+        return GraphResult(Key("a", str(number)), 1, None, history=(entry,))
+
+    def stored(changes):
+        texts = (json.dumps(change.to_json(), sort_keys=True) for change in changes)
+        return [LimitChange.model_validate_json(text) for text in texts]
+
+    results = [result(number) for number in range(11)]
+    first = stored(merged([], results))
     assert (len(first), merged(first, results)) == (10, first)
 
 

@@ -1,6 +1,7 @@
 """The last changes of limits and `tuning`, told from one result to the next."""
 
 import heapq
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -128,7 +129,7 @@ def _order(change: LimitChange) -> tuple[object, ...]:
         change.time,
         change.source,
         tuple(pool.component for pool in change.pools),
-        str(change.tuning),
+        json.dumps(change.tuning.to_json(), sort_keys=True) if change.tuning else "",
         change.graphs[:1],
     )
 
