@@ -15,7 +15,7 @@ from dgd_admission.cli.compare.report.figures import Workload
 from dgd_admission.cli.errors import CommandError
 from dgd_admission.cli.stored import policies_of
 from dgd_admission.graph.read import read_graph
-from tests.support import samples
+from tests.support import dgds, samples
 
 
 def policy(spec, **options):
@@ -29,7 +29,7 @@ def graph(**annotations):
 
 
 def test_a_file_gives_only_its_limits_and_the_graph_keeps_its_way_of_rolling_out():
-    spec = "mode: Audit\n  tuning: {ttft: 1s}\n  decode: {requestLimit: 8}"
+    spec = "mode: Audit\n  tuning: {mode: Recommend, ttft: 1s}\n  decode: {requestLimit: 8}"
     current = policy("rollout: {allowDowntime: true}\n  defaults: {requestLimit: 1}")
     setting = arms.setting("b.yaml", policy(spec, target="{selector: {}}"), graph(), (current,))
     kept = {"target": {"name": "chat"}, "rollout": {"allowDowntime": True}}
@@ -46,7 +46,7 @@ def test_the_objective_is_that_of_the_model_and_the_strictest_class():
     live = policy(f"tuning: {{mode: Live, ttft: 2s, {parts}}}")
     assert prepare._objective(live, graph(), "big") == Objective(3, 1)
     assert prepare._objective(live, graph(), None) == Objective(2, 1)
-    advising = policy(f"tuning: {{ttft: 2s, {parts}}}")
+    advising = policy(f"tuning: {{mode: Recommend, ttft: 2s, {parts}}}")
     assert prepare._objective(advising, graph(), "big") == Objective(2)
 
 
@@ -68,6 +68,25 @@ def test_a_selector_gives_no_limits_and_sheds_nothing_under_a_compared_setting()
     )
     assert current.arm.limits["decode"]["requestLimit"] == 1
     assert current.spec["tuning"]["mode"] == "Live"
+
+
+@pytest.mark.parametrize("tuning", ["{mode: Disabled}", "{mode: Apply, ttft: 1s}"])
+def test_the_current_setting_stays_exempt_from_a_weaker_objective(tuning):
+    weaker = policy("tuning: {ttft: 1s}", target="{selector: {}}")
+    setting = arms.setting("current", None, graph(), (policy(f"tuning: {tuning}"), weaker))
+    assert setting.spec["tuning"] == {"mode": "Disabled"}
+
+
+def test_no_setting_is_called_none_while_a_ceiling_holds_an_objective():
+    ceiling = parse_policy(dgds.cluster_policy("ceiling", maximum={"ttft": "1s"}))
+    with pytest.raises(CommandError, match="policy cdap/ceiling requires an objective"):
+        arms.setting("none", None, graph(), (ceiling,))
+
+
+def test_a_weaker_policy_that_is_suspended_would_not_bring_its_limits_back():
+    weaker = policy("suspend: true\n  defaults: {requestLimit: 1}", target="{selector: {}}")
+    with pytest.raises(CommandError, match="is suspended"):
+        arms.setting("none", None, graph(), (policy("rollout: {}"), weaker))
 
 
 def test_a_stored_policy_that_cannot_be_read_is_named_unless_it_is_for_another_dgd():

@@ -43,9 +43,9 @@ def setting(name: str, policy: Policy | None, graph: Graph, policies: Ranked) ->
             f"policy {auditing.ref} is in Audit, which would not take the compared "
             "limits out again; set it to Enforce, or compare on a copy of the DGD"
         )
+    if suspended := next((each for each in policies if each.spec.suspend), None):
+        raise CommandError(f"policy {suspended.ref} is suspended; resume it first")
     current = next(iter(policies), None)
-    if current and current.spec.suspend:
-        raise CommandError(f"policy {current.ref} is suspended; resume it first")
     weaker = policies[1:] if current and current.graph_name else policies
     # The graph's own way of rolling out stays, unless the file has one.
     spec = {key: value for key, value in _spec(current).items() if key == "rollout"}
@@ -65,9 +65,15 @@ def setting(name: str, policy: Policy | None, graph: Graph, policies: Ranked) ->
     else:
         for pool in (pool for pool in plan_now().pools if pool.policy in weaker):
             pool_of(pool.component.name)  # An empty entry keeps the weaker policy's limits away.
-        if any(each.live for each in weaker):
-            spec.setdefault("tuning", {"mode": TuningMode.DISABLED.value})
+    keeps_live = name == CURRENT and make_plan(graph, policies).objective is not None
+    if not keeps_live and any(each.live for each in weaker):
+        spec.setdefault("tuning", {"mode": TuningMode.DISABLED.value})
     plan = plan_now()
+    if policy is None and not keeps_live and plan.objective and plan.tuning_policy:
+        raise CommandError(
+            f"policy {plan.tuning_policy.ref} requires an objective, so Live would refuse requests "
+            f"under `{name}`; compare on a copy of the DGD that this policy does not target"
+        )
     if plan.errors:
         raise CommandError("\n".join([f"{name} would break {graph.name}:", *map(str, plan.errors)]))
     limits_set = {
