@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 import orjson
 
 from dgd_admission.admission.choose import applies_to, identity_of, retains
+from dgd_admission.api.enforced import enforced_in
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import DYNAMO_GRAPH_LABEL, LAST_APPLIED_ANNOTATION, Json
 from dgd_admission.api.parse import PolicyError, parse_policy
-from dgd_admission.api.policy import Mode, Policy
+from dgd_admission.api.policy import Mode, Policy, PolicyRef
 from dgd_admission.clients.kube.kinds import (
     CHILDREN,
     DEPLOYMENT,
@@ -95,8 +96,9 @@ class Cache:
         wide = (p for p in self.cluster_policies() if p.reaches(graph.namespace, labels))
         found = [*self._policies.candidates(graph), *wide]
         if self._policies.suspended and (dgd := self.get(DGD, graph)):
-            identity, suspended = identity_of(dgd), self._policies.suspended.values()
-            found += [each for each in suspended if retains(each, identity) and each not in found]
+            refs = (PolicyRef.parse(each, graph.namespace) for each in enforced_in(dgd).givers)
+            givers = (self._policies.suspended.get(Key(*ref)) for ref in sorted(refs))
+            found += [each for each in givers if each and each not in found]
         return found
 
     def cluster_policies(self) -> list[Policy]:

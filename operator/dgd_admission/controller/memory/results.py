@@ -1,5 +1,6 @@
 """What the last pass over each graph found, and what the tuner made of each policy."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -69,6 +70,7 @@ class GraphResult:
 class Results:
     def __init__(self) -> None:
         self._graphs: dict[Key, GraphResult] = {}
+        self._shedding: Counter[PolicyRef] = Counter()
         self.advice: dict[PolicyRef, TuningStatus] = {}
         self.demand: dict[Key, Mapping[str, int]] = {}
         """By graph and pool, the replicas that the offered load needs, while that is known."""
@@ -82,10 +84,12 @@ class Results:
         return dict(self._graphs)
 
     def publish(self, result: GraphResult) -> None:
+        self._count(self._graphs.get(result.key), -1)
+        self._count(result, 1)
         self._graphs[result.key] = result
 
     def discard(self, graph: Key) -> None:
-        self._graphs.pop(graph, None)
+        self._count(self._graphs.pop(graph, None), -1)
         self.demand.pop(graph, None)
         self.protection.pop(graph, None)
 
@@ -96,4 +100,11 @@ class Results:
 
     def shed_by(self, policy: PolicyRef) -> bool:
         """Whether `Live` runs for that policy in any graph, whatever its spec says now."""
-        return any(each.live and each.live.policy.ref == policy for each in self._graphs.values())
+        return policy in self._shedding
+
+    def _count(self, result: GraphResult | None, step: int) -> None:
+        if result and result.live:
+            ref = result.live.policy.ref
+            self._shedding[ref] += step
+            if not self._shedding[ref]:
+                del self._shedding[ref]
