@@ -320,7 +320,7 @@ def test_a_stored_migration_limit_goes_only_with_new_limits_that_it_would_harm(p
     stored = injected(manifest(), make_plan(read_graph(manifest()), before))
 
     assert env_of(main_of(stored, FRONTEND)) == {"DYN_MIGRATION_LIMIT": "3"}
-    assert landed(stored, before) == stored
+    assert annotated(landed(stored, before), **{ENFORCED_ANNOTATION: None}) == stored
     assert env_of(main_of(landed(stored, limiting(pool, 5)), FRONTEND)) == then
 
 
