@@ -112,3 +112,10 @@ def test_undo_of_a_fleets_objective_passes_a_preview(either):
     change(either, dgds.cluster_policy(tuning=STRICT))
     undo(either)
     assert (held(either), request_limits(either)) == ((1, 0.1), [None, None])
+
+
+def test_undo_takes_back_one_write_that_changed_the_limits_and_dropped_the_objective(either):
+    change(either, limiting(8, tuning=OBJECTIVE), graph())
+    change(either, limiting(4))
+    undo(either)
+    assert (held(either), request_limits(either)) == ((1, 0.1), [8, 8])

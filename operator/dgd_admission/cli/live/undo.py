@@ -150,7 +150,10 @@ def _waiting(
     givers = [giver for pool in pools for giver in record.pools.get(pool.component, ())]
     old, new = acting_spec(record.tuning), acting_in(plan)
     if record.tuning and record.tuning.live and old != new:
-        return LastChange(pools, TuningChange(old=old, new=new), [*givers, record.tuning.policy])
+        ending = TuningChange(old=old, new=new)
+        if not pools and history and history[0].tuning == ending:  # Its limits have gone ahead.
+            pools, givers = history[0].pools, list(history[0].old_policies or ())
+        return LastChange(pools, ending, [*givers, record.tuning.policy])
     change = LastChange(pools, None, givers)
     return _with_its_tuning(change, history) if pools else change
 

@@ -62,6 +62,10 @@ async def with_history(ctx: Context, dgd: Json, result: GraphResult) -> GraphRes
     if record and (lost := _live(record.tuning)) and not _live(result.enforced.tuning):
         message = f"Live no longer holds the objective ({describe(lost)})"
         await ctx.event(dgd, "Warning", "LiveRemoved", message)
+    if pools:
+        tuning = tuning or _ending(result)
+    elif history and history[0].pools and history[0].tuning == tuning:
+        tuning = None  # It went on record with the limits of the same write.
     if pools or tuning:
         change = await (_change(ctx, result, pools) if pools else _retuning(ctx, result))
         gone = _gone(record, result, pools, bool(tuning)) if record else None
@@ -72,6 +76,17 @@ async def with_history(ctx: Context, dgd: Json, result: GraphResult) -> GraphRes
 
 def _live(given: EnforcedTuning | None) -> Tuning | None:
     return given.live if given else None
+
+
+def _ending(result: GraphResult) -> TuningChange | None:
+    """An objective that no policy asks for any more is held until its frontends are replaced."""
+    policy, held = result.tuning_policy, result.enforced.tuning
+    if not _live(held) or (policy and (policy.live or policy.audits)):
+        return None
+    new = (
+        EnforcedTuning.of(policy.ref, policy.spec.tuning) if policy and policy.spec.tuning else None
+    )
+    return TuningChange(old=acting_spec(held), new=acting_spec(new))
 
 
 def _tuning_change(before: Enforced, result: GraphResult) -> TuningChange | None:
