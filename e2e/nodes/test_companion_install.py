@@ -94,9 +94,12 @@ def test_upgrading_and_uninstalling_change_no_dgd_and_block_nothing(site, kube):
     site.release.install(extraArgs=["--log-format=text"])
     kube.patch(POLICY, "chat", {"spec": {"rollout": {"maxConcurrentGraphs": 2}}})
     nvidia.wait_for_reason(kube, "Applied")
+    wait_until(lambda: "rollout" in json.dumps(kube.get(DGD, "chat")["metadata"]), "its record")
+    recorded = kube.get(DGD, "chat")
     site.release.uninstall()
 
-    assert kube.get(DGD, "chat") == limited
+    assert kube.get(DGD, "chat") == recorded
+    assert recorded["metadata"]["generation"] == limited["metadata"]["generation"]
     assert site.foreign() == site.before
     wait_until(lambda: kube("label", DGD, "chat", "team=a"), "a write with no webhook")
     assert nvidia.limits(kube.get(DGD, "chat")) == (8, 32, 96)

@@ -1,10 +1,12 @@
 """What the stored policies ask of a graph, worked out without the operator's code."""
 
 import json
+import math
 from typing import NamedTuple
 
 from dgd_admission.api.meta import annotations_of
 from dgd_admission.api.names import TUNED_ANNOTATION
+from tests.support.fake.dynamo import flag
 from tests.support.invariants.facts import (
     is_preview,
     name_of,
@@ -57,7 +59,11 @@ def asked_of(world, dgd, component):
         by_name = spec.get("components", {}).get(component["name"])
         limits = spec.get("defaults", {}) | spec.get(role, {}) | (by_name or {})
         if limits or by_name is not None:
-            return Asked(policy, {k: v for k, v in limits.items() if v != "auto"}, tuned)
+            stated = {name: value for name, value in limits.items() if value != "auto"}
+            derives = limits.keys() - {"maxNumBatchedTokens"}
+            capacity = flag(component["podTemplate"]["spec"]["containers"][0], "--max-num-seqs")
+            request = min(int(capacity), ceiling_of(world, dgd).get("requestLimit", math.inf))
+            return Asked(policy, ({"requestLimit": request} if derives else {}) | stated, tuned)
     return UNKNOWN if _strays(world, dgd) or any(map(is_preview, ranked)) else Asked(tuned=tuned)
 
 
@@ -105,5 +111,5 @@ def objective_of(world, dgd):
     tuning = giver["spec"]["tuning"] if giver else {}
     if tuning.get("mode", "Live") != "Live":
         return {}
-    # The ceiling on `ttft` is the strictest there is, and that on `itl` the most lenient.
+    # The ceiling on `ttft` is the strictest there is, and every `itl` is the same.
     return required | tuning | ({"ttft": required["ttft"]} if "ttft" in required else {})

@@ -38,7 +38,7 @@ def set_cluster_policy(world, rng):
 
 def set_ceiling(world, rng):
     limits = [{name: value} for name, values in CEILINGS.items() for value in values]
-    maximum = rng.choice(limits) | rng.choice([{}, {}, {"ttft": "1s"}, {"itl": "200ms"}])
+    maximum = rng.choice(limits) | rng.choice([{}, {}, {"ttft": "1s"}, {"itl": "100ms"}])
     target = {"selector": {"matchLabels": {}}}
     if world.cluster.get(CLUSTER_POLICY_KIND, "ceiling") and rng.random() < 0.4:
         world.tell("delete policy ceiling")

@@ -5,6 +5,7 @@ from collections import defaultdict
 from dgd_admission.api.meta import Key
 from dgd_admission.api.names import ADAPTER_KIND, DGD_KIND, MANAGER
 from tests.support.fake.cluster import NAMESPACE
+from tests.support.fake.store import owners
 from tests.support.invariants.facts import Place, ViolationError, dgd_named, name_of, uid_of
 
 RULE = "sizes (a pool shrinks only when somebody says so)"
@@ -61,7 +62,8 @@ class PoolSizes:
     def _sizes(self, place, component, is_new):
         key = Key(NAMESPACE, f"{place.graph}-{component['name']}")
         adapted = "scalingAdapter" in component
-        if adapted and (adapter := self._world.store.get(ADAPTER_KIND, key)):
+        adapter = adapted and self._world.store.get(ADAPTER_KIND, key)
+        if adapter and set(owners(adapter)) <= {self._uids[place.graph]}:
             return {adapter["spec"]["replicas"]}
         # A new DGD may adopt the orphans of the last one.
         had = {0, *(size for size, _ in self._earlier[place])} if is_new else self.lately(place)
