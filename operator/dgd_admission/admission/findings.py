@@ -42,6 +42,7 @@ class Rule(StrEnum):
     MANIFEST_OVERRIDES_POLICY = "manifest-overrides-policy"
     LIVE_WITHOUT_FRONTEND = "live-without-frontend"
     LIVE_ADMIN_API_CLOSED = "live-admin-api-closed"
+    LIVE_DROPS_MODEL = "live-drops-model"
     LIVE_ON_OLD_DYNAMO = "live-on-old-dynamo"
     LIVE_WITHOUT_BOOKINGS = "live-without-bookings"
     LIVE_WITHOUT_HTTP = "live-without-http"

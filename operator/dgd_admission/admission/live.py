@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+from dgd_admission.admission.neighbours import may_take_text
 from dgd_admission.admission.served import frontends_of
-from dgd_admission.engines import Backend, Role
-from dgd_admission.engines.dynamo import DIRECT, KV
+from dgd_admission.engines import Role
+from dgd_admission.engines.dynamo import DIRECT, KV, ROUND_ROBIN
 from dgd_admission.engines.settings import is_on
 from dgd_admission.engines.values import Setting
 from dgd_admission.graph.model import Component, Graph
@@ -50,11 +51,13 @@ LIVE_VARIABLES = DEFERRABLE_VARIABLES | KV_ROUTER.keys() | {POLICY_FILE_VARIABLE
 
 def live_variables(graph: Graph) -> dict[str, dict[str, str]]:
     """By frontend, what `Live` adds to its environment."""
+    routers, found = given_routers(graph), {}
     graph = graph.bare or graph  # A change to a ConfigMap must restart no frontend.
-    routed, found = routable(graph), {}
     for frontend in frontends_of(graph):
         wanted = _admin_variables(frontend) if not behind_epp(graph) else {}
-        if frontend.name in routed:
+        if router := routers.get(frontend.name):
+            wanted |= {ROUTER_VARIABLE: router}
+        if router == KV:
             wanted |= KV_ROUTER | _cache_variables(graph, frontend)
         if free := {name: text for name, text in wanted.items() if not written(frontend, name)}:
             found[frontend.name] = free
@@ -103,10 +106,26 @@ def _cache_variables(graph: Graph, frontend: Component) -> dict[str, str]:
     return {} if frontend.sets_index else EVICTION
 
 
-def routable(graph: Graph) -> frozenset[str]:
-    """The frontends that choose no router, where the kv router is known to serve all models."""
+def given_routers(graph: Graph) -> dict[str, str]:
+    """For the frontends that choose no router, where the kv router serves all the DGD's models.
+
+    Beside a neighbour that is Dynamo's default. It is written out, as the record that the frontend
+    is not to be restarted when the neighbour leaves.
+    """
+    fresh, held = ROUND_ROBIN if graph.neighbour else KV, graph.held_routers
     graph = graph.bare or graph  # A change to a ConfigMap must restart no frontend.
-    return frozenset(c.name for c in _undecided(graph) if not _may_lose_a_model(graph, c))
+    free = (c.name for c in _undecided(graph) if not _may_lose_a_model(graph, c))
+    return {name: held.get(name, fresh) for name in free}
+
+
+def routable(graph: Graph) -> frozenset[str]:
+    """The frontends that get the kv router."""
+    return frozenset(name for name, router in given_routers(graph).items() if router == KV)
+
+
+def withheld(graph: Graph) -> frozenset[str]:
+    """The frontends that go without it only because there is, or was, a neighbour."""
+    return frozenset(name for name, router in given_routers(graph).items() if router != KV)
 
 
 def formerly_routable(graph: Graph) -> frozenset[str]:
@@ -120,13 +139,13 @@ def formerly_routable(graph: Graph) -> frozenset[str]:
 
 def why_not_routable(graph: Graph, frontend: Component) -> str:
     graph = graph.bare or graph
-    if text := may_take_text(graph):
+    if text := next(filter(may_take_text, graph.components), None):
         return f"{text.name} may not take tokens"
     return _may_lose_a_model(graph, frontend) or "a ConfigMap may choose one"
 
 
 def _undecided(graph: Graph) -> list[Component]:
-    if may_take_text(graph) or behind_epp(graph):
+    if any(map(may_take_text, graph.components)) or behind_epp(graph):
         return []
     return [
         component
@@ -146,19 +165,6 @@ def _may_lose_a_model(graph: Graph, frontend: Component) -> str:
         return "it may serve the workers of other DGDs, and would drop a model that takes text"
     texts = (name for name, worker in workers if worker.pods[0].dynamo.takes_text)
     return next((f"{name} does not take tokens" for name in texts), "")
-
-
-def may_take_text(graph: Graph) -> Component | None:
-    """The kv router drops a model whose workers do not take tokens, so doubt counts against it."""
-    for component in graph.components:
-        worker = component.worker
-        if worker is None and not component.gateless:
-            return component
-        if worker and worker.serves_model:
-            pod = worker.pods[0]
-            if pod.backend == Backend.UNKNOWN or pod.dynamo.may_take_text:
-                return component
-    return None
 
 
 def behind_epp(graph: Graph) -> Component | None:

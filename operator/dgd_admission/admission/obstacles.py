@@ -18,8 +18,10 @@ from dgd_admission.admission.live import (
     OPEN_ADMIN_PORT_VARIABLE,
     behind_epp,
     why_not_routable,
+    withheld,
     written,
 )
+from dgd_admission.admission.neighbours import how_found, remedy
 from dgd_admission.admission.objectives import Objective
 from dgd_admission.admission.routing import (
     frontends_router,
@@ -150,6 +152,10 @@ class _View:
             if not c.is_frontend and c.router_mode not in (None, KV)
         )
         return [_not_kv(each, self) for each in others or sidecars]
+
+    @cached_property
+    def withheld(self) -> frozenset[str]:
+        return withheld(self.graph)
 
     @cached_property
     def to_prefill(self) -> list[Obstacle] | None:
@@ -321,10 +327,25 @@ def _unbooked(owner: Component, off: Setting, what: str, half: Half) -> Obstacle
 def _not_kv(frontend: Component, view: _View) -> Obstacle:
     if frontend.chooses_router or not frontend.is_frontend:
         return _wrong_router(frontend, frontend.path, view.router(frontend))
+    if frontend.name in view.withheld:
+        return _without_kv(frontend, frontend.path, _for_a_neighbour(view.graph), certain=True)
     cause = f"Live does not give it that router, because {why_not_routable(view.graph, frontend)}"
     fix = "set --router-mode kv yourself if every worker that it serves takes tokens"
     # A ConfigMap may choose kv, and an earlier release of the operator may have given it.
     return _without_kv(frontend, frontend.path, f"{cause}; {fix}", certain=False)
+
+
+def _for_a_neighbour(graph: Graph) -> str:
+    if not (neighbour := graph.neighbour):
+        return (
+            "the frontend started without it, to keep the model of another DGD, which no longer "
+            "needs that. It gets the router with its next rollout; set a new `spec.restart.id`"
+        )
+    return (
+        f"Live does not give it that router, which would drop the model of {neighbour.component} "
+        f"in DGD {neighbour.graph}. That worker may take text, and the frontend finds it "
+        f"{how_found(neighbour)}; {remedy(neighbour)}"
+    )
 
 
 def _wrong_router(chooser: Component, path: FieldPath, router: str | None) -> Obstacle:

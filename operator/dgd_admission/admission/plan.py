@@ -33,7 +33,7 @@ from dgd_admission.admission.rules import (
     values,
 )
 from dgd_admission.admission.rules.case import Case
-from dgd_admission.admission.rules.live import live_findings
+from dgd_admission.admission.rules.live import dropped_model, live_findings
 from dgd_admission.admission.rules.sizes import forms_of
 from dgd_admission.admission.tuned import tuned_limits
 from dgd_admission.admission.wanted import wanted_limits
@@ -355,6 +355,7 @@ def make_plan(
     if tuning and objective and live:
         findings += live_findings(routing, objective, obstacles, versions)
         findings += classes.class_findings(routing, tuning, objective)
+    findings += dropped_model(graph) if live else ()
     if live and sized_ttft(tuning, graph):
         findings += (form for _, form in forms_of(graph, versions) if isinstance(form, Finding))
     if live or any(can_refuse(pool.limits) for pool in pools):

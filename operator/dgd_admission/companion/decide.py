@@ -19,6 +19,7 @@ from dgd_admission.admission.decision import (
 from dgd_admission.admission.dialects import GATE_VARIABLES
 from dgd_admission.admission.enforced import enforced_after
 from dgd_admission.admission.live import POLICY_FILE_VARIABLE
+from dgd_admission.admission.neighbours import keeping_routers
 from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.limits import GATE_LIMITS, UNSET, Limit, Limits
 from dgd_admission.api.names import Json
@@ -27,7 +28,7 @@ from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
 from dgd_admission.companion import nvidia
 from dgd_admission.companion.buckets import without_buckets
 from dgd_admission.companion.by_size import UNGUARDED, with_sizes
-from dgd_admission.companion.frontends import kept_routers
+from dgd_admission.companion.frontends import kept_routers, routers_in
 from dgd_admission.companion.settled import note_of, only_surroundings_changed
 from dgd_admission.companion.wanted import (
     component_of,
@@ -99,7 +100,8 @@ def decide(
     base, held = split(dgd.stored)
     held = without_buckets(held)
     inherited = running.inherited_live
-    wanted = with_sizes(base, make_plan(dgd.graph, policies), held, inherited)
+    graph = keeping_routers(dgd.graph, routers_in(held))
+    wanted = with_sizes(base, make_plan(graph, policies), held, inherited)
     enforced = enforced_plan(base, wanted, held)
     record = held if enforced.errors else enforced_record(base, wanted, held, inherited)
     has, will_have = items_of(held), _written(base, record, held)

@@ -14,7 +14,9 @@ from dgd_admission.admission.live import (
     KV_EVENTS_VARIABLE,
     KV_ROUTER,
     POLICY_FILE_VARIABLE,
+    ROUTER_VARIABLE,
     formerly_routable,
+    given_routers,
     live_variables,
 )
 from dgd_admission.admission.plan import Plan
@@ -38,7 +40,7 @@ def kept_routers(plan: Plan, held: Injected) -> frozenset[str]:
     return frozenset(
         name
         for name in names
-        if held[name].env.keys() & KV_ROUTER.keys()
+        if held[name].env.items() & KV_ROUTER.items()
         and DEFERRABLE_VARIABLES.isdisjoint(held[name].env)
     )
 
@@ -57,6 +59,25 @@ def without_routers(held: Injected, but: Set[str]) -> Injected:
     items = items_of(held)
     routing = {item for item in items if is_for_live(item) and item.name not in _UNDER_ANY_ROUTER}
     return only(held, items - {item for item in routing if item.key not in but})
+
+
+def routers_in(held: Injected) -> dict[str, str]:
+    """By frontend, the router that `Live` has written."""
+    return {key: e.env[ROUTER_VARIABLE] for key, e in held.items() if ROUTER_VARIABLE in e.env}
+
+
+def rerouted(held: Injected, graph: Graph) -> Injected:
+    """`held`, where each frontend with a router from `Live` has the one that it is now given."""
+    given = given_routers(graph)
+    stale = {key for key, router in routers_in(held).items() if given.get(key, router) != router}
+    if not stale:
+        return held
+    record, wanted = dict(without_routers(held, but=held.keys() - stale)), live_variables(graph)
+    for name in stale:
+        entry = record.get(name, InjectedEntry(announced=held[name].announced))
+        router = {n: text for n, text in wanted.get(name, {}).items() if n not in _UNDER_ANY_ROUTER}
+        record[name] = entry.model_copy(update={"env": {**entry.env, **router}})
+    return record
 
 
 def sparing(record: Injected, held: Injected, inherited: bool) -> Injected:

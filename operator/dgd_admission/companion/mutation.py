@@ -9,7 +9,8 @@ from collections.abc import Mapping
 
 from dgd_admission.admission.choose import Ranked
 from dgd_admission.admission.enforced import enforced_after
-from dgd_admission.admission.live import formerly_routable, routable
+from dgd_admission.admission.live import formerly_routable, given_routers
+from dgd_admission.admission.neighbours import NOBODY, Found, keeping_routers
 from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.meta import annotations_of
 from dgd_admission.api.names import (
@@ -26,7 +27,13 @@ from dgd_admission.api.names import (
 from dgd_admission.api.policy import Policy
 from dgd_admission.companion.buckets import buckets_in, with_buckets, without_buckets
 from dgd_admission.companion.by_size import refitted, with_sizes
-from dgd_admission.companion.frontends import edited_frontends, renewed, without_routers
+from dgd_admission.companion.frontends import (
+    edited_frontends,
+    renewed,
+    rerouted,
+    routers_in,
+    without_routers,
+)
 from dgd_admission.companion.heirs import with_heirs
 from dgd_admission.companion.ownership import claimed
 from dgd_admission.companion.settled import may_lag, workers_digest
@@ -38,6 +45,7 @@ from dgd_admission.companion.wanted import (
     split,
     with_frontends_of,
 )
+from dgd_admission.engines.dynamo import KV
 from dgd_admission.graph.model import ConfigMaps, Graph
 from dgd_admission.graph.read import read_graph
 from dgd_admission.injection.edit import strip, write
@@ -59,6 +67,7 @@ def mutated(
     policies: Ranked | Policy | None,
     writer: str | None = None,
     config_maps: ConfigMaps | None = None,
+    found: Found = NOBODY,
 ) -> Json:
     """The DGD to store. `old` is None on creation, and `writer` is the request's field manager."""
     stored, carried = read_record(old) if old else {}, read_record(new)
@@ -69,7 +78,7 @@ def mutated(
     if not (policies or stored or carried or asked):
         return new
     if old is None:
-        return _created(new, policies, config_maps)
+        return _created(new, policies, config_maps, found)
 
     if writer != MANAGER and asked == annotations_of(old).get(REVISION_ANNOTATION):
         asked = None  # Stored while the webhook was not called. Its moment may have passed.
@@ -80,8 +89,9 @@ def mutated(
     base = strip(strip(new, held), only(carried, items_of(carried) - items_of(stored)))
     note = dump_record(held) if held else None
     buckets, held = buckets_in(held), without_buckets(held)
+    routers = routers_in(held)
     if asked:
-        plan = make_plan(read_graph(base, config_maps), policies)
+        plan = make_plan(_read(base, config_maps, found, routers), policies)
         for inherited in (False, True):  # Only the reconciler knows which.
             wanted = _record_of(base, with_sizes(old, plan, held, inherited), held, inherited)
             for each in (wanted, with_frontends_of(held, wanted)):
@@ -90,26 +100,37 @@ def mutated(
                     return with_buckets(old, dgd, buckets, policies)
     if without_replicas(new) == without_replicas(old):
         return _annotated(new, {INJECTED_ANNOTATION: note})
-    graph, old_graph = read_graph(base), read_graph(old_base)
+    graph, old_graph = _read(base, None, found, routers), read_graph(old_base)
     held = with_heirs(held, old_base, old_graph, base, graph, policies, config_maps)
-    if (edited := edited_frontends(old_base, old_graph, base, graph)) or files_of(held):
+    edited = edited_frontends(old_base, old_graph, base, graph)
+    # Only a frontend that is replaced anyway follows the DGDs that have come and gone.
+    routers = {name: router for name, router in routers.items() if name not in edited}
+    graph = keeping_routers(graph, routers)
+    held = rerouted(held, graph)
+    if edited or files_of(held):
         plan = make_plan(graph, policies)
         held = refitted(old, plan, _with_frontends_renewed(held, plan, edited), edited)
     # The kv router would beat a router that the DGD now imports, or drop a model that takes text.
     kept = (formerly_routable(graph) & formerly_routable(old_graph)) - edited
-    held = without_routers(held, but=routable(graph) | kept)
+    held = without_routers(held, but=given_routers(graph).keys() | kept)
     lags = may_lag(old_base) or may_lag(base)
     if _engines(base, graph, lags) != _engines(old_base, old_graph, lags):
-        plan = _unless_suspended(make_plan(read_graph(base, config_maps), policies), old_base, held)
+        plan = make_plan(_read(base, config_maps, found, routers), policies)
+        plan = _unless_suspended(plan, old_base, held)
         plan = with_sizes(old, plan, held, True, frozen=plan.suspended.keys())
         held = _record_of(base, plan, held, inherited=True)
     return with_buckets(old, write(base, held), buckets, policies)
 
 
-def _created(new: Json, policies: Ranked | Policy | None, config_maps: ConfigMaps | None) -> Json:
+def _created(
+    new: Json, policies: Ranked | Policy | None, config_maps: ConfigMaps | None, found: Found
+) -> Json:
     base, held = split(_tidied(new, {}))
-    plan = make_plan(read_graph(base, config_maps), policies)
-    buckets, held = buckets_in(held), without_buckets(held)
+    # A restore may bring a DGD before the neighbour that its frontends made way for.
+    routers = {name: router for name, router in routers_in(held).items() if router != KV}
+    graph = _read(base, config_maps, found, routers)
+    plan = make_plan(graph, policies)
+    buckets, held = buckets_in(held), rerouted(without_buckets(held), graph)
     names = {component.name for component in plan.graph.components}
     held = _with_frontends_renewed(held, plan, names)
     held = without_routers(held, but=names - formerly_routable(plan.graph))
@@ -118,6 +139,12 @@ def _created(new: Json, policies: Ranked | Policy | None, config_maps: ConfigMap
     # A file that comes along was made for the workers of another DGD.
     dgd = write(base, with_files(created, {}, announced=True))
     return with_buckets(None, _recorded(dgd, plan, set(created), held), buckets, policies)
+
+
+def _read(
+    base: Json, config_maps: ConfigMaps | None, found: Found, routers: Mapping[str, str]
+) -> Graph:
+    return keeping_routers(found.beside(read_graph(base, config_maps)), routers)
 
 
 def _recorded(dgd: Json, plan: Plan, lagging: set[str], has: Injected) -> Json:

@@ -1,5 +1,7 @@
 """Tells a change of a ConfigMap or a ceiling, which restarts nothing, from one that is meant to."""
 
+from dataclasses import replace
+
 from dgd_admission.admission.ceilings import ceilings_of
 from dgd_admission.admission.choose import limits_policy, tuning_policy
 from dgd_admission.admission.plan import Plan, make_plan
@@ -73,7 +75,9 @@ def only_surroundings_changed(base: Json, plan: Plan, held: Injected, inherited:
     if (noted := annotations_of(base).get(SETTLED_ANNOTATION)) == occasion:
         return True
     # A note can be one edit behind when a ceiling arrives.
-    graph = plan.graph if noted else plan.graph.bare or plan.graph
+    graph = plan.graph
+    if graph.bare and not noted:
+        graph = replace(graph.bare, neighbour=graph.neighbour, held_routers=graph.held_routers)
     earlier = make_plan(graph, plan.policies, ceilings=False), make_plan(graph, plan.policies)
     records = (enforced_record(base, each, held, inherited) for each in earlier)
     return any(items_of(with_frontends_of(record, held)) == items_of(held) for record in records)

@@ -9,6 +9,7 @@ from typing import Literal, Protocol
 
 from dgd_admission.admission.choose import Ranked
 from dgd_admission.admission.decision import Decision
+from dgd_admission.admission.neighbours import Found, Neighbourhood, dynamo_namespace
 from dgd_admission.api.meta import Key, key_of, timestamp
 from dgd_admission.api.names import MANAGER, Json
 from dgd_admission.clients.kube.api import Api
@@ -21,6 +22,7 @@ from dgd_admission.controller.memory.timers import GraphMemory
 from dgd_admission.controller.memory.turns import Turns
 from dgd_admission.controller.runtime.settings import OperatingMode, Settings
 from dgd_admission.injection.stored import StoredDgd
+from dgd_admission.standalone.naming import scope_prefix
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +74,11 @@ class Context:
         if key not in self._memories or self._memories[key].uid != uid:
             self._memories[key] = GraphMemory(uid)
         return self._memories[key]
+
+    def found_by(self, graph: Key, among: Neighbourhood | None = None) -> Found:
+        """The workers of other DGDs, by default the cached ones, that a graph's frontends find."""
+        prefix = scope_prefix(*graph) if self.mode.runs_pods else dynamo_namespace(*graph)
+        return (among or self.cache.neighbours).found_by(graph.namespace, graph.name, prefix)
 
     def forget_graph(self, key: Key) -> None:
         self.results.discard(key)

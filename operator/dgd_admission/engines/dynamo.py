@@ -48,6 +48,7 @@ _INDEX_NAMES = spellings(
 )
 _NAMESPACE_OPTIONS = {"--namespace": "DYN_NAMESPACE", "--namespace-prefix": "DYN_NAMESPACE_PREFIX"}
 _NAMESPACE_NAMES = spellings("--namespace", "--namespace-[prefix]")
+_JOINING_NAMES = spellings("--namespace", "--endpoint")
 _TEXT_SWITCHES = {
     "--use-vllm-tokenizer": "USE_TOKENIZER",
     "--use-sglang-tokenizer": "USE_TOKENIZER",
@@ -125,6 +126,8 @@ class WorkerSettings(NamedTuple):
     kv_cache: KvCache = KvCache()
     bookings: Bookings = Bookings()
     """Those of the router that it asks for."""
+    namespace: Value | None = None
+    """Its own choice of a Dynamo namespace."""
 
     @property
     def off_tcp(self) -> bool:
@@ -212,7 +215,17 @@ def read_worker(launch: Launch, backend: Backend, program: Program | None) -> Wo
         may_take_text=bool(_text_setting(flags, launch, Backend.UNKNOWN) or flags.hidden),
         kv_cache=read_kv_cache(launch, backend),
         bookings=read_bookings(launch) if router else Bookings(),
+        namespace=_joined_namespace(launch),
     )
+
+
+def _joined_namespace(launch: Launch) -> Value | None:
+    """An endpoint, as in `dyn://namespace.component.name`, beats the namespace."""
+    flags = Flags(launch.args, _JOINING_NAMES)
+    endpoint = _option(flags, launch, "--endpoint", "DYN_ENDPOINT")
+    if endpoint and len(parts := endpoint.text.removeprefix("dyn://").split(".")) == 3:
+        return endpoint._replace(text=parts[0])
+    return _option(flags, launch, "--namespace", "DYN_NAMESPACE")
 
 
 def _text_setting(flags: Flags, launch: Launch, backend: Backend) -> str:

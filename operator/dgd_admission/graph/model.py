@@ -148,6 +148,18 @@ class Component:
         return self.is_frontend and not self.is_stranger
 
 
+class Neighbour(NamedTuple):
+    """A component that may take text, as the frontends of other DGDs find it."""
+
+    namespace: str
+    has_own_router: bool
+    """It asks the frontends for a router that can serve it."""
+    scope: str
+    """The Dynamo namespace that it joins."""
+    graph: str
+    component: str
+
+
 @dataclass(frozen=True)
 class Graph:
     namespace: str
@@ -161,3 +173,7 @@ class Graph:
     config_maps: ConfigMaps = field(default_factory=dict, repr=False, compare=False)
     enforced: Enforced = field(default=NONE, repr=False, compare=False)
     """Which policies gave it what is in force."""
+    neighbour: Neighbour | None = None
+    """A worker of another DGD that its frontends find, and that the kv router would drop."""
+    held_routers: Mapping[str, str] = field(default_factory=dict)
+    """By running frontend, the router from `Live` that it keeps whatever `neighbour` is."""

@@ -25,6 +25,7 @@ from dgd_admission.graph.model import Pod
 
 # Anybody who may edit a DGD may edit its record, and what it holds can end up in a script.
 _Digits = Annotated[str, Field(pattern=r"^[0-9]{1,19}$")]
+_Word = Literal["kv", "round-robin", "lru", "true", "false", "status.podIP"]
 _Flag = Annotated[str, Field(pattern=r"^--[a-z][a-z_-]*$")]
 _SINGLE_FIELDS = ("pre_stop", "grace_period")
 _FILE = "router_file", POLICY_FILE_VARIABLE
@@ -33,9 +34,7 @@ _FILE = "router_file", POLICY_FILE_VARIABLE
 class InjectedEntry(Model):
     """What was added to one pod template."""
 
-    env: dict[str, _Digits | Literal["kv", "lru", "true", "false", "status.podIP"]] = Field(
-        default_factory=dict
-    )
+    env: dict[str, _Digits | _Word] = Field(default_factory=dict)
     """On the gate's container, or on `main` where there is no gate."""
     flags: dict[_Flag, _Digits] = Field(default_factory=dict)
     pre_stop: tuple[str, ...] | None = None

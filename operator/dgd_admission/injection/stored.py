@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from dgd_admission.admission.neighbours import NOBODY, Found
 from dgd_admission.api.names import Json
 from dgd_admission.graph.model import ConfigMaps, Graph
 from dgd_admission.graph.read import read_graph
@@ -17,7 +18,9 @@ class StoredDgd(NamedTuple):
     """Of `written`."""
 
 
-def read_stored(dgd: Json, config_maps: ConfigMaps | None = None) -> StoredDgd:
+def read_stored(
+    dgd: Json, config_maps: ConfigMaps | None = None, found: Found = NOBODY
+) -> StoredDgd:
     """Raises `GraphError`."""
     written = as_written(dgd)
-    return StoredDgd(dgd, written, read_graph(written, config_maps))
+    return StoredDgd(dgd, written, found.beside(read_graph(written, config_maps)))

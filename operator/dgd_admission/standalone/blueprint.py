@@ -11,6 +11,7 @@ from dgd_admission.admission.live import (
     DEFERRABLE_VARIABLES,
     KV_ROUTER,
     formerly_routable,
+    withheld,
     written,
 )
 from dgd_admission.admission.plan import Plan
@@ -51,6 +52,8 @@ class Blueprint:
     """The variables for the histograms of a frontend's new revision. A change replaces no pod."""
     is_stranger: bool = False
     """Whether the DGD alone shows that this frontend runs another program."""
+    withheld: bool = False
+    """See `admission.live.withheld`."""
 
     @property
     def name(self) -> str:
@@ -141,6 +144,7 @@ def blueprints(dgd: Json, plan: Plan, restarts: Mapping[str, str] = {}) -> list[
     added = {pool.component.name: pool.injections[0] for pool in plan.pools}
     live = {c.name for c in components if c.is_frontend and plan.live}
     strangers = {c.name for c in (graph.bare or graph).components if c.is_stranger}
+    without_kv = withheld(graph) if live else ()
     return [
         Blueprint(
             graph,
@@ -153,6 +157,7 @@ def blueprints(dgd: Json, plan: Plan, restarts: Mapping[str, str] = {}) -> list[
             router_file=plan.by_size.files.get(c.name),
             announced=c.name in live and plan.by_size.announced,
             is_stranger=c.name in strangers,
+            withheld=c.name in without_kv,
         )
         for c in components
     ]

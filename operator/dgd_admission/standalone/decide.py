@@ -15,6 +15,7 @@ from dgd_admission.admission.decision import (
 from dgd_admission.admission.dialects import engine_image_version
 from dgd_admission.admission.enforced import enforced_after, inherited_limits
 from dgd_admission.admission.findings import Finding, Rule
+from dgd_admission.admission.neighbours import keeping_routers
 from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.limits import INJECTED_ORIGINS, Limit, Limits, Origin, Resolved
 from dgd_admission.api.names import Json
@@ -41,6 +42,7 @@ from dgd_admission.standalone.revision import RevisionRecord, last_restarts
 from dgd_admission.standalone.rollout.desired import desired_of
 from dgd_admission.standalone.rollout.step import Desired, Step, next_step
 from dgd_admission.standalone.rollout.targets import Fleet, Targets
+from dgd_admission.standalone.routers import held_routers
 from dgd_admission.standalone.suspension import held_back, pause_of, while_suspended
 from dgd_admission.standalone.unsupported import unsupported
 
@@ -79,6 +81,7 @@ def decide(
 ) -> StandaloneDecision:
     fleet = running.fleet
     dgd = dgd._replace(graph=running.replicas(dgd.graph).in_graph())
+    dgd = dgd._replace(graph=keeping_routers(dgd.graph, held_routers(dgd, fleet)))
     versions = bundled_versions(dgd.graph, _bundled_images(dgd, running))
     wanted = make_plan(dgd.graph, policies, versions=versions)
     held = _held(dgd, running)

@@ -2,13 +2,14 @@
 
 from collections.abc import Hashable
 
-from dgd_admission.admission.live import ROUTER_VARIABLE, formerly_routable
+from dgd_admission.admission.live import formerly_routable
 from dgd_admission.admission.plan import Plan
 from dgd_admission.admission.router_file import RouterFile
 from dgd_admission.api.limits import Limits
 from dgd_admission.api.policy import Policy
 from dgd_admission.standalone.revision import RevisionRecord
 from dgd_admission.standalone.rollout.targets import Fleet
+from dgd_admission.standalone.routers import has_kv_router
 
 
 def changing_of(plan: Plan, fleet: Fleet) -> dict[str, Policy | None]:
@@ -49,12 +50,7 @@ def _given(limits: Limits, live: bool, file: RouterFile | None) -> Hashable:
 def kept_routers(plan: Plan, fleet: Fleet) -> frozenset[str]:
     """The frontends that still run with a kv router which they would no longer get."""
     names = formerly_routable(plan.graph) & fleet.keys() if plan.live else ()
-    mains = {name: fleet[name][-1].record.template["spec"]["containers"][0] for name in names}
-    return frozenset(
-        name
-        for name, main in mains.items()
-        if any(entry["name"] == ROUTER_VARIABLE for entry in main.get("env") or ())
-    )
+    return frozenset(name for name in names if has_kv_router(fleet[name][-1].record))
 
 
 def is_live(fleet: Fleet) -> bool:

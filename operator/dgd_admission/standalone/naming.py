@@ -2,6 +2,7 @@
 
 import re
 
+from dgd_admission.admission.neighbours import dynamo_namespace
 from dgd_admission.api.meta import digest
 
 GLOBAL_SCOPE = "dynamo"
@@ -40,10 +41,6 @@ def peers_service_name(graph: str) -> str:
 
 def account_name(graph: str) -> str:
     return f"{graph}-k8s-service-discovery"
-
-
-def dynamo_namespace(namespace: str, graph: str) -> str:
-    return f"{namespace}-{graph.replace('.', '-')}"
 
 
 def scope_prefix(namespace: str, graph: str) -> str:

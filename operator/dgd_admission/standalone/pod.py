@@ -4,6 +4,7 @@ Whatever the DGD sets itself is kept.
 """
 
 from dgd_admission.admission.live import CLOSE_ADMIN_API_VARIABLE
+from dgd_admission.admission.neighbours import dynamo_namespace
 from dgd_admission.api.names import (
     DYNAMO_COMPONENT_LABEL,
     DYNAMO_GRAPH_LABEL,
@@ -22,7 +23,7 @@ from dgd_admission.standalone import guard_scripts
 from dgd_admission.standalone.blueprint import Blueprint
 from dgd_admission.standalone.guard_container import guard_container
 from dgd_admission.standalone.guard_layout import layout_of, moved
-from dgd_admission.standalone.naming import account_name, dynamo_namespace
+from dgd_admission.standalone.naming import account_name
 
 DISCOVERY_LABELS = {
     "nvidia.com/dynamo-discovery-backend": "kubernetes",
@@ -57,8 +58,12 @@ def pod_template(blueprint: Blueprint, scope: str, image: str) -> Json:
         if layout := layout_of(blueprint):
             _add_hook(main, guard_scripts.frontend_hook(layout))
         _as_frontend(main, {**env, **blueprint.buckets}, component.tls, blueprint.opens_admin_api)
-        port = layout.frontend if layout else port_of(main, "http")
-        main.setdefault("startupProbe", _startup(_has_model(port, component.tls)))
+        if blueprint.is_stranger:
+            _complete_probes(main, port_of(main, "http"))
+        else:
+            _add_probes(main, port_of(main, "http"), component.tls)
+            port = layout.frontend if layout else port_of(main, "http")
+            main.setdefault("startupProbe", _startup(_has_model(port, component.tls)))
     else:
         if main.get("args") and not main.get("command"):
             main["command"] = ["/bin/sh", "-c"]
@@ -71,6 +76,7 @@ def pod_template(blueprint: Blueprint, scope: str, image: str) -> Json:
             _add_hook(main, drain.worker_hook(port_of(gate, "system")))
     if sidecar := containers.get(frontend_sidecar(component)):
         _as_frontend(sidecar, env | {"DYN_COMPONENT": "frontend"}, component.tls)
+        _add_probes(sidecar, port_of(sidecar, "http"), component.tls)
     main.setdefault("image", image)
     for container in containers.values():
         container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
@@ -152,7 +158,6 @@ def _as_frontend(
     if all(entry["name"] != "DYN_NAMESPACE" for entry in container.get("env") or []):
         own["DYN_NAMESPACE_PREFIX"] = env["DYN_NAMESPACE"]
     _add_env(container, env | own)
-    _add_probes(container, port, tls)
     _add_hook(container, drain.frontend_hook(port, tls=tls is not None))
 
 
@@ -186,6 +191,13 @@ def _add_probes(container: Json, port: int, tls: Tls | None, **more: Json) -> No
         written = container.get(name) or {}
         if not _HANDLERS & written.keys():
             container[name] = default | written
+
+
+def _complete_probes(container: Json, port: int) -> None:
+    """Another program's routes are not known. A probe with no handler asks for an open port."""
+    for name in ("startupProbe", "readinessProbe", "livenessProbe"):
+        if (written := container.get(name)) and not _HANDLERS & written.keys():
+            container[name] = {"tcpSocket": {"port": port}} | written
 
 
 def _startup(handler: Json) -> Json:

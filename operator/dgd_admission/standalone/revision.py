@@ -55,6 +55,8 @@ class RevisionRecord(BaseModel):
     """What those limits added to its template. None where the record does not say."""
     live: bool = False
     """A frontend that is set up for `Live`."""
+    withheld: bool = False
+    """Of such a frontend: it has the default router for the sake of another DGD's model."""
     router_file: RouterFile | None = None
     announced: bool = False
     """Of such a frontend: see `BySize.announced`."""

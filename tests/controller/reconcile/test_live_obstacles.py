@@ -133,6 +133,35 @@ def test_an_upgrade_restarts_no_weights_server(either):
     assert new == []
 
 
+def probes(cluster, component):
+    (pod,) = cluster.pods("chat", component)
+    return {key: value for key, value in pod["spec"]["containers"][0].items() if "Probe" in key}
+
+
+def test_a_weights_server_gets_no_probes_of_a_frontend(standalone):
+    written = with_weights_server()
+    main_of(written, 2)["readinessProbe"] = {"periodSeconds": 5}
+    standalone.apply(written)
+    standalone.settle()
+    assert len(probes(standalone, "frontend")) == 3
+    assert probes(standalone, "weights") == {
+        "readinessProbe": {"tcpSocket": {"port": 8000}, "periodSeconds": 5}
+    }
+
+
+def test_a_running_weights_server_keeps_its_probes_until_its_next_rollout(standalone):
+    written = with_weights_server()
+    with release_that_routes_all(standalone):
+        standalone.apply(written)
+    new = started(standalone)
+    standalone.run(180)
+    assert (new, len(probes(standalone, "weights"))) == ([], 3)
+    main_of(written, 2)["image"] = "example.com/weights:0.3.0"
+    standalone.apply(written)
+    standalone.run(180)
+    assert (new, probes(standalone, "weights")) == (["weights"], {})
+
+
 def setup(*components):
     written = builders.dgd(*components)
     chosen = builders.policy(tuning={"mode": "Live", "itl": "50ms"})

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from dgd_admission.admission.findings import Finding, Rule, Severity
+from dgd_admission.admission.live import routable
+from dgd_admission.admission.neighbours import how_found, remedy
 from dgd_admission.admission.obstacles import Half, Obstacle, no_frontend, no_kv_use, reports_kv_use
 from dgd_admission.admission.routing import router_of
 from dgd_admission.admission.served import objective_of, serving_pools
@@ -41,3 +43,18 @@ def _held_less_well(graph: Graph, pool: Component, version: str | None) -> Itera
     if wanted and not reports_kv_use(pool, pod, version) and router_of(graph, pool, version) == KV:
         effect = "Live goes by the router's bookings, which leave out the answers' tokens"
         yield no_kv_use(pool, pod, version, effect)
+
+
+def dropped_model(graph: Graph, told: Graph | None = None) -> Iterator[Finding]:
+    """A neighbour came after the kv router. `told` is its graph, for a finding about that one."""
+    if not ((neighbour := graph.neighbour) and (routed := routable(graph))):
+        return
+    frontend = next(each for each in graph.components if each.name in routed)
+    message = (
+        f"{frontend.name} of DGD {graph.name} has the kv router from Live, and will not serve the "
+        f"model of {neighbour.component} in DGD {neighbour.graph} if that worker takes text: "
+        f"clients get 404. It finds the worker {how_found(neighbour)}; {remedy(neighbour)}. "
+        f"Otherwise the next rollout of {frontend.name} takes the router away, and `ttft` with it"
+    )
+    about = next(c for c in told.components if c.name == neighbour.component) if told else frontend
+    yield Finding(Rule.LIVE_DROPS_MODEL, Severity.WARNING, about.name, about.path, message)

@@ -34,8 +34,9 @@ def forms_of(
 
     `versions` stand in for the DGD's own. `guarded` is None where the mode is not known.
     """
+    routed = routable(graph)
     graph = graph.bare or graph  # A change to a ConfigMap must restart no frontend.
-    for c in () if behind_epp(graph) else with_kv_router(graph, routable(graph)).components:
+    for c in () if behind_epp(graph) else with_kv_router(graph, routed).components:
         if c.runs_frontend and c.router_mode == KV:
             has_guard = guarded is None or c.name in guarded
             yield c, _own_queue(c) or _by_version(c, versions.get(c.name), has_guard)

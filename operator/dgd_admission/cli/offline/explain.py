@@ -5,8 +5,9 @@ import textwrap
 from collections.abc import Iterator
 
 from dgd_admission.admission.dialects import Defaults
+from dgd_admission.admission.obstacles import Obstacle, can_protect
 from dgd_admission.admission.plan import Plan, PoolPlan
-from dgd_admission.admission.served import objectives_in, possible_models
+from dgd_admission.admission.served import objectives_in, possible_models, serving_pools
 from dgd_admission.admission.wanted import policy_field
 from dgd_admission.api.limits import GATE_LIMITS, SCOPES, UNSET, Limit, Origin
 from dgd_admission.cli.offline import inputs, output
@@ -50,12 +51,33 @@ def _sections(reviewed: Reviewed) -> Iterator[str]:
     if not reviewed.plan.pools:
         yield "  It has no workers."
     if reviewed.plan.live:
-        routed = ", ".join(map(printable, sorted(reviewed.plan.routed)))
-        router = f", for which {routed} gets the kv router" if routed else ""
-        yield f"  Live holds the objective by the frontends' thresholds{router}."
+        yield textwrap.indent("\n".join(map(printable, _live_lines(reviewed.plan))), "  ")
         yield textwrap.indent("\n".join(_objective_lines(reviewed.plan)), "  ")
     if reviewed.findings:
         yield "\n".join(output.finding_lines(reviewed))
+
+
+def _live_lines(plan: Plan) -> Iterator[str]:
+    routed = ", ".join(sorted(plan.routed))
+    if not plan.obstacles:
+        router = f", for which {routed} gets the kv router" if routed else ""
+        yield f"Live holds the objective by the frontends' thresholds{router}."
+        return
+    yield from dict.fromkeys(map(_shortfall, plan.obstacles))
+    pools = serving_pools(plan.graph)
+    if held := [each.name for each in pools if can_protect(plan.graph, each, plan.obstacles)]:
+        yield f"Live holds the objective in {', '.join(held)}, by the frontends' thresholds."
+    if routed:
+        yield f"Live gives {routed} the kv router."
+
+
+def _shortfall(obstacle: Obstacle) -> str:
+    cannot = "cannot" if obstacle.certain else "may be unable to"
+    where, rule = obstacle.pool or "any pool", obstacle.finding.rule
+    if not (obstacle.reported and obstacle.halves):
+        return f"Live {cannot} protect {where} [{rule}]."
+    what = f"`{min(obstacle.halves)}`" if len(obstacle.halves) == 1 else "the objective"
+    return f"Live {cannot} hold {what} in {where} [{rule}]."
 
 
 def _objective_lines(plan: Plan) -> Iterator[str]:

@@ -40,5 +40,9 @@ def seen_by(dgd: Manifest) -> list[Hashable]:
 
 def are_apart(one: Manifest, other: Manifest) -> bool:
     """Whether they are known to go to different clusters."""
-    clusters = {each.build.cluster if isinstance(each, Built) else None for each in (one, other)}
-    return len(clusters - {None}) == 2
+    return len({cluster_of(one), cluster_of(other)} - {None}) == 2
+
+
+def cluster_of(manifest: Manifest) -> Hashable:
+    """None where it is not known."""
+    return manifest.build.cluster if isinstance(manifest, Built) else None

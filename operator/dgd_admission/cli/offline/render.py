@@ -59,6 +59,7 @@ def run(args: argparse.Namespace) -> int:
         read_inputs(args.files, args.namespace, args.exclude, use_unlisted=not args.workloads),
         args.runtime_version,
         rerender=not args.workloads,
+        standalone=args.workloads,
     )
     result.make_errors(POLICY_IN_DOUBT)
     guard = guard_image.from_arguments(args)

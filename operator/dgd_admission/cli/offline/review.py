@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from dgd_admission.api.policy import Policy
 from dgd_admission.cli.errors import EXIT_FINDINGS, EXIT_OK, EXIT_UNUSABLE
 from dgd_admission.cli.offline.catalog import Definition
 from dgd_admission.cli.offline.inputs import Inputs, cluster_wide
+from dgd_admission.cli.offline.neighbours import found_in
 from dgd_admission.cli.offline.notices import InputRule, Notice
 from dgd_admission.cli.offline.outline import slips
 from dgd_admission.cli.offline.pools import lost_pools
@@ -88,22 +90,27 @@ class Review:
         return EXIT_FINDINGS if fails else EXIT_OK
 
 
-def review(inputs: Inputs, runtime_version: str | None, *, rerender: bool = False) -> Review:
+def review(
+    inputs: Inputs, runtime_version: str | None, *, rerender: bool = False, standalone: bool = False
+) -> Review:
     """With `rerender`, an earlier `render` is undone. To the cluster its values are the user's."""
     result = Review(inputs, [], list(inputs.unreadable), list(inputs.notices), list(inputs.notes))
     used: set[Definition] = set()
+    readable: dict[Manifest, tuple[Json, Graph]] = {}
     for manifest in inputs.graphs:
-        reaches = inputs.seen_from(manifest)
-        config_maps = inputs.catalog.config_maps_for(reaches)
+        with suppress(GraphError):  # It is reported in its turn.
+            readable[manifest] = _read(inputs, manifest, rerender)
+    neighbours = found_in({each: graph for each, (_, graph) in readable.items()}, standalone)
+    for manifest in inputs.graphs:
         hidden = sops.hidden_outline(manifest)
         try:
-            dgd = strip(manifest.obj, annotation=RENDERED_ANNOTATION) if rerender else manifest.obj
-            graph = read_graph(inputs.namespaced(dgd), config_maps)
+            dgd, graph = readable.get(manifest) or _read(inputs, manifest, rerender)
             found = list(_policies(graph, manifest, result, used))
             policies = rank_policies(graph, (each.policy for each in found))
             # Without its policy, a DGD from a cluster is shown with the limits that it has.
             if policies and INJECTED_ANNOTATION in graph.annotations:
                 dgd = strip(dgd)
+                config_maps = inputs.catalog.config_maps_for(inputs.seen_from(manifest))
                 graph = read_graph(inputs.namespaced(dgd), config_maps)
         except GraphError as error:
             if error.path in sops.encrypted_paths(manifest.obj):
@@ -116,6 +123,7 @@ def review(inputs: Inputs, runtime_version: str | None, *, rerender: bool = Fals
         result.unreadable += (manifest.unreadable(p.path, str(p)) for p in slips(dgd, graph))
         if not rerender and (note := _version_note(dgd, graph)):
             result.notes.append(note)
+        graph = neighbours[manifest].beside(graph)
         plan = make_plan(graph, policies, runtime_version=runtime_version, preview=True)
         result.graphs.append(reviewed := Reviewed(manifest, dgd, plan, found))
         result.notices += lost_pools(manifest, plan)
@@ -134,6 +142,12 @@ def review(inputs: Inputs, runtime_version: str | None, *, rerender: bool = Fals
     if not result.unreadable:  # Or what is missing may be what cannot be read.
         result.notices += _missing(result, used)
     return result
+
+
+def _read(inputs: Inputs, manifest: Manifest, rerender: bool) -> tuple[Json, Graph]:
+    dgd = strip(manifest.obj, annotation=RENDERED_ANNOTATION) if rerender else manifest.obj
+    config_maps = inputs.catalog.config_maps_for(inputs.seen_from(manifest))
+    return dgd, read_graph(inputs.namespaced(dgd), config_maps)
 
 
 def _add_invalid_fields(reviewed: Reviewed) -> None:

@@ -30,6 +30,7 @@ from dgd_admission.clients.kube.kinds import (
     policy_kind,
 )
 from dgd_admission.clients.kube.wire import too_deep
+from dgd_admission.controller.cache.neighbours import NeighbourIndex
 from dgd_admission.controller.cache.policy_index import Policies
 from dgd_admission.controller.runtime import metrics
 from dgd_admission.injection import migration
@@ -66,6 +67,7 @@ class Cache:
         self._by_graph: dict[Kind, dict[Key, tuple[str, ...]]] = {kind: {} for kind in _CACHED}
         self._tombstones: dict[tuple[Kind, Key], _Tombstone] = {}
         self._policies = Policies()
+        self.neighbours = NeighbourIndex()
         self._problems: dict[tuple[Kind, Key], str] = {}
 
     def get(self, kind: Kind, key: Key) -> Json | None:
@@ -219,6 +221,8 @@ class Cache:
         # Children and pods are many, and seldom read: packed, they take a quarter of the memory.
         stored = new if kind in _UNPACKED else marshal.dumps(new)
         self._objects[kind].setdefault(key.namespace, {})[key.name] = stored
+        if kind == DGD and not (old and old.get("spec") == new.get("spec")):
+            self._tell(self.neighbours.put(key, new))
         return new
 
     def _drop(self, kind: Kind, key: Key, version: int, uid: str | None) -> None:
@@ -230,6 +234,13 @@ class Cache:
             self._policies.discard(key)
         self._index(kind, key, self.get(kind, key), None)
         _discard(self._objects[kind], key)
+        if kind == DGD:
+            self._tell(self.neighbours.discard(key))
+
+    def _tell(self, hosts: list[Key]) -> None:
+        """A DGD's findings name its neighbours, so their change is one of its own."""
+        for host in (self.get(DGD, key) for key in hosts):
+            self.listener(DGD, host, host)
 
     def _index(self, kind: Kind, key: Key, old: Json | None, new: Json | None) -> None:
         index = self._by_graph[kind]

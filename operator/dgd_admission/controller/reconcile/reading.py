@@ -21,4 +21,5 @@ async def read(ctx: Context, dgd: Json) -> tuple[StoredDgd, Ranked, float | None
     await fetch_namespace(ctx.api, ctx.cache, key.namespace)
     policies = rank_policies(identity_of(dgd), ctx.cache.policies(key))
     config_maps, recheck = await ctx.config_maps.read(ctx.api, dgd, policies, ctx.steady())
-    return await off_loop_if_large(dgd, partial(read_stored, dgd, config_maps)), policies, recheck
+    reading = partial(read_stored, dgd, config_maps, ctx.found_by(key))
+    return await off_loop_if_large(dgd, reading), policies, recheck

@@ -98,7 +98,7 @@ class RateKeeper:
     def _consequence(self, dgd: Json) -> str:
         ctx = self._ctx
         policies = rank_policies(identity_of(dgd), ctx.cache.policies(self._key))
-        stored = read_stored(dgd, ctx.config_maps.last(self._key))
+        stored = read_stored(dgd, ctx.config_maps.last(self._key), ctx.found_by(self._key))
         decision = ctx.mode.preview(ctx, dgd, None)(stored, policies)
         names = [
             restart.component

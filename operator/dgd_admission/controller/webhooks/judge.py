@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dgd_admission.admission.choose import Ranked, identity_of, rank_policies
 from dgd_admission.admission.decision import Decision
 from dgd_admission.admission.findings import Finding, Severity
+from dgd_admission.admission.neighbours import Found
 from dgd_admission.api.meta import key_of
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy
@@ -50,6 +51,7 @@ class Judge(NamedTuple):
     runs_pods: bool
     config_maps: ConfigMaps
     has_pods: bool
+    found: Found
 
     @classmethod
     async def of(cls, ctx: Context, dgd: Json, previous: Json | None) -> "Judge":
@@ -57,11 +59,12 @@ class Judge(NamedTuple):
         decide = ctx.mode.preview(ctx, dgd, previous)
         key = key_of(dgd)
         has_pods = ctx.cache.has_any(POD, key)
-        return cls(decide, ctx.cache.policies(key), ctx.mode.runs_pods, config_maps, has_pods)
+        policies, found = ctx.cache.policies(key), ctx.found_by(key)
+        return cls(decide, policies, ctx.mode.runs_pods, config_maps, has_pods, found)
 
     def preview(self, dgd: Json, policies: Sequence[Policy]) -> Preview:
         try:
-            stored = read_stored(dgd, self.config_maps)
+            stored = read_stored(dgd, self.config_maps, self.found)
             decision = self.decide(stored, rank_policies(identity_of(dgd), policies))
         except GraphError as error:
             # NVIDIA's operator may well know a shape that we do not.

@@ -1,6 +1,7 @@
 """What the mutating webhook says to a write of a DGD."""
 
 from dgd_admission.admission.choose import Ranked
+from dgd_admission.admission.neighbours import NOBODY, Found
 from dgd_admission.api.names import Json
 from dgd_admission.clients.kube.wire import too_deep
 from dgd_admission.companion.conversion import with_owner
@@ -13,7 +14,7 @@ _EDITED = (("spec",), ("metadata", "annotations"), ("metadata", "managedFields")
 
 
 def mutate(
-    request: Json, policies: Ranked, config_maps: ConfigMaps | None = None
+    request: Json, policies: Ranked, config_maps: ConfigMaps | None = None, found: Found = NOBODY
 ) -> AdmissionResponse:
     """It has no side effect, so a dry run gets the same answer."""
     new, old = request["object"], request.get("oldObject")
@@ -21,7 +22,7 @@ def mutate(
     try:
         if too_deep(new):
             raise GraphError((), "it is nested too deeply")
-        result = with_owner(mutated(old, new, policies, writer, config_maps))
+        result = with_owner(mutated(old, new, policies, writer, config_maps, found))
     except GraphError as error:
         if old and read_record(old):
             return AdmissionResponse([f"the injected limits cannot be kept in this DGD: {error}"])

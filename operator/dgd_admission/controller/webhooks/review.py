@@ -133,7 +133,8 @@ class Webhooks:
             graph = replace(identity_of(new), enforced=enforced_in(request.get("oldObject") or new))
             policies = rank_policies(graph, self._ctx.cache.policies(key_of(new)))
             config_maps = await config_maps_of(self._ctx, new) if policies else {}
-            return await off_loop_if_large(new, partial(mutate, request, policies, config_maps))
+            work = partial(mutate, request, policies, config_maps, self._ctx.found_by(key_of(new)))
+            return await off_loop_if_large(new, work)
         except Exception:
             log.exception("the injection crashed, so the request is denied", extra=_where(request))
             denial = "dgd-admission failed to inject this DGD's limits; its log says where"

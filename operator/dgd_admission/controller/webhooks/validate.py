@@ -13,8 +13,9 @@ from dgd_admission.companion.mutation import without_replicas
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.runtime.tasks import off_loop_if_large
 from dgd_admission.controller.webhooks.announce import announcements, unprotected_by_audit
-from dgd_admission.controller.webhooks.judge import AdmissionResponse, Judge
+from dgd_admission.controller.webhooks.judge import AdmissionResponse, Judge, Preview
 from dgd_admission.controller.webhooks.load import lowered
+from dgd_admission.controller.webhooks.neighbours import dropped_by_others
 from dgd_admission.controller.webhooks.scaling import scaling_warnings
 
 
@@ -25,13 +26,17 @@ async def review_graph(ctx: Context, old: Json | None, new: Json) -> AdmissionRe
         # Autoscalers write often, and no rule depends on the replicas.
         return AdmissionResponse(warnings=overruled)
     judge = await Judge.of(ctx, new, old)
-    verdict = await off_loop_if_large(new, partial(_graph_effect, judge, old, new, edited))
+    after = await off_loop_if_large(new, partial(judge.preview, new, judge.policies))
+    verdict = await off_loop_if_large(new, partial(_graph_effect, judge, after, old, new, edited))
+    if after.decision and not verdict.denials and (edited or not old):
+        verdict.warnings[:0] = await dropped_by_others(ctx, after.decision.wanted.graph)
     verdict.warnings += overruled
     return verdict
 
 
-def _graph_effect(judge: Judge, old: Json | None, new: Json, edited: bool) -> AdmissionResponse:
-    after = judge.preview(new, judge.policies)
+def _graph_effect(
+    judge: Judge, after: Preview, old: Json | None, new: Json, edited: bool
+) -> AdmissionResponse:
     errors = new_errors((), after.findings)
     compares = old and (errors or (edited and judge.has_pods))
     before = judge.preview(old, judge.policies) if old and compares else None

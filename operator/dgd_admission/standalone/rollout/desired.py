@@ -29,7 +29,7 @@ def desired_of(
     replicas = {component.name: component.replicas for component in plan.graph.components}
     strategy = ((dgd.get("spec") or {}).get("restart") or {}).get("strategy") or {}
     order = [*(strategy.get("order") or []), *sorted(replicas)]
-    wanted = [_as_known(b, records) for b in blueprints(dgd, plan, last_restarts(records))]
+    wanted = [as_known(b, records) for b in blueprints(dgd, plan, last_restarts(records))]
     wanted = [replace(b, guard=guard) if b.component.is_frontend else b for b in wanted]
     wanted = _with_buckets(wanted, plan, records) if plan.live else wanted
     timeout = plan.rollout.ready_timeout
@@ -52,7 +52,7 @@ def _with_buckets(
     return [replace(b, buckets=buckets[b.name]) if b.name in due else b for b in wanted]
 
 
-def _as_known(blueprint: Blueprint, records: Sequence[RevisionRecord]) -> Blueprint:
+def as_known(blueprint: Blueprint, records: Sequence[RevisionRecord]) -> Blueprint:
     """Another spelling of a pod that runs is no new revision.
 
     Nor is a frontend that runs under `Live` as an earlier release of the operator set it up.

@@ -73,6 +73,7 @@ class Targets:
             target.noting(
                 limits=limits,
                 live=blueprint.live,
+                withheld=blueprint.withheld,
                 router_file=blueprint.router_file,
                 announced=blueprint.announced,
                 meaning=meaning,

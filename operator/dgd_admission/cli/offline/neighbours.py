@@ -1,0 +1,27 @@
+"""Which DGDs of the input have workers that the frontends of another one will find."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+
+from dgd_admission.admission.neighbours import Found, Neighbourhood, as_neighbours, dynamo_namespace
+from dgd_admission.cli.offline.reach import cluster_of
+from dgd_admission.graph.model import Graph
+from dgd_admission.manifests.documents import Manifest
+from dgd_admission.standalone.naming import scope_prefix
+
+
+def found_in(graphs: Mapping[Manifest, Graph], standalone: bool) -> dict[Manifest, Found]:
+    """Unless the mode is known to be `standalone`, NVIDIA's prefix counts: it finds more."""
+    everywhere, by_cluster = Neighbourhood(), defaultdict[Hashable, Neighbourhood](Neighbourhood)
+    for manifest, graph in graphs.items():
+        for neighbour in as_neighbours(graph):
+            everywhere.add(neighbour)
+            by_cluster[cluster_of(manifest)].add(neighbour)
+
+    def found_by(manifest: Manifest, graph: Graph) -> Found:
+        key, cluster = (graph.namespace, graph.name), cluster_of(manifest)
+        prefix = scope_prefix(*key) if standalone else dynamo_namespace(*key)
+        places = [everywhere] if cluster is None else [by_cluster[cluster], by_cluster[None]]
+        return Found(each for place in places for each in place.found_by(*key, prefix))
+
+    return {manifest: found_by(manifest, graph) for manifest, graph in graphs.items()}

@@ -1,0 +1,27 @@
+"""Tells the writer of a DGD which frontends of other DGDs find its workers and drop their model."""
+
+from functools import partial
+
+from dgd_admission.admission.neighbours import Neighbourhood, as_neighbours
+from dgd_admission.admission.rules.live import dropped_model
+from dgd_admission.clients.kube.kinds import DGD
+from dgd_admission.controller.context import Context
+from dgd_admission.controller.runtime.tasks import off_loop_if_large
+from dgd_admission.controller.webhooks.judge import Judge
+from dgd_admission.graph.model import Graph
+
+_MAX_HOSTS = 10
+"""Each is planned while the writer waits. The others still report the finding themselves."""
+
+
+async def dropped_by_others(ctx: Context, graph: Graph) -> list[str]:
+    own, warnings = as_neighbours(graph), []
+    alone = Neighbourhood(own)
+    for key in ctx.cache.neighbours.hosts_of(own)[:_MAX_HOSTS]:
+        if not ((found := ctx.found_by(key, alone)) and (host := ctx.cache.get(DGD, key))):
+            continue
+        judge = (await Judge.of(ctx, host, None))._replace(found=found)
+        preview = await off_loop_if_large(host, partial(judge.preview, host, judge.policies))
+        if preview.decision and (plan := preview.decision.given).live:
+            warnings += map(str, dropped_model(plan.graph, told=graph))
+    return warnings
