@@ -1,5 +1,6 @@
 """Which router a frontend gets and keeps while it finds workers of other DGDs that take text."""
 
+import asyncio
 import contextlib
 
 import pytest
@@ -8,8 +9,10 @@ from dgd_admission.admission.live import KV_ROUTER, ROUTER_VARIABLE
 from dgd_admission.admission.neighbours import NOBODY
 from dgd_admission.api.meta import Key
 from dgd_admission.clients.kube.kinds import DGD, POLICY
+from dgd_admission.controller.cache.neighbours import NeighbourIndex
 from dgd_admission.controller.context import Context
 from dgd_admission.standalone.naming import scope_prefix
+from tests.controller.reconcile.test_by_size import chat, file_of, sized
 from tests.controller.reconcile.test_live import earlier_release, live
 from tests.support import dgds
 from tests.support.builders import env_of, main_of
@@ -158,3 +161,32 @@ def test_an_upgrade_restarts_no_frontend_that_has_a_neighbour(either, release):
     either.run(180)
     assert (pod_names(either), router(either)) == (pods, "kv")
     assert "live-drops-model" in findings(either)
+
+
+def test_a_frontend_keeps_its_policy_file_with_its_router_and_loses_both_at_once(either):
+    new = sized(either)
+    running(either, vectors())
+    assert ("frontend" in new, bool(file_of(either))) == (False, True)
+    running(either, chat(tag="1.7.1"))
+    assert (new.count("frontend"), router(either), file_of(either)) == (1, "round-robin", None)
+
+
+def test_a_large_dgd_is_read_off_the_loop_and_its_deletion_wins():
+    large = by_name()
+    large["metadata"]["namespace"] = "a"
+    main_of(large)["args"] += ["--served-model-name", "x" * 60_000]
+
+    async def scenario():
+        told = asyncio.Queue()
+        index = NeighbourIndex(told.put_nowait)
+        index.put(Key("a", "chat"), graph())
+        index.put(
+            Key("a", "chat-gone"), large | {"metadata": {"name": "chat-gone", "namespace": "a"}}
+        )
+        index.discard(Key("a", "chat-gone"))
+        index.put(Key("a", "chat-vectors"), large)
+        assert not index.found_by("a", "chat", "a-chat")
+        assert await asyncio.wait_for(told.get(), 60) == Key("a", "chat")
+        return [each.graph for each in index.found_by("a", "chat", "a-chat")]
+
+    assert asyncio.run(scenario()) == ["chat-vectors"]

@@ -1,11 +1,13 @@
 """Which cached DGDs have workers that may take text, and whose frontends may find those."""
 
+import asyncio
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from dgd_admission.admission.neighbours import Neighbourhood, as_neighbours, dynamo_namespace
 from dgd_admission.api.meta import Key
 from dgd_admission.api.names import Json
+from dgd_admission.controller.runtime.tasks import is_large
 from dgd_admission.graph.model import GraphError, Neighbour
 from dgd_admission.graph.read import read_graph
 
@@ -16,26 +18,28 @@ _LONGEST_PREFIX = 63 + 1 + 253
 
 
 class NeighbourIndex(Neighbourhood):
-    def __init__(self) -> None:
+    def __init__(self, tell: Callable[[Key], None]) -> None:
+        """`tell` learns of each graph whose neighbours may have changed."""
         super().__init__()
+        self._tell = tell
         self._of_graph: dict[Key, tuple[Neighbour, ...]] = {}
         self._by_prefix: dict[tuple[str, str], set[Key]] = {}
+        self._reading: dict[Key, asyncio.Task[None]] = {}
 
-    def put(self, key: Key, dgd: Json) -> list[Key]:
-        """Returns the other graphs that the change may concern."""
+    def put(self, key: Key, dgd: Json) -> None:
+        """A large DGD counts once a thread has read it."""
+        self._stop_reading(key)
         self._by_prefix.setdefault(_prefix(key), set()).add(key)
-        try:
-            return self._set(key, as_neighbours(read_graph(dgd)))
-        except GraphError:
-            return []  # Its pods stay as they are, and so does what is known of them.
-        except Exception:
-            log.exception("the workers of DGD %s could not be read", key)  # The watch must go on.
-            return []
+        if is_large(dgd):
+            self._reading[key] = asyncio.create_task(self._put_later(key, dgd))
+        else:
+            self._set(key, _read(key, dgd))
 
-    def discard(self, key: Key) -> list[Key]:
+    def discard(self, key: Key) -> None:
+        self._stop_reading(key)
         if rest := self._by_prefix.pop(_prefix(key), set()) - {key}:
             self._by_prefix[_prefix(key)] = rest
-        return self._set(key, ())
+        self._set(key, ())
 
     def hosts_of(self, neighbours: Iterable[Neighbour]) -> list[Key]:
         """The other graphs whose frontends find one of these in at least one mode."""
@@ -48,7 +52,17 @@ class NeighbourIndex(Neighbourhood):
         }
         return sorted(hosts)
 
-    def _set(self, key: Key, new: tuple[Neighbour, ...]) -> list[Key]:
+    async def _put_later(self, key: Key, dgd: Json) -> None:
+        self._set(key, await asyncio.to_thread(_read, key, dgd))
+        del self._reading[key]
+
+    def _stop_reading(self, key: Key) -> None:
+        if task := self._reading.pop(key, None):
+            task.cancel()
+
+    def _set(self, key: Key, new: tuple[Neighbour, ...] | None) -> None:
+        if new is None:
+            return  # The pods of an unreadable DGD stay, and so does what is known of them.
         old = self._of_graph.pop(key, ())
         if new:
             self._of_graph[key] = new
@@ -56,7 +70,18 @@ class NeighbourIndex(Neighbourhood):
             self.remove(each)
         for each in new:
             self.add(each)
-        return self.hosts_of(set(old) ^ set(new))
+        for host in self.hosts_of(set(old) ^ set(new)):
+            self._tell(host)
+
+
+def _read(key: Key, dgd: Json) -> tuple[Neighbour, ...] | None:
+    try:
+        return as_neighbours(read_graph(dgd))
+    except GraphError:
+        return None
+    except Exception:  # The watch must go on.
+        log.exception("the workers of DGD %s could not be read", key)
+        return None
 
 
 def _prefix(key: Key) -> tuple[str, str]:

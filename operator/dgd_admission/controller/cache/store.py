@@ -67,7 +67,7 @@ class Cache:
         self._by_graph: dict[Kind, dict[Key, tuple[str, ...]]] = {kind: {} for kind in _CACHED}
         self._tombstones: dict[tuple[Kind, Key], _Tombstone] = {}
         self._policies = Policies()
-        self.neighbours = NeighbourIndex()
+        self.neighbours = NeighbourIndex(self._on_neighbours)
         self._problems: dict[tuple[Kind, Key], str] = {}
 
     def get(self, kind: Kind, key: Key) -> Json | None:
@@ -222,7 +222,7 @@ class Cache:
         stored = new if kind in _UNPACKED else marshal.dumps(new)
         self._objects[kind].setdefault(key.namespace, {})[key.name] = stored
         if kind == DGD and not (old and old.get("spec") == new.get("spec")):
-            self._tell(self.neighbours.put(key, new))
+            self.neighbours.put(key, new)
         return new
 
     def _drop(self, kind: Kind, key: Key, version: int, uid: str | None) -> None:
@@ -235,11 +235,11 @@ class Cache:
         self._index(kind, key, self.get(kind, key), None)
         _discard(self._objects[kind], key)
         if kind == DGD:
-            self._tell(self.neighbours.discard(key))
+            self.neighbours.discard(key)
 
-    def _tell(self, hosts: list[Key]) -> None:
+    def _on_neighbours(self, key: Key) -> None:
         """A DGD's findings name its neighbours, so their change is one of its own."""
-        for host in (self.get(DGD, key) for key in hosts):
+        if host := self.get(DGD, key):
             self.listener(DGD, host, host)
 
     def _index(self, kind: Kind, key: Key, old: Json | None, new: Json | None) -> None:

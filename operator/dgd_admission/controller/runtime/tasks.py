@@ -37,11 +37,14 @@ async def wait_for(event: asyncio.Event, seconds: float) -> bool:
 
 async def off_loop_if_large(dgd: Json, work: Callable[[], T]) -> T:
     """A DGD full of scripts takes seconds to read, in which the Lease and probes must go on."""
+    return await asyncio.to_thread(work) if is_large(dgd) else work()
+
+
+def is_large(dgd: Json) -> bool:
     try:
-        large = len(orjson.dumps(dgd.get("spec"))) > _LARGE_BYTES
+        return len(orjson.dumps(dgd.get("spec"))) > _LARGE_BYTES
     except orjson.JSONEncodeError:
-        large = True
-    return await asyncio.to_thread(work) if large else work()
+        return True
 
 
 async def forever() -> None:
