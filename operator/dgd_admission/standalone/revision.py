@@ -166,6 +166,7 @@ class _Notes(TypedDict, total=False):
     model: str
     limits: dict[Limit, Resolved]
     live: bool
+    withheld: bool
     router_file: RouterFile | None
     announced: bool
     serial: int

@@ -15,7 +15,7 @@ _MAX_HOSTS = 10
 
 
 async def dropped_by_others(ctx: Context, graph: Graph) -> list[str]:
-    own, warnings = as_neighbours(graph), []
+    own, warnings = as_neighbours(graph), list[str]()
     alone = Neighbourhood(own)
     for key in ctx.cache.neighbours.hosts_of(own)[:_MAX_HOSTS]:
         if not ((found := ctx.found_by(key, alone)) and (host := ctx.cache.get(DGD, key))):
