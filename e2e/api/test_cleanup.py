@@ -35,7 +35,8 @@ def test_no_later_apply_leaves_a_frontend_the_files_variable_without_its_volume(
     def inject():
         kube.apply(manifest)
         injected = write(kube.get(DGD, "chat"), RECORD)
-        kube.replace(injected)
+        metadata = {"annotations": injected["metadata"]["annotations"]}
+        kube.patch(DGD, "chat", {"metadata": metadata, "spec": injected["spec"]})
         return injected
 
     def names_the_file():

@@ -143,7 +143,8 @@ def test_a_stored_policy_keeps_the_mode_that_an_earlier_default_gave_it(kube, op
         patch = json.dumps([{"op": "replace", "path": path, "value": mode}])
         kube("patch", "crd", crd, "--type=json", "-p", patch)
         new, shown = policy("new", tuning={"ttft": "1s"}), "-ojsonpath={.spec.tuning.mode}"
-        wait_until(lambda: mode in kube.apply(new, options=["--dry-run=server", shown]), mode)
+        create = ("create", "--filename=-", "--dry-run=server", shown)
+        wait_until(lambda: kube(*create, stdin=json.dumps(new)).strip() == mode, mode)
 
     try:
         default_to("Recommend")

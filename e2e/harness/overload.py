@@ -14,7 +14,7 @@ ENGINE = (
 )
 TRAFFIC = Traffic(7, 256, 24)
 OBJECTIVE = Objective(ttft=3, itl=0.2)
-TUNING = {"ttft": "3s", "itl": "200ms", "cooldown": "1m"}
+TUNING = {"mode": "Recommend", "ttft": "3s", "itl": "200ms", "cooldown": "1m"}
 MAX_REQUEST_LIMIT = 9
 """Well short of the objective's edge, so that one step is enough on a busy machine too."""
 _BOUNDS = {"aggregated": {"maxRequestLimit": MAX_REQUEST_LIMIT}}

@@ -10,6 +10,7 @@ import pytest
 from dgd_admission.api.names import (
     DYNAMO_COMPONENT_LABEL,
     DYNAMO_GRAPH_LABEL,
+    ENFORCED_ANNOTATION,
     INJECTED_ANNOTATION,
     TUNED_ANNOTATION,
 )
@@ -59,7 +60,8 @@ def test_one_write_carries_all_pools_after_a_warning_and_creates_no_workload(kub
     after = wait_for_limits(kube, FIRST)
     assert after["metadata"]["generation"] == 2
     assert component(after, "frontend") == component(before, "frontend")
-    del after["metadata"]["annotations"][INJECTED_ANNOTATION]
+    for ours in (INJECTED_ANNOTATION, ENFORCED_ANNOTATION):
+        del after["metadata"]["annotations"][ours]
     assert after["metadata"]["annotations"] == before["metadata"]["annotations"]
     wait_for_reason(kube, "Applied")
     assert "status" not in kube.get(DGD, "chat")

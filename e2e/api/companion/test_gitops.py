@@ -8,6 +8,7 @@ import yaml
 
 from dgd_admission.admission.sizes import policy_file, sizes_of
 from dgd_admission.api.names import (
+    ENFORCED_ANNOTATION,
     INJECTED_ANNOTATION,
     PREFILL_RATE_ANNOTATION,
     ROUTER_POLICY_ANNOTATION,
@@ -261,6 +262,7 @@ def test_rendered_limits_are_those_of_the_webhook_and_take_over_from_it(kube, ve
 
     stored = kube.get(DGD, "chat")
     assert stored["metadata"]["generation"] == 1
+    del stored["metadata"]["annotations"][ENFORCED_ANNOTATION]
     assert stored["metadata"]["annotations"] == dgd["metadata"]["annotations"]
 
 

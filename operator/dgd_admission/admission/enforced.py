@@ -15,7 +15,8 @@ from dgd_admission.api.policy import Policy, PolicyRef, Tuning, TuningMode
 def enforced_after(plan: Plan, lagging: Set[str], frontends_are_live: bool) -> Enforced:
     """`lagging`: the pools with pods that do not have the plan's limits yet."""
     pools = {}
-    for pool in plan.pools:
+    # A conversion between API versions reorders the components, which is no cause for a write.
+    for pool in sorted(plan.pools, key=lambda pool: pool.component.name):
         name = pool.component.name
         givers = givers_of(plan.graph, name) if pool.audited or name in lagging else ()
         gives = pool.wanted or limits_policy(plan.graph, plan.policies, pool.component)
