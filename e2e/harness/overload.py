@@ -18,7 +18,7 @@ TUNING = {"mode": "Recommend", "ttft": "3s", "itl": "200ms", "cooldown": "1m"}
 MAX_REQUEST_LIMIT = 9
 """Well short of the objective's edge, so that one step is enough on a busy machine too."""
 _BOUNDS = {"aggregated": {"maxRequestLimit": MAX_REQUEST_LIMIT}}
-POLICY = graphs.policy("chat", tuning={"mode": "Apply", "bounds": _BOUNDS, **TUNING})
+POLICY = graphs.policy("chat", tuning=TUNING | {"mode": "Apply", "bounds": _BOUNDS})
 MENDED_GOODPUT = 1.2
 
 
