@@ -226,13 +226,15 @@ def _tidied(dgd: Json, restored: dict[str, str]) -> Json:
     """Without the reconciler's request, and without the API server's note that we own it."""
     dgd = _annotated(dgd, {**restored, REVISION_ANNOTATION: None})
     if entries := dgd["metadata"].get("managedFields"):
-        dgd["metadata"]["managedFields"] = [e for e in entries if not _owns_only_revision(e)]
+        dgd["metadata"]["managedFields"] = [e for e in entries if not _owns_only_notes(e)]
     return dgd
 
 
-def _owns_only_revision(entry: Json) -> bool:
+def _owns_only_notes(entry: Json) -> bool:
+    """Left in place, that entry would turn the next apply of an unchanged DGD into a write."""
     owned = (entry.get("fieldsV1") or {}).get("f:metadata", {}).get("f:annotations", {})
-    return entry.get("manager") == MANAGER and owned.keys() - {"."} == {f"f:{REVISION_ANNOTATION}"}
+    others = owned.keys() - {".", f"f:{ENFORCED_ANNOTATION}"}
+    return entry.get("manager") == MANAGER and others == {f"f:{REVISION_ANNOTATION}"}
 
 
 def _annotated(dgd: Json, changes: Mapping[str, str | None]) -> Json:
