@@ -326,8 +326,9 @@ def test_a_case_gets_exactly_its_finding(expected, subject, limits):
 
 
 def test_every_rule_has_a_case():
+    """A dropped model takes two DGDs, which the tests of neighbours have."""
     covered = {name.rstrip("!") for names in CASES for name in names.split()}
-    assert covered == set(Rule) - ON_REQUEST - OF_A_FLEET - OF_CLASSES
+    assert covered == set(Rule) - ON_REQUEST - OF_A_FLEET - OF_CLASSES - {Rule.LIVE_DROPS_MODEL}
 
 
 def test_all_findings_come_at_once():

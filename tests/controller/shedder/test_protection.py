@@ -95,7 +95,8 @@ def test_a_limit_protects_whatever_becomes_of_live(either):
 
 
 def test_an_audit_protects_nothing_and_enforcing_does(either):
-    holding(either, live(mode="Audit"), graph())
+    either.apply(live(mode="Audit"), graph())
+    either.run(90)
     assert not protected(either)
     either.apply(live())
     either.run(40)

@@ -96,10 +96,11 @@ def test_removing_the_label_that_a_selector_matches_names_the_limits_that_go(eit
     assert "aggregated loses its limits (requestLimit 4" in told(either.apply(graph()))
 
 
-def test_under_audit_a_rename_and_a_recreation_say_that_the_held_limits_go(either):
+def test_under_audit_a_pool_of_a_new_role_and_a_recreation_say_that_they_have_no_limits(either):
     serving(either).apply(limiting(4, mode="Audit"))
     either.settle()
-    assert "worker loses its limits (requestLimit 4" in told(either.apply(renamed()))
+    split = dgds.dgd("chat", *(dgds.mocker(role, image=IMAGE) for role in ("prefill", "decode")))
+    assert "decode starts with no limits" in told(either.apply(split))
     either.delete(DGD, "chat")
     assert "aggregated starts with no limits" in told(either.apply(graph()))
 

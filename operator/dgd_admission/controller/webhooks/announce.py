@@ -24,11 +24,12 @@ def announcements(decision: Decision, own_values: bool) -> Iterator[str]:
     yield from decision.notes
 
 
-def unprotected_by_audit(decision: Decision) -> Iterator[str]:
-    """For a new DGD, which may be an old one that was deleted with the limits that it held."""
+def unprotected_by_audit(decision: Decision, before: Decision | None) -> Iterator[str]:
+    """For each new pool. It may take the place of one that held limits."""
+    known = {pool.component.name for pool in before.wanted.pools} if before else set()
     for wanted, given in zip(decision.wanted.pools, decision.given.pools, strict=True):
         withheld = counts_requests(wanted.wanted) and not counts_requests(given.stated)
-        if wanted.policy and wanted.audited and withheld:
+        if wanted.policy and wanted.audited and withheld and wanted.component.name not in known:
             name, policy = wanted.component.name, wanted.policy.ref
             yield f"{name} starts with no limits, because policy {policy} only audits"
 

@@ -45,10 +45,11 @@ def _graph_effect(
     verdict = AdmissionResponse(warnings=[*map(str, after.findings), *after.audit])
     if after.decision and (edited or not old):
         verdict.warnings[:0] = announcements(after.decision, own_values=True)
-    if after.decision and not old:
-        verdict.warnings[:0] = unprotected_by_audit(after.decision)
-    if after.decision and before and before.decision:
-        verdict.lowered += lowered(new, before.decision, after.decision)
+    earlier = before.decision if before else None
+    if after.decision and (earlier or not old):
+        verdict.warnings[:0] = unprotected_by_audit(after.decision, earlier)
+    if after.decision and earlier:
+        verdict.lowered += lowered(new, earlier, after.decision)
     return verdict
 
 
