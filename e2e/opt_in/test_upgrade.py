@@ -135,7 +135,9 @@ class TestWithLive:
 
         with admin_api(cluster, frontend) as admin, overload as traffic:
             wait_until(lambda: self.model(chat)["shedShare"] > 0.2, "the release to shed")
-            traffic.wait_for_answers(100)
+            # That release writes what it has learned only about once a minute.
+            wait_until(lambda: self.model(chat)["learned"], "its report of what it has learned")
+            wait_until(lambda: self.model(chat)["kvThreshold"] < 1, "its report of a threshold")
             before = self.model(chat)
             assert thresholds_at(admin).can_refuse
             start = time.monotonic()

@@ -95,6 +95,10 @@ class MockFrontend:
         self._ttfts: Counter[float] = Counter()
         self._itls: Counter[float] = Counter()
 
+    def start_over(self) -> None:
+        """Shows the faster second again, which a leader that came later has missed."""
+        self._pages = 0
+
     def kv_share(self, model: str = "m") -> float | None:
         return self.thresholds[model][FIELDS[0]]
 

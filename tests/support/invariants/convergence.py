@@ -52,6 +52,9 @@ def _writes_in(world, seconds):
 def _mend(world, records):
     """What only a person can: a spec that cannot run, and what a status asks them to do."""
     cluster = world.cluster
+    for pod in filter(is_ready, cluster.all("Pod")):
+        if component_of(pod) == "frontend" and (mock := cluster.frontends.of(pod)).kv_share() == 1:
+            mock.start_over()
     reports = (*world.policies(), *world.dgds())
     reasons = {condition_of(each, "Ready").get("reason") for each in reports}
     for policy in world.policies():
