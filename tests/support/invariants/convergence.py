@@ -38,6 +38,7 @@ def converge(world, records, check):
         if world.now > deadline:
             raise ViolationError(RULE, problem)
         _mend(world, records)
+        _give_evidence(world.cluster)
         world.cluster.run(5)
         check()
 
@@ -49,12 +50,16 @@ def _writes_in(world, seconds):
     return f"the operator still writes: {writes[:3]}" if writes else None
 
 
-def _mend(world, records):
-    """What only a person can: a spec that cannot run, and what a status asks them to do."""
-    cluster = world.cluster
+def _give_evidence(cluster):
+    """`Live` sets no threshold until it has seen that load costs something."""
     for pod in filter(is_ready, cluster.all("Pod")):
         if component_of(pod) == "frontend" and (mock := cluster.frontends.of(pod)).kv_share() == 1:
             mock.start_over()
+
+
+def _mend(world, records):
+    """What only a person can: a spec that cannot run, and what a status asks them to do."""
+    cluster = world.cluster
     reports = (*world.policies(), *world.dgds())
     reasons = {condition_of(each, "Ready").get("reason") for each in reports}
     for policy in world.policies():
