@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from dgd_admission.admission.findings import Finding, Rule, Severity
 from dgd_admission.admission.required import required_objective, too_lenient
-from dgd_admission.api.cluster_policy import ClusterPolicy, ClusterTarget
+from dgd_admission.api.cluster_policy import ClusterTarget, maximums_of
 from dgd_admission.api.limits import Limit
 from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.policy import Policy, PolicyRef, PoolLimits, Selector
@@ -25,11 +25,10 @@ Ceilings: TypeAlias = Mapping[Limit, Ceiling]
 def ceilings_of(policies: Iterable[Policy], audited: bool = False) -> Ceilings:
     """The lowest for each limit, of the policies that enforce or else of those that audit."""
     found: dict[Limit, Ceiling] = {}
-    for policy in policies:
-        if isinstance(policy, ClusterPolicy) and policy.spec.maximum and policy.audits == audited:
-            for limit, value in policy.spec.maximum.values.items():
-                ceiling = Ceiling(value, policy.ref)
-                found[limit] = min(ceiling, found.get(limit, ceiling))
+    for policy, maximum in maximums_of(policies, audited):
+        for limit, value in maximum.values.items():
+            ceiling = Ceiling(value, policy.ref)
+            found[limit] = min(ceiling, found.get(limit, ceiling))
     return found
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
-from dgd_admission.api.cluster_policy import ClusterPolicy
+from dgd_admission.api.cluster_policy import maximums_of
 from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.policy import ModelObjective, Policy, TrafficClass, Tuning, seconds
 
@@ -26,12 +26,11 @@ Required: TypeAlias = Mapping[Half, Longest]
 def required_objective(policies: Iterable[Policy], audited: bool = False) -> Required:
     """The shortest for each half, of the policies that enforce or else of those that audit."""
     found: dict[Half, Longest] = {}
-    for policy in policies:
-        if isinstance(policy, ClusterPolicy) and policy.spec.maximum and policy.audits == audited:
-            for half in HALVES:
-                duration, known = getattr(policy.spec.maximum, half), found.get(half)
-                if duration and not (known and seconds(known.duration) <= seconds(duration)):
-                    found[half] = Longest(duration, policy)
+    for policy, maximum in maximums_of(policies, audited):
+        for half in HALVES:
+            duration, known = getattr(maximum, half), found.get(half)
+            if duration and not (known and seconds(known.duration) <= seconds(duration)):
+                found[half] = Longest(duration, policy)
     return found
 
 

@@ -1,6 +1,6 @@
 """The ClusterDynamoAdmissionPolicy: a policy for many namespaces, with a ceiling."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -8,7 +8,6 @@ from pydantic import Field, model_validator
 from dgd_admission.api.limits import Limit
 from dgd_admission.api.names import NAMESPACE_LABEL
 from dgd_admission.api.policy import (
-    ZERO_OBJECTIVE,
     Duration,
     Model,
     NonNegative,
@@ -19,7 +18,7 @@ from dgd_admission.api.policy import (
     Selector,
     Target,
     TuningMode,
-    seconds,
+    require_above_zero,
 )
 
 
@@ -62,8 +61,7 @@ class Maximum(Model):
 
     @model_validator(mode="after")
     def _above_zero(self) -> Self:
-        if not all(seconds(half) for half in (self.ttft, self.itl) if half):
-            raise ValueError(ZERO_OBJECTIVE)
+        require_above_zero(self.ttft, self.itl)
         return self
 
     @property
@@ -113,3 +111,10 @@ class ClusterPolicy(Policy):
         selector = self.spec.target.namespace_selector or Selector()
         keys = {*selector.match_labels, *(each.key for each in selector.match_expressions)}
         return bool(keys - {NAMESPACE_LABEL})
+
+
+def maximums_of(policies: Iterable[Policy], audited: bool) -> Iterator[tuple[Policy, Maximum]]:
+    """Those of the cluster's policies that enforce, or else of those that audit."""
+    for policy in policies:
+        if isinstance(policy, ClusterPolicy) and policy.spec.maximum and policy.audits == audited:
+            yield policy, policy.spec.maximum

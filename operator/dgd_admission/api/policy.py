@@ -30,6 +30,11 @@ def seconds(duration: str) -> float:
     return sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in parts)
 
 
+def require_above_zero(*latencies: str | None) -> None:
+    if not all(seconds(latency) for latency in latencies if latency):
+        raise ValueError(ZERO_OBJECTIVE)
+
+
 class Model(BaseModel):
     """A part of a custom resource: camelCase on the wire, immutable, with no unknown fields."""
 
@@ -205,8 +210,7 @@ class ModelObjective(Model):
 
     @model_validator(mode="after")
     def _above_zero(self) -> Self:
-        if not all(seconds(half) for half in (self.ttft, self.itl) if half):
-            raise ValueError(ZERO_OBJECTIVE)
+        require_above_zero(self.ttft, self.itl)
         return self
 
 
@@ -252,8 +256,7 @@ class TrafficClass(Model):
 
     @model_validator(mode="after")
     def _above_zero(self) -> Self:
-        if not all(seconds(half) for half in (self.ttft, self.itl) if half):
-            raise ValueError(ZERO_OBJECTIVE)
+        require_above_zero(self.ttft, self.itl)
         return self
 
 
