@@ -3,9 +3,10 @@
 import copy
 import math
 from collections import Counter
+from datetime import datetime, timedelta
 
 from dgd_admission.api.meta import annotations_of, condition_of
-from dgd_admission.api.names import RECORD_ANNOTATION
+from dgd_admission.api.names import POLICY_KINDS, RECORD_ANNOTATION
 from dgd_admission.standalone.revision import RevisionRecord
 from tests.support.fake.dynamo import flag
 from tests.support.fake.graphs import IMAGE
@@ -27,6 +28,7 @@ from tests.support.invariants.thresholds import wrong_thresholds
 RULE = "convergence"
 _PATIENCE = 900
 _QUIET = 35
+_REPORT_PERIOD = timedelta(minutes=1)
 _AT_REST = ("Serving", "Applied", "Audited", "Overridden", "NoTarget", "PolicyConflict")
 
 
@@ -45,9 +47,29 @@ def converge(world, records, check):
 
 def _writes_in(world, seconds):
     world.cluster.writes()
+    since = len(world.store.changes)
     world.cluster.run(seconds)
-    writes = world.cluster.writes()
-    return f"the operator still writes: {writes[:3]}" if writes else None
+    writes = Counter(map(str, world.cluster.writes()))
+    # Under traffic, each policy reports the figures of Live once a minute.
+    writes -= Counter(
+        {
+            f"patch {change.kind} {change.key.name} status"
+            for change in world.store.changes[since:]
+            if _is_periodic_report(change)
+        }
+    )
+    return f"the operator still writes: {list(writes)[:3]}" if writes else None
+
+
+def _is_periodic_report(change):
+    if change.kind not in POLICY_KINDS or change.verb != "update":
+        return False
+    old, new = (dict(each.get("status", {})) for each in (change.old, change.new))
+    times = [status.pop("tuning", {}).get("live", {}).get("measuredAt") for status in (old, new)]
+    if old != new or not all(times):
+        return False
+    before, after = map(datetime.fromisoformat, times)
+    return after - before >= _REPORT_PERIOD
 
 
 def _give_evidence(cluster):
