@@ -189,10 +189,27 @@ def test_the_floors_and_the_lengths_outlive_the_leader():
     assert recalled.traffic.answer_tokens == pytest.approx(answer, rel=0.01)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_cost_model_of_release_7f6e618_keeps_the_threshold_under_overload(seed):
+    world, overload = World({"aggregated": [MOCKER, MOCKER]}), Traffic(20, 256, 48, 0)
+    before = play(world, (20, CALM), (30, overload), seed=seed).thresholds.kv_share
+    values = {"promptTokens": 256, "outputTokens": 48, "prefillRate": 2460, "margin": 0.95}
+    learned = Learned(step_cost=(0.02, 0.0006, 0.048, 0.014, 1.15), values=values)
+    stored = LiveModel(name="m", kv_threshold=before, offered=20, shed_share=0.6, learned=learned)
+    state = memory.recall(stored)
+    world.offer(arrivals(overload, 50, 80, seed))
+    for second in range(51, 80):
+        state = law.step(state, world.sample(), OBJECTIVE, world.now)
+        if second > 55:  # Until then a new leader posts the stored thresholds.
+            world.kv_share = state.thresholds.kv_share
+        assert world.kv_share < 1.4 * before
+        world.run_until(second)
+
+
 @pytest.mark.parametrize(
     "learned",
     [
-        {"stepCost": [0.02, 0.001, 0.1, 0.05, 1], "values": {"margin": 0.9, "kvTrim": 1.1}},
+        {"stepCost": [-1], "values": {"margin": 0.9, "kvTrim": 1.1, "prefillRate": 0}},
         {"values": {"itlFloor": -1, "ttftFloor": 0, "kvScale": 0.1}},
     ],
 )

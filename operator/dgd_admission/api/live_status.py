@@ -55,6 +55,11 @@ class Learned(Stored):
     """The loop's estimates. They are no interface: a release may start again without them."""
 
     values: dict[str, float] = Field(default={}, description="The estimates, by name.")
+    step_cost: tuple[float, ...] | None = Field(
+        default=None,
+        description="The weights of a decode step's cost, which release 7f6e618 stored. They are "
+        "read once after an upgrade, and are never written.",
+    )
 
 
 class PromptSize(Stored):

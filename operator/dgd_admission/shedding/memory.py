@@ -31,7 +31,7 @@ def learned(state: State) -> Learned | None:
 
 def recall(model: LiveModel) -> State:
     """Values that are absent or make no sense are learned again."""
-    values = {key: v for key, v in (model.learned or Learned()).values.items() if v > 0}
+    values = {key: v for key, v in _migrated(model.learned or Learned()).items() if v > 0}
     itl, ttft = (Floor(values.get(key, math.inf)) for key in ("itlFloor", "ttftFloor"))
     traffic = Traffic()
     if "promptTokens" in values and "outputTokens" in values:
@@ -41,6 +41,20 @@ def recall(model: LiveModel) -> State:
         Estimate(traffic, Decode(itl), Prefill(ttft)),
         Choice(scale=max(values.get("kvScale", 1), 1)),
     )
+
+
+def _migrated(stored: Learned) -> dict[str, float]:
+    """Derives the floors from the cost model that release 7f6e618 stored.
+
+    Under overload no request runs alone, so the floors could not be measured again. Both values
+    err on the low side, which keeps the thresholds tight until lone requests correct them.
+    """
+    values = dict(stored.values)
+    if stored.step_cost:
+        values["itlFloor"] = stored.step_cost[0]
+    if (rate := values.get("prefillRate", 0)) > 0:
+        values["ttftFloor"] = values.get("promptTokens", 0) / rate
+    return values
 
 
 def short(value: float) -> float:
