@@ -1082,6 +1082,12 @@ spec:
                               learned:
                                 description: What the next leader starts from.
                                 properties:
+                                  stepCost:
+                                    description: The weights of a decode step's cost, which release 7f6e618
+                                      stored. They are read once after an upgrade, and are never written.
+                                    items:
+                                      type: number
+                                    type: array
                                   values:
                                     additionalProperties:
                                       type: number
@@ -2370,6 +2376,12 @@ spec:
                               learned:
                                 description: What the next leader starts from.
                                 properties:
+                                  stepCost:
+                                    description: The weights of a decode step's cost, which release 7f6e618
+                                      stored. They are read once after an upgrade, and are never written.
+                                    items:
+                                      type: number
+                                    type: array
                                   values:
                                     additionalProperties:
                                       type: number

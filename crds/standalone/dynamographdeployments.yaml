@@ -1449,6 +1449,19 @@ spec:
                         type: object
                         description: Its fields, as far as they differ from the defaults.
                         x-kubernetes-preserve-unknown-fields: true
+                  maximum:
+                    type: object
+                    description: By limit, the ceiling from which a pool has its value.
+                    additionalProperties:
+                      type: object
+                      description: A `maximum` that lowered a limit which a pool now has.
+                      properties:
+                        policy:
+                          type: string
+                          description: The policy that set it.
+                        value:
+                          type: integer
+                          description: Its value at that time.
               history:
                 type: array
                 description: The last 10 changes of limits or `tuning`, the newest first.
@@ -2971,6 +2984,19 @@ spec:
                         type: object
                         description: Its fields, as far as they differ from the defaults.
                         x-kubernetes-preserve-unknown-fields: true
+                  maximum:
+                    type: object
+                    description: By limit, the ceiling from which a pool has its value.
+                    additionalProperties:
+                      type: object
+                      description: A `maximum` that lowered a limit which a pool now has.
+                      properties:
+                        policy:
+                          type: string
+                          description: The policy that set it.
+                        value:
+                          type: integer
+                          description: Its value at that time.
               history:
                 type: array
                 description: The last 10 changes of limits or `tuning`, the newest first.

@@ -1079,6 +1079,12 @@ spec:
                                     description: The estimates, by name.
                                     additionalProperties:
                                       type: number
+                                  stepCost:
+                                    type: array
+                                    description: The weights of a decode step's cost, which release 7f6e618
+                                      stored. They are read once after an upgrade, and are never written.
+                                    items:
+                                      type: number
                         measuredAt:
                           type: string
                           description: Under `Live`, when the figures in `models` were measured. While

@@ -1,6 +1,6 @@
 """The `maximum` of the cluster's policies, which binds whichever policy governs a pool."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from dgd_admission.admission.findings import Finding, Rule, Severity
@@ -9,6 +9,7 @@ from dgd_admission.api.cluster_policy import ClusterTarget, maximums_of
 from dgd_admission.api.limits import Limit
 from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.policy import Policy, PolicyRef, PoolLimits, Selector
+from dgd_admission.graph.model import Graph
 
 
 class Ceiling(NamedTuple):
@@ -30,6 +31,27 @@ def ceilings_of(policies: Iterable[Policy], audited: bool = False) -> Ceilings:
             ceiling = Ceiling(value, policy.ref)
             found[limit] = min(ceiling, found.get(limit, ceiling))
     return found
+
+
+def ceilings_in_force(graph: Graph, policies: Sequence[Policy]) -> Ceilings:
+    """The enforced ceilings, and those that gave a limit before their switch to `Audit`.
+
+    The latter refuse nothing. They only keep the pools' next restart from lifting that limit.
+    """
+    found = dict(ceilings_of(policies))
+    for limit, ceiling in recorded_ceilings(graph, [p for p in policies if p.audits]).items():
+        found[limit] = min(ceiling, found.get(limit, ceiling))
+    return found
+
+
+def recorded_ceilings(graph: Graph, policies: Iterable[Policy]) -> Ceilings:
+    """The ceilings of these policies from which the graph's record says that a pool has a limit."""
+    refs = {str(policy.ref): policy.ref for policy in policies}
+    return {
+        limit: Ceiling(stored.value, refs[stored.policy])
+        for limit in Limit
+        if (stored := graph.enforced.maximum.get(limit)) and stored.policy in refs
+    }
 
 
 def above_maximum(policy: Policy, others: Iterable[Policy]) -> Iterator[Finding]:

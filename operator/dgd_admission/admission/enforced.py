@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping, Set
 
+from dgd_admission.admission.ceilings import recorded_ceilings
 from dgd_admission.admission.choose import givers_of, limits_policy
 from dgd_admission.admission.plan import Plan
 from dgd_admission.admission.required import HALVES
 from dgd_admission.admission.served import objective_of
 from dgd_admission.api.cluster_policy import ClusterPolicy
-from dgd_admission.api.enforced import Enforced, EnforcedTuning
+from dgd_admission.api.enforced import Enforced, EnforcedCeiling, EnforcedTuning
 from dgd_admission.api.limits import Limits, can_refuse
 from dgd_admission.api.policy import Policy, PolicyRef, Tuning, TuningMode
 
 
-def enforced_after(plan: Plan, lagging: Set[str], frontends_are_live: bool) -> Enforced:
+def enforced_after(
+    plan: Plan, given: Plan, lagging: Set[str], frontends_are_live: bool
+) -> Enforced:
     """`lagging`: the pools with pods that do not have the plan's limits yet."""
     pools = {}
     # A conversion between API versions reorders the components, which is no cause for a write.
@@ -28,7 +31,19 @@ def enforced_after(plan: Plan, lagging: Set[str], frontends_are_live: bool) -> E
     fields = plan.rollout.model_dump(mode="json", by_alias=True, exclude_unset=True)
     tuning = plan.graph.enforced.tuning if _lingers(plan, frontends_are_live) else _tuning(plan)
     giver, spec = (str(rules.ref), fields) if rules else (None, None)
-    return Enforced(pools=pools, rollout=giver, rollout_spec=spec, tuning=tuning)
+    maximum = _ceilings_applied(given)
+    return Enforced(pools=pools, rollout=giver, rollout_spec=spec, tuning=tuning, maximum=maximum)
+
+
+def _ceilings_applied(given: Plan) -> dict[str, EnforcedCeiling]:
+    """A ceiling that still waits for the pods' next restart is not recorded."""
+    earlier = recorded_ceilings(given.graph, given.policies)
+    return {
+        limit.value: EnforcedCeiling(policy=str(ceiling.policy), value=ceiling.value)
+        for pool in sorted(given.pools, key=lambda pool: pool.component.name)
+        for limit, ceiling in (*earlier.items(), *pool.capped.items())
+        if pool.limits[limit].value == ceiling.value
+    }
 
 
 def inherited_limits(

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from dgd_admission.admission.ceilings import Ceilings, ceilings_of
+from dgd_admission.admission.ceilings import Ceilings, ceilings_in_force, ceilings_of
 from dgd_admission.admission.choose import (
     Ranked,
     limits_policy,
@@ -316,6 +316,7 @@ def make_plan(
         versions = {component.name: runtime_version for component in graph.components}
     findings: list[Finding] = []
     maximum = ceilings_of(ranked) if ceilings else {}
+    binding = ceilings_in_force(graph, ranked) if ceilings else {}
     audited_ceilings = ceilings_of(ranked, audited=True)
     tuning = tuning_policy(graph, ranked, preview, ceilings)
     objective = tuning.live if tuning else None
@@ -338,12 +339,12 @@ def make_plan(
         wanted = held.get(name)
         if wanted is None and policy:
             wanted = wanted_limits(policy, name, worker, own_tuned)
-        resolutions = _resolve(component, worker, wanted or {}, versions.get(name), maximum)
+        resolutions = _resolve(component, worker, wanted or {}, versions.get(name), binding)
         router = router_of(routing, component, versions.get(name))
         for resolution in resolutions:
             case = Case(name, worker, None if name in held else policy, resolution, router)
             findings += [finding for rule in _RULES for finding in rule(case)]
-            findings += fleet.limit_above_maximum(case, audited_ceilings)
+            findings += fleet.limit_above_maximum(case, maximum, audited_ceilings)
         pools.append(_pool(component, worker, resolutions, policy))
     findings += (finding for each in graph.components for finding in ports.invalid_port(each))
     for each in ranked:

@@ -36,6 +36,13 @@ class EnforcedTuning(Stored):
         return self.tuning if self.spec.get("mode") == TuningMode.LIVE else None
 
 
+class EnforcedCeiling(Stored):
+    """A `maximum` that lowered a limit which a pool now has."""
+
+    policy: str = Field(description="The policy that set it.")
+    value: int = Field(description="Its value at that time.")
+
+
 class Enforced(Stored):
     """The policies whose settings are in force in a DGD."""
 
@@ -47,6 +54,9 @@ class Enforced(Stored):
     rollout: str | None = Field(default=None, description="The policy that gives `rollout`.")
     rollout_spec: Json | None = Field(default=None, description="The fields that it set there.")
     tuning: EnforcedTuning | None = Field(default=None, description="The `tuning` in force.")
+    maximum: dict[str, EnforcedCeiling] = Field(
+        default={}, description="By limit, the ceiling from which a pool has its value."
+    )
 
     @property
     def rules(self) -> Rollout | None:

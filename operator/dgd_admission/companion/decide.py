@@ -147,7 +147,9 @@ def decide(
     return CompanionDecision(
         wanted=replace(wanted, kept_routers=kept_routers(wanted, held)),
         given=given,
-        enforced=enforced_after(wanted, _lagging(wanted, pending), any(map(is_for_live, has))),
+        enforced=enforced_after(
+            wanted, given, _lagging(wanted, pending), any(map(is_for_live, has))
+        ),
         readiness=gravest(Readiness(ReadyReason.APPLIED, "the DGD has its limits"), *states),
         findings=enforced.findings,
         restarts=restarts,

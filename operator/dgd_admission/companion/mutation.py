@@ -148,7 +148,7 @@ def _read(
 
 
 def _recorded(dgd: Json, plan: Plan, lagging: set[str], has: Injected) -> Json:
-    record = enforced_after(plan, lagging, any(map(is_for_live, items_of(has))))
+    record = enforced_after(plan, plan, lagging, any(map(is_for_live, items_of(has))))
     return _annotated(dgd, {ENFORCED_ANNOTATION: record.to_annotation()})
 
 

@@ -126,10 +126,11 @@ def decide(
     states = [progress.readiness.of(name) for name, progress in step.progress.items()]
     if pause:
         states = [state for state in states if state.reason != ReadyReason.ROLLING_OUT]
+    given = (plan or wanted).holding(limits)
     return StandaloneDecision(
         wanted=replace(wanted, kept_routers=kept_routers(wanted, fleet)),
-        given=(plan or wanted).holding(limits),
-        enforced=enforced_after(wanted, lagging_pools(wanted, fleet), is_live(fleet)),
+        given=given,
+        enforced=enforced_after(wanted, given, lagging_pools(wanted, fleet), is_live(fleet)),
         readiness=gravest(readiness, *unwritten(enforced), *states, *_unreadable(running, step)),
         findings=list(dict.fromkeys([*refused, *enforced.findings, *allowed.errors, *guardless])),
         remarks=guardless,

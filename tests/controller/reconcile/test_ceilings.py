@@ -71,6 +71,45 @@ def test_a_new_ceiling_restarts_no_worker_until_somebody_does(either, objective)
     assert gate_limits(worker(either)) == {REQUEST: 32, QUEUE: 16}
 
 
+def audited_ceiling(**maximum):
+    return dgds.cluster_policy("ceiling", maximum=maximum, mode="Audit")
+
+
+def test_a_ceiling_that_is_switched_to_audit_during_a_rollout_takes_no_limit_away(either):
+    change(either, ceiling(**LIMITS), chat())
+    either.apply(chat(capacity=96))
+    either.run(1)
+    assert "loses its limits" not in change(either, audited_ceiling(**LIMITS))
+    assert flag(worker(either), "--max-num-seqs") == "96"
+    assert gate_limits(worker(either)) == {REQUEST: 32, QUEUE: 16}
+
+
+def test_a_ceiling_under_audit_keeps_the_limits_that_it_gave_until_it_is_deleted(either):
+    change(either, ceiling(**LIMITS), chat())
+    change(either, audited_ceiling(requestLimit=2))
+    change(either, chat(capacity=96))
+    assert gate_limits(worker(either)) == {REQUEST: 32, QUEUE: 16}
+
+    either.delete(CLUSTER_POLICY, "ceiling")
+    change(either, chat(capacity=128))
+    assert gate_limits(worker(either)) == {}
+
+
+def test_a_ceiling_under_audit_refuses_no_higher_limit(either):
+    change(either, ceiling(**LIMITS), chat())
+    change(either, audited_ceiling(**LIMITS))
+    change(either, limiting(48))
+    assert gate_limits(worker(either))[REQUEST] == 48
+
+
+def test_a_ceiling_that_never_reached_the_pods_is_called_off_by_audit(either):
+    change(either, chat())
+    change(either, ceiling(requestLimit=1))
+    change(either, audited_ceiling(requestLimit=1))
+    change(either, chat(capacity=96))
+    assert gate_limits(worker(either)) == {}
+
+
 @pytest.mark.parametrize(
     ("tuning", "expected"),
     [

@@ -29,10 +29,10 @@ _EFFECTS = {
 }
 
 
-def limit_above_maximum(case: Case, audited: Ceilings) -> Iterator[Finding]:
+def limit_above_maximum(case: Case, enforced: Ceilings, audited: Ceilings) -> Iterator[Finding]:
     resolution, rule = case.resolution, Rule.LIMIT_ABOVE_MAXIMUM
     asked = resolution.limits | resolution.intended
-    for ceilings in (resolution.ceilings, audited):
+    for ceilings in (enforced, audited):
         for limit, ceiling in ceilings.items():
             value, origin = asked[limit]
             # What pods already hold from a policy is judged as that policy's, and not again here.
