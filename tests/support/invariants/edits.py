@@ -2,12 +2,14 @@
 
 import copy
 
-from dgd_admission.api.names import DGD_KIND, POLICY_KIND
+from dgd_admission.api.names import DGD_KIND, GRAPH_LABEL, POLICY_KIND
 from dgd_admission.clients.kube.errors import ApiError
+from dgd_admission.standalone.revision import RevisionRecord
 from tests.support import dgds
 from tests.support.fake.graphs import IMAGE
 from tests.support.fake.nodes import CRASHING, MISSING
 from tests.support.invariants.announcements import announcements_in
+from tests.support.invariants.excuses import RETRIED
 from tests.support.invariants.facts import ViolationError, is_preview, name_of
 from tests.support.invariants.restarts import TOGETHER_SECONDS
 from tests.support.invariants.sizes import RATES
@@ -163,11 +165,19 @@ def _put_harmless(world, policy, verb="apply"):
     pending = {each[:3] for text in warnings for each in announcements_in(text, None)}
     suspended = any(each["spec"].get("suspend") for each in world.policies())
     settled = world.now - max(world.edited.values()) > world.longest_lag + 1
+    halted = {
+        (each["metadata"].get("labels", {}).get(GRAPH_LABEL), record.component)
+        for each in world.cluster.all("Deployment")
+        if (record := RevisionRecord.of(each)) and record.halted
+    }
     heard = len(world.announced)
     put_policy(world, policy, verb)
     for _, each in world.announced[heard:] if settled and not suspended else ():
-        if each[:3] not in pending:
+        if each[:3] in pending:
+            continue
+        if verb != "replace" or each.loses_limits or each[:2] not in halted:
             raise ViolationError("9 (a preview or advice takes nothing away)", each.text)
+        world.excuses.use(RETRIED)
 
 
 def some_objective(rng):

@@ -7,7 +7,8 @@ RACED = "the graph's policies changed before the webhook's watch had brought the
 LOST_EVENT = "the event that announces a measurement or a step could not be written"
 LOST_RECORD = "a frontend's record was damaged, so it waits for its policy file"
 STRANDED = "a prefill or decode pod went from a Dynamo namespace that can get no partner"
-CAUSES = (UNHEARD, RACED, LOST_EVENT, LOST_RECORD, STRANDED)
+RETRIED = "Audit called off the new limits of a halted rollout, so the DGD's own change was retried"
+CAUSES = (UNHEARD, RACED, LOST_EVENT, LOST_RECORD, STRANDED, RETRIED)
 
 
 class Excuses:
