@@ -29,9 +29,11 @@ from e2e.bench.write_latency import graph, in_parallel
 from e2e.cluster.control_plane import ControlPlane, control_plane
 from e2e.harness import graphs, metrics
 from e2e.harness.local_operator import LocalOperator
+from e2e.harness.release import released_source
 from e2e.host.commands import HarnessError, say, step
 
 NAMESPACE = "default"
+RELEASE = "7f6e618"
 LIMITS = {"prefill": {"requestLimit": 8}, "decode": {"maxNumActiveSeqs": 64}}
 IDLE_SECONDS = 45
 SOAK_ROUNDS = 4
@@ -171,9 +173,11 @@ async def latency(fleet: Fleet) -> Json:
         return await write_latency.measure(fleet.api, NAMESPACE, fleet.names, fleet.settle)
 
 
-async def measure(size: int, stages: Iterable[Callable[[Fleet], Awaitable[Json]]]) -> Json:
+async def measure(
+    size: int, stages: Iterable[Callable[[Fleet], Awaitable[Json]]], checkout: Path | None = None
+) -> Json:
     figures: Json = {}
-    with control_plane() as plane, LocalOperator(plane) as operator:
+    with control_plane() as plane, LocalOperator(plane, checkout=checkout) as operator:
         async with connect(str(plane.kubeconfig)) as api:
             fleet = Fleet(plane, operator, api, size)
             for stage in stages:
@@ -185,11 +189,19 @@ async def measure(size: int, stages: Iterable[Callable[[Fleet], Awaitable[Json]]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--graphs", type=int, default=1000)
-    size = parser.parse_args().graphs
+    parser.add_argument("--against", default=RELEASE, metavar="COMMIT", help="default: %(default)s")
+    args = parser.parse_args()
+    size = args.graphs
+    with step(f"Measuring {args.against}"):
+        released = asyncio.run(measure(size, [first_settling], released_source(args.against)))
     tenth = asyncio.run(measure(size // 10, [first_settling]))
     whole = asyncio.run(measure(size, [first_settling, restart_and_idle, under_change, latency]))
     linearity = round(whole["cpu_ms_per_graph"] / tenth["cpu_ms_per_graph"], 2)
-    print(json.dumps(whole | {"cost_per_graph_ratio": linearity, "tenth": tenth}))
+    ratios = {
+        "cost_per_graph_ratio": linearity,
+        "cpu_to_release": round(whole["cpu_seconds"] / released["cpu_seconds"], 2),
+    }
+    print(json.dumps(whole | ratios | {"tenth": tenth, "release": released}))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Renders the chart with no cluster."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -13,10 +14,10 @@ from e2e.host.programs import KUBERNETES, program
 CHART = REPOSITORY / "charts" / "dgd-admission"
 
 
-def render(*options: str, release: str = MANAGER, **values: Any) -> str:
+def render(*options: str, release: str = MANAGER, chart: Path = CHART, **values: Any) -> str:
     """The output of `helm template`. Raises `CommandError` for values that the chart refuses."""
     return run(
-        *(program("helm"), "template", release, CHART, "--namespace", MANAGER),
+        *(program("helm"), "template", release, chart, "--namespace", MANAGER),
         *("--kube-version", KUBERNETES, "--values=-", *options),
         stdin=json.dumps(values),
     )

@@ -6,12 +6,14 @@ import signal
 import subprocess
 import sys
 import urllib.request
+from pathlib import Path
 from typing import Any, Self
 
 from dgd_admission.api.names import Json
 from e2e.cluster.control_plane import ControlPlane
-from e2e.harness.chart import template
+from e2e.harness.chart import CHART, template
 from e2e.harness.release import NAME
+from e2e.host.cache import REPOSITORY
 from e2e.host.commands import Argument, CommandError, HarnessError, background, free_port, run
 from e2e.host.wait import wait_until
 
@@ -23,7 +25,8 @@ DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 class LocalOperator:
     """Runs `dgd-admission run FLAGS` inside a `with` block. `values` are the chart's.
 
-    A second replica on the same control plane takes `webhooks=False`.
+    A second replica on the same control plane takes `webhooks=False`. `checkout` has the source
+    and the chart of another release, which runs with the libraries of `python`.
     """
 
     def __init__(
@@ -32,9 +35,12 @@ class LocalOperator:
         *flags: str,
         webhooks: bool = True,
         python: Argument = sys.executable,
+        checkout: Path | None = None,
         **values: Any,
     ) -> None:
         self._python = python
+        self._env = {"PYTHONPATH": str(checkout / "operator")} if checkout else {}
+        self._chart = checkout / CHART.relative_to(REPOSITORY) if checkout else CHART
         self._plane, self._flags, self._webhooks, self._values = plane, flags, webhooks, values
         self.webhook_port, self._http_port = free_port(), free_port()
         self._running = contextlib.ExitStack()
@@ -63,7 +69,9 @@ class LocalOperator:
             *("--webhook-port", self.webhook_port, "--http-port", self._http_port),
             *self._flags,
         )
-        self.process = self._running.enter_context(background(*command, log=self.log))
+        self.process = self._running.enter_context(
+            background(*command, log=self.log, env=self._env)
+        )
         try:
             wait_until(self._is_ready, "the operator")
             if self._webhooks and ping:
@@ -118,7 +126,7 @@ class LocalOperator:
         objects: list[Json] = [
             {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAME}}
         ]
-        for obj in template("--no-hooks", **self._values):
+        for obj in template("--no-hooks", chart=self._chart, **self._values):
             if obj["kind"] in (*ACCESS_KINDS, "CustomResourceDefinition"):
                 objects.append(obj)
             elif obj["kind"] in WEBHOOK_KINDS and self._webhooks:

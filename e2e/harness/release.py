@@ -7,13 +7,24 @@ from typing import Any
 from dgd_admission.api.names import MANAGER, Json
 from e2e.cluster.base import Cluster
 from e2e.harness.chart import CHART
-from e2e.host.cache import REPOSITORY, fingerprint
-from e2e.host.commands import CommandError
+from e2e.host.cache import REPOSITORY, cached, fingerprint
+from e2e.host.commands import CommandError, run
 from e2e.host.wait import wait_until
 from e2e.images import recipes
 
 NAME = MANAGER
 """Of the release, its namespace and its Deployment."""
+
+
+def released_source(commit: str) -> Path:
+    """The files of an earlier release, from this repository's history."""
+
+    def extract(folder: Path) -> None:
+        archive = folder / "source.tar"
+        run("git", "-C", REPOSITORY, "archive", "--output", archive, commit)
+        run("tar", "--extract", "--file", archive, "--directory", folder)
+
+    return cached(f"releases/{commit}", f"Checking out {commit}", extract)
 
 
 class Release:

@@ -12,10 +12,8 @@ from dgd_admission.api.parse import parse_policy
 from dgd_admission.controller.reconcile.holds import HOLD_SECONDS
 from e2e.harness import graphs, load
 from e2e.harness.fleet import NAME, fleet, limits, worker
-from e2e.harness.release import Release
+from e2e.harness.release import Release, released_source
 from e2e.harness.thresholds import admin_api, thresholds_at, watching
-from e2e.host.cache import REPOSITORY, cached
-from e2e.host.commands import run
 from e2e.host.wait import wait_until
 
 BEFORE_LIVE, WITH_LIVE = "8e5ce48", "7f6e618"
@@ -34,15 +32,6 @@ STORE = {
 def graph(*frontend_args):
     decode = worker("decode", *graphs.SLOW, replicas=2)
     return graphs.frontend(*frontend_args), worker("prefill"), decode
-
-
-def released_source(commit):
-    def extract(folder):
-        archive = folder / "source.tar"
-        run("git", "-C", REPOSITORY, "archive", "--output", archive, commit)
-        run("tar", "--extract", "--file", archive, "--directory", folder)
-
-    return cached(f"releases/{commit}", f"Checking out {commit}", extract)
 
 
 @contextlib.contextmanager
