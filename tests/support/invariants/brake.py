@@ -27,7 +27,8 @@ class Brake:
         self._world, self._store = world, world.store
         self._policies_changed = 0
         self._gave = {}
-        """By a DGD's uid and a pool, the policy whose limits it was last seen to run, with them."""
+        """By a DGD's uid and a pool: the policy whose limits the pool was last seen to run, those
+        limits, and the policies that it took precedence over then."""
 
     def on_change(self, change):
         old, new = change.old, change.new
@@ -58,7 +59,8 @@ class Brake:
                 asked, place = asked_of(world, dgd, pool), (uid_of(dgd), pool["name"])
                 has = [limits_of(pod) for pod in world.cluster.pods(name_of(dgd), pool["name"])]
                 if asked is not UNKNOWN and has and all(map(asked.is_met_by, has)):
-                    self._gave[place] = asked.limits and (uid_of(asked.policy), has[0])
+                    beaten = _rivals(world, dgd)
+                    self._gave[place] = asked.limits and (uid_of(asked.policy), has[0], beaten)
 
     def _on_tuner_step(self, dgd):
         world, graph = self._world, name_of(dgd)
@@ -86,19 +88,22 @@ class Brake:
         """Whether the policy that gives a pool its limits is, or the one that gave them."""
         world = self._world
         suspended = {uid_of(each) for each in world.policies() if each["spec"].get("suspend")}
-        giver, limits = self._gave.get((uid_of(dgd), name)) or (None, None)
+        giver, limits, beaten = self._gave.get((uid_of(dgd), name)) or (None, None, set())
         stronger = [asked_of(world, dgd, p) for p in workers_of(dgd) if p["name"] == name]
         givers = [each.policy for each in stronger if each is not UNKNOWN and each.policy]
         if any(uid_of(each) in suspended for each in givers):
             return True
-        others = [each for each in world.policies() if uid_of(each) != giver]
-        unrivalled = not any(is_rival(each, dgd) for each in others)
+        unrivalled = all(uid == giver for uid, _ in _rivals(world, dgd) - beaten)
         return giver in suspended and unrivalled and all(limits_of(each) == limits for each in had)
 
 
-def is_rival(policy, dgd):
-    """One that may have taken the pool over, as a stronger policy does from a suspended one."""
-    return policy["kind"] == POLICY_KINDS[0] and bool(targeting([policy], dgd))
+def _rivals(world, dgd):
+    """The uid and generation of each policy that could take a pool over from a suspended policy."""
+    return {
+        (uid_of(policy), policy["metadata"]["generation"])
+        for policy in targeting(world.policies(), dgd)
+        if policy["kind"] == POLICY_KINDS[0]
+    }
 
 
 def _tuned(dgd):
