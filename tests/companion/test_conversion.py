@@ -4,7 +4,8 @@ import pytest
 
 from dgd_admission.admission.plan import make_plan
 from dgd_admission.admission.router_file import Rate, RouterFile
-from dgd_admission.companion.conversion import OWNER, with_owner, written_as_alpha
+from dgd_admission.api.names import LIMITS_MANAGER
+from dgd_admission.companion.conversion import with_owner, written_as_alpha
 from dgd_admission.graph.read import read_graph
 from dgd_admission.injection.edit import inject, write
 from dgd_admission.injection.record import with_files
@@ -37,10 +38,10 @@ def test_a_dgd_is_written_as_v1alpha1_while_somebody_owns_a_container_in_that_sh
     assert not written_as_alpha(graph)
 
 
-def test_under_server_side_apply_our_variables_have_an_owner_and_the_users_keep_theirs():
+def test_under_server_side_apply_our_variables_have_an_owner_and_the_users_keep_their_owner():
     owned = with_owner(stored("Apply"))
 
-    assert managers(owned) == ["gitops", OWNER, "nvidia"]
+    assert managers(owned) == ["gitops", LIMITS_MANAGER, "nvidia"]
     service = owned["metadata"]["managedFields"][1]["fieldsV1"]["f:spec"]["f:services"]["f:worker"]
     variables = service["f:extraPodSpec"]["f:mainContainer"]["f:env"]
     assert f'k:{{"name":"{REQUEST}"}}' in variables

@@ -58,8 +58,8 @@ def annotated(obj, **annotations):
 
 def asking(stored, wanted):
     """The reconciler's write."""
-    base, held = split(stored)
-    record = wanted_record(base, make_plan(read_graph(base), wanted), held)
+    base, current = split(stored)
+    record = wanted_record(base, make_plan(read_graph(base), wanted), current)
     return annotated(stored, **{REVISION_ANNOTATION: revision_of(record)})
 
 
@@ -110,7 +110,7 @@ def test_nothing_is_injected_without_an_enforced_policy(wanted):
 
 @pytest.mark.parametrize("wanted", [SECOND, None])
 @pytest.mark.parametrize("change", [{}, {"replicas": 5}, {"env": {"B": "2"}}, {"tag": "1.7.1"}])
-def test_an_update_keeps_the_stored_limits_whatever_the_policy_says_by_now(stored, wanted, change):
+def test_an_update_keeps_the_stored_limits_whatever_the_policy_now_asks_for(stored, wanted, change):
     assert mutated(stored, manifest(**change), wanted) == mutated(None, manifest(**change), FIRST)
 
 
@@ -183,7 +183,7 @@ def test_an_old_copy_of_the_dgd_neither_brings_back_its_values_nor_makes_them_th
     assert mutated(current, stored, SECOND) == current
 
 
-def test_a_restored_backup_gets_the_limits_of_the_day(stored):
+def test_a_restored_backup_gets_the_policys_present_limits(stored):
     assert mutated(None, stored, SECOND) == mutated(None, manifest(), SECOND)
 
 
@@ -205,7 +205,7 @@ def test_an_edited_value_is_the_users_and_outlasts_the_policy(stored):
 @pytest.mark.parametrize(
     "own", [{"env": {REQUEST: "16"}}, {"flags": "--max-num-seqs 128 --max-num-active-seqs 16"}]
 )
-def test_the_same_value_in_the_users_manifest_is_theirs(stored, tool, own):
+def test_the_same_value_in_the_users_manifest_belongs_to_the_user(stored, tool, own):
     result = tool(stored, manifest(**own), FIRST)
 
     assert result["spec"] == stored["spec"]
@@ -292,7 +292,7 @@ def test_the_drain_yields_to_the_dgds_own_settings():
     assert landed(stored, None) == own
 
 
-def test_beside_a_runtime_sidecar_the_hook_holds_the_engine():
+def test_beside_a_runtime_sidecar_the_hook_is_on_the_engine():
     runtime = container("dynamo-vllm-sidecar", name="runtime", restartPolicy="Always")
     pool = component(
         "worker", "worker", container("vllm serve m"), pod={"initContainers": [runtime]}
@@ -331,7 +331,7 @@ def test_turning_the_drain_off_leaves_only_the_limits():
 
 
 @corpus.needs_corpus
-def test_each_of_nvidias_manifests_loses_exactly_what_it_was_given():
+def test_each_of_nvidias_manifests_loses_exactly_what_was_injected():
     wanted = policy(defaults={"requestLimit": 16, "maxNumSeqs": 64}, rollout={"drain": True})
     for place, written in corpus.graphs().items():
         stored = mutated(None, written, wanted)

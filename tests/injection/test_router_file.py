@@ -70,13 +70,13 @@ def test_it_is_found_where_nvidias_conversion_to_v1alpha1_moves_it():
     assert (base, files_of(held)) == (WRITTEN["v1alpha1"], {"frontend": FILE})
 
 
-def test_what_an_apply_leaves_of_it_is_taken_out_and_does_not_count_as_held():
+def test_what_an_apply_leaves_of_it_is_taken_out_and_does_not_count_as_injected():
     injected = write(WRITTEN["own mounts"], RECORD)
     main_of(injected)["volumeMounts"].pop()
     assert split(injected) == (WRITTEN["own mounts"], {})
 
 
-def test_a_path_that_the_user_has_changed_is_theirs():
+def test_a_path_that_the_user_has_changed_belongs_to_the_user():
     injected = write(WRITTEN["plain"], RECORD)
     main_of(injected)["env"][0]["value"] = "/mine.yaml"
     own = dgd(frontend(env={"DYN_ROUTER_POLICY_CONFIG": "/mine.yaml"}), worker())

@@ -14,13 +14,13 @@ from dgd_admission.api.reasons import Readiness, ReadyReason
 
 
 class Hold(Enum):
-    """What the reconciler cannot allow just now."""
+    """What the reconciler defers for now."""
 
     NOTHING = auto()
     LIMITS = auto()
-    """Other graphs have the turn."""
+    """A policy's change is deferred, because other graphs occupy the rollout slots."""
     RESTARTS = auto()
-    """More changes may be about to come."""
+    """Every restart is deferred, because more changes may be about to arrive."""
 
 
 WAITING = {
@@ -34,18 +34,14 @@ WAITING = {
 }
 
 
-def suspended_by(policy: Policy, what: str) -> Readiness:
-    return Readiness(ReadyReason.SUSPENDED, f"policy {policy.ref} is suspended, so {what}")
-
-
-class Change(NamedTuple):
+class PodChange(NamedTuple):
     """A difference that a pod would see. None is a value that is not set."""
 
     field: str
     old: str | None = None
     new: str | None = None
     public: bool = False
-    """Its values are limits, which may be shown to somebody who cannot read the DGD."""
+    """The values are limits, which may be shown to somebody who cannot read the DGD."""
 
     def __str__(self) -> str:
         if self.old == self.new:
@@ -57,44 +53,44 @@ class Restart(NamedTuple):
     """A component whose pods are replaced."""
 
     component: str
-    changes: Sequence[Change]
+    changes: Sequence[PodChange]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Decision:
     wanted: Plan
-    """What the policies ask for. One that audits is included where no other is in force."""
-    given: Plan
-    """The limits that pods get now."""
+    """What the policies ask for. A policy under `Audit` counts where no other is in force."""
+    effective: Plan
+    """The limits that pods get now, after the overrides of `admission.overrides`."""
     enforced: Enforced
     """The graph's next record of whose settings are in force."""
     readiness: Readiness
     findings: Sequence[Finding]
-    """Of what would really run. A write that adds an error to them is denied."""
+    """The findings on what would really run. The webhook denies a write that adds an error."""
     remarks: Sequence[Finding] = ()
-    """Those of the findings that only this mode has, and that the status lists too."""
+    """The findings that are particular to this mode. The status lists them too."""
     restarts: Sequence[Restart] = ()
     risks: Sequence[str] = ()
     """What can go wrong in those restarts."""
     foreseen: Sequence[str] = ()
     """The restarts that will follow later, with no further write."""
     lost: Mapping[str, Limits] = field(default_factory=dict)
-    """By pool, the limits that it has, where it is left with none but a token budget."""
+    """The current limits of each pool that is left with no limit, or only a token budget."""
     changing: Mapping[str, Policy | None] = field(default_factory=dict)
     """The components that are about to take a policy's change, each with that policy."""
     notes: Sequence[str] = ()
-    """What else a writer should know."""
+    """Further warnings for the author of a write."""
     goal: object = None
-    """Equal for two decisions that head for the same pods."""
+    """A value that is equal for two decisions which lead to the same pods."""
 
 
-def limit_changes(old: Limits, new: Limits) -> list[Change]:
-    changes = (Change(limit, _shown(old, limit), _shown(new, limit), True) for limit in Limit)
+def limit_changes(old: Limits, new: Limits) -> list[PodChange]:
+    changes = (PodChange(limit, _shown(old, limit), _shown(new, limit), True) for limit in Limit)
     return [change for change in changes if change.old != change.new]
 
 
 def limits_lost(old: Limits, new: Limits) -> Limits:
-    """What a pool had, if it is left with no limits, or with a token budget in place of others."""
+    """Returns the limits that a pool loses, if it is left with none or with only a token budget."""
     if new and (counts_requests(new) or not counts_requests(old)):
         return {}
     return {limit: resolved for limit, resolved in old.items() if limit not in new}
@@ -110,7 +106,7 @@ def first_finding(findings: Sequence[Finding]) -> str:
 
 
 def unwritten(plan: Plan) -> Iterator[Readiness]:
-    """A graph is not ready while a limit that a policy enforces does not reach its pods."""
+    """A graph is not ready while a limit that a policy enforces is not written into its pods."""
     for pool in plan.pools:
         if not pool.audited and (limits := pool.unwritten):
             name = pool.component.name

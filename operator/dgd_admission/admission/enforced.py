@@ -1,6 +1,6 @@
 """A graph's next record of what is in force, and what a plan takes away from the present one."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Set
 
 from dgd_admission.admission.ceilings import recorded_ceilings
 from dgd_admission.admission.choose import givers_of, limits_policy
@@ -8,64 +8,43 @@ from dgd_admission.admission.plan import Plan
 from dgd_admission.admission.required import HALVES
 from dgd_admission.admission.served import objective_of
 from dgd_admission.api.cluster_policy import ClusterPolicy
-from dgd_admission.api.enforced import Enforced, EnforcedCeiling, EnforcedTuning
-from dgd_admission.api.limits import Limits, can_refuse
+from dgd_admission.api.enforced import Enforced, EnforcedCeiling, EnforcedRollout, EnforcedTuning
+from dgd_admission.api.limits import can_refuse
 from dgd_admission.api.policy import Policy, PolicyRef, Tuning, TuningMode
 
 
-def enforced_after(
-    plan: Plan, given: Plan, lagging: Set[str], frontends_are_live: bool
-) -> Enforced:
-    """`lagging`: the pools with pods that do not have the plan's limits yet."""
+def enforced_after(plan: Plan, effective: Plan, lagging: Set[str], was_live: bool) -> Enforced:
+    """Returns the next record. The `lagging` pools still have pods without the plan's limits."""
     pools = {}
     # A conversion between API versions reorders the components, which is no cause for a write.
     for pool in sorted(plan.pools, key=lambda pool: pool.component.name):
         name = pool.component.name
-        givers = givers_of(plan.graph, name) if pool.audited or name in lagging else ()
+        sources = givers_of(plan.graph, name) if pool.audited or name in lagging else ()
         gives = pool.wanted or limits_policy(plan.graph, plan.policies, pool.component)
         if pool.policy and gives and not pool.audited:
-            givers = tuple(dict.fromkeys((str(pool.policy.ref), *givers)))
-        if givers:
-            pools[name] = givers
+            sources = tuple(dict.fromkeys((str(pool.policy.ref), *sources)))
+        if sources:
+            pools[name] = sources
     rules = plan.rollout_policy
     fields = plan.rollout.model_dump(mode="json", by_alias=True, exclude_unset=True)
-    tuning = plan.graph.enforced.tuning if _lingers(plan, frontends_are_live) else _tuning(plan)
-    giver, spec = (str(rules.ref), fields) if rules else (None, None)
-    maximum = _ceilings_applied(given)
-    return Enforced(pools=pools, rollout=giver, rollout_spec=spec, tuning=tuning, maximum=maximum)
+    tuning = plan.graph.enforced.tuning if _lingers(plan, was_live) else _tuning(plan)
+    rollout = EnforcedRollout(policy=str(rules.ref), spec=fields) if rules else None
+    return Enforced(pools=pools, rollout=rollout, tuning=tuning, maximum=_ceilings_in(effective))
 
 
-def _ceilings_applied(given: Plan) -> dict[str, EnforcedCeiling]:
+def _ceilings_in(effective: Plan) -> dict[str, EnforcedCeiling]:
     """A ceiling that still waits for the pods' next restart is not recorded."""
-    earlier = recorded_ceilings(given.graph, given.policies)
+    earlier = recorded_ceilings(effective.graph, effective.policies)
     return {
         limit.value: EnforcedCeiling(policy=str(ceiling.policy), value=ceiling.value)
-        for pool in sorted(given.pools, key=lambda pool: pool.component.name)
+        for pool in sorted(effective.pools, key=lambda pool: pool.component.name)
         for limit, ceiling in (*earlier.items(), *pool.capped.items())
         if pool.limits[limit].value == ceiling.value
     }
 
 
-def inherited_limits(
-    plan: Plan, roles: Mapping[str, str], held: Mapping[str, Limits]
-) -> dict[str, Limits]:
-    """For each new pool under an audit, those of the removed pools of its role, if they agree.
-
-    `roles` and `held` are those of the pools that there have been so far.
-    """
-    removed = sorted(roles.keys() - {component.name for component in plan.graph.components})
-    inherited = {}
-    for pool in plan.pools:
-        found = [held[name] for name in removed if roles[name] == pool.role]
-        values = [{limit: each.value for limit, each in limits.items()} for limits in found]
-        is_new = pool.component.name not in held
-        if pool.audited and is_new and found and all(each == values[0] for each in values):
-            inherited[pool.component.name] = found[0]
-    return inherited
-
-
 def lingering_policy(plan: Plan, record: Enforced) -> Policy | None:
-    """A stand-in for the policy whose objective is still held, though it no longer asks for it."""
+    """Rebuilds a policy from the record, if its objective is gone from it but still in force."""
     if plan.objective or not (record.tuning and record.tuning.live):
         return None
     ref = PolicyRef.parse(record.tuning.policy, plan.graph.namespace)
@@ -75,15 +54,17 @@ def lingering_policy(plan: Plan, record: Enforced) -> Policy | None:
 
 
 def objective_loss(plan: Plan) -> str | None:
-    """A warning, where `Live` stops holding all or half of the objective that it holds now."""
+    """Returns a warning if the plan drops the objective in force, or its `ttft` or `itl`."""
     record = plan.graph.enforced.tuning
-    if not (old := record and record.live) or (_waits(plan) and _lingers(plan, True)):
+    if not (old := record and record.live) or (_frontend_suspended(plan) and _lingers(plan, True)):
         return None
     if new := plan.objective:
         before, after = (objective_of(plan.graph, each) for each in (old, new))
         lost = [half for half in HALVES if getattr(before, half) and not getattr(after, half)]
         return (
-            f"Live stops holding `{lost[0]}` ({describe(old)} -> {describe(new)})" if lost else None
+            f"Live stops enforcing `{lost[0]}` ({describe(old)} -> {describe(new)})"
+            if lost
+            else None
         )
     bare = [
         pool.component.name
@@ -92,7 +73,7 @@ def objective_loss(plan: Plan) -> str | None:
         if not can_refuse(pool.limits)
     ]
     effect = f"{', '.join(bare)} will admit everything" if bare else "only limits refuse requests"
-    return f"Live stops holding its objective ({describe(old)}), so {effect}"
+    return f"Live stops enforcing its objective ({describe(old)}), so {effect}"
 
 
 def describe(tuning: Tuning) -> str:
@@ -110,14 +91,14 @@ def _tuning(plan: Plan) -> EnforcedTuning | None:
 
 
 def _lingers(plan: Plan, frontends_are_live: bool) -> bool:
-    """Like limits, `Live` lasts until its end reaches the pods. `Disabled` ends it at once."""
+    """Whether a removed objective stays in force: until the frontends change, or `Disabled`."""
     record, policy = plan.graph.enforced.tuning, plan.tuning_policy
     tuning = policy.spec.tuning if policy and not policy.audits else None
     disabled = tuning is not None and tuning.mode == TuningMode.DISABLED
-    # Under an audit the frontends stay as they are, so no end would ever reach them.
-    lasts = _waits(plan) or (frontends_are_live and not plan.tuning_audited)
+    # Under `Audit` the frontends never change, so waiting for them would never end.
+    lasts = _frontend_suspended(plan) or (frontends_are_live and not plan.tuning_audited)
     return bool(lasts and record and record.live and not (plan.objective or disabled))
 
 
-def _waits(plan: Plan) -> bool:
+def _frontend_suspended(plan: Plan) -> bool:
     return any(c.is_frontend and c.name in plan.suspended for c in plan.graph.components)

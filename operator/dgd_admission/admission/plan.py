@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from dgd_admission.admission.ceilings import Ceilings, ceilings_in_force, ceilings_of
 from dgd_admission.admission.choose import (
@@ -95,21 +96,21 @@ class PoolPlan:
     runtime: Runtime
     ranks: int | None
     limits: Limits
-    """All of them. The gate's are per rank, also where the runtime counts per process."""
+    """Every limit. The gate's limits are per rank, also where the runtime counts per process."""
     capacity: int | None
     """The sequences per rank that the worker should register as its `max_num_seqs`."""
     injections: tuple[Injection, ...]
     """One for each of `component.worker.pods`."""
     wanted: Limits
-    """What the policy and the tuner ask for, before the manifest and the runtime have their say."""
+    """What the policy and the tuner ask for. The manifest and the runtime can override it."""
     policy: Policy | None = None
-    """The one that has the say over its limits."""
+    """The policy that takes precedence for the pool's limits."""
     capped: Ceilings = field(default_factory=dict)
     """The derived and tuned limits that stop at a ceiling."""
 
     @property
     def audited(self) -> bool:
-        """Its pods keep the limits that they have, whatever is wanted."""
+        """Whether its policy only audits, so that its pods keep their current limits."""
         return self.policy is not None and self.policy.audits
 
     @property
@@ -139,7 +140,7 @@ class PoolPlan:
         request = self.limits[Limit.REQUEST_LIMIT].value
 
         def matters(limit: Limit, value: int | None) -> bool:
-            if limit == Limit.WAITING_LIMIT:  # It never binds unless it is the lower one.
+            if limit == Limit.WAITING_LIMIT:  # It binds only below the request limit.
                 return value is not None and (request is None or value < request)
             return value is not None or limit == Limit.REQUEST_LIMIT
 
@@ -159,13 +160,13 @@ class PoolPlan:
 
 @dataclass(frozen=True)
 class BySize:
-    """The frontends' policy files. Only a mode can tell them: see `admission.by_size`."""
+    """The frontends' policy files. Each mode adds them to its plan: see `admission.by_size`."""
 
     files: Mapping[str, RouterFile] = field(default_factory=dict)
     by_header: Mapping[str, bool] = field(default_factory=dict)
     """For each frontend whose file follows the measurements, whether the guard names sizes."""
     awaited: tuple[str, ...] = ()
-    """Those that will be replaced once there is a measurement."""
+    """The frontends that will be replaced once there is a measurement."""
     announced: bool = False
     """Whether the graph's owner has been told that a measurement replaces frontends."""
     findings: tuple[Finding, ...] = ()
@@ -179,19 +180,19 @@ class Plan:
     findings: tuple[Finding, ...]
     versions: Mapping[str, str] = field(default_factory=dict)
     """By component, the Dynamo version that was assumed in place of the DGD's own."""
-    held: Mapping[str, Limits] = field(default_factory=dict)
-    """By component, the limits that stand in for its policy's."""
+    pinned: Mapping[str, Limits] = field(default_factory=dict)
+    """By pool, the limits that override its policy's."""
     live: bool = False
     """Whether its frontends are set up for `Live`."""
     by_size: BySize = field(default_factory=BySize)
     tuning_policy: Policy | None = None
-    """With the `tuning` that counts, which may not be the one that is stored in it."""
+    """A copy of the policy with the effective `tuning`, which can differ from the stored one."""
     preview: bool = False
     """Whether the policies under `Audit` took precedence as if they were enforced."""
     obstacles: tuple[Obstacle, ...] = ()
     """What keeps `Live` from acting."""
-    kept_routers: frozenset[str] = frozenset()
-    """The frontends that get no kv router, and still run with one. Only a mode can tell them."""
+    legacy_routers: frozenset[str] = frozenset()
+    """The frontends that still run a kv router which they would no longer get. A mode sets it."""
 
     @property
     def routed(self) -> frozenset[str]:
@@ -200,19 +201,19 @@ class Plan:
 
     @property
     def tuning_audited(self) -> bool:
-        """What `tuning` has brought about stays as it is, whatever is wanted."""
+        """Whether `tuning` is under `Audit`, so that its current effects stay as they are."""
         tuning = self.tuning_policy
         return tuning.audits if tuning else any(policy.audits for policy in self.policies)
 
     @property
     def policy(self) -> Policy | None:
-        """The strongest that gives a pool its limits, or else the strongest of all."""
+        """The policy of highest precedence that gives a pool its limits, or else the highest."""
         giving = {pool.policy.ref for pool in self.pools if pool.policy}
         return min(self.policies, key=lambda policy: policy.ref not in giving, default=None)
 
     @property
     def objective(self) -> Tuning | None:
-        """The one for which `Live` sets thresholds."""
+        """The objective for which `Live` sets thresholds."""
         return objective_in_force(self.graph, self.tuning_policy)
 
     @property
@@ -220,14 +221,19 @@ class Plan:
         return rollout_policy(self.graph, self.policies, self.preview)
 
     def replanned(self, preview: bool) -> "Plan":
-        """What the policies would give if all were enforced, or else what is in force."""
-        if preview == self.preview or not any(policy.audits for policy in self.policies):
-            return self
-        plan = make_plan(self.graph, self.policies, versions=self.versions, preview=preview)
+        """Returns the plan as if all policies were enforced or, without `preview`, as they are."""
+        same = preview == self.preview or not any(policy.audits for policy in self.policies)
+        return self if same else self._with_other_preview
+
+    @cached_property
+    def _with_other_preview(self) -> "Plan":
+        plan = make_plan(
+            self.graph, self.policies, versions=self.versions, preview=not self.preview
+        )
         return plan.with_sizes(self.by_size) if plan.live else plan
 
     def policy_over(self, component: str) -> Policy | None:
-        """The one that has the say over what is injected into a component."""
+        """Returns the policy that governs what is injected into a component."""
         pools = {pool.component.name: pool.policy for pool in self.pools}
         return pools.get(component, self.tuning_policy or self.policy)
 
@@ -257,22 +263,22 @@ class Plan:
         }
         return {name: policy for name, policy in found.items() if policy}
 
-    def holding(self, held: Mapping[str, Limits], live: bool | None = None) -> "Plan":
-        """This plan, where the pools that `held` names have those limits and not their policy's."""
+    def with_limits(self, pinned: Mapping[str, Limits], live: bool | None = None) -> "Plan":
+        """Returns the plan with the `pinned` limits in place of the policies', pool by pool."""
         differing = {
             pool.component.name: limits
             for pool in self.pools
-            if (limits := held.get(pool.component.name, pool.wanted)) != pool.wanted
+            if (limits := pinned.get(pool.component.name, pool.wanted)) != pool.wanted
         }
         live = self.live if live is None else live
         if not differing and live == self.live:
             return self
-        held = {**self.held, **differing}
+        pinned = {**self.pinned, **differing}
         plan = make_plan(
             self.graph,
             self.policies,
             versions=self.versions,
-            held=held,
+            pinned=pinned,
             live=live,
             preview=self.preview,
         )
@@ -282,11 +288,16 @@ class Plan:
         findings = tuple(dict.fromkeys(self.findings + by_size.findings))
         return replace(self, by_size=by_size, findings=findings)
 
-    def enforced(self, held: Mapping[str, Limits] = {}, was_live: bool = False) -> "Plan":
-        """What pods get: an audited pool keeps what it holds, which may be nothing."""
+    def enforced(self, current: Mapping[str, Limits] = {}, was_live: bool = False) -> "Plan":
+        """Returns the plan with each audited pool pinned to its `current` limits, or to none."""
         audited = (pool.component.name for pool in self.pools if pool.audited)
         live = was_live if self.tuning_audited else None
-        return self.holding({name: held.get(name, {}) for name in audited}, live)
+        return self.with_limits({name: current.get(name, {}) for name in audited}, live)
+
+    @cached_property
+    def as_deployed(self) -> "Plan":
+        """What the pods get from the manifests alone: a policy under `Audit` gives no limit."""
+        return self.replanned(preview=False).enforced(was_live=self.live)
 
     @property
     def errors(self) -> tuple[Finding, ...]:
@@ -299,17 +310,17 @@ def make_plan(
     *,
     runtime_version: str | None = None,
     versions: Mapping[str, str] = {},
-    held: Mapping[str, Limits] = {},
+    pinned: Mapping[str, Limits] = {},
     live: bool | None = None,
     ceilings: bool = True,
     preview: bool = False,
 ) -> Plan:
-    """Resolves and checks a graph. A pool whose policy audits gets what that would give it.
+    """Resolves and checks a graph. A pool under `Audit` gets what enforcing would give it.
 
     Everything in the graph counts as hand-written, so `strip` a DGD before reading it.
-    `runtime_version` replaces each worker's own, and `versions` that of the ones that it names.
-    `held` stands in for the policies in the pools that it names: an earlier `PoolPlan.wanted`.
-    `live` does so for the frontends. Without `ceilings`, no `maximum` counts.
+    `runtime_version` overrides the Dynamo version of all components, and `versions` that of some.
+    `pinned` overrides the policies in some pools, each with an earlier `PoolPlan.wanted`. `live`
+    overrides whether the frontends are set up for `Live`. Without `ceilings`, no `maximum` counts.
     """
     ranked = (policies,) if isinstance(policies, Policy) else policies or ()
     if runtime_version:
@@ -335,14 +346,14 @@ def make_plan(
         name = component.name
         own_tuned = (tuned or {}).get(name, {})
         policy = limits_policy(graph, ranked, component, preview)
-        policy = policy or (tuning if own_tuned else None) or _keeping(ranked)
-        wanted = held.get(name)
+        policy = policy or (tuning if own_tuned else None) or _fallback_policy(ranked)
+        wanted = pinned.get(name)
         if wanted is None and policy:
             wanted = wanted_limits(policy, name, worker, own_tuned)
         resolutions = _resolve(component, worker, wanted or {}, versions.get(name), binding)
         router = router_of(routing, component, versions.get(name))
         for resolution in resolutions:
-            case = Case(name, worker, None if name in held else policy, resolution, router)
+            case = Case(name, worker, None if name in pinned else policy, resolution, router)
             findings += [finding for rule in _RULES for finding in rule(case)]
             findings += fleet.limit_above_maximum(case, maximum, audited_ceilings)
         pools.append(_pool(component, worker, resolutions, policy))
@@ -368,7 +379,7 @@ def make_plan(
         tuple(pools),
         unique,
         versions,
-        held,
+        pinned,
         live,
         tuning_policy=tuning,
         preview=preview,
@@ -376,8 +387,8 @@ def make_plan(
     )
 
 
-def _keeping(policies: Ranked) -> Policy | None:
-    """Where nobody sets limits, an audit still keeps those that are there."""
+def _fallback_policy(policies: Ranked) -> Policy | None:
+    """For a pool that no policy limits. A policy under `Audit` comes first, to keep its limits."""
     return min(policies, key=lambda policy: not policy.audits, default=None)
 
 

@@ -1,4 +1,4 @@
-"""Whether anything keeps overload from a pool."""
+"""Whether anything protects a pool from overload."""
 
 from collections.abc import Iterator, Mapping
 
@@ -13,16 +13,16 @@ from dgd_admission.api.tuning_status import TuningReason, TuningStatus
 
 
 def is_protected(pool: PoolPlan, plan: Plan) -> bool:
-    """By a limit that reaches its pods, whether or not its value is known, or by `Live`."""
-    plan = plan.replanned(preview=False).enforced(was_live=plan.live)
+    """Whether the manifests give the pool a limit, even one of unknown value, or `Live`."""
+    plan = plan.as_deployed
     pool = next(each for each in plan.pools if each.component.name == pool.component.name)
     return can_refuse(pool.limits) or live_can_shed(pool, plan)
 
 
 def is_protected_as_given(pool: PoolPlan, plan: Plan, reports: Mapping[Key, Json]) -> bool:
-    """For a plan of what pods have. `Live` counts only as far as its policy's status vouches.
+    """Whether the running pods have a limit, or the policy's status shows that `Live` works.
 
-    `reports` are the policies as they are stored.
+    `plan` has the effective limits, and `reports` are the stored policies with their statuses.
     """
     if can_refuse(pool.limits):
         return True
@@ -35,7 +35,7 @@ def is_protected_as_given(pool: PoolPlan, plan: Plan, reports: Mapping[Key, Json
 
 
 def live_can_shed(pool: PoolPlan, plan: Plan) -> bool:
-    """As far as the manifests tell."""
+    """Whether the manifests let `Live` shed load for the pool."""
     steered = _is_live(plan) and plan.tuning_policy and plan.tuning_policy.live
     return bool(steered) and can_protect(plan.graph, pool.component, plan.obstacles)
 
@@ -46,12 +46,14 @@ def unprotected_pools(plan: Plan) -> Iterator[Finding]:
         if worker and worker.serves_model and not is_protected(pool, plan):
             message = f"it has neither a limit nor `tuning.mode: Live`: {_cause(pool, plan)}"
             if _is_live(plan):
-                message = f"it has no limit, and `Live` cannot hold it{_why_unheld(pool, plan)}"
+                message = (
+                    f"it has no limit, and `Live` cannot protect it{_why_live_cannot(pool, plan)}"
+                )
             name, path = pool.component.name, pool.component.path
             yield Finding(Rule.UNPROTECTED_POOL, Severity.ERROR, name, path, message)
 
 
-def _why_unheld(pool: PoolPlan, plan: Plan) -> str:
+def _why_live_cannot(pool: PoolPlan, plan: Plan) -> str:
     own = [each for each in plan.obstacles if each.pool in (None, pool.component.name)]
     if not own or any(obstacle.reported for obstacle in own):
         return "; see the findings on `Live`"

@@ -11,7 +11,7 @@ _ATTRIBUTES = {limit: limit.name.lower() for limit in Limit}
 
 
 def wanted_limits(policy: Policy, name: str, worker: Worker, tuned: Limits) -> Limits:
-    """`auto` becomes a derived limit that has no value yet."""
+    """Returns a pool's wanted limits. `auto` becomes a derived limit that has no value yet."""
     wanted = {}
     for _, section in reversed(list(_sections(policy, name, worker))):
         for limit, attribute in _ATTRIBUTES.items():
@@ -24,7 +24,7 @@ def wanted_limits(policy: Policy, name: str, worker: Worker, tuned: Limits) -> L
 
 
 def policy_field(policy: Policy, name: str, worker: Worker, limit: Limit) -> str | None:
-    """The field of the policy that gives a pool this limit."""
+    """Returns the field of the policy that gives a pool this limit."""
     for path, section in _sections(policy, name, worker):
         if getattr(section, _ATTRIBUTES[limit]) is not None:
             return f"spec.{path}.{limit}"
@@ -32,7 +32,7 @@ def policy_field(policy: Policy, name: str, worker: Worker, limit: Limit) -> str
 
 
 def _sections(policy: Policy, name: str, worker: Worker) -> Iterator[tuple[str, PoolLimits]]:
-    """Strongest first."""
+    """Yields the sections that apply to a pool, from the highest precedence to the lowest."""
     spec = policy.spec
     if name in spec.components:
         yield f"components.{name}", spec.components[name]

@@ -1,7 +1,7 @@
-"""Which policies gave a graph what is in force in it.
+"""The record of which policies' settings are in force in a graph.
 
-An edit of a policy forgets what the policy asked for before. `Audit` and `suspend` must leave that
-in force, so each graph has a record: in its status where we own that, or else in an annotation.
+Editing a policy overwrites its earlier settings, which `Audit` and `suspend` must leave in force.
+So each graph has this record: in its status in standalone mode, or else in an annotation.
 """
 
 from contextlib import suppress
@@ -16,7 +16,7 @@ from dgd_admission.api.stored import Stored
 class EnforcedTuning(Stored):
     """The `tuning` that is in force."""
 
-    policy: str = Field(description="The policy that gave it.")
+    policy: str = Field(description="The policy that set it.")
     spec: Json = Field(description="Its fields, as far as they differ from the defaults.")
 
     @classmethod
@@ -43,27 +43,33 @@ class EnforcedCeiling(Stored):
     value: int = Field(description="Its value at that time.")
 
 
+class EnforcedRollout(Stored):
+    """The `rollout` that is in force."""
+
+    policy: str = Field(description="The policy that set it.")
+    spec: Json | None = Field(default=None, description="The fields that the policy set.")
+
+    @property
+    def rollout(self) -> Rollout | None:
+        """None where the fields are not on record, or cannot be read."""
+        with suppress(ValidationError):
+            return Rollout.model_validate(self.spec)
+        return None
+
+
 class Enforced(Stored):
     """The policies whose settings are in force in a DGD."""
 
     pools: dict[str, tuple[str, ...]] = Field(
         default={},
-        description="By pool, the policy that gives its limits and, until a change has reached all "
-        "of its pods, those that gave them before.",
+        description="By pool, the policy that sets its limits. Until a change has reached all of "
+        "the pool's pods, the policies that set the earlier limits follow.",
     )
-    rollout: str | None = Field(default=None, description="The policy that gives `rollout`.")
-    rollout_spec: Json | None = Field(default=None, description="The fields that it set there.")
+    rollout: EnforcedRollout | None = Field(default=None, description="The `rollout` in force.")
     tuning: EnforcedTuning | None = Field(default=None, description="The `tuning` in force.")
     maximum: dict[str, EnforcedCeiling] = Field(
         default={}, description="By limit, the ceiling from which a pool has its value."
     )
-
-    @property
-    def rules(self) -> Rollout | None:
-        """None where they are not on record, or cannot be read."""
-        with suppress(ValidationError):
-            return Rollout.model_validate(self.rollout_spec)
-        return None
 
     def gave_tuning(self, policy: PolicyRef) -> bool:
         return self.tuning is not None and self.tuning.policy == str(policy)
@@ -83,13 +89,13 @@ class Enforced(Stored):
 NONE = Enforced()
 
 
-def acting_spec(given: EnforcedTuning | None) -> Json | None:
-    """None for a `tuning` that changes nothing in what a graph admits."""
-    return given.spec if given and (tuning := given.tuning) and tuning.acts else None
+def acting_spec(record: EnforcedTuning | None) -> Json | None:
+    """Returns the recorded `tuning`, or None if it does not change what a graph admits."""
+    return record.spec if record and (tuning := record.tuning) and tuning.acts else None
 
 
 def stored_record(dgd: Json) -> Enforced | None:
-    """None where the DGD has none, or one that cannot be read."""
+    """Returns the DGD's record, or None if the record is missing or unreadable."""
     if status := _our_status(dgd):
         return Enforced.or_none(status.get("enforced"))
     with suppress(ValidationError, KeyError, TypeError):
@@ -98,7 +104,7 @@ def stored_record(dgd: Json) -> Enforced | None:
 
 
 def enforced_in(dgd: Json) -> Enforced:
-    """A status of an earlier release has no record, but names each pool's policy."""
+    """Returns the DGD's record. An earlier release's status has none, but names the policies."""
     if record := stored_record(dgd):
         return record
     with suppress(ValidationError, KeyError, TypeError):

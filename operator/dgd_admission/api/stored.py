@@ -1,4 +1,4 @@
-"""The base of all that is kept in a status."""
+"""The base class of the models that are stored in a status or an annotation."""
 
 from typing import Self
 
@@ -9,7 +9,7 @@ from dgd_admission.api.policy import Model
 
 
 class Stored(Model):
-    """Built by field name, and read back whichever release wrote it. Its numbers are finite."""
+    """Ignores unknown fields, so that it reads what any release wrote. Its numbers are finite."""
 
     model_config = ConfigDict(populate_by_name=True, extra="ignore", allow_inf_nan=False)
 
@@ -18,7 +18,7 @@ class Stored(Model):
 
     @classmethod
     def or_none(cls, stored: object) -> Self | None:
-        """None where it is absent, or says what this release cannot make sense of."""
+        """Parses a stored value. Returns None if it is absent, or invalid for this release."""
         try:
             return cls.model_validate(stored)
         except ValidationError:

@@ -1,6 +1,6 @@
-"""When a frontend beside NVIDIA's operator gets new histogram buckets: only as it restarts anyway.
+"""Gives a frontend new histogram buckets, but only when its pods are replaced for another reason.
 
-The reconciler never sees them, so they can be no reason for a write. The mutating webhook adds them
+The reconciler never sees the buckets, so they never cause a write. The mutating webhook adds them
 last, to a DGD that is otherwise complete.
 """
 
@@ -14,7 +14,7 @@ from dgd_admission.companion.wanted import split
 from dgd_admission.graph.read import read_graph
 from dgd_admission.injection.edit import strip, write
 from dgd_admission.injection.record import Injected, InjectedEntry, items_of, only, read_record
-from dgd_admission.injection.wanted import is_for_live
+from dgd_admission.injection.wanted import live_frontends
 
 
 def without_buckets(record: Injected) -> Injected:
@@ -30,28 +30,28 @@ def buckets_in(record: Injected) -> Injected:
 
 
 def with_buckets(
-    old: Json | None, new: Json, held: Injected, policies: Ranked | Policy | None
+    old: Json | None, new: Json, current: Injected, policies: Ranked | Policy | None
 ) -> Json:
-    """`new` has all else that is injected, and `held` the buckets that its frontends have had.
+    """Adds buckets to `new`, which has everything else injected. `current` has the buckets so far.
 
-    Only a frontend with other variables of `Live` gets any, so that its end takes all out at once.
+    Only a frontend with other variables of `Live` gets buckets, so leaving `Live` removes them too.
     """
-    live = {item.key for item in items_of(read_record(new)) if is_for_live(item)}
-    if not (live or held):
+    live = live_frontends(read_record(new))
+    if not (live or current):
         return new
-    starting = _replaced(old, write(new, held)) if old else live | held.keys()
-    record = {key: entry for key, entry in held.items() if key not in starting}
+    starting = _replaced(old, write(new, current)) if old else live | current.keys()
+    record = {key: entry for key, entry in current.items() if key not in starting}
     if due := live & starting:
         plan = make_plan(read_graph(strip(new)), policies)
         wanted = buckets_of(plan)
         for name in due & leaves_buckets_open(plan.graph):
-            kept = held.get(name, InjectedEntry())
-            record[name] = InjectedEntry(env=wanted[name]) if name in wanted else kept
+            same = current.get(name, InjectedEntry())
+            record[name] = InjectedEntry(env=wanted[name]) if name in wanted else same
     return write(new, record)
 
 
 def _replaced(old: Json, new: Json) -> set[str]:
-    """The frontends that get new pods. A conversion may move our variables, which is no cause."""
+    """Returns the frontends that get new pods. Variables that a conversion moved do not count."""
     if not (differing := _edited(old, new)):
         return differing
     (old_base, had), (base, has) = split(old), split(new)

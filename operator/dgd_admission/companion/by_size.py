@@ -19,27 +19,29 @@ UNGUARDED = (
 def with_sizes(
     dgd: Json,
     plan: Plan,
-    held: Injected,
+    current: Injected,
     inherited: bool,
     frozen: Set[str] = frozenset(),
     restarting: Set[str] = frozenset(),
 ) -> Plan:
-    """`inherited`: the graph was under `Live` before this operator met it."""
+    """Returns the plan with its frontends' policy files. See `admission.by_size.sized`."""
     if not plan.live:
         return plan
-    live = {item.name for item in items_of(held) if is_for_live(item)}
+    live = {item.name for item in items_of(current) if is_for_live(item)}
     entering = bool(plan.routed and live.isdisjoint(KV_ROUTER)) or not (live or inherited)
-    announced = entering or any(entry.announced for entry in held.values())
-    return sized(plan, Frontends(stored_rate(dgd), files_of(held), announced), frozen, restarting)
+    announced = entering or any(entry.announced for entry in current.values())
+    return sized(
+        plan, Frontends(stored_rate(dgd), files_of(current), announced), frozen, restarting
+    )
 
 
-def refitted(dgd: Json, plan: Plan, held: Injected, edited: Set[str]) -> Injected:
-    """`held`, with files that fit the DGD as it is now written. A wrong one would stop a frontend.
+def refitted(dgd: Json, plan: Plan, current: Injected, edited: Set[str]) -> Injected:
+    """Fits the policy files to the edited DGD, since a frontend with a wrong file does not start.
 
-    Those that the edit replaces also take what their policy has in store for them.
+    The `edited` frontends are replaced anyway, so they also get the file that their policy wants.
     """
     following = edited - plan.suspended.keys()
     frozen = {component.name for component in plan.graph.components} - following
-    live = plan.holding({}, live=plan.live or bool(files_of(held)))
-    by_size = with_sizes(dgd, live, held, True, frozen, following).by_size
-    return with_files(held, by_size.files, by_size.announced)
+    live = plan.with_limits({}, live=plan.live or bool(files_of(current)))
+    by_size = with_sizes(dgd, live, current, True, frozen, following).by_size
+    return with_files(current, by_size.files, by_size.announced)

@@ -11,6 +11,7 @@ from dgd_admission.api.meta import annotations_of, condition_of
 from dgd_admission.api.names import Json
 from dgd_admission.graph.model import Component, Graph
 from dgd_admission.graph.template import needs_gpu, written_template
+from dgd_admission.injection.document import value_at
 from dgd_admission.injection.drain import GRACE_SECONDS
 
 STRATEGY = "nvidia.com/deployment-strategy"
@@ -29,7 +30,7 @@ _DEFAULT_GRACE_SECONDS = 60
 
 class NvidiaRollout(NamedTuple):
     rolling: bool
-    """A rollout of its own is under way, or about to be. A write now could cut serving workers."""
+    """NVIDIA's rollout is under way or imminent, so a write now could delete serving workers."""
     unsettled: bool
     """Also true while Grove or a LeaderWorkerSet rolls the pods, for which there is no phase."""
     failed: bool
@@ -40,7 +41,7 @@ def progress_of(dgd: Json) -> NvidiaRollout:
     status = dgd.get("status") or {}
     phase = (status.get("rollingUpdate") or {}).get("phase")
     generation, state = dgd["metadata"].get("generation", 0), status.get("state", "successful")
-    # After an error the observed generation stays behind, and our write may be what mends it.
+    # After an error the observed generation stays behind, and our write may be what fixes it.
     unseen = status.get("observedGeneration", generation) < generation and state != "failed"
     rolling = phase in ("Pending", "InProgress") or unseen
     ready = condition_of(dgd, "Ready")
@@ -56,13 +57,13 @@ def progress_of(dgd: Json) -> NvidiaRollout:
 
 
 def restart_risks(dgd: Json, plan: Plan, request_seconds: float | None = None) -> list[str]:
-    """What can go wrong when it replaces every worker. `request_seconds` is a mean duration."""
+    """Returns what can go wrong when every worker is replaced. `request_seconds` is the mean."""
     drains = plan.rollout.drain
     pools: dict[str, list[str]] = {}
     for pool in plan.pools:
         if not pool.component.replicas:
             continue
-        # NVIDIA's schema judges the fields that no limit depends on.
+        # No limit depends on these fields, so validating them is left to NVIDIA's schema.
         with suppress(AttributeError, KeyError, TypeError, ValueError):
             for risk in _risks(dgd, plan.graph, pool.component, drains, request_seconds):
                 pools.setdefault(risk, []).append(pool.component.name)
@@ -111,7 +112,7 @@ def _budget_risks(dgd: Json, component: Component, template: Json) -> Iterator[s
 
 
 def _reported(dgd: Json) -> dict[str, str]:
-    """The kind of workload that runs each component."""
+    """Returns the kind of workload that runs each component."""
     status = dgd.get("status") or {}
     components = status.get("components") or status.get("services") or {}
     return {name: each.get("componentKind", "Deployment") for name, each in components.items()}
@@ -123,7 +124,7 @@ def _on_delete(dgd: Json, component: str) -> bool:
 
 
 def _budget(dgd: Json, component: Component, annotations: Json) -> tuple[int, int]:
-    """The pods that it may add to a pool, and those that it may take away."""
+    """Returns the `maxSurge` and `maxUnavailable` of a pool's rollout, in pods."""
     kind = _reported(dgd).get(component.name, "Deployment")
     if kind in _GROVE_KINDS:
         return 0, _grove_budget(dgd, component)
@@ -137,20 +138,13 @@ def _budget(dgd: Json, component: Component, annotations: Json) -> tuple[int, in
 
 
 def _grove_budget(dgd: Json, component: Component) -> int:
-    """The component's own, or else one replica, or all that `Coherent` replaces together."""
-    override = _at(component.raw, "providerOverride", "value")
-    budgets = [_at(override, "rollingUpdate", "maxUnavailable")]
+    """Returns the stated `maxUnavailable`, or under `Coherent` the `minAvailable`, or else 1."""
+    override = value_at(component.raw, "providerOverride", "value")
+    budgets = [value_at(override, "rollingUpdate", "maxUnavailable")]
     if annotations_of(dgd).get(GROVE_STRATEGY) == "Coherent":
-        holders = (component.raw, override, _at(override, "spec"))
-        budgets += [_at(holder, "minAvailable") for holder in holders]
+        parents = (component.raw, override, value_at(override, "spec"))
+        budgets += [value_at(parent, "minAvailable") for parent in parents]
     return next((budget for budget in budgets if type(budget) is int and budget > 0), 1)
-
-
-def _at(value: object, *path: str) -> object:
-    """`providerOverride.value` is free-form."""
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
 
 
 def _share(budget: str | None, replicas: int) -> float:

@@ -1,7 +1,7 @@
 """Tells the values that the webhook injected from the same values written by hand.
 
-A value that differs from the record is plainly the user's. One that equals it is theirs only if
-their own manifest states it, so this module recovers that manifest from the request.
+A value that differs from the record is plainly the user's. An equal value is the user's only if
+the user's manifest states it, so this module recovers that manifest from the request.
 """
 
 import json
@@ -12,53 +12,49 @@ from dgd_admission.api.meta import annotations_of
 from dgd_admission.api.names import (
     INJECTED_ANNOTATION,
     LAST_APPLIED_ANNOTATION,
+    LIMITS_MANAGER,
     RENDERED_ANNOTATION,
     Json,
 )
-from dgd_admission.companion.conversion import OWNER
 from dgd_admission.graph.model import GraphError
 from dgd_admission.injection.edit import take_out, write
 from dgd_admission.injection.record import Injected, Item, items_of, only, read_record
 
 
-def claimed(old: Json, new: Json, writer: str | None, held: Injected) -> frozenset[Item]:
-    """The injected items that this write takes over. `writer` is its field manager."""
-    if not held:
+def claimed(old: Json, new: Json, writer: str | None, current: Injected) -> frozenset[Item]:
+    """Returns the injected items that this write takes over. `writer` is its field manager."""
+    if not current:
         return frozenset()
     rendered, before = (items_of(read_record(dgd, RENDERED_ANNOTATION)) for dgd in (new, old))
-    stated = (rendered - before) & items_of(held)
-    manifest = _manifest(old, new, writer, held)
+    stated = (rendered - before) & items_of(current)
+    manifest = _manifest(old, new, writer, current)
     # A manifest that carries the record is a copy of the stored object, values and all.
     if manifest and INJECTED_ANNOTATION not in annotations_of(manifest):
-        with suppress(GraphError):  # Then it states too little to hold one of our values.
-            stated |= take_out(manifest, held)[1]
+        with suppress(GraphError):  # An unreadable manifest states none of our values.
+            stated |= take_out(manifest, current)[1]
     if not stated:
         return stated
     # A v1alpha1 service may now set a variable in `envs`, while ours is still on its container.
-    rest, found = take_out(new, held)
-    return items_of(read_record(write(rest, only(held, stated & found))))
+    rest, found = take_out(new, current)
+    return items_of(read_record(write(rest, only(current, stated & found))))
 
 
-def _manifest(old: Json, new: Json, writer: str | None, held: Injected) -> Json | None:
-    """What the user sent, where the write declares a whole DGD and is not just an edit."""
+def _manifest(old: Json, new: Json, writer: str | None, current: Injected) -> Json | None:
+    """Returns the manifest that the user sent, or None if the write is only an edit."""
     # Tools migrate to server-side apply with a patch that drops a manager and applies nothing.
     if _managers(old) <= _managers(new):
         for entry in _managed_fields(new):
             if (entry.get("manager"), entry.get("operation")) == (writer, "Apply"):
                 applied = _owned(new, entry.get("fieldsV1") or {})
-                return {**applied, "metadata": {**new["metadata"], **_annotated(applied)}}
+                metadata = new["metadata"] | {"annotations": annotations_of(applied)}
+                return {**applied, "metadata": metadata}
     text = annotations_of(new).get(LAST_APPLIED_ANNOTATION)
     if text and text != annotations_of(old).get(LAST_APPLIED_ANNOTATION):
         return _parsed(text)
     # `kubectl replace` with a manifest loses the record and our values. An edit that only removes
     # the record keeps them all.
-    if INJECTED_ANNOTATION not in annotations_of(new) and take_out(new, held)[1] != items_of(held):
-        return new
-    return None
-
-
-def _annotated(applied: Json) -> Json:
-    return {"annotations": annotations_of(applied)}
+    has_record = INJECTED_ANNOTATION in annotations_of(new)
+    return None if has_record or take_out(new, current)[1] == items_of(current) else new
 
 
 def _managed_fields(obj: Json) -> list[Json]:
@@ -66,11 +62,11 @@ def _managed_fields(obj: Json) -> list[Json]:
 
 
 def _managers(obj: Json) -> set[str]:
-    return {entry.get("manager", "") for entry in _managed_fields(obj)} - {OWNER}
+    return {entry.get("manager", "") for entry in _managed_fields(obj)} - {LIMITS_MANAGER}
 
 
 def _owned(value: Any, fields: Json) -> Any:
-    """The part of a value that a set of managed fields names. An atomic one has no members."""
+    """Returns the part of a value that the managed `fields` name. An atomic value is whole."""
     members = {name: inner for name, inner in fields.items() if name != "."}
     if members and isinstance(value, dict):
         return {

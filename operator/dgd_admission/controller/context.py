@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal, Protocol
@@ -14,7 +14,7 @@ from dgd_admission.api.meta import Key, key_of, timestamp
 from dgd_admission.api.names import MANAGER, Json
 from dgd_admission.clients.kube.api import Api
 from dgd_admission.clients.kube.errors import ApiError
-from dgd_admission.clients.kube.kinds import EVENT
+from dgd_admission.clients.kube.kinds import DGD, EVENT
 from dgd_admission.controller.cache.config_maps import ConfigMapCache
 from dgd_admission.controller.cache.store import Cache
 from dgd_admission.controller.memory.results import GraphResult, Results
@@ -39,13 +39,13 @@ class Mode(Protocol):
     def preview(
         self, ctx: "Context", subject: Json, previous: Json | None
     ) -> Callable[[StoredDgd, Ranked], Decision]:
-        """The mode's `decide` on what runs now. It reads no cache, so any thread may call it."""
+        """Returns `decide` for what runs now. That reads no cache, so any thread may call it."""
 
     async def reconcile(self, ctx: "Context", dgd: Json) -> tuple[GraphResult, float | None]:
-        """Carries the decision out. Also returns the seconds until another pass is due."""
+        """Carries the decision out. Also returns the seconds until the next reconcile is due."""
 
     async def report(self, ctx: "Context", dgd: Json, result: GraphResult) -> None:
-        """Tells of a result where the DGD's author looks."""
+        """Shows a result to the DGD's author, in the DGD's status or in an event."""
 
 
 @dataclass
@@ -54,7 +54,7 @@ class Context:
     cache: Cache
     settings: Settings
     mode: Mode
-    """It is chosen anew when another DGD CRD replaces ours."""
+    """The mode is chosen anew when another DGD CRD replaces ours."""
     enqueue_graph: Callable[[Key], None]
     enqueue_policy: Callable[[Key], None]
     enqueue_pod: Callable[[Key], None] = lambda _: None
@@ -76,7 +76,7 @@ class Context:
         return self._memories[key]
 
     def found_by(self, graph: Key, among: Neighbourhood | None = None) -> Found:
-        """The workers of other DGDs, by default the cached ones, that a graph's frontends find."""
+        """Returns the other DGDs' workers that a graph's frontends discover, by default cached."""
         prefix = scope_prefix(*graph) if self.mode.runs_pods else dynamo_namespace(*graph)
         return (among or self.cache.neighbours).found_by(graph.namespace, graph.name, prefix)
 
@@ -88,14 +88,28 @@ class Context:
         self._memories.pop(key, None)
 
     def forget(self) -> None:
-        """Drop what only a leader knows: another may change it before this one leads again."""
+        """Drops the leader's state, which is out of date once another replica has led."""
         self.results, self.turns, self._memories = Results(), Turns(self.enqueue_graph), {}
         self.config_maps.clear()
+
+    async def annotate(
+        self, dgd: Json, annotations: Mapping[str, str | None], through: str | None = None
+    ) -> Json:
+        """Patches a DGD's annotations, and returns the stored DGD. None removes an annotation.
+
+        The patch fails with a conflict if the DGD has changed since it was read. `through` is an
+        API version to send the patch in.
+        """
+        metadata = {
+            "resourceVersion": dgd["metadata"]["resourceVersion"],
+            "annotations": annotations,
+        }
+        return await self.api.patch(DGD, *key_of(dgd), {"metadata": metadata}, through=through)
 
     async def event(
         self, obj: Json, type_: Literal["Normal", "Warning"], reason: str, message: str
     ) -> None:
-        """Log a transition and record it as an Event. A lost Event fails nothing."""
+        """Logs a transition and records it as an Event. A lost Event fails nothing."""
         key, now = key_of(obj), timestamp(self.now())
         where = {"kind": obj["kind"], "object": str(key), "reason": reason}
         log.log(logging.INFO if type_ == "Normal" else logging.WARNING, message, extra=where)

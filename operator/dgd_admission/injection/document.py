@@ -12,21 +12,25 @@ _LISTS = ("containers", "env", "volumeMounts", "volumes")
 _BARE_MAIN = {"name": MAIN}
 
 
+def value_at(node: Any, *path: str | int) -> Any:
+    """Returns the value at a path, or None if a step is missing or of another type."""
+    for key in path:
+        if isinstance(key, int):
+            node = node[key] if isinstance(node, list) and key < len(node) else None
+        else:
+            node = node.get(key) if isinstance(node, dict) else None
+    return node
+
+
 class DgdCopy:
     def __init__(self, dgd: Json) -> None:
         self.root: Json = unshared_copy(dgd)
 
     def get(self, path: FieldPath) -> Any:
-        node: Any = self.root
-        for key in path:
-            if isinstance(key, int):
-                node = node[key] if isinstance(node, list) and key < len(node) else None
-            else:
-                node = node.get(key) if isinstance(node, dict) else None
-        return node
+        return value_at(self.root, *path)
 
     def make(self, path: FieldPath, empty: dict[str, str]) -> Any:
-        """The mapping or list at a path, created if need be. `empty` notes those found empty."""
+        """Returns the mapping or list at a path, creating it. `empty` records empty parents."""
         node: Any = self.root
         for key in path:
             if isinstance(key, int):

@@ -21,7 +21,7 @@ _WORKER_GAUGES = (
     "|dynamo_backend_admission_(engine_request|request_queue)_count"
 )
 
-# Plain sh with whichever HTTP client the image has: Dynamo's sidecar images need not hold Python.
+# Plain sh with whichever HTTP client the image has: Dynamo's sidecar images may lack Python.
 _CLIENTS = """\
 port=$1
 has() { command -v "$1" >/dev/null; }
@@ -92,7 +92,7 @@ fi >/dev/null 2>&1
 _OWN_PORT = '[ -z "$FAILOVER_LOCK_PATH" ] || set -- "${DYN_SYSTEM_PORT:-$1}" "$2" "$3"\n'
 
 # After SIGTERM a frontend answers 503 on every open connection until its last request has ended.
-# With none open it closes them at once, which clients take in their stride. The moment may be
+# With none open it closes them at once, which clients handle by reconnecting. The moment may be
 # short, so the hook does not leave the signal to the kubelet. The gauges' prefix is the user's.
 _STOP_WHEN_IDLE = """\
 import http.client, os, re, signal, sys, time
@@ -132,12 +132,12 @@ set -- $(cat /proc/1/stat)
 
 
 def waiting_hook(port: int = 9090) -> Json:
-    """A `preStop` handler that returns once the worker on `port` holds no request."""
+    """A `preStop` handler that returns once the worker on `port` has no request left."""
     return _exec(_DRAIN, port, _WORKER_GAUGES, -1)
 
 
 def worker_hook(port: int = 9090, account: str = _ACCOUNT) -> Json:
-    """`waiting_hook` for a pod that is held in discovery. It first withdraws its model cards."""
+    """`waiting_hook` for a pod that the drain label keeps in discovery: it withdraws its model."""
     return _exec(
         _WITHDRAW + _OWN_PORT + _DRAIN, port, _WORKER_GAUGES, -1, account, json.dumps(WITHDRAWAL)
     )
@@ -168,7 +168,7 @@ def in_python(program: str, *arguments: object) -> Json:
 def frontend_has_model(port: int, tls: bool = False) -> Json:
     """A probe that keeps a new frontend out of its Service while it would still answer 404.
 
-    It gives way after a minute, since there may be no worker yet.
+    The probe succeeds after a minute, since there may be no worker yet.
     """
     return _exec((_GET_OVER_TLS if tls else _GET) + _HAS_MODEL, port)
 

@@ -38,7 +38,7 @@ class _Site(NamedTuple):
 
     @property
     def lifecycle(self) -> FieldPath:
-        """That of `main`, which is stopped before any sidecar: its hook holds them all."""
+        """The path to `main`'s lifecycle. Sidecars stop after `main`, so its hook delays them."""
         others = self.pod.others if self.pod else ()
         main = next((other for other in others if other.name == MAIN), self.container)
         return (*main.path, "lifecycle")
@@ -50,36 +50,51 @@ class _Site(NamedTuple):
 
 
 def inject(dgd: Json, plan: Plan, annotation: str = INJECTED_ANNOTATION) -> Json:
-    """The DGD that `plan` was made from, with the limits and a record of them.
+    """Returns the DGD that `plan` was made from, with the limits and a record of them.
 
     The policy's mode does not count here: callers honour `Audit`.
     """
-    return _write(dgd, plan.graph.bare or plan.graph, record_of(plan), annotation)
+    return write(dgd, record_of(plan), annotation, plan.graph.bare or plan.graph)
 
 
-def write(dgd: Json, record: Injected, annotation: str = INJECTED_ANNOTATION) -> Json:
-    """Adds each item of a record that the DGD does not set already, and records those."""
-    return _write(dgd, read_graph(dgd), record, annotation)
+def write(
+    dgd: Json, record: Injected, annotation: str = INJECTED_ANNOTATION, graph: Graph | None = None
+) -> Json:
+    """Adds each item of a record that the DGD does not set already, and records the items."""
+    document = DgdCopy(dgd)
+    written = read_record(dgd, annotation)
+    added = False
+    for site in _sites(graph or read_graph(dgd)):
+        if wanted := record.get(site.key):
+            before = written.get(site.key, InjectedEntry())
+            after = _add(document, site, wanted, before)
+            if after and after != before:
+                written[site.key], added = after, True
+    if added:
+        first = written[min(written)]
+        annotations = document.make(_ANNOTATIONS, first.empty)
+        annotations[annotation] = dump_record(written)
+    return document.root
 
 
 def strip(dgd: Json, record: Injected | None = None, annotation: str = INJECTED_ANNOTATION) -> Json:
     """Takes out what the record lists, by default the DGD's own, and the annotation.
 
-    An item that the user has since changed is theirs, and stays.
+    An item that the user has since changed belongs to the user, and stays.
     """
     record = read_record(dgd, annotation) if record is None else record
     return take_out(dgd, record, annotation)[0]
 
 
 def as_written(dgd: Json) -> Json:
-    """`strip` for a stored DGD that is only to be read: with nothing injected, it is not copied."""
+    """Like `strip`, for callers that only read: a DGD with nothing injected is not copied."""
     return strip(dgd) if INJECTED_ANNOTATION in annotations_of(dgd) else dgd
 
 
 def take_out(
     dgd: Json, record: Injected, annotation: str = INJECTED_ANNOTATION
 ) -> tuple[Json, frozenset[Item]]:
-    """What `strip` returns, and which of the record's items the DGD really held."""
+    """Returns the stripped DGD, and the record's items that the DGD really contained."""
     document = DgdCopy(dgd)
     found: set[Item] = set()
     for site in _sites(read_graph(dgd)) if record else ():
@@ -98,23 +113,6 @@ def _sites(graph: Graph) -> Iterator[_Site]:
             continue
         for pod in component.worker.pods:
             yield _Site(entry_key(component.name, pod), component.path, pod.gate, pod)
-
-
-def _write(dgd: Json, graph: Graph, record: Injected, annotation: str) -> Json:
-    document = DgdCopy(dgd)
-    written = read_record(dgd, annotation)
-    added = False
-    for site in _sites(graph):
-        if wanted := record.get(site.key):
-            before = written.get(site.key, InjectedEntry())
-            after = _add(document, site, wanted, before)
-            if after and after != before:
-                written[site.key], added = after, True
-    if added:
-        first = written[min(written)]
-        annotations = document.make(_ANNOTATIONS, first.empty)
-        annotations[annotation] = dump_record(written)
-    return document.root
 
 
 def _add(
@@ -163,7 +161,7 @@ def _is_free(document: DgdCopy, path: FieldPath, key: str) -> bool:
 
 
 def _free_flags(pod: Pod, flags: Mapping[str, str]) -> dict[str, str]:
-    """The flags that this engine has and its command does not set, in a fixed order."""
+    """Returns the flags that this engine has and its command does not set, in a fixed order."""
     return {
         flag: flags[flag]
         for limit, flag in pod.settings.flags.items()
@@ -210,7 +208,7 @@ def _remove(document: DgdCopy, site: _Site, entry: InjectedEntry) -> Iterator[It
 
 
 def _remove_flags(document: DgdCopy, pod: Pod, flags: Mapping[str, str]) -> Iterator[str]:
-    """Yields those that it found."""
+    """Yields each flag that it finds and removes."""
     lists = [(*pod.engine.path, key) for key in ("args", "command")]
     script = pod.slot if pod.slot and pod.slot.in_script else None
     end = script.position if script else None
@@ -240,6 +238,6 @@ def _remove_from_list(words: list[object], flag: str, value: str) -> bool:
 
 
 def _without(script: str, flag: str, value: str) -> str:
-    """The script without the last ` FLAG VALUE`, whose parts are known to be plain."""
+    """Removes the last ` FLAG VALUE`. The record admits no characters that need escaping."""
     matches = list(re.finditer(rf" {flag} {value}(?![^\s;&|)])", script))
     return script[: matches[-1].start()] + script[matches[-1].end() :] if matches else script

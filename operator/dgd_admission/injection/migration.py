@@ -1,7 +1,7 @@
 """The frontend's migration limit: where we set one, and which one is in force.
 
-Migration sends again what a deleted pod had queued, and also what a gate has rejected. The operator
-holds pods in discovery instead, so only `render`, which runs without it, still sets a limit.
+Migration retries the requests that a deleted pod had queued, and also those that a gate rejected.
+The operator keeps a draining pod in discovery instead, so only `render` still sets a limit.
 """
 
 from collections.abc import Iterable
@@ -20,7 +20,10 @@ _GATE_LIMITS = {Limit.REQUEST_LIMIT, Limit.WAITING_LIMIT}
 
 
 def is_free(plan: Plan) -> bool:
-    """Under the kv router a retried rejection ends as 503, and one by decode repeats a prefill."""
+    """Whether migration does no harm.
+
+    Under the kv router a retried rejection ends as 503, and a rejection by decode repeats prefill.
+    """
     disaggregated = any(pool.role == "prefill" for pool in plan.pools)
     return not plan.routed and not any(
         router_of(plan.graph, pool.component) == KV
@@ -30,12 +33,12 @@ def is_free(plan: Plan) -> bool:
 
 
 def enough_for(largest_pool: int) -> int:
-    """A request may meet every old pod in turn. In powers of two, so that it seldom changes."""
+    """Returns a limit that lets a request try every old pod: a power of two, to change seldom."""
     return _LEAST if largest_pool <= _LEAST else 1 << (largest_pool - 1).bit_length()
 
 
 def in_force(graph: Graph, pods: Iterable[Json]) -> int:
-    """The DGD's, or else what its pods were given. The gauge `model_migration_limit` stays 0."""
+    """Returns the DGD's limit, or else its pods'. The gauge `model_migration_limit` is always 0."""
     for component in graph.components:
         if component.is_frontend and component.containers:
             variable = component.containers[0].env.get(VARIABLE, ())

@@ -1,6 +1,6 @@
 """The record of what was injected into a DGD, which lives in one of its annotations.
 
-It holds no paths, so it outlasts a conversion between API versions, and no timestamps, so the
+It contains no paths, so it outlasts a conversion between API versions, and no timestamps, so the
 same input always gives the same DGD.
 """
 
@@ -23,7 +23,7 @@ from dgd_admission.api.names import INJECTED_ANNOTATION, Json
 from dgd_admission.api.policy import Model
 from dgd_admission.graph.model import Pod
 
-# Anybody who may edit a DGD may edit its record, and what it holds can end up in a script.
+# Anybody who may edit a DGD may edit its record, and its values can end up in a script.
 _Digits = Annotated[str, Field(pattern=r"^[0-9]{1,19}$")]
 _Word = Literal["kv", "round-robin", "lru", "true", "false", "status.podIP"]
 _Flag = Annotated[str, Field(pattern=r"^--[a-z][a-z_-]*$")]
@@ -41,11 +41,14 @@ class InjectedEntry(Model):
     grace_period: StrictInt | None = None
     router_file: RouterFile | None = None
     announced: StrictBool = False
-    """See `BySize.announced`. It changes no pod, so it is written only along with something."""
+    """See `BySize.announced`. It changes no pod, so it is written only with another change."""
     empty: dict[str, Annotated[str, Field(pattern=r"^(null|\[\]|\{\})$")]] = Field(
         default_factory=dict
     )
-    """The fields that were there but empty, to be left so when their content is taken out."""
+    """The fields that existed but were empty. Removing our items leaves them empty again."""
+
+    def with_env(self, env: Mapping[str, str]) -> "InjectedEntry":
+        return self.model_copy(update={"env": {**self.env, **env}})
 
     def __bool__(self) -> bool:
         added = self.env or self.flags or self.pre_stop or self.router_file
@@ -70,16 +73,16 @@ def items_of(record: Injected) -> frozenset[Item]:
 
 
 def only(record: Injected, items: Set[Item]) -> dict[str, InjectedEntry]:
-    """The part of a record that holds these items."""
+    """Returns the part of a record that contains these items."""
     parts = {}
     for key, entry in record.items():
-        kept = {(item.field, item.name) for item in _items(key, entry) if item in items}
-        if kept:
+        chosen = {(item.field, item.name) for item in _items(key, entry) if item in items}
+        if chosen:
             fields = {
-                "env": {n: value for n, value in entry.env.items() if ("env", n) in kept},
-                "flags": {n: value for n, value in entry.flags.items() if ("flags", n) in kept},
-                **{field: None for field in _SINGLE_FIELDS if (field, "") not in kept},
-                "router_file": entry.router_file if _FILE in kept else None,
+                "env": {n: value for n, value in entry.env.items() if ("env", n) in chosen},
+                "flags": {n: value for n, value in entry.flags.items() if ("flags", n) in chosen},
+                **{field: None for field in _SINGLE_FIELDS if (field, "") not in chosen},
+                "router_file": entry.router_file if _FILE in chosen else None,
             }
             parts[key] = entry.model_copy(update=fields)
     return parts
@@ -106,7 +109,7 @@ def files_of(record: Injected) -> dict[str, RouterFile]:
 def with_files(
     record: Injected, files: Mapping[str, RouterFile], announced: bool = False
 ) -> dict[str, InjectedEntry]:
-    """The record with these files, by frontend, in place of its own."""
+    """Returns the record with these files, by frontend, in place of its own."""
     entries = {}
     for key in {**record, **files}:
         entry, file = record.get(key, InjectedEntry()), files.get(key)
@@ -124,7 +127,7 @@ def entry_key(component: str, pod: Pod) -> str:
 
 
 def record_of(plan: Plan) -> dict[str, InjectedEntry]:
-    """What a plan asks to add."""
+    """Returns what a plan asks to add."""
     frontends = live_variables(plan.graph) if plan.live else {}
     record = {name: InjectedEntry(env=env) for name, env in sorted(frontends.items())}
     record = with_files(record, plan.by_size.files, plan.by_size.announced)
@@ -137,7 +140,7 @@ def record_of(plan: Plan) -> dict[str, InjectedEntry]:
 
 
 def env_entry(name: str, value: str) -> Json:
-    """A variable of a record as an item of a container's `env`."""
+    """Returns a variable of a record as an item of a container's `env`."""
     if value == POD_ADDRESS:
         return {"name": name, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": value}}}
     return {"name": name, "value": value}
@@ -151,7 +154,7 @@ def entry_of(injection: Injection) -> InjectedEntry:
 
 
 def read_record(dgd: Json, annotation: str = INJECTED_ANNOTATION) -> dict[str, InjectedEntry]:
-    """Empty where the annotation is absent or damaged."""
+    """Returns an empty record if the annotation is absent or damaged."""
     try:
         entries = json.loads(dgd["metadata"]["annotations"][annotation])
         return {key: InjectedEntry.model_validate(entry) for key, entry in entries.items()}

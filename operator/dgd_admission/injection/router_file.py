@@ -20,11 +20,11 @@ MOUNT = {"name": VOLUME, "mountPath": _FOLDER}
 """No `readOnly`: the volume is that anyway, and a conversion to v1alpha1 would drop the field."""
 _SOURCE = {"apiVersion": "v1", "fieldPath": f"metadata.annotations['{ROUTER_POLICY_ANNOTATION}']"}
 _OF_POD = "pod."
-"""Sets the pod's metadata apart from the DGD's among the fields that were found empty."""
+"""In `InjectedEntry.empty`, this prefix tells the pod's metadata from the DGD's."""
 
 
 def add(document: DgdCopy, main: Container, pod: FieldPath, text: str, empty: Json) -> bool:
-    """All of it, or nothing where the DGD has a part already. `pod` is the path of a pod's spec."""
+    """Adds the file, unless the DGD has a part of it already. `pod` is the path of a pod's spec."""
     annotations = _annotations(pod)
     lists = {
         (*main.path, "env"): dict(VARIABLE),
@@ -55,7 +55,7 @@ def remove(
     text: str,
     empty: Mapping[str, str],
 ) -> bool:
-    """Whether all of it was there. An apply can replace some of the lists and leave others."""
+    """Removes the file, and returns whether all its parts were there. An apply can drop some."""
 
     def from_list(is_it: Callable[[Any], bool], *paths: FieldPath) -> bool:
         for path in paths:

@@ -1,4 +1,4 @@
-"""A DGD from the cluster, read once for all who judge it."""
+"""A DGD from the cluster, parsed once for all the code that needs it."""
 
 from typing import NamedTuple
 
@@ -11,11 +11,11 @@ from dgd_admission.injection.edit import as_written
 
 class StoredDgd(NamedTuple):
     stored: Json
-    """As the API server holds it, or is about to."""
+    """As the API server stores it, or is about to."""
     written: Json
     """As its author wrote it: without what we injected."""
     graph: Graph
-    """Of `written`."""
+    """Parsed from `written`."""
 
 
 def read_stored(

@@ -13,36 +13,37 @@ from dgd_admission.injection.record import Injected, InjectedEntry, Item, items_
 
 
 def injected(dgd: Json, plan: Plan, annotation: str = INJECTED_ANNOTATION) -> Json:
-    """The DGD that `plan` was made from, with its limits and a drain that needs no operator."""
+    """Returns the DGD with the plan's limits, and with a drain that needs no operator."""
     record = record_of(plan)
     if plan.rollout.drain:
         record |= _drained(dgd, plan, record, drain.waiting_hook)
     if plan.rollout.drain and migration.is_free(plan):
         workers = (c for c in plan.graph.components if c.worker and c.worker.serves_model)
         limit = migration.enough_for(max((c.replicas for c in workers), default=0))
-        record |= {name: _migrating(record.get(name), str(limit)) for name in _frontends(plan)}
+        env = {migration.VARIABLE: str(limit)}
+        record |= {key: record.get(key, InjectedEntry()).with_env(env) for key in _frontends(plan)}
     return write(dgd, record, annotation)
 
 
-def wanted_record(dgd: Json, plan: Plan, held: Injected) -> dict[str, InjectedEntry]:
-    """What the webhook should write. `held` is what the stored DGD has now."""
+def wanted_record(dgd: Json, plan: Plan, current: Injected) -> dict[str, InjectedEntry]:
+    """Returns what the webhook should write. `current` is what the stored DGD has now."""
     record = record_of(plan)
     if not plan.rollout.drain:
         return record
-    # A new release of ours is not worth a restart, so a drain that is in place is renewed only
-    # together with the limits, and a migration limit goes only then and only where it does harm.
-    drain_in_place = set(filter(is_drain, items_of(held)))
-    changes = items_of(record) ^ (items_of(held) - drain_in_place)
+    # An upgrade must restart no pod, so an existing drain hook is updated only together with the
+    # limits. A migration limit is removed only with another change, and only if it does harm.
+    drain_in_place = set(filter(is_drain, items_of(current)))
+    changes = items_of(record) ^ (items_of(current) - drain_in_place)
     drained = _drained(dgd, plan, record, drain.worker_hook)
-    in_place = only(held, drain_in_place)
+    in_place = only(current, drain_in_place)
     record |= drained
     if not any(map(is_limit, changes)):
         for key in in_place.keys() & drained.keys():
-            record[key] = held[key].model_copy(update={"empty": {}})
+            record[key] = current[key].model_copy(update={"empty": {}})
     if all(item.name in DEFERRABLE_VARIABLES for item in changes) or migration.is_free(plan):
         for key in in_place.keys() & set(_frontends(plan)):
             if limit := in_place[key].env.get(migration.VARIABLE):
-                record[key] = _migrating(record.get(key), limit)
+                record[key] = record.get(key, InjectedEntry()).with_env({migration.VARIABLE: limit})
     return record
 
 
@@ -54,13 +55,13 @@ def is_for_live(item: Item) -> bool:
     return item.name in LIVE_VARIABLES or item.name in BUCKET_VARIABLES
 
 
+def live_frontends(record: Injected) -> set[str]:
+    """Returns the frontends that a record sets up for `Live`."""
+    return {item.key for item in items_of(record) if is_for_live(item)}
+
+
 def is_limit(item: Item) -> bool:
     return not (is_drain(item) or is_for_live(item))
-
-
-def _migrating(frontend: InjectedEntry | None, limit: str) -> InjectedEntry:
-    entry = frontend or InjectedEntry()
-    return entry.model_copy(update={"env": {**entry.env, migration.VARIABLE: limit}})
 
 
 def _frontends(plan: Plan) -> list[str]:
@@ -70,7 +71,7 @@ def _frontends(plan: Plan) -> list[str]:
 def _drained(
     dgd: Json, plan: Plan, limits: Injected, hook: Callable[[int], Json]
 ) -> dict[str, InjectedEntry]:
-    """The workers' entries with a hook and a grace period. What the DGD sets by hand is skipped."""
+    """Returns the workers' entries with a `preStop` hook and a grace period added."""
     graph, record = plan.graph, {}
     workers = [(c, c.worker) for c in graph.components if c.worker and c.worker.serves_model]
     for component, worker in workers:

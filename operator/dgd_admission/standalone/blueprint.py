@@ -42,15 +42,15 @@ class Blueprint:
     known_as: str = ""
     """The `spec` of a running revision that spells the same pod in another way."""
     guard: GuardImage | None = None
-    """What a frontend's new revision gets if `layout_of` lets it. A change replaces no pod."""
+    """The guard of a frontend's next revision, if `layout_of` allows one. It replaces no pod."""
     sizing: Sizing | None = None
     """Makes a frontend's guard name each request's class. A change replaces the pods."""
     router_file: RouterFile | None = None
-    """The one that is in its template."""
+    """The router's policy file, which the template already contains."""
     announced: bool = False
     buckets: Mapping[str, str] = field(default_factory=dict)
     """The variables for the histograms of a frontend's new revision. A change replaces no pod."""
-    is_stranger: bool = False
+    runs_other_program: bool = False
     """Whether the DGD alone shows that this frontend runs another program."""
     withheld: bool = False
     """See `admission.live.withheld`."""
@@ -75,7 +75,7 @@ class Blueprint:
 
     @cached_property
     def spec(self) -> str:
-        """Changes exactly when the pods must be replaced.
+        """A digest that changes exactly when the pods must be replaced.
 
         It covers what users write and not what `pod_template` adds, so a new release restarts
         nothing.
@@ -94,11 +94,11 @@ class Blueprint:
 
     @property
     def opens_admin_api(self) -> bool:
-        steered = self.live and not self.is_stranger
+        steered = self.live and not self.runs_other_program
         return steered and not written(self.component, CLOSE_ADMIN_API_VARIABLE)
 
     def as_formerly(self) -> "Blueprint":
-        """This frontend as an earlier release of the operator set it up for `Live`."""
+        """Returns this frontend as release 7f6e618 set it up for `Live`."""
         ours = {name for name in DEFERRABLE_VARIABLES if not written(self.component, name)}
         main, *others = self.template["spec"]["containers"]
         env = [entry for entry in main.get("env") or () if entry["name"] not in ours]
@@ -107,7 +107,7 @@ class Blueprint:
             env += ({"name": name, "value": KV_ROUTER[name]} for name in free)
         main = main | {"env": env} if env or "env" in main else main
         pod = self.template["spec"] | {"containers": [main, *others]}
-        return replace(self, template=self.template | {"spec": pod}, is_stranger=False)
+        return replace(self, template=self.template | {"spec": pod}, runs_other_program=False)
 
     @cached_property
     def model(self) -> str:
@@ -116,20 +116,20 @@ class Blueprint:
 
     @cached_property
     def card(self) -> str:
-        """Changes when new workers must not be paired with the old ones of another pool."""
+        """A digest that changes when new workers must not be paired with other pools' old ones."""
         card = self.component.worker.model_card if self.component.worker else ()
         return digest(card, self.graph.annotations.get(MODEL_REVISION_ANNOTATION))
 
 
 def _sizing(file: RouterFile | None) -> Sizing | None:
-    """The guard needs only where each size starts."""
+    """The guard needs only the prompt length at which each size starts."""
     if not (file and file.header_sizes and file.rate.bytes_per_token):
         return None
     return Sizing([Size(start, 0) for start in file.header_sizes], file.rate.bytes_per_token)
 
 
 def blueprints(dgd: Json, plan: Plan, restarts: Mapping[str, str] = {}) -> list[Blueprint]:
-    """`restarts` has each component's last restart, which outlasts the `spec.restart` behind it."""
+    """`restarts` has each component's last restart id, which stays after `spec.restart` goes."""
     limits = {pool.component.name: pool.wanted for pool in plan.pools}
     graph, components = plan.graph, plan.graph.components
     if plan.live or any(pool.wanted or any(pool.injections) for pool in plan.pools):
@@ -143,7 +143,7 @@ def blueprints(dgd: Json, plan: Plan, restarts: Mapping[str, str] = {}) -> list[
         templates[name]["metadata"]["annotations"].setdefault(RESTART_ANNOTATION, restarts[name])
     added = {pool.component.name: pool.injections[0] for pool in plan.pools}
     live = {c.name for c in components if c.is_frontend and plan.live}
-    strangers = {c.name for c in (graph.bare or graph).components if c.is_stranger}
+    foreign = {c.name for c in (graph.bare or graph).components if c.is_stranger}
     without_kv = withheld(graph) if live else ()
     return [
         Blueprint(
@@ -156,7 +156,7 @@ def blueprints(dgd: Json, plan: Plan, restarts: Mapping[str, str] = {}) -> list[
             sizing=_sizing(plan.by_size.files.get(c.name)),
             router_file=plan.by_size.files.get(c.name),
             announced=c.name in live and plan.by_size.announced,
-            is_stranger=c.name in strangers,
+            runs_other_program=c.name in foreign,
             withheld=c.name in without_kv,
         )
         for c in components

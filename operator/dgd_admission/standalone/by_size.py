@@ -10,14 +10,14 @@ from dgd_admission.admission.router_file import stored_rate
 from dgd_admission.admission.rules.sizes import Form, forms_of
 from dgd_admission.injection.stored import StoredDgd
 from dgd_admission.standalone.blueprint import Blueprint
-from dgd_admission.standalone.given import is_live
+from dgd_admission.standalone.current import is_live
 from dgd_admission.standalone.guard_layout import layout_of
 from dgd_admission.standalone.revision import RevisionRecord
 from dgd_admission.standalone.rollout.targets import Fleet
 
 
 class Sizer(NamedTuple):
-    """Gives the files to any plan of one graph."""
+    """Adds the frontends' policy files to any plan of one graph."""
 
     has: Frontends
     restarting: Set[str] = frozenset()
@@ -26,7 +26,7 @@ class Sizer(NamedTuple):
         return sized(plan, self.has, frozen, self.restarting)
 
     def refitted(self, plan: Plan, record: RevisionRecord) -> RevisionRecord:
-        """With its file as an edit of the DGD leaves it, which is no change of a policy."""
+        """Fits a record's file to the DGD, so that an edit of the DGD is no change of a policy."""
         if not record.router_file:
             return record
         name = record.component
@@ -38,14 +38,14 @@ class Sizer(NamedTuple):
 def sizer_of(
     dgd: StoredDgd,
     plan: Plan,
-    fleet: Fleet,
+    revisions: Fleet,
     versions: Mapping[str, str],
     all_readable: bool,
     blueprints_of: Callable[[Plan], Sequence[Blueprint]],
 ) -> Sizer:
-    latest = {name: revisions[-1].record for name, revisions in fleet.items()}
-    # Where a record is unreadable, it may be that of a frontend under `Live`.
-    entering = all_readable and not is_live(fleet)
+    latest = {name: own[-1].record for name, own in revisions.items()}
+    # An unreadable record may belong to a frontend that is already under `Live`.
+    entering = all_readable and not is_live(revisions)
     has = Frontends(
         stored_rate(dgd.stored),
         {name: record.router_file for name, record in latest.items() if record.router_file},
@@ -57,7 +57,7 @@ def sizer_of(
     forms = (form for _, form in forms_of(plan.graph, versions))
     if not (plan.live and (waits_for_rollout or Form.HEADER in forms)):
         return Sizer(has)
-    # A running pod keeps its guard, or its lack of one, whatever the chart has come to say.
+    # A running pod keeps its guard, or its lack of one, even if the chart's values have changed.
     new = [
         blueprint
         for blueprint in blueprints_of(sized(plan, has, frozen=plan.suspended.keys()))

@@ -5,19 +5,19 @@ import re
 from collections.abc import Iterator
 from itertools import takewhile
 
-from dgd_admission.admission.decision import Change
+from dgd_admission.admission.decision import PodChange
 from dgd_admission.api.names import REVISION_LABEL, Json
 from dgd_admission.api.quantity import quantity
 
 _AMOUNTS = ("limits", "requests")
 _SAME_AS_ABSENT = ("affinity", "annotations", "labels", "lifecycle", "nodeSelector", "resources")
-"""An empty map elsewhere, as in `emptyDir: {}`, says something."""
+"""In other fields an empty map has a meaning, as in `emptyDir: {}`."""
 _SECRET = re.compile(r"token|secret|passw|key|credential|auth|://\S*@", re.IGNORECASE)
 _MAX_SHOWN = 60
 
 
 def normalised(value: object, key: str = "") -> object:
-    """One spelling for all that Kubernetes takes to be the same."""
+    """Returns one spelling for all the values that Kubernetes treats as equal."""
     if isinstance(value, dict):
         if key in _AMOUNTS:
             return {name: _amount(amount) for name, amount in value.items()}
@@ -30,8 +30,8 @@ def normalised(value: object, key: str = "") -> object:
     return _amount(value) if key == "sizeLimit" else value
 
 
-def differences(old: Json, new: Json, written: Json) -> list[Change]:
-    """Between two rendered templates. What `written` lacks is a default of ours, and no cause."""
+def differences(old: Json, new: Json, written: Json) -> list[PodChange]:
+    """Lists how two rendered templates differ, but for our defaults: the fields `written` lacks."""
     before, after, own = (dict(_leaves(template, "", "")) for template in (old, new, written))
     changes = [
         _change(path, before.get(path), after.get(path))
@@ -78,15 +78,15 @@ def _leaves(value: object, path: str, key: str) -> Iterator[tuple[str, object]]:
         yield path, value
 
 
-def _change(path: str, old: object, new: object) -> Change:
+def _change(path: str, old: object, new: object) -> PodChange:
     texts = [None if value is None else _text(value) for value in (old, new)]
     if texts[0] and texts[1] and path.endswith((".args", ".command")):
         texts = list(_differing_words(texts[0].split(), texts[1].split()))
     numbers = all(text is None or text.isdecimal() for text in texts)
     if not numbers and _SECRET.search(f"{path} {texts}"):
-        return Change(path)
+        return PodChange(path)
     before, after = (t and (t if len(t) <= _MAX_SHOWN else f"{t[:_MAX_SHOWN]}...") for t in texts)
-    return Change(path, before, after)
+    return PodChange(path, before, after)
 
 
 def _text(value: object) -> str:
@@ -96,7 +96,7 @@ def _text(value: object) -> str:
 
 
 def _differing_words(old: list[str], new: list[str]) -> Iterator[str]:
-    """What differs in two command lines, with the flag that it belongs to."""
+    """Returns the words that differ in two command lines, with the flag that they belong to."""
     start = _shared(old, new)
     end = _shared(old[start:][::-1], new[start:][::-1])
     if start and old[start - 1].startswith("-"):

@@ -5,31 +5,31 @@ from dataclasses import dataclass, field, replace
 
 from dgd_admission.admission.by_size import foreseen
 from dgd_admission.admission.choose import Ranked
-from dgd_admission.admission.decision import (
-    WAITING,
-    Decision,
-    Hold,
-    first_finding,
-    unwritten,
-)
+from dgd_admission.admission.decision import WAITING, Decision, Hold, first_finding, unwritten
 from dgd_admission.admission.dialects import engine_image_version
-from dgd_admission.admission.enforced import enforced_after, inherited_limits
+from dgd_admission.admission.enforced import enforced_after
 from dgd_admission.admission.findings import Finding, Rule
 from dgd_admission.admission.neighbours import keeping_routers
+from dgd_admission.admission.overrides import CurrentLimits, suspension
 from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.limits import INJECTED_ORIGINS, Limit, Limits, Origin, Resolved
 from dgd_admission.api.names import Json
 from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
 from dgd_admission.api.status import DgdStatus
 from dgd_admission.graph.model import Graph
-from dgd_admission.injection.kept import keeping, outdated
+from dgd_admission.injection.drift import pin_drifted
 from dgd_admission.injection.stored import StoredDgd
 from dgd_admission.standalone.blueprint import Blueprint
 from dgd_admission.standalone.by_size import Sizer, sizer_of
-from dgd_admission.standalone.given import changing_of, is_live, kept_routers, lagging_pools
+from dgd_admission.standalone.current import (
+    changing_components,
+    is_live,
+    lagging_pools,
+    policy_settings,
+)
+from dgd_admission.standalone.drift import current_routers, drifted_pools, legacy_routers
 from dgd_admission.standalone.guard_image import GuardImage
 from dgd_admission.standalone.guard_layout import unguarded
-from dgd_admission.standalone.kept import kept_injections
 from dgd_admission.standalone.probes import invalid_probes
 from dgd_admission.standalone.replicas import Replicas
 from dgd_admission.standalone.restarts import (
@@ -42,21 +42,20 @@ from dgd_admission.standalone.revision import RevisionRecord, last_restarts
 from dgd_admission.standalone.rollout.desired import desired_of
 from dgd_admission.standalone.rollout.step import Desired, Step, next_step
 from dgd_admission.standalone.rollout.targets import Fleet, Targets
-from dgd_admission.standalone.routers import held_routers
-from dgd_admission.standalone.suspension import held_back, pause_of, while_suspended
 from dgd_admission.standalone.unsupported import unsupported
 
 _SERVING = Readiness(ReadyReason.SERVING, "every pool serves")
+_PAUSED = "the rollout is paused, and so is any edit of the DGD other than its replicas"
 
 
 @dataclass(frozen=True)
 class Running:
-    """What there is of a graph."""
+    """A graph's workloads, and the operator's settings for new pods."""
 
-    fleet: Fleet
+    revisions: Fleet
     engine_image: str
     unreadable: Mapping[str, Json] = field(default_factory=dict)
-    """By name, its Deployments whose record is missing or damaged."""
+    """By name, the graph's Deployments whose record is missing or damaged."""
     seconds_since_pod_left: float = float("inf")
     nodes: Mapping[str, Json] = field(default_factory=dict)
     scaled: Mapping[str, int] = field(default_factory=dict)
@@ -65,10 +64,13 @@ class Running:
 
     @property
     def records(self) -> list[RevisionRecord]:
-        return [revision.record for revisions in self.fleet.values() for revision in revisions]
+        return [revision.record for own in self.revisions.values() for revision in own]
 
     def replicas(self, graph: Graph) -> Replicas:
-        return Replicas(graph, self.fleet, self.scaled, self.unreadable)
+        return Replicas(graph, self.revisions, self.scaled, self.unreadable)
+
+    def step_towards(self, desired: Desired) -> Step:
+        return next_step(desired, self.revisions, self.seconds_since_pod_left, self.nodes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,96 +79,146 @@ class StandaloneDecision(Decision):
 
 
 def decide(
-    dgd: StoredDgd, policies: Ranked, running: Running, hold: Hold = Hold.NOTHING
+    dgd: StoredDgd, policies: Ranked, running: Running, deferral: Hold = Hold.NOTHING
 ) -> StandaloneDecision:
-    fleet = running.fleet
+    revisions = running.revisions
     dgd = dgd._replace(graph=running.replicas(dgd.graph).in_graph())
-    dgd = dgd._replace(graph=keeping_routers(dgd.graph, held_routers(dgd, fleet)))
+    dgd = dgd._replace(graph=keeping_routers(dgd.graph, current_routers(dgd, revisions)))
+    refused = [*unsupported(dgd.written, dgd.graph), *invalid_probes(dgd.graph)]
     versions = bundled_versions(dgd.graph, _bundled_images(dgd, running))
     wanted = make_plan(dgd.graph, policies, versions=versions)
-    held = _held(dgd, running)
-    held |= inherited_limits(wanted, {n: each[-1].record.role for n, each in fleet.items()}, held)
-    refused = [*unsupported(dgd.written, dgd.graph), *invalid_probes(dgd.graph)]
+    current = _current_limits(dgd, wanted, running)
     sized = _sizer(dgd, wanted, running, renderable=not refused)
     wanted = sized(wanted)
-    enforced = sized(wanted.enforced(held, is_live(fleet)))
-    suspended = enforced.suspended.keys() & fleet.keys()
-    allowed = sized(while_suspended(enforced, held, fleet), frozen=suspended)
-    plan, readiness = _renderable(allowed, refused, held, bool(fleet))
-    readiness = gravest(readiness, *held_back(enforced, fleet))
-    changing = changing_of(plan, fleet) if plan else {}
-    if plan and hold == Hold.LIMITS:
-        plan = _until_its_turn(dgd, plan, held, running, sized)
-        changing = {
-            name: changing[name] for name in changing.keys() - changing_of(plan, fleet).keys()
-        }
-        readiness = gravest(readiness, WAITING[hold]) if changing else readiness
 
-    desired = _desired(dgd, plan or wanted, running, rendered=plan is not None)
-    if plan and (kept := kept_injections(dgd.written, plan, desired.blueprints, fleet)):
-        fresh, plan = plan, keeping(dgd.written, plan, kept.keys(), kept)
+    # `plan` starts as the wanted one. Audit, suspension, errors, a deferral and drift override it.
+    plan = sized(current.under_audit(wanted))
+    findings = [*refused, *plan.findings]
+    blocked = suspension(plan, changing_components(plan, revisions)) if plan.suspended else None
+    states = list(unwritten(plan))
+    plan = sized(current.under_suspension(plan), frozen=plan.suspended.keys() & revisions.keys())
+    findings += plan.errors
+    pause, later = _pause(plan, revisions, sized), list(foreseen(plan))
+    usable, readiness = _usable(plan, refused, current)
+    plan, changing = usable or wanted, changing_components(usable, revisions) if usable else {}
+    if usable and deferral == Hold.LIMITS:
+        plan = _deferred(dgd, plan, current, running, sized)
+        unavoidable = changing_components(plan, revisions)
+        changing = {name: policy for name, policy in changing.items() if name not in unavoidable}
+    desired = _desired(dgd, plan, running, rendered=bool(usable))
+    if usable and (drifted := drifted_pools(dgd.written, plan, desired.blueprints, revisions)):
+        plan, restarts_needed = pin_drifted(dgd.written, plan, drifted.keys(), drifted)
         desired = _desired(dgd, plan, running, rendered=True)
-        readiness = gravest(readiness, *outdated(fresh, plan, kept.keys()))
+        states += restarts_needed
+
     goal = [(blueprint.name, blueprint.spec, blueprint.card) for blueprint in desired.blueprints]
     guardless = list(unguarded(desired.blueprints))
-    if hold == Hold.RESTARTS:
-        desired, readiness = _as_it_is(desired, fleet), gravest(readiness, WAITING[hold])
-    step = next_step(desired, fleet, running.seconds_since_pod_left, running.nodes)
-    restarts = restarts_of(fleet, desired, step)
-    unreadable = list(unreadable_restarts(fleet, running.unreadable, step, restarts))
-    unread = held if running.unreadable else {}
-    lost = lost_limits(fleet, step, unread)
-    if pause := pause_of(allowed, fleet, sized):
-        # The restarts are still announced, since they follow when the pause ends.
-        still = replace(_as_it_is(desired, fleet), paused=True)
-        step = next_step(still, fleet, running.seconds_since_pod_left, running.nodes)
-        changing, readiness = {}, gravest(pause, readiness)
-    limits = {pool.component.name: unread.get(pool.component.name, {}) for pool in wanted.pools}
+    if deferral == Hold.RESTARTS:
+        desired = _scaling_only(desired, revisions)
+    if deferral == Hold.RESTARTS or (deferral == Hold.LIMITS and changing):
+        states.append(WAITING[deferral])
+    step = running.step_towards(desired)
+    restarts = restarts_of(revisions, desired, step)
+    unreadable = list(unreadable_restarts(revisions, running.unreadable, step, restarts))
+    unrecorded = current.by_pool if running.unreadable else {}
+    lost = lost_limits(revisions, step, unrecorded)
+    if pause:  # The restarts are still announced, since they follow when the pause ends.
+        step = running.step_towards(replace(_scaling_only(desired, revisions), paused=True))
+    progress = (each.readiness.of(name) for name, each in step.progress.items())
+    states += (each for each in progress if not (pause and each.reason == ReadyReason.ROLLING_OUT))
+    states += _unreadable(running, step)
+    limits = {pool.component.name: unrecorded.get(pool.component.name, {}) for pool in plan.pools}
     limits |= {pool.name: pool.target.record.limits for pool in step.pools}
-    states = [progress.readiness.of(name) for name, progress in step.progress.items()]
-    if pause:
-        states = [state for state in states if state.reason != ReadyReason.ROLLING_OUT]
-    given = (plan or wanted).holding(limits)
+    effective = plan.with_limits(limits)
     return StandaloneDecision(
-        wanted=replace(wanted, kept_routers=kept_routers(wanted, fleet)),
-        given=given,
-        enforced=enforced_after(wanted, given, lagging_pools(wanted, fleet), is_live(fleet)),
-        readiness=gravest(readiness, *unwritten(enforced), *states, *_unreadable(running, step)),
-        findings=list(dict.fromkeys([*refused, *enforced.findings, *allowed.errors, *guardless])),
+        wanted=replace(wanted, legacy_routers=legacy_routers(wanted, revisions)),
+        effective=effective,
+        enforced=enforced_after(wanted, effective, lagging_pools(wanted, revisions), current.live),
+        readiness=gravest(readiness, *filter(None, (pause, blocked)), *states),
+        findings=list(dict.fromkeys([*findings, *guardless])),
         remarks=guardless,
         restarts=[*restarts, *unreadable],
-        risks=list(risks_of(restarts, fleet, desired)),
-        foreseen=list(foreseen(allowed)),
+        risks=list(risks_of(restarts, revisions, desired)),
+        foreseen=later,
         lost=lost,
-        changing=changing,
+        changing={} if pause else changing,
         notes=[pause.message] if pause else (),
         goal=goal,
         step=step,
     )
 
 
-def _renderable(
-    plan: Plan, refused: Sequence[Finding], held: Mapping[str, Limits], exists: bool
+def _current_limits(dgd: StoredDgd, wanted: Plan, running: Running) -> CurrentLimits:
+    """Takes each pool's limits from its latest revision, or else from the DGD's status."""
+    latest = {name: own[-1].record for name, own in running.revisions.items()}
+    limits: dict[str, Limits] = {name: record.limits for name, record in latest.items()}
+    complete = all(component.name in limits for component in dgd.graph.components)
+    status = None if complete else DgdStatus.or_none(dgd.stored.get("status"))
+    for pool in status.admission.pools if status and status.admission else ():
+        if (pool.rollout or running.unreadable) and pool.component not in limits:
+            limits[pool.component] = {
+                limit: Resolved(stored.value, Origin(stored.origin))
+                for limit in Limit
+                if (stored := pool.limits.get(limit)) and stored.origin in INJECTED_ORIGINS
+            }
+    roles = {name: record.role for name, record in latest.items()}
+    current = CurrentLimits(limits, is_live(running.revisions), roles)
+    return replace(current, by_pool=limits | current.of_replacements(wanted))
+
+
+def _usable(
+    plan: Plan, refused: Sequence[Finding], current: CurrentLimits
 ) -> tuple[Plan | None, Readiness]:
-    """The plan to render, or None to keep the revisions that exist."""
+    """Returns the plan to render, or None if the existing revisions must stay as they are."""
     if not plan.graph.components:
-        message = "the DGD has no components, so nothing is changed. Add some, or delete it"
+        message = "the DGD has no components, so nothing is changed. Add some, or delete the DGD"
         return None, Readiness(ReadyReason.INVALID_GRAPH, message)
     if refused:
         return None, Readiness(ReadyReason.UNSUPPORTED, first_finding(refused))
     if plan.errors:
-        kept = plan.holding(held)
-        # What is above a new ceiling still runs, so it must not keep a graph from being mended.
-        faults = [error for error in kept.errors if error.rule != Rule.LIMIT_ABOVE_MAXIMUM]
-        usable = not faults and all(pool.component.name in held for pool in plan.pools)
-        what = "pods keep their last good limits" if exists or usable else "no pod is created"
+        pinned = current.pin(plan)
+        # A current limit above a new ceiling runs anyway, so it must not block a fix of the graph.
+        faults = [error for error in pinned.errors if error.rule != Rule.LIMIT_ABOVE_MAXIMUM]
+        usable = not faults and all(pool.component.name in current.by_pool for pool in plan.pools)
+        what = (
+            "pods keep their last good limits" if current.roles or usable else "no pod is created"
+        )
         message = f"{what}: {first_finding(plan.errors)}"
-        return kept if usable else None, Readiness(ReadyReason.INVALID_LIMITS, message)
+        return pinned if usable else None, Readiness(ReadyReason.INVALID_LIMITS, message)
     if audited := [pool.component.name for pool in plan.pools if pool.audited]:
         which = "" if len(audited) == len(plan.pools) else f" in {', '.join(audited)}"
         message = f"the policy only audits, so no limit changes{which}"
         return plan, Readiness(ReadyReason.AUDITED, message)
     return plan, _SERVING
+
+
+def _deferred(
+    dgd: StoredDgd, plan: Plan, current: CurrentLimits, running: Running, sized: Sizer
+) -> Plan:
+    """Pins each component until the graph gets its rollout slot.
+
+    A component that restarts anyway takes the new limits now, or it would restart twice.
+    """
+    pinned = sized(current.pin(plan, frontends=True), frozen=current.roles.keys())
+    if pinned.errors:
+        return plan
+    desired = _desired(dgd, pinned, running, rendered=True)
+    restarts = restarts_of(running.revisions, desired, next_step(desired, running.revisions))
+    restarting = {restart.component for restart in restarts}
+    if any(c.is_frontend and c.name in restarting for c in plan.graph.components):
+        return current.pin(plan, but=restarting)
+    return sized(current.pin(plan, but=restarting, frontends=True), frozen=current.roles.keys())
+
+
+def _pause(plan: Plan, revisions: Fleet, sizer: Sizer) -> Readiness | None:
+    """Returns `Suspended` if a suspended policy's change has reached only some of the pods."""
+
+    def is_half_way(name: str) -> bool:
+        own = revisions.get(name, ())
+        records = (each.record for each in own if each.replicas or each is own[-1])
+        return len({policy_settings(sizer.refitted(plan, record)) for record in records}) > 1
+
+    return suspension(plan, filter(is_half_way, plan.suspended), _PAUSED)
 
 
 def _desired(dgd: StoredDgd, plan: Plan, running: Running, rendered: bool) -> Desired:
@@ -179,49 +231,15 @@ def _desired(dgd: StoredDgd, plan: Plan, running: Running, rendered: bool) -> De
     return replace(desired, unreadable=running.unreadable.keys())
 
 
-def _as_it_is(desired: Desired, fleet: Fleet) -> Desired:
-    """Only scales. An empty pool stays empty, rather than start pods that are already outdated."""
+def _scaling_only(desired: Desired, revisions: Fleet) -> Desired:
+    """Asks for no new revision. An empty pool stays empty, or its pods would soon be replaced."""
     empty = {
         blueprint.name: 0
         for blueprint in desired.blueprints
-        if (revisions := fleet.get(blueprint.name))
-        and all(not r.replicas and r.record.spec != blueprint.spec for r in revisions)
+        if (own := revisions.get(blueprint.name))
+        and all(not each.replicas and each.record.spec != blueprint.spec for each in own)
     }
     return replace(desired, blueprints=(), replicas={**desired.replicas, **empty})
-
-
-def _until_its_turn(
-    dgd: StoredDgd, plan: Plan, held: Mapping[str, Limits], running: Running, sized: Sizer
-) -> Plan:
-    """Pools keep their limits, unless they restart anyway and would have to do so twice."""
-    kept = sized(plan.holding(held, is_live(running.fleet)), frozen=running.fleet.keys())
-    if kept.errors:
-        return plan
-    desired = _desired(dgd, kept, running, rendered=True)
-    restarts = restarts_of(running.fleet, desired, next_step(desired, running.fleet))
-    restarting = {restart.component for restart in restarts}
-    frontends_restart = any(c.is_frontend and c.name in restarting for c in plan.graph.components)
-    staying = {name: limits for name, limits in held.items() if name not in restarting}
-    if frontends_restart:
-        return plan.holding(staying)
-    return sized(plan.holding(staying, kept.live), frozen=running.fleet.keys())
-
-
-def _held(dgd: StoredDgd, running: Running) -> dict[str, Limits]:
-    """The limits that each pool has. The status knows them where no record can be read."""
-    fleet = running.fleet
-    held: dict[str, Limits] = {name: each[-1].record.limits for name, each in fleet.items()}
-    if all(component.name in held for component in dgd.graph.components):
-        return held
-    status = DgdStatus.or_none(dgd.stored.get("status"))
-    for pool in status.admission.pools if status and status.admission else ():
-        if (pool.rollout or running.unreadable) and pool.component not in held:
-            held[pool.component] = {
-                limit: Resolved(stored.value, Origin(stored.origin))
-                for limit in Limit
-                if (stored := pool.limits.get(limit)) and stored.origin in INJECTED_ORIGINS
-            }
-    return held
 
 
 def _sizer(dgd: StoredDgd, plan: Plan, running: Running, renderable: bool) -> Sizer:
@@ -235,18 +253,18 @@ def _sizer(dgd: StoredDgd, plan: Plan, running: Running, renderable: bool) -> Si
     def blueprints_of(sized: Plan) -> Sequence[Blueprint]:
         return _desired(dgd, sized, running, renderable).blueprints
 
-    return sizer_of(dgd, plan, running.fleet, versions, not running.unreadable, blueprints_of)
+    return sizer_of(dgd, plan, running.revisions, versions, not running.unreadable, blueprints_of)
 
 
 def _bundled_images(dgd: StoredDgd, running: Running) -> Callable[[str], str]:
-    targets = Targets(running.fleet, running.engine_image)
+    targets = Targets(running.revisions, running.engine_image)
     restarts = last_restarts(running.records)
     asked = ((dgd.written.get("spec") or {}).get("restart") or {}).get("id")
     return lambda name: targets.bundled_image(name, asked or restarts.get(name))
 
 
 def bundled_versions(graph: Graph, image_of: Callable[[str], str]) -> dict[str, str]:
-    """The Dynamo version of each worker that names no image, by the one that it will run."""
+    """Returns, for each worker that names no image, the Dynamo version of its bundled image."""
     return {
         c.name: engine_image_version(image_of(c.name))
         for c in graph.components
@@ -255,7 +273,7 @@ def bundled_versions(graph: Graph, image_of: Callable[[str], str]) -> dict[str, 
 
 
 def _unreadable(running: Running, step: Step) -> Iterator[Readiness]:
-    """A record that is wanted as it was is simply written again."""
+    """Reports each unreadable record, unless the step wants that revision and so rewrites it."""
     rewritten = {revision.record.deployment_name for revision in step.revisions}
     for name in sorted(set(running.unreadable) - rewritten):
         yield Readiness(

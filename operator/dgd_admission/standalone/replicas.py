@@ -1,4 +1,4 @@
-"""How many pods each component should have. A pool that runs shrinks only when somebody says so."""
+"""How many pods each component should have. A running pool shrinks only to a stated number."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,14 +14,14 @@ from dgd_admission.standalone.rollout.targets import Fleet
 @dataclass(frozen=True)
 class Replicas:
     graph: Graph
-    fleet: Fleet
+    revisions: Fleet
     scaled: Mapping[str, int]
     """By component, the replicas of its scaling adapter."""
     unreadable: Mapping[str, Json]
     """The graph's Deployments that have no readable record."""
 
     def in_graph(self) -> Graph:
-        """The graph, as if each component stated its number."""
+        """Returns the graph with each component's `replicas` filled in."""
         graph = self.graph
         components = tuple(replace(c, replicas=self.of(c)) for c in graph.components)
         return graph if components == graph.components else replace(graph, components=components)
@@ -36,14 +36,14 @@ class Replicas:
         return component.replicas if states_replicas(component) else max(self._size(name), 1)
 
     def predecessor(self, component: Component) -> str | None:
-        """The removed component whose size a new one takes over: of several, the largest."""
-        if component.name in self.fleet:
+        """Returns the removed component whose size a new one takes over, if there is any."""
+        if component.name in self.revisions:
             return None
         new, named = Blueprint(self.graph, component, {}, {}), self.graph.components
         adapter, stated = has_adapter(self.graph, component), states_replicas(component)
         ranked = []
-        for name in self.fleet.keys() - {each.name for each in named}:
-            old = self.fleet[name][-1].record
+        for name in self.revisions.keys() - {each.name for each in named}:
+            old = self.revisions[name][-1].record
             same_model = old.model in ("", new.model)
             autoscaled = adapter and name in self.scaled
             if old.role == new.role and (autoscaled or (same_model and not stated)):
@@ -51,7 +51,7 @@ class Replicas:
         return max(ranked)[-1] if ranked else None
 
     def _size(self, name: str) -> int:
-        """What a component is meant to have so far, or 0 for one that does not run."""
+        """Returns the replicas that a component was last meant to have, or 0 for a new one."""
         if name in self.scaled:
             return self.scaled[name]
         unread = (
@@ -59,11 +59,11 @@ class Replicas:
             for deployment in self.unreadable.values()
             if deployment["metadata"]["labels"].get(DYNAMO_COMPONENT_LABEL) == name
         )
-        return max([_noted_size(self.fleet.get(name, ())), *unread])
+        return max([_recorded_size(self.revisions.get(name, ())), *unread])
 
 
-def _noted_size(revisions: Sequence[Revision]) -> int:
-    """In a rollout no single Deployment has the pool's size, and their sum is above it."""
-    if revisions and (noted := revisions[-1].record.pool_size) is not None:
-        return noted
+def _recorded_size(revisions: Sequence[Revision]) -> int:
+    """During a rollout no single Deployment has the pool's size, and their sum is too high."""
+    if revisions and (size := revisions[-1].record.pool_size) is not None:
+        return size
     return max((revision.replicas for revision in revisions), default=0)

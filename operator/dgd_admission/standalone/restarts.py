@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from dgd_admission.admission.decision import Change, Restart, limit_changes, limits_lost
+from dgd_admission.admission.decision import PodChange, Restart, limit_changes, limits_lost
 from dgd_admission.admission.dialects import GATE_VARIABLES
 from dgd_admission.admission.live import (
     CLOSE_ADMIN_API_VARIABLE,
@@ -22,19 +22,19 @@ from dgd_admission.standalone.rollout.step import Desired, Step
 from dgd_admission.standalone.rollout.targets import Fleet
 
 _LONG_REQUEST_SECONDS = 120
-_MOVE = Change("the graph moves to a new Dynamo namespace, as a change of model needs")
-_TOGETHER = Change("rollout.together starts a second copy of the whole graph")
-_UNREADABLE = Change(
+_MOVE = PodChange("the graph moves to a new Dynamo namespace, as a change of model needs")
+_TOGETHER = PodChange("rollout.together starts a second copy of the whole graph")
+_UNREADABLE = PodChange(
     "its record is unreadable, so the old pods stay until you delete their Deployment"
 )
 
 
-def restarts_of(fleet: Fleet, desired: Desired, step: Step) -> list[Restart]:
-    """The components with pods that the step sends towards another revision than their last."""
+def restarts_of(revisions: Fleet, desired: Desired, step: Step) -> list[Restart]:
+    """Returns the running components for which the step starts another revision."""
     blueprints = {blueprint.name: blueprint for blueprint in desired.blueprints}
-    running = [pool for pool in step.pools if any(r.replicas for r in fleet.get(pool.name, ()))]
-    scopes = {record.scope for record in _latest(fleet) if not record.is_frontend}
-    scopes = scopes or {record.scope for record in _latest(fleet)}
+    running = [pool for pool in step.pools if any(r.replicas for r in revisions.get(pool.name, ()))]
+    scopes = {record.scope for record in _latest(revisions) if not record.is_frontend}
+    scopes = scopes or {record.scope for record in _latest(revisions)}
     moves = any(
         pool.replicas and pool.target.record.scope not in (*scopes, GLOBAL_SCOPE)
         for pool in step.pools
@@ -43,9 +43,9 @@ def restarts_of(fleet: Fleet, desired: Desired, step: Step) -> list[Restart]:
     move = _TOGETHER if desired.rules.together else _MOVE
     restarts = []
     for pool in running:
-        old, blueprint = fleet[pool.name][-1].record, blueprints.get(pool.name)
+        old, blueprint = revisions[pool.name][-1].record, blueprints.get(pool.name)
         if pool.removed:
-            restarts.append(Restart(pool.name, [_removal(pool, fleet, step)]))
+            restarts.append(Restart(pool.name, [_removal(pool, revisions, step)]))
         elif blueprint and pool.replicas and _replaces(pool, old, blueprint, moves):
             changes = _changes(old, pool.target.record, blueprint)
             restarts.append(Restart(pool.name, changes or [move]))
@@ -54,16 +54,16 @@ def restarts_of(fleet: Fleet, desired: Desired, step: Step) -> list[Restart]:
 
 
 def unreadable_restarts(
-    fleet: Fleet, unreadable: Mapping[str, Json], step: Step, known: Sequence[Restart]
+    revisions: Fleet, unreadable: Mapping[str, Json], step: Step, known: Sequence[Restart]
 ) -> Iterator[Restart]:
-    """The components that get new pods beside those of a Deployment that cannot be compared."""
+    """Yields the components that get new pods beside a Deployment whose record is unreadable."""
     running = [
         each["metadata"]["labels"] for each in unreadable.values() if each["spec"]["replicas"]
     ]
     staying = {pool.name for pool in step.pools if not pool.removed}
     for pool in step.pools:
         new = pool.target.record
-        existing = (r.record.deployment_name for r in fleet.get(pool.name, ()))
+        existing = (r.record.deployment_name for r in revisions.get(pool.name, ()))
         if not pool.replicas or new.deployment_name in (*unreadable, *existing):
             continue
         same_role = (each for each in running if each.get(ROLE_LABEL) == new.role)
@@ -72,21 +72,24 @@ def unreadable_restarts(
             yield Restart(pool.name, [_UNREADABLE])
 
 
-def lost_limits(fleet: Fleet, step: Step, unread: Mapping[str, Limits]) -> dict[str, Limits]:
-    """A new component is the heir of a removed one of its role. `unread` stands in for records."""
+def lost_limits(revisions: Fleet, step: Step, unread: Mapping[str, Limits]) -> dict[str, Limits]:
+    """Returns the limits that each pool loses. A new pool replaces a removed one of its role.
+
+    `unread` has the current limits of the pools whose record is unreadable.
+    """
     removed = {p.target.record.role: p.target.record for p in step.pools if p.removed}
     lost: dict[str, Limits] = {}
     for pool in step.pools:
         new = pool.target.record
-        old = fleet[pool.name][-1].record if pool.name in fleet else removed.get(new.role)
-        had = _asked_or_bound(old) if old else unread.get(pool.name, {})
-        if gone := limits_lost(had, _asked_or_bound(new)):
+        old = revisions[pool.name][-1].record if pool.name in revisions else removed.get(new.role)
+        had = _limits_with_ceiling(old) if old else unread.get(pool.name, {})
+        if gone := limits_lost(had, _limits_with_ceiling(new)):
             lost[pool.name] = gone
     return lost
 
 
-def _asked_or_bound(record: RevisionRecord) -> Limits:
-    """A ceiling's request limit is in no policy's limits, and protects as well."""
+def _limits_with_ceiling(record: RevisionRecord) -> Limits:
+    """Adds the request limit that a ceiling injected, since `record.limits` does not list it."""
     if counts_requests(record.limits) or not record.injected:
         return record.limits
     bound = {GATE_VARIABLES.get(name): value for name, value in record.injected.env.items()}
@@ -97,10 +100,10 @@ def _asked_or_bound(record: RevisionRecord) -> Limits:
     }
 
 
-def risks_of(restarts: Sequence[Restart], fleet: Fleet, desired: Desired) -> Iterator[str]:
+def risks_of(restarts: Sequence[Restart], revisions: Fleet, desired: Desired) -> Iterator[str]:
     blueprints: Mapping[str, Blueprint] = {b.name: b for b in desired.blueprints}
     for name in (restart.component for restart in restarts):
-        grace = fleet[name][-1].record.template["spec"]["terminationGracePeriodSeconds"]
+        grace = revisions[name][-1].record.template["spec"]["terminationGracePeriodSeconds"]
         if grace < _LONG_REQUEST_SECONDS:
             yield (
                 f"{name}: a stream that outlasts the grace period of {grace} s is cut. Set "
@@ -116,8 +119,8 @@ def risks_of(restarts: Sequence[Restart], fleet: Fleet, desired: Desired) -> Ite
             )
 
 
-def _latest(fleet: Fleet) -> Iterator[RevisionRecord]:
-    return (revisions[-1].record for revisions in fleet.values())
+def _latest(revisions: Fleet) -> Iterator[RevisionRecord]:
+    return (own[-1].record for own in revisions.values())
 
 
 def _replaces(pool: PoolRollout, old: RevisionRecord, blueprint: Blueprint, moves: bool) -> bool:
@@ -128,14 +131,14 @@ def _replaces(pool: PoolRollout, old: RevisionRecord, blueprint: Blueprint, move
     return later and (old.spec != blueprint.spec or (moves and not blueprint.is_global))
 
 
-def _changes(old: RevisionRecord, new: RevisionRecord, blueprint: Blueprint) -> list[Change]:
+def _changes(old: RevisionRecord, new: RevisionRecord, blueprint: Blueprint) -> list[PodChange]:
     if old.spec == blueprint.spec:
         return []
     limits_changed = limit_changes(old.limits, blueprint.limits)
     written = blueprint.template
     if new.spec == blueprint.spec:
         fields = differences(old.without_guard, new.without_guard, written)
-    else:  # It is not rendered yet, so what it lacks may be ours to add.
+    else:  # The new revision is not rendered yet, so a missing field may be a default of ours.
         fields = [c for c in differences(old.without_guard, written, written) if c.new is not None]
     ours = [*(GATE_VARIABLES if limits_changed else ())]
     ours += (name for name in old.buckets if name not in blueprint.component.containers[0].env)
@@ -144,20 +147,20 @@ def _changes(old: RevisionRecord, new: RevisionRecord, blueprint: Blueprint) -> 
         limits_changed.append(_live_change(old, blueprint))
     if old.router_file != blueprint.router_file:
         before, after = (str(f) if f else None for f in (old.router_file, blueprint.router_file))
-        limits_changed.append(Change(POLICY_FILE_VARIABLE, before, after, public=True))
+        limits_changed.append(PodChange(POLICY_FILE_VARIABLE, before, after, public=True))
         fields = [change for change in fields if not router_file.is_part(change.field)]
     fields = [change for change in fields if not any(f"[{name}]" in change.field for name in ours)]
-    return [*limits_changed, *fields] or [Change("the component's type or annotations")]
+    return [*limits_changed, *fields] or [PodChange("the component's type or annotations")]
 
 
-def _live_change(old: RevisionRecord, blueprint: Blueprint) -> Change:
-    """The admin API, and the kv router where the DGD chooses none."""
+def _live_change(old: RevisionRecord, blueprint: Blueprint) -> PodChange:
     before, after = ("Live" if live else None for live in (old.live, blueprint.live))
-    return Change("its router and admin API, for tuning.mode", before, after, public=True)
+    return PodChange("its router and admin API, for tuning.mode", before, after, public=True)
 
 
-def _removal(pool: PoolRollout, fleet: Fleet, step: Step) -> Change:
+def _removal(pool: PoolRollout, revisions: Fleet, step: Step) -> PodChange:
     role = pool.target.record.role
-    heirs = (p.name for p in step.pools if p.name not in fleet and p.target.record.role == role)
-    heir = next(heirs, None)
-    return Change("name", pool.name, heir) if heir else Change("the DGD no longer names it")
+    for other in step.pools:
+        if other.name not in revisions and other.target.record.role == role:
+            return PodChange("name", pool.name, other.name)
+    return PodChange("the DGD no longer names it")

@@ -1,18 +1,20 @@
 """A revision: one pod template of one component, run by a Deployment of its own.
 
-The Deployment's annotations hold all that is known of its revision. So a rollout goes on after the
-operator restarts, and a later release repairs a revision with the template that it started with.
+The Deployment's annotation stores all that is known of its revision. So a rollout goes on after the
+operator restarts, and a later release repairs a revision from the revision's original template.
 """
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self, TypedDict, Unpack
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError
 
+from dgd_admission.admission.dialects import GATE_VARIABLES
 from dgd_admission.admission.resolve import Injection
 from dgd_admission.admission.router_file import RouterFile
-from dgd_admission.api.limits import Limit, Resolved
+from dgd_admission.api.limits import Limit, Limits, Resolved
 from dgd_admission.api.meta import digest
 from dgd_admission.api.names import (
     DYNAMO_COMPONENT_LABEL,
@@ -32,6 +34,12 @@ _PLACEMENT_FIELDS = (
     *("affinity", "nodeSelector", "priorityClassName", "resourceClaims", "runtimeClassName"),
     *("schedulerName", "tolerations", "topologySpreadConstraints", "volumes"),
 )
+_NUMBER = re.compile(r"0|[1-9][0-9]{0,18}")
+_FLAGS_OF_8E5CE48 = {
+    Limit.MAX_NUM_SEQS: "--max-num-seqs --max-running-requests --max-batch-size --max_batch_size",
+    Limit.MAX_NUM_ACTIVE_SEQS: "--max-num-active-seqs",
+    Limit.MAX_NUM_QUEUED_REQS: "--max-num-queued-reqs",
+}
 
 
 class RevisionRecord(BaseModel):
@@ -47,19 +55,17 @@ class RevisionRecord(BaseModel):
     """A digest of the name that its pods serve."""
     scope: str
     """The Dynamo namespace that its pods join or, for a frontend, the prefix that they serve."""
-    migration_limit: int = 0
-    """Part of the id of a frontend that was rendered with one."""
     bundled_image: str = ""
     limits: dict[Limit, Resolved] = {}
     injected: Injection | None = None
-    """What those limits added to its template. None where the record does not say."""
+    """What those limits added to its template."""
     live: bool = False
     """A frontend that is set up for `Live`."""
     withheld: bool = False
-    """Of such a frontend: it has the default router for the sake of another DGD's model."""
+    """A frontend under `Live` that keeps the default router to serve another DGD's model."""
     router_file: RouterFile | None = None
     announced: bool = False
-    """Of such a frontend: see `BySize.announced`."""
+    """For a frontend under `Live`: see `BySize.announced`."""
     buckets: dict[str, str] = {}
     """The variables for its histograms that `Live` added to its template."""
     serial: int = 0
@@ -67,36 +73,37 @@ class RevisionRecord(BaseModel):
     pool_size: int | None = None
     """The replicas that its component was last meant to have, over all revisions."""
     proven: bool = False
-    """It has served at full strength, so a failed successor can fall back on it."""
+    """It has served at full strength, so a failed rollout can fall back on this revision."""
     served: int = 0
     """Until it is proven, how many of its pods have been ready at once."""
     attempt: int = 0
     """Any change makes Kubernetes try again at once to create a pod that was refused."""
     halted: str = ""
-    """Why it was given up."""
+    """Why the rollout of this revision was halted."""
     halted_detail: str = ""
     displaced: Json = {}
-    """Of a frontend with a guard: the fields of `main` that the guard changed, as they were."""
+    """For a frontend with a guard, the original values of the fields that the guard changed."""
     template: Json
-
-    @model_validator(mode="before")
-    @classmethod
-    def _detail_apart(cls, stored: object) -> object:
-        """A record may hold the detail as a second line of `halted`."""
-        if isinstance(stored, dict) and "\n" in (halted := str(stored.get("halted"))):
-            message, _, detail = halted.partition("\n")
-            return stored | {"halted": message, "halted_detail": detail}
-        return stored
 
     @classmethod
     def of(cls, deployment: Json) -> Self | None:
+        """Returns the Deployment's record, or None if the record is missing or damaged."""
         try:
             text = deployment["metadata"]["annotations"][RECORD_ANNOTATION]
-            record = cls.model_validate_json(text)
+            record = cls.model_validate_json(text)._migrated()
             whole = record.template["spec"]["containers"] and record.labels.keys() >= _LABELS
             return record if whole and "annotations" in record.template["metadata"] else None
         except (LookupError, TypeError, AttributeError, ValidationError):
             return None
+
+    def _migrated(self) -> Self:
+        """Fills in the fields that a record of release 8e5ce48 lacks. No pod changes for that."""
+        fields: Json = {}
+        if "\n" in self.halted:  # The second line quotes a container, so no event may repeat it.
+            fields["halted"], _, fields["halted_detail"] = self.halted.partition("\n")
+        if self.limits and self.injected is None:
+            fields["injected"] = _injection_in(all_containers(self.template["spec"]), self.limits)
+        return self.model_copy(update=fields) if fields else self
 
     def stored(self) -> str:
         return self.model_dump_json()
@@ -128,7 +135,7 @@ class RevisionRecord(BaseModel):
 
     @property
     def without_guard(self) -> Json:
-        """The template, with the frontend where its clients find it and its DGD puts it."""
+        """The template without the guard, and with the frontend's original ports."""
         if not self.displaced:
             return self.template
         main, *others = self.template["spec"]["containers"]
@@ -141,10 +148,29 @@ class RevisionRecord(BaseModel):
 
     @property
     def placement(self) -> str:
-        """Equal for two revisions when a pod of one fits wherever a pod of the other did."""
+        """A digest of all that decides which nodes a pod fits on."""
         pod = self.template["spec"]
         resources = [container.get("resources") for container in all_containers(pod)]
         return digest(resources, [pod.get(field) for field in _PLACEMENT_FIELDS])
+
+
+def _injection_in(containers: list[Json], limits: Limits) -> Injection:
+    """The result may include values that the DGD sets by hand, which an injection skips anyway."""
+    env = {
+        entry["name"]: int(entry["value"])
+        for container in containers
+        for entry in container.get("env") or ()
+        if entry["name"] in GATE_VARIABLES and _NUMBER.fullmatch(str(entry.get("value")))
+    }
+    words = (word for c in containers for key in ("command", "args") for word in c.get(key) or ())
+    commands = " ".join(map(str, words))
+    flags = {
+        flag: value
+        for limit, (value, _) in limits.items()
+        for flag in _FLAGS_OF_8E5CE48.get(limit, "").split()
+        if value and f"{flag} {value}" in commands
+    }
+    return Injection(env, flags)
 
 
 def restart_id(template: Json) -> str | None:
@@ -153,13 +179,16 @@ def restart_id(template: Json) -> str | None:
 
 
 def last_restarts(records: Iterable[RevisionRecord]) -> dict[str, str]:
-    """By component. A restart that has yet to succeed can still be called off."""
+    """Returns each component's last restart id. A proven revision's id takes precedence.
+
+    So a restart that has yet to succeed can still be called off.
+    """
     ranked = sorted(records, key=lambda record: (record.proven, record.serial))
     last = {record.component: record.restart_id for record in ranked}
     return {component: id_ for component, id_ in last.items() if id_}
 
 
-class _Notes(TypedDict, total=False):
+class _MutableFields(TypedDict, total=False):
     """The fields of a record that change over a revision's life."""
 
     meaning: str
@@ -187,7 +216,7 @@ class Revision:
     def scaled(self, replicas: int) -> Self:
         return replace(self, replicas=replicas)
 
-    def noting(self, **fields: Unpack[_Notes]) -> Self:
+    def noting(self, **fields: Unpack[_MutableFields]) -> Self:
         if all(getattr(self.record, name) == value for name, value in fields.items()):
             return self
         return replace(self, record=self.record.model_copy(update=fields))
@@ -206,7 +235,7 @@ class Revision:
 
     @property
     def established(self) -> int:
-        """The replicas that stand for pods which have served, whether or not they do just now."""
+        """The number of replicas whose pods have served, even if they are unready right now."""
         if not self.record.proven:
             return min(self.replicas, self.record.served)
         unplaced = len(self.pods_in(Phase.UNPLACED))
@@ -214,7 +243,7 @@ class Revision:
 
     @property
     def served(self) -> int:
-        """Those of the established replicas that have a pod."""
+        """The number of established replicas that have a pod on a node."""
         return min(self.established, self.placed)
 
     @property

@@ -22,7 +22,9 @@ from dgd_admission.controller.webhooks.keep import keep_tuning
         ({TUNED, TUNED_FOR}, set(), MANAGER, set()),
     ],
 )
-def test_only_a_write_that_drops_all_our_annotations_is_mended(before, after, writer, stored):
+def test_tuned_limits_are_restored_only_if_a_write_drops_all_our_annotations(
+    before, after, writer, stored
+):
     old, new = (
         {"metadata": {"annotations": dict.fromkeys(keys, "{}")}} for keys in (before, after)
     )

@@ -1,6 +1,6 @@
 """Carries out companion mode's decision on a DGD that NVIDIA's operator runs.
 
-It never writes a spec. It asks the mutating webhook to, with a patch of one annotation.
+It never writes a spec. It patches one annotation, which makes the mutating webhook write the spec.
 """
 
 from collections.abc import Callable
@@ -21,12 +21,12 @@ from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import DGD, POD
 from dgd_admission.companion.conversion import ALPHA, written_as_alpha
-from dgd_admission.companion.decide import CompanionDecision, Running, decide
+from dgd_admission.companion.decide import CompanionDecision, ObservedState, decide
 from dgd_admission.companion.inferred import inferred_record
 from dgd_admission.companion.wanted import revision_of
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
-from dgd_admission.controller.reconcile.notes import write_notes
+from dgd_admission.controller.reconcile.annotations import update_annotations
 from dgd_admission.controller.reconcile.outcome import Outcome, soonest
 from dgd_admission.controller.reconcile.pacing import paced, settle_turn
 from dgd_admission.controller.reconcile.policy import stored_advice
@@ -54,56 +54,57 @@ class Companion:
         key = key_of(subject)
         stored = ctx.cache.get(DGD, key)
         before = rank_policies(identity_of(stored), ctx.cache.policies(key)) if stored else ()
-        running = Running(
+        observed = ObservedState(
             request_seconds=_request_seconds(ctx, key),
             previous=previous,
             inherited_live=bool(stored and _has_been_live(ctx, stored, before)),
         )
-        return lambda dgd, policies: decide(dgd, policies, running)
+        return lambda dgd, policies: decide(dgd, policies, observed)
 
     async def reconcile(self, ctx: Context, dgd: Json) -> tuple[GraphResult, float | None]:
         stored, policies, reread = await read(ctx, dgd)
         if record := inferred_record(stored, policies):
-            dgd = await _annotate(ctx, dgd, {ENFORCED_ANNOTATION: record})
+            dgd = await ctx.annotate(dgd, {ENFORCED_ANNOTATION: record})
             stored, policies, reread = await read(ctx, dgd)
         reports = await gather_reports(ctx, key_of(dgd), stored.graph)
-        running = _observe(ctx, dgd, policies)
-        outcome = await _sync(ctx, stored, policies, running)
+        observed = _observe(ctx, dgd, policies)
+        outcome = await _sync(ctx, stored, policies, observed)
         ours = outcome.changing and (
-            ctx.turns.holds(key_of(dgd)) or _inherits_turn(running, outcome.decision, reports)
+            ctx.turns.holds(key_of(dgd)) or _inherits_slot(observed, outcome.decision, reports)
         )
         settle_turn(ctx, key_of(dgd), outcome.decision, ours)
         return full_result(dgd, outcome, reports), soonest(outcome.recheck, reports.recheck, reread)
 
     async def report(self, ctx: Context, dgd: Json, result: GraphResult) -> None:
-        """A DGD whose policy is gone has no status of ours to say why its limits stay."""
+        """Records an event if a DGD's limits stay though its policy, and so our status, is gone."""
         reason, last = result.readiness.reason, ctx.results.get(result.key)
-        news = not (last and last.readiness.reason == reason)
-        if reason in _LIMITS_STAY and news and not result.policies and read_record(dgd):
+        is_new = not (last and last.readiness.reason == reason)
+        if reason in _LIMITS_STAY and is_new and not result.policies and read_record(dgd):
             await ctx.event(dgd, "Warning", reason, result.readiness.message)
 
 
-async def _sync(ctx: Context, dgd: StoredDgd, policies: Ranked, running: Running) -> Outcome:
-    decision, wait = await paced(ctx, dgd.stored, partial(decide, dgd, policies, running))
+async def _sync(ctx: Context, dgd: StoredDgd, policies: Ranked, observed: ObservedState) -> Outcome:
+    decision, wait = await paced(ctx, dgd.stored, partial(decide, dgd, policies, observed))
     if decision.record is None:
-        notes = {ENFORCED_ANNOTATION: decision.enforced.to_annotation()}
-        notes |= {SETTLED_ANNOTATION: decision.settled} if decision.settled and policies else {}
-        await write_notes(ctx, dgd.stored, decision, notes)
+        annotations = {ENFORCED_ANNOTATION: decision.enforced.to_annotation()}
+        if decision.input_hash and policies:
+            annotations[SETTLED_ANNOTATION] = decision.input_hash
+        await update_annotations(ctx, dgd.stored, decision, annotations)
         return _outcome(decision, wait)
     answer = await _ask_webhook(ctx, dgd.stored, decision.record)
     if isinstance(answer, Readiness):
-        held = decide(dgd, policies, running, Hold.RESTARTS)
+        deferred = decide(dgd, policies, observed, Hold.RESTARTS)
         wait = _RETRY_SECONDS if answer.reason.stalled else _CACHE_LAG_SECONDS
-        return replace(_outcome(held, wait), readiness=gravest(answer, held.readiness))
+        return replace(_outcome(deferred, wait), readiness=gravest(answer, deferred.readiness))
     message = f"one write was made to {decision.effect}"
     await ctx.event(answer, "Normal", ReadyReason.APPLIED, message)
     for risk in decision.risks:
         await ctx.event(answer, "Warning", "RestartRisk", risk)
-    return _outcome(decide(dgd._replace(stored=answer), policies, replace(running, ours=True)))
+    return _outcome(decide(dgd._replace(stored=answer), policies, replace(observed, ours=True)))
 
 
 def _outcome(decision: CompanionDecision, wait: float | None = None) -> Outcome:
-    # A pod can run out of patience with no event to say so.
+    # A pod can exceed its time to start without any watch event.
     recheck = soonest(wait, _RETRY_SECONDS if decision.replacing else None)
     return Outcome(
         decision,
@@ -115,7 +116,7 @@ def _outcome(decision: CompanionDecision, wait: float | None = None) -> Outcome:
     )
 
 
-def _observe(ctx: Context, dgd: Json, policies: Ranked) -> Running:
+def _observe(ctx: Context, dgd: Json, policies: Ranked) -> ObservedState:
     key, watch = key_of(dgd), ctx.memory(dgd).stopwatch(ctx.steady(), ctx.now())
     found = ctx.cache.of_graph(POD, key)
     pods = list(filter(None, (replica_of(pod, watch) for pod in found)))
@@ -131,7 +132,7 @@ def _observe(ctx: Context, dgd: Json, policies: Ranked) -> Running:
         ctx, dgd, policies
     )
     seconds = _request_seconds(ctx, key)
-    return Running(pods, started, ours, seconds, inherited_live=memory.inherited_live)
+    return ObservedState(pods, started, ours, seconds, inherited_live=memory.inherited_live)
 
 
 def _has_been_live(ctx: Context, dgd: Json, policies: Ranked) -> bool:
@@ -140,13 +141,16 @@ def _has_been_live(ctx: Context, dgd: Json, policies: Ranked) -> bool:
     return bool(policy and policy.live and not policy.audits and stored_advice(ctx, policy))
 
 
-def _inherits_turn(running: Running, decision: Decision, reports: Reports) -> bool:
-    """Not if its workers have yet to start, or all have their limits: that rollout is not ours."""
-    if not running.ours or (running.pods and not running.workers_started):
+def _inherits_slot(observed: ObservedState, decision: Decision, reports: Reports) -> bool:
+    """Whether a rollout that a new leader finds under way takes up a rollout slot.
+
+    It does not if the workers have yet to start, or all have their limits: then it is not ours.
+    """
+    if not observed.ours or (observed.pods and not observed.workers_started):
         return False
     return not all(
         in_force(pool, reports.of(pool.component.name), changing=False).status == "True"
-        for pool in decision.given.pools
+        for pool in decision.effective.pools
     )
 
 
@@ -160,22 +164,13 @@ def _request_seconds(ctx: Context, graph: Key) -> float | None:
     return None
 
 
-async def _annotate(ctx: Context, dgd: Json, annotations: Json) -> Json:
-    metadata = {"resourceVersion": dgd["metadata"]["resourceVersion"], "annotations": annotations}
-    return await ctx.api.patch(DGD, *key_of(dgd), {"metadata": metadata})
-
-
 async def _ask_webhook(ctx: Context, dgd: Json, wanted: Injected) -> Json | Readiness:
-    """The DGD with its new limits, or why it does not have them."""
-    metadata = {
-        "resourceVersion": dgd["metadata"]["resourceVersion"],
-        "annotations": {REVISION_ANNOTATION: revision_of(wanted)},
-    }
+    """Returns the DGD with its new limits, or the reason why the limits were not written."""
     try:
         live = await ctx.api.get(DGD, *key_of(dgd))  # The cache keeps no managed fields.
         as_alpha = live and written_as_alpha(live) and await ctx.api.serves_dgd(ALPHA)
         through = ALPHA if as_alpha else None
-        stored = await ctx.api.patch(DGD, *key_of(dgd), {"metadata": metadata}, through=through)
+        stored = await ctx.annotate(dgd, {REVISION_ANNOTATION: revision_of(wanted)}, through)
     except ApiError as error:
         if error.not_found or error.conflict:
             return Readiness(ReadyReason.STARTING, "the DGD changed meanwhile")

@@ -1,4 +1,4 @@
-"""One pass over a graph. It reads the cache, can run again at any time, and ends in a status."""
+"""One reconcile of a graph. It reads the cache, can run again at any time, and ends in a status."""
 
 import asyncio
 from contextlib import suppress
@@ -20,18 +20,18 @@ from dgd_admission.graph.model import GraphError
 
 _QUIET_RACES = 3
 _REPORTING_SECONDS = 15
-"""Of a pass's time, what is kept back to say that the rest ran out."""
+"""The part of a reconcile's time that is reserved for reporting a timeout."""
 
 
 async def reconcile_graph(ctx: Context, key: Key) -> float | None:
-    """Returns the seconds until the next pass, where no event would bring one about."""
+    """Returns the seconds until the next reconcile, or None if watch events are enough."""
     dgd = ctx.cache.get(DGD, key)
     if dgd is None or dgd["metadata"].get("deletionTimestamp"):
         ctx.forget_graph(key)
-        _tell_policies(ctx, key)
+        _enqueue_policies(ctx, key)
         return None
     if ctx.mode.runs_pods and dgd.get("status", {}).get("managedBy") != MANAGER:
-        return 1  # Another CRD has decoded it, and the mode is about to follow.
+        return 1  # Another CRD serves this DGD now, so the mode is about to change.
     try:
         async with asyncio.timeout(PASS_TIMEOUT - _REPORTING_SECONDS):
             result, recheck = await ctx.mode.reconcile(ctx, dgd)
@@ -54,22 +54,22 @@ async def reconcile_graph(ctx: Context, key: Key) -> float | None:
 
 
 async def _publish(ctx: Context, dgd: Json, result: GraphResult) -> None:
-    """The mode may compare the result with the last one."""
+    """The result is stored last, because the mode may compare it with the previous one."""
     result = await with_history(ctx, dgd, with_protection(ctx, dgd, result))
     try:
         await ctx.mode.report(ctx, dgd, result)
     finally:
         ctx.results.publish(result)
-        _tell_policies(ctx, result.key)
+        _enqueue_policies(ctx, result.key)
 
 
-def _tell_policies(ctx: Context, key: Key) -> None:
+def _enqueue_policies(ctx: Context, key: Key) -> None:
     for policy in ctx.cache.policies(key):
         ctx.enqueue_policy(Key(*policy.ref))
 
 
 def _failed(ctx: Context, dgd: Json, readiness: Readiness) -> GraphResult:
-    """Nothing has changed for the pods, so what was last known of them stands."""
+    """Returns the result of a failed reconcile, with the pools as they were last known."""
     key = key_of(dgd)
     ctx.turns.wait(key, None)
     result = bare_result(dgd, rank_policies(identity_of(dgd), ctx.cache.policies(key)), readiness)
@@ -78,7 +78,7 @@ def _failed(ctx: Context, dgd: Json, readiness: Readiness) -> GraphResult:
 
 
 def _is_race(error: Exception) -> bool:
-    """The cache was a moment behind, and the next pass follows at once."""
+    """Whether the cache was a moment behind, in which case the next reconcile follows at once."""
     return isinstance(error, ApiError) and (error.conflict or error.not_found)
 
 
@@ -88,6 +88,6 @@ def _readiness_after(error: Exception) -> Readiness:
         message = f"the API server {answer}, and the request will be repeated"
         return Readiness(ReadyReason.RETRYING, message, error.message)
     if isinstance(error, TimeoutError):
-        return Readiness(ReadyReason.RETRYING, "the pass took too long, and will be repeated")
+        return Readiness(ReadyReason.RETRYING, "the reconcile took too long, and will be repeated")
     message = f"dgd-admission failed on this DGD with a {type(error).__name__}; its log says where"
     return Readiness(ReadyReason.INTERNAL_ERROR, message)

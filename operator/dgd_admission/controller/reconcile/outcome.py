@@ -1,4 +1,4 @@
-"""What carrying out a decision came to, in either mode."""
+"""The result of carrying out a decision, in either mode."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,16 +12,16 @@ from dgd_admission.standalone.rollout.progress import PoolProgress
 class Outcome:
     decision: Decision
     readiness: Readiness
-    """The decision's, unless a write went wrong."""
+    """The decision's readiness, unless a write failed."""
     progress: Mapping[str, PoolProgress] = field(default_factory=dict)
     """By component."""
     changing: bool = False
-    """A change of limits is on its way to the pods, so the graph keeps its turn."""
+    """A change of limits is on its way to the pods, so the graph keeps its rollout slot."""
     replacing: bool = False
     """NVIDIA's operator may be replacing pods, whoever asked for that."""
     notes: Sequence[str] = ()
     recheck: float | None = None
-    """Seconds until the next pass, where no event would bring one about."""
+    """Seconds until the next reconcile, or None if watch events are enough."""
 
 
 def soonest(*waits: float | None) -> float | None:

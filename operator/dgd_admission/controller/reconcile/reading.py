@@ -1,4 +1,4 @@
-"""How a pass in either mode begins."""
+"""The first step of a reconcile, in either mode."""
 
 from functools import partial
 
@@ -14,7 +14,7 @@ from dgd_admission.injection.stored import StoredDgd, read_stored
 
 
 async def read(ctx: Context, dgd: Json) -> tuple[StoredDgd, Ranked, float | None]:
-    """A cached DGD, its policies, and when to read its ConfigMaps again. Raises `GraphError`."""
+    """Returns the parsed DGD, its policies, and when to reread ConfigMaps. Raises `GraphError`."""
     key = key_of(dgd)
     if problem := ctx.cache.problem(DGD, key):
         raise GraphError((), problem)

@@ -1,4 +1,4 @@
-"""Whoever owns the DGD CRD owns the pods. Installs our stand-ins, and notices their replacement."""
+"""Chooses the mode by who owns the DGD CRD. Installs our CRDs, and notices their replacement."""
 
 import asyncio
 import logging
@@ -27,7 +27,7 @@ class View(NamedTuple):
 
 
 def view_of(crd: Json | None) -> View | None:
-    """None while the CRD is absent, or serves no version that we can read."""
+    """Returns None while the CRD is absent, or serves no version that we can read."""
     if crd is None or condition_of(crd, "Established").get("status") != "True":
         return None
     served = {version["name"] for version in crd["spec"]["versions"] if version["served"]}
@@ -36,7 +36,7 @@ def view_of(crd: Json | None) -> View | None:
 
 
 def contradiction(wanted: str, found: OperatingMode | None) -> str | None:
-    """Why a forced mode cannot work in this cluster."""
+    """Returns why a forced mode cannot work in this cluster, or None if it can."""
     if wanted == OperatingMode.STANDALONE and found == OperatingMode.COMPANION:
         return (
             f"the mode is standalone, but the CRD {DGD_CRD} belongs to another operator, which "
@@ -51,9 +51,9 @@ def contradiction(wanted: str, found: OperatingMode | None) -> str | None:
 
 
 async def install(api: Api, wanted: str) -> None:
-    """Create our CRDs where they are absent.
+    """Creates our CRDs where they are absent.
 
-    Only at start-up: a CRD that is deleted later is probably making way for another.
+    This runs only at start-up: a CRD that is deleted later is probably making way for NVIDIA's.
     """
     crd = await api.get(CRD, None, DGD_CRD)
     found = _mode_of(crd) if crd else None
@@ -72,13 +72,13 @@ async def install(api: Api, wanted: str) -> None:
 
 
 async def upgrade(api: Api) -> None:
-    """Bring our own CRDs to this release, and never one that has replaced them meanwhile."""
+    """Upgrades our own CRDs to this release, but never a CRD that has replaced one of ours."""
     for ours in standalone_crds():
         name, spec = ours["metadata"]["name"], ours["spec"]
         crd = await api.get(CRD, None, name)
         if crd and is_ours(crd) and not spec.items() <= crd["spec"].items():
-            guard = {"resourceVersion": crd["metadata"]["resourceVersion"]}
-            await api.patch(CRD, None, name, {"metadata": guard, "spec": spec})
+            precondition = {"resourceVersion": crd["metadata"]["resourceVersion"]}
+            await api.patch(CRD, None, name, {"metadata": precondition, "spec": spec})
             log.info("upgraded the CRD %s", name)
 
 

@@ -10,7 +10,7 @@ _MAX_CHANGES = 4
 
 
 def announcements(decision: Decision, own_values: bool) -> Iterator[str]:
-    """`own_values`: the reader has written the DGD, so its values are no news to them."""
+    """Yields the warnings. With `own_values` the reader wrote the DGD, and may see its values."""
     for name, limits in decision.lost.items():
         yield f"{name} loses its limits ({describe_limits(limits)}), and will admit everything"
     if loss := objective_loss(decision.wanted):
@@ -25,10 +25,10 @@ def announcements(decision: Decision, own_values: bool) -> Iterator[str]:
 
 
 def unprotected_by_audit(decision: Decision, before: Decision | None) -> Iterator[str]:
-    """For each new pool. It may take the place of one that held limits."""
+    """Warns of each new pool that `Audit` leaves without limits. It may replace a limited pool."""
     known = {pool.component.name for pool in before.wanted.pools} if before else set()
-    for wanted, given in zip(decision.wanted.pools, decision.given.pools, strict=True):
-        withheld = counts_requests(wanted.wanted) and not counts_requests(given.stated)
+    for wanted, effective in zip(decision.wanted.pools, decision.effective.pools, strict=True):
+        withheld = counts_requests(wanted.wanted) and not counts_requests(effective.stated)
         if wanted.policy and wanted.audited and withheld and wanted.component.name not in known:
             name, policy = wanted.component.name, wanted.policy.ref
             yield f"{name} starts with no limits, because policy {policy} only audits"

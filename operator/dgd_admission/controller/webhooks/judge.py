@@ -33,18 +33,18 @@ class Preview(NamedTuple):
     """A DGD under a set of policies."""
 
     findings: Sequence[Finding]
-    """Of what would really run."""
+    """The findings on what would really run."""
     decision: Decision | None = None
 
     @property
     def audit(self) -> list[str]:
-        """What enforcing the policies that only audit would add."""
+        """The findings that enforcing the policies under `Audit` would add."""
         wanted = self.decision.wanted.replanned(preview=True).findings if self.decision else ()
         return [f"in Audit: {finding}" for finding in wanted if finding not in self.findings]
 
 
 class Judge(NamedTuple):
-    """All that the cache knows of one graph, so that a large one can be judged on a thread."""
+    """A snapshot of the cache for one graph, so that a thread can preview a large graph."""
 
     decide: Callable[[StoredDgd, Ranked], Decision]
     policies: Sequence[Policy]
@@ -67,7 +67,7 @@ class Judge(NamedTuple):
             stored = read_stored(dgd, self.config_maps, self.found)
             decision = self.decide(stored, rank_policies(identity_of(dgd), policies))
         except GraphError as error:
-            # NVIDIA's operator may well know a shape that we do not.
+            # NVIDIA's operator may well know a shape that we cannot read.
             severity = Severity.ERROR if self.runs_pods else Severity.WARNING
             return Preview([Finding("unreadable", severity, "", error.path, error.message)])
         return Preview(decision.findings, decision)

@@ -1,24 +1,13 @@
 """Keeps a DGD's tuned limits through a write that replaces the whole object, in either mode."""
 
 from dgd_admission.api.meta import annotations_of
-from dgd_admission.api.names import (
-    INJECTED_ANNOTATION,
-    MANAGER,
-    TUNED_ANNOTATION,
-    TUNED_FOR_ANNOTATION,
-    TUNER_STATE_ANNOTATION,
-    Json,
-)
-
-_TUNERS = (TUNED_ANNOTATION, TUNED_FOR_ANNOTATION, TUNER_STATE_ANNOTATION)
-_BESIDE_THE_LIMITS = {TUNED_FOR_ANNOTATION, TUNER_STATE_ANNOTATION, INJECTED_ANNOTATION}
+from dgd_admission.api.names import Json
+from dgd_admission.injection.annotations import lost_annotations
 
 
 def keep_tuning(request: Json) -> list[Json]:
-    """A JSON patch. `kubectl replace` drops all our annotations; removing only some is meant."""
-    before, after = annotations_of(request["oldObject"]), annotations_of(request["object"])
-    replaced = _BESIDE_THE_LIMITS & before.keys() and _BESIDE_THE_LIMITS.isdisjoint(after)
-    if not replaced or (request.get("options") or {}).get("fieldManager") == MANAGER:
+    """Returns the JSON patch that restores the annotations which the request would lose."""
+    new, writer = request["object"], (request.get("options") or {}).get("fieldManager")
+    if not (lost := lost_annotations(request["oldObject"], new, writer)):
         return []
-    kept = {key: before[key] for key in _TUNERS if key in before}
-    return [{"op": "add", "path": "/metadata/annotations", "value": kept | after}]
+    return [{"op": "add", "path": "/metadata/annotations", "value": lost | annotations_of(new)}]

@@ -1,4 +1,4 @@
-"""What the mutating webhook says to a write of a DGD."""
+"""The mutating webhook's response to a write of a DGD."""
 
 from dgd_admission.admission.choose import Ranked
 from dgd_admission.admission.neighbours import NOBODY, Found
@@ -16,7 +16,7 @@ _EDITED = (("spec",), ("metadata", "annotations"), ("metadata", "managedFields")
 def mutate(
     request: Json, policies: Ranked, config_maps: ConfigMaps | None = None, found: Found = NOBODY
 ) -> AdmissionResponse:
-    """It has no side effect, so a dry run gets the same answer."""
+    """Has no side effect, so a dry run gets the same response."""
     new, old = request["object"], request.get("oldObject")
     writer = (request.get("options") or {}).get("fieldManager")
     try:

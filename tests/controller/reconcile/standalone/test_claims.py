@@ -58,7 +58,7 @@ def test_a_claim_grows_and_never_shrinks(standalone):
     assert "has 100Gi, not 1Gi" in finding
 
 
-def test_a_claim_that_cannot_grow_is_named_and_holds_up_no_rollout(standalone):
+def test_a_claim_that_cannot_grow_is_named_and_blocks_no_rollout(standalone):
     standalone.apply(limiting(4), claiming())
     standalone.settle()
     standalone.fail(PVC, error=ApiError(403, "the storage class does not support resize"))

@@ -23,8 +23,8 @@ from dgd_admission.controller.reconcile.standalone.writes import (
     NotYetError,
     RefusedError,
     Setback,
+    contains,
     create,
-    holds,
     refusals,
     title,
 )
@@ -33,7 +33,7 @@ from dgd_admission.standalone.naming import peers_service_name
 from dgd_admission.standalone.revision import RevisionRecord
 
 _STAGES = {ROLE_BINDING: 1, DEPLOYMENT: 2}
-"""After all else: a binding only once its Role and account are ours, and pods last."""
+"""The order of creation: all other kinds, then a binding to our Role and account, then pods."""
 _AT_ONCE = 8
 _RETRY_SECONDS = 60
 
@@ -41,7 +41,7 @@ _RETRY_SECONDS = 60
 async def converge(
     ctx: Context, dgd: Json, wanted: Sequence[Json], running: Running
 ) -> list[Setback]:
-    """Create, then update, then delete, so that a refusal comes before anything is given up."""
+    """Creates, then updates, then deletes, so that a refusal comes before anything is lost."""
     setbacks: list[Setback] = []
     for claim in (obj for obj in wanted if kind_of(obj) == PVC):
         setbacks += await claims.provide(ctx, claim)
@@ -69,16 +69,16 @@ async def converge(
 async def _delete_surplus(
     ctx: Context, dgd: Json, surplus: Mapping[tuple[Kind, Key], Json], running: Running
 ) -> None:
-    """Only what the graph owns and, of Deployments, only a revision that the step has judged."""
-    judged = {record.deployment_name for record in running.records}
+    """Deletes only what the graph owns, and only a Deployment whose record the step has seen."""
+    seen = {record.deployment_name for record in running.records}
     memory = ctx.memory(dgd)
     for (kind, key), obj in surplus.items():
         # An unreadable Deployment's pods may need any Service or account.
-        known = key.name in judged if kind == DEPLOYMENT else not running.unreadable
+        known = key.name in seen if kind == DEPLOYMENT else not running.unreadable
         if known and owner_of(obj) == dgd["metadata"]["uid"]:
-            # A Deployment was judged by its record and its size, and goes only with those.
-            judged_at = obj["metadata"]["resourceVersion"] if kind == DEPLOYMENT else None
-            await ctx.api.delete(kind, *key, uid=obj["metadata"]["uid"], resource_version=judged_at)
+            # The step relied on the record and the size, so a changed Deployment is not deleted.
+            version = obj["metadata"]["resourceVersion"] if kind == DEPLOYMENT else None
+            await ctx.api.delete(kind, *key, uid=obj["metadata"]["uid"], resource_version=version)
             memory.repeats.pop((kind.kind, key.name), None)
             memory.accepted.pop(obj["metadata"]["uid"], None)
         elif known and kind == DEPLOYMENT and obj["spec"]["replicas"]:
@@ -87,14 +87,14 @@ async def _delete_surplus(
 
 
 def _waves(missing: Sequence[Json]) -> Iterator[Sequence[Json]]:
-    """The objects that can be created at once."""
+    """Yields the batches of objects that can be created concurrently."""
     for stage in sorted({_STAGES.get(kind_of(obj), 0) for obj in missing}):
         objects = [obj for obj in missing if _STAGES.get(kind_of(obj), 0) == stage]
         yield from (objects[at : at + _AT_ONCE] for at in range(0, len(objects), _AT_ONCE))
 
 
 async def _provide(ctx: Context, dgd: Json, obj: Json) -> list[Setback]:
-    """Pods serve without the frontends' peers Service, so its refusal holds nothing else up."""
+    """Pods serve without the frontends' peers Service, so its refusal blocks nothing else."""
     try:
         return await _create(ctx, dgd, obj)
     except RefusedError as error:
@@ -124,7 +124,7 @@ async def _create(ctx: Context, dgd: Json, obj: Json) -> list[Setback]:
 
 
 def _at_its_size(obj: Json, live: Json) -> Json:
-    """For a Deployment that the step knew nothing of: the next step judges its pods."""
+    """Keeps the size of a Deployment that the step has not seen. The next step decides on it."""
     if kind_of(obj) != DEPLOYMENT:
         return obj
     metadata, record = obj["metadata"], RevisionRecord.of(live)
@@ -141,15 +141,15 @@ async def _update(ctx: Context, dgd: Json, obj: Json, live: Json) -> list[Setbac
     is_deployment = kind_of(obj) == DEPLOYMENT
     if kind_of(obj) == ADAPTER:
         obj = adapters.keeping_replicas(obj, live)
-    if deployments.is_current(ctx, dgd, obj, live) if is_deployment else holds(live, obj):
+    if deployments.is_current(ctx, dgd, obj, live) if is_deployment else contains(live, obj):
         return []
     memory, child, write = ctx.memory(dgd), (obj["kind"], key_of(obj).name), digest(obj)
     last = memory.repeats.get(child)
     if last and last.write == write and (pause := last.pause(ctx.steady())):
         last.rival = last.rival or await _rival(ctx, obj)
         message = (
-            f"{last.rival} keeps changing {title(obj)}, so it is set back only now and then. "
-            "Make that leave it alone, and change the DGD instead"
+            f"{last.rival} keeps changing {title(obj)}, so it is restored only now and then. "
+            "Stop those edits, and change the DGD instead"
         )
         return [Setback(Readiness(ReadyReason.CONTESTED, message), pause)]
     with refusals(obj):
@@ -166,6 +166,6 @@ async def _update(ctx: Context, dgd: Json, obj: Json, live: Json) -> list[Setbac
 
 
 async def _rival(ctx: Context, obj: Json) -> str:
-    """Whoever else has last written its spec. A webhook changes our own write, and has no name."""
+    """Returns who else last wrote the spec. A webhook edits our own write, so it has no name."""
     live = await ctx.api.get(kind_of(obj), *key_of(obj)) or {"metadata": {}}
     return last_writer(live) or "a mutating admission webhook"

@@ -1,4 +1,4 @@
-"""A graph's claims. They hold data, so they have no owner, and are never deleted or shrunk."""
+"""A graph's volume claims. They store data, so they have no owner and are never deleted."""
 
 from dgd_admission.api.meta import key_of
 from dgd_admission.api.names import DGD_KIND, Json
@@ -19,10 +19,19 @@ from dgd_admission.controller.reconcile.standalone.writes import (
 _RETRY_SECONDS = 120
 
 
-async def release(ctx: Context, dgd: Json) -> None:
-    """A claim that we made and that a DGD owns would be deleted with it."""
+async def disown(ctx: Context, dgd: Json) -> None:
+    """Migrates the claims of release 8e5ce48, which the DGD owned and would be deleted with."""
     for claim in ctx.cache.of_graph(PVC, key_of(dgd)):
-        await _release(ctx, claim)
+        owners = claim["metadata"].get("ownerReferences") or []
+        others = [o for o in owners if not (o["kind"] == DGD_KIND and o.get("controller"))]
+        if others != owners:
+            version = claim["metadata"]["resourceVersion"]
+            patch = {"metadata": {"resourceVersion": version, "ownerReferences": others or None}}
+            try:
+                await ctx.api.patch(PVC, *key_of(claim), patch)
+            except ApiError as error:
+                if not error.not_found:
+                    raise
 
 
 async def provide(ctx: Context, wanted: Json) -> list[Setback]:
@@ -39,9 +48,9 @@ async def provide(ctx: Context, wanted: Json) -> list[Setback]:
     if more > 0 and ours:
         return await _grow(ctx, wanted)
     if more > 0:
-        return [_note(f"{title(live)} has {has}, not {size}: it was not made for this DGD")]
+        return [_warning(f"{title(live)} has {has}, not {size}: it was not made for this DGD")]
     if more < 0 and ours:
-        return [_note(f"{title(live)} has {has}, not {size}: a claim cannot shrink")]
+        return [_warning(f"{title(live)} has {has}, not {size}: a claim cannot shrink")]
     return []
 
 
@@ -58,18 +67,5 @@ async def _grow(ctx: Context, wanted: Json) -> list[Setback]:
     return []
 
 
-def _note(message: str) -> Setback:
+def _warning(message: str) -> Setback:
     return Setback(Readiness(ReadyReason.SERVING, message))
-
-
-async def _release(ctx: Context, claim: Json) -> None:
-    owners = claim["metadata"].get("ownerReferences") or []
-    others = [each for each in owners if not (each["kind"] == DGD_KIND and each.get("controller"))]
-    if others != owners:
-        version = claim["metadata"]["resourceVersion"]
-        patch = {"metadata": {"resourceVersion": version, "ownerReferences": others or None}}
-        try:
-            await ctx.api.patch(PVC, *key_of(claim), patch)
-        except ApiError as error:
-            if not error.not_found:
-                raise

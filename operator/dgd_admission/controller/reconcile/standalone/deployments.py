@@ -9,22 +9,22 @@ from dgd_admission.api.names import ACCEPTED_ANNOTATION, GENERATION_ANNOTATION, 
 from dgd_admission.clients.kube.kinds import DEPLOYMENT
 from dgd_admission.controller.cache.store import spec_digest
 from dgd_admission.controller.context import Context
-from dgd_admission.controller.reconcile.standalone.writes import holds, title
+from dgd_admission.controller.reconcile.standalone.writes import contains, title
 
 
 def stamped(obj: Json) -> Json:
-    """For its creation. What will be stored is not known yet, and a second write would cost."""
+    """Marks a new Deployment's first generation as ours, which saves a write of its digest."""
     annotations = obj["metadata"]["annotations"] | {GENERATION_ANNOTATION: "1"}
     return obj | {"metadata": obj["metadata"] | {"annotations": annotations}}
 
 
 def is_current(ctx: Context, dgd: Json, obj: Json, live: Json) -> bool:
     found = spec_digest(live)
-    noted = _untouched(live) or annotations_of(live).get(ACCEPTED_ANNOTATION) == found
+    recorded = _untouched(live) or annotations_of(live).get(ACCEPTED_ANNOTATION) == found
     return (
         _accepted(ctx, dgd, live) == found
-        and noted
-        and holds(live["metadata"], obj["metadata"])
+        and recorded
+        and contains(live["metadata"], obj["metadata"])
         and live["spec"]["replicas"] == obj["spec"]["replicas"]
     )
 
@@ -40,7 +40,7 @@ async def update(ctx: Context, dgd: Json, obj: Json, live: Json) -> None:
         edited, live = live, await ctx.api.patch(DEPLOYMENT, *key, patch)
         memory.accepted[uid] = spec_digest(live)
         if spec_digest(live) != spec_digest(edited):
-            message = f"{title(obj)} was edited, and has been set back"
+            message = f"{title(obj)} was edited, and has been restored"
             await ctx.event(dgd, "Normal", "DriftRepaired", message)
     ours = obj["metadata"].get("ownerReferences", [])
     others = [o for o in live["metadata"].get("ownerReferences") or () if not o.get("controller")]

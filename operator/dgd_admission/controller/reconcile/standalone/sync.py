@@ -12,7 +12,7 @@ from dgd_admission.clients.kube.kinds import POD
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
 from dgd_admission.controller.reconcile import holds
-from dgd_admission.controller.reconcile.notes import write_notes
+from dgd_admission.controller.reconcile.annotations import update_annotations
 from dgd_admission.controller.reconcile.outcome import Outcome, soonest
 from dgd_admission.controller.reconcile.pacing import paced, settle_turn
 from dgd_admission.controller.reconcile.reading import read
@@ -28,8 +28,8 @@ from dgd_admission.controller.runtime.settings import OperatingMode
 from dgd_admission.in_force.pod_state import Phase, is_ready
 from dgd_admission.injection.stored import StoredDgd
 from dgd_admission.standalone.adapters import adapted
+from dgd_admission.standalone.current import policy_settings
 from dgd_admission.standalone.decide import Running, StandaloneDecision, decide
-from dgd_admission.standalone.given import given_to
 from dgd_admission.standalone.objects import adapters_of, objects_of
 from dgd_admission.standalone.rollout.step import Step
 
@@ -47,11 +47,11 @@ class Standalone:
         return lambda dgd, policies: decide(dgd, policies, running)
 
     async def reconcile(self, ctx: Context, dgd: Json) -> tuple[GraphResult, float | None]:
-        await claims.release(ctx, dgd)
+        await claims.disown(ctx, dgd)
         stored, policies, reread = await read(ctx, dgd)
         reports = await gather_reports(ctx, key_of(dgd), stored.graph)
         outcome = await _sync(ctx, stored, policies, reports)
-        await write_notes(ctx, dgd, outcome.decision)
+        await update_annotations(ctx, dgd, outcome.decision)
         settle_turn(ctx, key_of(dgd), outcome.decision, outcome.changing)
         await adapters.follow(ctx, stored)
         return full_result(dgd, outcome, reports), soonest(outcome.recheck, reports.recheck, reread)
@@ -62,11 +62,11 @@ class Standalone:
 
 async def _sync(ctx: Context, dgd: StoredDgd, policies: Ranked, reports: Reports) -> Outcome:
     running, decision, wait = await _decide(ctx, dgd, policies, reports)
-    if await _hold_leavers(ctx, dgd, decision.step, running):
-        # That took a moment, in which a successor may have stopped serving.
+    if await _mark_for_draining(ctx, dgd, decision.step, running):
+        # That took a moment, in which a replacement pod may have stopped serving.
         running, decision, wait = await _decide(ctx, dgd, policies, reports)
     try:
-        return _outcome(decision, await _take(ctx, dgd, decision.step, running), wait)
+        return _outcome(decision, await _write_step(ctx, dgd, decision.step, running), wait)
     except NotYetError as error:
         return Outcome(decision, Readiness(ReadyReason.STARTING, str(error)), recheck=2)
     except RefusedError as error:
@@ -75,7 +75,7 @@ async def _sync(ctx: Context, dgd: StoredDgd, policies: Ranked, reports: Reports
     running = await observe(ctx, dgd, reports)
     decision = decide(dgd, policies, running, Hold.RESTARTS)
     try:
-        return _outcome(decision, [refusal, *await _take(ctx, dgd, decision.step, running)])
+        return _outcome(decision, [refusal, *await _write_step(ctx, dgd, decision.step, running)])
     except (NotYetError, RefusedError):
         return _outcome(decision, [refusal])
 
@@ -85,31 +85,31 @@ async def _decide(
 ) -> tuple[Running, StandaloneDecision, float | None]:
     running = await observe(ctx, dgd, reports)
     decider = partial(decide, dgd, policies, running)
-    return running, *await paced(ctx, dgd.stored, decider, not (policies or running.fleet))
+    return running, *await paced(ctx, dgd.stored, decider, not (policies or running.revisions))
 
 
-async def _hold_leavers(ctx: Context, dgd: StoredDgd, step: Step, running: Running) -> bool:
-    """Holds the ready pods of each Deployment that is to lose one: Kubernetes chooses which.
+async def _mark_for_draining(ctx: Context, dgd: StoredDgd, step: Step, running: Running) -> bool:
+    """Marks for draining all ready pods of each Deployment that shrinks: Kubernetes picks which go.
 
-    The webhook would hold that pod, but a deletion goes ahead where the webhook does not answer.
+    The webhook would mark a deleted pod, but a deletion goes ahead if the webhook does not answer.
     """
     sizes = {revision.record.deployment_name: revision.replicas for revision in step.revisions}
-    before = (revision for revisions in running.fleet.values() for revision in revisions)
+    before = (revision for own in running.revisions.values() for revision in own)
     had = {revision.record.deployment_name: revision.replicas for revision in before}
     if not (shrinking := [name for name in had if sizes.get(name, 0) < had[name]]):
         return False
-    graph, leavers = key_of(dgd.stored), list[Json]()
+    graph, candidates = key_of(dgd.stored), list[Json]()
     pods = ctx.cache.of_graph(POD, graph)
     for name in shrinking:
         ready = [pod for pod in pods if deployment_of(pod) == name and is_ready(pod)]
-        leavers += ready if len(ready) > sizes.get(name, 0) else ()  # The unready ones go first.
-    if held := await holds.hold(ctx, ctx.api, leavers):
-        await holds.until_listed(ctx.api, graph, held)
-    return bool(held)
+        candidates += ready if len(ready) > sizes.get(name, 0) else ()  # The unready ones go first.
+    if marked := await holds.hold(ctx, ctx.api, candidates):
+        await holds.until_listed(ctx.api, graph, marked)
+    return bool(marked)
 
 
-async def _take(ctx: Context, dgd: StoredDgd, step: Step, running: Running) -> list[Setback]:
-    if not (running.fleet or step.revisions):
+async def _write_step(ctx: Context, dgd: StoredDgd, step: Step, running: Running) -> list[Setback]:
+    if not (running.revisions or step.revisions):
         return []
     replicas = {pool.name: pool.replicas for pool in step.pools}
     # An adapter outlasts an edit that drops its component by mistake, as the pods do.
@@ -125,19 +125,19 @@ def _outcome(
     decision: StandaloneDecision, setbacks: list[Setback], wait: float | None = None
 ) -> Outcome:
     step = decision.step
-    variants = {(r.record.component, given_to(r.record)) for r in step.revisions}
+    variants = {(r.record.component, policy_settings(r.record)) for r in step.revisions}
     return Outcome(
         decision,
         gravest(decision.readiness, *(setback.readiness for setback in setbacks)),
         step.progress,
         changing=len(variants) > len({component for component, _ in variants}),
         notes=[each.readiness.message for each in setbacks if each.readiness.reason.ready],
-        recheck=soonest(wait, _next_look(step), *(setback.recheck for setback in setbacks)),
+        recheck=soonest(wait, _recheck_seconds(step), *(setback.recheck for setback in setbacks)),
     )
 
 
-def _next_look(step: Step) -> float | None:
-    """Pods come to serve, and run out of time, with no event to say so."""
+def _recheck_seconds(step: Step) -> float | None:
+    """Returns when to reconcile again, since pods start serving or time out with no watch event."""
     phases = {pod.phase for revision in step.revisions for pod in revision.pods}
     if Phase.JOINING in phases:
         return 1

@@ -1,4 +1,4 @@
-"""Creating one of a graph's objects without taking over another's, and how a write can fail."""
+"""Creating one of a graph's objects without taking over a foreign one, and how a write can fail."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,10 +16,10 @@ _REPLACED_WHOLE = ("rules", "selector", "subjects")
 
 
 class Setback(NamedTuple):
-    """Something that could not be written, and that holds nothing else up."""
+    """A write that failed, and that blocks no other write."""
 
     readiness: Readiness
-    """With a ready reason it is only worth a note."""
+    """With a ready reason, the message is only listed among the findings."""
     recheck: float | None = None
 
 
@@ -46,16 +46,16 @@ def refusals(obj: Json) -> Iterator[None]:
     except ApiError as error:
         if error.namespace_terminating:
             raise NotYetError("the namespace is being deleted") from error
-        # Somebody's webhook can stay down for hours, and the status should say so.
+        # Somebody's webhook can stay down for hours, and the status should show that.
         if error.refused or error.webhook_down:
             raise RefusedError(f"the API server refused {title(obj)}", error.message) from error
         raise
 
 
 async def create(ctx: Context, obj: Json) -> tuple[Json, bool]:
-    """The object of that name, and whether it is new.
+    """Creates an object, or fetches the existing one of that name. Also returns whether it is new.
 
-    An apply with a version that nothing has can create an object, but not take one over.
+    An apply with an impossible `resourceVersion` can create an object, but cannot take one over.
     """
     try:
         metadata = obj["metadata"] | {"resourceVersion": _NO_SUCH_VERSION}
@@ -68,15 +68,15 @@ async def create(ctx: Context, obj: Json) -> tuple[Json, bool]:
         raise
 
 
-def holds(live: object, wanted: object) -> bool:
+def contains(live: object, wanted: object) -> bool:
     """Whether `live` has all of `wanted`. The API server and others may have added to it."""
     if live == wanted:
         return True
     if isinstance(wanted, dict) and isinstance(live, dict):
         return all(
-            live.get(key) == value if key in _REPLACED_WHOLE else holds(live.get(key), value)
+            live.get(key) == value if key in _REPLACED_WHOLE else contains(live.get(key), value)
             for key, value in wanted.items()
         )
     if isinstance(wanted, list) and isinstance(live, list):
-        return all(any(holds(item, value) for item in live) for value in wanted)
+        return all(any(contains(item, value) for item in live) for value in wanted)
     return False
