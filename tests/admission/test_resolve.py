@@ -151,10 +151,10 @@ def test_a_damaged_tuning_annotation_is_reported_and_not_used(annotation):
 def test_held_limits_stand_in_for_the_policy():
     earlier = pool_of(worker(), {"requestLimit": 4})
     assert (
-        pool_of(worker(), {"requestLimit": 8}, held={"worker": earlier.wanted}).limits
+        pool_of(worker(), {"requestLimit": 8}, pinned={"worker": earlier.wanted}).limits
         == earlier.limits
     )
-    assert not injected(worker(), {"requestLimit": 8}, held={"worker": {}})
+    assert not injected(worker(), {"requestLimit": 8}, pinned={"worker": {}})
 
 
 PER_RANK = {REQUEST: 4, WAITING: 4, QUEUE: 3}

@@ -10,10 +10,10 @@ from dgd_admission.admission.sizes import policy_file, sizes_of
 from dgd_admission.api.names import (
     ENFORCED_ANNOTATION,
     INJECTED_ANNOTATION,
+    LIMITS_MANAGER,
     PREFILL_RATE_ANNOTATION,
     ROUTER_POLICY_ANNOTATION,
 )
-from dgd_admission.companion.conversion import OWNER
 from e2e.harness.graphs import DGD, POLICY, policy
 from e2e.host.commands import CommandError, run
 from e2e.host.wait import wait_until
@@ -96,7 +96,7 @@ def test_repeated_applies_around_a_policy_change_roll_once(kube, version, tool, 
     stored = kube.get(DGD, "chat", "--show-managed-fields")
     assert stored["metadata"]["generation"] == 2
     _, *ours = (entry["manager"] for entry in stored["metadata"]["managedFields"])
-    assert ours == ([OWNER] if version == "v1alpha1" and tool is not client_side else [])
+    assert ours == ([LIMITS_MANAGER] if version == "v1alpha1" and tool is not client_side else [])
 
     tool(kube, graph(version, env={"B": "2"}), tmp_path)
     assert list(env_of(main(kube.get(DGD, "chat"), "decode")))[:3] == ["A", "B", REQUEST]
@@ -185,7 +185,9 @@ def test_an_old_copy_of_the_stored_dgd_does_not_make_our_values_the_users(kube, 
     kube.apply(policy("chat", **OTHER_LIMITS))
     wait_for_limits(kube, (8, 32, 96))
     if (version, tool) == ("v1alpha1", server_side):
-        assert OWNER in kube.refusal(copy, options=["--server-side", "--field-manager=gitops"])
+        assert LIMITS_MANAGER in kube.refusal(
+            copy, options=["--server-side", "--field-manager=gitops"]
+        )
         kube.apply(copy, options=["--server-side", "--field-manager=gitops", "--force-conflicts"])
     else:
         tool(kube, copy, None)

@@ -150,8 +150,12 @@ def rollout_policy(
 ) -> Policy | None:
     """One that has turned to `Audit` has the `rollout` that it gave, in place of its own."""
     for policy in policies:
-        if policy.audits and str(policy.ref) == graph.enforced.rollout:
-            kept = None if preview else graph.enforced.rules
+        if (
+            policy.audits
+            and (record := graph.enforced.rollout)
+            and record.policy == str(policy.ref)
+        ):
+            kept = None if preview else record.rollout
             return policy.with_rollout(kept) if kept else policy
         if (preview or not policy.audits) and "rollout" in policy.spec.model_fields_set:
             return policy

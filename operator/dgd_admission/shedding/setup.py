@@ -88,7 +88,7 @@ def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
     policy = plan.tuning_policy
     if policy is None or (tuning := policy.live) is None:
         return None
-    frontends = frontends_of(with_kv_router(plan.graph, plan.routed | plan.kept_routers))
+    frontends = frontends_of(with_kv_router(plan.graph, plan.routed | plan.legacy_routers))
     pods = {c.name: written_template(dgd["spec"], plan.graph.shape, c)["spec"] for c in frontends}
     serving = [p for p in plan.pools if p.component.worker and p.component.worker.serves_model]
     decoding = [pool for pool in serving if pool.role in (Role.AGGREGATED, Role.DECODE)]

@@ -58,7 +58,7 @@ def pod_template(blueprint: Blueprint, scope: str, image: str) -> Json:
         if layout := layout_of(blueprint):
             _add_hook(main, guard_scripts.frontend_hook(layout))
         _as_frontend(main, {**env, **blueprint.buckets}, component.tls, blueprint.opens_admin_api)
-        if blueprint.is_stranger:
+        if blueprint.runs_other_program:
             _complete_probes(main, port_of(main, "http"))
         else:
             _add_probes(main, port_of(main, "http"), component.tls)

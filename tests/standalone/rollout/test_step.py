@@ -326,7 +326,7 @@ def test_a_frontend_that_was_rendered_with_a_migration_limit_stays():
     (pod,) = (pod for pod in world.pods if pod.record.is_frontend)
     record, replicas = world.revisions.pop(pod.record.id)
     record.labels[REVISION_LABEL] = digest("chat", "frontend", record.spec, record.scope, 3)
-    pod.record = record.model_copy(update={"migration_limit": 3})
+    pod.record = record
     world.revisions[record.id] = pod.record, replicas
 
     world.want(disaggregated(1, 6), defaults=NEW).run()

@@ -176,7 +176,7 @@ def _protected(
     except GraphError:
         return {}
     held: dict[str, Limits] = {component.name: {} for component in graph.components}
-    plan = make_plan(graph, rank_policies(graph, policies), held=held)
+    plan = make_plan(graph, rank_policies(graph, policies), pinned=held)
     return {
         pool.component.name: is_protected_as_given(pool, plan, stored)
         for pool in plan.pools

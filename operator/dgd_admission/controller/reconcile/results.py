@@ -47,7 +47,7 @@ def bare_result(dgd: Json, policies: Ranked, readiness: Readiness) -> GraphResul
 
 def full_result(dgd: Json, outcome: Outcome, reports: Reports) -> GraphResult:
     plan = outcome.decision.wanted
-    given = {pool.component.name: pool for pool in outcome.decision.given.pools}
+    given = {pool.component.name: pool for pool in outcome.decision.effective.pools}
     findings = [*outcome.notes, *_findings(plan), *map(str, outcome.decision.remarks)]
     registered = reports.registered
     sizeless = set(sizeless_pools(plan, registered))
@@ -59,7 +59,7 @@ def full_result(dgd: Json, outcome: Outcome, reports: Reports) -> GraphResult:
             findings.insert(0, f"{name}: {problem}")
     shedding = plan
     if lingering := lingering_policy(plan, outcome.decision.enforced):
-        shedding = replace(plan.holding({}, live=True), tuning_policy=lingering)
+        shedding = replace(plan.with_limits({}, live=True), tuning_policy=lingering)
     result = GraphResult(
         key_of(dgd),
         dgd["metadata"].get("generation", 0),
@@ -148,7 +148,7 @@ def _pool(
     if due and found.status == "True" and wanted is not given and wanted.stated != given.stated:
         found = verdict(InForceReason.ROLLING_OUT, "the policy's change has yet to reach the pods")
     plan, serves = (
-        outcome.decision.given,
+        outcome.decision.effective,
         given.component.worker and given.component.worker.serves_model,
     )
     limited = can_refuse(given.limits)

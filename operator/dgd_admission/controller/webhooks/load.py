@@ -37,7 +37,7 @@ class Lowered(NamedTuple):
 
 def lowered(dgd: Json, before: Decision, after: Decision) -> Iterator[Lowered]:
     """For each pool that is to run fewer requests at once, the limit that says so."""
-    had = {pool.component.name: _tightest(pool) for pool in before.given.pools}
+    had = {pool.component.name: _tightest(pool) for pool in before.effective.pools}
     for pool in after.wanted.pools:
         name, worker, tightest = pool.component.name, pool.component.worker, _tightest(pool)
         if pool.audited or not (worker and tightest and pool.ranks) or name not in had:

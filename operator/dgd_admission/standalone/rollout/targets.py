@@ -46,16 +46,15 @@ class Targets:
         """A component heading for its blueprint, as an existing revision where there is one."""
         scope = GLOBAL_SCOPE if blueprint.is_global else scope
         graph, existing = blueprint.graph.name, self.fleet.get(blueprint.name, ())
-        # A frontend keeps the migration limit that it was started with, and a new one gets none.
-        ids = [
-            digest(graph, blueprint.name, blueprint.spec, scope, limit)
-            for limit in (0, *(revision.record.migration_limit for revision in existing))
-        ]
-        target = next((r for r in reversed(existing) if r.record.id in ids), None)
+        same = (
+            r for r in existing[::-1] if (r.record.spec, r.record.scope) == (blueprint.spec, scope)
+        )
+        target = next(same, None)
         if target is None:
             image = self.bundled_image(blueprint.name, restart_id(blueprint.template))
             template, displaced = with_guard(blueprint, pod_template(blueprint, scope, image))
-            template["metadata"]["labels"][REVISION_LABEL] = ids[0]
+            revision = digest(graph, blueprint.name, blueprint.spec, scope, 0)  # Ids are stored.
+            template["metadata"]["labels"][REVISION_LABEL] = revision
             record = RevisionRecord(
                 spec=blueprint.spec,
                 card=blueprint.card,
