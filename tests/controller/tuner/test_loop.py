@@ -76,7 +76,7 @@ async def test_a_step_is_one_guarded_patch_of_annotations_and_an_event(ctx):
     assert await reason_after_a_look(ctx) == TuningReason.APPLIED
     owner = {TUNED_FOR_ANNOTATION: '{"policy":"chat","replaces":{}}'}
     patch = {"metadata": {"resourceVersion": "1", "annotations": STEP.annotations | owner}}
-    ctx.api.patch.assert_awaited_once_with(DGD, *KEY, patch)
+    ctx.api.patch.assert_awaited_once_with(DGD, *KEY, patch, through=None)
     assert ctx.api.create.await_args.args[0]["reason"] == "Applied"
 
 

@@ -78,12 +78,8 @@ class RateKeeper:
 
     async def _store(self, dgd: Json, new: StoredRate) -> None:
         text = new.model_dump_json(by_alias=True, exclude_none=True)
-        metadata = {
-            "resourceVersion": dgd["metadata"]["resourceVersion"],
-            "annotations": {PREFILL_RATE_ANNOTATION: text},
-        }
         try:
-            stored = await self._ctx.api.patch(DGD, *self._key, {"metadata": metadata})
+            stored = await self._ctx.annotate(dgd, {PREFILL_RATE_ANNOTATION: text})
             message = f"{_news(stored_rate(dgd), new)}. {self._consequence(stored)}"
             await self._ctx.event(stored, "Normal", EVENT_REASON, message)
         except NotLeaderError:

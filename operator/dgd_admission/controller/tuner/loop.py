@@ -209,9 +209,8 @@ async def _write(
     metadata = dgd["metadata"]
     if any(metadata.get(f) != seen["metadata"].get(f) for f in ("generation", "annotations")):
         raise HoldError(TuningReason.ROLLOUT_IN_PROGRESS, "the DGD has just changed")
-    patch = {"resourceVersion": metadata["resourceVersion"], "annotations": decision.annotations}
     try:
-        await ctx.api.patch(DGD, *key, {"metadata": patch})
+        await ctx.annotate(dgd, decision.annotations)
     except ApiError as error:
         if error.status == 409:
             raise HoldError(TuningReason.ROLLOUT_IN_PROGRESS, "the DGD has just changed") from error
