@@ -75,7 +75,7 @@ def test_a_mistyped_selector_that_is_suspended_at_once_changes_nothing(chat, ove
         warnings = kube.apply(of_the_fleet(kube, "prodution"))
         kube.apply(of_the_fleet(kube, "prodution", suspend=True))
     assert "worker loses its limits" in warnings
-    assert "Live stops holding its objective" in warnings
+    assert "Live stops enforcing its objective" in warnings
     kube.apply(of_the_fleet(kube, suspend=False))
 
 

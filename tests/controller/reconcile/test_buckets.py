@@ -78,7 +78,7 @@ def test_a_change_of_the_objective_restarts_nothing(either, changed):
     either.run(120)
 
     assert (new, buckets(either)) == ([], fitting(1))
-    assert all("Live stops holding `ttft`" in warning for warning in warnings)
+    assert all("Live stops enforcing `ttft`" in warning for warning in warnings)
 
 
 def test_they_follow_the_objective_when_the_frontend_is_replaced_and_not_with_the_workers(either):

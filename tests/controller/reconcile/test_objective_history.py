@@ -16,7 +16,9 @@ from tests.support.fake.objectives import (
 )
 
 STRICT = {"ttft": "200ms", "itl": "30ms"}
-LOSS = "Live stops holding its objective (ttft 1s, itl 100ms), so aggregated will admit everything"
+LOSS = (
+    "Live stops enforcing its objective (ttft 1s, itl 100ms), so aggregated will admit everything"
+)
 
 
 def test_deleting_the_only_objective_warns_at_apply_and_by_an_event(either):

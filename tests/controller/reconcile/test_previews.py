@@ -71,7 +71,7 @@ def test_an_objective_alone_is_held_and_the_half_that_it_drops_is_named(either):
     change(either, fleet(), graph())
     warnings = change(either, dgds.policy("chat", tuning={"ttft": "2s"}))
     assert held(either) == (2, None)
-    assert "Live stops holding `itl` (ttft 1s, itl 100ms -> ttft 2s)" in warnings
+    assert "Live stops enforcing `itl` (ttft 1s, itl 100ms -> ttft 2s)" in warnings
 
 
 def test_advice_leaves_the_fleets_live_in_force(either):
@@ -91,7 +91,7 @@ def test_disabled_lifts_the_thresholds_at_once_and_with_suspend_restarts_nothing
     warnings = either.apply(dgds.policy("chat", tuning={"mode": "Disabled"}, suspend=True))
     either.run(3)
     assert kv_threshold(either) is None
-    assert any("Live stops holding its objective" in warning for warning in warnings)
+    assert any("Live stops enforcing its objective" in warning for warning in warnings)
     either.run(90)
     assert new == []
 
@@ -113,7 +113,7 @@ def test_a_suspended_policy_keeps_the_graphs_that_it_no_longer_targets(either, t
     assert all(kv_threshold(either, name) for name in NAMES)
     resumed = "\n".join(either.apply(fleet(target=typo, suspend=False)))
     assert resumed.count("loses its limits") == len(NAMES)
-    assert "Live stops holding its objective" in resumed
+    assert "Live stops enforcing its objective" in resumed
 
 
 def test_a_suspended_policy_keeps_the_graph_whose_name_it_mistypes(either):

@@ -7,7 +7,7 @@ _ABOUT = re.compile(r"DynamoGraphDeployment (?:\S+/)?(\S+): ")
 _NAMES = r"([\w-]+(?:, [\w-]+)*)"
 _RESTART = re.compile(rf"restarts the pods of {_NAMES}")
 _LOSS = re.compile(rf"{_NAMES} loses? (?:its|their) limits")
-_LIVE_LOSS = "Live stops holding its objective"
+_LIVE_LOSS = "Live stops enforcing its objective"
 LIVE = "Live"
 """In place of a component: the graph loses its objective."""
 
