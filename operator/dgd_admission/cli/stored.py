@@ -1,8 +1,8 @@
 """A DGD and its policies from the cluster, read as the operator reads them."""
 
 import sys
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 
 from dgd_admission.admission.choose import Ranked, rank_policies, retains, targets
@@ -17,7 +17,17 @@ from dgd_admission.clients.kube.kinds import CLUSTER_POLICY, NAMESPACE, POLICY
 from dgd_admission.graph.model import Graph, GraphError
 from dgd_admission.injection.stored import read_stored
 
-UNREAD_CLUSTER_POLICIES = "note: you may not read the cluster's policies, so they are left out"
+
+@contextmanager
+def optional_read(what: str = "the cluster's policies") -> Iterator[None]:
+    """Skips a read of objects that are not installed, or that this user may not read."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status == HTTPStatus.FORBIDDEN:
+            print(f"note: you may not read {what}, so they are left out", file=sys.stderr)
+        elif not error.not_found:
+            raise
 
 
 async def stored_graph(api: Api, dgd: Json) -> Graph:
@@ -32,16 +42,11 @@ async def stored_policies(
 ) -> dict[PolicyRef, Json]:
     """A namespace's own, and those of the cluster that apply there or that keep `graph`."""
     found = await api.list(POLICY, namespace)
-    try:
+    with optional_read():
         if wide := await api.list(CLUSTER_POLICY, None):
             metadata = (await api.get(NAMESPACE, None, namespace) or {}).get("metadata", {})
             labels = metadata.get("labels") or {}
-            found += (p for p in wide if may_reach(p, namespace, labels) or _retains(p, graph))
-    except ApiError as error:
-        if error.status == HTTPStatus.FORBIDDEN:
-            print(UNREAD_CLUSTER_POLICIES, file=sys.stderr)
-        elif not error.not_found:
-            raise
+            found += (p for p in wide if _may_cover(p, namespace, labels) or _retains(p, graph))
     return {PolicyRef(*key_of(policy)): policy for policy in found}
 
 
@@ -58,7 +63,7 @@ def policies_of(graph: Graph, stored: Iterable[Json]) -> Ranked:
     return rank_policies(graph, policies)
 
 
-def may_reach(policy: Json, namespace: str, labels: Mapping[str, str]) -> bool:
+def _may_cover(policy: Json, namespace: str, labels: Mapping[str, str]) -> bool:
     try:
         return parse_policy(_only_target(policy)).reaches(namespace, labels)
     except PolicyError:

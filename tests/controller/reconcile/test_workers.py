@@ -8,7 +8,7 @@ import pytest
 from dgd_admission.api.meta import Key
 from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, DYNAMO_GRAPH_LABEL
 from dgd_admission.clients.kube.api import ApiError
-from dgd_admission.clients.kube.kinds import POD
+from dgd_admission.clients.kube.kinds import DGD, POD
 from dgd_admission.controller.app import MODES
 from dgd_admission.controller.cache.store import Cache
 from dgd_admission.controller.context import Context
@@ -22,7 +22,9 @@ PODS = 40
 
 @pytest.fixture
 def ctx():
-    ctx = Context(AsyncMock(), Cache(), Settings(), MODES["standalone"], Mock(), Mock())
+    ctx = Context(AsyncMock(), Cache(), Settings(), MODES["companion"], Mock(), Mock())
+    metadata = {"namespace": "default", "name": "chat", "uid": "u", "resourceVersion": "1"}
+    ctx.cache.put(DGD, dgd(worker()) | {"metadata": metadata})
     ctx.api.get.return_value = {"spec": {"data": {"endpoints": {"a": {"instance_id": 1}}}}}
     ctx.api.log.return_value = "Backend admission gate created engine_request_limit=4"
     status = {

@@ -1,10 +1,12 @@
 """When the operator lets a decision of the tuner reach a DGD."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
 import pytest
 
+from dgd_admission.api.enforced import Enforced, EnforcedTuning
 from dgd_admission.api.meta import Key
 from dgd_admission.api.names import (
     DYNAMO_GRAPH_LABEL,
@@ -16,7 +18,7 @@ from dgd_admission.api.names import (
 from dgd_admission.api.parse import parse_policy
 from dgd_admission.api.reasons import Readiness, ReadyReason
 from dgd_admission.api.status import Verdict
-from dgd_admission.api.tuning_status import GraphAdvice, TuningReason
+from dgd_admission.api.tuning_status import GraphAdvice, TuningReason, TuningStatus
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import DGD, POD, POLICY
 from dgd_admission.clients.prometheus_settings import PrometheusSettings
@@ -59,7 +61,7 @@ def result(reason="Serving", in_force="True", under=None):
 def ctx(monkeypatch):
     monkeypatch.setattr(loop, "look", AsyncMock(return_value=STEP))
     settings = SimpleNamespace(prometheus=PrometheusSettings("http://127.0.0.1:1"))
-    ctx = Context(AsyncMock(), Cache(), settings, MODES["standalone"], Mock(), Mock())
+    ctx = Context(AsyncMock(), Cache(), settings, MODES["companion"], Mock(), Mock())
     ctx.cache.put(POLICY, policy())
     ctx.cache.put(DGD, graph())
     ctx.results.publish(result())
@@ -69,7 +71,7 @@ def ctx(monkeypatch):
 async def reason_after_a_look(ctx):
     assert await loop.tune(ctx, KEY, ctx.cache.policy(KEY))
     ctx.enqueue_policy.assert_called_with(KEY)
-    return ctx.results.advice[KEY].reason
+    return ctx.results.tuner_advice[KEY].reason
 
 
 async def test_a_step_is_one_guarded_patch_of_annotations_and_an_event(ctx):
@@ -134,7 +136,7 @@ async def test_only_apply_under_enforce_may_step(ctx, spec):
 async def test_without_prometheus_the_chart_value_is_named(ctx):
     ctx.settings.prometheus = None
     assert await reason_after_a_look(ctx) == TuningReason.PROMETHEUS_NOT_CONFIGURED
-    assert "prometheus.url" in ctx.results.advice[KEY].message
+    assert "prometheus.url" in ctx.results.tuner_advice[KEY].message
 
 
 async def test_stored_advice_outlasts_a_restart_but_not_its_graph(ctx):
@@ -158,10 +160,34 @@ async def test_demand_lasts_as_long_as_the_advice_that_it_came_with(ctx):
     report = STEP.report.model_copy(update={"desired_replicas": {"worker": 3}})
     loop.look.return_value = StepDecision(report, {})
     await reason_after_a_look(ctx)
-    assert ctx.results.demand[KEY] == {"worker": 3}
+    assert ctx.results.demand()[KEY] == {"worker": 3}
     ctx.results.publish(result("RollingOut"))
     await reason_after_a_look(ctx)
-    assert not ctx.results.demand[KEY]
+    assert not ctx.results.demand()[KEY]
+
+
+async def test_no_demand_comes_from_advice_that_another_policys_tuning_overrides(ctx):
+    report = STEP.report.model_copy(update={"desired_replicas": {"worker": 3}})
+    loop.look.return_value = StepDecision(report, {})
+    await reason_after_a_look(ctx)
+    other = EnforcedTuning(policy="other", spec={"mode": "Apply", "ttft": "1s"})
+    ctx.results.publish(replace(result(), enforced=Enforced(tuning=other)))
+    assert ctx.results.demand() == {}
+
+
+async def test_the_tuner_and_the_shedder_keep_their_advice_apart(ctx):
+    live = TuningStatus(reason=TuningReason.HOLDING, message="")
+    ctx.results.live_advice[KEY] = live
+    assert await reason_after_a_look(ctx) == TuningReason.APPLIED
+    assert ctx.results.advice(parse_policy(policy())).reason == TuningReason.APPLIED
+    assert ctx.results.advice(parse_policy(policy(tuning="Live"))) == live
+
+
+async def test_a_pod_that_only_copies_the_labels_is_not_measured(ctx):
+    ctx.mode = MODES["standalone"]
+    ctx.cache.put(POD, {"metadata": metadata() | {"labels": {DYNAMO_GRAPH_LABEL: "chat"}}})
+    await reason_after_a_look(ctx)
+    assert loop.look.await_args.args[2] == []
 
 
 async def test_evidence_begins_anew_when_a_pod_has_been_scaled_away(ctx):

@@ -20,6 +20,7 @@ from dgd_admission.api.reasons import ReadyReason
 from dgd_admission.api.status import GraphStatus
 from dgd_admission.api.tuning_status import GraphAdvice
 from dgd_admission.cli.live.presence import Presence, lease_of
+from dgd_admission.controller.reconcile.stored_status import report_of, reports_in
 from dgd_admission.graph.model import GraphError
 from dgd_admission.graph.read import read_graph
 
@@ -111,13 +112,13 @@ def gather(
     operators: Mapping[Key | None, Presence] = {},
 ) -> Overview:
     """With `name`, only that DGD and the policies that name it. `operators` go by `lease_of`."""
-    reports, live = dict(reports_in(policies)), dict(_live_reports(policies))
+    reports, live = reports_in(policies.values()), dict(_live_reports(policies))
     labels = {key_of(each).name: each["metadata"].get("labels") or {} for each in namespaces}
     readable = list(_readable(policies.values()))
     entries, any_lease = [], next(iter(operators), None)
     for dgd in sorted((each for each in dgds if name in (None, key_of(each).name)), key=key_of):
         key = key_of(dgd)
-        status = GraphStatus.or_none(dgd.get("status", {}).get("admission")) or reports.get(key)
+        status = report_of(dgd) or reports.get(key)
         if status:
             protected = {p.component: p.protected for p in status.pools if p.protected is not None}
         else:
@@ -145,20 +146,6 @@ def gather(
         and (*key, ready["reason"]) not in shown
     }
     return Overview(entries, troubled, _totals(entries))
-
-
-def reports_in(policies: Mapping[Key, Json]) -> Iterator[tuple[Key, GraphStatus]]:
-    """Beside NVIDIA's operator a DGD's status is not ours, so only its policies have the report.
-
-    Each lists it as its own, so the one that gives it limits comes last.
-    """
-    found = [
-        (Key(report.namespace or key.namespace, report.name), report)
-        for key, policy in policies.items()
-        for report in map(GraphStatus.or_none, policy.get("status", {}).get("graphs", ()))
-        if report and report.policy == str(PolicyRef(*key))
-    ]
-    yield from sorted(found, key=lambda x: any(p.policy == x[1].policy for p in x[1].pools))
 
 
 def _readable(policies: Iterable[Json]) -> Iterator[Policy]:

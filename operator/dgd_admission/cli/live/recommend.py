@@ -10,7 +10,7 @@ import yaml
 from dgd_admission.admission.choose import adviser
 from dgd_admission.admission.plan import make_plan
 from dgd_admission.admission.served import objective_of
-from dgd_admission.api.names import DYNAMO_GRAPH_LABEL, POLICY_API_VERSION, POLICY_KIND, Json
+from dgd_admission.api.names import POLICY_API_VERSION, POLICY_KIND, Json
 from dgd_admission.api.parse import PolicyError, parse_policy
 from dgd_admission.api.policy import Policy, PolicyRef, Tuning, TuningMode
 from dgd_admission.api.status import GraphStatus, PolicyStatus
@@ -23,8 +23,9 @@ from dgd_admission.cli.stored import policies_of, stored_graph, stored_policies
 from dgd_admission.cli.terminal import paint, printable, table
 from dgd_admission.clients import prometheus_settings
 from dgd_admission.clients.kube.api import Api, ApiError
-from dgd_admission.clients.kube.kinds import DGD, POD
+from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.clients.prometheus import Prometheus
+from dgd_admission.controller.reconcile.ownership import fetch_pods
 from dgd_admission.controller.tuner.look import look
 from dgd_admission.graph.model import Graph
 
@@ -67,7 +68,7 @@ async def _gather(
     try:
         stored = await stored_policies(api, namespace)
     except ApiError as error:
-        if error.status != 404:
+        if not error.not_found:
             raise
         stored = {}
     reports = []
@@ -106,7 +107,7 @@ async def _advice(
     if policy is None:
         return None
     results = status.graphs if status else ()
-    pods = await api.list(POD, graph.namespace, label_selector=f"{DYNAMO_GRAPH_LABEL}={graph.name}")
+    pods = await fetch_pods(api, graph.namespace, graph.name)
     policies = (policy, *(each for each in ranked if each.ref != policy.ref))
     decision = await look(
         prometheus,

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from functools import partial
-from http import HTTPStatus
 
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
@@ -17,6 +16,7 @@ from dgd_admission.cli.live.overview import Overview, gather
 from dgd_admission.cli.live.overview_text import to_text
 from dgd_admission.cli.live.presence import Presence, lease_of, presence_of
 from dgd_admission.cli.options import add_output_argument
+from dgd_admission.cli.stored import optional_read
 from dgd_admission.clients.kube.api import Api
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.follower import Follower
@@ -110,12 +110,15 @@ async def _show(api: Api, namespace: str | None, args: argparse.Namespace) -> No
             if error.not_found:
                 raise CommandError("dgd-admission is not installed in this cluster") from error
             raise
-    wide, spaces = (
-        _Mirror(api, CLUSTER_POLICY, None, changed),
-        _Mirror(api, NAMESPACE, None, changed, namespace),
-    )
-    if await _may_list(wide):
-        mirrors += [wide, spaces] if wide.objects and await _may_list(spaces) else [wide]
+    wide = _Mirror(api, CLUSTER_POLICY, None, changed)
+    spaces = _Mirror(api, NAMESPACE, None, changed, namespace)
+    with optional_read():
+        await wide.relist()
+        mirrors.append(wide)
+    if wide.objects:
+        with optional_read("the labels of namespaces"):
+            await spaces.relist()
+            mirrors.append(spaces)
     nothing = f"no DGD{f' named {args.name}' if args.name else ''} in " + (
         f"namespace {namespace}" if namespace else "any namespace"
     )
@@ -150,19 +153,6 @@ async def _show(api: Api, namespace: str | None, args: argparse.Namespace) -> No
         raise CommandError(nothing)
     else:
         print(text())
-
-
-async def _may_list(mirror: _Mirror) -> bool:
-    """Not every install has cluster policies, and not everyone may read them."""
-    try:
-        await mirror.relist()
-    except ApiError as error:
-        if error.status == HTTPStatus.FORBIDDEN:
-            print(f"note: you may not list {mirror.kind.plural}", file=sys.stderr)
-        elif not error.not_found:
-            raise
-        return False
-    return True
 
 
 async def _print_changes(changed: asyncio.Event, text: Callable[[], str], as_text: bool) -> None:

@@ -34,11 +34,11 @@ from dgd_admission.api.status import (
 )
 from dgd_admission.cli import cluster
 from dgd_admission.cli.errors import EXIT_OK, CommandError
-from dgd_admission.cli.live.overview import reports_in
 from dgd_admission.cli.stored import policies_of, stored_graph, stored_policies
 from dgd_admission.cli.terminal import confirm, printable
 from dgd_admission.clients.kube.api import Api
 from dgd_admission.clients.kube.kinds import DGD, POLICY
+from dgd_admission.controller.reconcile.stored_status import report_of
 from dgd_admission.graph.model import Graph
 
 _GITOPS = {
@@ -111,9 +111,7 @@ def _last_change(
     dgd: Json, graph: Graph, stored: Mapping[PolicyRef, Json], policies: Ranked
 ) -> tuple[str, LastChange]:
     """One that is waiting, or has been halted, is later than any in the history."""
-    key = key_of(dgd)
-    report = GraphStatus.or_none(dgd.get("status", {}).get("admission"))
-    report = report or dict(reports_in({Key(*ref): p for ref, p in stored.items()})).get(key)
+    key, report = key_of(dgd), report_of(dgd, stored.values())
     audits = {str(policy.ref) for policy in policies if policy.audits}
     pending = tuple(
         PoolChange(component=pool.component, old=pool.stated, new=stated(pool.pending_limits))

@@ -7,13 +7,13 @@ the cache are shared: never change one.
 import marshal
 import time
 import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import orjson
 
-from dgd_admission.admission.choose import applies_to, identity_of, retains
+from dgd_admission.admission.choose import Ranked, applies_to, identity_of, rank_policies, retains
 from dgd_admission.api.enforced import enforced_in
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import DYNAMO_GRAPH_LABEL, LAST_APPLIED_ANNOTATION, Json
@@ -103,6 +103,9 @@ class Cache:
             found += [each for each in givers if each and each not in found]
         return found
 
+    def ranked_policies(self, dgd: Json) -> Ranked:
+        return rank_policies(identity_of(dgd), self.policies(key_of(dgd)))
+
     def cluster_policies(self) -> list[Policy]:
         return self._policies.of_cluster()
 
@@ -130,6 +133,9 @@ class Cache:
 
     def stored_policy(self, key: tuple[str, str]) -> Json | None:
         return self.get(policy_kind(key), Key(*key))
+
+    def stored_policies(self, policies: Iterable[Policy]) -> list[Json]:
+        return list(filter(None, (self.stored_policy(policy.ref) for policy in policies)))
 
     def problem(self, kind: Kind, key: Key) -> str | None:
         """Why a DGD or policy that got past the webhook cannot be used as it is stored."""

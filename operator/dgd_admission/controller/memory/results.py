@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from dgd_admission.admission.choose import Ranked, adviser
 from dgd_admission.admission.dialects import Dialect
-from dgd_admission.api.enforced import NONE, Enforced
+from dgd_admission.api.enforced import NONE, Enforced, acting_spec
 from dgd_admission.api.limits import Limits
 from dgd_admission.api.meta import Key
 from dgd_admission.api.policy import Policy, PolicyRef
@@ -71,9 +71,10 @@ class Results:
     def __init__(self) -> None:
         self._graphs: dict[Key, GraphResult] = {}
         self._shedding: Counter[PolicyRef] = Counter()
-        self.advice: dict[PolicyRef, TuningStatus] = {}
-        self.demand: dict[Key, Mapping[str, int]] = {}
-        """By graph and pool, the replicas that the offered load needs, while that is known."""
+        self.tuner_advice: dict[PolicyRef, TuningStatus] = {}
+        self.live_advice: dict[PolicyRef, TuningStatus] = {}
+        self.live_demand: dict[Key, Mapping[str, int]] = {}
+        """Only the tuner writes `tuner_advice`, and only the shedder the two `live_` fields."""
         self.protection: dict[Key, Protection] = {}
         """Of each graph under `Live`."""
 
@@ -90,8 +91,24 @@ class Results:
 
     def discard(self, graph: Key) -> None:
         self._count(self._graphs.pop(graph, None), -1)
-        self.demand.pop(graph, None)
+        self.live_demand.pop(graph, None)
         self.protection.pop(graph, None)
+
+    def advice(self, policy: Policy) -> TuningStatus | None:
+        is_live = policy.live or self.shed_by(policy.ref)
+        return (self.live_advice if is_live else self.tuner_advice).get(policy.ref)
+
+    def demand(self) -> dict[Key, Mapping[str, int]]:
+        """Returns, by graph and pool, the replicas that the offered load needs, where known."""
+        advised = {
+            result.key: graph.desired_replicas or {}
+            for policy, advice in self.tuner_advice.items()
+            for graph in advice.graphs
+            if (result := self.get(graph.key(policy))) and not result.live
+            # Where another policy's `tuning` is in force, that policy gives the demand.
+            if result.enforced.gave_tuning(policy) or not acting_spec(result.enforced.tuning)
+        }
+        return advised | self.live_demand
 
     def tuned_by(self, policy: PolicyRef) -> list[GraphResult]:
         """The graphs that take `tuning` or advice from a policy, by name."""

@@ -67,7 +67,7 @@ class GraphMemory:
     accepted: dict[str, str] = field(default_factory=dict)
     """By uid, the digest of a Deployment's spec as the API server stored our write."""
     has_drain_service: bool = False
-    under_cluster_policy: bool | None = None
+    had_cluster_policy: bool | None = None
     """It has limits from a cluster's policy, or had and is yet to give them up. None: it may."""
     inherited_live: bool | None = None
     """It was under `Live` at its first pass, and has been ever since. None: before that pass."""

@@ -7,28 +7,28 @@ from dgd_admission.api.meta import Key
 from dgd_admission.api.policy import Policy, PolicyRef
 
 
-class Line(NamedTuple):
+class RolloutQueue(NamedTuple):
     """Where graphs wait for their turn."""
 
     owner: PolicyRef
-    width: int = 1
+    concurrency: int = 1
 
 
-LEFT_CLUSTER_POLICY = Line(PolicyRef("", ""))
-"""For the graphs of all namespaces that a cluster's policy no longer targets."""
+def lost_policy_queue(namespace: str = "") -> RolloutQueue:
+    """Returns the queue of the graphs that lost a policy of that namespace, or of the cluster."""
+    return RolloutQueue(PolicyRef(namespace, ""))
 
 
-def line_of(graph: Key, policy: Policy | None) -> Line | None:
+def queue_of(graph: Key, policy: Policy | None) -> RolloutQueue | None:
     """A policy that names its graph needs none. Graphs that have lost theirs share one."""
     if policy is None:
-        return Line(PolicyRef(graph.namespace, ""))
-    return (
-        None if policy.graph_name else Line(policy.ref, policy.spec.rollout.max_concurrent_graphs)
-    )
+        return lost_policy_queue(graph.namespace)
+    concurrency = policy.spec.rollout.max_concurrent_graphs
+    return None if policy.graph_name else RolloutQueue(policy.ref, concurrency)
 
 
 class Turns:
-    """Only the first in a line looks for its turn: a thousand graphs may be waiting."""
+    """Only the first in a queue looks for its turn: a thousand graphs may be waiting."""
 
     def __init__(self, wake: Callable[[Key], None]) -> None:
         self._wake = wake
@@ -41,12 +41,12 @@ class Turns:
     def waits(self, graph: Key) -> bool:
         return any(graph in waiting for waiting in self._waiting.values())
 
-    def holders(self, line: Line) -> Set[Key]:
-        return self._holders.get(line.owner, set())
+    def holders(self, queue: RolloutQueue) -> Set[Key]:
+        return self._holders.get(queue.owner, set())
 
-    def take(self, graph: Key, lines: Iterable[Line]) -> None:
-        for line in lines:
-            self._holders.setdefault(line.owner, set()).add(graph)
+    def take(self, graph: Key, queues: Iterable[RolloutQueue]) -> None:
+        for queue in queues:
+            self._holders.setdefault(queue.owner, set()).add(graph)
 
     def release(self, graph: Key) -> None:
         for owner, holders in list(self._holders.items()):
@@ -56,19 +56,19 @@ class Turns:
             if not holders:
                 del self._holders[owner]
 
-    def wait(self, graph: Key, line: Line | None) -> bool:
-        """Has it wait in this line alone, or in none. Whether it is the first there."""
+    def wait(self, graph: Key, queue: RolloutQueue | None) -> bool:
+        """Has it wait in this queue alone, or in none. Whether it is the first there."""
         for owner, waiting in list(self._waiting.items()):
-            if graph in waiting and not (line and owner == line.owner):
+            if graph in waiting and not (queue and owner == queue.owner):
                 was_first = next(iter(waiting)) == graph
                 del waiting[graph]
                 if not waiting:
                     del self._waiting[owner]
                 elif was_first:
                     self._wake_first(owner)
-        if line is None:
+        if queue is None:
             return False
-        waiting = self._waiting.setdefault(line.owner, {})
+        waiting = self._waiting.setdefault(queue.owner, {})
         waiting.setdefault(graph)
         return next(iter(waiting)) == graph
 

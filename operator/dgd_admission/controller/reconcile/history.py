@@ -9,7 +9,7 @@ from dataclasses import replace
 from dgd_admission.admission.enforced import describe
 from dgd_admission.api.enforced import Enforced, EnforcedTuning, acting_spec, stored_record
 from dgd_admission.api.limits import GATE_LIMITS, Origin
-from dgd_admission.api.meta import Key, key_of, last_writer, timestamp
+from dgd_admission.api.meta import Key, last_writer, timestamp
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Tuning
 from dgd_admission.api.reasons import ReadyReason
@@ -17,7 +17,6 @@ from dgd_admission.api.status import (
     MAX_GRAPHS,
     MAX_HISTORY,
     Cause,
-    GraphStatus,
     LimitChange,
     LimitStatus,
     PoolChange,
@@ -31,6 +30,7 @@ from dgd_admission.clients.kube.kinds import DGD, Kind, policy_kind
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
 from dgd_admission.controller.reconcile.serialise import graph_status
+from dgd_admission.controller.reconcile.stored_status import report_of
 
 
 async def with_history(ctx: Context, dgd: Json, result: GraphResult) -> GraphResult:
@@ -45,7 +45,10 @@ async def with_history(ctx: Context, dgd: Json, result: GraphResult) -> GraphRes
             return replace(result, history=history) if history else result
         before = graph_status(last).pools
     else:
-        before, history = _stored(ctx, dgd, result)
+        # Continue from the last leader's report, which only policies have in companion mode.
+        policies = [] if ctx.mode.runs_pods else ctx.cache.stored_policies(result.policies)
+        before = report.pools if (report := report_of(dgd, policies)) else ()
+        history = history_in([dgd] if ctx.mode.runs_pods else policies, result.key)
     had = {pool.component: pool for pool in before}
     changes = (
         PoolChange(
@@ -154,25 +157,6 @@ def _is_same(one: LimitChange, other: LimitChange) -> bool:
     shared = one.cause == Cause.POLICY or one.time == other.time
     same = (one.cause, one.source, one.pools) == (other.cause, other.source, other.pools)
     return shared and same and one.tuning == other.tuning
-
-
-def _stored(
-    ctx: Context, dgd: Json, result: GraphResult
-) -> tuple[tuple[PoolStatus, ...], tuple[LimitChange, ...]]:
-    """What the last leader reported. Beside NVIDIA's operator, only its policies have that."""
-    key = result.key
-    if ctx.mode.runs_pods:
-        report = GraphStatus.or_none(dgd["status"].get("admission"))
-        return report.pools if report else (), history_in([dgd], key)
-    policies = [ctx.cache.stored_policy(policy.ref) or {} for policy in result.policies]
-    reports = (
-        GraphStatus.or_none(report)
-        for policy in policies
-        for report in policy.get("status", {}).get("graphs", ())
-        if Key(report.get("namespace") or key_of(policy).namespace, report.get("name")) == key
-    )
-    pools = next((report.pools for report in reports if report and report.pools), ())
-    return pools, history_in(policies, key)
 
 
 async def _change(ctx: Context, result: GraphResult, pools: tuple[PoolChange, ...]) -> LimitChange:

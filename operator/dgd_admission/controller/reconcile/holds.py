@@ -26,7 +26,7 @@ from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import DGD, ENDPOINT_SLICE, POD, WORKER_METADATA
 from dgd_admission.controller.cache.store import graph_of
 from dgd_admission.controller.context import Context
-from dgd_admission.controller.reconcile.standalone.ownership import made_for
+from dgd_admission.controller.reconcile.ownership import deployment_of, own_deployments
 from dgd_admission.in_force.pod_state import container_statuses
 from dgd_admission.in_force.worker_report import offers_model
 from dgd_admission.injection.drain import has_worker_hook
@@ -55,13 +55,14 @@ def draining_graph(ctx: Context, pod: Json) -> Json | None:
     """The DGD of a worker that we drain."""
     graph = graph_of(pod)
     dgd = ctx.cache.get(DGD, graph) if graph else None
-    if not dgd or pod["metadata"]["labels"].get(DYNAMO_TYPE_LABEL) == "frontend":
+    if not (graph and dgd) or pod["metadata"]["labels"].get(DYNAMO_TYPE_LABEL) == "frontend":
         return None
     # The pod may have outlived its Deployment, or the `rollout.drain` that gave it the hook.
     if has_worker_hook(pod):
         return dgd
     if ctx.mode.runs_pods:
-        return dgd if made_for(ctx, dgd, pod) else None
+        is_own = deployment_of(pod) in own_deployments(ctx, graph, dgd["metadata"]["uid"])
+        return dgd if is_own else None
     records = (read_record(dgd, name) for name in (INJECTED_ANNOTATION, RENDERED_ANNOTATION))
     entries = (entry for record in records for entry in record.values())
     return dgd if any(entry.pre_stop or entry.grace_period for entry in entries) else None

@@ -32,6 +32,7 @@ class _PoolCollector(Collector):
             "dgd_admission_graph_ready", "1 if a DGD is ready.", labels=(*_POOL[:2], "reason")
         )
         results = self.results()
+        demand = results.demand()
         for key, result in results.all().items():
             reason = result.readiness.reason
             graphs.add_metric((*key, reason), reason.ready)
@@ -41,7 +42,7 @@ class _PoolCollector(Collector):
                 for limit, (value, origin) in pool.limits.items():
                     if value is not None and origin != Origin.DEFAULT:
                         limits.add_metric((*key, pool.component, limit), value)
-            for component, replicas in results.demand.get(key, {}).items():
+            for component, replicas in demand.get(key, {}).items():
                 desired.add_metric((*key, component), replicas)
         yield from (limits, protected, desired, graphs)
 

@@ -10,16 +10,17 @@ from dgd_admission.api.names import Json
 from dgd_admission.api.reasons import ReadyReason
 from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.controller.context import Context
-from dgd_admission.controller.memory.turns import LEFT_CLUSTER_POLICY, Line, line_of
+from dgd_admission.controller.memory.timers import GraphMemory
+from dgd_admission.controller.memory.turns import RolloutQueue, lost_policy_queue, queue_of
 from dgd_admission.controller.runtime.tasks import off_loop_if_large
 
 D = TypeVar("D", bound=Decision)
 
-_FIRST_IN_LINE_SECONDS = 5.0
-_IN_LINE_SECONDS = 300.0
+_FIRST_IN_QUEUE_SECONDS = 5.0
+_IN_QUEUE_SECONDS = 300.0
 """The others are woken as they come to the front."""
 _FAILED = (ReadyReason.ROLLOUT_HALTED, ReadyReason.PODS_FAILING)
-"""A change that has done this to one graph goes to no other, however wide its line is."""
+"""A change that has done this to one graph goes to no other, however wide its queue is."""
 
 
 async def paced(
@@ -32,13 +33,13 @@ async def paced(
     decision = await off_loop_if_large(dgd, partial(decide, Hold.NOTHING))
     wait = ctx.memory(dgd).settling.remaining(decision.goal, ctx.steady(), bool(decision.lost))
     settling = wait and (decision.restarts or decision.changing or expects_policy)
-    line = None if settling else _claim_turns(ctx, dgd, decision)
-    first = ctx.turns.wait(key_of(dgd), line)
-    if not (settling or line):
+    queue = None if settling else _claim_slots(ctx, dgd, decision)
+    first = ctx.turns.wait(key_of(dgd), queue)
+    if not (settling or queue):
         return decision, None
-    if line:
-        wait = _FIRST_IN_LINE_SECONDS if first else _IN_LINE_SECONDS
-    hold = Hold.LIMITS if line else Hold.RESTARTS
+    if queue:
+        wait = _FIRST_IN_QUEUE_SECONDS if first else _IN_QUEUE_SECONDS
+    hold = Hold.LIMITS if queue else Hold.RESTARTS
     return await off_loop_if_large(dgd, partial(decide, hold)), wait
 
 
@@ -48,41 +49,47 @@ def settle_turn(ctx: Context, graph: Key, decision: Decision, changing: bool) ->
         ctx.turns.release(graph)
     elif not ctx.turns.holds(graph):
         policy = decision.wanted.policy
-        lines = line_of(graph, policy), None if policy else LEFT_CLUSTER_POLICY
-        ctx.turns.take(graph, filter(None, lines))
+        queues = queue_of(graph, policy), None if policy else lost_policy_queue()
+        ctx.turns.take(graph, filter(None, queues))
 
 
-def _claim_turns(ctx: Context, dgd: Json, decision: Decision) -> Line | None:
-    """Takes a turn with each policy whose change it needs, or else names a line to wait in."""
-    graph, memory = key_of(dgd), ctx.memory(dgd)
-    lines = {line_of(graph, policy) for policy in decision.changing.values()} - {None}
-    if any(not policy.ref.namespace for policy in decision.wanted.policies):
-        memory.under_cluster_policy = True
-    elif not decision.changing:
-        memory.under_cluster_policy = False
-    elif memory.under_cluster_policy or (
-        memory.under_cluster_policy is None and (decision.lost or not decision.wanted.policies)
-    ):
-        lines.add(LEFT_CLUSTER_POLICY)
-    needed = sorted(filter(None, lines))
-    if closed := next((line for line in needed if not _is_open(ctx, graph, line)), None):
+def _claim_slots(ctx: Context, dgd: Json, decision: Decision) -> RolloutQueue | None:
+    """Takes a turn with each policy whose change it needs, or else names a queue to wait in."""
+    graph = key_of(dgd)
+    queues = {queue_of(graph, policy) for policy in decision.changing.values()}
+    if _is_leaving_cluster_policy(ctx.memory(dgd), decision):
+        queues.add(lost_policy_queue())
+    needed = sorted(filter(None, queues))
+    if closed := next((queue for queue in needed if not _has_free_slot(ctx, graph, queue)), None):
         return closed
     ctx.turns.take(graph, needed)
     return None
 
 
-def _is_open(ctx: Context, graph: Key, line: Line) -> bool:
-    holders = ctx.turns.holders(line)
+def _is_leaving_cluster_policy(memory: GraphMemory, decision: Decision) -> bool:
+    """Whether the pending change is the loss of a cluster policy. A new leader has to guess."""
+    targeted = any(not policy.ref.namespace for policy in decision.wanted.policies)
+    if targeted or not decision.changing:
+        memory.had_cluster_policy = targeted
+        return False
+    known = memory.had_cluster_policy
+    return bool(decision.lost or not decision.wanted.policies) if known is None else known
+
+
+def _has_free_slot(ctx: Context, graph: Key, queue: RolloutQueue) -> bool:
+    holders = ctx.turns.holders(queue)
     if graph in holders:
         return True
     results = filter(None, map(ctx.results.get, holders))
-    if len(holders) >= line.width or any(each.readiness.reason in _FAILED for each in results):
+    if len(holders) >= queue.concurrency or any(
+        each.readiness.reason in _FAILED for each in results
+    ):
         return False
     # After a restart, a graph that has not been looked at yet may be in the middle of its turn.
     unseen = (
         ctx.cache.get(DGD, other)
         for other in ctx.cache.keys(DGD)
-        if line.owner.namespace in ("", other.namespace)
+        if queue.owner.namespace in ("", other.namespace)
         and other != graph
         and not ctx.results.get(other)
     )

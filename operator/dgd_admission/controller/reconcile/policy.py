@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 from dgd_admission.api.meta import Key, key_of
-from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy, TuningMode
 from dgd_admission.api.reasons import Readiness, ReadyReason
-from dgd_admission.api.tuning_status import TuningStatus
+from dgd_admission.api.tuning_status import GraphAdvice, TuningStatus
 from dgd_admission.clients.kube.kinds import policy_kind
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
@@ -22,7 +21,8 @@ async def reconcile_policy(ctx: Context, key: Key) -> float | None:
         invalid = Readiness(ReadyReason.INVALID_POLICY, problem or "")
         await write_policy_status(ctx, stored, invalid, (), None)
         return None
-    found = [ctx.results.get(key_of(dgd)) for dgd in _targeted(ctx, policy)]
+    dgds = (d for d in ctx.cache.governed_by(policy) if not d["metadata"].get("deletionTimestamp"))
+    found = [ctx.results.get(key_of(dgd)) for dgd in dgds]
     results = [as_seen_by(policy, each) for each in found if each and policy in each.policies]
     # A graph that has yet to see this generation enqueues the policy once it has.
     if len(results) == len(found):
@@ -36,7 +36,7 @@ def current_advice(ctx: Context, policy: Policy) -> TuningStatus | None:
     tuning = policy.spec.tuning
     if not (tuning and tuning.mode != TuningMode.DISABLED) and not ctx.results.shed_by(policy.ref):
         return None
-    return ctx.results.advice.get(policy.ref) or stored_advice(ctx, policy)
+    return ctx.results.advice(policy) or stored_advice(ctx, policy)
 
 
 def stored_advice(ctx: Context, policy: Policy) -> TuningStatus | None:
@@ -45,9 +45,9 @@ def stored_advice(ctx: Context, policy: Policy) -> TuningStatus | None:
     return TuningStatus.or_none((stored.get("status") or {}).get("tuning"))
 
 
-def _targeted(ctx: Context, policy: Policy) -> list[Json]:
-    found = ctx.cache.governed_by(policy)
-    return [dgd for dgd in found if not dgd["metadata"].get("deletionTimestamp")]
+def stored_graph_advice(ctx: Context, policy: Policy) -> dict[Key, GraphAdvice]:
+    advice = stored_advice(ctx, policy)
+    return {graph.key(policy.ref): graph for graph in (advice.graphs if advice else ())}
 
 
 def _readiness(policy: Policy, results: Sequence[GraphResult]) -> Readiness:

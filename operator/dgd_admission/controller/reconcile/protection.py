@@ -1,14 +1,12 @@
 """Counts a pool that has only `Live` as protected while the loop says that `Live` works."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
-from dgd_admission.api.meta import Key
 from dgd_admission.api.names import Json
-from dgd_admission.api.status import GraphStatus
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
 from dgd_admission.controller.reconcile.policy import stored_advice
+from dgd_admission.controller.reconcile.stored_status import report_of
 from dgd_admission.shedding.protection import Protection
 
 
@@ -32,20 +30,9 @@ def _as_stored(ctx: Context, dgd: Json, result: GraphResult) -> Protection:
     if reason is None:
         return Protection()
     relying = {pool.component for pool in result.pools if pool.relies_on_live}
-    pools = (pool for status in _statuses(ctx, dgd, result) for pool in status.pools)
-    stored = (pool.protected for pool in pools if pool.component in relying)
+    report = report_of(dgd, ctx.cache.stored_policies(result.policies))
+    stored = (
+        pool.protected for pool in (report.pools if report else ()) if pool.component in relying
+    )
     holds = next(stored, reason.thresholds_bind)
     return Protection(bool(holds), has_failed=reason.needs_attention)
-
-
-def _statuses(ctx: Context, dgd: Json, result: GraphResult) -> Iterator[GraphStatus]:
-    """Beside NVIDIA's operator only policies have one, and each lists only some of its graphs."""
-    found = [(dgd.get("status") or {}).get("admission")]
-    for policy in result.policies:
-        status = (ctx.cache.stored_policy(policy.ref) or {}).get("status") or {}
-        found += (
-            each
-            for each in status.get("graphs") or ()
-            if Key(each.get("namespace") or policy.ref.namespace, each.get("name")) == result.key
-        )
-    return filter(None, map(GraphStatus.or_none, found))

@@ -10,6 +10,7 @@ from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, REPORT_ANNOTATION, J
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import POD, WORKER_METADATA
 from dgd_admission.controller.context import Context
+from dgd_admission.controller.reconcile.ownership import pods_of
 from dgd_admission.graph.model import Graph
 from dgd_admission.in_force.pod_state import container_statuses, is_ready, ready_for
 from dgd_admission.in_force.worker_report import (
@@ -90,7 +91,7 @@ async def gather_reports(ctx: Context, key: Key, graph: Graph) -> Reports:
     await asyncio.gather(
         *(
             ask(pod, component)
-            for pod in ctx.cache.of_graph(POD, key)
+            for pod in pods_of(ctx, key)
             if is_ready(pod)
             if (component := pod["metadata"]["labels"].get(DYNAMO_COMPONENT_LABEL)) in gates
             if component in everywhere or _leads(pod)

@@ -18,13 +18,12 @@ from dgd_admission.clients.frontend import Frontends
 from dgd_admission.clients.kube.kinds import DGD, policy_kind
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
-from dgd_admission.controller.reconcile.policy import stored_advice
+from dgd_admission.controller.reconcile.policy import stored_graph_advice
 from dgd_admission.controller.shedder import metrics, pods
 from dgd_admission.controller.shedder.counters import COUNTERS
 from dgd_admission.controller.shedder.graph import TICK_SECONDS
-from dgd_admission.controller.shedder.protection import note_conclusion
 from dgd_admission.controller.shedder.task import GraphTask, release
-from dgd_admission.shedding import news
+from dgd_admission.shedding import news, protection
 from dgd_admission.shedding.report import Situation, advice_of, conclusion, failing, refused_classes
 from dgd_admission.shedding.setup import Setup
 
@@ -43,7 +42,7 @@ class _Report(NamedTuple):
     """Also those for which the status has no room."""
     status: TuningStatus
     at: float
-    next_look: float
+    next_check: float
 
 
 async def run(ctx: Context) -> None:
@@ -82,7 +81,7 @@ class _Shedders:
                 self.graphs[key].setup = result.live
             elif result.live:
                 await self._end(key)
-                known = self._known(result.live.policy, key)
+                known = self._as_stored(result.live.policy).pop(key, ())
                 self.graphs[key] = GraphTask(self._ctx, self._client, key, result.live, known)
                 self._tasks[key] = asyncio.create_task(self.graphs[key].run())
             elif (key in self._looked_at and key not in self.graphs) or self._may_be_live(result):
@@ -102,8 +101,7 @@ class _Shedders:
         live = {p.ref: p for p in policies if p and (p.live or p.ref in by_policy)}
         for ref in self._reported.keys() - live.keys():
             self._stored.pop(ref, None)
-            if ctx.results.advice.get(ref) is self._reported.pop(ref).status:
-                del ctx.results.advice[ref]
+            del self._reported[ref], ctx.results.live_advice[ref]
         for ref, policy in live.items():
             graphs = by_policy[ref]
             if all(graph.situation and _is_current(graph.setup, policy) for graph in graphs):
@@ -121,7 +119,7 @@ class _Shedders:
 
     async def _end(self, key: Key) -> None:
         if self.graphs.pop(key, None):
-            self._ctx.results.demand.pop(key, None)
+            self._ctx.results.live_demand.pop(key, None)
             COUNTERS.forget(key)
         if task := self._tasks.pop(key, None):
             task.cancel()
@@ -133,15 +131,11 @@ class _Shedders:
         unread = any(cache.problem(policy_kind(p.ref), Key(*p.ref)) for p in result.policies)
         return unread or bool(policy and policy.live)
 
-    def _known(self, policy: Policy, key: Key) -> tuple[LiveModel, ...]:
-        return self._as_stored(policy).pop(key, ())
-
     def _as_stored(self, policy: Policy) -> dict[Key, tuple[LiveModel, ...]]:
         """What the last leader knew, read before our first report replaces it."""
         if policy.ref not in self._stored:
-            advice = stored_advice(self._ctx, policy)
-            graphs = advice.graphs if advice else ()
-            self._stored[policy.ref] = {graph.key(policy.ref): graph.models for graph in graphs}
+            stored = stored_graph_advice(self._ctx, policy)
+            self._stored[policy.ref] = {key: graph.models for key, graph in stored.items()}
         return self._stored[policy.ref]
 
     def _report(self, policy: Policy, graphs: Sequence[GraphTask]) -> None:
@@ -154,36 +148,36 @@ class _Shedders:
         first = min(reasons.values(), key=lambda reason: reason.precedence, default=None)
         troubled = {key: reason for key, reason in reasons.items() if reason.needs_attention}
         for key, reason in reasons.items():
-            note_conclusion(ctx, key, reason, now)
+            if before := ctx.results.protection.get(key):
+                after = ctx.results.protection[key] = protection.step(before, reason, now)
+                if after.holds != before.holds:
+                    ctx.enqueue_graph(key)
         # A refused lower class changes the message and not the reason.
         yields = any(refused_classes(setup, each, highest=False) for _, setup, each in seen)
         gist = policy, first, troubled, yields, len(seen)
         last = self._reported.get(policy.ref)
-        urgent = not last or gist != last.gist
-        if urgent or (last and now >= last.next_look):
-            last = self._reported[policy.ref] = self._look(policy, seen, gist, urgent, now)
-        if last and (before := ctx.results.advice.get(policy.ref)) is not last.status:
-            ctx.results.advice[policy.ref] = last.status
-            if before != last.status:
-                ctx.enqueue_policy(Key(*policy.ref))
+        if last and gist == last.gist and now < last.next_check:
+            return
+        report = self._reported[policy.ref] = self._next_report(policy, seen, gist, now)
+        if ctx.results.live_advice.get(policy.ref) != report.status:
+            ctx.results.live_advice[policy.ref] = report.status
+            ctx.enqueue_policy(Key(*policy.ref))
 
-    def _look(
-        self, policy: Policy, seen: Sequence[_Seen], gist: object, urgent: bool, now: float
+    def _next_report(
+        self, policy: Policy, seen: Sequence[_Seen], gist: object, now: float
     ) -> _Report:
         """The policy's last report, or a new one if that is worth a write."""
         last, date = self._reported.get(policy.ref), self._ctx.now()
-        if last:
-            old = last.graphs
-        else:
-            stored = stored_advice(self._ctx, policy)
-            old = {graph.key(policy.ref): graph for graph in (stored.graphs if stored else ())}
+        old = last.graphs if last else stored_graph_advice(self._ctx, policy)
         new = {
             key: _advice(key, setup, situation, date, now).named_for(policy.ref, key)
             for key, setup, situation in seen
         }
         changes = (news.is_news(old.get(key), graph) for key, graph in new.items())
-        if last and not (urgent or now - last.at >= news.REFRESH_SECONDS or any(changes)):
-            return last._replace(next_look=now + news.LOOK_SECONDS)
+        if last and not (
+            gist != last.gist or now - last.at >= news.REFRESH_SECONDS or any(changes)
+        ):
+            return last._replace(next_check=now + news.LOOK_SECONDS)
         new = {key: news.dated(old.get(key), graph) for key, graph in new.items()}
         status = _status(list(new.values()))
         same = last and last.status == status

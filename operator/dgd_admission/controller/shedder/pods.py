@@ -22,7 +22,7 @@ from dgd_admission.clients.frontend import FrontendError, root_url
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import POD
 from dgd_admission.controller.context import Context
-from dgd_admission.controller.reconcile.standalone.ownership import pods_of
+from dgd_admission.controller.reconcile.ownership import pods_of
 from dgd_admission.controller.shedder.checkup import Worker
 from dgd_admission.controller.shedder.link import Frontend
 from dgd_admission.in_force.pod_state import container_statuses, is_ready

@@ -5,7 +5,6 @@ import logging
 import math
 from collections.abc import Mapping
 
-from dgd_admission.admission.choose import identity_of, rank_policies
 from dgd_admission.admission.live import POLICY_FILE_VARIABLE
 from dgd_admission.admission.router_file import MAX_RATE, Rate, StoredRate, stored_rate
 from dgd_admission.api.meta import Key, annotations_of
@@ -64,11 +63,10 @@ class RateKeeper:
     def _is_at_rest(self, dgd: Json, result: GraphResult) -> bool:
         """Whether the workers that were measured are those of the DGD and of its policies."""
         reason = result.readiness.reason
-        policies = rank_policies(identity_of(dgd), self._ctx.cache.policies(self._key))
         return (
             (reason.ready or reason in _AT_REST)
             and result.generation == dgd["metadata"]["generation"]
-            and result.policies == policies
+            and result.policies == self._ctx.cache.ranked_policies(dgd)
         )
 
     def _is_compared(self, policy: Policy) -> bool:
@@ -97,9 +95,8 @@ class RateKeeper:
 
     def _consequence(self, dgd: Json) -> str:
         ctx = self._ctx
-        policies = rank_policies(identity_of(dgd), ctx.cache.policies(self._key))
         stored = read_stored(dgd, ctx.config_maps.last(self._key), ctx.found_by(self._key))
-        decision = ctx.mode.preview(ctx, dgd, None)(stored, policies)
+        decision = ctx.mode.preview(ctx, dgd, None)(stored, ctx.cache.ranked_policies(dgd))
         names = [
             restart.component
             for restart in decision.restarts

@@ -15,7 +15,7 @@ from dgd_admission.clients.frontend import FrontendError, Frontends
 from dgd_admission.clients.kube.errors import NotLeaderError
 from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.controller.context import Context
-from dgd_admission.controller.reconcile.standalone.ownership import pods_of
+from dgd_admission.controller.reconcile.ownership import pods_of
 from dgd_admission.controller.shedder import pods
 from dgd_admission.controller.shedder.checkup import Checkup
 from dgd_admission.controller.shedder.counters import COUNTERS
@@ -80,7 +80,7 @@ class GraphTask:
             self._failures = 0
         self._failures, self._failed_at = self._failures + 1, now
         self._failure = type(error).__name__
-        self._ctx.results.demand.pop(self.key, None)
+        self._ctx.results.live_demand.pop(self.key, None)
         if failure := self._lasting_failure(now):
             states, health = dict(self.shedder.states), self.shedder.health
             self.situation = Situation(states, {}, 0, False, now, health, failure)
@@ -119,7 +119,7 @@ class GraphTask:
             workers=self._checkup.vitals,
             waiting=delay if self._is_unprepared() else "",
         )
-        ctx.results.demand[self.key] = demand_of(setup, self.situation)
+        ctx.results.live_demand[self.key] = demand_of(setup, self.situation)
         if enforce and not self.situation.troubles:
             self._rate.tick(self.shedder.states, now)
 

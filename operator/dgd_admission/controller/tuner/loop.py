@@ -3,23 +3,21 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import replace
 
-from dgd_admission.admission.choose import identity_of, rank_policies
 from dgd_admission.admission.plan import make_plan
 from dgd_admission.admission.tuned import tuned_for
-from dgd_admission.api.enforced import acting_spec
 from dgd_admission.api.meta import Key
 from dgd_admission.api.names import TUNED_ANNOTATION, TUNED_FOR_ANNOTATION, Json
 from dgd_admission.api.policy import Policy, PolicyRef, TuningMode, seconds
 from dgd_admission.api.status import MAX_GRAPHS
 from dgd_admission.api.tuning_status import GraphAdvice, LastStep, TuningReason, TuningStatus
 from dgd_admission.clients.kube.api import ApiError, NotLeaderError
-from dgd_admission.clients.kube.kinds import DGD, POD, policy_kind
+from dgd_admission.clients.kube.kinds import DGD, policy_kind
 from dgd_admission.clients.prometheus import Prometheus
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
+from dgd_admission.controller.reconcile.ownership import pods_of
 from dgd_admission.controller.reconcile.policy import current_advice
 from dgd_admission.controller.reconcile.serialise import graph_status
 from dgd_admission.controller.runtime import metrics
@@ -50,13 +48,13 @@ async def run(ctx: Context) -> None:
             }
             for key in looked.keys() - tuned.keys():
                 del looked[key]
-                if not ((now := policies.get(key)) and (now.live or ctx.results.shed_by(now.ref))):
-                    _advise(ctx, PolicyRef(*key), None)
+                ctx.results.tuner_advice.pop(PolicyRef(*key), None)
             for key, policy in tuned.items():
                 last, due = looked.get(key, (None, 0.0))
                 if (policy != last or clock() >= due) and await _tune_safely(ctx, key, policy):
                     looked[key] = policy, clock() + _pause(policy)
-            _count(Counter(advice.reason for advice in ctx.results.advice.values()))
+            advice = ctx.results.tuner_advice | ctx.results.live_advice
+            _count(Counter(each.reason for each in advice.values()))
             await asyncio.sleep(_TICK_SECONDS)
     finally:
         _count(Counter())
@@ -90,7 +88,9 @@ async def tune(ctx: Context, key: Key, policy: Policy) -> bool:
     governed = ctx.results.tuned_by(policy.ref)
     if any(policy not in result.policies for result in governed):
         return False
-    steps = _last_steps(ctx, policy)
+    last = current_advice(ctx, policy)
+    steps = {graph.key(policy.ref): graph.last_step for graph in (last.graphs if last else ())}
+    status = (ctx.cache.stored_policy(key) or {}).get("status") or {}
     reports = [
         (await _tune_graph(ctx, graph, policy, steps.get(graph))).named_for(policy.ref, graph)
         for graph in (result.key for result in governed[:MAX_GRAPHS])
@@ -99,48 +99,17 @@ async def tune(ctx: Context, key: Key, policy: Policy) -> bool:
         advice = TuningStatus.of(reports)
     elif any(
         not ctx.results.get(Key(graph.get("namespace") or key.namespace, graph["name"]))
-        for graph in _status(ctx, key).get("graphs", ())
+        for graph in status.get("graphs", ())
     ):
         return False  # The reconciler has not been round since this replica became the leader.
     else:
         advice = TuningStatus(
             reason=TuningReason.NOT_ENOUGH_DATA, message="no DGD takes its tuning from this policy"
         )
-    if advice != ctx.results.advice.get(policy.ref):
-        _advise(ctx, policy.ref, advice)
+    if advice != ctx.results.tuner_advice.get(policy.ref):
+        ctx.results.tuner_advice[policy.ref] = advice
         ctx.enqueue_policy(key)
     return True
-
-
-def _advise(ctx: Context, policy: PolicyRef, advice: TuningStatus | None) -> None:
-    """Demand is exported for as long as the advice that it came with stands."""
-    results = ctx.results
-
-    def demands(status: TuningStatus | None) -> dict[Key, Mapping[str, int]]:
-        """Where another policy's `tuning` is in force, that one gives the demand."""
-        found = {g.key(policy): g.desired_replicas or {} for g in (status.graphs if status else ())}
-        return {key: each for key, each in found.items() if _is_own(results.get(key), policy)}
-
-    for key in demands(results.advice.pop(policy, None)):
-        results.demand.pop(key, None)
-    if advice:
-        results.advice[policy] = advice
-        results.demand |= demands(advice)
-
-
-def _is_own(result: GraphResult | None, policy: PolicyRef) -> bool:
-    if not (result and acting_spec(result.enforced.tuning)):
-        return not (result and result.live)
-    return not result.live and result.enforced.gave_tuning(policy)
-
-
-def _status(ctx: Context, key: Key) -> Json:
-    return dict((ctx.cache.stored_policy(key) or {}).get("status") or {})
-
-
-def _last_steps(ctx: Context, policy: Policy) -> dict[Key, LastStep | None]:
-    advice = current_advice(ctx, policy)
-    return {g.key(policy.ref): g.last_step for g in advice.graphs} if advice else {}
 
 
 async def _tune_graph(ctx: Context, key: Key, policy: Policy, step: LastStep | None) -> GraphAdvice:
@@ -153,7 +122,7 @@ async def _tune_graph(ctx: Context, key: Key, policy: Policy, step: LastStep | N
         dgd, result = _at_rest(ctx, key, policy)
         graph = read_graph(as_written(dgd), ctx.config_maps.last(key))
         plan = replace(make_plan(graph, result.policies), tuning_policy=result.tuned_as(policy.ref))
-        pods = ctx.cache.of_graph(POD, key)
+        pods = pods_of(ctx, key)
         decision = await look(
             Prometheus(ctx.settings.prometheus),
             plan,
@@ -186,7 +155,7 @@ def _pod_left(ctx: Context, dgd: Json, pods: list[Json]) -> float:
 def _at_rest(ctx: Context, key: Key, policy: Policy) -> tuple[Json, GraphResult]:
     """Raises unless the graph's pods all run what this generation of the policy gives them."""
     dgd, result = ctx.cache.get(DGD, key), ctx.results.get(key)
-    policies = rank_policies(identity_of(dgd), ctx.cache.policies(key)) if dgd else ()
+    policies = ctx.cache.ranked_policies(dgd) if dgd else ()
     if not (
         dgd
         and result

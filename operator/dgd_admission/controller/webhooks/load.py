@@ -13,7 +13,7 @@ from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, Json
 from dgd_admission.clients.frontend import FrontendError, Frontends, root_url
 from dgd_admission.controller.context import Context
-from dgd_admission.controller.reconcile.standalone.ownership import pods_of
+from dgd_admission.controller.reconcile.ownership import pods_of
 from dgd_admission.graph.template import system_port
 from dgd_admission.in_force.pod_state import is_ready
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dgd_admission.admission.choose import identity_of, rank_policies, tuning_policy
+from dgd_admission.admission.choose import identity_of, tuning_policy
 from dgd_admission.admission.plan import Plan
 from dgd_admission.admission.served import objectives_in
 from dgd_admission.admission.tightening import beyond_the_graph
@@ -11,8 +11,9 @@ from dgd_admission.api.live_status import LiveModel
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy, PolicyRef, Tuning
+from dgd_admission.api.tuning_status import GraphAdvice
 from dgd_admission.controller.context import Context
-from dgd_admission.controller.reconcile.policy import stored_advice
+from dgd_admission.controller.reconcile.policy import stored_graph_advice
 
 _MOST_WARNINGS = 5
 
@@ -29,19 +30,16 @@ class Achievements:
 
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
-        self._models: dict[PolicyRef, dict[Key, Sequence[LiveModel]]] = {}
+        self._advice: dict[PolicyRef, dict[Key, GraphAdvice]] = {}
 
     def of(self, dgd: Json) -> Achieved | None:
-        key = key_of(dgd)
-        graph = identity_of(dgd)
-        policy = tuning_policy(graph, rank_policies(graph, self._ctx.cache.policies(key)))
+        policy = tuning_policy(identity_of(dgd), self._ctx.cache.ranked_policies(dgd))
         if not (policy and policy.live):
             return None
-        if policy.ref not in self._models:
-            advice = stored_advice(self._ctx, policy)
-            graphs = advice.graphs if advice else ()
-            self._models[policy.ref] = {each.key(policy.ref): each.models for each in graphs}
-        return Achieved(policy.live, self._models[policy.ref].get(key, ()))
+        if policy.ref not in self._advice:
+            self._advice[policy.ref] = stored_graph_advice(self._ctx, policy)
+        advice = self._advice[policy.ref].get(key_of(dgd))
+        return Achieved(policy.live, advice.models if advice else ())
 
 
 def tightened(achieved: Achieved | None, plan: Plan, written: Policy | None) -> list[str]:

@@ -5,8 +5,6 @@ from contextlib import suppress
 
 from dgd_admission.api.names import Json
 from dgd_admission.controller.context import Context
-from dgd_admission.controller.reconcile.standalone import adapters
-from dgd_admission.controller.reconcile.standalone.observe import revisions_only
 from dgd_admission.controller.runtime.tasks import off_loop_if_large
 from dgd_admission.graph.fields import Field
 from dgd_admission.graph.model import Graph, GraphError
@@ -19,16 +17,16 @@ from dgd_admission.standalone.replicas import Replicas
 
 async def scaling_warnings(ctx: Context, old: Json, new: Json) -> list[str]:
     with suppress(GraphError):
-        scaled, handover = adapters.scaled(ctx, old), _who_scales(old) != _who_scales(new)
-        running = revisions_only(ctx, old) if handover and ctx.mode.runs_pods else None
+        scaled, handover = ctx.mode.adapter_replicas(ctx, old), _who_scales(old) != _who_scales(new)
+        sizes = ctx.mode.pool_sizes(ctx, old) if handover else None
 
         def found() -> list[str]:
             graph = read_graph(new)
             warnings = list(_overruled(graph, scaled))
             if handover:
                 before = read_graph(old)
-                warnings += _unadapted(before, graph, scaled, keeps=running is not None)
-                warnings += _kept(before, running.replicas(graph)) if running else ()
+                warnings += _unadapted(before, graph, scaled, keeps=sizes is not None)
+                warnings += _kept(before, sizes(graph)) if sizes else ()
             return warnings
 
         if scaled or handover:

@@ -5,7 +5,7 @@ from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, DYNAMO_GRAPH_LABEL, 
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import ADAPTER, DGD
 from dgd_admission.controller.context import Context
-from dgd_admission.controller.reconcile.standalone.ownership import labelled
+from dgd_admission.controller.reconcile.ownership import labelled
 from dgd_admission.injection.stored import StoredDgd
 from dgd_admission.standalone.adapters import out_of_step
 from dgd_admission.standalone.naming import adapter_name

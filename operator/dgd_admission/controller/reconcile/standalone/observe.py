@@ -5,15 +5,11 @@ from contextlib import suppress
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
 from dgd_admission.clients.kube.errors import ApiError
-from dgd_admission.clients.kube.kinds import DEPLOYMENT, NODE, POD
+from dgd_admission.clients.kube.kinds import DEPLOYMENT, NODE
 from dgd_admission.controller.context import Context
+from dgd_admission.controller.reconcile.ownership import deployment_of, labelled, owner_of, pods_of
 from dgd_admission.controller.reconcile.standalone import adapters
 from dgd_admission.controller.reconcile.standalone.evidence import Evidence
-from dgd_admission.controller.reconcile.standalone.ownership import (
-    deployment_of,
-    labelled,
-    owner_of,
-)
 from dgd_admission.controller.reconcile.workers import Reports
 from dgd_admission.in_force.pod_state import is_ready, refused_replica
 from dgd_admission.in_force.worker_report import WorkerReport
@@ -28,7 +24,7 @@ async def observe(ctx: Context, dgd: StoredDgd, reports: Reports) -> Running:
     known, unreadable = _deployments(ctx, key, dgd.stored["metadata"]["uid"])
     ids = {record.deployment_name: record.id for record, _ in known}
     pods: dict[str, list[Json]] = {}
-    for pod in sorted(ctx.cache.of_graph(POD, key), key=_age):
+    for pod in sorted(pods_of(ctx, key), key=_age):
         pods.setdefault(ids.get(deployment_of(pod) or "", ""), []).append(pod)
     registrations = {
         worker.name: worker.report.registration
