@@ -21,8 +21,10 @@ from dgd_admission.controller.memory.results import GraphResult, Results
 from dgd_admission.controller.memory.timers import GraphMemory
 from dgd_admission.controller.memory.turns import Turns
 from dgd_admission.controller.runtime.settings import OperatingMode, Settings
+from dgd_admission.graph.model import Graph
 from dgd_admission.injection.stored import StoredDgd
 from dgd_admission.standalone.naming import scope_prefix
+from dgd_admission.standalone.replicas import Replicas
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +48,12 @@ class Mode(Protocol):
 
     async def report(self, ctx: "Context", dgd: Json, result: GraphResult) -> None:
         """Tells of a result where the DGD's author looks."""
+
+    def adapter_replicas(self, ctx: "Context", dgd: Json) -> dict[str, int]:
+        """Returns, by component, the replicas that a scaling adapter of ours asks for."""
+
+    def pool_sizes(self, ctx: "Context", dgd: Json) -> Callable[[Graph], Replicas] | None:
+        """Returns what sizes an edited graph from the running pools, where the pods are ours."""
 
 
 @dataclass

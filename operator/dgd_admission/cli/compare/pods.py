@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, DYNAMO_GRAPH_LABEL, Json
+from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, Json
 from dgd_admission.api.reasons import InForceReason, ReadyReason
 from dgd_admission.api.status import GraphStatus
 from dgd_admission.cli.compare.loan import Loan
 from dgd_admission.cli.errors import CommandError
 from dgd_admission.clients.kube.api import Api
-from dgd_admission.clients.kube.kinds import POD
+from dgd_admission.controller.reconcile.ownership import fetch_pods
 from dgd_admission.graph.model import Graph
 from dgd_admission.in_force.pod_state import is_ready
 
@@ -45,7 +45,7 @@ class Pods:
 
 
 async def list_pods(api: Api, graph: Graph) -> Pods:
-    pods = await api.list(POD, graph.namespace, label_selector=f"{DYNAMO_GRAPH_LABEL}={graph.name}")
+    pods = await fetch_pods(api, graph.namespace, graph.name)
     names, images, restarts = defaultdict(list), defaultdict[str, set[str]](set), 0
     for pod in pods:
         if is_ready(pod):

@@ -19,7 +19,7 @@ from dgd_admission.api.names import (
 )
 from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
 from dgd_admission.clients.kube.errors import ApiError
-from dgd_admission.clients.kube.kinds import DGD, POD
+from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.companion.conversion import ALPHA, written_as_alpha
 from dgd_admission.companion.decide import CompanionDecision, Running, decide
 from dgd_admission.companion.inferred import inferred_record
@@ -28,6 +28,7 @@ from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
 from dgd_admission.controller.reconcile.notes import write_notes
 from dgd_admission.controller.reconcile.outcome import Outcome, soonest
+from dgd_admission.controller.reconcile.ownership import pods_of
 from dgd_admission.controller.reconcile.pacing import paced, settle_turn
 from dgd_admission.controller.reconcile.policy import stored_advice
 from dgd_admission.controller.reconcile.reading import read
@@ -82,6 +83,12 @@ class Companion:
         if reason in _LIMITS_STAY and news and not result.policies and read_record(dgd):
             await ctx.event(dgd, "Warning", reason, result.readiness.message)
 
+    def adapter_replicas(self, ctx: Context, dgd: Json) -> dict[str, int]:
+        return {}
+
+    def pool_sizes(self, ctx: Context, dgd: Json) -> None:
+        return None
+
 
 async def _sync(ctx: Context, dgd: StoredDgd, policies: Ranked, running: Running) -> Outcome:
     decision, wait = await paced(ctx, dgd.stored, partial(decide, dgd, policies, running))
@@ -117,7 +124,7 @@ def _outcome(decision: CompanionDecision, wait: float | None = None) -> Outcome:
 
 def _observe(ctx: Context, dgd: Json, policies: Ranked) -> Running:
     key, watch = key_of(dgd), ctx.memory(dgd).stopwatch(ctx.steady(), ctx.now())
-    found = ctx.cache.of_graph(POD, key)
+    found = pods_of(ctx, key)
     pods = list(filter(None, (replica_of(pod, watch) for pod in found)))
     workers = (
         pod for pod in found if pod["metadata"]["labels"].get(DYNAMO_TYPE_LABEL) != "frontend"

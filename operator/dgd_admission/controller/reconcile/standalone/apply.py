@@ -17,8 +17,8 @@ from dgd_admission.clients.kube.kinds import (
 )
 from dgd_admission.controller.cache.store import spec_digest
 from dgd_admission.controller.context import Context
+from dgd_admission.controller.reconcile.ownership import labelled, owner_of
 from dgd_admission.controller.reconcile.standalone import adapters, claims, deployments
-from dgd_admission.controller.reconcile.standalone.ownership import labelled, owner_of
 from dgd_admission.controller.reconcile.standalone.writes import (
     NotYetError,
     RefusedError,

@@ -8,29 +8,30 @@ from dgd_admission.admission.decision import Decision, Hold
 from dgd_admission.api.meta import key_of
 from dgd_admission.api.names import Json
 from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
-from dgd_admission.clients.kube.kinds import POD
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
 from dgd_admission.controller.reconcile import holds
 from dgd_admission.controller.reconcile.notes import write_notes
 from dgd_admission.controller.reconcile.outcome import Outcome, soonest
+from dgd_admission.controller.reconcile.ownership import deployment_of, pods_of
 from dgd_admission.controller.reconcile.pacing import paced, settle_turn
 from dgd_admission.controller.reconcile.reading import read
 from dgd_admission.controller.reconcile.results import full_result
 from dgd_admission.controller.reconcile.standalone import adapters, claims
 from dgd_admission.controller.reconcile.standalone.apply import converge
 from dgd_admission.controller.reconcile.standalone.observe import observe, revisions_only
-from dgd_admission.controller.reconcile.standalone.ownership import deployment_of
 from dgd_admission.controller.reconcile.standalone.writes import NotYetError, RefusedError, Setback
 from dgd_admission.controller.reconcile.status import write_graph_status
 from dgd_admission.controller.reconcile.workers import Reports, gather_reports
 from dgd_admission.controller.runtime.settings import OperatingMode
+from dgd_admission.graph.model import Graph
 from dgd_admission.in_force.pod_state import Phase, is_ready
 from dgd_admission.injection.stored import StoredDgd
 from dgd_admission.standalone.adapters import adapted
 from dgd_admission.standalone.decide import Running, StandaloneDecision, decide
 from dgd_admission.standalone.given import given_to
 from dgd_admission.standalone.objects import adapters_of, objects_of
+from dgd_admission.standalone.replicas import Replicas
 from dgd_admission.standalone.rollout.step import Step
 
 _RETRY_SECONDS = 30.0
@@ -58,6 +59,12 @@ class Standalone:
 
     async def report(self, ctx: Context, dgd: Json, result: GraphResult) -> None:
         await write_graph_status(ctx, dgd, result)
+
+    def adapter_replicas(self, ctx: Context, dgd: Json) -> dict[str, int]:
+        return adapters.scaled(ctx, dgd)
+
+    def pool_sizes(self, ctx: Context, dgd: Json) -> Callable[[Graph], Replicas] | None:
+        return revisions_only(ctx, dgd).replicas
 
 
 async def _sync(ctx: Context, dgd: StoredDgd, policies: Ranked, reports: Reports) -> Outcome:
@@ -99,7 +106,7 @@ async def _hold_leavers(ctx: Context, dgd: StoredDgd, step: Step, running: Runni
     if not (shrinking := [name for name in had if sizes.get(name, 0) < had[name]]):
         return False
     graph, leavers = key_of(dgd.stored), list[Json]()
-    pods = ctx.cache.of_graph(POD, graph)
+    pods = pods_of(ctx, graph)
     for name in shrinking:
         ready = [pod for pod in pods if deployment_of(pod) == name and is_ready(pod)]
         leavers += ready if len(ready) > sizes.get(name, 0) else ()  # The unready ones go first.
