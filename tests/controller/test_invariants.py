@@ -1,4 +1,4 @@
-"""Random lives of a cluster. `make test-invariants` plays many more of them."""
+"""Random histories of a cluster. `make test-invariants` plays many more of them."""
 
 import contextlib
 import random
@@ -15,7 +15,7 @@ OF_POLICIES = (
     *(edits.state_objective, edits.switch_audit, edits.delete_policy, edits.replace_graph),
 )
 OF_GRAPHS = (edits.edit_pool, edits.edit_graph, edits.change_model, edits.scale, edits.rename_pool)
-"""Beside NVIDIA's operator, what these restart is its doing."""
+"""In companion mode, NVIDIA's operator causes the restarts of these edits."""
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -49,7 +49,7 @@ def test_the_restarts_that_are_announced_are_those_that_are_made(mode, seed):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_the_invariants_hold_while_measurements_and_objectives_replace_frontends(mode):
-    """Each step outlasts the announcements before it, so it needs one of its own."""
+    """Each step outlasts earlier announcements, so its restarts need their own announcement."""
     steps = [
         ({}, "1s", None),
         (None, "1s", 5000),
@@ -73,7 +73,7 @@ def test_the_invariants_hold_while_measurements_and_objectives_replace_frontends
 
 
 def replaced(before, after):
-    """The components that have pods, and none of those that they had."""
+    """Returns the components that have pods, none of which is an earlier pod."""
     old = set(map(uid_of, before))
     kept = {place_of(pod) for pod in after if uid_of(pod) in old}
     renewed = set(map(place_of, after)) - kept

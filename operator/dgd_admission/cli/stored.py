@@ -40,7 +40,7 @@ async def stored_graph(api: Api, dgd: Json) -> Graph:
 async def stored_policies(
     api: Api, namespace: str, graph: Graph | None = None
 ) -> dict[PolicyRef, Json]:
-    """A namespace's own, and those of the cluster that apply there or that keep `graph`."""
+    """Returns a namespace's policies, and the cluster policies that cover it or retain `graph`."""
     found = await api.list(POLICY, namespace)
     with optional_read():
         if wide := await api.list(CLUSTER_POLICY, None):
@@ -51,7 +51,7 @@ async def stored_policies(
 
 
 def policies_of(graph: Graph, stored: Iterable[Json]) -> Ranked:
-    """One that cannot be read is an error, unless it is plainly for another DGD."""
+    """Ranks a graph's policies. An unreadable policy is an error, unless it targets another DGD."""
     policies = []
     for each in stored:
         try:

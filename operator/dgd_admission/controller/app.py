@@ -1,4 +1,4 @@
-"""The running operator: what starts when, and what stops first."""
+"""The running operator: the order in which its parts start and stop."""
 
 import asyncio
 import gc
@@ -55,7 +55,7 @@ LEADER_TASKS: tuple[LeaderTask, ...] = (upgrade_crds, tuner.run, shedder.run)
 
 async def run(settings: Settings) -> None:
     """Run until SIGTERM or SIGINT."""
-    # The cache is large and has no cycles. By default the collector would walk it again and again.
+    # The cache is large and has no cycles, so the garbage collector need not keep walking it.
     gc.freeze()
     gc.set_threshold(20_000)
     async with connect(settings.kubeconfig) as api:
@@ -67,7 +67,7 @@ class Operator:
         self.health = health = Health()
         self.election = Election(api, Key(settings.namespace, settings.name), health)
         self.graphs = WorkQueue("graphs", health, workers=8)
-        # A policy sums up all of its graphs, and each of them asks for that.
+        # Every reconcile of a graph enqueues its policies, which are costly with many graphs.
         self.policies = WorkQueue("policies", health, workers=2, pause=100)
         self.pods = WorkQueue("pods", health, workers=4)
         cache = Cache()
@@ -81,7 +81,7 @@ class Operator:
             enqueue_pod=self.pods.add,
         )
         cache.listener = partial(triggers.on_change, self.ctx)
-        # These write as any replica, before there is a leader.
+        # These two use the plain client, because they must write before there is a leader.
         self._install_crds = partial(modes.install, api, settings.mode)
         self.certificates = Certificates(api, settings, self.ctx.now)
         self.crd = modes.CrdWatch(api)
@@ -109,7 +109,7 @@ class Operator:
                 await self.election.resign()
 
     def _may_write(self) -> bool:
-        """A pass that began under one DGD CRD writes nothing under the next."""
+        """Only the leader writes, and only under the DGD CRD with which its reconciles began."""
         return self.election.is_leader() and self.crd.view == self._leading_in
 
     def unhealthy(self) -> list[str]:
@@ -148,7 +148,7 @@ class Operator:
         await asyncio.sleep(DRAIN_SECONDS)
 
     async def _follow_mode(self) -> None:
-        """Fill the cache afresh whenever the DGD CRD changes hands or versions."""
+        """Refills the cache whenever the DGD CRD is replaced, or serves another version."""
         ctx = self.ctx
         while True:
             if (view := self.crd.view) is None:

@@ -70,7 +70,7 @@ async def lent(monkeypatch):
 
 
 async def restore(server):
-    return await Loan(server, KEY, None, ours=True).give_back()
+    return await Loan(server, KEY, None, ours=True).restore_thresholds()
 
 
 async def test_restore_finishes_the_job_of_a_killed_comparison(lent):
@@ -87,7 +87,7 @@ async def test_restore_keeps_an_edit_that_came_after_the_kill(lent):
 
 async def test_an_edit_during_the_comparison_stays(lent):
     lent.api.edit(spec(9))
-    assert "as someone else changed it" in await lent.give_back()
+    assert "as someone else changed it" in await lent.restore_thresholds()
     assert lent.api.state == (9, {}, False)
 
 
@@ -96,13 +96,13 @@ async def test_the_original_outlasts_the_loss_of_its_annotation(lent, switches_a
     lent.api.policy["metadata"]["annotations"] = {}
     if switches_again:
         await lent.set(spec(3))
-    await lent.give_back()
+    await lent.restore_thresholds()
     assert lent.api.state == (1, {}, True)
 
 
 async def test_a_lost_answer_does_not_cut_the_restoration_short(lent):
     lent.api.loses_an_answer = True
-    assert await lent.give_back() == "Restored policy chat."
+    assert await lent.restore_thresholds() == "Restored policy chat."
     assert lent.api.state == (1, {}, True)
 
 
@@ -110,7 +110,7 @@ async def test_a_switch_whose_answer_was_lost_is_taken_back(lent):
     lent.api.loses_an_answer = True
     with pytest.raises(ApiError):
         await lent.set(spec(3))
-    await lent.give_back()
+    await lent.restore_thresholds()
     assert lent.api.state == (1, {}, True)
 
 
@@ -118,5 +118,5 @@ async def test_a_temporary_policy_is_deleted_after_any_number_of_switches():
     lent = Loan.of(Server(), KEY, current=None)
     for limit in (2, 3):
         await lent.set(spec(limit))
-    await lent.give_back()
+    await lent.restore_thresholds()
     assert lent.api.policy is None

@@ -32,7 +32,7 @@ def cleanup(cluster, *namespaces):
         cluster.clock.run(clean_up(api, client, Key(MANAGER, MANAGER), namespaces, 60))
 
 
-def hold(cluster, pod):
+def mark_for_draining(cluster, pod):
     cluster.patch("Pod", key_of(pod).name, {"metadata": {"labels": {HELD_LABEL: "true"}}})
 
 
@@ -43,10 +43,12 @@ def marked(cluster):
 
 
 @pytest.mark.parametrize("kill", [False, True], ids=["stopped", "killed"])
-def test_frontends_get_their_own_thresholds_back_and_no_worker_stays_held(cluster, kill, capsys):
+def test_frontends_get_their_own_thresholds_back_and_no_worker_keeps_the_drain_label(
+    cluster, kill, capsys
+):
     cluster.frontends.start = {KV: 0.9}
     mock = holding(cluster)
-    hold(cluster, cluster.pods("chat", "aggregated")[0])
+    mark_for_draining(cluster, cluster.pods("chat", "aggregated")[0])
     assert mock.kv_share() < 0.6
     uids = {pod["metadata"]["uid"] for pod in cluster.all("Pod")}
     cluster.stop_operator(kill)
@@ -59,7 +61,7 @@ def test_frontends_get_their_own_thresholds_back_and_no_worker_stays_held(cluste
     assert "no longer has Live's thresholds" in capsys.readouterr().out
 
 
-def test_it_changes_nothing_while_an_operator_leads(cluster):
+def test_cleanup_changes_nothing_while_an_operator_leads(cluster):
     mock = holding(cluster)
     with pytest.raises(CommandError, match="an operator holds the Lease"):
         cleanup(cluster)
@@ -67,7 +69,7 @@ def test_it_changes_nothing_while_an_operator_leads(cluster):
     assert marked(cluster)
 
 
-def test_it_leaves_the_graphs_of_another_install_alone(cluster):
+def test_cleanup_leaves_the_graphs_of_another_install_alone(cluster):
     mock, start = holding(cluster), cluster.clock.seconds
     cleanup(cluster, "elsewhere")
     assert mock.kv_share() < 0.6
@@ -76,7 +78,7 @@ def test_it_leaves_the_graphs_of_another_install_alone(cluster):
 
 def test_a_frontend_that_hangs_is_named_in_time_and_stops_nothing_else(cluster):
     holding(cluster).hangs = True
-    hold(cluster, cluster.pods("chat", "aggregated")[0])
+    mark_for_draining(cluster, cluster.pods("chat", "aggregated")[0])
     cluster.stop_operator()
     (pod,), start = cluster.pods("chat", "frontend"), cluster.clock.seconds
 
@@ -97,7 +99,7 @@ def test_a_frontend_that_has_crashed_is_no_failure(cluster):
     assert not marked(cluster)
 
 
-def test_a_worker_that_is_draining_keeps_its_hold(cluster):
+def test_a_worker_that_is_draining_keeps_its_drain_label(cluster):
     holding(cluster)
     cluster.nodes.drain_seconds = 600
     pod, _ = cluster.pods("chat", "aggregated")
@@ -113,7 +115,7 @@ WRITTEN = dgd(frontend(**mounted("/files")), worker())
 
 
 def left_with_a_file(cluster, written):
-    """As companion mode leaves a DGD, and with no webhook."""
+    """Sets up a DGD as companion mode leaves it, in a cluster with no webhook."""
     cluster.stop_operator()
     cluster.server.mutators.clear()
     cluster.server.validators.clear()

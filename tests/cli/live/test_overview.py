@@ -45,7 +45,7 @@ def policy(*reports, name="limits", generation=1, ready=("True", "Serving", ""))
     return obj | {"spec": {"target": {"name": "chat"}}}
 
 
-def test_a_rollout_shows_origins_progress_and_what_is_held_back():
+def test_a_rollout_shows_origins_progress_and_deferred_limits():
     rolling = pool(
         pendingLimits=pool()["limits"] | {"requestLimit": limit(8, "tuned")},
         rollout={"reason": "RollingOut", "replicas": 3, "serving": 2, "updated": 1},
@@ -77,7 +77,7 @@ def test_beside_nvidias_operator_the_report_comes_from_the_governing_policy():
     assert to_text(overview).endswith("policy a/other: PolicyConflict\n  lost")
 
 
-def test_a_report_on_an_earlier_edit_says_so():
+def test_a_report_on_an_earlier_edit_is_marked_as_outdated():
     for graph, governing in (
         (dgd(generation=2, admission=report()), policy()),
         (dgd(admission=report()), policy(generation=2)),
@@ -114,7 +114,7 @@ def test_a_fleet_ends_with_a_summary_and_can_show_only_its_unprotected_pools():
     )
 
 
-def test_a_dgd_with_no_report_is_judged_by_the_limits_that_it_holds():
+def test_a_dgd_with_no_report_is_protected_by_its_current_limits():
     def stored(name, **env):
         return dgds.dgd(name, dgds.mocker("aggregated", env=env)) | dgd(name)
 

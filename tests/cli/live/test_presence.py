@@ -27,7 +27,7 @@ def lease(age, holder="operator-0"):
 
 
 class Api:
-    """It gives each of `leases` in turn, and the last one from then on."""
+    """An API server that returns `leases` one by one, and then repeats the last Lease."""
 
     def __init__(self, *leases, figures=BUSY, named="ops/admission"):
         self.leases, self.asked = list(leases), set()
@@ -112,7 +112,9 @@ def test_a_lease_that_is_renewed_meanwhile_shows_an_operator(show, leases):
 @pytest.mark.parametrize(
     ("found", "named"), [(ApiError(403, "forbidden"), "ops/admission"), (None, None)]
 )
-def test_where_no_lease_tells_it_says_so_and_gives_even_an_idle_graphs_age(show, found, named):
+def test_without_a_readable_lease_status_notes_that_and_gives_even_an_idle_graphs_age(
+    show, found, named
+):
     api = Api(found, figures=IDLE, named=named)
     text, notes = show(api)
     assert notes.startswith("note: cannot tell whether the operator runs: ")

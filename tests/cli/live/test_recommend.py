@@ -13,7 +13,7 @@ from dgd_admission.cli.live import recommend
 from dgd_admission.cli.main import main
 from dgd_admission.clients.kube.kinds import DGD, POD, POLICY
 from dgd_admission.controller.reconcile.serialise import graph_status
-from dgd_admission.controller.tuner import look
+from dgd_admission.controller.tuner import evaluation
 from dgd_admission.graph.read import read_graph
 from dgd_admission.tuning.subject import GateLimits
 from tests.controller.tuner.test_loop import graph, policy, result
@@ -41,8 +41,8 @@ def test_pods_that_do_not_run_their_limits_get_no_advice(monkeypatch, capsys, st
     api = AsyncMock()
     api.list.side_effect = lambda kind, *_, **__: list(stored.get(kind, ()))
     monkeypatch.setattr(cluster, "with_cluster", lambda _, work: asyncio.run(work(api, "default")))
-    calm = World(rate=5).run(GateLimits(64, 0))[1]
-    monkeypatch.setattr(look, "observe", AsyncMock(return_value=calm))
+    low_load = World(rate=5).run(GateLimits(64, 0))[1]
+    monkeypatch.setattr(evaluation, "observe", AsyncMock(return_value=low_load))
 
     assert main(["recommend", "-ojson", "--prometheus-url=http://127.0.0.1:1"]) == code
     assert json.loads(capsys.readouterr().out)["graphs"][0]["reason"] == reason

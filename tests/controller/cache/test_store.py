@@ -20,13 +20,13 @@ def stored(kind, version, *, uid="first", graph="chat", generation=1, key=KEY, *
 
 
 @pytest.fixture
-def news():
+def changes():
     return []
 
 
 @pytest.fixture
-def cache(news):
-    return Cache(lambda kind, old, new: news.append(new))
+def cache(changes):
+    return Cache(lambda kind, old, new: changes.append(new))
 
 
 def test_an_older_event_does_not_replace_our_own_write(cache):
@@ -35,35 +35,37 @@ def test_an_older_event_does_not_replace_our_own_write(cache):
     assert cache.get(DEPLOYMENT, KEY)["spec"] == {"replicas": 2}
 
 
-def test_the_echo_of_our_own_write_is_no_news(cache, news):
+def test_the_event_of_our_own_write_triggers_nothing(cache, changes):
     cache.written(DEPLOYMENT, stored(DEPLOYMENT, 10), None)
     cache.put(DEPLOYMENT, stored(DEPLOYMENT, 10))
-    assert news == []
+    assert changes == []
 
 
-def test_an_echo_that_beats_the_answer_is_no_news_but_a_later_change_is(cache, news):
+def test_our_own_event_before_the_response_triggers_nothing_but_a_later_change_does(cache, changes):
     with cache.writing(DEPLOYMENT, KEY):
         cache.put(DEPLOYMENT, stored(DEPLOYMENT, 10))
         cache.put(DEPLOYMENT, stored(DEPLOYMENT, 11))
         cache.written(DEPLOYMENT, stored(DEPLOYMENT, 10), None)
-    assert [each["metadata"]["resourceVersion"] for each in news] == ["11"]
+    assert [each["metadata"]["resourceVersion"] for each in changes] == ["11"]
 
 
-def test_an_edit_that_first_shows_in_the_answer_to_a_status_write_is_news(cache, news):
+def test_an_edit_that_first_shows_in_the_answer_to_a_status_write_triggers_a_reconcile(
+    cache, changes
+):
     cache.put(DGD, stored(DGD, 1))
     cache.written(DGD, stored(DGD, 2, status={"state": "pending"}), "status")
-    assert len(news) == 1
+    assert len(changes) == 1
     cache.written(DGD, stored(DGD, 4, generation=2), "status")
-    assert news[-1]["metadata"]["generation"] == 2
+    assert changes[-1]["metadata"]["generation"] == 2
 
 
-def test_a_status_that_first_shows_in_the_answer_to_an_apply_is_news(cache, news):
+def test_a_status_that_first_shows_in_the_answer_to_an_apply_triggers_a_reconcile(cache, changes):
     cache.written(DEPLOYMENT, stored(DEPLOYMENT, 1, status={}), None)
     cache.written(DEPLOYMENT, stored(DEPLOYMENT, 3, status={"readyReplicas": 1}), None)
-    assert [each["status"] for each in news] == [{"readyReplicas": 1}]
+    assert [each["status"] for each in changes] == [{"readyReplicas": 1}]
 
 
-def test_what_we_deleted_stays_gone_but_its_successor_is_seen(cache):
+def test_what_we_deleted_stays_gone_but_its_replacement_is_seen(cache):
     cache.put(DEPLOYMENT, stored(DEPLOYMENT, 1))
     cache.deleted(DEPLOYMENT, KEY)
     cache.put(DEPLOYMENT, stored(DEPLOYMENT, 2))
@@ -79,13 +81,13 @@ def test_a_listing_from_before_a_delete_does_not_bring_the_object_back(cache):
     assert cache.get(POD, KEY) is None
 
 
-def test_a_listing_prunes_only_older_objects_of_its_own_namespace(cache, news):
+def test_a_listing_prunes_only_older_objects_of_its_own_namespace(cache, changes):
     newer, elsewhere = Key("team", "newer"), Key("other", "a")
     for key, version in ((KEY, 1), (newer, 9), (elsewhere, 2)):
         cache.put(DGD, stored(DGD, version, key=key))
     cache.prune(DGD, "team", set(), 5)
     assert set(cache.keys(DGD)) == {newer, elsewhere}
-    assert news[-1] is None
+    assert changes[-1] is None
 
 
 def test_children_follow_their_label(cache):

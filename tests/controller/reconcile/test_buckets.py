@@ -55,7 +55,7 @@ def release_without_buckets(cluster):
     cluster.start_operator()
 
 
-def test_they_come_and_go_with_live_and_reach_no_worker(either):
+def test_buckets_come_and_go_with_live_and_reach_no_worker(either):
     new = running(either, graph())
 
     either.apply(live())
@@ -81,7 +81,9 @@ def test_a_change_of_the_objective_restarts_nothing(either, changed):
     assert all("Live stops holding `ttft`" in warning for warning in warnings)
 
 
-def test_they_follow_the_objective_when_the_frontend_is_replaced_and_not_with_the_workers(either):
+def test_buckets_follow_the_objective_when_the_frontend_is_replaced_and_not_with_the_workers(
+    either,
+):
     new = running(either, live(), graph())
     written = graph("chat", "--max-num-seqs", "8")
     either.apply(live("300ms", {"defaults": {"requestLimit": 4}}), written)
@@ -95,7 +97,7 @@ def test_they_follow_the_objective_when_the_frontend_is_replaced_and_not_with_th
     assert "DYN_METRICS" not in str(warnings)
 
 
-def test_an_upgrade_restarts_nothing_and_the_next_rollout_brings_them(either):
+def test_an_upgrade_restarts_nothing_and_the_next_rollout_brings_the_buckets(either):
     with release_without_buckets(either):
         new = running(either, live(), graph())
     either.run(120)
@@ -111,7 +113,7 @@ def test_an_upgrade_restarts_nothing_and_the_next_rollout_brings_them(either):
 
 
 @pytest.mark.parametrize("spec", [{"mode": "Audit"}, {"suspend": True}], ids=str)
-def test_a_policy_that_changes_nothing_leaves_them_as_they_are_in_a_rollout(either, spec):
+def test_a_policy_that_changes_nothing_leaves_the_buckets_as_they_are_in_a_rollout(either, spec):
     new = running(either, live(), graph())
     either.apply(live("300ms", spec), with_image("1.7.1"))
     either.run(180)
@@ -121,7 +123,7 @@ def test_a_policy_that_changes_nothing_leaves_them_as_they_are_in_a_rollout(eith
 @pytest.mark.parametrize(
     "name", ["DYN_METRICS_TTFT_MIN", "DYN_METRICS_TTFT_MAX", "DYN_HISTOGRAM_DYN_METRICS_TTFT_COUNT"]
 )
-def test_one_variable_of_the_users_takes_all_of_ours_out(either, name):
+def test_one_bucket_variable_of_the_user_removes_all_of_ours(either, name):
     new = running(either, live(), graph())
     written = graph()
     main_of(written)["env"] = [{"name": name, "value": "30"}]
@@ -130,7 +132,7 @@ def test_one_variable_of_the_users_takes_all_of_ours_out(either, name):
     assert (new, buckets(either)) == (["frontend"], {name: "30"})
 
 
-def test_a_frontend_that_imports_a_config_map_gets_none(either):
+def test_a_frontend_that_imports_a_config_map_gets_no_buckets(either):
     written = graph()
     main_of(written)["envFrom"] = [{"configMapRef": {"name": "settings", "optional": True}}]
     running(either, live(), written)
@@ -159,7 +161,7 @@ def test_an_earlier_dynamo_gets_the_names_that_it_reads(either):
     assert buckets(either) == {f"DYN_HISTOGRAM_{name}": n for name, n in fitting(1).items()}
 
 
-def test_each_frontend_gets_those_of_its_class_and_of_the_served_models(either):
+def test_each_frontend_gets_the_buckets_of_its_class_and_of_the_served_models(either):
     written = graph("chat", "--model-name", "small")
     written["spec"]["components"].append(copy(written["spec"]["components"][0]) | {"name": "batch"})
     classes = [

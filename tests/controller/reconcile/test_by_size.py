@@ -99,7 +99,7 @@ def sized(cluster, written=None, policy=None):
 
 @contextlib.contextmanager
 def earlier_release(cluster):
-    """It knows no sizes. The block ends in an upgrade."""
+    """Runs the block under an operator that writes no router file, and then upgrades it."""
 
     def unannounced(measured, files, announced, *more):
         return Frontends(measured, files, False, *more)
@@ -203,17 +203,17 @@ def test_the_file_and_the_measurement_go_without_a_trace(either, policy):
     assert either.pods("chat", "frontend")[0]["spec"]["containers"] == before[1]["containers"]
 
 
-@pytest.mark.parametrize("brake", [{"suspend": True}, {"mode": "Audit"}], ids=str)
-def test_a_suspended_or_auditing_policy_neither_gives_nor_changes_a_file(either, brake):
+@pytest.mark.parametrize("paused", [{"suspend": True}, {"mode": "Audit"}], ids=str)
+def test_a_suspended_or_auditing_policy_neither_gives_nor_changes_a_file(either, paused):
     change(either, live(), chat())
-    change(either, live(**brake))
+    change(either, live(**paused))
     measure(either, 5000)
     assert (stored(either), file_of(either)) == (None, None)
     new = sized(either)
 
-    change(either, live("2s", **brake))
+    change(either, live("2s", **paused))
     measure(either, 9000)
-    change(either, live(by_size=False, **brake))
+    change(either, live(by_size=False, **paused))
     assert (new, stored(either), file_of(either)) == ([], 5000, text(1, 5000))
 
     change(either, chat("--max-num-seqs", "7", router=["--kv-cache-block-size", "16"]))
@@ -290,7 +290,7 @@ def test_beside_nvidias_operator_a_frontend_of_1_8_gets_no_file(companion):
 
 
 def named_sizes(cluster):
-    """Those that the frontend's guard can put into the header."""
+    """Returns the size classes that the frontend's guard can put into the header."""
     (pod,) = cluster.pods("chat", "frontend")
     return set(re.findall(rf"set-header {CLASS_HEADER} ([\w-]+)", json.dumps(pod)))
 
@@ -356,7 +356,7 @@ def test_a_release_with_other_numbers_replaces_no_frontend(either, monkeypatch):
 
 @routers
 @pytest.mark.parametrize("occasion", ["rollout", "ttft", "bySize"])
-def test_after_an_upgrade_the_file_waits_for_an_occasion(either, router, occasion):
+def test_after_an_upgrade_the_file_waits_until_its_inputs_change(either, router, occasion):
     with earlier_release(either):
         either.apply(live(), chat(router=router))
     new = started(either)
@@ -378,7 +378,7 @@ def test_after_an_upgrade_the_file_waits_for_an_occasion(either, router, occasio
     assert not findings(either)
 
 
-def test_the_graphs_of_one_policy_take_their_files_in_turn(either):
+def test_the_graphs_of_one_policy_take_their_files_one_at_a_time(either):
     names = ("chat", "code")
     change(either, selecting(4, tuning=live()["spec"]["tuning"]), *(chat(name=n) for n in names))
     rolling = set()
@@ -393,7 +393,7 @@ def test_the_graphs_of_one_policy_take_their_files_in_turn(either):
     assert max(rolling) <= 1
 
 
-def test_a_file_is_no_occasion_to_give_workers_the_limits_of_a_new_ceiling(either):
+def test_a_new_file_does_not_give_workers_the_limits_of_a_new_ceiling(either):
     limits = {"defaults": {"requestLimit": 8}}
     change(either, live(**limits), chat())
     change(either, dgds.cluster_policy(maximum={"queueLimit": 4}))
@@ -407,7 +407,7 @@ def test_a_file_is_no_occasion_to_give_workers_the_limits_of_a_new_ceiling(eithe
     assert readiness(either)[0] == "RestartNeeded"
 
 
-def test_no_rate_is_stored_while_compare_has_borrowed_the_policy(standalone):
+def test_no_rate_is_stored_while_compare_overrides_the_policy(standalone):
     borrowed = live()
     borrowed["metadata"]["annotations"] = {ORIGINAL_ANNOTATION: "{}"}
     change(standalone, borrowed, chat())

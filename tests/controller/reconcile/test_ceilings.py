@@ -19,7 +19,7 @@ def ceiling(**maximum):
 
 
 def chat(capacity=64):
-    """Its runtime's defaults are the capacity, and a queue of twice that."""
+    """The graph's runtime defaults to a limit of the capacity, and a queue of twice that."""
     return graph(
         "chat", "--max-num-seqs", str(capacity), image="example.com/dynamo:1.7.0.dev20261026"
     )

@@ -61,7 +61,7 @@ def test_a_new_dgd_starts_with_the_default_and_a_teams_policy_overrides_it(eithe
     assert request_limits(either) == [8, 8]
     assert readiness(either, CLUSTER_POLICY, "fleet") == (
         "Overridden",
-        "serving/chat: policy all governs it",
+        "serving/chat: policy all takes precedence for this DGD",
     )
 
 
@@ -111,7 +111,7 @@ def test_a_number_above_the_ceiling_is_refused(either, above):
         either.apply(above)
 
 
-def test_a_ceiling_for_some_dgds_refuses_only_the_policies_that_reach_those(standalone):
+def test_a_ceiling_for_some_dgds_refuses_only_the_policies_that_target_those_dgds(standalone):
     standalone.apply(ceiling(16, target={"name": "chat"}), graph(), graph("code"))
     standalone.apply(limiting(32, "code"))
     with pytest.raises(ApiError, match="limit-above-maximum"):
@@ -180,7 +180,7 @@ def most_at_once(cluster):
     return counts
 
 
-def test_a_change_says_how_many_it_reaches_and_rolls_a_bounded_number_at_once(either):
+def test_a_change_counts_the_dgds_that_it_affects_and_rolls_a_bounded_number_at_once(either):
     either.apply(default(4))
     names = teams(either, 5)
     rolling = most_at_once(either)
@@ -188,7 +188,7 @@ def test_a_change_says_how_many_it_reaches_and_rolls_a_bounded_number_at_once(ei
     warnings = either.apply(default(8, rollout={"maxConcurrentGraphs": 2}))
     either.settle()
 
-    assert warnings[0] == "this change reaches 5 DGDs, and restarts pods in 5, 2 at a time"
+    assert warnings[0] == "this change affects 5 DGDs, and restarts pods in 5, 2 at a time"
     assert [request_limits(either, name) for name in names] == [[8]] * 5
     assert max(rolling) == 2
     (change,) = either.get(CLUSTER_POLICY, "fleet")["status"]["history"]
@@ -196,7 +196,7 @@ def test_a_change_says_how_many_it_reaches_and_rolls_a_bounded_number_at_once(ei
 
 
 @pytest.mark.parametrize("new_leader", [False, True])
-def test_deleting_it_takes_the_limits_from_one_graph_at_a_time(either, new_leader):
+def test_deleting_a_cluster_policy_takes_the_limits_from_one_graph_at_a_time(either, new_leader):
     either.apply(default(4))
     names = teams(either, 3)
     rolling = most_at_once(either)
@@ -224,7 +224,7 @@ def test_a_change_goes_to_no_more_graphs_once_one_has_halted(standalone):
     assert request_limits(standalone, names[-1]) == [4]
 
 
-def test_its_status_lists_only_twenty_graphs_and_a_restart_writes_nothing():
+def test_a_cluster_policys_status_lists_only_twenty_graphs_and_a_restart_writes_nothing():
     cluster = Cluster("companion", gpus={"gpu-a": 40})
     try:
         cluster.apply(default(4))
@@ -334,7 +334,7 @@ def test_a_change_behind_an_audit_lands_when_the_audit_ends(either):
     assert request_limits(either) == [4, 4]
 
 
-def test_a_default_above_another_policys_ceiling_is_refused_unless_it_reaches_further(standalone):
+def test_a_default_above_another_policys_ceiling_is_refused_unless_its_scope_is_wider(standalone):
     standalone.apply(ceiling(16, target=PRODUCTION))
     with pytest.raises(ApiError, match="limit-above-maximum"):
         standalone.apply(default(32, target=PRODUCTION))
@@ -343,7 +343,7 @@ def test_a_default_above_another_policys_ceiling_is_refused_unless_it_reaches_fu
 
 
 @pytest.mark.parametrize("how", ["its own policy", "a new leader"])
-def test_a_teams_own_broken_rollout_holds_up_no_other_team(companion, how):
+def test_a_teams_own_broken_rollout_blocks_no_other_team(companion, how):
     companion.apply(default(4), graph())
     if how == "its own policy":
         companion.apply(policy("chat"))

@@ -83,7 +83,7 @@ def test_limits_stay_where_the_dgd_would_break_without_them_and_one_event_says_s
     assert (request_limits(companion), events(companion)) == ([4, 4], ["InvalidLimits"])
 
 
-def test_no_event_quotes_a_refusal_which_may_hold_any_value_of_the_dgd(companion):
+def test_no_event_quotes_a_refusal_which_may_contain_any_value_of_the_dgd(companion):
     serving(companion).fail(DGD, error=ApiError(422, 'Invalid value: "HF_TOKEN=abc"'))
     companion.apply(limiting(8))
     companion.run(60)

@@ -111,7 +111,7 @@ def test_pods_that_started_while_it_could_not_be_read_stay_as_they_are(either):
     assert reason(either) == "RestartNeeded"
 
 
-def test_a_revision_whose_record_does_not_list_its_limits_is_kept_too(standalone):
+def test_a_revision_whose_record_does_not_list_its_limits_is_pinned_too(standalone):
     before = pod_names(running(standalone))
     standalone.stop_operator()
     for deployment in standalone.all(DEPLOYMENT):
@@ -137,7 +137,7 @@ def test_a_config_map_that_comes_after_its_dgd_counts_while_no_pod_has_served(ei
     assert request_limits(either) == [8, 8]
 
 
-def test_a_hand_written_limit_that_is_removed_is_not_kept(either):
+def test_a_hand_written_limit_that_is_removed_is_not_pinned(either):
     written = mounting()
     main_of(written, 1)["env"] = [{"name": REQUEST, "value": "2"}]
     policy = limiting("auto")
@@ -165,7 +165,7 @@ def test_the_webhook_denies_a_mistake_that_only_the_config_map_shows(either):
         either.apply(mounting())
 
 
-def test_a_graph_that_refers_to_none_causes_no_request_for_one(either):
+def test_a_graph_that_refers_to_no_config_map_causes_no_request(either):
     asked = []
     either.fail(CONFIG_MAP, READ).matches = lambda request: asked.append(request.kind)
     serving(either).apply(limiting(8))
@@ -174,7 +174,7 @@ def test_a_graph_that_refers_to_none_causes_no_request_for_one(either):
     assert not {"ConfigMap", "Secret"} & set(asked)
 
 
-def test_none_of_its_text_is_shown(either, caplog):
+def test_no_text_of_a_config_map_is_shown(either, caplog):
     caplog.set_level(logging.DEBUG, "dgd_admission")
     running(either).apply(settings(PRIVATE, model=PRIVATE))
     either.settle(quiet=100)

@@ -1,4 +1,4 @@
-"""Workers are held in discovery while they drain, and at no other time."""
+"""Workers have the drain label while they drain, and at no other time."""
 
 import pytest
 
@@ -24,7 +24,7 @@ def name_of(pod):
     return key_of(pod).name
 
 
-def held(cluster):
+def marked(cluster):
     """The workers that a discovery Service lists whatever their state."""
     services = [s for s in cluster.all("Service") if s["spec"].get("publishNotReadyAddresses")]
     assert all(labels_of(s)["nvidia.com/dynamo-discovery-enabled"] == "true" for s in services)
@@ -42,7 +42,7 @@ def offering(cluster):
 
 
 def deletions(cluster):
-    """A list that goes on growing: for each ready worker that is deleted, whether it was listed."""
+    """Returns a growing list: for each ready worker that is deleted, whether it was listed."""
     listed = []
 
     def note(change):
@@ -64,7 +64,7 @@ def test_a_worker_that_crashes_while_no_operator_runs_leaves_discovery(cluster):
     cluster.stop_operator(kill=True)
     cluster.nodes.flap([first], 60)
     cluster.run(1)
-    assert not held(cluster)
+    assert not marked(cluster)
 
 
 @pytest.mark.parametrize("how", ["delete", "eviction"])
@@ -75,11 +75,11 @@ def test_a_worker_is_listed_before_it_is_deleted_and_then_withdraws_its_model(cl
     cluster.delete("Pod", name_of(first)) if how == "delete" else cluster.request_eviction(first)
     cluster.run(1)
 
-    assert (listed, held(cluster)) == ([True], {name_of(first)})
+    assert (listed, marked(cluster)) == ([True], {name_of(first)})
     assert offering(cluster) == {name_of(second)}
 
 
-def test_a_replica_that_does_not_lead_holds_a_worker_too(cluster):
+def test_a_replica_that_does_not_lead_marks_a_worker_too(cluster):
     standby = cluster.start_operator()
     cluster.run(5)
     listed = deletions(cluster)
@@ -95,13 +95,13 @@ def test_a_second_review_of_one_delete_does_not_write_the_pod_again(cluster):
     assert len([write for write in cluster.writes() if write.kind == "Pod"]) == 1
 
 
-def test_a_dry_run_holds_nothing(cluster):
+def test_a_dry_run_marks_nothing(cluster):
     cluster.request_eviction(cluster.pods("chat", "aggregated")[0], dry_run=True)
-    assert not held(cluster)
+    assert not marked(cluster)
 
 
 @pytest.mark.parametrize("fault", ["no listing", "no label"])
-def test_a_hold_that_fails_does_not_keep_a_pod_from_being_deleted(cluster, fault):
+def test_a_drain_mark_that_fails_does_not_keep_a_pod_from_being_deleted(cluster, fault):
     first, _ = cluster.pods("chat", "aggregated")
     if fault == "no label":
         cluster.fail("Pod")
@@ -111,22 +111,22 @@ def test_a_hold_that_fails_does_not_keep_a_pod_from_being_deleted(cluster, fault
     assert cluster.clock.seconds - start < 4
 
 
-def test_a_deletion_that_the_webhook_has_missed_is_held_at_once(cluster):
+def test_a_deletion_that_the_webhook_has_missed_is_marked_at_once(cluster):
     first, second = cluster.pods("chat", "aggregated")
     cluster.evict(first)
     cluster.run(0.1)
-    assert (held(cluster), offering(cluster)) == ({name_of(first)}, {name_of(second)})
+    assert (marked(cluster), offering(cluster)) == ({name_of(first)}, {name_of(second)})
 
 
 @pytest.mark.parametrize("change", [limiting(5), graph(replicas=1)], ids=["rollout", "scale-down"])
-def test_our_own_steps_hold_a_worker_without_the_webhook_and_release_the_rest(standalone, change):
+def test_our_own_steps_mark_a_worker_without_the_webhook_and_unmark_the_rest(standalone, change):
     serving(standalone, replicas=3)
     listed, standalone.endpoints.delay = deletions(standalone), 1
     standalone.apply(change)
     standalone.settle()
     assert len(listed) >= 2
     assert all(listed)
-    assert not held(standalone)
+    assert not marked(standalone)
 
 
 def test_a_rollout_goes_on_where_pods_may_not_be_labelled(standalone):
@@ -146,66 +146,66 @@ def refused(standalone):
     standalone.run(10)
     with pytest.raises(ApiError, match="disruption budget"):
         standalone.request_eviction(second)
-    assert held(standalone) == {name_of(second)}
+    assert marked(standalone) == {name_of(second)}
     return second
 
 
-def test_a_hold_that_no_deletion_follows_ends_unless_it_is_asked_for_again(standalone, refused):
+def test_a_drain_mark_expires_without_a_deletion_unless_it_is_renewed(standalone, refused):
     standalone.run(HOLD_SECONDS - 2)
     with pytest.raises(ApiError, match="disruption budget"):
         standalone.request_eviction(refused)
     standalone.run(HOLD_SECONDS - 2)
-    assert held(standalone) == offering(standalone) == {name_of(refused)}
+    assert marked(standalone) == offering(standalone) == {name_of(refused)}
     standalone.run(3)
-    assert not held(standalone)
+    assert not marked(standalone)
 
 
-def test_a_held_worker_that_turns_unready_leaves_discovery_at_once(standalone, refused):
+def test_a_marked_worker_that_turns_unready_leaves_discovery_at_once(standalone, refused):
     standalone.nodes.flap([refused], 10)
     standalone.run(1)
-    assert not held(standalone)
+    assert not marked(standalone)
 
 
-def test_the_lasting_holds_of_an_earlier_release_end(cluster):
+def test_the_permanent_drain_labels_of_an_earlier_release_are_removed(cluster):
     cluster.stop_operator()
     pods = {name_of(pod) for pod in cluster.pods("chat", "aggregated")}
     for name in pods:
         cluster.patch("Pod", name, {"metadata": {"labels": {HELD_LABEL: "true"}}})
     cluster.start_operator()
     cluster.run(HOLD_SECONDS + 10)
-    assert (held(cluster), offering(cluster)) == (set(), pods)
+    assert (marked(cluster), offering(cluster)) == (set(), pods)
 
 
-def test_a_worker_that_does_not_run_dry_leaves_discovery_with_half_its_grace_period_left(cluster):
+def test_a_worker_that_never_becomes_idle_leaves_discovery_with_half_its_grace_period_left(cluster):
     cluster.nodes.drain_seconds = 600
     pod, _ = cluster.pods("chat", "aggregated")
     cluster.evict(pod)
 
     cluster.run(295)
-    assert name_of(pod) in held(cluster)
+    assert name_of(pod) in marked(cluster)
     cluster.run(10)
-    assert name_of(pod) not in held(cluster)
+    assert name_of(pod) not in marked(cluster)
 
 
-def test_a_new_leader_withdraws_a_worker_that_was_deleted_before_its_time(cluster):
+def test_a_new_leader_withdraws_a_worker_that_was_deleted_under_the_last_leader(cluster):
     cluster.nodes.drain_seconds = 600
     pod, _ = cluster.pods("chat", "aggregated")
     cluster.stop_operator(kill=True)
     cluster.evict(pod)
     cluster.start_operator()
     cluster.until(lambda: name_of(pod) not in offering(cluster), timeout=30)
-    assert name_of(pod) in held(cluster)
+    assert name_of(pod) in marked(cluster)
 
 
-def test_a_pod_that_offers_no_model_is_not_held(cluster):
+def test_a_pod_that_offers_no_model_is_not_marked(cluster):
     pod, _ = cluster.pods("chat", "aggregated")
     cluster.delete("DynamoWorkerMetadata", name_of(pod))
     cluster.request_eviction(pod)
     cluster.run(1)
-    assert not held(cluster)
+    assert not marked(cluster)
 
 
-def test_a_pod_with_our_hook_is_held_also_after_its_policy_has_gone(companion):
+def test_a_pod_with_our_hook_is_marked_also_after_its_policy_has_gone(companion):
     companion.apply(limiting(4, rollout={"drain": True}), graph())
     companion.settle()
     pod, _ = companion.pods("chat", "aggregated")
@@ -245,7 +245,7 @@ def test_nvidias_pods_are_left_alone_without_a_drain(companion):
     assert not companion.all("Service")
 
 
-def test_a_copy_of_a_worker_is_not_ours_to_hold(standalone):
+def test_a_copy_of_a_worker_is_not_marked(standalone):
     serving(standalone)
     (ours,) = deployments(standalone)
     copy = {key: ours[key] for key in ("apiVersion", "kind", "spec")}
@@ -257,7 +257,7 @@ def test_a_copy_of_a_worker_is_not_ours_to_hold(standalone):
     standalone.run(1)
 
     assert name_of(copied) in offering(standalone)
-    assert not held(standalone)
+    assert not marked(standalone)
 
 
 def test_a_new_installation_has_the_service_before_it_is_needed(cluster):

@@ -1,4 +1,4 @@
-"""Every pass ends in a status, and one graph's trouble stops no other."""
+"""Every reconcile ends in a status, and one graph's trouble stops no other."""
 
 from dataclasses import replace
 
@@ -35,7 +35,7 @@ def test_a_quoted_number_in_a_probe_is_refused_at_apply_or_else_named(standalone
     assert "startupProbe.failureThreshold" in readiness(standalone, DGD, "broken")[1]
 
 
-def test_a_crash_on_one_graph_is_reported_and_holds_up_no_other(either, monkeypatch):
+def test_a_crash_on_one_graph_is_reported_and_blocks_no_other(either, monkeypatch):
     either.apply(selecting(4), graph(), graph("broken"))
     either.settle()
     read_stored = reading.read_stored

@@ -1,4 +1,4 @@
-"""The real reconciler and webhooks on the fake cluster: what must hold on an ordinary day."""
+"""The real reconciler and webhooks on the fake cluster: what must be true on an ordinary day."""
 
 import pytest
 
@@ -53,7 +53,7 @@ def test_a_new_limit_is_announced_and_replaces_each_worker_with_none_missing(eit
     assert_ready(either)
 
 
-def test_with_no_spare_gpu_pods_are_traded_one_at_a_time(standalone):
+def test_with_no_spare_gpu_pods_are_replaced_one_at_a_time(standalone):
     standalone.nodes.change("gpu-a", gpus=3)
     standalone.nodes.change("gpu-b", gpus=0)
     counts = ready_counts(serving(standalone, 4, replicas=3))
@@ -91,7 +91,7 @@ def test_a_rollout_outlasts_a_killed_operator(either, seconds):
 
 
 @pytest.mark.parametrize("stored", [False, True], ids=["refused", "unanswered"])
-def test_failed_writes_are_made_good(either, stored):
+def test_failed_writes_are_retried(either, stored):
     serving(either, 4).fail(times=6, stored=stored)
     either.apply(limiting(8))
     either.settle()

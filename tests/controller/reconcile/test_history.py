@@ -62,7 +62,7 @@ def test_a_change_is_recorded_once_with_its_cause_and_outlasts_the_operator(eith
     assert (history(either), either.writes()) == ([entry], [])
 
 
-def test_it_keeps_the_last_ten_the_newest_first(standalone):
+def test_the_history_keeps_the_last_ten_changes_the_newest_first(standalone):
     serving(standalone, replicas=1)
     for limit in range(5, 17):
         standalone.apply(limiting(limit))
@@ -71,7 +71,7 @@ def test_it_keeps_the_last_ten_the_newest_first(standalone):
     assert history(standalone, DGD) == history(standalone)
 
 
-def test_the_dgd_and_the_tuner_are_told_from_the_policy(either):
+def test_changes_by_the_dgd_the_tuner_and_the_policy_have_different_causes(either):
     tune(either, 12)
     change(either, graph("chat", "--max-num-seqs", "32"))
     assert [entry["cause"] for entry in history(either)] == ["Manifest", "Tuner"]
@@ -187,7 +187,7 @@ def test_a_deletion_is_not_blamed_on_the_policy_that_is_left(standalone):
     assert history(standalone, DGD)[0]["source"] == "no policy gives it limits any more"
 
 
-def test_more_changes_in_one_second_than_it_keeps_come_to_rest():
+def test_more_changes_in_one_second_than_the_history_keeps_cause_no_endless_writes():
     def result(number):
         pool = PoolChange(component=f"pool-{number}", old={}, new={})
         entry = LimitChange(time="T", cause="Policy", source="p", graphs=("a/b",), pools=(pool,))
@@ -198,7 +198,7 @@ def test_more_changes_in_one_second_than_it_keeps_come_to_rest():
     assert (len(first), merged(first, results)) == (10, first)
 
 
-def test_many_objectives_in_one_second_come_to_rest_though_the_server_sorts_their_keys():
+def test_many_objectives_in_one_second_cause_no_endless_writes_though_the_server_sorts_their_keys():
     def result(number):
         tuning = TuningChange(old={"mode": "Live", "itl": f"{number + 10}ms"})
         graphs = (f"a/{number}",)

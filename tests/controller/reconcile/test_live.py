@@ -1,4 +1,4 @@
-"""What `Live` writes into frontends and when, and what a pass tells the shedder."""
+"""What `Live` writes into frontends and when, and what a reconcile tells the shedder."""
 
 import contextlib
 
@@ -49,7 +49,7 @@ def deferrable(cluster):
 
 @contextlib.contextmanager
 def earlier_release(cluster):
-    """It writes only the kv router, and another hook. The block ends in an upgrade."""
+    """Runs the block under an operator that writes only the kv router and an older hook."""
 
     def router_alone(of):
         return {
@@ -187,7 +187,7 @@ def test_the_sizes_of_two_models_are_not_mixed():
     assert setup(builders.frontend(), *pools).layout.decode_sequences is None
 
 
-def test_the_shedder_learns_how_to_reach_a_frontend_and_what_is_out_of_reach():
+def test_the_shedder_learns_how_to_reach_a_frontend_and_which_objective_cannot_be_met():
     front = builders.frontend("--tls-cert-path c", env={"DYN_FRONTEND_ADMIN_PORT": "9100"})
     found = setup(front, builders.worker("--use-vllm-tokenizer"))
     assert (found.tls, found.admin_ports) == ({"frontend"}, {"frontend": 9100})
@@ -212,7 +212,7 @@ def peers_services(cluster):
     return [each for each in cluster.all("Service") if "-peers-" in each["metadata"]["name"]]
 
 
-def test_only_live_needs_the_peers_service_and_its_refusal_holds_nothing_up(standalone):
+def test_only_live_needs_the_peers_service_and_its_refusal_blocks_nothing(standalone):
     standalone.apply(written := graph())
     standalone.settle()
     assert not peers_services(standalone)

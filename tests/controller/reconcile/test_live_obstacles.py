@@ -45,7 +45,7 @@ def setup_in(cluster):
 
 @contextlib.contextmanager
 def release_that_routes_all(cluster):
-    """It takes every component of that type for a frontend of this DGD alone."""
+    """Plays an older operator, which takes every `frontend` component for this DGD's own."""
     read_now = read._read
 
     def read_then(*arguments):
@@ -71,7 +71,7 @@ def test_the_apply_and_the_status_name_the_cause(either):
     assert "--no-router-track-prefill-tokens keeps the kv router" in condition["message"]
 
 
-def test_a_pool_that_live_cannot_hold_is_unprotected_until_that_is_mended(standalone):
+def test_a_pool_that_live_cannot_control_is_unprotected_until_that_is_fixed(standalone):
     for flags, expected in ((NO_TOKENS, False), (NO_TOKENS[:2], True)):
         standalone.apply(live(), routed(flags))
         standalone.run(240)
@@ -168,13 +168,13 @@ def setup(*components):
     return setup_of(written, builders.plan_of(written, chosen), {})
 
 
-def test_an_embedding_pool_beside_a_chat_pool_leaves_the_objective_held():
+def test_an_embedding_pool_beside_a_chat_pool_leaves_the_objective_enforced():
     vectors = builders.worker("--embedding-worker", name="vectors")
     assert not setup(builders.frontend(), builders.worker(), vectors).unheld
     assert "--embedding-worker" in setup(builders.frontend(), vectors).unheld
 
 
-def test_a_router_that_cannot_be_read_is_judged_by_the_frontends_metrics():
+def test_a_router_that_cannot_be_read_is_inferred_from_the_frontends_metrics():
     pool = builders.worker("", "sglang")
     unread = builders.frontend(envFrom=[{"configMapRef": {"name": "c"}}])
     assert not setup(unread, pool).unheld

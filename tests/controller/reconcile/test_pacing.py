@@ -1,4 +1,4 @@
-"""Changes that belong together make one rollout, and graphs take a shared change in turn."""
+"""Related changes make one rollout, and graphs roll out a shared change one at a time."""
 
 import pytest
 
@@ -52,7 +52,7 @@ def test_a_new_dgd_waits_for_the_policy_that_follows_it(standalone):
     assert starts.count("aggregated") == 2
 
 
-def test_changes_that_never_stop_hold_a_rollout_up_for_half_a_minute_at_most(standalone):
+def test_changes_that_never_stop_defer_a_rollout_for_half_a_minute_at_most(standalone):
     starts = started(serving(standalone))
     for limit in range(5, 21):
         standalone.apply(limiting(limit))
@@ -72,14 +72,14 @@ def test_graphs_take_a_selectors_change_one_at_a_time_also_across_a_restart(eith
     def done():
         pools = [either.pods(name, "aggregated") for name in names]
         limits = [{env_of(pod["spec"]["containers"][0])[REQUEST] for pod in pods} for pods in pools]
-        # Beside NVIDIA's operator a turn ends while the last old pod drains.
+        # Beside NVIDIA's operator a slot is freed while the last old pod drains.
         assert sum(len(set(request_limits(either, name))) > 1 for name in names) <= 1
         return limits == [{"8"}] * 3
 
     either.until(done)
 
 
-def test_a_pool_that_restarts_anyway_takes_its_waiting_limits_along(standalone):
+def test_a_pool_that_restarts_anyway_takes_its_deferred_limits_along(standalone):
     standalone.apply(selecting(4), graph("a"), graph("b"))
     standalone.settle()
     standalone.nodes.start_seconds, starts = 60, started(standalone)

@@ -46,7 +46,7 @@ def test_a_policy_that_sets_no_limits_takes_none_away(either, spec):
     assert {either.condition(POLICY, name)["status"] for name in ("all", "chat")} == {"True"}
 
 
-def test_each_pool_takes_its_limits_from_the_strongest_policy_that_sets_any(either):
+def test_each_pool_takes_its_limits_from_the_first_policy_in_precedence_that_sets_any(either):
     either.apply(selecting(20), dgds.policy("chat", decode={"requestLimit": 4}), disaggregated())
     either.settle()
 
@@ -66,7 +66,7 @@ def test_an_audit_of_one_pool_leaves_the_other_to_its_own_policy(either):
 def test_a_name_overrides_a_selector_and_a_younger_selector_conflicts(either):
     either.apply(selecting(20), graph())
     either.run(2)
-    assert "all governs it" in str(either.apply(selecting(30, "later")))
+    assert "all takes precedence" in str(either.apply(selecting(30, "later")))
     either.settle()
     assert readiness(either, name="later")[0] == "PolicyConflict"
 

@@ -50,7 +50,7 @@ def test_a_policy_that_turns_to_audit_keeps_what_it_gave(either, previewed):
     either.restart_operator(kill=True)
     either.run(90)
 
-    assert "Live goes on holding itl 80ms under Audit" in warnings
+    assert "Live goes on enforcing itl 80ms under Audit" in warnings
     assert (new, request_limits(either), held(either)) == ([], [8, 8], (None, 0.08))
     assert kv_threshold(either)
     assert either.condition(POLICY, "chat", "Tuning")["reason"] == "Holding"
@@ -67,7 +67,7 @@ def test_a_preview_allows_no_downtime(standalone, own):
     assert request_limits(standalone) == [16]
 
 
-def test_an_objective_alone_is_held_and_the_half_that_it_drops_is_named(either):
+def test_an_objective_alone_is_enforced_and_the_half_that_it_drops_is_named(either):
     change(either, fleet(), graph())
     warnings = change(either, dgds.policy("chat", tuning={"ttft": "2s"}))
     assert held(either) == (2, None)
@@ -125,7 +125,7 @@ def test_a_suspended_policy_keeps_the_graph_whose_name_it_mistypes(either):
 
 @pytest.mark.parametrize("giver", ["fleet", "chat"])
 def test_a_graph_with_no_record_keeps_its_limits_under_an_audit(either, giver):
-    """As after an upgrade."""
+    """A graph has no record of the policies in force after an upgrade from an older release."""
     change(either, fleet(), *([limiting(8)] if giver == "chat" else []), graph())
     change(either, limiting(4, mode="Audit"))
     limits, new = request_limits(either), started(either)

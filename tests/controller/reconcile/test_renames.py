@@ -39,10 +39,10 @@ def test_a_pool_that_replaces_two_with_different_limits_is_told_that_it_has_none
     assert "c loses its limits" in change(either, chat("c"))
 
 
-@pytest.mark.parametrize("brake", [{"mode": "Audit"}, {"suspend": True}], ids=str)
-def test_a_renamed_frontend_stays_set_up_for_the_objective_that_is_held(either, brake):
+@pytest.mark.parametrize("paused", [{"mode": "Audit"}, {"suspend": True}], ids=str)
+def test_a_renamed_frontend_stays_set_up_for_the_objective_in_force(either, paused):
     change(either, dgds.policy("chat", tuning=OBJECTIVE), graph())
-    change(either, dgds.policy("chat", tuning=OBJECTIVE, **brake))
+    change(either, dgds.policy("chat", tuning=OBJECTIVE, **paused))
     new = started(either)
 
     change(either, renamed("frontend", "entry"))

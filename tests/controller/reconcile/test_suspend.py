@@ -39,7 +39,7 @@ def test_a_change_waits_and_is_announced_when_the_policy_resumes(either):
     assert request_limits(either) == [8, 8]
 
 
-def test_a_policy_that_holds_nothing_back_is_ready(either):
+def test_a_policy_that_defers_nothing_is_ready(either):
     serving(either).apply(limiting(4, suspend=True))
     either.settle()
     assert either.condition("DynamoAdmissionPolicy", "chat")["status"] == "True"
@@ -62,14 +62,14 @@ def test_an_edit_of_the_dgd_still_rolls_with_the_limits_that_it_has(either, flag
     assert request_limits(either) == [8, 8]
 
 
-def test_a_suspended_policy_hands_no_pool_to_a_weaker_one(either):
+def test_a_suspended_policy_hands_no_pool_to_a_policy_of_lower_precedence(either):
     starts = started(serving(either))
     either.apply(selecting(8), dgds.policy("chat", suspend=True))
     either.settle()
     assert starts == []
 
 
-def test_a_suspended_cluster_policy_holds_up_no_team_with_limits_of_its_own(either):
+def test_a_suspended_cluster_policy_blocks_no_team_with_limits_of_its_own(either):
     either.apply(dgds.cluster_policy(defaults={"requestLimit": 2}, suspend=True))
     serving(either).apply(limiting(8))
     either.settle()
@@ -97,7 +97,7 @@ def test_scaling_half_way_prefers_the_last_good_revision(standalone, replicas, l
     assert sorted(request_limits(standalone)) == limits
 
 
-def test_a_pod_that_is_lost_half_way_is_replaced_by_its_like(standalone):
+def test_a_pod_that_is_lost_half_way_is_replaced_by_a_pod_of_its_revision(standalone):
     standalone.evict(half_way(standalone).pods("chat", "aggregated")[0])
     standalone.settle()
     assert sorted(request_limits(standalone)) == [4, 4, 8, 8]
@@ -134,7 +134,7 @@ def test_a_second_copy_of_the_graph_does_not_take_over_while_it_is_suspended(sta
     assert request_limits(standalone) == [8, 8]
 
 
-def test_it_says_that_it_cannot_stop_nvidias_rollout(companion):
+def test_suspension_warns_that_it_cannot_stop_nvidias_rollout(companion):
     serving(companion).apply(limiting(8))
     companion.until(lambda: readiness(companion)[0] == "RollingOut")
     assert any("cannot stop" in warning for warning in companion.apply(limiting(8, suspend=True)))

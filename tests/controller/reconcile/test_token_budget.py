@@ -93,7 +93,7 @@ def test_undo_brings_back_the_budget_and_the_gate(either, before, after):
 
 
 def without_budget(value):
-    """A status as a release wrote it that did not know the limit."""
+    """The status is from a release that did not know the token budget."""
     if isinstance(value, dict):
         return {key: without_budget(inner) for key, inner in value.items() if key != BUDGET}
     return [without_budget(item) for item in value] if isinstance(value, list) else value

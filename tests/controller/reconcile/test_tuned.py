@@ -11,7 +11,7 @@ APPLY = {"mode": "Apply", "ttft": "1s"}
 
 @pytest.fixture
 def tuned(either):
-    """With no note of whose the limits are, as a stored DGD may be."""
+    """Stores tuned limits without naming their policy, as an older release did."""
     either.apply(limiting(10, tuning=APPLY), graph())
     annotations = {TUNED_ANNOTATION: '{"aggregated": {"requestLimit": 20}}'}
     either.patch(DGD, "chat", {"metadata": {"annotations": annotations}})
@@ -21,7 +21,7 @@ def tuned(either):
 
 
 @pytest.mark.parametrize(("name", "limit"), [("chat", 40), ("another", 10)])
-def test_they_do_not_return_under_a_later_policy(tuned, name, limit):
+def test_tuned_limits_do_not_return_under_a_later_policy(tuned, name, limit):
     tuned.delete(POLICY, "chat")
     tuned.settle()
     tuned.apply(limiting(limit, name, target={"name": "chat"}, tuning=APPLY))
@@ -40,7 +40,7 @@ def test_leaving_apply_shows_the_old_and_the_new_value(tuned):
     assert any("requestLimit 20 -> 10" in warning for warning in tuned.apply(limiting(10)))
 
 
-def test_they_outlast_other_edits_and_a_replacement_of_policy_and_dgd(tuned):
+def test_tuned_limits_outlast_other_edits_and_a_replacement_of_policy_and_dgd(tuned):
     before = pod_names(tuned)
     tuned.delete(POLICY, "chat")
     tuned.apply(limiting(10, tuning=APPLY | {"itl": "50ms"}))

@@ -1,4 +1,4 @@
-"""A report is only evidence: failing to get or keep one must not hold up the graph's pass."""
+"""A report is only evidence: failing to get or keep one must not delay the graph's reconcile."""
 
 import asyncio
 from unittest.mock import AsyncMock, Mock
@@ -70,7 +70,7 @@ async def test_a_report_counts_even_if_another_webhook_refuses_to_store_it(ctx, 
 
 
 @pytest.mark.parametrize("call", ["log", "patch"])
-async def test_requests_that_time_out_do_not_use_up_the_pass(ctx, monkeypatch, call):
+async def test_requests_that_time_out_do_not_use_up_the_reconcile(ctx, monkeypatch, call):
     async def silent(*_, **__):
         await asyncio.sleep(0.2)
         raise ApiError(0, "no answer")

@@ -22,7 +22,7 @@ def server(fake_clock):
 
 @pytest.fixture
 def join(server, fake_clock):
-    """Starts a candidate. Its `terms` hold when each piece of leader's work began and ended."""
+    """Starts a candidate. Its `terms` list when each period of leading began and ended."""
 
     def start():
         session, terms = Session(server, "replica"), []

@@ -20,7 +20,7 @@ async def running(reconcile, *keys, health=None):
         await asyncio.gather(task, return_exceptions=True)
 
 
-async def test_changes_during_a_pass_cause_one_more_pass_after_it():
+async def test_changes_during_a_reconcile_cause_one_more_reconcile():
     passes, release = asyncio.Queue(), asyncio.Event()
 
     async def reconcile(key):
@@ -40,7 +40,7 @@ async def test_changes_during_a_pass_cause_one_more_pass_after_it():
         assert passes.empty()
 
 
-async def test_a_key_that_crashes_is_retried_and_holds_up_no_other(monkeypatch):
+async def test_a_key_that_crashes_is_retried_and_blocks_no_other(monkeypatch):
     monkeypatch.setattr(queue, "FIRST_RETRY", 0.001)
     seen, recovered = [], asyncio.Event()
 
@@ -56,7 +56,7 @@ async def test_a_key_that_crashes_is_retried_and_holds_up_no_other(monkeypatch):
     assert seen == [A, B, A, A]
 
 
-async def test_a_pass_that_hangs_is_cut_off_and_retried(monkeypatch):
+async def test_a_reconcile_that_hangs_is_cut_off_and_retried(monkeypatch):
     monkeypatch.setattr(queue, "PASS_TIMEOUT", 0.01)
     monkeypatch.setattr(queue, "FIRST_RETRY", 0.001)
     passes, health = asyncio.Queue(), Health()
@@ -70,7 +70,7 @@ async def test_a_pass_that_hangs_is_cut_off_and_retried(monkeypatch):
     assert health.ages() == {}
 
 
-async def test_a_returned_delay_brings_another_pass():
+async def test_a_returned_delay_brings_another_reconcile():
     passes = asyncio.Queue()
 
     async def reconcile(key):

@@ -58,7 +58,7 @@ async def loop():
 
 @pytest.fixture
 def samples(monkeypatch):
-    """Every sample that the law gets."""
+    """Every sample that the control law gets."""
     seen, step = [], law.step
 
     def spy(state, sample, *rest):

@@ -14,13 +14,13 @@ OBJECTIVE = Objective(1, 0.1)
 
 
 def ranked(*names):
-    """From the highest on. Each class has the component of its name."""
+    """Takes the classes in order of priority. Each class has the component of its name."""
     classes = (GraphClass(name, (name,), priority=-place) for place, name in enumerate(names))
     return Objectives(OBJECTIVE, classes=tuple(classes))
 
 
 async def add(loop, **offered):
-    """A pod for each name, with that many requests a second. All share their bookings."""
+    """A pod for each name, with that many requests a second. All share their router load."""
     loop.objectives = ranked("chat", "batch")
     for name, rate in offered.items():
         mock = await loop.add(name, filler=False)
@@ -89,7 +89,7 @@ async def test_the_thresholds_of_the_others_still_fall_while_a_class_is_unread(l
     assert batch.kv_share() < before
 
 
-async def test_the_bookings_of_an_unread_class_are_not_taken_for_leftovers(loop):
+async def test_the_router_load_of_an_unread_class_is_not_taken_for_leftovers(loop):
     chat, batch = await add(loop, chat=3, batch=3)
     await loop.run(10)
     batch.shows_metrics, chat.active = False, 0
@@ -148,7 +148,7 @@ async def test_without_the_classes_all_frontends_are_alike_on_the_next_tick(loop
     assert chat.kv_share() < 1
 
 
-async def test_each_model_is_held_to_its_own_objective(loop):
+async def test_each_model_is_controlled_by_its_own_objective(loop):
     mock = await loop.add("a", models=("m", "strict", "same"))
     loop.objectives = Objectives(OBJECTIVE, {"strict": Objective(itl=0.07), "same": Objective()})
     await loop.run(6)

@@ -111,8 +111,8 @@ def test_a_new_leader_reports_the_thresholds_that_it_keeps_for_each_class(standa
     standalone.run(70)
     stored = [each["kvThreshold"] for each in classes(standalone).values()]
     for mock in mocks:
-        mock.active = mock.offered = 0  # There is nothing to learn them from again.
-    for _ in range(2):  # The second has only what the first has written.
+        mock.active = mock.offered = 0  # No traffic from which to learn thresholds again.
+    for _ in range(2):  # The second leader has only what the first leader has written.
         standalone.stop_operator(kill=True)
         standalone.start_operator()
         standalone.run(40)
@@ -146,14 +146,14 @@ def test_a_model_with_its_own_objective_has_a_series_of_it(standalone):
         (policy(chat={"ttft": "10ms"}), "ms` for chat in `tuning.classes`"),
     ],
 )
-def test_an_objective_out_of_reach_names_the_field_to_change(standalone, limits, field):
+def test_an_infeasible_objective_names_the_field_to_change(standalone, limits, field):
     serving(standalone, limits)
     standalone.run(70)
     assert (tuning(standalone), desired()) == (("True", "OutOfReach"), None)
     assert field in message(standalone)
 
 
-def test_the_ttft_of_a_lower_class_that_is_out_of_reach_hides_nothing_of_the_highest(standalone):
+def test_an_infeasible_ttft_of_a_lower_class_hides_nothing_of_the_highest(standalone):
     chat, _ = serving(standalone, policy(batch={"ttft": "10ms"}))
     assert tuning(standalone) == ("True", "OutOfReach")
     assert "for the class batch" in message(standalone)
@@ -164,7 +164,9 @@ def test_the_ttft_of_a_lower_class_that_is_out_of_reach_hides_nothing_of_the_hig
 
 
 @pytest.mark.parametrize("idle", [False, True])
-def test_the_ttft_of_a_class_that_is_no_demand_withholds_none(standalone, idle):
+def test_an_infeasible_ttft_of_a_class_that_asks_for_no_replicas_withholds_no_demand(
+    standalone, idle
+):
     chat, batch = serving(standalone, policy(batch={"ttft": "10ms"}))
     batch.active = batch.offered = 0 if idle else 3
     standalone.run(100)
@@ -175,7 +177,7 @@ def test_the_ttft_of_a_class_that_is_no_demand_withholds_none(standalone, idle):
 
 
 @pytest.mark.parametrize("half", ["ttft", "itl"])
-def test_the_objective_of_an_idle_class_is_not_out_of_reach(standalone, half):
+def test_the_objective_of_an_idle_class_is_not_infeasible(standalone, half):
     chat, _ = serving(standalone, policy(chat={half: "2ms"}))
     chat.active = chat.offered = 0
     standalone.run(100)
@@ -183,7 +185,7 @@ def test_the_objective_of_an_idle_class_is_not_out_of_reach(standalone, half):
     assert desired()
 
 
-def test_the_long_prompts_of_another_class_put_no_ttft_out_of_reach(standalone):
+def test_the_long_prompts_of_another_class_make_no_ttft_infeasible(standalone):
     chat, batch = serving(standalone, policy(batch={"ttft": "30s"}))
     chat.active = chat.offered = 0
     batch.offered, batch.ttft = 1, 3

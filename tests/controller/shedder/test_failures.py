@@ -13,7 +13,7 @@ from dgd_admission.shedding.estimate import Estimate
 
 @dataclass(frozen=True)
 class Counted:
-    """The state of a law that finds `share` at its third step."""
+    """The state of a control law that finds `share` at its third step."""
 
     steps: int = 0
     share: float = 1.0
@@ -91,7 +91,7 @@ async def test_one_models_failure_stops_no_other(loop, stub, monkeypatch):
     assert [bool(health.failure) for health in loop.shedder.health.values()] == [True, False]
 
 
-async def test_a_fault_outside_the_law_is_raised_after_the_posts(loop, stub, monkeypatch):
+async def test_a_fault_outside_the_control_law_is_raised_after_the_posts(loop, stub, monkeypatch):
     mock = await loop.add("a")
     await loop.run(5)
     monkeypatch.setattr(graph, "catalog_of", None)
@@ -101,7 +101,7 @@ async def test_a_fault_outside_the_law_is_raised_after_the_posts(loop, stub, mon
     assert mock.kv_share() == 0.3
 
 
-async def test_stored_thresholds_stay_until_a_law_with_nothing_to_recall_has_its_own(loop, stub):
+async def test_stored_thresholds_stay_until_a_fresh_control_law_has_chosen_new_ones(loop, stub):
     known = LiveModel(name="m", kv_threshold=0.2, offered=0, shed_share=0)
     mock, loop.shedder = await loop.add("a"), GraphShedder(loop.client, loop.record, [known])
     await loop.run(8)

@@ -1,4 +1,4 @@
-"""What the law is told while frontends start, drain, hang or die."""
+"""What the control law is told while frontends start, drain, hang or die."""
 
 import asyncio
 
@@ -40,7 +40,7 @@ async def test_a_frontend_that_has_died_stands_for_no_traffic(loop, samples):
     assert (samples[-1].offered, samples[-1].active) == (3, 8)
 
 
-async def test_a_frontend_that_hangs_scales_every_count_and_holds_up_one_tick(
+async def test_a_frontend_that_hangs_scales_every_count_and_delays_one_tick(
     loop, samples, monkeypatch
 ):
     sound, hanging = await loop.add("a"), await loop.add("b")
@@ -70,7 +70,7 @@ async def test_an_idle_frontend_does_not_stand_for_a_busy_one(loop, samples, mon
     assert len(samples) == before
 
 
-async def test_a_drained_frontend_lends_no_bookings(loop, samples):
+async def test_a_drained_frontend_contributes_no_router_load(loop, samples):
     _, drained = await loop.add("a"), await idle(loop, "b")
     page = drained.page
     drained.page = lambda: page().replace('worker_type="decode"} 0', 'worker_type="decode"} 999')

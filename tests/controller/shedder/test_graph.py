@@ -5,7 +5,7 @@ from dgd_admission.api.live_status import LiveModel, Thresholds
 from dgd_admission.clients import frontend as client_module
 from dgd_admission.clients.frontend import FrontendError
 from dgd_admission.controller.shedder.graph import GraphShedder
-from dgd_admission.controller.shedder.link import give_back
+from dgd_admission.controller.shedder.link import restore_thresholds
 from dgd_admission.shedding.reading import Layout
 from tests.support.frontend import FIELDS
 
@@ -21,7 +21,7 @@ async def test_every_frontend_gets_the_thresholds_of_every_model(loop):
     assert (loop.shedder.troubles, loop.shedder.foreign_writes) == ({}, 0)
 
 
-async def test_frontends_that_book_alone_share_the_token_threshold(loop):
+async def test_frontends_that_track_load_separately_share_the_token_threshold(loop):
     first, _ = await loop.add("a"), await loop.add("b")
     await loop.run(4, layout=Layout(shared_bookings=False))
     first.offered, first.refused = 30, 27
@@ -90,7 +90,7 @@ async def test_a_closed_admin_api_is_reported(loop):
     assert loop.shedder.troubles == {"a": "its admin API is closed"}
 
 
-async def test_nothing_is_posted_that_could_not_be_given_back(loop):
+async def test_nothing_is_posted_that_could_not_be_restored(loop):
     async def refuse(frontend, original):
         raise FrontendError("no record")
 
@@ -103,7 +103,7 @@ async def test_a_frontend_gets_back_what_it_started_with(loop):
     mock = await loop.add("a", **{KV: 0.85})
     await loop.run(4)
     assert mock.kv_share() < 0.85
-    await give_back(loop.client, *loop.frontends)
+    await restore_thresholds(loop.client, *loop.frontends)
     assert mock.thresholds["m"] == {KV: 0.85, TOKENS: 2**53, BATCHES: 1e9}
 
 
@@ -114,7 +114,7 @@ async def test_a_reply_that_is_too_large_is_dropped(loop, monkeypatch):
     assert "is over" in loop.shedder.troubles["a"]
 
 
-async def test_a_stored_threshold_of_0_does_not_await_the_next_calm(loop):
+async def test_a_stored_threshold_of_0_does_not_wait_for_low_load(loop):
     stored = LiveModel(name="m", kv_threshold=0, offered=9, shed_share=1)
     mock, loop.shedder = await loop.add("a"), GraphShedder(loop.client, loop.record, [stored])
     mock.active = mock.offered = 0

@@ -74,7 +74,7 @@ def test_an_objective_restarts_the_frontend_once_and_no_worker(either):
     assert tuning(either) == ("True", "Holding")
 
 
-def test_a_hand_written_router_wins_and_the_apply_says_what_is_out_of_reach(either):
+def test_a_hand_written_router_wins_and_the_apply_names_the_objective_that_cannot_be_met(either):
     written = graph()
     main_of(written, 0)["args"] = ["--router-mode", "random"]
     warnings = either.apply(written, live())
@@ -123,7 +123,7 @@ def test_a_killed_operator_leaves_the_thresholds_and_the_next_one_goes_on_from_t
     either.run(60)
     assert (mock.kv_share(), mock.posts) == (before, [])
 
-    mock.active = mock.offered = 0  # There is nothing to learn them from again.
+    mock.active = mock.offered = 0  # No traffic from which to learn thresholds again.
     mock.restart()
     either.start_operator()
     either.run(40)
@@ -167,20 +167,20 @@ def test_refusals_beside_idle_workers_name_the_workers(either):
 
 
 @pytest.mark.parametrize(
-    ("change", "said"),
+    ("change", "expected"),
     [
         ({"times_tokens": False}, "neither `ttft` nor `itl` is held"),
         ({"kv_blocks": 0}, "`itl` is not held"),
         ({"kv_router": False}, "`ttft` is not held"),
     ],
 )
-def test_a_missing_signal_says_which_half_is_not_held(standalone, change, said):
+def test_a_missing_signal_says_which_latency_is_not_enforced(standalone, change, expected):
     mock = holding(standalone)
     before = {name: getattr(mock, name) for name in change}
     vars(mock).update(change)
     standalone.run(40)
     assert tuning(standalone) == ("False", "ObjectiveNotHeld")
-    assert said in message(standalone)
+    assert expected in message(standalone)
 
     vars(mock).update(before)
     standalone.run(5)
@@ -191,7 +191,9 @@ def fail(*_):
     raise ZeroDivisionError
 
 
-def test_a_law_that_fails_keeps_its_thresholds_and_the_status_says_so(standalone, monkeypatch):
+def test_a_control_law_that_fails_keeps_its_thresholds_and_the_status_says_so(
+    standalone, monkeypatch
+):
     mock = holding(standalone)
     before = mock.kv_share()
     with monkeypatch.context() as broken:
@@ -231,7 +233,7 @@ def test_a_state_that_cannot_be_reported_stops_no_loop(standalone, monkeypatch):
 
 
 @pytest.mark.parametrize("later", ["separate_admin", "tls"])
-def test_another_way_to_a_frontend_serves_for_setting_and_for_giving_back(either, later):
+def test_another_port_or_scheme_is_used_to_set_and_to_restore_thresholds(either, later):
     own = graph()
     tls = ["--tls-cert-path", "/tls/tls.crt", "--tls-key-path", "/tls/tls.key"]
     main_of(own, 0)["args"] = ["--router-mode", "kv", *(tls if later == "tls" else ())]
@@ -261,14 +263,14 @@ def test_audit_reports_thresholds_and_changes_nothing(either):
     assert (mock.posts, pod_names(either)) == ([], before)
 
 
-def test_a_suspended_end_of_live_gives_the_thresholds_back_and_restarts_nothing(either):
+def test_a_suspended_end_of_live_restores_the_thresholds_and_restarts_nothing(either):
     mock, before = holding(either), pod_names(either)
     holding(either, dgds.policy("chat", tuning={"mode": "Disabled"}, suspend=True))
     assert (mock.kv_share(), pod_names(either)) == (1, before)
 
 
 @pytest.mark.parametrize("meanwhile", ["running", "down"])
-def test_leaving_live_gives_back_what_the_frontend_started_with(either, meanwhile):
+def test_leaving_live_restores_what_the_frontend_started_with(either, meanwhile):
     own = graph()
     main_of(own, 0)["args"] = ["--router-mode", "kv"]
     main_of(own, 0)["env"] = OPEN_ADMIN_API
@@ -358,7 +360,7 @@ def test_two_pools_of_one_role_have_no_demand_because_the_metrics_name_no_pool(s
     assert (tuning(standalone), desired()) == (("True", "Holding"), None)
 
 
-def test_a_clusters_objective_is_held_and_what_was_learned_is_kept_by_namespace(either):
+def test_a_clusters_objective_is_enforced_and_what_was_learned_is_kept_by_namespace(either):
     mock = holding(either, dgds.cluster_policy(tuning=LIVE), graph())
     either.run(70)
     (report,) = either.get("ClusterDynamoAdmissionPolicy", "fleet")["status"]["tuning"]["graphs"]
@@ -375,7 +377,7 @@ def test_shedding_goes_on_while_the_policy_is_suspended(either):
     assert tuning(either) == ("True", "Shedding")
 
 
-def test_an_objective_out_of_reach_is_a_warning_with_a_value_that_would_do(either):
+def test_an_infeasible_objective_is_a_warning_with_a_value_that_would_do(either):
     mock = holding(either, dgds.policy("chat", tuning=LIVE | {"itl": "2ms"}), graph())
 
     assert tuning(either) == ("True", "OutOfReach")

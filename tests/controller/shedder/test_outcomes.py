@@ -13,7 +13,7 @@ def counted(name, **labels):
 
 
 def gains(cluster, seconds, *names):
-    """Of each counter, or of each cause of refusals."""
+    """Returns the increase of each counter, or of each cause of refusals."""
 
     def now():
         causes = ("objective", "limit", "foreign", "other")
@@ -133,7 +133,7 @@ def test_refusals_by_somebody_elses_thresholds_are_named_and_ask_for_no_replicas
     assert report(either)["desiredReplicas"]["aggregated"] <= 2
 
 
-def test_one_foreign_write_is_mended_without_an_alarm(standalone):
+def test_one_foreign_write_is_undone_without_an_alarm(standalone):
     holding(standalone).thresholds["m"][KV] = 0
     for _ in range(10):
         standalone.run(1)

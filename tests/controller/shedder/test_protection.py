@@ -103,7 +103,7 @@ def test_an_audit_protects_nothing_and_enforcing_does(either):
     assert protected(either)
 
 
-def test_no_new_leader_rollout_or_missed_tick_interrupts_it(either):
+def test_no_new_leader_rollout_or_missed_tick_interrupts_protection(either):
     mock = holding(either)
     seen, replaced = verdicts(either), graph()
     main_of(replaced)["image"] = "example.com/dynamo:1.7.1"
@@ -140,7 +140,7 @@ def test_an_idle_graph_costs_no_write_also_at_a_change_of_leader(either):
     assert [each for each in either.writes() if each.kind == DGD.kind] == []
 
 
-def test_graphs_that_no_status_has_room_for_are_judged_too(companion, monkeypatch):
+def test_graphs_that_no_status_has_room_for_get_a_protection_verdict_too(companion, monkeypatch):
     monkeypatch.setattr(status, "MAX_GRAPHS", 1)
     for module in (loop, tuning_status):
         monkeypatch.setattr(module, "MAX_REPORTS", 2)

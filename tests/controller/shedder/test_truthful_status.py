@@ -74,7 +74,7 @@ def test_wild_traffic_is_written_at_a_bounded_rate(standalone):
     assert 5 <= len([each for each in standalone.writes() if each.kind == POLICY.kind]) <= 22
 
 
-def test_the_reason_of_a_graph_that_does_not_speak_for_its_policy_is_current_too(standalone):
+def test_the_reason_of_a_graph_that_is_not_first_in_its_policys_status_is_current_too(standalone):
     standalone.apply(live("all", target={"selector": {}}), graph("a"), graph("b"))
     standalone.run(150)
     for name in "ab":
@@ -119,7 +119,7 @@ def test_a_frozen_worker_is_named_by_its_pod_within_15_seconds(either, replicas)
     assert tuning(either)[0] == "True"
 
 
-def test_a_graph_that_waits_its_turn_waits_quietly(either):
+def test_a_graph_that_waits_for_a_rollout_slot_raises_no_alarm(either):
     either.apply(graph("a"), graph("chat"))
     either.settle()
     for name in ("a", "chat"):
@@ -131,8 +131,8 @@ def test_a_graph_that_waits_its_turn_waits_quietly(either):
         either.run(1)
         status = either.get(CLUSTER_POLICY, "fleet").get("status", {})
         for each in status.get("tuning", {}).get("graphs", ()):
-            seen.add((each["reason"], "this graph's turn" in each["message"]))
-            if "this graph's turn" in each["message"]:
+            seen.add((each["reason"], "a rollout slot" in each["message"]))
+            if "a rollout slot" in each["message"]:
                 labels = {"namespace": each["namespace"], "graph": each["name"]}
                 unreachable.append(REGISTRY.get_sample_value(UNREACHABLE, labels))
     assert ("RolloutInProgress", True) in seen

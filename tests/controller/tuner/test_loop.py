@@ -59,7 +59,7 @@ def result(reason="Serving", in_force="True", under=None):
 
 @pytest.fixture
 def ctx(monkeypatch):
-    monkeypatch.setattr(loop, "look", AsyncMock(return_value=STEP))
+    monkeypatch.setattr(loop, "evaluate", AsyncMock(return_value=STEP))
     settings = SimpleNamespace(prometheus=PrometheusSettings("http://127.0.0.1:1"))
     ctx = Context(AsyncMock(), Cache(), settings, MODES["companion"], Mock(), Mock())
     ctx.cache.put(POLICY, policy())
@@ -68,14 +68,14 @@ def ctx(monkeypatch):
     return ctx
 
 
-async def reason_after_a_look(ctx):
+async def reason_after_tuning(ctx):
     assert await loop.tune(ctx, KEY, ctx.cache.policy(KEY))
     ctx.enqueue_policy.assert_called_with(KEY)
     return ctx.results.tuner_advice[KEY].reason
 
 
 async def test_a_step_is_one_guarded_patch_of_annotations_and_an_event(ctx):
-    assert await reason_after_a_look(ctx) == TuningReason.APPLIED
+    assert await reason_after_tuning(ctx) == TuningReason.APPLIED
     owner = {TUNED_FOR_ANNOTATION: '{"policy":"chat","replaces":{}}'}
     patch = {"metadata": {"resourceVersion": "1", "annotations": STEP.annotations | owner}}
     ctx.api.patch.assert_awaited_once_with(DGD, *KEY, patch)
@@ -92,13 +92,13 @@ async def test_a_step_is_one_guarded_patch_of_annotations_and_an_event(ctx):
 )
 async def test_a_graph_that_is_not_at_rest_gets_no_step(ctx, state, reason):
     ctx.results.publish(state)
-    assert await reason_after_a_look(ctx) == reason
+    assert await reason_after_tuning(ctx) == reason
     ctx.api.patch.assert_not_called()
 
 
 async def test_a_dgd_that_the_reconciler_has_yet_to_see_gets_no_step(ctx):
     ctx.cache.put(DGD, graph(2))
-    assert await reason_after_a_look(ctx) == TuningReason.ROLLOUT_IN_PROGRESS
+    assert await reason_after_tuning(ctx) == TuningReason.ROLLOUT_IN_PROGRESS
     ctx.api.patch.assert_not_called()
 
 
@@ -111,8 +111,8 @@ async def test_a_dgd_that_the_reconciler_has_yet_to_see_gets_no_step(ctx):
     ],
 )
 async def test_a_change_while_prometheus_is_read_cancels_the_step(ctx, meanwhile):
-    loop.look.side_effect = lambda *args, **kwargs: meanwhile(ctx) or STEP
-    assert await reason_after_a_look(ctx) == TuningReason.ROLLOUT_IN_PROGRESS
+    loop.evaluate.side_effect = lambda *args, **kwargs: meanwhile(ctx) or STEP
+    assert await reason_after_tuning(ctx) == TuningReason.ROLLOUT_IN_PROGRESS
     ctx.api.patch.assert_not_called()
 
 
@@ -121,7 +121,7 @@ async def test_a_change_while_prometheus_is_read_cancels_the_step(ctx, meanwhile
 )
 async def test_a_step_that_was_not_written_is_not_reported_as_applied(ctx, status, reason):
     ctx.api.patch.side_effect = ApiError(status, "no")
-    assert await reason_after_a_look(ctx) == reason
+    assert await reason_after_tuning(ctx) == reason
 
 
 @pytest.mark.parametrize("spec", [{"mode": "Audit"}, {"tuning": "Recommend"}])
@@ -129,13 +129,13 @@ async def test_only_apply_under_enforce_may_step(ctx, spec):
     ctx.cache.put(POLICY, policy(2, **spec))
     assert not await loop.tune(ctx, KEY, ctx.cache.policy(KEY))
     ctx.results.publish(result(under=policy(2, **spec)))
-    await reason_after_a_look(ctx)
-    assert loop.look.await_args.kwargs["may_apply"] is False
+    await reason_after_tuning(ctx)
+    assert loop.evaluate.await_args.kwargs["may_apply"] is False
 
 
 async def test_without_prometheus_the_chart_value_is_named(ctx):
     ctx.settings.prometheus = None
-    assert await reason_after_a_look(ctx) == TuningReason.PROMETHEUS_NOT_CONFIGURED
+    assert await reason_after_tuning(ctx) == TuningReason.PROMETHEUS_NOT_CONFIGURED
     assert "prometheus.url" in ctx.results.tuner_advice[KEY].message
 
 
@@ -144,7 +144,7 @@ async def test_stored_advice_outlasts_a_restart_but_not_its_graph(ctx):
     ctx.cache.put(POLICY, policy(2) | {"status": {"graphs": [{"name": "chat", "policy": "chat"}]}})
     assert not await loop.tune(ctx, KEY, ctx.cache.policy(KEY))
     ctx.cache.put(POLICY, policy(3) | {"status": {"graphs": []}})
-    assert await reason_after_a_look(ctx) == TuningReason.NOT_ENOUGH_DATA
+    assert await reason_after_tuning(ctx) == TuningReason.NOT_ENOUGH_DATA
 
 
 async def test_a_suspended_policy_takes_no_step(ctx):
@@ -152,24 +152,24 @@ async def test_a_suspended_policy_takes_no_step(ctx):
     suspended["spec"]["suspend"] = True
     ctx.cache.put(POLICY, suspended)
     ctx.results.publish(result(under=suspended))
-    await reason_after_a_look(ctx)
-    assert loop.look.await_args.kwargs["may_apply"] is False
+    await reason_after_tuning(ctx)
+    assert loop.evaluate.await_args.kwargs["may_apply"] is False
 
 
 async def test_demand_lasts_as_long_as_the_advice_that_it_came_with(ctx):
     report = STEP.report.model_copy(update={"desired_replicas": {"worker": 3}})
-    loop.look.return_value = StepDecision(report, {})
-    await reason_after_a_look(ctx)
+    loop.evaluate.return_value = StepDecision(report, {})
+    await reason_after_tuning(ctx)
     assert ctx.results.demand()[KEY] == {"worker": 3}
     ctx.results.publish(result("RollingOut"))
-    await reason_after_a_look(ctx)
+    await reason_after_tuning(ctx)
     assert not ctx.results.demand()[KEY]
 
 
 async def test_no_demand_comes_from_advice_that_another_policys_tuning_overrides(ctx):
     report = STEP.report.model_copy(update={"desired_replicas": {"worker": 3}})
-    loop.look.return_value = StepDecision(report, {})
-    await reason_after_a_look(ctx)
+    loop.evaluate.return_value = StepDecision(report, {})
+    await reason_after_tuning(ctx)
     other = EnforcedTuning(policy="other", spec={"mode": "Apply", "ttft": "1s"})
     ctx.results.publish(replace(result(), enforced=Enforced(tuning=other)))
     assert ctx.results.demand() == {}
@@ -178,7 +178,7 @@ async def test_no_demand_comes_from_advice_that_another_policys_tuning_overrides
 async def test_the_tuner_and_the_shedder_keep_their_advice_apart(ctx):
     live = TuningStatus(reason=TuningReason.HOLDING, message="")
     ctx.results.live_advice[KEY] = live
-    assert await reason_after_a_look(ctx) == TuningReason.APPLIED
+    assert await reason_after_tuning(ctx) == TuningReason.APPLIED
     assert ctx.results.advice(parse_policy(policy())).reason == TuningReason.APPLIED
     assert ctx.results.advice(parse_policy(policy(tuning="Live"))) == live
 
@@ -186,16 +186,16 @@ async def test_the_tuner_and_the_shedder_keep_their_advice_apart(ctx):
 async def test_a_pod_that_only_copies_the_labels_is_not_measured(ctx):
     ctx.mode = MODES["standalone"]
     ctx.cache.put(POD, {"metadata": metadata() | {"labels": {DYNAMO_GRAPH_LABEL: "chat"}}})
-    await reason_after_a_look(ctx)
-    assert loop.look.await_args.args[2] == []
+    await reason_after_tuning(ctx)
+    assert loop.evaluate.await_args.args[2] == []
 
 
 async def test_evidence_begins_anew_when_a_pod_has_been_scaled_away(ctx):
     for name in ("a", "b"):
         labels = {DYNAMO_GRAPH_LABEL: "chat"}
         ctx.cache.put(POD, {"metadata": metadata() | {"name": name, "labels": labels}})
-    await reason_after_a_look(ctx)
-    assert loop.look.await_args.kwargs["pod_left"] == 0
+    await reason_after_tuning(ctx)
+    assert loop.evaluate.await_args.kwargs["pod_left"] == 0
     ctx.cache.remove(POD, Key("default", "b"), 2)
-    await reason_after_a_look(ctx)
-    assert loop.look.await_args.kwargs["pod_left"] > 0
+    await reason_after_tuning(ctx)
+    assert loop.evaluate.await_args.kwargs["pod_left"] > 0

@@ -112,7 +112,7 @@ def vllm(capacity):
     return dgd
 
 
-def test_under_audit_an_edit_is_checked_against_the_limits_that_the_pods_hold(standalone):
+def test_under_audit_an_edit_is_checked_against_the_current_limits(standalone):
     standalone.apply(dgds.policy("chat", defaults={"maxNumActiveSeqs": 64}), vllm("128"))
     standalone.settle()
     standalone.apply(dgds.policy("chat", mode="Audit", defaults={"maxNumActiveSeqs": 16}))

@@ -17,7 +17,7 @@ def test_a_policy_below_the_load_gets_both_numbers(either):
     ]
 
 
-def test_so_does_a_dgd_that_lowers_its_capacity(either):
+def test_a_dgd_that_lowers_its_capacity_below_the_load_is_warned(either):
     (warning,) = load_warnings(either, graph("chat", "--max-num-seqs", "10"))
     assert warning.startswith("aggregated: maxNumSeqs 10 is below the 12")
 
@@ -27,5 +27,5 @@ def test_so_does_a_dgd_that_lowers_its_capacity(either):
     [(limiting(12), 12), (limiting(20), 30), (limiting(8, mode="Audit"), 12), (limiting(8), None)],
     ids=["enough", "raised", "audited", "no answer"],
 )
-def test_nothing_is_said_otherwise(standalone, manifest, running):
+def test_a_limit_that_is_not_below_the_load_gets_no_warning(standalone, manifest, running):
     assert load_warnings(standalone, manifest, running) == []

@@ -1,4 +1,4 @@
-"""No number in a DGD, however long, makes the webhook or a pass fail."""
+"""No number in a DGD, however long, makes the webhook or a reconcile fail."""
 
 import pytest
 
@@ -22,7 +22,7 @@ def chat(frontend_args=(), frontend_env=(), worker_args=(), worker_env=(), **fie
 
 
 @pytest.mark.parametrize("port", [LONG, "65536", "http"], ids=["long", "too high", "a word"])
-def test_a_port_that_is_none_is_refused_with_a_finding(either, port):
+def test_an_invalid_port_is_refused_with_a_finding(either, port):
     either.apply(LIVE)
     for manifest in (
         chat(worker_env={"DYN_SYSTEM_PORT": port}),

@@ -183,7 +183,7 @@ async def test_nothing_is_answered_from_an_empty_cache(client, synced, monkeypat
 @pytest.mark.parametrize(
     "body", [b"", b"[]", b"{}", b'{"request": 1}', pytest.param(b"[" * 100_000, id="deep")]
 )
-async def test_what_is_no_review_is_a_bad_request(client, body):
+async def test_a_body_that_is_no_admission_review_is_a_bad_request(client, body):
     assert (await client.post("/validate", data=body)).status == 400
 
 

@@ -1,6 +1,6 @@
-"""`dgd-admission cleanup`: take back what would harm a graph once the operator is gone.
+"""`dgd-admission cleanup`: remove what would harm a graph once the operator is gone.
 
-The chart runs it after an uninstall. It needs nothing of the operator but the notes on the objects.
+The chart runs it after an uninstall. It needs only the labels and annotations on the objects.
 """
 
 import argparse
@@ -27,7 +27,7 @@ _RETRY_SECONDS = 2
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        "--namespace is the operator's own. Only a pod of the cluster reaches frontends."
+        "--namespace is the operator's own. Run this in a pod, so it can reach frontends."
     )
     add = parser.add_argument
     add("--name", default=MANAGER, help=f"the name of the operator's Lease (default: {MANAGER})")
@@ -55,16 +55,18 @@ def run(args: argparse.Namespace) -> int:
 async def clean_up(
     api: Api, client: Frontends, lease: Key, namespaces: Sequence[str], seconds: float
 ) -> None:
-    """Each round lists again, so a pod that has gone or restarted meanwhile holds nothing up."""
+    """Removes all leftovers. Each round lists again, so a pod that has gone blocks nothing."""
     deadline, find = time.monotonic() + seconds, partial(leftovers, api, client, namespaces)
-    gate, alone = asyncio.Semaphore(_AT_ONCE), False
+    semaphore, alone = asyncio.Semaphore(_AT_ONCE), False
     while True:
         try:
             found = await find()
             if found and not alone:
                 await _until_no_operator(api, lease, deadline)
                 alone, found = True, await find()
-            failures = list(filter(None, await asyncio.gather(*(_try(f, gate) for f in found))))
+            failures = list(
+                filter(None, await asyncio.gather(*(_try(f, semaphore) for f in found)))
+            )
         except ApiError as error:  # Rights that were just granted can take a moment.
             failures = [error.message]
         if not failures:
@@ -72,15 +74,15 @@ async def clean_up(
             return
         if time.monotonic() >= deadline:
             lines = "".join(f"\n- {printable(failure)}" for failure in failures)
-            raise CommandError(f"not all is cleaned up:{lines}")
+            raise CommandError(f"the cleanup is incomplete:{lines}")
         await asyncio.sleep(_RETRY_SECONDS)
 
 
 async def _until_no_operator(api: Api, lease: Key, deadline: float) -> None:
-    """A leader would set the thresholds again, and then with no record of the original ones."""
+    """Waits, because a leader would set thresholds again with no record of the originals."""
     while (seen := await presence_of(api, lease, _now)).running is not False:
         if time.monotonic() >= deadline:
-            why = seen.doubt or f"an operator holds the Lease {lease}; stop it first"
+            why = seen.why_unknown or f"an operator holds the Lease {lease}; stop it first"
             raise CommandError(f"nothing was changed, because {why}")
         await asyncio.sleep(1)
 
@@ -89,10 +91,10 @@ def _now() -> datetime:
     return datetime.now(UTC)
 
 
-async def _try(leftover: Leftover, gate: asyncio.Semaphore) -> str:
-    """Returns why it failed."""
+async def _try(leftover: Leftover, semaphore: asyncio.Semaphore) -> str:
+    """Removes a leftover. Returns why that failed, or an empty string."""
     try:
-        async with gate:
+        async with semaphore:
             await leftover.remove()
     except (ApiError, FrontendError, GraphError) as error:
         return f"{leftover.subject} still has {leftover.what} ({error}); {leftover.by_hand}"

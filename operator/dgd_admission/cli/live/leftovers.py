@@ -1,4 +1,4 @@
-"""What only a running operator keeps harmless, and how each such thing is removed."""
+"""Finds what is harmless only while an operator runs, and how to remove each such leftover."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
@@ -17,7 +17,7 @@ from dgd_admission.clients.kube.kinds import DGD, POD
 from dgd_admission.companion.conversion import ALPHA, written_as_alpha
 from dgd_admission.companion.leftovers import without_router_files
 from dgd_admission.controller.reconcile import holds
-from dgd_admission.controller.shedder.link import Frontend, give_back
+from dgd_admission.controller.shedder.link import Frontend, restore_thresholds
 from dgd_admission.controller.shedder.pods import changed_frontend
 from dgd_admission.graph.shapes import MAIN
 from dgd_admission.in_force.pod_state import container_statuses
@@ -42,10 +42,10 @@ async def leftovers(api: Api, client: Frontends, namespaces: Sequence[str]) -> l
 
 async def _of_pod(api: Api, client: Frontends, pod: Json) -> AsyncIterator[Leftover]:
     key, leaving = key_of(pod), pod["metadata"].get("deletionTimestamp")
-    # A worker that has withdrawn its cards gets no request, and needs its hold to finish its queue.
-    if holds.is_held(pod) and (not leaving or await holds.offering(api, pod)):
-        release = partial(api.patch, POD, *key, {"metadata": holds.RELEASE})
-        yield Leftover(f"pod {key}", "its hold", release, f"remove its label {HELD_LABEL}")
+    # A worker that withdrew its model cards needs the drain label to finish its queue.
+    if holds.is_marked(pod) and (not leaving or await holds.offering_metadata(api, pod)):
+        unmark = partial(api.patch, POD, *key, {"metadata": holds.UNMARK})
+        yield Leftover(f"pod {key}", "the drain label", unmark, f"remove its label {HELD_LABEL}")
     if not leaving and (frontend := changed_frontend(pod)):
         restore = partial(_restore, api, client, pod, frontend)
         yield Leftover(f"pod {key}", "Live's thresholds", restore, "delete that pod")
@@ -53,7 +53,7 @@ async def _of_pod(api: Api, client: Frontends, pod: Json) -> AsyncIterator[Lefto
 
 async def _restore(api: Api, client: Frontends, pod: Json, frontend: Frontend) -> None:
     try:
-        await give_back(client, frontend)
+        await restore_thresholds(client, frontend)
     except FrontendError:
         # A frontend that has ended starts again with its own thresholds.
         ended = (each for each in container_statuses(pod) if "running" not in each.get("state", ()))
@@ -82,7 +82,7 @@ async def _of_graphs(api: Api, namespace: str | None) -> AsyncIterator[Leftover]
 
 
 async def _take_files_out(api: Api, listed: Json) -> None:
-    """It is read and written as v1alpha1, so that no conversion changes a worker."""
+    """Edits the DGD as v1alpha1, so that no conversion changes a worker."""
     key = key_of(listed)
     if not (dgd := await api.get(DGD, *key, through=ALPHA)):
         return

@@ -1,4 +1,4 @@
-"""What the operator has reported about DGDs, gathered from their status and their policies'."""
+"""Gathers the operator's reports on DGDs from the statuses of the DGDs and of their policies."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -35,9 +35,9 @@ class GraphEntry:
     """By pool."""
     live: GraphAdvice | None = None
     percentile: float | None = None
-    """Of the objective that `live` reports on."""
+    """The percentile of the objective that `live` reports on."""
     operator: Presence | None = None
-    """Of the one that wrote the status."""
+    """The presence of the operator that wrote the status."""
 
     @property
     def abandoned(self) -> bool:
@@ -76,7 +76,7 @@ class Overview:
     totals: Totals
 
     def unprotected(self) -> "Overview":
-        """Only such pools. The totals are still those of all."""
+        """Returns an overview of the unprotected pools. Its totals still cover all pools."""
 
         def narrowed(entry: GraphEntry) -> GraphEntry:
             if not (status := entry.status):
@@ -111,7 +111,7 @@ def gather(
     name: str | None = None,
     operators: Mapping[Key | None, Presence] = {},
 ) -> Overview:
-    """With `name`, only that DGD and the policies that name it. `operators` go by `lease_of`."""
+    """`name` picks one DGD and the policies that name it. `operators` is keyed by `lease_of`."""
     reports, live = reports_in(policies.values()), dict(_live_reports(policies))
     labels = {key_of(each).name: each["metadata"].get("labels") or {} for each in namespaces}
     readable = list(_readable(policies.values()))
@@ -122,15 +122,15 @@ def gather(
         if status:
             protected = {p.component: p.protected for p in status.pools if p.protected is not None}
         else:
-            reaching = [
+            in_scope = [
                 p for p in readable if p.reaches(key.namespace, labels.get(key.namespace, {}))
             ]
-            protected = _protected(dgd, reaching, policies)
+            protected = _protected(dgd, in_scope, policies)
         current = bool(status and _is_current(status, dgd, policies))
         ref = PolicyRef.parse((status and status.policy) or "", key.namespace)
         operator = operators.get(lease_of([dgd, policies.get(Key(*ref))]) or any_lease)
         advice, percentile = live.get(key, (None, None))
-        if advice and (given := enforced_in(dgd).tuning) and (objective := given.live):
+        if advice and (tuning := enforced_in(dgd).tuning) and (objective := tuning.live):
             percentile = objective.percentile or DEFAULT_PERCENTILE
         entries.append(GraphEntry(key, status, current, protected, advice, percentile, operator))
     shown = {
@@ -157,13 +157,13 @@ def _readable(policies: Iterable[Json]) -> Iterator[Policy]:
 def _protected(
     dgd: Json, policies: Sequence[Policy], stored: Mapping[Key, Json]
 ) -> dict[str, bool]:
-    """For a DGD with no report, which holds whatever limits it has."""
+    """Returns, by pool, whether a DGD with no report is protected by the limits that it has."""
     try:
         graph = read_graph(dgd)
     except GraphError:
         return {}
-    held: dict[str, Limits] = {component.name: {} for component in graph.components}
-    plan = make_plan(graph, rank_policies(graph, policies), held=held)
+    current: dict[str, Limits] = {component.name: {} for component in graph.components}
+    plan = make_plan(graph, rank_policies(graph, policies), held=current)
     return {
         pool.component.name: is_protected_as_given(pool, plan, stored)
         for pool in plan.pools
@@ -173,7 +173,7 @@ def _protected(
 
 def _is_current(status: GraphStatus, dgd: Json, policies: Mapping[Key, Json]) -> bool:
     ref = PolicyRef.parse(status.policy or "", key_of(dgd).namespace)
-    # Its reader may not be allowed to see a cluster's policy.
+    # The user may not be allowed to read a cluster policy.
     unseen = {} if ref.namespace else {"generation": status.policy_generation}
     policy = policies.get(Key(*ref), {}).get("metadata", unseen)
     latest = (dgd["metadata"]["generation"], policy.get("generation"))
@@ -197,10 +197,10 @@ def _totals(entries: Sequence[GraphEntry]) -> Totals:
 
 
 def _live_reports(policies: Mapping[Key, Json]) -> Iterator[tuple[Key, tuple[GraphAdvice, float]]]:
-    """Each with the percentile of its objective."""
+    """Yields each graph's `Live` report, with the percentile of its objective."""
     for key, policy in policies.items():
         tuning, status = (policy.get(part, {}).get("tuning") or {} for part in ("spec", "status"))
-        # A ceiling's objective is held too, and one from before a policy turned to `Audit`.
+        # Live also runs for a ceiling's objective, and for one set before a switch to `Audit`.
         if tuning.get("mode") == TuningMode.LIVE or status.get("live"):
             percentile = tuning.get("percentile", DEFAULT_PERCENTILE)
             for report in status.get("graphs", ()):
@@ -211,7 +211,7 @@ def _live_reports(policies: Mapping[Key, Json]) -> Iterator[tuple[Key, tuple[Gra
 def _unless_ready(policy: Json) -> Json | None:
     ready = condition_of(policy, "Ready")
     if not ready:
-        return {"reason": "NotReported", "message": "the operator has not looked at it yet"}
+        return {"reason": "NotReported", "message": "the operator has not reconciled it yet"}
     if ready["status"] == "True":
         return None
     return {"reason": ready["reason"], "message": ready.get("message", "")}

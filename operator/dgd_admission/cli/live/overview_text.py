@@ -34,7 +34,7 @@ _NO_REPORT = (
 
 
 def to_text(overview: Overview, with_totals: bool = False, now: datetime | None = None) -> str:
-    """With `now`, each time comes with its age."""
+    """Formats an overview. With `now`, each time is followed by its age."""
     gone = dict.fromkeys(e.operator for e in overview.graphs if e.operator and e.abandoned)
     blocks = [_absence(operator, now) for operator in gone]
     blocks += ["\n".join(_graph_lines(entry, now)) for entry in overview.graphs]
@@ -51,8 +51,8 @@ def _absence(operator: Presence, now: datetime | None) -> str:
     evidence = f"was last renewed at {_time(seen, now)}" if seen else "has no holder"
     return (
         f"{paint('No operator is running', 'red')}: its Lease {lease} {evidence}.\n"
-        "What follows is its last report. Frontends keep the thresholds that they had, and one "
-        "that has started since has none of Live's."
+        "What follows is its last report. Running frontends keep their thresholds, and a frontend "
+        "that has started since then has no thresholds from Live."
     )
 
 
@@ -96,13 +96,13 @@ def _graph_lines(entry: GraphEntry, now: datetime | None) -> Iterator[str]:
         for pool in status.pools
         if pool.rollout and pool.rollout.message and pool.rollout.message not in status.message
     ]
-    doubts = [
+    unconfirmed = [
         f"{pool.component}: {pool.in_force.message}"
         for pool in status.pools
         if pool.in_force.status != "True" and pool.in_force.message
     ]
     message = "" if status.reason == ReadyReason.SERVING else status.message
-    yield from _notes(message, *rollouts, *doubts, *status.findings)
+    yield from _notes(message, *rollouts, *unconfirmed, *status.findings)
     yield from (f"  {line}" for line in _live_lines(entry, now))
 
 
@@ -119,7 +119,7 @@ def _live_lines(entry: GraphEntry, now: datetime | None) -> Iterator[str]:
     for pool, count in (live.desired_replicas or {}).items():
         load = "that load needed" if entry.abandoned else "this load needs"
         yield f"{printable(pool)}: {load} {counted(count, 'replica')}"
-    # An operator that runs would have reported any request, so its word on an idle graph stands.
+    # A running operator would have reported any request, so an idle report is still current.
     watched = entry.operator and entry.operator.running and not live.reason.needs_attention
     idle = not any(model.offered or model.on_time_share is not None for model in live.models)
     if live.measured_at and not (watched and idle):
@@ -136,7 +136,7 @@ def _unprotected(entry: GraphEntry) -> Iterator[str]:
 
 
 def _notes(*messages: str) -> Iterator[str]:
-    """A message may quote a container's output, which must not drive the terminal."""
+    """Indents messages and escapes them: they may quote a container's terminal control codes."""
     return (f"  {printable(line)}" for message in messages for line in message.splitlines())
 
 
@@ -165,12 +165,12 @@ def _progress(pool: PoolStatus) -> tuple[str, str]:
 
 
 def _cell(pool: PoolStatus, limit: Limit) -> str:
-    given, wanted = (
+    effective, wanted = (
         _value(x.get(limit)) for x in (pool.limits, pool.pending_limits or pool.limits)
     )
-    if limit == Limit.MAX_NUM_SEQS and given == wanted == "-" and pool.reported_capacity:
+    if limit == Limit.MAX_NUM_SEQS and effective == wanted == "-" and pool.reported_capacity:
         return f"{pool.reported_capacity} (reported)"
-    return given if given == wanted else f"{given} -> {wanted}"
+    return effective if effective == wanted else f"{effective} -> {wanted}"
 
 
 def _value(limit: LimitStatus | None) -> str:

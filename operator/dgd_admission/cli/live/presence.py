@@ -12,9 +12,9 @@ from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import LEASE
 
 DEFAULT_LEASE = Key(MANAGER, MANAGER)
-"""For a status that names none."""
+"""The Lease to check where no status names one."""
 _RENEWAL_SECONDS = 4
-"""A leader renews its Lease, and a standby takes one that is free, every two seconds."""
+"""A leader renews its Lease, and a standby tries to take a free Lease, every two seconds."""
 
 
 class Presence(NamedTuple):
@@ -22,9 +22,8 @@ class Presence(NamedTuple):
     running: bool | None
     """None where the Lease does not tell."""
     last_seen: datetime | None = None
-    """Of an operator that does not run."""
-    doubt: str = ""
-    """Why the Lease does not tell."""
+    """When an operator that no longer runs last renewed its Lease."""
+    why_unknown: str = ""
 
     def to_json(self) -> Json:
         seen = {"lastSeen": timestamp(self.last_seen)} if self.last_seen else {}
@@ -32,7 +31,7 @@ class Presence(NamedTuple):
 
 
 def lease_of(objects: Iterable[Json | None]) -> Key | None:
-    """The one that the first of these DGDs and policies names in its status."""
+    """Returns the first Lease that the status of one of these DGDs and policies names."""
     for obj in filter(None, objects):
         namespace, _, name = str(obj.get("status", {}).get("operatorLease")).partition("/")
         if namespace and name:
@@ -41,12 +40,12 @@ def lease_of(objects: Iterable[Json | None]) -> Key | None:
 
 
 async def presence_of(api: Api, named: Key | None, now: Callable[[], datetime]) -> Presence:
-    """An old renewal is not enough: our clock may be wrong, or a standby about to take over."""
+    """Polls a Lease that looks expired: our clock may be wrong, or a standby about to take over."""
     key = named or DEFAULT_LEASE
     try:
         if (lease := await api.get(LEASE, *key)) is None:
-            doubt = "" if named else f"there is no Lease {key}"
-            return Presence(key, False if named else None, doubt=doubt)
+            why_unknown = "" if named else f"there is no Lease {key}"
+            return Presence(key, False if named else None, why_unknown=why_unknown)
         spec = lease.get("spec") or {}
         renewed = datetime.fromisoformat(spec["renewTime"]) if spec.get("renewTime") else None
         duration = spec.get("leaseDurationSeconds", 0) if spec.get("holderIdentity") else 0
@@ -59,5 +58,5 @@ async def presence_of(api: Api, named: Key | None, now: Callable[[], datetime]) 
                 return Presence(key, True)
     except ApiError as error:
         why = f"HTTP status {error.status}" if error.status else "no answer"
-        return Presence(key, None, doubt=f"the Lease {key} cannot be read ({why})")
+        return Presence(key, None, why_unknown=f"the Lease {key} cannot be read ({why})")
     return Presence(key, False, renewed)

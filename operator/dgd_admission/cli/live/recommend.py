@@ -26,7 +26,7 @@ from dgd_admission.clients.kube.api import Api, ApiError
 from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.clients.prometheus import Prometheus
 from dgd_admission.controller.reconcile.ownership import fetch_pods
-from dgd_admission.controller.tuner.look import look
+from dgd_admission.controller.tuner.evaluation import evaluate
 from dgd_admission.graph.model import Graph
 
 
@@ -109,7 +109,7 @@ async def _advice(
     results = status.graphs if status else ()
     pods = await fetch_pods(api, graph.namespace, graph.name)
     policies = (policy, *(each for each in ranked if each.ref != policy.ref))
-    decision = await look(
+    decision = await evaluate(
         prometheus,
         replace(make_plan(graph, policies, preview=True), tuning_policy=policy),
         pods,
@@ -125,7 +125,7 @@ def _is_of(report: GraphAdvice | GraphStatus, graph: Graph) -> bool:
 
 
 def _for_one_graph(written: Json, graph: Graph) -> Json:
-    """Limits cannot tell classes or models apart, so the strictest objective stands for all."""
+    """Reduces classes and models to the strictest objective, as limits cannot tell them apart."""
     rest = {key: value for key, value in written.items() if key not in ("classes", "models")}
     if written.get("mode") != TuningMode.LIVE or rest == written:
         return written
@@ -134,7 +134,7 @@ def _for_one_graph(written: Json, graph: Graph) -> Json:
 
 
 def _with_objective(graph: Graph, policy: Json, args: argparse.Namespace) -> Policy | None:
-    """The graph's policy, or an empty one, with the flags laid over its objective."""
+    """Returns the graph's policy, or an empty policy, with the flags overriding its objective."""
     spec = policy.get("spec") or {"target": {"name": graph.name}}
     flags = {name: value for name in ("ttft", "itl") if (value := getattr(args, name))}
     tuning = _for_one_graph(spec.get("tuning") or {}, graph) | flags

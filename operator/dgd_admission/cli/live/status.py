@@ -85,18 +85,18 @@ class _Operators:
         self._api, self._mirrors = api, mirrors
         self.found: dict[Key | None, Presence] = {}
 
-    async def look(self) -> None:
+    async def refresh(self) -> None:
         leases = {lease_of([obj]) for mirror in self._mirrors for obj in mirror.objects.values()}
         for lease in leases - {None} or leases:
             now = await presence_of(self._api, lease, _now)
-            if now.doubt and now != self.found.get(lease):
-                print(f"note: cannot tell whether the operator runs: {now.doubt}", file=sys.stderr)
+            if (why := now.why_unknown) and now != self.found.get(lease):
+                print(f"note: cannot tell whether the operator runs: {why}", file=sys.stderr)
             self.found[lease] = now
 
     async def run(self, changed: asyncio.Event) -> None:
         while True:
             await asyncio.sleep(_LEASE_SECONDS)
-            await self.look()
+            await self.refresh()
             changed.set()
 
 
@@ -124,7 +124,7 @@ async def _show(api: Api, namespace: str | None, args: argparse.Namespace) -> No
     )
 
     operators = _Operators(api, [dgds, policies, wide])
-    await operators.look()
+    await operators.refresh()
 
     def current() -> Overview:
         every = policies.objects | wide.objects

@@ -42,8 +42,8 @@ def _notes(model: LiveModel) -> Iterator[str]:
         yield f"refused by {', '.join(who)}"
     if model.would_shed_share is not None:
         yield f"Live would refuse about {_share(model.would_shed_share)} of the requests"
-    if reach := list(_reach(model)):
-        yield "; ".join(reach)
+    if feasible := list(_feasibility(model)):
+        yield "; ".join(feasible)
     counted = [size for size in model.sizes or () if size.refused_share is not None]
     if any(size.refused_share for size in counted):
         shares = (f"{size.refused_share:.0%} from {size.min_tokens}" for size in counted)
@@ -55,7 +55,7 @@ def _notes(model: LiveModel) -> Iterator[str]:
         )
 
 
-def _reach(model: LiveModel) -> Iterator[str]:
+def _feasibility(model: LiveModel) -> Iterator[str]:
     halves = {"ttft": model.idle_ttft_seconds, "itl": model.idle_itl_seconds}
     if idle := [f"{half} {1000 * seconds:.0f} ms" for half, seconds in halves.items() if seconds]:
         yield f"an idle pool achieves {' and '.join(idle)}"
@@ -65,7 +65,7 @@ def _reach(model: LiveModel) -> Iterator[str]:
 
 
 def _share(share: float) -> str:
-    """A few refusals must not read as none."""
+    """Formats a share so that a few refusals do not read as 0%."""
     return "<1%" if 0 < share < 0.01 else f"{share:.0%}"
 
 

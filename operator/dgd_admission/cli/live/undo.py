@@ -1,4 +1,4 @@
-"""`dgd-admission undo`: back to the limits and `tuning` that a DGD had before its last change."""
+"""`dgd-admission undo`: restore the limits and `tuning` that a DGD had before its last change."""
 
 import argparse
 import sys
@@ -46,7 +46,7 @@ _GITOPS = {
     "kustomize.toolkit.fluxcd.io": "Flux",
     "helm.toolkit.fluxcd.io": "Flux",
 }
-"""By how its labels, annotations and field managers begin."""
+"""GitOps tools, by the prefix of their labels, annotations and field managers."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -71,9 +71,9 @@ async def take_back(api: Api, key: Key, args: argparse.Namespace) -> None:
     stored = await stored_policies(api, key.namespace, graph)
     policies = policies_of(graph, stored.values())
     what, change = _last_change(dgd, graph, stored, policies)
-    _say(what, *map(_described, change.pools))
+    _print(what, *map(_described, change.pools))
     if tuning := change.tuning:
-        _say(*_edits({"tuning": tuning.old}, {"tuning": tuning.new}, ()))
+        _print(*_edits({"tuning": tuning.old}, {"tuning": tuning.new}, ()))
     specs = {ref.name: policy["spec"] for ref, policy in stored.items() if ref.namespace}
     try:
         edit = undo(graph, policies, specs, change)
@@ -91,26 +91,26 @@ async def take_back(api: Api, key: Key, args: argparse.Namespace) -> None:
         )
     if edit.replaces and edit.replaces.audits:
         raise CommandError(f"policy {edit.name} only audits, so it changes no limit; enforce it")
-    _say(f"This {'edits' if target else 'makes'} policy {edit.name}:")
-    _say(*_edits(target["spec"] if target else {}, edit.spec, ("spec",)))
+    _print(f"This {'edits' if target else 'makes'} policy {edit.name}:")
+    _print(*_edits(target["spec"] if target else {}, edit.spec, ("spec",)))
 
     writer = replace(api, manager=UNDO_MANAGER)
     await _write(
-        replace(writer, warn=lambda text: _say(f"Warning: {text}")), key, edit, target, True
+        replace(writer, warn=lambda text: _print(f"Warning: {text}")), key, edit, target, True
     )
-    _say(*_afterwards(edit, target, policies))
+    _print(*_afterwards(edit, target, policies))
     if args.dry_run:
         return
     if not args.yes:
         confirm("Go back to the earlier settings?")
     await _write(writer, key, edit, target, False)
-    _say(f"Done. Follow the pods with `dgd-admission status {key.name} --watch`.")
+    _print(f"Done. Follow the pods with `dgd-admission status {key.name} --watch`.")
 
 
 def _last_change(
     dgd: Json, graph: Graph, stored: Mapping[PolicyRef, Json], policies: Ranked
 ) -> tuple[str, LastChange]:
-    """One that is waiting, or has been halted, is later than any in the history."""
+    """Returns a heading and the last change. A pending or halted change precedes the history."""
     key, report = key_of(dgd), report_of(dgd, stored.values())
     audits = {str(policy.ref) for policy in policies if policy.audits}
     pending = tuple(
@@ -129,10 +129,10 @@ def _last_change(
         raise CommandError(f"no change of the limits or the tuning of {key} is on record")
     pools = tuple(with_unrecorded_budget(each, plan) for each in history[0].pools)
     last = history[0].model_copy(update={"pools": pools})
-    if not (own or _still_stands(last, report, plan)):
+    if not (own or _is_in_effect(last, report, plan)):
         raise CommandError(
             f"the last change of {key} is not on record: a policy's history names only "
-            f"{MAX_GRAPHS} DGDs for each. Revert the policy, or give this DGD one of its own"
+            f"{MAX_GRAPHS} DGDs for each change. Revert the policy, or give this DGD its own policy"
         )
     writer = f", written by {last.writer}" if last.writer else ""
     change = LastChange(last.pools, last.tuning, last.old_policies or ())
@@ -143,7 +143,7 @@ def _last_change(
 def _waiting(
     plan: Plan, pools: tuple[PoolChange, ...], history: Sequence[LimitChange]
 ) -> LastChange:
-    """A `tuning` that no policy asks for any more is in force until the frontends are replaced."""
+    """Returns the pending change. A removed `tuning` is in force until frontends are replaced."""
     record = plan.graph.enforced
     givers = [giver for pool in pools for giver in record.pools.get(pool.component, ())]
     old, new = acting_spec(record.tuning), acting_in(plan)
@@ -157,7 +157,7 @@ def _waiting(
 
 
 def _with_its_tuning(change: LastChange, earlier: Sequence[LimitChange]) -> LastChange:
-    """An objective takes effect at once, so it is on record before the limits of the same write."""
+    """Adds the same write's `tuning`, which took effect at once and so has an earlier entry."""
     if not (earlier and (tuning := earlier[0].tuning) and tuning.limits_follow) or earlier[0].pools:
         return change
     return LastChange(
@@ -165,7 +165,7 @@ def _with_its_tuning(change: LastChange, earlier: Sequence[LimitChange]) -> Last
     )
 
 
-def _still_stands(change: LimitChange, report: GraphStatus | None, plan: Plan) -> bool:
+def _is_in_effect(change: LimitChange, report: GraphStatus | None, plan: Plan) -> bool:
     if change.tuning and change.tuning.new != acting_in(plan):
         return False
     if report and report.pools:
@@ -207,11 +207,11 @@ def _afterwards(edit: Undo, target: Json | None, policies: Ranked) -> Iterator[s
             "Revert it at the source too, or pause the sync first."
         )
     if gone := ", ".join(edit.spec.get("standsInFor", ())):
-        yield f"That policy gives way once {gone} targets this DGD again. Delete {edit.name} then."
+        yield f"Delete policy {edit.name} once {gone} targets this DGD again and takes precedence."
     elif not target and policies:
-        yield f"That policy overrides the others for this DGD. Delete {edit.name} to end that."
-    if edit.replaces and (brake := suspending(policies, edit.replaces)):
-        yield f"Policy {brake.ref} is suspended, so no pod changes until you resume it."
+        yield f"Policy {edit.name} overrides this DGD's other policies until you delete it."
+    if edit.replaces and (suspended := suspending(policies, edit.replaces)):
+        yield f"Policy {suspended.ref} is suspended, so no pod changes until you resume it."
 
 
 def _managed_by(policy: Json) -> str | None:
@@ -237,7 +237,7 @@ async def _write(api: Api, graph: Key, edit: Undo, target: Json | None, dry_run:
     await api.patch(POLICY, *key, patch, dry_run=dry_run)
 
 
-def _say(*lines: str) -> None:
+def _print(*lines: str) -> None:
     for line in lines:
         print(printable(line))
     sys.stdout.flush()

@@ -11,45 +11,45 @@ from dgd_admission.graph.model import ConfigMaps
 
 _REFRESH_SECONDS = 60.0
 _MISSING_SECONDS = 5.0
-"""One that is missing is often about to be applied, and pods are waiting for it."""
+"""A missing ConfigMap is often about to be applied, and pods are waiting for it."""
 
 
-class Reading(NamedTuple):
+class CachedConfigMaps(NamedTuple):
     data: ConfigMaps
     recheck: float | None = None
-    """The seconds until they are due to be read again."""
+    """The seconds until the ConfigMaps are due to be read again."""
 
 
 class _Entry(NamedTuple):
-    occasion: object
+    inputs: object
     at: datetime
     data: ConfigMaps
-    lasts: float
+    ttl: float
 
 
 class ConfigMapCache:
     def __init__(self) -> None:
         self._entries: dict[Key, _Entry] = {}
 
-    async def read(self, api: Api, dgd: Json, policies: object, now: datetime) -> Reading:
-        """Afresh after a change of the DGD or of `policies`, which may have come with theirs."""
+    async def read(self, api: Api, dgd: Json, policies: object, now: datetime) -> CachedConfigMaps:
+        """Also rereads after an edit of the DGD or `policies`: ConfigMaps often change with it."""
         key = key_of(dgd)
         if not (names := referred_to(dgd)):
             self.forget(key)
-            return Reading({})
-        occasion = (dgd["metadata"].get("uid"), dgd["metadata"].get("generation"), policies)
+            return CachedConfigMaps({})
+        inputs = (dgd["metadata"].get("uid"), dgd["metadata"].get("generation"), policies)
         entry = self._entries.get(key)
-        if entry and entry.occasion == occasion:
-            left = entry.lasts - (now - entry.at).total_seconds()
+        if entry and entry.inputs == inputs:
+            left = entry.ttl - (now - entry.at).total_seconds()
             if left > 0:
-                return Reading(entry.data, left)
+                return CachedConfigMaps(entry.data, left)
         data = await read_config_maps(api, dgd)
-        lasts = _REFRESH_SECONDS if len(data) == len(names) else _MISSING_SECONDS
-        if entry and entry.occasion == occasion and lasts == _MISSING_SECONDS:
-            # An optional one may be missing for good.
-            lasts = min(2 * entry.lasts, _REFRESH_SECONDS)
-        self._entries[key] = _Entry(occasion, now, data, lasts)
-        return Reading(data, lasts)
+        ttl = _REFRESH_SECONDS if len(data) == len(names) else _MISSING_SECONDS
+        if entry and entry.inputs == inputs and ttl == _MISSING_SECONDS:
+            # Back off, because an optional ConfigMap may never appear.
+            ttl = min(2 * entry.ttl, _REFRESH_SECONDS)
+        self._entries[key] = _Entry(inputs, now, data, ttl)
+        return CachedConfigMaps(data, ttl)
 
     def last(self, graph: Key) -> ConfigMaps:
         entry = self._entries.get(graph)

@@ -47,7 +47,7 @@ async def run(
     health: Health,
     gaps: Mapping[str, asyncio.Event],
 ) -> None:
-    """Feed the cache. `gaps` has an event for each watch, set when it may have missed a delete."""
+    """Feeds the cache. A watch's event in `gaps` is set when it may have missed a deletion."""
     # kopf parses with the standard library, and one deeply nested DGD would end its watch.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _API_SERVER_NESTING + 1000))
     while True:
@@ -81,7 +81,7 @@ class _Bridge:
     ) -> None:
         self._api, self._cache, self._namespaces = client, cache, namespaces
         self._health, self._gaps, self._stop = health, gaps, stop
-        self._home = asyncio.get_running_loop()
+        self._main_loop = asyncio.get_running_loop()
 
     def run(self) -> None:
         registry, namespaces = kopf.OperatorRegistry(), self._namespaces
@@ -106,7 +106,7 @@ class _Bridge:
 
     async def _on_event(self, *, event: kopf.RawEvent, param: Any = None, **_: Any) -> None:
         obj = cast(Json, event["object"])
-        self._hand_over(partial(self._cache.on_event, param, event["type"], obj))
+        self._on_main_loop(partial(self._cache.on_event, param, event["type"], obj))
 
     async def _login(self, **_: Any) -> kopf.AiohttpSession:
         configuration = self._api.connection.configuration
@@ -116,10 +116,10 @@ class _Bridge:
     async def _on_request(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        """Signs kopf's requests, and reads from them the two things that kopf does not report."""
+        """Authorizes kopf's requests, and notes each relist and watch, which kopf does not tell."""
         connection = self._api.connection
         request.server_hostname = connection.configuration.tls_server_name
-        asking = asyncio.run_coroutine_threadsafe(connection.authorization(), self._home)
+        asking = asyncio.run_coroutine_threadsafe(connection.authorization(), self._main_loop)
         if authorization := await asyncio.wrap_future(asking):
             request.headers["Authorization"] = authorization
         *scope, plural = request.url.parts
@@ -132,12 +132,12 @@ class _Bridge:
         response = await send(request)
         if response.ok:
             beat = partial(self._health.watch_beat, name)
-            self._hand_over(beat if watching else self._gaps[name].set)
+            self._on_main_loop(beat if watching else self._gaps[name].set)
         return response
 
-    def _hand_over(self, action: Callable[[], None]) -> None:
+    def _on_main_loop(self, action: Callable[[], None]) -> None:
         if not self._stop.is_set():
-            self._home.call_soon_threadsafe(lambda: None if self._stop.is_set() else action())
+            self._main_loop.call_soon_threadsafe(lambda: None if self._stop.is_set() else action())
 
 
 class _NoDiffs(kopf.DiffBaseStorage):

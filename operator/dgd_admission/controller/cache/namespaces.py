@@ -8,7 +8,7 @@ from dgd_admission.controller.cache.store import Cache
 
 
 async def fetch_namespace(api: Api, cache: Cache, name: str, afresh: bool = False) -> None:
-    """Only where a policy goes by its labels. `afresh`: also if it is known."""
+    """Caches a namespace if a policy selects by its labels. `afresh` also rereads a cached one."""
     if cache.get(NAMESPACE, Key("", name)) and not afresh:
         return
     policies = cache.cluster_policies()

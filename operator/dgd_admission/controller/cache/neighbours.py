@@ -1,4 +1,4 @@
-"""Which cached DGDs have workers that may take text, and whose frontends may find those."""
+"""An index of the DGDs whose workers may take text, and of the frontends that may discover them."""
 
 import asyncio
 import logging
@@ -18,16 +18,16 @@ _LONGEST_PREFIX = 63 + 1 + 253
 
 
 class NeighbourIndex(Neighbourhood):
-    def __init__(self, tell: Callable[[Key], None]) -> None:
-        """`tell` learns of each graph whose neighbours may have changed."""
+    def __init__(self, notify: Callable[[Key], None]) -> None:
+        """`notify` is called with each graph whose neighbours may have changed."""
         super().__init__()
-        self._tell = tell
+        self._notify = notify
         self._of_graph: dict[Key, tuple[Neighbour, ...]] = {}
         self._by_prefix: dict[tuple[str, str], set[Key]] = {}
         self._reading: dict[Key, asyncio.Task[None]] = {}
 
     def put(self, key: Key, dgd: Json) -> None:
-        """A large DGD counts once a thread has read it."""
+        """Indexes a DGD's workers. A large DGD is read on a thread, and so indexed a bit later."""
         self._stop_reading(key)
         self._by_prefix.setdefault(_prefix(key), set()).add(key)
         if is_large(dgd):
@@ -42,7 +42,7 @@ class NeighbourIndex(Neighbourhood):
         self._set(key, ())
 
     def hosts_of(self, neighbours: Iterable[Neighbour]) -> list[Key]:
-        """The other graphs whose frontends find one of these in at least one mode."""
+        """Returns the other graphs whose frontends discover any of `neighbours` in either mode."""
         hosts = {
             host
             for each in neighbours
@@ -62,7 +62,7 @@ class NeighbourIndex(Neighbourhood):
 
     def _set(self, key: Key, new: tuple[Neighbour, ...] | None) -> None:
         if new is None:
-            return  # The pods of an unreadable DGD stay, and so does what is known of them.
+            return  # An unreadable DGD keeps its pods, so it keeps its entries too.
         old = self._of_graph.pop(key, ())
         if new:
             self._of_graph[key] = new
@@ -71,7 +71,7 @@ class NeighbourIndex(Neighbourhood):
         for each in new:
             self.add(each)
         for host in self.hosts_of(set(old) ^ set(new)):
-            self._tell(host)
+            self._notify(host)
 
 
 def _read(key: Key, dgd: Json) -> tuple[Neighbour, ...] | None:

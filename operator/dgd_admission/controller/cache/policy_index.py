@@ -1,10 +1,10 @@
-"""Parsed policies, indexed so that a graph finds its own without reading its namespace's."""
+"""Parsed policies, indexed by target so that a lookup does not scan a whole namespace."""
 
 from dgd_admission.api.meta import Key
 from dgd_admission.api.policy import Policy
 
 _ANY = ""
-"""The target of a policy that can govern many graphs, and the namespace of a cluster's."""
+"""In an index key: the name where a policy has a selector, or a cluster policy's namespace."""
 
 
 class Policies:
@@ -17,7 +17,7 @@ class Policies:
         return self._by_key.get(key)
 
     def candidates(self, graph: Key) -> list[Policy]:
-        """Those that name the graph, and those with a selector, which may or may not match it."""
+        """Returns the policies that name the graph, and all in its namespace with a selector."""
         targets = dict.fromkeys((graph, Key(graph.namespace, _ANY)))
         return [p for target in targets for p in self._by_target.get(target, {}).values()]
 

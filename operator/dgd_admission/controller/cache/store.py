@@ -36,18 +36,18 @@ from dgd_admission.controller.runtime import metrics
 from dgd_admission.injection import migration
 
 Listener = Callable[[Kind, Json | None, Json | None], None]
-"""Told of a change that needs a look: the kind, the object before, and the object after."""
+"""Called on a change that needs a reconcile, with the kind, the old object and the new object."""
 
 _UNPACKED = frozenset((DGD, NAMESPACE, *POLICIES))
 _CACHED = _UNPACKED | {POD, *CHILDREN}
-_KEPT_SPEC = {DEPLOYMENT: "replicas", POD: "nodeName"}
+_CACHED_SPEC_FIELD = {DEPLOYMENT: "replicas", POD: "nodeName"}
 _SPEC_DIGEST = "specDigest"
 _UNREADABLE: Json = {"mode": Mode.AUDIT, "defaults": {"queueLimit": "auto"}}
 _TOMBSTONE_SECONDS = 120
 
 
 class _Tombstone(NamedTuple):
-    """Keeps late news from bringing an object back. Our own deletes learn no version."""
+    """Stops a late event from reviving a deleted object. Our own deletes return no version."""
 
     version: int
     uid: str | None
@@ -90,9 +90,9 @@ class Cache:
         return [Key(space, name) for space, names in self._objects[kind].items() for name in names]
 
     def policies(self, graph: Key, labels: Mapping[str, str] | None = None) -> list[Policy]:
-        """Those that may govern a graph. An unreadable one counts as it last was, or audits.
+        """Returns the policies that may govern a graph. `labels` replace its namespace's labels.
 
-        `labels` stand in for those of its namespace.
+        An unreadable policy counts as its last readable version, or else as an audit.
         """
         labels = self.namespace_labels(graph.namespace) if labels is None else labels
         wide = (p for p in self.cluster_policies() if p.reaches(graph.namespace, labels))
@@ -114,14 +114,14 @@ class Cache:
         return found["metadata"]["labels"] if found else {}
 
     def governed_by(self, policy: Policy) -> list[Json]:
-        """The DGDs that a policy targets, and those that it keeps while it is suspended."""
+        """Returns the DGDs that a policy targets, and the DGDs that it retains while suspended."""
         own, name, found = policy.ref.namespace, policy.graph_name, list[Json]()
         if name and not policy.spec.suspend:
             return list(filter(None, [self.get(DGD, Key(own, name))]))
         for namespace in [own] if own else list(self._objects[DGD]):
-            reaches = policy.reaches(namespace, self.namespace_labels(namespace))
-            applies = applies_to if reaches else retains
-            dgds = self.in_namespace(DGD, namespace) if reaches or policy.spec.suspend else ()
+            in_scope = policy.reaches(namespace, self.namespace_labels(namespace))
+            applies = applies_to if in_scope else retains
+            dgds = self.in_namespace(DGD, namespace) if in_scope or policy.spec.suspend else ()
             found += (dgd for dgd in dgds if applies(policy, identity_of(dgd)))
         return found
 
@@ -142,14 +142,13 @@ class Cache:
         return self._problems.get((kind, key))
 
     def on_event(self, kind: Kind, change: str | None, obj: Json) -> None:
-        """Take in one event of a watch."""
         if change == "DELETED":
             self.remove(kind, key_of(obj), version_of(obj))
         elif change != "BOOKMARK":
             self.put(kind, obj)
 
     def put(self, kind: Kind, obj: Json) -> None:
-        """Take in an object from a watch or a listing."""
+        """Stores an object from a watch or a listing, unless the cache has a newer version."""
         key = key_of(obj)
         if (early := self._in_flight.get((kind, key))) is not None:
             early.append(obj)
@@ -159,7 +158,7 @@ class Cache:
             self.listener(kind, old, new)
 
     def remove(self, kind: Kind, key: Key, version: int) -> None:
-        """Take in that the object did not exist at this resource version."""
+        """Records that the object did not exist at this resource version."""
         old = self.get(kind, key)
         if old is None or version_of(old) <= version:
             self._drop(kind, key, version, None)
@@ -167,7 +166,7 @@ class Cache:
                 self.listener(kind, old, None)
 
     def prune(self, kind: Kind, namespace: str | None, listed: Collection[Key], at: int) -> None:
-        """Drop what a full listing lacks: it was deleted while nobody was watching."""
+        """Drops the objects that a full listing lacks: they were deleted while no watch ran."""
         for key in self.keys(kind):
             if namespace in (None, key.namespace) and key not in listed:
                 self.remove(kind, key, at)
@@ -176,7 +175,7 @@ class Cache:
 
     @contextmanager
     def writing(self, kind: Kind, key: Key) -> Iterator[None]:
-        """The echo of a write often beats its answer, and would cause a pass for nothing."""
+        """Defers an object's events during our write, whose own event would cause a reconcile."""
         if kind in POLICIES or (kind, key) in self._in_flight:  # Webhooks need policies at once.
             yield
             return
@@ -196,12 +195,12 @@ class Cache:
         new = self._store(kind, key, old, obj)
         if not (old and new):
             return
-        # The answer to a write can carry someone else's change, whose own event then looks stale.
+        # A write's response can include another client's change, whose event then looks stale.
         if subresource == "status":
-            news = _intent(old) != _intent(new)
+            changed = _intent(old) != _intent(new)
         else:
-            news = kind in _UNPACKED or old.get("status") != new.get("status")
-        if news:
+            changed = kind in _UNPACKED or old.get("status") != new.get("status")
+        if changed:
             self.listener(kind, old, new)
 
     def deleted(self, kind: Kind, key: Key) -> None:
@@ -244,7 +243,7 @@ class Cache:
             self.neighbours.discard(key)
 
     def _on_neighbours(self, key: Key) -> None:
-        """A DGD's findings name its neighbours, so their change is one of its own."""
+        """Reports the DGD as changed, because its findings name its neighbours."""
         if host := self.get(DGD, key):
             self.listener(DGD, host, host)
 
@@ -273,8 +272,8 @@ class Cache:
         except PolicyError as error:
             self._problems[kind, key] = str(error)
             if self._policies.get(key) is None:
-                # As after a restart. With no policy its graphs would lose their limits.
-                # As an audit, it keeps whatever it gave.
+                # No readable version is known, as after a restart. Without the policy its graphs
+                # would lose their limits, so an audit stands in, which keeps them.
                 spec = _UNREADABLE | {"target": new.get("spec", {}).get("target")}
                 with suppress(PolicyError):
                     self._policies.put(key, parse_policy(new | {"spec": spec}))
@@ -287,7 +286,7 @@ def version_of(obj: Json) -> int:
 
 
 def spec_digest(deployment: Json) -> str:
-    """Of all but the replicas. The cache keeps it in place of the spec."""
+    """Returns a digest of the spec without `replicas`. The cache keeps it in place of the spec."""
     if _SPEC_DIGEST in deployment:
         return str(deployment[_SPEC_DIGEST])
     spec = deployment.get("spec", {}) | {"replicas": 0}
@@ -321,8 +320,8 @@ def _slim(kind: Kind, obj: Json) -> Json:
             k: v for k, v in annotations.items() if k != LAST_APPLIED_ANNOTATION
         }
     slim = {**obj, "metadata": metadata}
-    if kept := _KEPT_SPEC.get(kind):
-        slim["spec"] = {name: value for name, value in obj.get("spec", {}).items() if name == kept}
+    if field := _CACHED_SPEC_FIELD.get(kind):
+        slim["spec"] = {name: value for name, value in obj.get("spec", {}).items() if name == field}
     if kind == DEPLOYMENT:
         slim[_SPEC_DIGEST] = spec_digest(obj)
     if kind == POD and (env := migration.variables_in(obj)):

@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 _BY_KOPF = (DGD, POLICY)
 _OPTIONAL = (CLUSTER_POLICY, ADAPTER)
-"""Those who manage CRDs themselves may not have installed these."""
+"""Users who manage CRDs themselves may not have installed these kinds."""
 _SELECTORS = {
     POD: DYNAMO_GRAPH_LABEL,
     **dict.fromkeys(CHILDREN, f"{DYNAMO_GRAPH_LABEL},{MANAGED_BY_LABEL}={MANAGER}"),
@@ -42,7 +42,7 @@ _SELECTORS = {
 
 
 async def relist(api: Api, cache: Cache, kind: Kind, namespace: str | None) -> None:
-    """Replace what the cache holds of a kind."""
+    """Replaces the cached objects of a kind with a fresh listing."""
     try:
         await _Feed(api, cache, kind, namespace, Health(), math.inf).relist()
     except ApiError as error:
@@ -51,7 +51,7 @@ async def relist(api: Api, cache: Cache, kind: Kind, namespace: str | None) -> N
 
 
 class _Feed(Follower):
-    """One kind, in one namespace or in all."""
+    """Feeds the cache with one kind, from one namespace or from all."""
 
     def __init__(
         self,

@@ -1,1 +1,1 @@
-"""What only the leader knows. None of it has to outlast the process."""
+"""The leader's in-memory state. None of it has to outlast the process."""

@@ -1,4 +1,4 @@
-"""What the last pass over each graph found, and what the tuner made of each policy."""
+"""The result of each graph's last reconcile, and the latest advice of the tuner and of `Live`."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -26,15 +26,15 @@ class PoolResult:
     dialect: Dialect
     policy: PolicyRef | None
     limits: Limits
-    """Those that pods are given."""
+    """The effective limits, which the pods are given."""
     pending: Limits | None
-    """Those that the policy asks for, while they are held back."""
+    """The limits that the policy asks for, while they are not effective yet."""
     in_force: Verdict
     image_digests: tuple[str, ...] = ()
     reported_capacity: int | None = None
     protected: bool | None = None
     relies_on_live: bool = False
-    """No limit refuses its requests, and `Live` can while it works."""
+    """The pool has no limit that refuses requests, so only a working `Live` protects it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,11 +43,11 @@ class GraphResult:
     generation: int
     readiness: Readiness
     policies: Ranked = ()
-    """All that target the graph, as the pass saw them."""
+    """All policies that target the graph, as the reconcile saw them."""
     policy: Policy | None = None
-    """The one that its status names."""
+    """The policy that the graph's status names."""
     overridden: Mapping[PolicyRef, tuple[Readiness, Policy]] = field(default_factory=dict)
-    """For each policy that does not get its way: why, and who does."""
+    """For each overridden policy: the reason, and the policy that takes precedence."""
     pools: Sequence[PoolResult] = ()
     progress: Mapping[str, PoolProgress] = field(default_factory=dict)
     """By component, in standalone mode."""
@@ -56,13 +56,13 @@ class GraphResult:
     history: tuple[LimitChange, ...] = ()
     """The newest first."""
     tuning_policy: Policy | None = None
-    """With the `tuning` that counts, which may not be the one that is stored in it."""
+    """The policy that gives `tuning`, with the effective `tuning` in place of its own."""
     enforced: Enforced = NONE
     previews: Mapping[PolicyRef, "GraphResult"] = field(default_factory=dict)
-    """For each policy that audits while a weaker one is in force, what its own status shows."""
+    """The result to show in each policy that audits while one of lower precedence is in force."""
 
     def tuned_as(self, policy: PolicyRef) -> Policy | None:
-        """That policy, if it gives the graph its `tuning` or advises on it."""
+        """Returns the policy if it gives the graph its `tuning` or advises on the graph."""
         found = (self.tuning_policy, adviser(self.policies))
         return next((each for each in found if each and each.ref == policy), None)
 
@@ -76,7 +76,7 @@ class Results:
         self.live_demand: dict[Key, Mapping[str, int]] = {}
         """Only the tuner writes `tuner_advice`, and only the shedder the two `live_` fields."""
         self.protection: dict[Key, Protection] = {}
-        """Of each graph under `Live`."""
+        """For each graph under `Live`, whether `Live` protects it."""
 
     def get(self, graph: Key) -> GraphResult | None:
         return self._graphs.get(graph)
@@ -111,7 +111,7 @@ class Results:
         return advised | self.live_demand
 
     def tuned_by(self, policy: PolicyRef) -> list[GraphResult]:
-        """The graphs that take `tuning` or advice from a policy, by name."""
+        """Returns the graphs that take `tuning` or advice from a policy, sorted by name."""
         found = (result for result in self._graphs.values() if result.tuned_as(policy))
         return sorted(found, key=lambda result: result.key)
 

@@ -1,4 +1,4 @@
-"""What one graph's passes remember between them: mostly, when they first saw something."""
+"""What a graph's reconciles remember between them: mostly, when they first saw something."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -7,9 +7,9 @@ from datetime import datetime
 from dgd_admission.in_force.stopwatch import Stopwatch
 
 QUIET_SECONDS = 5
-"""Changes that are closer together make one rollout."""
+"""Changes that are closer together than this are combined into one rollout."""
 RESTORE_SECONDS = 60
-"""A restore can bring a DGD this long before its policy."""
+"""A restore from backup can create a DGD this long before its policy."""
 _LONGEST_BURST_SECONDS = 30
 _FREE_WRITES = 3
 _FIRST_PAUSE_SECONDS = 120
@@ -24,7 +24,7 @@ class Settling:
         self._changed: datetime | None = None
         self._burst: datetime | None = None
         self.first = True
-        """The goal is still the one that the first look found."""
+        """Whether the goal is unchanged since this leader first reconciled the graph."""
 
     def remaining(self, goal: object, now: datetime, loses_limits: bool) -> float:
         if not (self._changed and self._burst):
@@ -41,7 +41,7 @@ class Settling:
 
 @dataclass
 class Repeats:
-    """The same write to one object, again and again: somebody else keeps undoing it."""
+    """Counts identical writes to one object, which mean that another client keeps undoing them."""
 
     write: Hashable
     last: datetime
@@ -49,7 +49,7 @@ class Repeats:
     rival: str = ""
 
     def pause(self, now: datetime) -> float:
-        """Seconds until it may be made once more."""
+        """Returns the seconds until the write may be repeated."""
         if self.count < _FREE_WRITES:
             return 0
         wait = min(
@@ -68,21 +68,21 @@ class GraphMemory:
     """By uid, the digest of a Deployment's spec as the API server stored our write."""
     has_drain_service: bool = False
     had_cluster_policy: bool | None = None
-    """It has limits from a cluster's policy, or had and is yet to give them up. None: it may."""
+    """Whether a cluster policy targets the graph, or did before a pending change. None: unknown."""
     inherited_live: bool | None = None
-    """It was under `Live` at its first pass, and has been ever since. None: before that pass."""
+    """Whether the graph has been under `Live` since its first reconcile. None before that."""
     tuned_pods: frozenset[str] = frozenset()
-    """Those that the tuner last saw."""
+    """The names of the pods that the tuner last saw."""
     tuned_pod_left: float = 0.0
-    """When it last missed one of them, as a Unix time."""
+    """When the tuner last saw that one of those pods had gone, as a Unix time."""
     races: int = 0
-    """Passes in a row that met a conflict."""
+    """Reconciles in a row that met a conflict."""
     _watch: Stopwatch | None = None
     _pod_left: datetime | None = None
     _pod_leaving: bool = False
 
     def stopwatch(self, now: datetime, date: datetime) -> Stopwatch:
-        """For a new look at the graph's pods."""
+        """Returns the stopwatch that times the graph's pods, advanced for a new observation."""
         if self._watch:
             self._watch.lap(now)
         self._watch = self._watch or Stopwatch(now)
@@ -90,7 +90,7 @@ class GraphMemory:
         return self._watch
 
     def seconds_since_pod_left(self, leaving: bool, now: datetime) -> float:
-        """`leaving`: a pod is giving up its place on a node right now."""
+        """`leaving` is true while a terminating pod still occupies its node."""
         if leaving or self._pod_leaving:
             self._pod_left, self._pod_leaving = now, leaving
         return (now - self._pod_left).total_seconds() if self._pod_left else float("inf")

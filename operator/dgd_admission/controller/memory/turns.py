@@ -1,4 +1,4 @@
-"""Bounds how many graphs take one policy's change at a time, in both modes."""
+"""Rollout slots, which limit how many graphs roll out one policy's change at a time."""
 
 from collections.abc import Callable, Iterable, Set
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from dgd_admission.api.policy import Policy, PolicyRef
 
 
 class RolloutQueue(NamedTuple):
-    """Where graphs wait for their turn."""
+    """The queue in which graphs wait for one of a policy's `concurrency` rollout slots."""
 
     owner: PolicyRef
     concurrency: int = 1
@@ -20,7 +20,7 @@ def lost_policy_queue(namespace: str = "") -> RolloutQueue:
 
 
 def queue_of(graph: Key, policy: Policy | None) -> RolloutQueue | None:
-    """A policy that names its graph needs none. Graphs that have lost theirs share one."""
+    """Returns the queue for a policy's change, or None if the policy names a single graph."""
     if policy is None:
         return lost_policy_queue(graph.namespace)
     concurrency = policy.spec.rollout.max_concurrent_graphs
@@ -28,7 +28,7 @@ def queue_of(graph: Key, policy: Policy | None) -> RolloutQueue | None:
 
 
 class Turns:
-    """Only the first in a queue looks for its turn: a thousand graphs may be waiting."""
+    """Tracks slots and queues. A free slot wakes only the first graph: a thousand may wait."""
 
     def __init__(self, wake: Callable[[Key], None]) -> None:
         self._wake = wake
@@ -57,7 +57,7 @@ class Turns:
                 del self._holders[owner]
 
     def wait(self, graph: Key, queue: RolloutQueue | None) -> bool:
-        """Has it wait in this queue alone, or in none. Whether it is the first there."""
+        """Leaves the graph in this queue only, or in none. Returns whether the graph is first."""
         for owner, waiting in list(self._waiting.items()):
             if graph in waiting and not (queue and owner == queue.owner):
                 was_first = next(iter(waiting)) == graph

@@ -1,1 +1,1 @@
-"""One pass over a graph or a policy: observe, decide, write, report."""
+"""The reconcile of a graph or a policy: observe, decide, write, report."""

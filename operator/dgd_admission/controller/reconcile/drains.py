@@ -1,9 +1,9 @@
-"""Takes a deleted worker through its drain, and ends each hold of `holds.py`.
+"""Drains deleted workers, and removes the drain label that `drain_marks.py` sets.
 
-Once a held worker is deleted, its model cards are withdrawn: frontends send it nothing new and let
-the rest finish. The hold ends when the pod is unready, or when no deletion has followed it.
+Once a marked worker is deleted, its model cards are withdrawn, so frontends send it nothing new and
+let its requests finish. The label goes when the pod is unready, or if no deletion follows.
 
-Pods have a queue of their own, since a dead one must not wait for its graph's pass.
+Pods have their own work queue, because a dead pod must not wait for its graph's reconcile.
 """
 
 import time
@@ -25,7 +25,7 @@ _RECHECK_SECONDS = 1
 class Drains:
     ctx: Context
     _since: dict[Key, tuple[object, float]] = field(default_factory=dict)
-    """By pod, the hold or the deletion that is being timed, and when it was first seen."""
+    """By pod, the drain mark or the deletion that is being timed, and when it was first seen."""
 
     async def reconcile(self, key: Key) -> float | None:
         if (pod := self.ctx.cache.get(POD, key)) is None:
@@ -42,43 +42,45 @@ class Drains:
 
     async def _reconcile(self, pod: Json) -> float | None:
         if condition_of(pod, "Ready").get("status") != "True":
-            await self._release(pod)
+            await self._unmark(pod)
             return None
         if pod["metadata"].get("deletionTimestamp"):
             return await self._drain(pod)
-        age = self._age(pod, (holds.is_held(pod), annotations_of(pod).get(HELD_ANNOTATION)))
+        age = self._age(pod, (holds.is_marked(pod), annotations_of(pod).get(HELD_ANNOTATION)))
         if age >= holds.HOLD_SECONDS:
-            await self._release(pod)
+            await self._unmark(pod)
         if not self.ctx.mode.runs_pods:
-            await self._provide_service(pod, is_news=not age)
-        return holds.HOLD_SECONDS - age if holds.is_held(pod) and age < holds.HOLD_SECONDS else None
+            await self._provide_service(pod, is_new=not age)
+        return (
+            holds.HOLD_SECONDS - age if holds.is_marked(pod) and age < holds.HOLD_SECONDS else None
+        )
 
     async def _drain(self, pod: Json) -> float | None:
         api, key = self.ctx.api, key_of(pod)
-        # A client that goes by endpoints alone, such as a router of the user's, sends on.
+        # A client that reads only endpoints, such as a user's router, never stops sending.
         longest: float = pod["metadata"].get("deletionGracePeriodSeconds", 0) / 2
         if (left := longest - self._age(pod, "deleted")) <= 0:
-            await self._release(pod)
+            await self._unmark(pod)
             return None
-        # Where the webhook has missed the deletion, a frontend may not have noticed it yet either.
-        if not (holds.is_held(pod) or await holds.hold(self.ctx, api, [pod])):
+        # If the webhook missed the deletion, mark the pod now: frontends may not have noticed.
+        if not (holds.is_marked(pod) or await holds.hold(self.ctx, api, [pod])):
             return None
-        for name in await holds.offering(api, pod):
+        for name in await holds.offering_metadata(api, pod):
             await api.patch(WORKER_METADATA, key.namespace, name, WITHDRAWAL)
         return left
 
-    async def _release(self, pod: Json) -> None:
-        """The version keeps it from ending a hold that somebody has just renewed."""
-        if holds.is_held(pod):
-            metadata = holds.RELEASE | {"resourceVersion": pod["metadata"]["resourceVersion"]}
+    async def _unmark(self, pod: Json) -> None:
+        """Removes the drain label. The resource version protects a mark that was just renewed."""
+        if holds.is_marked(pod):
+            metadata = holds.UNMARK | {"resourceVersion": pod["metadata"]["resourceVersion"]}
             await self.ctx.api.patch(POD, *key_of(pod), {"metadata": metadata})
 
-    async def _provide_service(self, pod: Json, is_news: bool) -> None:
-        """Companion mode watches no Services, so a new hold shows whether it is still there."""
+    async def _provide_service(self, pod: Json, is_new: bool) -> None:
+        """Creates the drain Service, and again for each new mark: this mode watches no Services."""
         if not (dgd := holds.draining_graph(self.ctx, pod)):
             return
         memory = self.ctx.memory(dgd)
-        if memory.has_drain_service and not (is_news and holds.is_held(pod)):
+        if memory.has_drain_service and not (is_new and holds.is_marked(pod)):
             return
         try:
             await self.ctx.api.create(drain_service(dgd))
@@ -88,7 +90,7 @@ class Drains:
         memory.has_drain_service = True
 
     def _age(self, pod: Json, state: object) -> float:
-        """On our own clock: the API server's and another replica's may differ."""
+        """Returns the seconds that the pod has been in `state`, on our clock: others may differ."""
         key, now, mark = key_of(pod), time.monotonic(), (pod["metadata"]["uid"], state)
         if self._since.get(key, (None,))[0] != mark:
             self._since[key] = mark, now

@@ -1,4 +1,4 @@
-"""The last changes of limits and `tuning`, told from one result to the next."""
+"""The history of a graph's limits and `tuning`, found by comparing each result with the last."""
 
 import heapq
 import json
@@ -49,13 +49,13 @@ async def with_history(ctx: Context, dgd: Json, result: GraphResult) -> GraphRes
         policies = [] if ctx.mode.runs_pods else ctx.cache.stored_policies(result.policies)
         before = report.pools if (report := report_of(dgd, policies)) else ()
         history = history_in([dgd] if ctx.mode.runs_pods else policies, result.key)
-    had = {pool.component: pool for pool in before}
+    old_pools = {pool.component: pool for pool in before}
     changes = (
         PoolChange(
-            component=pool.component, old=_stated(had[pool.component], pool), new=pool.stated
+            component=pool.component, old=_stated(old_pools[pool.component], pool), new=pool.stated
         )
-        for pool in (graph_status(result).pools if had else ())
-        if pool.component in had
+        for pool in (graph_status(result).pools if old_pools else ())
+        if pool.component in old_pools
     )
     pools = tuple(change for change in changes if changed_limits(change.old, change.new))
     if bare := [pool.component for pool in pools if _is_gated(pool.old) > _is_gated(pool.new)]:
@@ -63,33 +63,33 @@ async def with_history(ctx: Context, dgd: Json, result: GraphResult) -> GraphRes
         message = f"the limits of {', '.join(bare)} are taken away"
         await ctx.event(dgd, "Warning", "LimitsRemoved", message)
     if record and (lost := _live(record.tuning)) and not _live(result.enforced.tuning):
-        message = f"Live no longer holds the objective ({describe(lost)})"
+        message = f"Live no longer enforces the objective ({describe(lost)})"
         await ctx.event(dgd, "Warning", "LiveRemoved", message)
     if pools:
         tuning = tuning or _ending(result)
     elif history and history[0].pools and history[0].tuning == tuning:
-        tuning = None  # It went on record with the limits of the same write.
+        tuning = None  # The last entry recorded it, with the limits of the same write.
     if pools or tuning:
         change = await (_change(ctx, result, pools) if pools else _retuning(ctx, result))
-        gone = _gone(record, result, pools, bool(tuning)) if record else None
+        gone = _removed_policies(record, result, pools, bool(tuning)) if record else None
         change = change.model_copy(update={"tuning": tuning, "old_policies": gone})
         history = (change, *history)[:MAX_HISTORY]
     return replace(result, history=history)
 
 
-def _live(given: EnforcedTuning | None) -> Tuning | None:
-    return given.live if given else None
+def _live(tuning: EnforcedTuning | None) -> Tuning | None:
+    return tuning.live if tuning else None
 
 
 def _ending(result: GraphResult) -> TuningChange | None:
-    """An objective that no policy asks for any more is held until its frontends are replaced."""
-    policy, held = result.tuning_policy, result.enforced.tuning
-    if not _live(held) or (policy and (policy.live or policy.audits)):
+    """Returns the coming end of an objective that stays in force until frontends are replaced."""
+    policy, current = result.tuning_policy, result.enforced.tuning
+    if not _live(current) or (policy and (policy.live or policy.audits)):
         return None
     new = (
         EnforcedTuning.of(policy.ref, policy.spec.tuning) if policy and policy.spec.tuning else None
     )
-    return TuningChange(old=acting_spec(held), new=acting_spec(new))
+    return TuningChange(old=acting_spec(current), new=acting_spec(new))
 
 
 def _tuning_change(before: Enforced, result: GraphResult) -> TuningChange | None:
@@ -101,7 +101,7 @@ def _tuning_change(before: Enforced, result: GraphResult) -> TuningChange | None
     return TuningChange(old=old, new=new, limits_follow=follow or None) if old != new else None
 
 
-def _gone(
+def _removed_policies(
     before: Enforced, result: GraphResult, pools: Sequence[PoolChange], retuned: bool
 ) -> tuple[str, ...] | None:
     givers = {giver for pool in pools for giver in before.pools.get(pool.component, ())}
@@ -110,7 +110,7 @@ def _gone(
 
 
 def _stated(before: PoolStatus, now: PoolStatus) -> dict[str, LimitStatus]:
-    """An older release's status lacks the hand-written limits that it did not read."""
+    """Returns the earlier limits, plus hand-written limits that an older release did not report."""
     unread = {
         name: limit
         for name, limit in now.limits.items()
@@ -124,7 +124,7 @@ def _is_gated(limits: Mapping[str, LimitStatus]) -> bool:
 
 
 def merged(stored: Sequence[LimitChange], results: Iterable[GraphResult]) -> list[LimitChange]:
-    """A policy's history, in which one entry stands for all graphs that took the same change."""
+    """Returns a policy's history, with one entry for all graphs that took the same change."""
     every = (change for result in results for change in result.history)
     recent = heapq.nlargest(MAX_GRAPHS * MAX_HISTORY, every, key=_order)
     history = list(stored)
@@ -142,7 +142,7 @@ def merged(stored: Sequence[LimitChange], results: Iterable[GraphResult]) -> lis
 
 
 def _order(change: LimitChange) -> tuple[object, ...]:
-    """Leaves no tie to chance, or entries of one second would displace each other for ever."""
+    """A total order. With ties, entries of the same second would keep displacing each other."""
     return (
         change.time,
         change.source,
@@ -153,7 +153,7 @@ def _order(change: LimitChange) -> tuple[object, ...]:
 
 
 def _is_same(one: LimitChange, other: LimitChange) -> bool:
-    """A generation tells a policy's changes apart. The tuner's have only their time."""
+    """A policy's changes differ by generation, but the tuner's changes differ only by time."""
     shared = one.cause == Cause.POLICY or one.time == other.time
     same = (one.cause, one.source, one.pools) == (other.cause, other.source, other.pools)
     return shared and same and one.tuning == other.tuning
@@ -206,7 +206,7 @@ def _cause(result: GraphResult, pools: Sequence[PoolChange]) -> Cause:
 
 
 async def _writer(ctx: Context, kind: Kind, key: Key) -> str | None:
-    """The cache keeps no managed fields."""
+    """Returns who last wrote an object. It is fetched, as the cache drops managed fields."""
     with suppress(ApiError):
         if live := await ctx.api.get(kind, *key):
             return last_writer(live)

@@ -1,9 +1,8 @@
-"""Holds a worker in Dynamo's discovery, just before it is deleted.
+"""Marks a worker for draining just before its deletion, which keeps it in Dynamo's discovery.
 
-A deleted pod leaves its pool's Service at once, and frontends then cancel what waits in its queue.
-`HELD_LABEL` puts it in a second Service, which lists it whatever its state. That Service would also
-list a worker that has crashed, so no worker has the label for longer than its deletion needs.
-`drains.py` takes it off.
+A deleted pod leaves its pool's Service at once, and frontends then cancel its queued requests. The
+drain label adds the pod to a second Service, which lists pods in any state. That Service would also
+list a crashed worker, so `drains.py` removes the label as soon as the deletion allows.
 """
 
 import asyncio
@@ -36,23 +35,23 @@ from dgd_admission.standalone.naming import drain_service_name
 log = logging.getLogger(__name__)
 
 HOLD_SECONDS = 20
-"""How long a hold waits for its pod to be deleted."""
-RELEASE: Json = {"labels": {HELD_LABEL: None}, "annotations": {HELD_ANNOTATION: None}}
-"""The change of a pod's metadata that ends its hold."""
+"""A drain mark is removed if its pod has not been deleted within this time."""
+UNMARK: Json = {"labels": {HELD_LABEL: None}, "annotations": {HELD_ANNOTATION: None}}
+"""The patch of a pod's metadata that removes its drain mark."""
 _FRESH_SECONDS = 5
-"""A younger hold is not renewed: a write of a pod has its delete reviewed again."""
+"""A younger mark is not renewed, because each write of a pod has its deletion reviewed again."""
 _LISTING_SECONDS = 3
 _POLL_SECONDS = 0.1
 _AT_ONCE = 8
 _FAILOVER_ENGINE = re.compile(r"engine-[0-9]+")
 
 
-def is_held(pod: Json) -> bool:
+def is_marked(pod: Json) -> bool:
     return HELD_LABEL in (pod["metadata"].get("labels") or {})
 
 
 def draining_graph(ctx: Context, pod: Json) -> Json | None:
-    """The DGD of a worker that we drain."""
+    """Returns the pod's DGD if the pod is a worker that we drain."""
     graph = graph_of(pod)
     dgd = ctx.cache.get(DGD, graph) if graph else None
     if not (graph and dgd) or pod["metadata"]["labels"].get(DYNAMO_TYPE_LABEL) == "frontend":
@@ -69,7 +68,7 @@ def draining_graph(ctx: Context, pod: Json) -> Json | None:
 
 
 async def hold(ctx: Context, api: Api, pods: Iterable[Json]) -> list[Key]:
-    """Labels those of the pods that can drain and have no fresh hold, and returns their keys."""
+    """Marks each pod that can drain and has no fresh mark, and returns the keys of those pods."""
     due = [pod for pod in pods if _can_drain(ctx, pod) and not _is_fresh(pod, ctx.now())]
     labelled = []
     for at in range(0, len(due), _AT_ONCE):
@@ -82,11 +81,11 @@ async def hold(ctx: Context, api: Api, pods: Iterable[Json]) -> list[Key]:
 
 
 async def until_listed(api: Api, graph: Key, pods: Collection[Key]) -> None:
-    """A pod that left one Service before it reached the other would lose its queue in between."""
+    """Waits until the drain Service lists the pods. Deleted sooner, they would lose requests."""
     selector = f"kubernetes.io/service-name={drain_service_name(graph.name)}"
     try:
         async with asyncio.timeout(_LISTING_SECONDS):
-            # With no slice there is no Service, or nobody who would list a pod in it.
+            # With no slice, the Service or the EndpointSlice controller is missing.
             while slices := await api.list(
                 ENDPOINT_SLICE, graph.namespace, label_selector=selector
             ):
@@ -98,11 +97,11 @@ async def until_listed(api: Api, graph: Key, pods: Collection[Key]) -> None:
     except (ApiError, TimeoutError) as error:
         where = {"kind": DGD.kind, "object": str(graph)}
         cause = str(error) or f"not within {_LISTING_SECONDS} s"
-        log.warning("could not see the held workers in their Service: %s", cause, extra=where)
+        log.warning("the drain Service does not list the marked workers: %s", cause, extra=where)
 
 
-async def offering(api: Api, pod: Json) -> list[str]:
-    """The pod's metadata objects that offer a model. Under failover each engine has its own."""
+async def offering_metadata(api: Api, pod: Json) -> list[str]:
+    """Names the pod's metadata objects that offer a model: under failover, one per engine."""
     key, containers = key_of(pod), (status["name"] for status in container_statuses(pod))
     engines = [f"{key.name}-{name}" for name in filter(_FAILOVER_ENGINE.fullmatch, containers)]
     return [
@@ -119,25 +118,25 @@ def _can_drain(ctx: Context, pod: Json) -> bool:
 def _is_fresh(pod: Json, now: datetime) -> bool:
     try:
         since = datetime.fromisoformat(annotations_of(pod)[HELD_ANNOTATION])
-        return is_held(pod) and abs((now - since).total_seconds()) < _FRESH_SECONDS
+        return is_marked(pod) and abs((now - since).total_seconds()) < _FRESH_SECONDS
     except (KeyError, TypeError, ValueError):
         return False
 
 
 async def _label(ctx: Context, api: Api, pod: Json) -> list[Key]:
     key = key_of(pod)
-    held = {"labels": {HELD_LABEL: "true"}, "annotations": {HELD_ANNOTATION: timestamp(ctx.now())}}
+    mark = {"labels": {HELD_LABEL: "true"}, "annotations": {HELD_ANNOTATION: timestamp(ctx.now())}}
     try:
-        # With no card to withdraw, a held pod would get requests until it is killed.
-        if not await offering(api, pod):
+        # With no model card to withdraw, a marked pod would get requests until it is killed.
+        if not await offering_metadata(api, pod):
             return []
-        await api.patch(POD, *key, {"metadata": held})
-        ctx.enqueue_pod(key)  # Our own write brings no event, and the hold must end.
+        await api.patch(POD, *key, {"metadata": mark})
+        ctx.enqueue_pod(key)  # Our own write causes no event, and the mark must expire.
     except ApiError as error:
-        # A refusal would otherwise hold a rollout up for as long as it lasts.
+        # Go on without the mark, or a lasting refusal would block the rollout.
         if error.refused or error.webhook_down:
             where = {"kind": POD.kind, "object": str(key)}
-            log.warning("could not hold the worker for its drain: %s", error, extra=where)
+            log.warning("could not mark the worker for draining: %s", error, extra=where)
         elif not error.not_found:
             raise
         return []

@@ -1,4 +1,4 @@
-"""The leader's metrics of each pool. They are made when scraped, so none goes stale."""
+"""The leader's metrics of each pool. They are computed at each scrape, so none goes stale."""
 
 from collections.abc import Callable, Iterator
 
@@ -22,7 +22,7 @@ class _PoolCollector(Collector):
         )
         protected = GaugeMetricFamily(
             "dgd_admission_pool_protected",
-            "1 if a limit or a working Live guards a pool.",
+            "1 if a limit or a working Live protects a pool.",
             labels=_POOL,
         )
         desired = GaugeMetricFamily(

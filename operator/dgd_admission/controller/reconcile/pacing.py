@@ -1,4 +1,4 @@
-"""When a decision may be carried out: once changes have settled, and in the graph's turn."""
+"""Defers a decision until changes have stopped arriving and the graph has a rollout slot."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,17 +18,18 @@ D = TypeVar("D", bound=Decision)
 
 _FIRST_IN_QUEUE_SECONDS = 5.0
 _IN_QUEUE_SECONDS = 300.0
-"""The others are woken as they come to the front."""
+"""A graph further back is woken when it reaches the front, so it can poll slowly."""
 _FAILED = (ReadyReason.ROLLOUT_HALTED, ReadyReason.PODS_FAILING)
-"""A change that has done this to one graph goes to no other, however wide its queue is."""
+"""While a graph with a slot has one of these reasons, no other graph gets a slot in its queue."""
 
 
 async def paced(
     ctx: Context, dgd: Json, decide: Callable[[Hold], D], expects_policy: bool = False
 ) -> tuple[D, float | None]:
-    """The decision to carry out now, and the seconds until one that is held back may be.
+    """Returns the decision to carry out now, and the seconds until a deferred one is retried.
 
-    `expects_policy`: the graph has neither pods nor a policy, which may be next in the same apply.
+    `expects_policy`: the graph has no pods and no policy yet, but the same apply may bring a
+    policy.
     """
     decision = await off_loop_if_large(dgd, partial(decide, Hold.NOTHING))
     wait = ctx.memory(dgd).settling.remaining(decision.goal, ctx.steady(), bool(decision.lost))
@@ -44,7 +45,7 @@ async def paced(
 
 
 def settle_turn(ctx: Context, graph: Key, decision: Decision, changing: bool) -> None:
-    """Keep the graph's turn while a change is on its way to the pods, and no longer."""
+    """Keeps the graph's rollout slots while a change is on its way to the pods, then frees them."""
     if not changing:
         ctx.turns.release(graph)
     elif not ctx.turns.holds(graph):
@@ -54,7 +55,7 @@ def settle_turn(ctx: Context, graph: Key, decision: Decision, changing: bool) ->
 
 
 def _claim_slots(ctx: Context, dgd: Json, decision: Decision) -> RolloutQueue | None:
-    """Takes a turn with each policy whose change it needs, or else names a queue to wait in."""
+    """Takes a slot in every queue that the change needs, or else returns a queue to wait in."""
     graph = key_of(dgd)
     queues = {queue_of(graph, policy) for policy in decision.changing.values()}
     if _is_leaving_cluster_policy(ctx.memory(dgd), decision):
@@ -80,12 +81,10 @@ def _has_free_slot(ctx: Context, graph: Key, queue: RolloutQueue) -> bool:
     holders = ctx.turns.holders(queue)
     if graph in holders:
         return True
-    results = filter(None, map(ctx.results.get, holders))
-    if len(holders) >= queue.concurrency or any(
-        each.readiness.reason in _FAILED for each in results
-    ):
+    reasons = (each.readiness.reason for each in map(ctx.results.get, holders) if each)
+    if len(holders) >= queue.concurrency or any(reason in _FAILED for reason in reasons):
         return False
-    # After a restart, a graph that has not been looked at yet may be in the middle of its turn.
+    # After an operator restart, a graph that has not been reconciled yet may be mid-rollout.
     unseen = (
         ctx.cache.get(DGD, other)
         for other in ctx.cache.keys(DGD)

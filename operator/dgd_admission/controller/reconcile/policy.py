@@ -1,4 +1,4 @@
-"""One pass over a policy: it sums up what the passes over its graphs have found."""
+"""The reconcile of a policy, which sums up the results of its graphs in its status."""
 
 from collections.abc import Sequence
 
@@ -32,7 +32,7 @@ async def reconcile_policy(ctx: Context, key: Key) -> float | None:
 
 
 def current_advice(ctx: Context, policy: Policy) -> TuningStatus | None:
-    """Until the tuner has had its first look after a restart, the stored advice stands."""
+    """Returns the latest advice. After a restart that is the stored advice, until there is new."""
     tuning = policy.spec.tuning
     if not (tuning and tuning.mode != TuningMode.DISABLED) and not ctx.results.shed_by(policy.ref):
         return None
@@ -40,7 +40,7 @@ def current_advice(ctx: Context, policy: Policy) -> TuningStatus | None:
 
 
 def stored_advice(ctx: Context, policy: Policy) -> TuningStatus | None:
-    """What every replica knows, and not only the leader."""
+    """Returns the advice in the policy's status, which replicas that do not lead can read too."""
     stored = ctx.cache.stored_policy(policy.ref) or {}
     return TuningStatus.or_none((stored.get("status") or {}).get("tuning"))
 
@@ -55,7 +55,7 @@ def _readiness(policy: Policy, results: Sequence[GraphResult]) -> Readiness:
     if not results:
         name = policy.spec.target.name
         missing = f"there is no DGD {name}" if name else "the selector matches no DGD"
-        where = f"namespace {namespace}" if namespace else "the namespaces that it selects"
+        where = f"namespace {namespace}" if namespace else "the namespaces that this policy selects"
         return Readiness(ReadyReason.NO_TARGET, f"{missing} in {where}")
     worst = max(results, key=lambda result: (result.readiness.reason.gravity, result.key))
     return worst.readiness.of(worst.key.name if namespace else str(worst.key))

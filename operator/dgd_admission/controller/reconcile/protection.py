@@ -1,4 +1,4 @@
-"""Counts a pool that has only `Live` as protected while the loop says that `Live` works."""
+"""Counts a pool that relies on `Live` as protected only while the shedder finds `Live` working."""
 
 from dataclasses import replace
 
@@ -17,13 +17,13 @@ def with_protection(ctx: Context, dgd: Json, result: GraphResult) -> GraphResult
         return result
     if result.key not in known:
         known[result.key] = _as_stored(ctx, dgd, result)
-    holds = known[result.key].holds
-    pools = [replace(p, protected=holds) if p.relies_on_live else p for p in result.pools]
+    is_protected = known[result.key].holds
+    pools = [replace(p, protected=is_protected) if p.relies_on_live else p for p in result.pools]
     return replace(result, pools=pools)
 
 
 def _as_stored(ctx: Context, dgd: Json, result: GraphResult) -> Protection:
-    """A new leader goes on from the last one's verdict, until its own loop knows better."""
+    """Returns the last leader's verdict, which a new leader uses until its shedder has one."""
     policy = result.tuning_policy
     advice = stored_advice(ctx, policy) if policy else None
     reason = advice.live_reason(policy.ref, result.key) if policy and advice else None
@@ -31,8 +31,6 @@ def _as_stored(ctx: Context, dgd: Json, result: GraphResult) -> Protection:
         return Protection()
     relying = {pool.component for pool in result.pools if pool.relies_on_live}
     report = report_of(dgd, ctx.cache.stored_policies(result.policies))
-    stored = (
-        pool.protected for pool in (report.pools if report else ()) if pool.component in relying
-    )
-    holds = next(stored, reason.thresholds_bind)
-    return Protection(bool(holds), has_failed=reason.needs_attention)
+    stored = (p.protected for p in (report.pools if report else ()) if p.component in relying)
+    is_protected = next(stored, reason.thresholds_bind)
+    return Protection(bool(is_protected), has_failed=reason.needs_attention)

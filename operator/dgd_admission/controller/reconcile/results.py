@@ -1,4 +1,4 @@
-"""Turns what a pass has found into the result for one graph."""
+"""Builds a graph's result from what its reconcile has found."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -27,12 +27,16 @@ from dgd_admission.controller.reconcile.workers import Reports
 from dgd_admission.in_force.verdict import cap_above_capacity, in_force, reported_capacity, verdict
 from dgd_admission.shedding.setup import setup_of, sizeless_pools
 
-_GIVEN_UP = (ReadyReason.ROLLOUT_HALTED, ReadyReason.UNSUPPORTED, ReadyReason.INVALID_LIMITS)
-"""The pods are meant to keep the limits that they have, as they are under an audit."""
+_KEEPS_CURRENT_LIMITS = (
+    ReadyReason.ROLLOUT_HALTED,
+    ReadyReason.UNSUPPORTED,
+    ReadyReason.INVALID_LIMITS,
+)
+"""With these reasons the pods are meant to keep their current limits, as under an audit."""
 
 
 def bare_result(dgd: Json, policies: Ranked, readiness: Readiness) -> GraphResult:
-    """For a pass that has changed nothing."""
+    """Returns the result of a reconcile that has changed nothing."""
     generation, graph = dgd["metadata"].get("generation", 0), identity_of(dgd)
     return GraphResult(
         key_of(dgd),
@@ -47,14 +51,14 @@ def bare_result(dgd: Json, policies: Ranked, readiness: Readiness) -> GraphResul
 
 def full_result(dgd: Json, outcome: Outcome, reports: Reports) -> GraphResult:
     plan = outcome.decision.wanted
-    given = {pool.component.name: pool for pool in outcome.decision.given.pools}
+    effective = {pool.component.name: pool for pool in outcome.decision.given.pools}
     findings = [*outcome.notes, *_findings(plan), *map(str, outcome.decision.remarks)]
     registered = reports.registered
     sizeless = set(sizeless_pools(plan, registered))
     pools = []
     for wanted in plan.pools:
         name = wanted.component.name
-        pools.append(_pool(wanted, given[name], reports, outcome, name in sizeless))
+        pools.append(_pool(wanted, effective[name], reports, outcome, name in sizeless))
         if problem := cap_above_capacity(wanted, pools[-1].reported_capacity):
             findings.insert(0, f"{name}: {problem}")
     shedding = plan
@@ -78,7 +82,7 @@ def full_result(dgd: Json, outcome: Outcome, reports: Reports) -> GraphResult:
 
 
 def as_seen_by(policy: Policy, result: GraphResult) -> GraphResult:
-    """A graph's result in the status of one of its policies."""
+    """Returns a graph's result as the status of one of its policies shows it."""
     if found := result.overridden.get(policy.ref):
         return GraphResult(result.key, result.generation, found[0], policy=found[1])
     if preview := result.previews.get(policy.ref):
@@ -118,24 +122,24 @@ def _previews(plan: Plan, result: GraphResult) -> Iterator[tuple[PolicyRef, Grap
 def _overridden(plan: Plan) -> Iterator[tuple[PolicyRef, tuple[Readiness, Policy]]]:
     for policy in plan.policies[1:]:
         lost = overrides(plan.graph, plan.policies, policy)
-        if conflict := next((each for each in lost if _are_rivals(each.winner, policy)), None):
+        if conflict := next((each for each in lost if _are_in_conflict(each.winner, policy)), None):
             message = (
                 f"the older policy {conflict.winner.ref} sets {conflict.what} too. "
-                "Delete one, or change its target"
+                "Delete one of the two policies, or change its target"
             )
             yield policy.ref, (Readiness(ReadyReason.POLICY_CONFLICT, message), conflict.winner)
         elif not has_a_say(plan.graph, plan.policies, policy):
             winner = lost[0].winner if lost else plan.policies[0]
-            message = f"policy {winner.ref} governs it"
+            message = f"policy {winner.ref} takes precedence for this DGD"
             yield policy.ref, (Readiness(ReadyReason.OVERRIDDEN, message), winner)
 
 
-def _are_rivals(winner: Policy, loser: Policy) -> bool:
+def _are_in_conflict(winner: Policy, loser: Policy) -> bool:
     return reach(winner) == reach(loser) and not loser.spec.stands_in_for
 
 
 def _pool(
-    wanted: PoolPlan, given: PoolPlan, reports: Reports, outcome: Outcome, sizeless: bool
+    wanted: PoolPlan, effective: PoolPlan, reports: Reports, outcome: Outcome, sizeless: bool
 ) -> PoolResult:
     name = wanted.component.name
     workers, by_pod = reports.workers.get(name, []), reports.of(name)
@@ -143,25 +147,23 @@ def _pool(
     reason = progress and progress.readiness.reason
     behind = bool(progress and progress.updated < progress.serving)
     changing = outcome.changing or outcome.replacing or behind or reason == ReadyReason.ROLLING_OUT
-    found = in_force(given, by_pod, changing and reason != ReadyReason.ROLLOUT_HALTED)
-    due = not wanted.audited and outcome.readiness.reason not in _GIVEN_UP
-    if due and found.status == "True" and wanted is not given and wanted.stated != given.stated:
+    found = in_force(effective, by_pod, changing and reason != ReadyReason.ROLLOUT_HALTED)
+    due = not wanted.audited and outcome.readiness.reason not in _KEEPS_CURRENT_LIMITS
+    if due and found.status == "True" and wanted.stated != effective.stated:
         found = verdict(InForceReason.ROLLING_OUT, "the policy's change has yet to reach the pods")
-    plan, serves = (
-        outcome.decision.given,
-        given.component.worker and given.component.worker.serves_model,
-    )
-    limited = can_refuse(given.limits)
+    plan, worker = outcome.decision.given, effective.component.worker
+    serves = bool(worker and worker.serves_model)
+    limited = can_refuse(effective.limits)
     return PoolResult(
         component=name,
         role=wanted.role,
         dialect=wanted.dialect,
         policy=wanted.policy.ref if wanted.policy else None,
-        limits=given.limits,
-        pending=None if wanted.limits == given.limits else wanted.limits,
+        limits=effective.limits,
+        pending=None if wanted.limits == effective.limits else wanted.limits,
         in_force=found,
         image_digests=tuple(sorted({w.image_digest for w in workers if w.image_digest})),
         reported_capacity=reported_capacity(by_pod.values()),
         protected=limited if serves else None,
-        relies_on_live=bool(serves) and not (limited or sizeless) and live_can_shed(given, plan),
+        relies_on_live=serves and not (limited or sizeless) and live_can_shed(effective, plan),
     )

@@ -1,4 +1,4 @@
-"""Results as the status holds them."""
+"""Converts results to the models of the status."""
 
 from collections.abc import Sequence
 
@@ -27,7 +27,7 @@ def graph_status(result: GraphResult, with_namespace: bool = False) -> GraphStat
 
 
 def full_message(readiness: Readiness) -> str:
-    """With the detail, which only those who may read the object see."""
+    """Returns the message with its detail, which events omit: only the object's readers see it."""
     return "\n".join(filter(None, (readiness.message, readiness.detail)))[:_MAX_TEXT]
 
 

@@ -112,7 +112,7 @@ async def _write(ctx: Context, obj: Json, status: Json, readiness: Readiness) ->
     if status == obj.get("status"):
         return
     namespace, name = key_of(obj)
-    # A replacement, guarded by the uid: the object may have been deleted and made again.
+    # Test the uid first, because the object may have been deleted and created again.
     patch = [
         {"op": "test", "path": "/metadata/uid", "value": obj["metadata"]["uid"]},
         {"op": "add", "path": "/status", "value": status},

@@ -1,4 +1,4 @@
-"""Which graphs and policies a change in the cache concerns."""
+"""Enqueues the graphs, policies and pods that a change in the cache concerns."""
 
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
@@ -20,7 +20,7 @@ def on_change(ctx: Context, kind: Kind, old: Json | None, new: Json | None) -> N
         ctx.enqueue_policy(key)
         if not (old and new and _revision(old) == _revision(new)):
             for policy in filter(None, (old, new)):
-                for graph in _within_reach(ctx, policy):
+                for graph in _in_scope(ctx, policy):
                     ctx.enqueue_graph(graph)
     else:
         for owner in {graph_of(old), graph_of(new)}:
@@ -40,8 +40,8 @@ def _revision(policy: Json) -> tuple[str, int]:
     return policy["metadata"]["uid"], policy["metadata"]["generation"]
 
 
-def _within_reach(ctx: Context, policy: Json) -> list[Key]:
-    """With a selector, every graph of the namespace: a needless pass writes nothing."""
+def _in_scope(ctx: Context, policy: Json) -> list[Key]:
+    """Returns the graphs that a policy may affect. A needless reconcile writes nothing."""
     if not (namespace := key_of(policy).namespace):
         return ctx.cache.keys(DGD)
     spec = policy.get("spec", {})

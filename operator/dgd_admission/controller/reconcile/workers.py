@@ -26,7 +26,7 @@ _LOG_BYTES = 10 * 1024 * 1024
 """Where the kubelet rotates a log by default."""
 _AT_ONCE = 4
 _READING_SECONDS = 15
-"""Logs that never come must leave a pass the time to scale and roll the graph."""
+"""The time allowed for reading logs, so that a reconcile can still scale and roll the graph."""
 _REGISTER_SECONDS = 60
 """A worker that uses etcd for discovery never registers here, so we stop expecting it."""
 _FAILOVER_CONTAINER = "engine-0"
@@ -101,7 +101,7 @@ async def gather_reports(ctx: Context, key: Key, graph: Graph) -> Reports:
 
 
 def _leads(pod: Json) -> bool:
-    """Whether it is the first or only pod of its replica."""
+    """Whether the pod is the first or only pod of its replica."""
     labels = pod["metadata"]["labels"]
     follower = labels.get("leaderworkerset.sigs.k8s.io/worker-index", "0") != "0"
     return not (follower or labels.get("grove.io/podclique", "").endswith("-wkr"))
@@ -133,7 +133,7 @@ async def _report(ctx: Context, pod: Json, container: Json, deadline: float) -> 
     try:
         await ctx.api.patch(POD, namespace, name, {"metadata": {"annotations": annotations}})
     except ApiError as error:
-        # Another admission check may refuse it. The log is then read again in the next pass.
+        # Another webhook may refuse the patch. The next reconcile then reads the log again.
         if error.status != 404:
             where = {"kind": POD.kind, "object": f"{namespace}/{name}"}
             log.warning("could not store a report (HTTP status %d)", error.status, extra=where)

@@ -1,10 +1,10 @@
-"""Whether the loops that must keep turning still do."""
+"""Tracks the heartbeats of the operator's loops, for the liveness and readiness probes."""
 
 import time
 from collections.abc import Callable
 
 UNREADY_AFTER = 60.0
-"""Three watch timeouts. A replica this far behind should not answer for the others."""
+"""Three watch timeouts. A replica whose cache is this stale should not answer webhooks."""
 DEAD_AFTER = 180.0
 
 
@@ -16,20 +16,20 @@ class Health:
         self._last_outage = clock()
 
     def beat(self, loop: str) -> None:
-        """The loop has made progress, and is expected to go on doing so."""
+        """Records that the loop has made progress, and expects further beats from it."""
         self._beats[loop] = self._clock()
 
     def watch_beat(self, loop: str) -> None:
-        """The beat of a loop that feeds the cache, whose silence also makes the replica unready."""
+        """Records a beat of a loop that feeds the cache. Its silence also fails readiness."""
         self._watches.add(loop)
         self.beat(loop)
 
     def rest(self, loop: str) -> None:
-        """Nothing is expected of the loop until its next beat."""
+        """Stops monitoring the loop until its next beat."""
         self._beats.pop(loop, None)
 
     def outage(self) -> None:
-        """The API server did not answer."""
+        """Records that the API server did not answer."""
         self._last_outage = self._clock()
 
     def watch_ages(self) -> dict[str, float]:
@@ -39,10 +39,10 @@ class Health:
         return [loop for loop, age in self.watch_ages().items() if age > UNREADY_AFTER]
 
     def stalled(self) -> list[str]:
-        """The loops that call for a restart.
+        """Returns the loops that have been silent for so long that the pod should restart.
 
-        No restart mends the API server, and a crash loop's back-off would keep the webhook down
-        for minutes after it came back. So time counts from the end of an outage.
+        A restart cannot fix the API server, and a crash loop's back-off would keep the webhook down
+        for minutes after an outage. So the time counts from the end of the last outage.
         """
         if self._clock() - self._last_outage <= DEAD_AFTER:
             return []

@@ -1,8 +1,8 @@
 """Leader election with a Lease, timed as client-go times it.
 
 Only local, monotonic clocks count. The leader stops writing `RENEW_DEADLINE` after it *began* its
-last successful renewal. Another replica starts `DURATION` after it *saw* that renewal, which is
-later by at least their difference.
+last successful renewal. Another replica starts `DURATION` after it *saw* that renewal, so the two
+are apart by at least `DURATION - RENEW_DEADLINE`.
 """
 
 import asyncio
@@ -42,7 +42,7 @@ class Election:
         self._renewed = asyncio.Event()
 
     def is_leader(self) -> bool:
-        """Reads the clock, so it is already false when a frozen process wakes."""
+        """Compares with the clock, so a frozen process knows on waking that it no longer leads."""
         return self._clock() < self._deadline
 
     async def run(self) -> None:
@@ -57,7 +57,7 @@ class Election:
             await asyncio.sleep(expires_in if 0 < expires_in < RETRY else RETRY)
 
     async def lead(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Run `work` afresh for each term of office."""
+        """Runs `work` from the start each time this replica becomes the leader."""
         while True:
             while not self.is_leader():
                 self._renewed.clear()
@@ -67,7 +67,7 @@ class Election:
             log.warning("no longer leading", extra={"identity": self.identity})
 
     async def attempt(self) -> None:
-        """Renew the Lease, take it if it is free, or note who has it."""
+        """Renews the Lease, takes it if it is free, or records its holder."""
         lease = await self._api.get(LEASE, *self._key)
         spec = lease.get("spec", {}) if lease else {}
         # A Lease that was deleted may still have a holder who has not noticed.
@@ -92,7 +92,7 @@ class Election:
             self._renewed.set()
 
     async def resign(self) -> None:
-        """Hand over at once. Call it only after the leader's work has stopped."""
+        """Releases the Lease at once. Call this only after the leader's work has stopped."""
         if self._seen.get("holderIdentity") != self.identity:
             return
         self._deadline = float("-inf")
@@ -105,11 +105,13 @@ class Election:
             log.warning("could not release the Lease; it expires in %d s", DURATION)
 
     async def _write(self, lease: Json | None, spec: Json) -> bool:
-        """False if another replica wrote first."""
+        """Writes the Lease, and returns False if another replica wrote first."""
         try:
             if lease:
-                guard = {"resourceVersion": lease["metadata"]["resourceVersion"]}
-                lease = await self._api.patch(LEASE, *self._key, {"metadata": guard, "spec": spec})
+                version = {"resourceVersion": lease["metadata"]["resourceVersion"]}
+                lease = await self._api.patch(
+                    LEASE, *self._key, {"metadata": version, "spec": spec}
+                )
             else:
                 lease = await self._api.create(LEASE.new(self._key, spec=spec))
         except ApiError as error:

@@ -11,7 +11,7 @@ _BUILT_IN = frozenset(RESERVED_ATTRS)
 
 
 def _trace(exc_info: Any) -> str:
-    """The stack and the type. An exception's own text may quote anything in a manifest."""
+    """Formats the stack and type only, because an exception's text may quote a manifest."""
     return "".join([*traceback.format_tb(exc_info[2]), exc_info[0].__name__]) if exc_info[0] else ""
 
 
@@ -40,6 +40,6 @@ def configure(level: str, style: str) -> None:
     )
     # Libraries stay at warnings, because their debug lines print whole objects.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    # It only warns that it leaves the signals alone, which is what we want of it.
+    # This logger only warns that kopf handles no signals, which is intended.
     logging.getLogger("kopf._core.reactor.running").setLevel(logging.ERROR)
     logging.getLogger("dgd_admission").setLevel(level.upper())

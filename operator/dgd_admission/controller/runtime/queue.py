@@ -1,4 +1,4 @@
-"""A level-triggered work queue: a key is only ever a reminder to look at the object again."""
+"""A level-triggered work queue: a key only asks for its object to be reconciled again."""
 
 import asyncio
 import logging
@@ -14,7 +14,7 @@ from dgd_admission.controller.runtime.tasks import race
 log = logging.getLogger(__name__)
 
 Reconciler = Callable[[Key], Awaitable[float | None]]
-"""Returns the seconds until it wants another look, if it does."""
+"""Returns the seconds until the key should be reconciled again, or None."""
 
 FIRST_RETRY = 0.25
 LAST_RETRY = 60.0
@@ -23,27 +23,27 @@ _LONGEST_REST = 3.0
 
 
 class WorkQueue:
-    """Repeats of a waiting key collapse into one, and no key is in two passes at once."""
+    """Duplicates of a waiting key collapse into one, and no key is reconciled twice at once."""
 
     def __init__(self, name: str, health: Health, workers: int, pause: float = 0) -> None:
-        """After a pass, its key rests `pause` times as long as the pass took."""
+        """After a reconcile, its key rests `pause` times as long as the reconcile took."""
         self._name, self._health, self._workers, self._pause = name, health, workers, pause
         self._order: asyncio.Queue[Key] | None = None
         self._due: set[Key] = set()
-        self._held: set[Key] = set()
+        self._active: set[Key] = set()
         self._timers: dict[Key, asyncio.TimerHandle] = {}
         self._retries: dict[Key, float] = {}
         self._unseen: set[Key] = set()
         self.caught_up = asyncio.Event()
-        """Set once every key that `run` began with has had a pass."""
-        metrics.QUEUE_DEPTH.labels(name).set_function(lambda: len(self._due | self._held))
+        """Set once every key that `run` began with has been reconciled."""
+        metrics.QUEUE_DEPTH.labels(name).set_function(lambda: len(self._due | self._active))
 
     def add(self, key: Key) -> None:
-        """Does nothing unless the queue is running, since a new leader looks at everything."""
+        """Enqueues a key if the queue is running. A new leader reconciles every key anyway."""
         if self._order is None or key in self._due:
             return
         self._due.add(key)
-        if key not in self._held:
+        if key not in self._active:
             self._order.put_nowait(key)
 
     async def run(self, reconcile: Reconciler, keys: Iterable[Key]) -> None:
@@ -60,7 +60,7 @@ class WorkQueue:
             self.caught_up.clear()
             for timer in self._timers.values():
                 timer.cancel()
-            for state in (self._due, self._held, self._timers, self._retries):
+            for state in (self._due, self._active, self._timers, self._retries):
                 state.clear()
 
     async def _work(self, order: asyncio.Queue[Key], reconcile: Reconciler, number: int) -> None:
@@ -68,13 +68,13 @@ class WorkQueue:
         while True:
             key = await order.get()
             self._due.remove(key)
-            self._held.add(key)
+            self._active.add(key)
             if timer := self._timers.pop(key, None):
                 timer.cancel()
             self._health.beat(worker)
             started = loop.time()
             try:
-                delay = await self._pass(reconcile, key)
+                delay = await self._reconcile(reconcile, key)
             finally:
                 self._health.rest(worker)
             if delay is not None:
@@ -84,25 +84,25 @@ class WorkQueue:
             self._unseen.discard(key)
             if not self._unseen:
                 self.caught_up.set()
-            # A pass that writes nothing never yields, and webhooks share this thread.
+            # A reconcile that writes nothing never yields, and webhooks share this thread.
             await asyncio.sleep(0)
 
     def _release(self, order: asyncio.Queue[Key], key: Key) -> None:
         if order is self._order:
-            self._held.remove(key)
+            self._active.remove(key)
             if key in self._due:
                 order.put_nowait(key)
 
-    async def _pass(self, reconcile: Reconciler, key: Key) -> float | None:
+    async def _reconcile(self, reconcile: Reconciler, key: Key) -> float | None:
         started, result = time.monotonic(), "error"
         where = {"queue": self._name, "object": str(key)}
         try:
             async with asyncio.timeout(PASS_TIMEOUT):
                 delay = await reconcile(key)
         except (ApiError, NotLeaderError) as error:
-            log.warning("the pass failed and will be repeated: %s", error, extra=where)
+            log.warning("the reconcile failed and will be repeated: %s", error, extra=where)
         except Exception:
-            log.exception("the pass crashed and will be repeated", extra=where)
+            log.exception("the reconcile crashed and will be repeated", extra=where)
         else:
             result = "success"
             self._retries.pop(key, None)

@@ -12,7 +12,7 @@ from dgd_admission.controller.runtime.settings import SetupError
 
 
 def probes(unhealthy: Callable[[], list[str]], unready: Callable[[], list[str]]) -> web.Application:
-    """Each check returns what is wrong."""
+    """Returns the app for probes and metrics. Each check returns a list of problems."""
 
     def probe(check: Callable[[], list[str]]) -> Handler:
         async def answer(_: web.Request) -> web.Response:
@@ -30,7 +30,7 @@ def probes(unhealthy: Callable[[], list[str]], unready: Callable[[], list[str]])
 
 
 async def _metrics(request: web.Request) -> web.Response:
-    """The library's own handler came with 0.24, which cannot be installed beside aiperf."""
+    """prometheus_client has such a handler from 0.24, which cannot be installed beside aiperf."""
     names = request.query.getall("name[]", [])
     page = generate_latest(REGISTRY.restricted_registry(names) if names else REGISTRY)
     return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})

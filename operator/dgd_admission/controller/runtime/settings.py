@@ -47,10 +47,10 @@ class Settings:
 
     @classmethod
     def from_arguments(cls, arguments: argparse.Namespace) -> Self:
-        given = {field.name: getattr(arguments, field.name, None) for field in fields(cls)}
-        given["prometheus"] = PrometheusSettings.from_args(arguments)
-        given = {name: tuple(v) if isinstance(v, list) else v for name, v in given.items()}
-        chosen = {name: value for name, value in given.items() if value is not None}
+        values = {field.name: getattr(arguments, field.name, None) for field in fields(cls)}
+        values["prometheus"] = PrometheusSettings.from_args(arguments)
+        values = {name: tuple(v) if isinstance(v, list) else v for name, v in values.items()}
+        chosen = {name: value for name, value in values.items() if value is not None}
         return cls(**chosen, guard=guard_image.from_arguments(arguments))
 
 

@@ -15,7 +15,7 @@ _LARGE_BYTES = 50_000
 
 
 async def race(*coroutines: Coroutine[Any, Any, object]) -> None:
-    """Run them until one ends, stop the others, and raise what it raised."""
+    """Runs the coroutines until one ends, cancels the others, and raises the first one's error."""
     tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -36,7 +36,7 @@ async def wait_for(event: asyncio.Event, seconds: float) -> bool:
 
 
 async def off_loop_if_large(dgd: Json, work: Callable[[], T]) -> T:
-    """A DGD full of scripts takes seconds to read, in which the Lease and probes must go on."""
+    """Runs `work` on a thread if the DGD is large, so that the Lease and probes are not delayed."""
     return await asyncio.to_thread(work) if is_large(dgd) else work()
 
 

@@ -1,1 +1,1 @@
-"""Holds latency objectives live, by setting the frontends' busy thresholds once a second."""
+"""Runs `Live`, which meets latency objectives by setting frontends' thresholds once a second."""

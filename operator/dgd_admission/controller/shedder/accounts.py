@@ -1,4 +1,4 @@
-"""Keeps a graph's ledgers. Unlike the law's samples, they hold only what the frontends counted."""
+"""Keeps a graph's ledgers. Unlike the control law's samples, they have only counted requests."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,10 +15,10 @@ from dgd_admission.shedding.sample import SizeCount
 from dgd_admission.shedding.sampling import counted_by
 
 FOREIGN_TICKS, FOREIGN_SECONDS = 3, 15
-"""So many ticks with foreign writes within that time are more than a slip, which a tick mends."""
+"""Foreign writes in this many ticks within this time are reported. A tick undoes a single one."""
 
 
-class Entry(NamedTuple):
+class CounterIncrement(NamedTuple):
     """What one tick adds to the counters."""
 
     model: str
@@ -46,8 +46,8 @@ class Accounts:
         states: Mapping[str, State],
         objectives: Objectives,
         now: float,
-    ) -> list[Entry]:
-        """After the tick's posts, which show whose thresholds the frontends had."""
+    ) -> list[CounterIncrement]:
+        """Updates the ledgers. Call it after the posts, which detect foreign thresholds."""
         ledgers, suspects, entries = dict[str, dict[str, Ledger]](), {}, []
         for model, state in states.items():
             stated = {each.name: each.objective for each in objectives.classes_for(model)}
@@ -56,7 +56,7 @@ class Accounts:
                 own = [link for link in links if link.frontend.class_name == name]
                 ledger = self.ledgers.get(model, {}).get(name) or Ledger(now, now)
                 if any(link.frontend.serving for link in own) and not any(x.gain for x in own):
-                    ledgers[model][name] = ledger  # To go on would report no traffic.
+                    ledgers[model][name] = ledger  # An update would wrongly show no traffic.
                     continue
                 sample = counted_by(model, catalog, [link.gain for link in own if link.gain])
                 suspects[model, name] = found = _suspects(
@@ -64,9 +64,9 @@ class Accounts:
                 )
                 lately = found.either(self._suspects.get((model, name), Suspects()))
                 added = ledger.add(sample, objective, ranks, lately, now)
-                # What was counted during a long silence must not pass for the last seconds' load.
+                # Counts that piled up while no frontend was read must not pass for recent load.
                 ledgers[model][name] = added if ledger.is_current(now) else Ledger(now, now)
-                entries.append(Entry(model, name, added.latest, sample.sizes))
+                entries.append(CounterIncrement(model, name, added.latest, sample.sizes))
         self.ledgers, self._suspects, self._now = ledgers, suspects, now
         self._foreign = {model: self._foreign.get(model, ()) for model in states}
         for model in {model for link in links for model in link.overwritten} & states.keys():
@@ -75,7 +75,7 @@ class Accounts:
 
 
 def _suspects(model: str, links: Sequence[Link], estimate: Estimate, at_gate: float) -> Suspects:
-    ours = [link.held[model] for link in links if model in link.held]
+    ours = [link.posted_before[model] for link in links if model in link.posted_before]
     return Suspects(
         thresholds=any(each.can_refuse for each in ours),
         reached=any(is_reached(each, estimate) for each in ours),

@@ -15,9 +15,9 @@ from dgd_admission.shedding.unresponsive import Activity, Answer, Vitals
 class Worker(NamedTuple):
     pod: str
     container: str
-    """The ID of the container that registered. A restart brings another."""
+    """The ID of the container that registered, which changes at each restart."""
     url: URL
-    """Of its system port."""
+    """The URL of the worker's system port."""
     instances: tuple[str, ...]
     ready: bool = True
 
@@ -42,15 +42,15 @@ class Checkup:
         for worker in workers:
             key = worker.pod, worker.container, worker.url
             vitals = before.get(key, Vitals())
-            # An unready pod gets no requests, but one that froze is named until it recovers.
+            # An unready pod gets no requests, but a frozen pod is reported until it recovers.
             if not (worker.ready or vitals.misses):
                 continue
             done = key in self._asking and self._asking[key].done()
             answer = self._asking.pop(key).result() if done else None
             self._vitals[key] = unresponsive.step(vitals, worker.instances, seen, answer, now)
             if key not in self._asking and self._vitals[key].is_due(seen, now):
-                booked = any(each in seen.backlogs for each in worker.instances)
-                count = booked or vitals.busy_since is not None
+                has_load = any(each in seen.backlogs for each in worker.instances)
+                count = has_load or vitals.busy_since is not None
                 self._asking[key] = asyncio.create_task(self._ask(worker.url, count))
         for key in self._asking.keys() - self._vitals.keys():
             self._asking.pop(key).cancel()
@@ -58,7 +58,7 @@ class Checkup:
     async def _ask(self, url: URL, count_requests: bool) -> Answer:
         answer = await self._client.health(url)
         if answer == Answer.IDLE and count_requests:
-            # Its metrics can wait for a busy Python interpreter, so their absence means nothing.
+            # A busy Python interpreter can delay the metrics, so their absence proves nothing.
             with contextlib.suppress(FrontendError):
                 return Answer.BUSY if await self._client.running(url) else answer
         return answer

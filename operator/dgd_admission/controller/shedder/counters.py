@@ -12,7 +12,7 @@ from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
 from dgd_admission.api.meta import Key
-from dgd_admission.controller.shedder.accounts import Entry
+from dgd_admission.controller.shedder.accounts import CounterIncrement
 
 _LABELS = ("namespace", "graph", "model", "class")
 _FAMILIES = {
@@ -28,9 +28,9 @@ _FAMILIES = {
 class _Counters(Collector):
     def __init__(self) -> None:
         self._graphs: dict[Key, dict[tuple[str, ...], float]] = {}
-        """By a family's name and the labels after the graph's."""
+        """By graph, then by the family's name and its remaining label values."""
 
-    def add(self, graph: Key, entries: Iterable[Entry]) -> None:
+    def add(self, graph: Key, entries: Iterable[CounterIncrement]) -> None:
         counts = self._graphs.setdefault(graph, defaultdict(float))
         for model, name, outcomes, sizes in entries:
             counts["offered", model, name] += outcomes.offered

@@ -1,4 +1,4 @@
-"""The loop of one graph: read its frontends, step the law, and post. It knows no cluster."""
+"""One graph's tick: read the frontends, step the control law, and post. It needs no cluster."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -8,7 +8,7 @@ from dgd_admission.admission.objectives import Objectives
 from dgd_admission.api.live_status import LiveModel, Thresholds
 from dgd_admission.api.policy import MAX_MODELS
 from dgd_admission.clients.frontend import FrontendError, Frontends, HangError, NoConnectionError
-from dgd_admission.controller.shedder.accounts import Accounts, Entry
+from dgd_admission.controller.shedder.accounts import Accounts, CounterIncrement
 from dgd_admission.controller.shedder.link import Frontend, Link, Record
 from dgd_admission.controller.shedder.steering import Steering
 from dgd_admission.shedding import coverage
@@ -21,8 +21,8 @@ from dgd_admission.shedding.reading import STARTED, Layout, Pair
 from dgd_admission.shedding.sampling import View
 
 TICK_SECONDS = 1.0
-_PARTING_SECONDS = 3
-"""For so long after its last tick, a leader can be sure that it has no successor yet."""
+_SHUTDOWN_SECONDS = 3
+"""For this long after its last tick, a leader can be sure that no new leader has started."""
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,11 @@ class Target:
     layout: Layout = field(default_factory=Layout)
     enforce: bool = True
     models: frozenset[str] = frozenset()
-    """Those that the DGD names. None of them is taken for an adapter."""
+    """The models that the DGD names, which are never mistaken for LoRA adapters."""
     by_header: bool = False
-    """Whether a guard names each request's size, for which the bytes of a token are measured."""
+    """Whether a guard puts each request's size in a header, so bytes per token must be measured."""
     sized_ttft: float = 0.0
-    """The objective that the router's sizes are made for."""
+    """The `ttft` for which the router's size classes were computed."""
 
 
 class GraphShedder:
@@ -45,7 +45,7 @@ class GraphShedder:
         client: Frontends,
         record: Record,
         known: Iterable[LiveModel] = (),
-        count: Callable[[Sequence[Entry]], None] = lambda _: None,
+        count: Callable[[Sequence[CounterIncrement]], None] = lambda _: None,
     ) -> None:
         self.troubles: dict[str, str] = {}
         """Why a serving frontend could not be read or set in the last tick, by its name."""
@@ -88,8 +88,8 @@ class GraphShedder:
             link.close()
 
     async def reopen(self, now: float) -> None:
-        """In place of another tick: leaves no frontend closed."""
-        if not self._last_tick or now - self._last_tick[1] > _PARTING_SECONDS:
+        """Reopens every closed frontend at shutdown, because no further tick may come."""
+        if not self._last_tick or now - self._last_tick[1] > _SHUTDOWN_SECONDS:
             return
         target = self._last_tick[0]
         lower = {c.name for c in target.objectives.classes if not target.objectives.is_highest(c)}
@@ -99,17 +99,19 @@ class GraphShedder:
             if wanted := {
                 model: reopened(has, self._last_open.get(model, Thresholds()), highest)
                 for model, has in self._wanted(target, link.frontend.class_name).items()
-                if is_closed(has) or is_closed((link.held | link.posted).get(model, has))
+                if is_closed(has) or is_closed((link.posted_before | link.posted).get(model, has))
             }:
                 await link.post(wanted, self._record)
 
         try:
-            await _each([link for link in self._links.values() if link.held or link.posted], post)
+            await _each(
+                [link for link in self._links.values() if link.posted_before or link.posted], post
+            )
         finally:
             self.close()
 
     async def tick(self, target: Target, now: float) -> None:
-        """Posts the last good thresholds whatever fails, and only then raises a fault of ours."""
+        """Runs one tick. After an internal error it posts the last good thresholds, then raises."""
         self._last_tick = target, now
         links = self._follow(target.frontends)
         unread = await _each(links, lambda link: link.read(target.by_header))
@@ -126,7 +128,7 @@ class GraphShedder:
                 if target.enforce and not isinstance(unread.get(link.frontend.name), away):
                     reached.append(link)
                 else:
-                    link.pass_over(keeps_ours=target.enforce)
+                    link.skip_post(keeps_ours=target.enforce)
             unset = await _each(reached, lambda link: self._post(link, target))
             self.foreign_writes += sum(len(link.overwritten) for link in links)
             self._count(
@@ -176,7 +178,7 @@ class GraphShedder:
         view = None
         if scale := coverage.scale(self._loads, pairs):
             others = [self._links[name].latest for name in coverage.carrying(self._loads, pairs)]
-            # A frontend that is read for the first time may have had its requests for long.
+            # At a frontend's first reading, its requests may have been running for a long time.
             others += [link.latest for link in links if link.current and not link.pair]
             leaving = [link.latest for link in links if link.pair and not link.frontend.serving]
             view = View(
@@ -192,16 +194,17 @@ class GraphShedder:
             )
         for model in list(self.states):
             if self._accounts.is_overwritten(model):
-                self._steering.forget_demand(model)  # More replicas would be refused just the same.
+                self._steering.forget_demand(model)  # More replicas would not end such refusals.
             seen = view if model in models else None
             self._steering.step(model, seen, target.objectives, self._enforced(model, links), now)
 
     def _cover(
         self, target: Target, pairs: Mapping[str, Pair], unseen: Mapping[str, Unseen]
     ) -> tuple[dict[str, tuple[list[Pair], float]], bool]:
-        """Steps the loads. Returns `View.classes` and `View.misses_a_class`.
+        """Updates the frontends' loads. Returns the view's `classes` and `misses_a_class`.
 
-        A frontend that was not read is like the others of its class, and unlike any other class.
+        An unread frontend is estimated from the other frontends of its class, never from another
+        class.
         """
         loads: dict[str, float] = {}
         classes, missed = {}, False
@@ -264,7 +267,7 @@ async def _each(
             errors[link.frontend.name] = error
 
     if len(links) == 1:
-        await attempt(links[0])  # This saves a task, and so two turns of the event loop.
+        await attempt(links[0])  # This saves a task, and so two iterations of the event loop.
     else:
         await asyncio.gather(*map(attempt, links))
     return errors

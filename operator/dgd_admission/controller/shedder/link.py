@@ -1,4 +1,4 @@
-"""What the loop remembers of one frontend pod between ticks, and the requests that it sends it."""
+"""The shedder's requests to one frontend pod, and what it remembers of the pod between ticks."""
 
 import asyncio
 import contextlib
@@ -23,13 +23,13 @@ _DISCOVERY_TICKS = 15
 class Frontend:
     name: str
     url: URL
-    """Of the clients' port, which also serves the metrics."""
+    """The URL of the clients' port, which also serves the metrics."""
     serving: bool = True
-    """One that is starting or draining is looked after too, and is not missed."""
+    """False while it starts or drains. It then still gets thresholds, but errors go unreported."""
     original: Mapping[str, Thresholds] | None = None
-    """The thresholds that it had before our first post, by model. None until that is on record."""
+    """Its thresholds before our first post, by model. None until they are recorded on the pod."""
     admin_url: URL | None = None
-    """Where later releases serve the admin API. None: only the clients' port is tried."""
+    """Where newer Dynamo releases serve the admin API. With None, only `url` is tried."""
     class_name: str = ""
     """Empty where the graph has no classes."""
 
@@ -39,7 +39,7 @@ class Frontend:
 
 
 Record = Callable[[Frontend, Mapping[str, Thresholds]], Awaitable[None]]
-"""Keeps a frontend's original thresholds where they outlive us, or raises `FrontendError`."""
+"""Stores a frontend's original thresholds beyond this process, or raises `FrontendError`."""
 
 
 class Link:
@@ -50,17 +50,17 @@ class Link:
         """Whether `latest` is of this tick."""
         self.pair: Pair | None = None
         self.gain: Pair | None = None
-        """As `pair`, but from the last page that was read, however long ago."""
+        """Like `pair`, but it starts at the last page that was read, however long ago."""
         self.posted: dict[str, Thresholds] = {}
-        """What the frontend took in the last tick, by model."""
-        self.held: dict[str, Thresholds] = {}
-        """What it has had of us before that."""
+        """The thresholds that the frontend accepted in the last tick, by model."""
+        self.posted_before: dict[str, Thresholds] = {}
+        """The latest thresholds that it accepted in earlier ticks, by model."""
         self.overwritten: frozenset[str] = frozenset()
         """The models whose thresholds somebody else had set when the last tick posted."""
         self._counted: Reading | None = None
         self._client = client
         self._admin = AdminApi(client, frontend.url, frontend.admin_url, _PATIENCE_SECONDS)
-        self._knock: asyncio.Task[HangError | None] | None = None
+        self._probe: asyncio.Task[HangError | None] | None = None
         self._hang = HangError()
         self._listed: frozenset[str] = frozenset()
         self._gone: frozenset[str] = frozenset()
@@ -68,23 +68,23 @@ class Link:
 
     def close(self) -> None:
         self._admin.forget()
-        if self._knock:
-            self._knock.cancel()
+        if self._probe:
+            self._probe.cancel()
 
     async def read(self, with_guard: bool = False) -> None:
-        """A frontend that hangs holds up one tick. It is then asked in the background."""
+        """Scrapes the frontend. After a hang it is probed in the background, and delays no tick."""
         earlier = self.latest if self.current else None
         self.current, self.pair, self.gain = False, None, None
-        self.held |= self.posted
-        if self._knock and not self._knock.done():
+        self.posted_before |= self.posted
+        if self._probe and not self._probe.done():
             raise HangError(*self._hang.args)
-        knock, self._knock = self._knock, None
+        probe, self._probe = self._probe, None
         try:
-            if knock and (hang := knock.result()):
+            if probe and (hang := probe.result()):
                 raise hang
             reading = read(await self._client.metrics(self.frontend.url, NAMES))
         except HangError as error:
-            self._hang, self._knock = error, asyncio.create_task(self._still_hangs())
+            self._hang, self._probe = error, asyncio.create_task(self._still_hangs())
             raise
         reading = await self._without_departed(reading)
         if with_guard and (admin := self.frontend.admin_url):
@@ -98,14 +98,16 @@ class Link:
             self._admin.forget()
         self.latest, self.current = reading, True
 
-    def pass_over(self, keeps_ours: bool) -> None:
-        """In place of `post`."""
+    def skip_post(self, keeps_ours: bool) -> None:
+        """Records that this tick posts nothing. `keeps_ours`: our earlier thresholds remain."""
         self.posted, self.overwritten = {}, frozenset()
-        self.held = self.held if keeps_ours else {}
+        self.posted_before = self.posted_before if keeps_ours else {}
 
     async def post(self, wanted: Mapping[str, Thresholds], record: Record) -> None:
-        """Every tick posts, because the workers of a new namespace start with the original values
-        and the frontend lists only those of the first namespace.
+        """Posts the wanted thresholds, even if they look unchanged.
+
+        The workers of a new Dynamo namespace start with the original values, and the frontend lists
+        only the thresholds of the first namespace.
         """
         posted, self.posted, self.overwritten = self.posted, {}, frozenset()
         found = await self._admin.thresholds()
@@ -118,7 +120,7 @@ class Link:
         known = [model for model in models if model in posted and model in found]
         self.overwritten = frozenset(m for m in known if found[m] not in (posted[m], original[m]))
         for model in models:
-            with contextlib.suppress(NotFoundError):  # Its workers have gone, or are not there yet.
+            with contextlib.suppress(NotFoundError):  # The model has no workers right now.
                 batch_tokens = self.latest.value(model, BATCH_TOKENS)
                 self.posted[model] = await self._admin.set(model, wanted[model], batch_tokens)
 
@@ -130,7 +132,7 @@ class Link:
         return None
 
     async def _without_departed(self, reading: Reading) -> Reading:
-        """Before 1.7 the gauges of a namespace's last worker can stay on the page for good."""
+        """Drops departed workers, whose gauges can stay on the page for good before Dynamo 1.7."""
         if reading.workers or len(listed := booked_workers(reading)) < 2:
             return reading
         self._ticks += 1
@@ -142,16 +144,16 @@ class Link:
         return reading.without(self._gone) if self._gone else reading
 
 
-async def give_back(client: Frontends, frontend: Frontend) -> None:
-    """Sets the thresholds that a frontend started with."""
+async def restore_thresholds(client: Frontends, frontend: Frontend) -> None:
+    """Restores the thresholds that a frontend had before `Live`."""
     admin = AdminApi(client, frontend.url, frontend.admin_url, patience=None)
     try:
         await admin.thresholds()
         reading = Reading()
         with contextlib.suppress(FrontendError):
             reading = read(await client.metrics(frontend.url, NAMES))
-        # A record of an earlier release can name an adapter, with values that were already ours.
-        # Models come last, so their values win.
+        # An earlier release's record can list a LoRA adapter, with values that were ours. Base
+        # models are set last, so that their values win.
         original = frontend.original or {}
         adapters = catalog_of([reading]).adapters
         for model in sorted(original, key=lambda name: name not in adapters):

@@ -1,4 +1,4 @@
-"""The leader's task that keeps one task for each `Live` graph, and tells the policies of them."""
+"""The leader's loop that runs a task for each `Live` graph, and reports to the graphs' policies."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ from dgd_admission.controller.reconcile.policy import stored_graph_advice
 from dgd_admission.controller.shedder import metrics, pods
 from dgd_admission.controller.shedder.counters import COUNTERS
 from dgd_admission.controller.shedder.graph import TICK_SECONDS
-from dgd_admission.controller.shedder.task import GraphTask, release
+from dgd_admission.controller.shedder.task import GraphTask, restore_frontends
 from dgd_admission.shedding import news, protection
 from dgd_admission.shedding.report import Situation, advice_of, conclusion, failing, refused_classes
 from dgd_admission.shedding.setup import Setup
@@ -30,16 +30,16 @@ from dgd_admission.shedding.setup import Setup
 log = logging.getLogger(__name__)
 
 _REOPEN_SECONDS = 1.5
-"""The longest that a frontend may hold up the handover of the Lease."""
+"""The longest that a frontend may delay the handover of the Lease."""
 
 _Seen: TypeAlias = tuple[Key, Setup, Situation]
 
 
 class _Report(NamedTuple):
     gist: object
-    """A change of it reaches the status at once."""
+    """A summary of the report. Any change of the summary is written to the status at once."""
     graphs: Mapping[Key, GraphAdvice]
-    """Also those for which the status has no room."""
+    """The advice for every graph, including the graphs for which the status has no room."""
     status: TuningStatus
     at: float
     next_check: float
@@ -64,8 +64,8 @@ class _Shedders:
         self.graphs: dict[Key, GraphTask] = {}
         self._ctx, self._client = ctx, client
         self._tasks: dict[Key, asyncio.Task[None]] = {}
-        """The loop of each of `graphs`, and the release of others."""
-        self._looked_at: set[Key] = set()
+        """By graph, its `Live` loop, or else the task that restores its frontends' thresholds."""
+        self._seen: set[Key] = set()
         self._stored: dict[PolicyRef, dict[Key, tuple[LiveModel, ...]]] = {}
         self._reported: dict[PolicyRef, _Report] = {}
 
@@ -73,8 +73,8 @@ class _Shedders:
         for key in [key for key, task in self._tasks.items() if task.done()]:
             self._tasks.pop(key).result()
         results = self._ctx.results.all()
-        for key in self._looked_at - results.keys():
-            self._looked_at.discard(key)
+        for key in self._seen - results.keys():
+            self._seen.discard(key)
             await self._end(key)
         for key, result in results.items():
             if result.live and key in self.graphs:
@@ -84,14 +84,16 @@ class _Shedders:
                 known = self._as_stored(result.live.policy).pop(key, ())
                 self.graphs[key] = GraphTask(self._ctx, self._client, key, result.live, known)
                 self._tasks[key] = asyncio.create_task(self.graphs[key].run())
-            elif (key in self._looked_at and key not in self.graphs) or self._may_be_live(result):
+            elif (key in self._seen and key not in self.graphs) or self._may_be_live(result):
                 continue
             else:
-                # Also of a graph that we see for the first time: it may have left Live unseen.
+                # A graph that is new to this leader may also have left Live, unnoticed.
                 await self._end(key)
                 if any(pods.changed_frontends(self._ctx, key)):
-                    self._tasks[key] = asyncio.create_task(release(self._ctx, self._client, key))
-            self._looked_at.add(key)
+                    self._tasks[key] = asyncio.create_task(
+                        restore_frontends(self._ctx, self._client, key)
+                    )
+            self._seen.add(key)
 
     def report(self) -> None:
         ctx, by_policy = self._ctx, defaultdict[PolicyRef, list[GraphTask]](list)
@@ -112,10 +114,10 @@ class _Shedders:
             task.cancel()
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
         now = time.monotonic()
-        parting = (graph.shedder.reopen(now) for graph in self.graphs.values())
+        reopening = (graph.shedder.reopen(now) for graph in self.graphs.values())
         with suppress(TimeoutError):
             async with asyncio.timeout(_REOPEN_SECONDS):
-                await asyncio.gather(*parting, return_exceptions=True)
+                await asyncio.gather(*reopening, return_exceptions=True)
 
     async def _end(self, key: Key) -> None:
         if self.graphs.pop(key, None):
@@ -126,13 +128,13 @@ class _Shedders:
             await asyncio.wait([task])
 
     def _may_be_live(self, result: GraphResult) -> bool:
-        """While its DGD or a policy cannot be read, a graph goes on as it was."""
+        """Whether `Live` may still apply. While a DGD or policy is unreadable, nothing changes."""
         policy, cache = result.tuning_policy, self._ctx.cache
         unread = any(cache.problem(policy_kind(p.ref), Key(*p.ref)) for p in result.policies)
         return unread or bool(policy and policy.live)
 
     def _as_stored(self, policy: Policy) -> dict[Key, tuple[LiveModel, ...]]:
-        """What the last leader knew, read before our first report replaces it."""
+        """Returns what the last leader had learned, read before our first report replaces it."""
         if policy.ref not in self._stored:
             stored = stored_graph_advice(self._ctx, policy)
             self._stored[policy.ref] = {key: graph.models for key, graph in stored.items()}
@@ -142,7 +144,7 @@ class _Shedders:
         ctx, now = self._ctx, time.monotonic()
         before_us = self._as_stored(policy)
         if any(ctx.cache.get(DGD, key) and not ctx.results.get(key) for key in before_us):
-            return  # The reconciler has not been round since this replica became the leader.
+            return  # This leader has not reconciled all of those graphs yet.
         seen = [(g.key, g.setup, g.situation) for g in graphs if g.situation]
         reasons = {key: _reason(setup, situation) for key, setup, situation in seen}
         first = min(reasons.values(), key=lambda reason: reason.precedence, default=None)
@@ -153,8 +155,8 @@ class _Shedders:
                 if after.holds != before.holds:
                     ctx.enqueue_graph(key)
         # A refused lower class changes the message and not the reason.
-        yields = any(refused_classes(setup, each, highest=False) for _, setup, each in seen)
-        gist = policy, first, troubled, yields, len(seen)
+        refuses_lower = any(refused_classes(setup, each, highest=False) for _, setup, each in seen)
+        gist = policy, first, troubled, refuses_lower, len(seen)
         last = self._reported.get(policy.ref)
         if last and gist == last.gist and now < last.next_check:
             return
@@ -166,7 +168,7 @@ class _Shedders:
     def _next_report(
         self, policy: Policy, seen: Sequence[_Seen], gist: object, now: float
     ) -> _Report:
-        """The policy's last report, or a new one if that is worth a write."""
+        """Returns a new report if it is worth a status write, and otherwise the last report."""
         last, date = self._reported.get(policy.ref), self._ctx.now()
         old = last.graphs if last else stored_graph_advice(self._ctx, policy)
         new = {
@@ -174,9 +176,7 @@ class _Shedders:
             for key, setup, situation in seen
         }
         changes = (news.is_news(old.get(key), graph) for key, graph in new.items())
-        if last and not (
-            gist != last.gist or now - last.at >= news.REFRESH_SECONDS or any(changes)
-        ):
+        if last and gist == last.gist and now - last.at < news.REFRESH_SECONDS and not any(changes):
             return last._replace(next_check=now + news.LOOK_SECONDS)
         new = {key: news.dated(old.get(key), graph) for key, graph in new.items()}
         status = _status(list(new.values()))
@@ -186,7 +186,7 @@ class _Shedders:
 
 
 def _is_current(setup: Setup, policy: Policy) -> bool:
-    """A policy that has given up an objective which is still held has no generation there."""
+    """Whether `setup` is of this generation. The stand-in for a removed objective has none."""
     return setup.policy.metadata == policy.metadata or not setup.policy.metadata.generation
 
 
@@ -200,7 +200,7 @@ def _reason(setup: Setup, situation: Situation) -> TuningReason:
 def _advice(
     key: Key, setup: Setup, situation: Situation, date: datetime, now: float
 ) -> GraphAdvice:
-    """Its figures are as old as the last reading of the class that was read least lately."""
+    """Returns a graph's advice, dated by the class whose last reading is the oldest."""
     read_at = max((state.sampled_at for state in situation.states.values()), default=-math.inf)
     ledgers = (ledger for health in situation.health.values() for ledger in health.ledgers.values())
     read_at = min([read_at, *(ledger.now for ledger in ledgers)])
@@ -218,7 +218,7 @@ def _advice(
 
 def _status(graphs: Sequence[GraphAdvice]) -> TuningStatus:
     if not graphs:
-        message = "no DGD takes its tuning from this policy, or another policy's stays in force"
+        message = "no DGD takes its tuning from this policy, or another policy stays in force"
         return TuningStatus(reason=TuningReason.NOT_ENOUGH_DATA, message=message)
     ordered = sorted(graphs, key=lambda graph: (graph.reason.precedence, graph.name))
     return TuningStatus.of(ordered[:MAX_REPORTS]).model_copy(

@@ -1,4 +1,4 @@
-"""The leader's metrics of each `Live` graph. They are made when scraped, so none goes stale."""
+"""The leader's metrics of each `Live` graph, computed at each scrape so that none goes stale."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -21,7 +21,7 @@ _CLASS = (*_GRAPH, "model", "class")
 
 
 class _Figures(NamedTuple):
-    """Of a model, or of one of its classes."""
+    """The figures of a model, or of one of its classes."""
 
     labels: tuple[str, ...]
     thresholds: Thresholds
@@ -83,7 +83,7 @@ def _models(graph: GraphTask) -> Iterator[_Figures]:
 
 
 def _current(ledgers: Iterable[Ledger], now: float) -> list[Ledger]:
-    """A gauge has no age, so it is absent while the frontends cannot be read."""
+    """Drops stale ledgers. A gauge shows no age, so it is absent while frontends are unread."""
     return [ledger for ledger in ledgers if ledger.is_current(now)]
 
 

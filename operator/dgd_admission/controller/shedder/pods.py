@@ -1,4 +1,4 @@
-"""A graph's pods, and the record on each frontend of what it had before our first post.
+"""Reads pods as frontends and workers, and records each frontend's original thresholds.
 
 The record is on the pod so that it outlives the operator and the policy, and goes with the pod.
 """
@@ -40,7 +40,7 @@ class _Record(Stored):
     models: dict[str, Thresholds]
 
     @property
-    def ways(self) -> tuple[int, bool, int | None]:
+    def ports(self) -> tuple[int, bool, int | None]:
         return self.port, self.tls, self.admin_port
 
 
@@ -49,14 +49,14 @@ def frontends_of(pods: Iterable[Json], setup: Setup) -> Iterator[Frontend]:
         name = pod["metadata"]["labels"].get(DYNAMO_COMPONENT_LABEL)
         if not (port := setup.ports.get(name)):
             continue
-        ways = port, name in setup.tls, setup.admin_ports.get(name)
-        # The pod keeps the ports that it started with, whatever the DGD has come to say.
-        if frontend := _frontend(pod, *(record.ways if (record := _record_of(pod)) else ways)):
+        ports = port, name in setup.tls, setup.admin_ports.get(name)
+        # A pod keeps the ports that it started with, even after an edit of the DGD.
+        if frontend := _frontend(pod, *(record.ports if (record := _record_of(pod)) else ports)):
             yield replace(frontend, class_name=setup.objectives.class_of(name))
 
 
 def workers_of(pods: Iterable[Json], setup: Setup) -> Iterator[Worker]:
-    """Those whose running container has been ready, so none that is still loading its model."""
+    """Yields the workers whose running container has been ready, and so has loaded its model."""
     for pod in pods:
         metadata, address = pod["metadata"], (pod.get("status") or {}).get("podIP")
         port = setup.system_ports.get(metadata["labels"].get(DYNAMO_COMPONENT_LABEL))
@@ -81,19 +81,19 @@ def _registered(report: str) -> tuple[str, tuple[str, ...]]:
 
 
 def changed_frontends(ctx: Context, graph: Key) -> Iterator[Frontend]:
-    """Those that have our thresholds."""
+    """Returns the graph's frontends whose thresholds we have changed."""
     return filter(None, map(changed_frontend, pods_of(ctx, graph)))
 
 
 def changed_frontend(pod: Json) -> Frontend | None:
     record = _record_of(pod)
-    return _frontend(pod, *record.ways) if record else None
+    return _frontend(pod, *record.ports) if record else None
 
 
 async def write_record(
     ctx: Context, graph: Key, frontend: Frontend, original: Mapping[str, Thresholds] | None
 ) -> None:
-    """None removes it."""
+    """Records a frontend's original thresholds on its pod, or removes the record for None."""
     text = None
     if original is not None:
         record = _Record(
@@ -107,12 +107,12 @@ async def write_record(
     try:
         await ctx.api.patch(POD, graph.namespace, frontend.name, patch)
     except ApiError as error:
-        raise FrontendError("its own thresholds cannot be recorded on the pod") from error
+        raise FrontendError("its original thresholds cannot be recorded on the pod") from error
 
 
 def _frontend(pod: Json, port: int, tls: bool, admin_port: int | None) -> Frontend | None:
     status, record = pod.get("status") or {}, _record_of(pod)
-    # The address of a pod that has ended may be another's by now.
+    # The IP address of a pod that has ended may belong to another pod by now.
     if status.get("phase") != "Running" or not status.get("podIP"):
         return None
     ready = condition_of(pod, "Ready").get("status") == "True"

@@ -24,9 +24,9 @@ log = logging.getLogger(__name__)
 
 EVENT_REASON = "PrefillRateMeasured"
 PAUSE_SECONDS = 60
-"""Between two writes, in case they are refused or somebody keeps undoing them."""
+"""The least time between two writes, in case they are refused or somebody keeps undoing them."""
 _AT_REST = (ReadyReason.RESTART_NEEDED, ReadyReason.LIMITS_NOT_WRITTEN)
-"""Not ready, but no pod is about to change."""
+"""With these reasons a graph is not ready, but none of its pods is about to change."""
 
 
 class RateKeeper:
@@ -36,7 +36,7 @@ class RateKeeper:
         self._written_at = -math.inf
 
     def tick(self, states: Mapping[str, State], now: float) -> None:
-        """The write runs in the background, so that the thresholds never wait for it."""
+        """Stores the rate when due, in the background so that the thresholds never wait for it."""
         if self._writing and not self._writing.done():
             return
         if finished := self._writing:
@@ -54,14 +54,14 @@ class RateKeeper:
         found = due(known, states, now, measuring.by_header)
         if found and self._is_at_rest(dgd, result) and not self._is_compared(result.live.policy):
             self._written_at = now
-            self._writing = asyncio.create_task(self._store(dgd, _noted(dgd, measuring, found)))
+            self._writing = asyncio.create_task(self._store(dgd, _new_rate(dgd, measuring, found)))
 
     def close(self) -> None:
         if self._writing:
             self._writing.cancel()
 
     def _is_at_rest(self, dgd: Json, result: GraphResult) -> bool:
-        """Whether the workers that were measured are those of the DGD and of its policies."""
+        """Whether the measured workers already run the current DGD and policies."""
         reason = result.readiness.reason
         return (
             (reason.ready or reason in _AT_REST)
@@ -70,7 +70,7 @@ class RateKeeper:
         )
 
     def _is_compared(self, policy: Policy) -> bool:
-        """A rollout would spoil the run of `dgd-admission compare`."""
+        """Whether `dgd-admission compare` is using the policy. A rollout would spoil its run."""
         stored = self._ctx.cache.stored_policy(Key(*policy.ref))
         return bool(stored and ORIGINAL_ANNOTATION in annotations_of(stored))
 
@@ -82,7 +82,7 @@ class RateKeeper:
         }
         try:
             stored = await self._ctx.api.patch(DGD, *self._key, {"metadata": metadata})
-            message = f"{_news(stored_rate(dgd), new)}. {self._consequence(stored)}"
+            message = f"{_describe(stored_rate(dgd), new)}. {self._consequence(stored)}"
             await self._ctx.event(stored, "Normal", EVENT_REASON, message)
         except NotLeaderError:
             return  # The loop is about to end.
@@ -108,7 +108,7 @@ class RateKeeper:
         return "; ".join([restarts, *decision.risks])
 
 
-def _noted(dgd: Json, measuring: Measuring, found: Measurement) -> StoredRate:
+def _new_rate(dgd: Json, measuring: Measuring, found: Measurement) -> StoredRate:
     old = stored_rate(dgd)
     return StoredRate(
         rate=Rate(
@@ -122,7 +122,7 @@ def _noted(dgd: Json, measuring: Measuring, found: Measurement) -> StoredRate:
     )
 
 
-def _news(old: StoredRate | None, new: StoredRate) -> str:
+def _describe(old: StoredRate | None, new: StoredRate) -> str:
     text = f"a rank prefills {new.rate.prefill_rate:g} tokens a second"
     if new.rate.bytes_per_token:
         text += f", and a token takes {new.rate.bytes_per_token:g} bytes"

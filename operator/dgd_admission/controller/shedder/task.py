@@ -1,4 +1,4 @@
-"""One graph's task: the loop while its policy is `Live`, and giving back once it is not."""
+"""One graph's task: it ticks while the graph is under `Live`, and then restores the frontends."""
 
 import asyncio
 import logging
@@ -20,7 +20,7 @@ from dgd_admission.controller.shedder import pods
 from dgd_admission.controller.shedder.checkup import Checkup
 from dgd_admission.controller.shedder.counters import COUNTERS
 from dgd_admission.controller.shedder.graph import TICK_SECONDS, GraphShedder, Target
-from dgd_admission.controller.shedder.link import give_back
+from dgd_admission.controller.shedder.link import restore_thresholds
 from dgd_admission.controller.shedder.rate import RateKeeper
 from dgd_admission.controller.shedder.steering import FAILURE_SECONDS, FAILURES
 from dgd_admission.shedding.report import Situation, demand_of
@@ -31,8 +31,8 @@ log = logging.getLogger(__name__)
 
 _TROUBLE_TICKS = 3
 _TROUBLE_SECONDS = 15
-"""A frontend is reported after that many ticks of trouble, until it has had none for this long."""
-_GIVE_BACK_SECONDS = 5
+"""A frontend is reported after `_TROUBLE_TICKS` failed ticks, until none fails for this long."""
+_RESTORE_RETRY_SECONDS = 5
 
 
 class GraphTask:
@@ -43,9 +43,9 @@ class GraphTask:
         record, count = partial(pods.write_record, ctx, key), partial(COUNTERS.add, key)
         self.shedder = GraphShedder(client, record, known, count)
         self.situation: Situation | None = None
-        """As of the last tick."""
+        """The graph's state as of the last tick."""
         self.excused: set[str] = set()
-        """The frontends from before `Live` that wait to be replaced, and so take no threshold."""
+        """Frontends from before `Live` that await replacement. Their errors are not reported."""
         self._ctx, self._client = ctx, client
         self._rate = RateKeeper(ctx, key)
         self._checkup = Checkup(client)
@@ -102,7 +102,7 @@ class GraphTask:
         )
         await self.shedder.tick(target, now)
         if not enforce:
-            await _give_back_once(ctx, self._client, self.key)
+            await _try_restore(ctx, self._client, self.key)
         serving = {frontend.name for frontend in frontends if frontend.serving}
         result, delay = ctx.results.get(self.key), self._delay() if enforce else ""
         self.excused = {f.name for f in frontends if f.original is None} if delay else set()
@@ -124,7 +124,7 @@ class GraphTask:
             self._rate.tick(self.shedder.states, now)
 
     def _delay(self) -> str:
-        """What keeps the graph's frontends from being replaced for now, as a message."""
+        """Explains what defers the replacement of the graph's frontends, if anything does."""
         result = self._ctx.results.get(self.key)
         reason = result.readiness.reason if result else None
         if self._ctx.turns.waits(self.key):
@@ -134,9 +134,9 @@ class GraphTask:
         return f"Live starts once the frontends have been replaced, which waits {_DELAYS[reason]}"
 
     def _is_unprepared(self) -> bool:
-        """A frontend from before `Live` has its admin API closed, or lacks the kv router."""
-        unbooked = any(health.blind.no_bookings for health in self.shedder.health.values())
-        return unbooked or not self.excused.isdisjoint(self.shedder.troubles)
+        """Whether a frontend from before `Live` has its admin API closed, or no kv router."""
+        untracked = any(health.blind.no_bookings for health in self.shedder.health.values())
+        return untracked or not self.excused.isdisjoint(self.shedder.troubles)
 
     def _lasting_troubles(self, serving: set[str], now: float) -> dict[str, str]:
         for name, why in self.shedder.troubles.items():
@@ -151,26 +151,26 @@ class GraphTask:
 
 _CHANGING = (ReadyReason.ROLLING_OUT, ReadyReason.WAITING_FOR_CHANGES)
 _DELAYS: dict[ReadyReason | None, str] = {
-    ReadyReason.WAITING_FOR_TURN: "for this graph's turn",
+    ReadyReason.WAITING_FOR_TURN: "for a rollout slot",
     ReadyReason.WAITING_FOR_ROLLOUT: "for the rollout of NVIDIA's operator",
     ReadyReason.SUSPENDED: "while a policy is suspended",
 }
 
 
-async def release(ctx: Context, client: Frontends, key: Key) -> None:
-    """Ends once no frontend of the graph has our thresholds."""
-    while not await _give_back_once(ctx, client, key):
-        await asyncio.sleep(_GIVE_BACK_SECONDS)
+async def restore_frontends(ctx: Context, client: Frontends, key: Key) -> None:
+    """Restores the original thresholds, and retries until every frontend of the graph has them."""
+    while not await _try_restore(ctx, client, key):
+        await asyncio.sleep(_RESTORE_RETRY_SECONDS)
 
 
-async def _give_back_once(ctx: Context, client: Frontends, key: Key) -> bool:
+async def _try_restore(ctx: Context, client: Frontends, key: Key) -> bool:
     done = True
     for frontend in list(pods.changed_frontends(ctx, key)):
         try:
-            await give_back(client, frontend)
+            await restore_thresholds(client, frontend)
             await pods.write_record(ctx, key, frontend, None)
         except FrontendError as error:
             where = {"kind": DGD.kind, "object": str(key)}
-            log.warning("%s still has live thresholds: %s", frontend.name, error, extra=where)
+            log.warning("%s still has Live's thresholds: %s", frontend.name, error, extra=where)
             done = False
     return done

@@ -21,7 +21,7 @@ from dgd_admission.controller.reconcile.ownership import pods_of
 from dgd_admission.controller.reconcile.policy import current_advice
 from dgd_admission.controller.reconcile.serialise import graph_status
 from dgd_admission.controller.runtime import metrics
-from dgd_admission.controller.tuner.look import applies, holding, look, require_at_rest
+from dgd_admission.controller.tuner.evaluation import applies, evaluate, require_at_rest, skipped
 from dgd_admission.graph.read import read_graph
 from dgd_admission.injection.edit import as_written
 from dgd_admission.tuning.steps import StepDecision
@@ -30,14 +30,14 @@ from dgd_admission.tuning.subject import HoldError
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 2
-_LOOK_RANGE = (5, 120)
-_LOOKS_PER_COOLDOWN = 8
+_PAUSE_RANGE = (5, 120)
+_RUNS_PER_COOLDOWN = 8
 
 
 async def run(ctx: Context) -> None:
-    """Looks at each policy now and then, and at once when it changes."""
+    """Evaluates each policy at intervals, and at once when the policy changes."""
     clock = asyncio.get_running_loop().time
-    looked: dict[Key, tuple[Policy, float]] = {}
+    evaluated: dict[Key, tuple[Policy, float]] = {}
     try:
         while True:
             policies = {key: ctx.cache.policy(key) for key in ctx.cache.policy_keys()}
@@ -46,13 +46,13 @@ async def run(ctx: Context) -> None:
                 for key, policy in policies.items()
                 if policy and _pause(policy) and not ctx.results.shed_by(policy.ref)
             }
-            for key in looked.keys() - tuned.keys():
-                del looked[key]
+            for key in evaluated.keys() - tuned.keys():
+                del evaluated[key]
                 ctx.results.tuner_advice.pop(PolicyRef(*key), None)
             for key, policy in tuned.items():
-                last, due = looked.get(key, (None, 0.0))
+                last, due = evaluated.get(key, (None, 0.0))
                 if (policy != last or clock() >= due) and await _tune_safely(ctx, key, policy):
-                    looked[key] = policy, clock() + _pause(policy)
+                    evaluated[key] = policy, clock() + _pause(policy)
             advice = ctx.results.tuner_advice | ctx.results.live_advice
             _count(Counter(each.reason for each in advice.values()))
             await asyncio.sleep(_TICK_SECONDS)
@@ -61,11 +61,11 @@ async def run(ctx: Context) -> None:
 
 
 def _pause(policy: Policy) -> float:
-    """The seconds between two looks, or zero for a policy that wants none."""
+    """Returns the seconds between two evaluations, or 0 for a policy that needs none."""
     tuning = policy.spec.tuning
     if tuning is None or tuning.mode in (TuningMode.DISABLED, TuningMode.LIVE):
         return 0
-    return min(max(seconds(tuning.cooldown) / _LOOKS_PER_COOLDOWN, _LOOK_RANGE[0]), _LOOK_RANGE[1])
+    return min(max(seconds(tuning.cooldown) / _RUNS_PER_COOLDOWN, _PAUSE_RANGE[0]), _PAUSE_RANGE[1])
 
 
 def _count(reasons: Counter[TuningReason]) -> None:
@@ -84,7 +84,7 @@ async def _tune_safely(ctx: Context, key: Key, policy: Policy) -> bool:
 
 
 async def tune(ctx: Context, key: Key, policy: Policy) -> bool:
-    """One look at a policy's graphs. False if the reconciler has yet to catch up with it."""
+    """Evaluates a policy's graphs. Returns False if the reconciler has not seen the policy yet."""
     governed = ctx.results.tuned_by(policy.ref)
     if any(policy not in result.policies for result in governed):
         return False
@@ -101,7 +101,7 @@ async def tune(ctx: Context, key: Key, policy: Policy) -> bool:
         not ctx.results.get(Key(graph.get("namespace") or key.namespace, graph["name"]))
         for graph in status.get("graphs", ())
     ):
-        return False  # The reconciler has not been round since this replica became the leader.
+        return False  # This leader has not reconciled the policy's graphs yet.
     else:
         advice = TuningStatus(
             reason=TuningReason.NOT_ENOUGH_DATA, message="no DGD takes its tuning from this policy"
@@ -123,7 +123,7 @@ async def _tune_graph(ctx: Context, key: Key, policy: Policy, step: LastStep | N
         graph = read_graph(as_written(dgd), ctx.config_maps.last(key))
         plan = replace(make_plan(graph, result.policies), tuning_policy=result.tuned_as(policy.ref))
         pods = pods_of(ctx, key)
-        decision = await look(
+        decision = await evaluate(
             Prometheus(ctx.settings.prometheus),
             plan,
             pods,
@@ -138,13 +138,13 @@ async def _tune_graph(ctx: Context, key: Key, policy: Policy, step: LastStep | N
             decision = StepDecision(decision.report, {**decision.annotations, **owner})
         if decision.annotations:
             await _write(ctx, key, policy, dgd, decision)
-    except HoldError as hold:
-        return holding(key.name, hold, step).report
+    except HoldError as error:
+        return skipped(key.name, error, step).report
     return decision.report
 
 
 def _pod_left(ctx: Context, dgd: Json, pods: list[Json]) -> float:
-    """Figures from before a scale-down would be shared among too few pods."""
+    """Returns when a pod was last scaled away. Earlier load would be divided among too few pods."""
     memory, names = ctx.memory(dgd), frozenset(pod["metadata"]["name"] for pod in pods)
     if names < memory.tuned_pods:
         memory.tuned_pod_left = ctx.now().timestamp()
@@ -153,7 +153,7 @@ def _pod_left(ctx: Context, dgd: Json, pods: list[Json]) -> float:
 
 
 def _at_rest(ctx: Context, key: Key, policy: Policy) -> tuple[Json, GraphResult]:
-    """Raises unless the graph's pods all run what this generation of the policy gives them."""
+    """Returns the DGD and its result, or raises unless all pods run this policy generation."""
     dgd, result = ctx.cache.get(DGD, key), ctx.results.get(key)
     policies = ctx.cache.ranked_policies(dgd) if dgd else ()
     if not (
@@ -185,7 +185,7 @@ async def _write(
         if error.status == 409:
             raise HoldError(TuningReason.ROLLOUT_IN_PROGRESS, "the DGD has just changed") from error
         raise HoldError(
-            TuningReason.NOT_TUNABLE, f"its step was refused: {error.message}"
+            TuningReason.NOT_TUNABLE, f"the API server refused the tuned limits: {error.message}"
         ) from error
     if TUNED_ANNOTATION in decision.annotations:
         await ctx.event(dgd, "Normal", decision.report.reason, decision.report.message)

@@ -18,19 +18,21 @@ _EARLIER_WINDOWS = 23
 _LONGEST_GAP = 90
 _MOMENTS = 120
 _SETTLED_SHARE = 0.8
-"""The rest of the time since the pods became ready, or the traffic changed, is for settling."""
+"""The share of the time since a change of pods or traffic that counts. The start is unsettled."""
 
 Table = dict[str, Mapping[float, float]]
 """Values by field, then by time."""
 
 
 async def observe(prometheus: Prometheus, subject: Subject, wanted: int, now: float) -> Observation:
-    """The last `wanted` seconds: fewer after a change of pods or traffic, more if it is thin."""
+    """Observes the last `wanted` seconds: less after a change, and more if requests are few."""
     reader = _Reader(prometheus, subject, end=math.floor(now))
     available = int((now - subject.serving_since) * _SETTLED_SHARE)
     try:
         if available < _SHORTEST_WINDOW:
-            await prometheus.instant("vector(1)", now)  # An outage is the more useful news.
+            await prometheus.instant(
+                "vector(1)", now
+            )  # An outage matters more, so report it first.
             raise HoldError(TuningReason.NOT_ENOUGH_DATA, "its pods have only just become ready")
         window = await reader.window(min(wanted, available), min(available, _LONGEST_WINDOW))
         window, drift = await reader.steady_part(window)
@@ -48,7 +50,7 @@ class _Reader:
         self._frontends = queries.pods_selector(subject.namespace, subject.frontends)
 
     async def window(self, shortest: int, longest: int) -> int:
-        """A window that holds enough requests."""
+        """Returns the shortest window within the bounds that contains enough requests."""
         await self._scrape_interval(shortest)
         if not await self._frontend("offered", shortest):
             if await self._frontend("streams", shortest):
@@ -57,7 +59,7 @@ class _Reader:
                 )
             raise HoldError(TuningReason.IDLE, "no request has arrived lately")
         window = shortest
-        while not await self._holds_enough(window):
+        while not await self._has_enough(window):
             if window >= longest:
                 raise HoldError(
                     TuningReason.NOT_ENOUGH_DATA,
@@ -67,10 +69,10 @@ class _Reader:
         return window
 
     async def steady_part(self, window: int) -> tuple[int, float]:
-        """The window, or what follows a change in it once that is enough; and its drift."""
+        """Returns the window, or its part after a traffic change if long enough, and the drift."""
         change, steady = await self._change(window)
         since = min(int((self._end - change.at) * _SETTLED_SHARE), window)
-        if steady or since < _SHORTEST_AFTER_A_CHANGE or not await self._holds_enough(since):
+        if steady or since < _SHORTEST_AFTER_A_CHANGE or not await self._has_enough(since):
             return window, change.drift
         return since, (await self._change(since))[0].drift
 
@@ -105,7 +107,7 @@ class _Reader:
         )
 
     async def _scrape_interval(self, window: int) -> float:
-        """Makes sure that every pod was scraped all through the window, up to its end."""
+        """Returns the mean scrape interval. Raises unless each pod was scraped throughout."""
         subject, step = self._subject, min(window // 4, _LONGEST_GAP)
         slices = window // step
         groups: list[tuple[Sequence[str], Sequence[str], int]] = [
@@ -130,11 +132,11 @@ class _Reader:
             counts += [count for values in whole.values() for count in values.values()]
         return step / statistics.fmean(counts)
 
-    async def _holds_enough(self, window: int) -> bool:
+    async def _has_enough(self, window: int) -> bool:
         return (await self._frontend("completed", window) or 0) * window >= MIN_REQUESTS
 
     async def _change(self, window: int) -> tuple[steadiness.Change, bool]:
-        """The sharpest change in a window, and whether it counts as steady all the same."""
+        """Returns the sharpest change in a window, and whether the window counts as steady."""
         offered = await self._frontend("offered", window) or MIN_REQUESTS / window
         interval = await self._scrape_interval(window)
         step = steadiness.slice_seconds(window, interval, offered)
@@ -187,7 +189,7 @@ class _Reader:
         }
 
     async def _by_pod(self, query: str, start: int, step: int) -> dict[str, dict[float, float]]:
-        """The values at round times since `start`, and right now. A total is under the pod ""."""
+        """Returns each pod's values at round times since `start`, and now. A total has no pod."""
         found = {
             history.labels.get("pod", ""): dict(history.values)
             for history in await self._prometheus.range(query, start, self._end, step)
@@ -204,7 +206,7 @@ _POSITIVE = {
 
 
 def _sample(frontend: Table, pools: Mapping[str, Table], at: float) -> Sample | str:
-    """The sample at a time, or else what it lacks."""
+    """Returns the sample at a time, or else the name of the value that is missing."""
     for owner, table in (("the frontend", frontend), *pools.items()):
         for field, values in table.items():
             if at not in values or (field in _POSITIVE and values[at] <= 0):

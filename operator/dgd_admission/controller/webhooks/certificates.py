@@ -35,9 +35,9 @@ class Certificates:
     def __init__(self, api: Api, settings: Settings, now: Callable[[], datetime]) -> None:
         self._api, self._settings, self._now = api, settings, now
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self.served: tls.Pair | None = None
+        self.served: tls.KeyPair | None = None
         self._served_since = now()
-        self._announced: tls.Pair | None = None
+        self._announced: tls.KeyPair | None = None
         self._trusted_since: dict[bytes, datetime] = {}
 
     async def run(self) -> None:
@@ -85,9 +85,9 @@ class Certificates:
         hosts = {urlsplit(client["url"]).hostname or "" for client in clients if "url" in client}
         return hosts | {f"{self._settings.name}.{self._settings.namespace}.svc"}
 
-    def _from_folder(self, folder: Path) -> tls.Pair:
+    def _from_folder(self, folder: Path) -> tls.KeyPair:
         certificate, key, authority = (folder / name for name in _FILES)
-        pair = tls.Pair(
+        pair = tls.KeyPair(
             certificate.read_bytes(),
             key.read_bytes(),
             authority.read_bytes() if authority.exists() else b"",
@@ -96,27 +96,29 @@ class Certificates:
             raise OSError(f"{certificate} and {key} are not a certificate and its key")
         return pair
 
-    async def _from_secret(self, hosts: set[str]) -> tls.Pair:
+    async def _from_secret(self, hosts: set[str]) -> tls.KeyPair:
         key = Key(self._settings.namespace, f"{self._settings.name}-tls")
         secret = await self._api.get(SECRET, *key)
         if secret:
-            pair = tls.Pair(*(b64decode(secret.get("data", {}).get(name, "")) for name in _FILES))
+            pair = tls.KeyPair(
+                *(b64decode(secret.get("data", {}).get(name, "")) for name in _FILES)
+            )
             if not tls.needs_renewal(pair, hosts, self._now()):
                 return pair
         pair = tls.self_signed(hosts, self._now())
         data = {name: b64encode(pem).decode() for name, pem in zip(_FILES, pair, strict=True)}
         if secret:
-            guard = {"resourceVersion": secret["metadata"]["resourceVersion"]}
-            await self._api.patch(SECRET, *key, {"metadata": guard, "data": data})
+            version = {"resourceVersion": secret["metadata"]["resourceVersion"]}
+            await self._api.patch(SECRET, *key, {"metadata": version, "data": data})
         else:
             await self._api.create(SECRET.new(key, type="kubernetes.io/tls", data=data))
         log.info("made a new certificate in the Secret %s", key)
         return pair
 
-    async def _trust(self, configuration: Json, pair: tls.Pair) -> None:
+    async def _trust(self, configuration: Json, pair: tls.KeyPair) -> None:
         needed = pair.authority + (self.served.authority if self.served else b"")
         overlapping = pair != self.served or self._now() < self._served_since + OVERLAP
-        # Another replica may have been given a new certificate before this one.
+        # Another replica may have received a new certificate earlier than this replica.
         fresh = {pem for pem, since in self._trusted_since.items() if self._now() < since + OVERLAP}
         patch = []
         for index, hook in enumerate(configuration["webhooks"]):

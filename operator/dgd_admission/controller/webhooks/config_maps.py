@@ -1,4 +1,4 @@
-"""A DGD's ConfigMaps, for a webhook: any replica may be asked, and it cannot wait."""
+"""Reads a DGD's ConfigMaps for a webhook, which any replica may answer, and which cannot wait."""
 
 import asyncio
 from contextlib import suppress
@@ -14,7 +14,7 @@ _SECONDS = 2
 
 
 async def config_maps_of(ctx: Context, dgd: Json) -> ConfigMaps:
-    """What cannot be had in time counts as unknown, and the reconciler has the last word."""
+    """Falls back to what this replica last read, if anything. The reconciler reads them again."""
     with suppress(ApiError, TimeoutError):
         async with asyncio.timeout(_SECONDS):
             return await read_config_maps(ctx.api, dgd)

@@ -20,7 +20,7 @@ from dgd_admission.in_force.pod_state import is_ready
 _SECONDS = 1.5
 _MOST_POOLS = 10
 _MOST_PODS = 4
-"""A webhook cannot wait, so it asks only some."""
+"""A webhook cannot wait long, so it samples only this many pools, and pods of each pool."""
 
 
 class Lowered(NamedTuple):
@@ -32,11 +32,11 @@ class Lowered(NamedTuple):
     ranks: int
     port: int
     about: str = ""
-    """What its warning begins with."""
+    """The prefix of the warning."""
 
 
 def lowered(dgd: Json, before: Decision, after: Decision) -> Iterator[Lowered]:
-    """For each pool that is to run fewer requests at once, the limit that says so."""
+    """Yields the tightest new limit of each pool that is to run fewer requests at once."""
     had = {pool.component.name: _tightest(pool) for pool in before.given.pools}
     for pool in after.wanted.pools:
         name, worker, tightest = pool.component.name, pool.component.worker, _tightest(pool)
@@ -48,7 +48,7 @@ def lowered(dgd: Json, before: Decision, after: Decision) -> Iterator[Lowered]:
 
 
 async def below_load(ctx: Context, limits: Sequence[Lowered]) -> list[str]:
-    """A pool that cannot be asked in time gets no warning."""
+    """Returns a warning for each limit below its pool's load, if the pool answers in time."""
     warnings: dict[Lowered, str] = {}
 
     async def compare(client: Frontends, new: Lowered) -> None:

@@ -1,4 +1,4 @@
-"""Tells the writer of a DGD which frontends of other DGDs find its workers and drop their model."""
+"""Warns where another DGD's frontends would discover a DGD's workers and drop their model."""
 
 from functools import partial
 
@@ -11,7 +11,7 @@ from dgd_admission.controller.webhooks.judge import Judge
 from dgd_admission.graph.model import Graph
 
 _MAX_HOSTS = 10
-"""Each is planned while the writer waits. The others still report the finding themselves."""
+"""Each of those DGDs is planned while the request waits. The rest show the finding in status."""
 
 
 async def dropped_by_others(ctx: Context, graph: Graph) -> list[str]:

@@ -19,14 +19,14 @@ _MOST_WARNINGS = 5
 
 
 class Achieved(NamedTuple):
-    """What a graph did under the objective that it has."""
+    """What a graph has achieved under its current objective."""
 
     tuning: Tuning
     models: Sequence[LiveModel]
 
 
 class Achievements:
-    """From the stored statuses, which every replica has. Each is read once for a review."""
+    """Reads achievements from the policies' statuses, which every replica has, once per review."""
 
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
@@ -53,7 +53,7 @@ def tightened(achieved: Achieved | None, plan: Plan, written: Policy | None) -> 
 
 
 def bounded(by_graph: Sequence[Sequence[str]]) -> list[str]:
-    """A fleet's warnings must leave room for those of restarts."""
+    """Limits the number of these warnings, to leave room for the warnings about restarts."""
     warnings = [warning for own in by_graph for warning in own]
     if len(warnings) <= _MOST_WARNINGS + 1:
         return warnings

@@ -1,4 +1,4 @@
-"""One `kubectl apply` of a policy and a DGD can outrun the watch that brings the policy."""
+"""Fetches recent policies, because a DGD in the same `kubectl apply` can outrun their watch."""
 
 import asyncio
 import logging
@@ -22,13 +22,13 @@ _TIMEOUT = 3
 
 class _Write(NamedTuple):
     replaces: int
-    """The resource version before it."""
+    """The policy's resource version before the write."""
     expires: float
-    """A write that was allowed here can still fail."""
+    """When to stop waiting, because a write that the webhook allowed can still fail."""
 
 
 class RecentPolicies:
-    """The policy writes that this replica has allowed, and its cache may not hold yet."""
+    """The policy writes that this replica has allowed, and that its cache may not contain yet."""
 
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
@@ -39,7 +39,7 @@ class RecentPolicies:
         self._writes[key_of(new or old or {})] = write
 
     async def catch_up(self, namespace: str, everything: bool = False) -> None:
-        """`everything` also finds the writes that went through another replica."""
+        """Fetches the awaited policies. `everything` also finds writes through other replicas."""
         self._writes = {key: w for key, w in self._writes.items() if self._awaited(key, w)}
         api, cache = self._ctx.api, self._ctx.cache
         try:

@@ -26,7 +26,7 @@ from dgd_admission.controller.context import Context
 from dgd_admission.controller.runtime import metrics
 from dgd_admission.controller.runtime.tasks import off_loop_if_large, wait_for
 from dgd_admission.controller.webhooks.config_maps import config_maps_of
-from dgd_admission.controller.webhooks.hold import hold_before_removal
+from dgd_admission.controller.webhooks.drain_mark import mark_before_removal
 from dgd_admission.controller.webhooks.judge import AdmissionResponse
 from dgd_admission.controller.webhooks.keep import keep_tuning
 from dgd_admission.controller.webhooks.load import below_load
@@ -46,7 +46,7 @@ _MAX_LINE = 1000
 
 class Webhooks:
     def __init__(self, ctx: Context, synced: asyncio.Event, api: Api) -> None:
-        """`api` writes whether or not this replica leads."""
+        """`api` must write whether or not this replica is the leader."""
         self._ctx, self._synced, self._api = ctx, synced, api
         self._recent = RecentPolicies(ctx)
         self.draining = False
@@ -56,7 +56,7 @@ class Webhooks:
         app.router.add_post("/validate", partial(self._serve, "validate", self._validate))
         app.router.add_post("/mutate", partial(self._serve, "mutate", self._mutate))
         app.router.add_post("/keep", partial(self._serve, "keep", _keep))
-        app.router.add_post("/hold", partial(self._serve, "hold", self._hold))
+        app.router.add_post("/hold", partial(self._serve, "hold", self._mark))
         return app
 
     async def _serve(
@@ -118,7 +118,7 @@ class Webhooks:
         except Exception:
             # A bug of ours must not lock people out of their DGDs.
             log.exception("the check crashed, so the request is allowed", extra=_where(request))
-            warning = "dgd-admission failed to check this object; its log says where"
+            warning = "dgd-admission failed to check this object; see the operator's log"
             return AdmissionResponse(warnings=[warning], crashed=True)
 
     async def _mutate(self, request: Json) -> AdmissionResponse:
@@ -129,7 +129,7 @@ class Webhooks:
                 request["namespace"], everything=request["operation"] == "CREATE"
             )
             new = request["object"]
-            # A `replace` brings no record of whose settings are in force.
+            # `kubectl replace` drops the record of the policies in force, so use the old object's.
             graph = replace(identity_of(new), enforced=enforced_in(request.get("oldObject") or new))
             policies = rank_policies(graph, self._ctx.cache.policies(key_of(new)))
             config_maps = await config_maps_of(self._ctx, new) if policies else {}
@@ -137,16 +137,16 @@ class Webhooks:
             return await off_loop_if_large(new, work)
         except Exception:
             log.exception("the injection crashed, so the request is denied", extra=_where(request))
-            denial = "dgd-admission failed to inject this DGD's limits; its log says where"
+            denial = "dgd-admission failed to inject this DGD's limits; see the operator's log"
             return AdmissionResponse([denial], crashed=True)
 
-    async def _hold(self, request: Json) -> AdmissionResponse:
+    async def _mark(self, request: Json) -> AdmissionResponse:
         try:
-            await hold_before_removal(self._ctx, self._api, request)
+            await mark_before_removal(self._ctx, self._api, request)
         except ApiError as error:
-            log.warning("could not hold the worker for its drain: %s", error, extra=_where(request))
+            log.warning("could not mark the worker for draining: %s", error, extra=_where(request))
         except Exception:
-            log.exception("the hold crashed, so the pod goes without", extra=_where(request))
+            log.exception("marking crashed, so the pod is deleted unmarked", extra=_where(request))
             return AdmissionResponse(crashed=True)
         return AdmissionResponse()
 
@@ -170,7 +170,7 @@ def _response(verdict: AdmissionResponse) -> Json:
 
 
 def _lines(messages: list[str]) -> list[str]:
-    """Bounded and printable: they travel in HTTP headers, and end up in a terminal."""
+    """Truncates messages and makes them printable: they travel in HTTP headers to a terminal."""
     lines = [
         "".join(char if char.isprintable() else " " for char in message[:_MAX_LINE])
         for message in messages[:_MAX_LINES]

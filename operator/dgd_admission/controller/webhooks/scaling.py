@@ -1,4 +1,4 @@
-"""Warnings for a write of a DGD after which a component's size is not what one would expect."""
+"""Warns where a write of a DGD leaves a component with a replica count that may be unexpected."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,11 +22,11 @@ async def scaling_warnings(ctx: Context, old: Json, new: Json) -> list[str]:
 
         def found() -> list[str]:
             graph = read_graph(new)
-            warnings = list(_overruled(graph, scaled))
+            warnings = list(_overridden(graph, scaled))
             if handover:
                 before = read_graph(old)
                 warnings += _unadapted(before, graph, scaled, keeps=sizes is not None)
-                warnings += _kept(before, sizes(graph)) if sizes else ()
+                warnings += _inherited_sizes(before, sizes(graph)) if sizes else ()
             return warnings
 
         if scaled or handover:
@@ -35,7 +35,7 @@ async def scaling_warnings(ctx: Context, old: Json, new: Json) -> list[str]:
 
 
 def _who_scales(dgd: Json) -> dict[str, object]:
-    """Autoscalers write often, and this is far cheaper than reading the graph."""
+    """Returns what sets each component's replicas, far more cheaply than reading the graph."""
     root = Field(dgd)
     return {
         name: (fields.at("replicas").raw is None, fields.at("scalingAdapter").raw)
@@ -43,7 +43,7 @@ def _who_scales(dgd: Json) -> dict[str, object]:
     }
 
 
-def _overruled(graph: Graph, scaled: dict[str, int]) -> Iterator[str]:
+def _overridden(graph: Graph, scaled: dict[str, int]) -> Iterator[str]:
     for name in (c.name for c in out_of_step(graph, scaled) if states_replicas(c)):
         yield (
             f"{name} keeps the {scaled[name]} replicas of its scaling adapter; leave "
@@ -52,7 +52,7 @@ def _overruled(graph: Graph, scaled: dict[str, int]) -> Iterator[str]:
 
 
 def _unadapted(before: Graph, graph: Graph, scaled: dict[str, int], keeps: bool) -> Iterator[str]:
-    """`keeps`: whether a component with no `replicas` keeps its size, as it does under us."""
+    """Warns of pools that shrink on losing an adapter. `keeps`: unset `replicas` is safe."""
     had = {
         c.name: scaled.get(c.name, c.replicas) for c in before.components if has_adapter(before, c)
     }
@@ -69,20 +69,20 @@ def _unadapted(before: Graph, graph: Graph, scaled: dict[str, int], keeps: bool)
             )
 
 
-def _kept(before: Graph, replicas: Replicas) -> Iterator[str]:
+def _inherited_sizes(before: Graph, replicas: Replicas) -> Iterator[str]:
     graph = replicas.graph
     was_set = {c.name for c in before.components if states_replicas(c) or has_adapter(before, c)}
     for component in graph.components:
         name, count = component.name, replicas.of(component)
-        heir_of = replicas.predecessor(component)
+        previous = replicas.predecessor(component)
         if has_adapter(graph, component):
-            if heir_of:
+            if previous:
                 yield (
-                    f"{name} starts with the {count} replicas of {heir_of}; aim its autoscaler at "
+                    f"{name} starts with the {count} replicas of {previous}; aim its autoscaler at "
                     f"dgdsa/{adapter_name(graph.name, name)}"
                 )
-        elif count != component.replicas and (heir_of or name in was_set):
+        elif count != component.replicas and (previous or name in was_set):
             yield (
-                f"{name} states no `replicas`, so it keeps the {count} of {heir_of or 'its pool'}; "
+                f"{name} states no `replicas`, so it keeps the {count} of {previous or 'its pool'}; "
                 "write that number into the manifest, or another one to scale it"
             )

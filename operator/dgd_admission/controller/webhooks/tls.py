@@ -1,4 +1,4 @@
-"""Certificates as values: making one, judging one, and what a CA bundle should hold."""
+"""Creates certificates, checks whether they need renewal, and splits CA bundles."""
 
 import ipaddress
 import re
@@ -21,8 +21,8 @@ _CLOCK_SKEW = timedelta(hours=1)
 _PEM = re.compile(rb"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", re.DOTALL)
 
 
-class Pair(NamedTuple):
-    """A certificate, its key and what vouches for it, all as PEM."""
+class KeyPair(NamedTuple):
+    """A certificate, its key and its CA certificate, all as PEM."""
 
     certificate: bytes
     key: bytes
@@ -47,11 +47,11 @@ class Pair(NamedTuple):
         return True
 
 
-def self_signed(hosts: Collection[str], now: datetime, lifetime: timedelta = LIFETIME) -> Pair:
-    """A certificate that vouches for itself alone, so its key can sign no other."""
+def self_signed(hosts: Collection[str], now: datetime, lifetime: timedelta = LIFETIME) -> KeyPair:
+    """Returns a self-signed certificate that is no CA, so its key can sign no other certificate."""
     key = ec.generate_private_key(ec.SECP256R1())
     serial = x509.random_serial_number()
-    # A bundle holds old and new during a renewal, and some clients look one up by its subject.
+    # During a renewal a bundle has two certificates, which some clients tell apart by subject.
     name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"{MANAGER} {serial:x}")])
     usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
     certificate = (
@@ -67,10 +67,10 @@ def self_signed(hosts: Collection[str], now: datetime, lifetime: timedelta = LIF
     private = key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
-    return Pair(certificate, private, certificate)
+    return KeyPair(certificate, private, certificate)
 
 
-def needs_renewal(pair: Pair, hosts: Collection[str], now: datetime) -> bool:
+def needs_renewal(pair: KeyPair, hosts: Collection[str], now: datetime) -> bool:
     """True for a pair that is broken, lacks a host, or is in the last third of its life."""
     try:
         certificate = pair.parsed

@@ -1,8 +1,8 @@
-"""What the validating webhook says to a write of a DGD.
+"""The validating webhook's answer to a write of a DGD.
 
-It plans the graph as it is and as it would be, and denies only the errors that the write adds. So
-a graph that is already broken can still be scaled, mended or deleted. Policies are judged alike, so
-it does not matter which of a pair is applied first.
+It plans the graph before and after the write, and denies only the errors that the write adds. So a
+graph that is already broken can still be scaled, fixed or deleted. Policies are reviewed in the
+same way, so it does not matter whether a DGD or its policy is applied first.
 """
 
 from functools import partial
@@ -21,16 +21,16 @@ from dgd_admission.controller.webhooks.scaling import scaling_warnings
 
 async def review_graph(ctx: Context, old: Json | None, new: Json) -> AdmissionResponse:
     edited = old is not None and _unscaled(old) != _unscaled(new)
-    overruled = await scaling_warnings(ctx, old, new) if old else []
+    scaling = await scaling_warnings(ctx, old, new) if old else []
     if old and not edited and old.get("spec") != new.get("spec"):
         # Autoscalers write often, and no rule depends on the replicas.
-        return AdmissionResponse(warnings=overruled)
+        return AdmissionResponse(warnings=scaling)
     judge = await Judge.of(ctx, new, old)
     after = await off_loop_if_large(new, partial(judge.preview, new, judge.policies))
     verdict = await off_loop_if_large(new, partial(_graph_effect, judge, after, old, new, edited))
     if after.decision and not verdict.denials and (edited or not old):
         verdict.warnings[:0] = await dropped_by_others(ctx, after.decision.wanted.graph)
-    verdict.warnings += overruled
+    verdict.warnings += scaling
     return verdict
 
 
@@ -54,5 +54,5 @@ def _graph_effect(
 
 
 def _unscaled(dgd: Json) -> list[object]:
-    """All that can restart a pod, or change a finding."""
+    """Returns the parts of a DGD that can restart a pod or change a finding."""
     return [without_replicas(dgd), *map(dgd["metadata"].get, ("labels", "annotations"))]

@@ -1,7 +1,4 @@
-"""What the validating webhook says to a write that changes which policies graphs have.
-
-That is a write of a policy of either kind, or of a namespace's labels.
-"""
+"""The validating webhook's answer to a write of a policy, or of a namespace's labels."""
 
 import asyncio
 import time
@@ -36,7 +33,7 @@ _SELECTION_SECONDS = 2
 
 
 class _Effect(NamedTuple):
-    """On one graph."""
+    """The effect of a write on one graph."""
 
     errors: Sequence[Finding] = ()
     notes: Sequence[str] = ()
@@ -56,8 +53,8 @@ async def review_policy(ctx: Context, old: Json | None, new: Json | None) -> Adm
     key = key_of(new or old or {})
     previous = ctx.cache.policy(key)
     stored = {each.message for each in selector_problems(previous)} if previous else set()
-    if policy and (slips := [p for p in selector_problems(policy) if p.message not in stored]):
-        return AdmissionResponse([str(problem) for problem in slips])
+    if policy and (problems := [p for p in selector_problems(policy) if p.message not in stored]):
+        return AdmissionResponse([str(problem) for problem in problems])
     if errors := new_errors(_too_high(ctx, previous), _too_high(ctx, policy)):
         return AdmissionResponse([str(error) for error in errors])
 
@@ -83,7 +80,7 @@ async def review_policy(ctx: Context, old: Json | None, new: Json | None) -> Adm
 
 
 async def review_namespace(ctx: Context, new: Json) -> AdmissionResponse:
-    """Its labels say which of the cluster's policies apply. This only ever warns."""
+    """Warns of the effects of new labels, which decide the cluster policies that apply."""
     name, labels = new["metadata"]["name"], new["metadata"].get("labels") or {}
     anything = Key(name, "")
     if ctx.cache.policies(anything, labels) == ctx.cache.policies(anything):
@@ -101,7 +98,7 @@ def _too_high(ctx: Context, policy: Policy | None) -> list[Finding]:
 
 
 async def _latest(ctx: Context, key: Key) -> Json | None:
-    """From the server, because the DGD may be a moment old."""
+    """Fetches a DGD from the API server, because the cache may not have it yet."""
     with suppress(ApiError, TimeoutError):
         async with asyncio.timeout(_SELECTION_SECONDS):
             dgd = await ctx.api.get(DGD, *key)
@@ -117,7 +114,7 @@ async def _review(
     policy: Policy | None,
     wide: bool,
 ) -> AdmissionResponse:
-    """`wide`: the graphs can be of any namespace."""
+    """Reviews the effect on each graph. `wide` means that the graphs can be in any namespace."""
     verdict, deadline = AdmissionResponse(), time.monotonic() + _SELECTION_SECONDS
     effects: list[_Effect] = []
     achievements, beyond = Achievements(ctx), []
@@ -142,22 +139,22 @@ async def _review(
 
 
 def _denies(policy: Policy | None, graph: Key, error: Finding) -> bool:
-    """One broken graph must not block a policy for many, but no team's policy passes a ceiling."""
+    """Only a named graph's error, or a team exceeding a ceiling, denies. Other errors warn."""
     if policy is None or not policy.ref.namespace:
         return False
     return policy.graph_name == graph.name or error.rule == Rule.LIMIT_ABOVE_MAXIMUM
 
 
-def _extent(reached: int, effects: Sequence[_Effect], policy: Policy | None) -> list[str]:
+def _extent(affected: int, effects: Sequence[_Effect], policy: Policy | None) -> list[str]:
     restarting = sum(effect.restarts for effect in effects)
     at_once = policy.spec.rollout.max_concurrent_graphs if policy else 1
     pace = f", {at_once} at a time" if restarting else ""
-    if len(effects) == reached:
-        text = f"this change reaches {reached} DGDs, and restarts pods in {restarting}{pace}"
+    if len(effects) == affected:
+        text = f"this change affects {affected} DGDs, and restarts pods in {restarting}{pace}"
         return [text] if restarting else []
     return [
-        f"this change reaches {reached} DGDs, and restarts pods in {restarting} of the first "
-        f"{len(effects)}{pace}; {reached - len(effects)} more DGDs were not checked in time"
+        f"this change affects {affected} DGDs, and restarts pods in {restarting} of the first "
+        f"{len(effects)}{pace}; {affected - len(effects)} more DGDs were not checked in time"
     ]
 
 
@@ -168,19 +165,21 @@ def _effect(
     policy: Policy | None,
     achieved: Achieved | None,
 ) -> _Effect:
-    """What it does to one graph to have `policies`, among which `policy` is the one written."""
+    """Returns the effect on one graph of having `policies`, of which `policy` is being written."""
     after = judge.preview(dgd, policies)
     before = judge.preview(dgd, judge.policies) if after.findings or judge.has_pods else None
     known = before.findings if before else ()
     if errors := new_errors(known, after.findings):
         # Where an error only warns, the graph keeps its limits, and can still enter or leave Live.
-        said = list(announcements(after.decision, own_values=False)) if after.decision else []
-        return _Effect(errors, said, bool(after.decision and after.decision.restarts))
+        notes = list(announcements(after.decision, own_values=False)) if after.decision else []
+        return _Effect(errors, notes, bool(after.decision and after.decision.restarts))
     notes = [*(str(each) for each in after.findings if each not in known), *after.audit]
     if not (decision := after.decision):
         return _Effect(notes=notes)
     notes[:0] = announcements(decision, own_values=False)
-    notes += _in_vain(decision, policy) if policy in decision.wanted.policies and policy else []
+    notes += (
+        _overrides_of(decision, policy) if policy in decision.wanted.policies and policy else []
+    )
     notes += _still_shedding(decision.wanted, policy) if policy else []
     lower = lowered(dgd, before.decision, decision) if before and before.decision else ()
     beyond = tightened(achieved, decision.wanted, policy)
@@ -188,22 +187,20 @@ def _effect(
 
 
 def _still_shedding(plan: Plan, policy: Policy) -> list[str]:
-    """Whoever turns a policy to `Audit` may expect its refusals to stop."""
+    """Warns that `Live` goes on under `Audit`, since its user may expect the refusals to stop."""
     giver = plan.tuning_policy
     if not (plan.objective and giver and giver.audits and giver.ref == policy.ref):
         return []
-    held = describe(plan.objective)
-    return [
-        f"Live goes on holding {held} under Audit; to end that, enforce `tuning.mode: Disabled`"
-    ]
+    fix = "to end that, enforce `tuning.mode: Disabled`"
+    return [f"Live goes on enforcing {describe(plan.objective)} under Audit; {fix}"]
 
 
-def _in_vain(decision: Decision, policy: Policy) -> list[str]:
+def _overrides_of(decision: Decision, policy: Policy) -> list[str]:
     if not policy.ref.namespace:
         return []  # A cluster's defaults are there to be overridden.
     graph, policies = decision.wanted.graph, decision.wanted.policies
     lost = overrides(graph, policies, policy)
     if has_a_say(graph, policies, policy):
-        return [f"it takes {what} from policy {winner.ref}" for what, winner in lost]
+        return [f"this DGD takes {what} from policy {winner.ref}" for what, winner in lost]
     winner = lost[0].winner if lost else policies[0]
-    return [f"the policy {winner.ref} governs it, so this one has no effect"]
+    return [f"policy {winner.ref} takes precedence, so this policy has no effect on the DGD"]

@@ -16,7 +16,7 @@ def scalable(**fields):
 
 @pytest.fixture
 def scaled(standalone):
-    """From two pods to three."""
+    """Returns a cluster in which an adapter has scaled the pool from two pods to three."""
     standalone.apply(limiting(4), scalable())
     standalone.settle()
     first = pod_names(standalone)
@@ -53,13 +53,13 @@ def test_a_deleted_adapter_comes_back_at_the_same_size(scaled):
     assert (scaled.get(ADAPTER, NAME)["spec"]["replicas"], pod_names(scaled)) == (3, pods)
 
 
-def test_it_goes_when_the_dgd_no_longer_asks_for_it(scaled):
+def test_the_adapter_goes_when_the_dgd_no_longer_asks_for_it(scaled):
     scaled.apply(graph(replicas=1))
     scaled.settle()
     assert (scaled.all(ADAPTER), request_limits(scaled)) == ([], [4])
 
 
-def test_a_copy_of_it_under_another_name_is_neither_obeyed_nor_deleted(scaled):
+def test_a_copy_of_the_adapter_under_another_name_is_neither_obeyed_nor_deleted(scaled):
     adapter = scaled.get(ADAPTER, NAME)
     metadata = {"name": "copy", "labels": adapter["metadata"]["labels"]}
     scaled.create(adapter | {"metadata": metadata, "spec": adapter["spec"] | {"replicas": 0}})
@@ -67,7 +67,7 @@ def test_a_copy_of_it_under_another_name_is_neither_obeyed_nor_deleted(scaled):
     assert (len(scaled.all(ADAPTER)), request_limits(scaled)) == (2, [4] * 3)
 
 
-def test_the_pods_follow_it_while_the_dgd_cannot_be_written(scaled):
+def test_the_pods_follow_the_adapter_while_the_dgd_cannot_be_written(scaled):
     scaled.fail(DGD, ("patch",))
     scaled.patch(ADAPTER, NAME, {"spec": {"replicas": 4}})
     scaled.run(60)

@@ -36,7 +36,7 @@ def adapters(cluster):
 
 
 def ready_workers(cluster):
-    """A list that goes on growing: their number after each change in the cluster."""
+    """Returns a growing list of the number of workers after each change in the cluster."""
     counts = []
 
     def note(_):
@@ -105,7 +105,7 @@ def test_an_adapter_that_is_switched_off_in_v1alpha1_leaves_the_size(four):
     assert (pod_names(four), adapters(four)) == (pods, {})
 
 
-def test_a_scale_that_no_pass_has_seen_outlasts_the_adapter(four):
+def test_a_scale_that_no_reconcile_has_seen_outlasts_the_adapter(four):
     four.server.validators.clear()
     four.stop_operator()
     scale(four, "aggregated", 5)

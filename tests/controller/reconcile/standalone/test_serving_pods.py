@@ -1,4 +1,4 @@
-"""A pod that has served goes only for a successor that serves, or to make room for one."""
+"""A pod that has served is removed only once its replacement serves, or to make room for it."""
 
 import pytest
 
@@ -80,7 +80,7 @@ def test_the_served_pods_of_a_rollout_that_was_overtaken_stay_through_a_blip(sta
     assert len(before) == 4
 
 
-def test_crashing_old_pods_make_room_for_the_change_that_mends_them(standalone):
+def test_crashing_old_pods_make_room_for_the_change_that_fixes_them(standalone):
     cluster = serving(with_gpus(standalone, 2))
     ended = {"terminated": {"reason": "OOMKilled", "exitCode": 137}}
     for pod in cluster.pods("chat", "aggregated"):
@@ -112,7 +112,7 @@ def test_no_pod_is_given_up_on_a_cordoned_node(standalone, may_read_nodes):
     assert request_limits(cluster) == [8, 8]
 
 
-def test_a_cordoned_node_that_runs_no_old_pod_holds_up_no_rollout(standalone):
+def test_a_cordoned_node_that_runs_no_old_pod_blocks_no_rollout(standalone):
     cluster = serving(with_gpus(standalone, 2))
     cluster.nodes.change("gpu-b", cordoned=True)
     cluster.apply(limiting(8))
@@ -120,7 +120,7 @@ def test_a_cordoned_node_that_runs_no_old_pod_holds_up_no_rollout(standalone):
     assert request_limits(cluster) == [8, 8]
 
 
-def test_no_pod_is_given_up_for_a_successor_that_wants_another_node(standalone):
+def test_no_pod_is_given_up_for_a_replacement_that_wants_another_node(standalone):
     cluster = serving(with_gpus(standalone, 2))
     moved, counts = graph(), ready_counts(cluster)
     pod_spec(moved)["nodeSelector"] = {"kubernetes.io/hostname": "gpu-b"}
@@ -177,7 +177,7 @@ def test_a_pool_that_is_short_of_gpus_says_that_its_rollout_waits(standalone):
 
 
 @pytest.mark.parametrize("skew", [-7200, 7200])
-def test_a_node_with_a_wrong_clock_neither_halts_a_rollout_nor_holds_it_up(standalone, skew):
+def test_a_node_with_a_wrong_clock_neither_halts_nor_delays_a_rollout(standalone, skew):
     cluster = serving(standalone)
     for node in cluster.nodes.nodes:
         cluster.nodes.change(node, skew=skew)
@@ -271,7 +271,7 @@ def test_a_renamed_pool_gives_up_no_second_pod_when_somebody_else_took_the_first
     standalone.until(lambda: len(standalone.pods("chat", "renamed", ready=True)) == 4, 3600)
 
 
-def test_a_renamed_pool_gives_up_no_second_pod_while_the_firsts_successor_crashes(standalone):
+def test_a_renamed_pool_gives_up_no_second_pod_while_the_first_replacement_crashes(standalone):
     serving(standalone, replicas=4)
     standalone.deployments.quota = 4
     renamed = graph(replicas=4, image=f"example.com/{CRASHING}:1.7.0")

@@ -1,4 +1,4 @@
-"""Reads a graph's scaling adapters, and copies their replicas into the DGD as NVIDIA's would."""
+"""Reads a graph's scaling adapters, and copies their replicas into the DGD as NVIDIA does."""
 
 from dgd_admission.api.meta import key_of, timestamp
 from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, DYNAMO_GRAPH_LABEL, Json
@@ -17,7 +17,7 @@ def scaled(ctx: Context, dgd: Json) -> dict[str, int]:
 
 
 def keeping_replicas(obj: Json, live: Json) -> Json:
-    """For a repair of an adapter, which must not undo a scale that came in between."""
+    """Returns the wanted adapter with its live replicas, so that a repair undoes no scaling."""
     metadata = obj["metadata"] | {"resourceVersion": live["metadata"]["resourceVersion"]}
     return obj | {
         "metadata": metadata,
@@ -26,15 +26,15 @@ def keeping_replicas(obj: Json, live: Json) -> Json:
 
 
 async def follow(ctx: Context, dgd: StoredDgd) -> None:
-    """The pods go by the adapters, so a write that fails here only waits for the next pass."""
+    """Updates the adapters' status and the DGD. Pods follow the adapters, so a refusal can wait."""
     adapters, key = _adapters(ctx, dgd.stored), key_of(dgd.stored)
     for name, adapter in adapters.items():
         status, replicas = adapter.get("status") or {}, adapter["spec"]["replicas"]
         selector = f"{DYNAMO_COMPONENT_LABEL}={name},{DYNAMO_GRAPH_LABEL}={key.name}"
-        news: Json = {"replicas": replicas, "selector": selector}
-        if not news.items() <= status.items():
-            news |= {"lastScaleTime": timestamp(ctx.now())} if status else {}
-            await ctx.api.patch(ADAPTER, *key_of(adapter), {"status": news}, "status")
+        wanted: Json = {"replicas": replicas, "selector": selector}
+        if not wanted.items() <= status.items():
+            wanted |= {"lastScaleTime": timestamp(ctx.now())} if status else {}
+            await ctx.api.patch(ADAPTER, *key_of(adapter), {"status": wanted}, "status")
     replicas = scaled(ctx, dgd.stored)
     if not (behind := out_of_step(dgd.graph, replicas)):
         return
@@ -50,7 +50,7 @@ async def follow(ctx: Context, dgd: StoredDgd) -> None:
             raise
         return
     sizes = ", ".join(f"{c.name} from {c.replicas} to {replicas[c.name]}" for c in behind)
-    await ctx.event(dgd.stored, "Normal", "Scaled", f"its scaling adapter takes {sizes}")
+    await ctx.event(dgd.stored, "Normal", "Scaled", f"a scaling adapter scaled {sizes}")
 
 
 def _adapters(ctx: Context, dgd: Json) -> dict[str, Json]:

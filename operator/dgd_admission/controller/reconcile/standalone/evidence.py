@@ -1,4 +1,4 @@
-"""Ready is not enough for a pod that is to replace another: it must be one that gets work."""
+"""Checks that a replacement pod gets requests. Readiness alone does not show that."""
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
@@ -13,17 +13,17 @@ from dgd_admission.in_force.worker_report import Registration
 from dgd_admission.standalone.revision import RevisionRecord
 
 _OTHER_CARD = (
-    "registered the model card {own} where the older pods have {theirs}, so frontends refuse it. "
+    "registered the model card {own} where the older pods have {older}, so frontends refuse it. "
     "To move all pools to the new model together, give the DGD's annotation "
     f"{MODEL_REVISION_ANNOTATION} a new value"
 )
 
 
 @dataclass
-class Evidence:
+class DiscoveryEvidence:
     records: Sequence[RevisionRecord]
     components: Collection[str]
-    """Those that the DGD names."""
+    """The components that the DGD names."""
     pods: Mapping[str, list[Json]]
     """By revision, the oldest first."""
     registrations: Mapping[str, Registration | None]
@@ -32,7 +32,7 @@ class Evidence:
     """For each frontend, its prefix and the workers that it knows."""
 
     async def ask_frontends(self, tls: Collection[str]) -> None:
-        """`tls`: the frontend components that speak it."""
+        """Asks which workers each frontend knows. `tls` names the components that serve TLS."""
         if not any(self._registered(record) and self._replaced(record) for record in self.records):
             return
         frontends = [
@@ -64,7 +64,7 @@ class Evidence:
         peers = [
             peer for old in replaced if old.scope == record.scope for peer in self._registered(old)
         ]
-        # A frontend that lists none of the old pods is not one that this pool's requests pass.
+        # A frontend that lists none of the old pods does not route to this pool.
         unknown = any(
             record.scope.startswith(prefix)
             and any(known.intersection(peer.instances) for peer in peers)
@@ -76,12 +76,12 @@ class Evidence:
         # Pods of one revision differ where a ConfigMap has changed between their starts.
         cards = {peer.card for peer in peers or self._registered(record)[:1] if peer.card}
         if replica and own.card and cards and own.card not in cards:
-            cause = _OTHER_CARD.format(own=own.card, theirs=min(cards))
+            cause = _OTHER_CARD.format(own=own.card, older=min(cards))
             return replace(replica, phase=Phase.FAILING, cause=cause)
         return replica
 
     def _replaced(self, record: RevisionRecord) -> list[RevisionRecord]:
-        """The good revisions that one on trial is to take over from, under any name."""
+        """Returns the proven revisions that an unproven one replaces, also across a rename."""
         return [
             other
             for other in ([] if record.proven else self.records)

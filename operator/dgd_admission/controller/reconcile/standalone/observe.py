@@ -9,7 +9,7 @@ from dgd_admission.clients.kube.kinds import DEPLOYMENT, NODE
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.reconcile.ownership import deployment_of, labelled, owner_of, pods_of
 from dgd_admission.controller.reconcile.standalone import adapters
-from dgd_admission.controller.reconcile.standalone.evidence import Evidence
+from dgd_admission.controller.reconcile.standalone.evidence import DiscoveryEvidence
 from dgd_admission.controller.reconcile.workers import Reports
 from dgd_admission.in_force.pod_state import is_ready, refused_replica
 from dgd_admission.in_force.worker_report import WorkerReport
@@ -33,47 +33,49 @@ async def observe(ctx: Context, dgd: StoredDgd, reports: Reports) -> Running:
     }
     names = {component.name for component in dgd.graph.components}
     for record, _ in known:
-        if record.component not in names:  # Nobody asks its pods any more, but they have answered.
+        if record.component not in names:  # A removed component: use its pods' stored reports.
             for pod in filter(is_ready, pods.get(record.id, ())):
                 report = WorkerReport.of(pod)
                 registrations[pod["metadata"]["name"]] = report.registration if report else None
-    evidence = Evidence([record for record, _ in known], names, pods, registrations)
+    evidence = DiscoveryEvidence([record for record, _ in known], names, pods, registrations)
     await evidence.ask_frontends({c.name for c in dgd.graph.components if c.tls})
 
     watch = memory.stopwatch(ctx.steady(), ctx.now())
-    fleet: dict[str, list[Revision]] = {}
+    by_component: dict[str, list[Revision]] = {}
     for record, deployment in known:
         seen = (evidence.replica(record, pod, watch) for pod in pods.get(record.id, ()))
         replicas = tuple(filter(None, (*seen, refused_replica(deployment, watch))))
         revision = Revision(record, deployment["spec"]["replicas"], replicas)
-        fleet.setdefault(record.component, []).append(revision)
-    leaving = any(revision.leaving for revisions in fleet.values() for revision in revisions)
+        by_component.setdefault(record.component, []).append(revision)
+    leaving = any(revision.leaving for revisions in by_component.values() for revision in revisions)
     return Running(
-        fleet,
+        by_component,
         ctx.settings.engine_image,
         unreadable,
         memory.seconds_since_pod_left(leaving, ctx.steady()),
-        await _nodes(ctx, fleet, replacing=len(known) > len(names & fleet.keys())),
+        await _nodes(ctx, by_component, replacing=len(known) > len(names & by_component.keys())),
         adapters.scaled(ctx, dgd.stored),
         ctx.settings.guard,
     )
 
 
 def revisions_only(ctx: Context, dgd: Json) -> Running:
-    """Enough to tell what a change restarts. Pods only tell how fast."""
+    """Observes revisions without their pods, which is enough to tell what a change restarts."""
     known, unreadable = _deployments(ctx, key_of(dgd), dgd["metadata"].get("uid"))
-    fleet: dict[str, list[Revision]] = {}
+    by_component: dict[str, list[Revision]] = {}
     for record, deployment in known:
         revision = Revision(record, deployment["spec"]["replicas"])
-        fleet.setdefault(record.component, []).append(revision)
+        by_component.setdefault(record.component, []).append(revision)
     settings, scaled = ctx.settings, adapters.scaled(ctx, dgd)
-    return Running(fleet, settings.engine_image, unreadable, scaled=scaled, guard=settings.guard)
+    return Running(
+        by_component, settings.engine_image, unreadable, scaled=scaled, guard=settings.guard
+    )
 
 
 def _deployments(
     ctx: Context, graph: Key, uid: str | None
 ) -> tuple[list[tuple[RevisionRecord, Json]], dict[str, Json]]:
-    """Those that are revisions, the most recent last, and our unreadable ones by name."""
+    """Returns the graph's revisions, the newest last, and its unreadable Deployments by name."""
     known, unreadable = [], {}
     deployments = labelled(ctx, graph, uid, DEPLOYMENT)
     names = {deployment["metadata"]["name"] for deployment in deployments}
@@ -81,7 +83,7 @@ def _deployments(
         record, name = RevisionRecord.of(deployment), deployment["metadata"]["name"]
         if record and record.deployment_name == name:
             known.append((record, deployment))
-        # Somebody's copy of one of ours has its record, and perhaps its owner.
+        # A user's copy of our Deployment has the original's record, and perhaps its owner.
         elif owner_of(deployment) and not (record and record.deployment_name in names):
             unreadable[name] = deployment
     return sorted(known, key=lambda pair: pair[0].serial), unreadable
@@ -91,13 +93,13 @@ def _age(pod: Json) -> tuple[str, str]:
     return pod["metadata"].get("creationTimestamp", ""), pod["metadata"]["name"]
 
 
-async def _nodes(ctx: Context, fleet: Fleet, replacing: bool) -> dict[str, Json]:
-    """They are read only while an old pod may have to make room for a new one."""
-    pods = [pod for revisions in fleet.values() for each in revisions for pod in each.pods]
+async def _nodes(ctx: Context, by_component: Fleet, replacing: bool) -> dict[str, Json]:
+    """Fetches the pods' nodes, but only while an old pod may have to make room for a new pod."""
+    pods = [pod for revisions in by_component.values() for each in revisions for pod in each.pods]
     nodes = {}
     if replacing and any(pod.crowded for pod in pods):
         for name in {pod.node for pod in pods if pod.node}:
-            with suppress(ApiError):  # The scheduler's words then have to do.
+            with suppress(ApiError):  # The scheduler's message then has to suffice.
                 if node := await ctx.api.get(NODE, None, name):
                     nodes[name] = node
     return nodes

@@ -1,4 +1,4 @@
-"""One look at one graph: the operator, `recommend` and the benchmark all decide through this."""
+"""Evaluates one graph's tuning. The operator, `recommend` and the benchmark all use this."""
 
 import asyncio
 from collections.abc import Sequence
@@ -27,18 +27,16 @@ def applies(policy: Policy) -> bool:
 def require_at_rest(result: GraphStatus) -> None:
     """Raises unless the pods run with the limits that `result` lists."""
     if not ReadyReason(result.reason).ready:
-        raise HoldError(
-            TuningReason.ROLLOUT_IN_PROGRESS, f"its pods are not at rest: {result.reason}"
-        )
+        raise HoldError(TuningReason.ROLLOUT_IN_PROGRESS, f"the DGD is not ready: {result.reason}")
     for pool in result.pools:
         if pool.in_force.status == "False":
             raise HoldError(
                 TuningReason.NOT_TUNABLE,
-                f"{pool.component} does not run with the limits it was given; see InForce",
+                f"{pool.component} does not run with its effective limits; see InForce",
             )
 
 
-async def look(
+async def evaluate(
     prometheus: Prometheus,
     plan: Plan,
     pods: Sequence[Json],
@@ -49,10 +47,10 @@ async def look(
     last_step: LastStep | None = None,
     pod_left: float = 0.0,
 ) -> StepDecision:
-    """`plan` must be made under a policy with `tuning`. Nothing is written here.
+    """Returns the graph's next step, and writes nothing. `plan` must have a policy with `tuning`.
 
-    `result` and `last_step` come from the policy's status, where there is one. `pod_left` is when
-    a pod was last scaled away.
+    `result` and `last_step` come from the policy's status, if it has one. `pod_left` is when a pod
+    was last scaled away.
     """
     policy, annotations = plan.tuning_policy, plan.graph.annotations
     assert policy is not None
@@ -73,8 +71,8 @@ async def look(
         )
         require_settled(situation)
         seen = await observe(prometheus, situation.subject, situation.window, now.timestamp())
-    except HoldError as hold:
-        return holding(plan.graph.name, hold, state.last_step)
+    except HoldError as error:
+        return skipped(plan.graph.name, error, state.last_step)
     # The search takes long enough to delay a webhook's answer.
     decision = await asyncio.to_thread(decide, situation, seen)
     step = decision.report.last_step or state.last_step
@@ -83,8 +81,8 @@ async def look(
     )
 
 
-def holding(name: str, hold: HoldError, step: LastStep | None) -> StepDecision:
-    report = GraphAdvice(name=name, reason=hold.reason, message=str(hold), last_step=step)
+def skipped(name: str, error: HoldError, step: LastStep | None) -> StepDecision:
+    report = GraphAdvice(name=name, reason=error.reason, message=str(error), last_step=step)
     return StepDecision(report, {})
 
 

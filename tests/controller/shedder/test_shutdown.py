@@ -17,7 +17,7 @@ OPEN, CLOSED = Thresholds.of(0.4, 4000, None), Thresholds.of(0, 0, None)
 
 @pytest.fixture
 def choose(monkeypatch):
-    """Sets the thresholds that the law has chosen, for the highest class and by class."""
+    """Sets the thresholds that the control law has chosen, for the highest class and by class."""
     health = Steering.health.fget
 
     def set_to(thresholds, **by_class):

@@ -1,4 +1,4 @@
-"""Holds a worker in discovery before the API server deletes or evicts it. It refuses nothing."""
+"""Marks a worker for draining before the API server deletes or evicts it. It denies nothing."""
 
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
@@ -9,8 +9,8 @@ from dgd_admission.controller.context import Context
 from dgd_admission.controller.reconcile import holds
 
 
-async def hold_before_removal(ctx: Context, api: Api, request: Json) -> None:
-    """`api` writes as any replica, since the API server does not ask the leader."""
+async def mark_before_removal(ctx: Context, api: Api, request: Json) -> None:
+    """`api` must write without the Lease, because the API server may call any replica."""
     if eviction := request.get("object"):
         options = eviction.get("deleteOptions") or {}
         pod = ctx.cache.get(POD, Key(request["namespace"], request["name"]))
@@ -21,5 +21,5 @@ async def hold_before_removal(ctx: Context, api: Api, request: Json) -> None:
         return
     if request.get("dryRun") or options.get("dryRun") or options.get("gracePeriodSeconds") == 0:
         return
-    if await holds.hold(ctx, api, [pod]) or holds.is_held(pod):
+    if await holds.hold(ctx, api, [pod]) or holds.is_marked(pod):
         await holds.until_listed(api, graph, [key_of(pod)])

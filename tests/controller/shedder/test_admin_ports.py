@@ -9,7 +9,7 @@ from aiohttp import web
 from dgd_admission.api.live_status import LiveModel, Thresholds
 from dgd_admission.clients.frontend import FrontendError, Frontends, root_url
 from dgd_admission.controller.shedder.graph import GraphShedder
-from dgd_admission.controller.shedder.link import give_back
+from dgd_admission.controller.shedder.link import restore_thresholds
 from dgd_admission.controller.shedder.pods import _parsed
 from tests.support.frontend import BATCH_TOKENS, FIELDS, MockFrontend
 
@@ -18,7 +18,7 @@ KV, TOKENS, BATCHES = FIELDS
 
 @pytest.fixture
 def asked(monkeypatch):
-    """The port of each request."""
+    """Returns the port of each request."""
     ports, request = [], Frontends._request
 
     def spy(self, method, url, body=None):
@@ -48,13 +48,13 @@ def remembering(loop, **thresholds):
     loop.shedder = GraphShedder(loop.client, loop.record, [known])
 
 
-async def test_the_separate_admin_port_serves_for_setting_and_for_giving_back(loop):
+async def test_the_separate_admin_port_is_used_to_set_and_to_restore_thresholds(loop):
     mock = await loop.add("a", **{KV: 0.85})
     await mock.listen_for_admin()
     await loop.run(4)
     assert (loop.shedder.troubles, bool(mock.posts)) == ({}, True)
     mock.thresholds["m"][KV] = 0.1
-    await give_back(loop.client, *loop.frontends)
+    await restore_thresholds(loop.client, *loop.frontends)
     assert mock.kv_share() == 0.85
 
 
@@ -81,7 +81,7 @@ async def test_a_separate_port_that_opens_late_is_found(loop, asked, stranger):
     assert (loop.shedder.troubles, bool(mock.posts)) == ({}, True)
 
 
-async def test_a_separate_port_that_never_answers_holds_up_no_post(loop, asked, stranger):
+async def test_a_separate_port_that_never_answers_delays_no_post(loop, asked, stranger):
     mock = await loop.add("a")
     stranger.hangs, loop.admin_urls["a"] = True, stranger.url
     async with asyncio.timeout(1.9):
@@ -102,18 +102,18 @@ async def test_another_program_on_the_separate_port_gets_no_post(loop, stranger)
     assert (len(mock.posts), methods) == (5, ["GET"])
 
 
-async def test_thresholds_behind_a_lost_admin_port_do_not_count_as_given_back(loop, closed_port):
+async def test_thresholds_behind_a_lost_admin_port_do_not_count_as_restored(loop, closed_port):
     mock = await loop.add("a")
     await mock.listen_for_admin()
     await loop.run(3)
     loop.admin_urls["a"] = closed_port
     with pytest.raises(FrontendError, match="neither port"):
-        await give_back(loop.client, *loop.frontends)
+        await restore_thresholds(loop.client, *loop.frontends)
 
 
-def test_a_record_without_the_ways_to_its_pod_means_the_clients_port():
+def test_a_record_without_tls_or_an_admin_port_means_the_clients_port():
     record = _parsed('{"port":8000,"models":{"m":{"kvShare":0.85}}}')
-    assert (record.ways, record.models) == ((8000, False, None), {"m": Thresholds(kv_share=0.85)})
+    assert (record.ports, record.models) == ((8000, False, None), {"m": Thresholds(kv_share=0.85)})
 
 
 @pytest.mark.parametrize("fate", ["ignored", "refused"])
@@ -128,7 +128,7 @@ async def test_without_the_absolute_token_threshold_the_fractional_one_is_set(lo
     assert [TOKENS in post for post in mock.posts] == [False] * 3
     assert (loop.shedder.troubles, loop.shedder.foreign_writes) == ({}, 0)
 
-    await give_back(loop.client, *loop.frontends)
+    await restore_thresholds(loop.client, *loop.frontends)
     assert mock.thresholds["m"][BATCHES] == 3
 
 
@@ -139,11 +139,11 @@ async def test_an_adapter_gets_no_post(loop):
     assert {post["model"] for post in mock.posts} == set(loop.shedder.states) == {"m"}
 
 
-async def test_an_adapter_on_record_does_not_undo_the_giving_back(loop):
+async def test_an_adapter_on_record_does_not_undo_the_restore(loop):
     mock = await loop.add("a")
     mock.adapters = ["z-adapter"]
     loop.originals["a"] = {"m": Thresholds(kv_share=0.85), "z-adapter": Thresholds(kv_share=0.2)}
-    await give_back(loop.client, *loop.frontends)
+    await restore_thresholds(loop.client, *loop.frontends)
     assert mock.kv_share() == 0.85
 
 
