@@ -93,7 +93,7 @@ def test_a_follower_answers_from_current_policies_and_writes_nothing(control_pla
         with LocalOperator(control_plane) as follower:
             kube.apply(LIMITED, CHAT)
             settled(kube, leader)
-            assert "chat governs it" in kube.apply(LIMITED | {"metadata": {"name": "later"}})
+            assert "chat takes precedence" in kube.apply(LIMITED | {"metadata": {"name": "later"}})
             assert metric(follower, "leader") == metric(follower, "writes_total") == 0
             leader.process.terminate()
             wait_until(lambda: metric(follower, "leader"), "the handover")

@@ -89,7 +89,7 @@ def test_audit_warns_and_only_enforcing_is_refused(kube):
 
 def test_a_policy_that_loses_is_told_so(kube):
     kube.apply(chat(), capping(16))
-    assert "chat governs it" in kube.apply(capping(129) | {"metadata": {"name": "later"}})
+    assert "chat takes precedence" in kube.apply(capping(129) | {"metadata": {"name": "later"}})
 
 
 def test_what_standalone_mode_cannot_run_is_refused_by_name(kube):

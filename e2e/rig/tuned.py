@@ -22,7 +22,7 @@ from dgd_admission.api.parse import parse_policy
 from dgd_admission.api.tuning_status import TuningReason
 from dgd_admission.clients.prometheus import Prometheus
 from dgd_admission.clients.prometheus_settings import PrometheusSettings
-from dgd_admission.controller.tuner.look import look
+from dgd_admission.controller.tuner.evaluation import evaluate
 from dgd_admission.graph.read import read_graph
 from e2e.rig.fixed import MEASURE_SECONDS, WARM_UP_SECONDS
 from e2e.rig.graph import RunningGraph, component, worker_args
@@ -90,7 +90,7 @@ class _Loop:
         while True:
             self._scraper.scrape(pod for pods in self._graph.pods.values() for pod in pods)
             await asyncio.sleep(_LOOK_SECONDS)
-            decision = await look(
+            decision = await evaluate(
                 prometheus, self._plan(), self._pods(), datetime.now(UTC), may_apply=True
             )
             report = decision.report.model_dump(mode="json", exclude_none=True)

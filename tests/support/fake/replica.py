@@ -36,7 +36,7 @@ def isolate(monkeypatch, clock, frontends, look=None):
     monkeypatch.setattr(watches, "_BY_KOPF", ())
     monkeypatch.setattr(kopf_watch, "run", lambda *_: forever())
     monkeypatch.setattr(app, "LEADER_TASKS", (shedder.run, tuner.run) if look else (shedder.run,))
-    monkeypatch.setattr(tuner, "look", look or tuner.look)
+    monkeypatch.setattr(tuner, "evaluate", look or tuner.evaluate)
     monkeypatch.setattr(shedder, "Frontends", frontends.client)
     monkeypatch.setattr(rate, "due", frontends.due)
     monkeypatch.setattr(read, "_read", _remembering(read._read))
