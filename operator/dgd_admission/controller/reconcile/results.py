@@ -149,7 +149,8 @@ def _pool(
     changing = outcome.changing or outcome.replacing or behind or reason == ReadyReason.ROLLING_OUT
     found = in_force(effective, by_pod, changing and reason != ReadyReason.ROLLOUT_HALTED)
     due = not wanted.audited and outcome.readiness.reason not in _KEEPS_CURRENT_LIMITS
-    if due and found.status == "True" and wanted.stated != effective.stated:
+    pending = due and wanted is not effective and wanted.stated != effective.stated
+    if pending and found.status == "True":
         found = verdict(InForceReason.ROLLING_OUT, "the policy's change has yet to reach the pods")
     plan, worker = outcome.decision.given, effective.component.worker
     serves = bool(worker and worker.serves_model)

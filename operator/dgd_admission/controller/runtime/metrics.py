@@ -1,4 +1,4 @@
-"""The operator's own metrics. No label holds a user's text, so their number is bounded."""
+"""The operator's own metrics. No label contains a user's text, so the series are bounded."""
 
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 

@@ -1,4 +1,4 @@
-"""The AdmissionReview protocol around `validate`, `mutate`, `keep` and `hold`.
+"""The AdmissionReview protocol around `validate`, `mutate`, `keep` and `drain_mark`.
 
 kopf's webhook server is not used: it loads its certificate once, and allows any request to a path
 that it does not know.

@@ -74,15 +74,15 @@ def _inherited_sizes(before: Graph, replicas: Replicas) -> Iterator[str]:
     was_set = {c.name for c in before.components if states_replicas(c) or has_adapter(before, c)}
     for component in graph.components:
         name, count = component.name, replicas.of(component)
-        previous = replicas.predecessor(component)
+        renamed = replicas.predecessor(component)
         if has_adapter(graph, component):
-            if previous:
+            if renamed:
                 yield (
-                    f"{name} starts with the {count} replicas of {previous}; aim its autoscaler at "
+                    f"{name} starts with the {count} replicas of {renamed}; aim its autoscaler at "
                     f"dgdsa/{adapter_name(graph.name, name)}"
                 )
-        elif count != component.replicas and (previous or name in was_set):
+        elif count != component.replicas and (renamed or name in was_set):
             yield (
-                f"{name} states no `replicas`, so it keeps the {count} of {previous or 'its pool'}; "
+                f"{name} states no `replicas`, so it keeps the {count} of {renamed or 'its pool'}; "
                 "write that number into the manifest, or another one to scale it"
             )
