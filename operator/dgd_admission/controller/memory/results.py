@@ -1,4 +1,4 @@
-"""What the last pass over each graph found, and what the tuner made of each policy."""
+"""The result of each graph's last reconcile, and the latest advice of the tuner and of `Live`."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from dgd_admission.admission.choose import Ranked, adviser
 from dgd_admission.admission.dialects import Dialect
-from dgd_admission.api.enforced import NONE, Enforced
+from dgd_admission.api.enforced import NONE, Enforced, acting_spec
 from dgd_admission.api.limits import Limits
 from dgd_admission.api.meta import Key
 from dgd_admission.api.policy import Policy, PolicyRef
@@ -26,15 +26,15 @@ class PoolResult:
     dialect: Dialect
     policy: PolicyRef | None
     limits: Limits
-    """Those that pods are given."""
+    """The effective limits, which the pods are given."""
     pending: Limits | None
-    """Those that the policy asks for, while they are held back."""
+    """The limits that the policy asks for, while they are not effective yet."""
     in_force: Verdict
     image_digests: tuple[str, ...] = ()
     reported_capacity: int | None = None
     protected: bool | None = None
     relies_on_live: bool = False
-    """No limit refuses its requests, and `Live` can while it works."""
+    """The pool has no limit that refuses requests, so only a working `Live` protects it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,11 +43,11 @@ class GraphResult:
     generation: int
     readiness: Readiness
     policies: Ranked = ()
-    """All that target the graph, as the pass saw them."""
+    """All policies that target the graph, as the reconcile saw them."""
     policy: Policy | None = None
-    """The one that its status names."""
+    """The policy that the graph's status names."""
     overridden: Mapping[PolicyRef, tuple[Readiness, Policy]] = field(default_factory=dict)
-    """For each policy that does not get its way: why, and who does."""
+    """For each overridden policy: the reason, and the policy that takes precedence."""
     pools: Sequence[PoolResult] = ()
     progress: Mapping[str, PoolProgress] = field(default_factory=dict)
     """By component, in standalone mode."""
@@ -56,13 +56,13 @@ class GraphResult:
     history: tuple[LimitChange, ...] = ()
     """The newest first."""
     tuning_policy: Policy | None = None
-    """With the `tuning` that counts, which may not be the one that is stored in it."""
+    """The policy that gives `tuning`, with the effective `tuning` in place of its own."""
     enforced: Enforced = NONE
     previews: Mapping[PolicyRef, "GraphResult"] = field(default_factory=dict)
-    """For each policy that audits while a weaker one is in force, what its own status shows."""
+    """The result to show in each policy that audits while one of lower precedence is in force."""
 
     def tuned_as(self, policy: PolicyRef) -> Policy | None:
-        """That policy, if it gives the graph its `tuning` or advises on it."""
+        """Returns the policy if it gives the graph its `tuning` or advises on the graph."""
         found = (self.tuning_policy, adviser(self.policies))
         return next((each for each in found if each and each.ref == policy), None)
 
@@ -71,11 +71,12 @@ class Results:
     def __init__(self) -> None:
         self._graphs: dict[Key, GraphResult] = {}
         self._shedding: Counter[PolicyRef] = Counter()
-        self.advice: dict[PolicyRef, TuningStatus] = {}
-        self.demand: dict[Key, Mapping[str, int]] = {}
-        """By graph and pool, the replicas that the offered load needs, while that is known."""
+        self.tuner_advice: dict[PolicyRef, TuningStatus] = {}
+        self.live_advice: dict[PolicyRef, TuningStatus] = {}
+        self.live_demand: dict[Key, Mapping[str, int]] = {}
+        """Only the tuner writes `tuner_advice`, and only the shedder the two `live_` fields."""
         self.protection: dict[Key, Protection] = {}
-        """Of each graph under `Live`."""
+        """For each graph under `Live`, whether `Live` protects it."""
 
     def get(self, graph: Key) -> GraphResult | None:
         return self._graphs.get(graph)
@@ -90,11 +91,27 @@ class Results:
 
     def discard(self, graph: Key) -> None:
         self._count(self._graphs.pop(graph, None), -1)
-        self.demand.pop(graph, None)
+        self.live_demand.pop(graph, None)
         self.protection.pop(graph, None)
 
+    def advice(self, policy: Policy) -> TuningStatus | None:
+        is_live = policy.live or self.shed_by(policy.ref)
+        return (self.live_advice if is_live else self.tuner_advice).get(policy.ref)
+
+    def demand(self) -> dict[Key, Mapping[str, int]]:
+        """Returns, by graph and pool, the replicas that the offered load needs, where known."""
+        advised = {
+            result.key: graph.desired_replicas or {}
+            for policy, advice in self.tuner_advice.items()
+            for graph in advice.graphs
+            if (result := self.get(graph.key(policy))) and not result.live
+            # Where another policy's `tuning` is in force, that policy gives the demand.
+            if result.enforced.gave_tuning(policy) or not acting_spec(result.enforced.tuning)
+        }
+        return advised | self.live_demand
+
     def tuned_by(self, policy: PolicyRef) -> list[GraphResult]:
-        """The graphs that take `tuning` or advice from a policy, by name."""
+        """Returns the graphs that take `tuning` or advice from a policy, sorted by name."""
         found = (result for result in self._graphs.values() if result.tuned_as(policy))
         return sorted(found, key=lambda result: result.key)
 

@@ -1,14 +1,12 @@
-"""Counts a pool that has only `Live` as protected while the loop says that `Live` works."""
+"""Counts a pool that relies on `Live` as protected only while the shedder finds `Live` working."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
-from dgd_admission.api.meta import Key
 from dgd_admission.api.names import Json
-from dgd_admission.api.status import GraphStatus
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
 from dgd_admission.controller.reconcile.policy import stored_advice
+from dgd_admission.controller.reconcile.stored_status import report_of
 from dgd_admission.shedding.protection import Protection
 
 
@@ -19,33 +17,20 @@ def with_protection(ctx: Context, dgd: Json, result: GraphResult) -> GraphResult
         return result
     if result.key not in known:
         known[result.key] = _as_stored(ctx, dgd, result)
-    holds = known[result.key].holds
-    pools = [replace(p, protected=holds) if p.relies_on_live else p for p in result.pools]
+    is_protected = known[result.key].holds
+    pools = [replace(p, protected=is_protected) if p.relies_on_live else p for p in result.pools]
     return replace(result, pools=pools)
 
 
 def _as_stored(ctx: Context, dgd: Json, result: GraphResult) -> Protection:
-    """A new leader goes on from the last one's verdict, until its own loop knows better."""
+    """Returns the last leader's verdict, which a new leader uses until its shedder has one."""
     policy = result.tuning_policy
     advice = stored_advice(ctx, policy) if policy else None
     reason = advice.live_reason(policy.ref, result.key) if policy and advice else None
     if reason is None:
         return Protection()
     relying = {pool.component for pool in result.pools if pool.relies_on_live}
-    pools = (pool for status in _statuses(ctx, dgd, result) for pool in status.pools)
-    stored = (pool.protected for pool in pools if pool.component in relying)
-    holds = next(stored, reason.thresholds_bind)
-    return Protection(bool(holds), has_failed=reason.needs_attention)
-
-
-def _statuses(ctx: Context, dgd: Json, result: GraphResult) -> Iterator[GraphStatus]:
-    """Beside NVIDIA's operator only policies have one, and each lists only some of its graphs."""
-    found = [(dgd.get("status") or {}).get("admission")]
-    for policy in result.policies:
-        status = (ctx.cache.stored_policy(policy.ref) or {}).get("status") or {}
-        found += (
-            each
-            for each in status.get("graphs") or ()
-            if Key(each.get("namespace") or policy.ref.namespace, each.get("name")) == result.key
-        )
-    return filter(None, map(GraphStatus.or_none, found))
+    report = report_of(dgd, ctx.cache.stored_policies(result.policies))
+    stored = (p.protected for p in (report.pools if report else ()) if p.component in relying)
+    is_protected = next(stored, reason.thresholds_bind)
+    return Protection(bool(is_protected), has_failed=reason.needs_attention)

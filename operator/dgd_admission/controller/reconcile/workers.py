@@ -10,6 +10,7 @@ from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, REPORT_ANNOTATION, J
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import POD, WORKER_METADATA
 from dgd_admission.controller.context import Context
+from dgd_admission.controller.reconcile.ownership import pods_of
 from dgd_admission.graph.model import Graph
 from dgd_admission.in_force.pod_state import container_statuses, is_ready, ready_for
 from dgd_admission.in_force.worker_report import (
@@ -25,7 +26,7 @@ _LOG_BYTES = 10 * 1024 * 1024
 """Where the kubelet rotates a log by default."""
 _AT_ONCE = 4
 _READING_SECONDS = 15
-"""Logs that never come must leave a pass the time to scale and roll the graph."""
+"""The time allowed for reading logs, so that a reconcile can still scale and roll the graph."""
 _REGISTER_SECONDS = 60
 """A worker that uses etcd for discovery never registers here, so we stop expecting it."""
 _FAILOVER_CONTAINER = "engine-0"
@@ -90,7 +91,7 @@ async def gather_reports(ctx: Context, key: Key, graph: Graph) -> Reports:
     await asyncio.gather(
         *(
             ask(pod, component)
-            for pod in ctx.cache.of_graph(POD, key)
+            for pod in pods_of(ctx, key)
             if is_ready(pod)
             if (component := pod["metadata"]["labels"].get(DYNAMO_COMPONENT_LABEL)) in gates
             if component in everywhere or _leads(pod)
@@ -100,7 +101,7 @@ async def gather_reports(ctx: Context, key: Key, graph: Graph) -> Reports:
 
 
 def _leads(pod: Json) -> bool:
-    """Whether it is the first or only pod of its replica."""
+    """Whether the pod is the first or only pod of its replica."""
     labels = pod["metadata"]["labels"]
     follower = labels.get("leaderworkerset.sigs.k8s.io/worker-index", "0") != "0"
     return not (follower or labels.get("grove.io/podclique", "").endswith("-wkr"))
@@ -132,7 +133,7 @@ async def _report(ctx: Context, pod: Json, container: Json, deadline: float) -> 
     try:
         await ctx.api.patch(POD, namespace, name, {"metadata": {"annotations": annotations}})
     except ApiError as error:
-        # Another admission check may refuse it. The log is then read again in the next pass.
+        # Another webhook may refuse the patch. The next reconcile then reads the log again.
         if error.status != 404:
             where = {"kind": POD.kind, "object": f"{namespace}/{name}"}
             log.warning("could not store a report (HTTP status %d)", error.status, extra=where)
