@@ -39,13 +39,13 @@ def _latency(histogram: str) -> dict[str, str]:
     buckets = f"sum by (le, pod) ({_rate(f'dynamo_frontend_{histogram}_bucket')})"
     return {
         "mean": f"{_frontend(f'{histogram}_sum')} / {_frontend(f'{histogram}_count')}",
-        # Frontends can have different buckets, so theirs are not added up.
+        # Frontends can have different buckets, so their histograms are not added up.
         "p95 of the slowest frontend (reads high)": f"max(histogram_quantile(0.95, {buckets}))",
     }
 
 
 def _pools(*alternatives: str, over_pods: str = "sum") -> str:
-    """By pool, from the first alternative that each pod has: the two gates differ."""
+    """Aggregates by pool the first alternative that a pod has, as the gates' metrics differ."""
     by_pod = " or ".join(f"sum by (dgd_component, pod) ({query})" for query in alternatives)
     return f"{over_pods} by (dgd_component) ({by_pod})"
 
@@ -55,13 +55,13 @@ def _gauge(metric: str, matcher: str = "") -> str:
 
 
 def _where_on(query: str) -> str:
-    """A gate that has no limit is off, and its series stay at zero."""
+    """Keeps the pods whose gate is on. A gate with no limit is off, and its series stay zero."""
     admitted = f"max_over_time({_GATE}request_admit_total{{{_GRAPH}}}[$__rate_interval])"
     return f"{query} and on (pod) {admitted} > 0"
 
 
 def _live(metric: str, by: str = "model") -> str:
-    """From the operator, whose leader alone has these series."""
+    """Queries one of the operator's gauges, which only the leader exports."""
     return f"max by ({by}) (dgd_admission_live_{metric}{{{_OURS}}})"
 
 
@@ -77,13 +77,13 @@ def _of_each_class(query: str) -> str:
 
 
 def _by_size(counter: str, over_routers: str) -> str:
-    """Beside a prefill pool a request passes two routers, and only one can refuse it."""
+    """Sums by size bucket. With a prefill pool a request passes two routers, and one can refuse."""
     rate = _rate(f"dynamo_frontend_router_{counter}_total", ',policy_class=~"tokens-.*"')
     return f"{over_routers} by (policy_class) (sum by (policy_class, worker_type) ({rate}))"
 
 
 def _counted(name: str, by: str, matcher: str = "") -> str:
-    """From the operator's counters. Each replica has them, and only the leader's grow."""
+    """Queries one of the operator's counters. Every replica has them; only the leader's grow."""
     rate = f"rate(dgd_admission_live_{name}_requests_total{{{_OURS}{matcher}}}[$__rate_interval])"
     return f"sum by ({by}) ({rate})"
 
@@ -110,7 +110,8 @@ _ADMITTED = (
 PANELS = (
     Panel(
         "Requests",
-        "As clients see them. Rejections are counted at the frontend, whatever their HTTP code.",
+        "Requests as clients see them. Rejections are counted at the frontend, whatever their HTTP "
+        "code.",
         "reqps",
         {
             "offered": _frontend("requests_started_total"),
@@ -122,19 +123,20 @@ PANELS = (
     ),
     Panel(
         "Rejections by gate",
-        "Shows which pool binds, not how much is lost: the frontend refuses and retries too.",
+        "Shows which pool's limit is reached. It is not the number of lost requests, because the "
+        "frontend also refuses and retries requests.",
         "reqps",
         {_POOL: _pools(_rate(f"{_GATE}rejection_total"), _rate("dynamo_rejection_request_total"))},
     ),
     Panel(
         "Time to first token",
-        "The queue limit governs it. Wide buckets make the percentile read high.",
+        "A lower queue limit reduces this latency. Wide histogram buckets overstate the p95.",
         "s",
         _latency("time_to_first_token_seconds"),
     ),
     Panel(
         "Inter-token latency",
-        "The request limit governs it.",
+        "A lower request limit reduces this latency.",
         "s",
         _latency("inter_token_latency_seconds"),
     ),
@@ -152,7 +154,7 @@ PANELS = (
     ),
     Panel(
         "Wait at the gate",
-        "An estimate: queued requests over admissions a second.",
+        "Estimated as the queued requests divided by the admissions per second.",
         "s",
         {_POOL: f"{_pools(*_QUEUED)} / {_pools(*_ADMITTED)}"},
     ),
@@ -164,28 +166,30 @@ PANELS = (
     ),
     Panel(
         "Live: share on time",
-        "Of the admitted requests of all classes, against the percentile. An estimate.",
+        "The estimated share of admitted requests, in all classes, that met the objective. It "
+        "should stay at or above the policy's percentile.",
         "percentunit",
         _on_time(_MODEL, "model"),
         from_zero=False,
     ),
     Panel(
         "Live: refusals by cause",
-        "objective is Live's thresholds, size the router's sizes, limit a worker's gate, and "
-        "foreign thresholds that somebody else set.",
+        "The causes are `objective` (Live's thresholds), `size` (the router's size buckets), "
+        "`limit` (a worker's gate) and `foreign` (thresholds that somebody else set).",
         "reqps",
         {"{{cause}}": _counted("refused", "cause")},
     ),
     Panel(
         "Live: share refused",
-        "Of the offered requests of all classes. Where it stays above zero, and not only for a "
-        "lower class, the graph needs more replicas.",
+        "The share of offered requests, in all classes, that was refused. If the highest class "
+        "keeps being refused, the graph needs more replicas.",
         "percentunit",
         {_MODEL: _live("shed_share")},
     ),
     Panel(
         "Live: share refused by size",
-        "Of the prompts of each size, which is named for its least tokens. The router counts them.",
+        "The share of prompts that the router refused in each size bucket. A bucket is named for "
+        "the tokens of its shortest prompt.",
         "percentunit",
         {
             "{{policy_class}}": f"{_by_size('queue_backpressure', 'sum')} / "
@@ -194,13 +198,14 @@ PANELS = (
     ),
     Panel(
         "Live: KV threshold",
-        "A rank whose KV cache is fuller takes no request. It governs inter-token latency.",
+        "A rank gets no request while more than this share of its KV cache is in use. This "
+        "threshold controls the inter-token latency.",
         "percentunit",
         {_MODEL: _live("kv_threshold")},
     ),
     Panel(
         "Live: prefill threshold",
-        "A rank at which more prompt tokens wait takes no request.",
+        "A rank gets no request while more than this many prompt tokens wait for it.",
         "short",
         {_MODEL: _live("prefill_tokens_threshold")},
     ),
@@ -209,44 +214,45 @@ PANELS = (
 CLASS_PANELS = (
     Panel(
         "Offered by class",
-        "Refused requests included. The frontends count them.",
+        "The requests that each class's frontends received, including refused requests.",
         "reqps",
         {"{{class}}": _of_each_class(_rate("dynamo_frontend_requests_started_total"))},
     ),
     Panel(
         "Share refused by class",
-        "A lower class gets what is left, so its refusals are normal.",
+        "A lower class gets only the capacity that is left, so refusals are normal there.",
         "percentunit",
         {_CLASS: _by_class("shed_share")},
     ),
     Panel(
         "Share on time by class",
-        "Each class by its own objective. An estimate, absent while no admitted request ends.",
+        "The estimated share of admitted requests that met their class's objective. It is absent "
+        "while no admitted request ends.",
         "percentunit",
         _on_time(_CLASS, "model, class", _IN_A_CLASS),
         from_zero=False,
     ),
     Panel(
         "Refusals by class and cause",
-        "Of all models.",
+        "Refused requests per second, summed over all models.",
         "reqps",
         {"{{class}}: {{cause}}": _counted("refused", "class, cause", _IN_A_CLASS)},
     ),
     Panel(
         "KV threshold by class",
-        "A class's frontends send no request to a rank whose KV cache is fuller.",
+        "A class's frontends send no request to a rank that uses more of its KV cache than this.",
         "percentunit",
         {_CLASS: _by_class("kv_threshold")},
     ),
     Panel(
         "Prefill threshold by class",
-        "A class's frontends send no request to a rank at which more prompt tokens wait.",
+        "A class's frontends send no request to a rank with more waiting prompt tokens.",
         "short",
         {_CLASS: _by_class("prefill_tokens_threshold")},
     ),
     Panel(
         "Share of the pool by class",
-        "Of the pool's time that all classes lately took. An estimate.",
+        "Each class's estimated share of the pool time that all classes recently used.",
         "percentunit",
         {_CLASS: _by_class("pool_share")},
     ),
@@ -272,7 +278,7 @@ FLEET_PANELS = (
     ),
     Panel(
         "DGDs by state",
-        "The reason of their condition Ready.",
+        "DGDs by the reason of their Ready condition.",
         "short",
         {"{{reason}}": f"count by (reason) ({_STATES})"},
     ),
@@ -284,7 +290,7 @@ FLEET_PANELS = (
     ),
     Panel(
         "Replicas that the load needs",
-        "The ten pools that need most, refused requests included.",
+        "The ten pools that need the most replicas to serve all offered requests.",
         "short",
         {_ANY_POOL: f"topk(10, max by ({_POOLS}) (dgd_admission_desired_replicas))"},
     ),
@@ -294,7 +300,7 @@ _HEIGHT = 8
 
 
 def _panels() -> Iterator[Json]:
-    """Each row's heading, and under it two panels on a line."""
+    """Yields each row's heading, and under it the row's panels, two to a line."""
     top = 0
     for title, panels in _ROWS.items():
         yield {"type": "row", "title": title, "gridPos": {"x": 0, "y": top, "w": 24, "h": 1}}

@@ -16,7 +16,7 @@ def edges_of(variables: dict[str, str]) -> list[float]:
     return [round(edge, 1 - floor(log10(edge))) for edge in exact]
 
 
-def test_the_edges_here_are_those_that_dynamo_has_by_default():
+def test_the_edge_formula_reproduces_dynamos_default_buckets():
     assert edges_of({})[7:10] == [0.47, 1.0, 2.2]
 
 
@@ -41,7 +41,7 @@ def test_the_buckets_are_few_and_fine_and_keep_dynamos_range(ttft):
     assert all(1 < high / low < 1.45 for low, high in pairwise(edges))
 
 
-def test_a_second_objective_gets_an_edge_near_it_and_costs_the_first_nothing():
+def test_a_second_objective_gets_a_nearby_edge_and_the_first_keeps_its_edge():
     edges = edges_of(bucket_variables(Objective(1), Objective(itl=0.05), Objective(0.3)))
 
     assert 1 in edges

@@ -45,7 +45,7 @@ def test_the_form_follows_the_release(tag, form):
         (frontend("--router-mode kv", envFrom=[{"configMapRef": {"name": "x"}}]), "ConfigMap x"),
     ],
 )
-def test_a_frontend_that_gets_none_is_told_why(component, cause):
+def test_a_frontend_without_a_file_gets_a_finding_with_the_cause(component, cause):
     assert cause in form_of(component, guarded=set())
 
 
@@ -86,14 +86,16 @@ def test_an_endless_objective_gives_numbers_that_the_router_can_read():
         (2, 9000, 3, (2, 9000)),
     ],
 )
-def test_a_file_follows_the_objective_and_a_newer_rate_that_differs(ttft, rate, serial, expected):
+def test_the_file_changes_with_the_objective_or_a_newer_rate_that_differs(
+    ttft, rate, serial, expected
+):
     held = RouterFile.of(1, Rate(prefill_rate=5000, serial=2), by_header=False)
     new = held.following(ttft, Rate(prefill_rate=rate, serial=serial), by_header=False)
     assert (new.ttft, new.rate.prefill_rate) == expected
     assert new.text == policy_file(sizes_of(*expected), by_header=False)
 
 
-def test_the_form_with_a_header_needs_the_bytes_of_a_token_and_follows_them():
+def test_the_header_form_needs_the_bytes_per_token_and_changes_with_them():
     held = RouterFile.of(1, Rate(prefill_rate=5000), by_header=False)
     assert held.following(1, None, by_header=True) is None
 

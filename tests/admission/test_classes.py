@@ -169,15 +169,15 @@ def test_a_policy_for_many_graphs_may_name_what_one_of_them_lacks(kind):
         ),
     ],
 )
-def test_what_works_gets_none(subject, written):
+def test_a_valid_setup_gets_no_warning(subject, written):
     assert not rules_of(subject, policy(tuning=written))
 
 
-def test_a_tuning_that_another_policy_overrides_is_not_judged():
+def test_a_tuning_that_another_policy_overrides_is_not_checked():
     assert not rules_of(graph(), (live(), wide("cluster", tuning(CHAT, mode="Recommend"))))
 
 
-def test_without_thresholds_only_that_is_reported():
+def test_a_graph_that_takes_no_thresholds_gets_no_finding_on_classes():
     subject = graph(door("batch", "--router-mode direct"))
     assert rules_of(subject, live(CHAT, BATCH)) == ["live-without-frontend"]
 
@@ -201,7 +201,7 @@ def test_without_thresholds_only_that_is_reported():
         ([], None),
     ],
 )
-def test_the_served_names_are_known_only_where_all_are(components, expected):
+def test_the_served_names_are_unknown_if_any_one_is(components, expected):
     subject = dgd(door("chat"), *components)
     assert served_models(read_graph(subject)) == expected
     assert ("unknown-model" in rules_of(subject, live(models={"z": {}}))) == bool(expected)
@@ -214,7 +214,7 @@ def test_the_served_names_are_known_only_where_all_are(components, expected):
         ("itl", serving("m", "--data-parallel-backend ray"), "live-without-kv-use"),
     ],
 )
-def test_a_half_that_only_a_class_or_the_pools_model_states_must_be_within_reach(half, pool, rule):
+def test_obstacles_count_for_a_latency_that_only_a_class_or_model_states(half, pool, rule):
     other = {"ttft": None, "itl": "1s"} if half == "ttft" else {}
 
     def judged(*classes, **fields):

@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from dgd_admission.admission.token_budget import BUDGET, lowest_budget
-from dgd_admission.api.limits import Limit
+from dgd_admission.admission.token_budget import lowest_budget
+from dgd_admission.api.limits import BUDGET, Limit
 from dgd_admission.injection.edit import inject, strip
 from tests.support.builders import plan_of, policy
 from tests.support.corpus import graphs, needs_corpus
@@ -32,7 +32,7 @@ def test_every_graph_is_read_without_a_false_finding(plans):
     assert all(any(map(has_folded_backslashes, plan.graph.components)) for plan, _ in found)
 
 
-def test_live_finds_no_error_and_no_stranger_and_only_the_obstacles_that_were_read():
+def test_live_finds_no_error_no_foreign_frontend_and_only_the_expected_obstacles():
     live = policy(tuning={"mode": "Live", "ttft": "1s", "itl": "100ms"})
     plans = [plan_of(graph | {"spec": graph.get("spec")}, live) for graph in graphs().values()]
     rules = {obstacle.finding.rule for plan in plans for obstacle in plan.obstacles}

@@ -38,7 +38,7 @@ def variables(*components):
         ({"DYN_HTTP_PORT": "8002"}, ADMIN | {PORT: "8003"}),
     ],
 )
-def test_the_admin_port_is_asked_for_unless_the_dgd_says_otherwise(env, expected):
+def test_the_admin_port_is_opened_unless_the_dgd_configures_it(env, expected):
     assert variables(frontend("--router-mode random", env=env), worker()) == expected
 
 
@@ -120,7 +120,7 @@ def test_a_router_that_the_dgd_chooses_keeps_its_own_guess():
         (frontend("--router-mode random"), worker(), {"itl": "50ms"}, True),
     ],
 )
-def test_a_pool_is_protected_only_where_the_whole_objective_is_within_reach(
+def test_a_pool_is_protected_only_if_live_can_meet_both_latencies(
     front, pool, objective, protected
 ):
     plan = plan_of(dgd(front, pool), live(objective))

@@ -45,13 +45,13 @@ def test_each_frontend_is_in_one_class(frontends, classes, expected):
         assert found.class_of(name) == holder
 
 
-def test_the_highest_classes_of_the_graph_count_as_demand_and_others_if_they_say_so():
+def test_the_highest_classes_count_as_demand_and_others_only_if_they_opt_in():
     classes = of("absent", 9), of("a", 1), of("b", 1), of("c", countsAsDemand=True), of("d")
     found = objectives("a b c d", *classes).classes
     assert [each.name for each in found if each.counts_as_demand] == ["a", "b", "c"]
 
 
-def test_each_half_comes_from_the_class_then_the_model_then_the_policy():
+def test_each_latency_comes_from_the_class_then_the_model_then_the_policy():
     models = {"big": {"ttft": "4s"}}
     found = objectives("a b", of("a", itl="20ms"), of("b", ttft="1m"), itl="50ms", models=models)
 
@@ -72,6 +72,6 @@ def test_without_classes_a_model_has_its_own_objective():
     assert found.classes_for("big") == ()
 
 
-def test_a_half_that_nobody_states_is_not_held():
+def test_a_latency_that_nobody_states_has_no_objective():
     assert strictest([Objective(2), Objective(), Objective(1)]) == Objective(1, None)
     assert objectives("x", of("a", itl="1s"), ttft=None).strictest_for(None) == Objective()

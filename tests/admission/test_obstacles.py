@@ -1,4 +1,4 @@
-"""Whether `Live` can act: the halves that are out of reach, the cause, and what is protected."""
+"""Whether `Live` can act: the latencies that it cannot meet, the cause, and what is protected."""
 
 import pytest
 
@@ -65,9 +65,9 @@ def disaggregated(tag, flags=KV):
 
 
 def verdict(components, objective=BOTH, shape=dict, **options):
-    """The rules that fire, the halves that are lost, and whether each pool is protected."""
+    """The rules that fire, the latencies that Live cannot meet, and whether each pool is protected."""
     plan = plan_of(shape(dgd(*components)), live(objective), FILES, **options)
-    lost = {half for each in plan.obstacles if each.reported for half in each.halves}
+    lost = {latency for each in plan.obstacles if each.reported for latency in each.latencies}
     rules = {finding.rule for finding in plan.findings}
     return rules, lost, [is_protected(pool, plan) for pool in plan.pools]
 
@@ -92,7 +92,7 @@ def verdict(components, objective=BOTH, shape=dict, **options):
         [frontend(f"{KV} {NO_TOKENS}"), worker(kind="decode")],
     ],
 )
-def test_a_router_that_counts_no_prompts_holds_itl_alone(components, shape):
+def test_with_a_router_that_counts_no_prompts_live_meets_only_itl(components, shape):
     assert verdict(components, BOTH, shape) == ({"live-without-bookings"}, {"ttft"}, [False])
     assert verdict(components, ITL, shape) == (set(), set(), [True])
 
@@ -131,7 +131,7 @@ def test_itl_needs_the_routers_blocks_where_the_engine_reports_none(flag, pool):
     assert verdict(components) == ({"live-without-bookings"}, {"itl"}, [False])
 
 
-def test_classes_do_not_share_bookings_where_the_policy_file_turns_that_off():
+def test_classes_share_no_router_load_if_the_policy_file_turns_that_off():
     batch = frontend(f"{KV} --router-replica-sync {FILE.format('apart')}", **MOUNT)
     classes = [{"name": name, "frontends": [name]} for name in ("frontend", "batch")]
     subject = dgd(frontend(), batch | {"name": "batch"}, worker())
@@ -153,7 +153,7 @@ def test_classes_do_not_share_bookings_where_the_policy_file_turns_that_off():
         in_script(f"DYN_HTTP_HOST=127.0.0.2 {FRONTEND}"),
     ],
 )
-def test_a_frontend_that_the_operator_cannot_reach_holds_neither_half(front, shape):
+def test_with_an_unreachable_frontend_live_meets_neither_latency(front, shape):
     expected = {"live-without-http"}, {"ttft", "itl"}, [False]
     assert verdict([front, worker()], BOTH, shape) == expected
     assert verdict([frontend() | {"name": "first"}, front, worker()], BOTH, shape) == expected
@@ -176,7 +176,9 @@ OLD = {"live-on-old-dynamo"}
         ([frontend(tag="0.7.1"), worker()], ITL, (OLD, {"ttft", "itl"}, [False])),
     ],
 )
-def test_the_frontends_release_tells_what_can_be_held(components, objective, expected, shape):
+def test_the_frontends_release_decides_which_latencies_live_can_meet(
+    components, objective, expected, shape
+):
     assert verdict(components, objective, shape) == expected
 
 
@@ -186,7 +188,7 @@ def test_a_stated_release_beats_the_images_tag():
     assert not verdict([front | {"runtimeVersionOverride": "1.6.1"}, *pools], TTFT)[0]
 
 
-def test_a_prefill_pool_is_told_why_an_itl_does_not_protect_it():
+def test_a_finding_explains_why_an_itl_does_not_protect_a_prefill_pool():
     (finding,) = unprotected_pools(plan_of(dgd(*disaggregated("1.7.0", RANDOM)), live(ITL)))
     assert finding.component == "prefill"
     assert "the DGD chooses the router random" in finding.message
@@ -205,7 +207,7 @@ def test_a_prefill_pool_is_told_why_an_itl_does_not_protect_it():
         (scripted("DYN_VLLM_EMBEDDING_WORKER=1 python3 -m dynamo.vllm"), "EMBEDDING_WORKER"),
     ],
 )
-def test_a_worker_that_takes_text_is_not_held_and_gets_no_kv_router(pool, named, shape):
+def test_a_worker_that_takes_text_is_unprotected_and_gets_no_kv_router(pool, named, shape):
     expected = {"live-without-latencies"}, {"ttft", "itl"}, [False]
     assert verdict([frontend(), pool], ITL, shape) == expected
     plan = plan_of(shape(dgd(frontend(), pool)), live(ITL))

@@ -1,4 +1,4 @@
-"""What holds for every graph and policy. `test_against_bash.py` has the property of scripts."""
+"""Properties of every graph and policy. `test_against_bash.py` has those of scripts."""
 
 import copy
 import random

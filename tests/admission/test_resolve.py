@@ -87,7 +87,7 @@ def test_an_override_beats_the_image_and_the_callers_version_beats_both():
         ("--max-num-seqs 64", {}, UNSET),
     ],
 )
-def test_origins(flags, limits, gate):
+def test_each_limit_gets_its_value_and_origin(flags, limits, gate):
     assert gate_of(pool_of(worker(flags, tag="latest"), limits)) == gate
 
 
@@ -108,7 +108,7 @@ def test_a_component_beats_its_role_which_beats_the_defaults():
 
 
 @pytest.mark.parametrize("subject", [worker("--disaggregation-mode encode"), worker("", "router")])
-def test_encoders_and_routers_are_reached_by_name_only(subject):
+def test_encoders_and_routers_get_limits_only_by_name(subject):
     assert not injected(subject, {"requestLimit": 4})
     assert injected(subject, policy(components={"worker": {"requestLimit": 4}}))
 
@@ -148,7 +148,7 @@ def test_a_damaged_tuning_annotation_is_reported_and_not_used(annotation):
     assert [finding.rule for finding in plan.findings] == ["unresolved-value"]
 
 
-def test_held_limits_stand_in_for_the_policy():
+def test_current_limits_override_those_of_the_policy():
     earlier = pool_of(worker(), {"requestLimit": 4})
     assert (
         pool_of(worker(), {"requestLimit": 8}, held={"worker": earlier.wanted}).limits

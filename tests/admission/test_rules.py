@@ -432,7 +432,7 @@ def test_a_variable_that_the_command_passes_on_is_no_near_miss():
     assert rules_of(scripted(script, env={"ENGINE_REQUEST_LIMIT": "4"})) == []
 
 
-def test_a_variable_that_is_not_exported_is_told_so():
+def test_a_variable_that_is_not_exported_gets_a_warning():
     assert "put `export` before it" in message_of(scripted(f"{REQUEST}=8\n{ENGINE}"))
 
 

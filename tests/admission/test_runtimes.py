@@ -34,7 +34,7 @@ def test_the_legacy_gate_sees_only_requests_that_come_by_tcp(engine):
     ("flags", "tag", "rules"),
     [("--request-plane tcp", "1.6.1", []), ("", "1.7.0", []), ("", "x", ["limit-not-expressible"])],
 )
-def test_nats_loses_nothing_where_the_flag_or_the_version_says_so(flags, tag, rules):
+def test_nats_keeps_the_gate_if_a_flag_overrides_it_or_the_version_supports_it(flags, tag, rules):
     assert rules_of(worker(flags, tag=tag, env={"DYN_REQUEST_PLANE": "nats"}), FOUR) == rules
 
 

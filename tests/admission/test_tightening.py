@@ -37,7 +37,7 @@ def said(new, old=None, figures=BUSY):
         ),
     ],
 )
-def test_a_tighter_objective_gets_both_numbers(new, text):
+def test_a_stricter_objective_is_warned_of_with_the_new_and_the_achieved_value(new, text):
     assert said(new) == [f"m: {text}"]
 
 
@@ -55,11 +55,11 @@ def test_a_tighter_objective_gets_both_numbers(new, text):
     ],
     ids=str,
 )
-def test_nothing_is_said_of_one_that_is_achieved_or_no_tighter(new, old):
+def test_an_objective_that_is_achieved_or_no_stricter_gets_no_warning(new, old):
     assert said(new, old) == []
 
 
-def test_a_half_that_is_new_counts_as_tightened():
+def test_a_newly_set_latency_counts_as_stricter():
     assert said({"itl": "50ms"}, {"itl": None})[0].startswith("m: `itl` 50 ms is below")
 
 
@@ -70,13 +70,13 @@ def test_an_objective_above_the_mean_is_warned_of_where_too_many_are_late_alread
     ]
 
 
-def test_an_idle_graph_tells_only_what_is_out_of_reach():
+def test_an_idle_graph_gets_a_warning_only_for_an_infeasible_objective():
     assert said({"ttft": "300ms", "percentile": 99.9}, figures=IDLE) == []
     assert len(said({"ttft": "100ms"}, figures=IDLE)) == 1
 
 
 @pytest.mark.parametrize("name", ["batch", "renamed"])
-def test_a_class_is_judged_by_its_own_requests(name):
+def test_a_class_is_compared_with_its_own_requests(name):
     own = {"offered": 1, "shedShare": 0, "priority": 0, "kvThreshold": 1}
     figures = BUSY | {"classes": [own | {"name": "batch", "meanTtftSeconds": 12}]}
     new = {"classes": [CHAT, BATCH | {"name": name, "ttft": "5s"}]}
@@ -85,7 +85,7 @@ def test_a_class_is_judged_by_its_own_requests(name):
     ]
 
 
-def test_a_first_class_is_judged_by_the_models_requests():
+def test_a_first_class_is_compared_with_the_models_requests():
     assert said({"classes": [CHAT | {"ttft": "300ms"}, BATCH]}) == [
         "m, class chat: `ttft` 300 ms is below the last minute's mean of 576 ms"
     ]

@@ -1,4 +1,4 @@
-"""`maxNumBatchedTokens` under each engine: how it is read, judged, written and advised."""
+"""`maxNumBatchedTokens` under each engine: how it is read, checked, written and advised."""
 
 import pytest
 
@@ -137,7 +137,7 @@ def test_a_flag_that_would_have_no_effect_is_not_written(engine, flags, text, wh
         ("sglang", "--chunked-prefill-size 1000 --page-size 64", UNUSABLE, "such as 1024"),
     ],
 )
-def test_a_budget_in_the_dgd_that_stops_the_engine(engine, flags, rule, words):
+def test_a_budget_in_the_dgd_is_an_error_if_it_stops_the_engine(engine, flags, rule, words):
     (error,) = plan_of(worker(flags, engine)).errors
     assert error.rule == rule
     assert words in error.message
@@ -166,7 +166,9 @@ def test_a_budget_in_the_dgd_that_stops_the_engine(engine, flags, rule, words):
         ("mocker", "--engine-type sglang --block-size 16", 100, 96, f"{UNUSABLE}!", "as 112"),
     ],
 )
-def test_where_a_policys_budget_stops_working(engine, flags, bad, good, finding, words):
+def test_a_policys_budget_gets_a_finding_once_it_is_too_low(
+    engine, flags, bad, good, finding, words
+):
     subject = worker(flags, engine)
     alone = rules_of(subject)
     assert rules_of(subject, budget(good)) == alone
@@ -194,7 +196,7 @@ def test_a_file_may_turn_chunked_prefill_on_or_off(engine, flags, text, refused)
 
 
 @pytest.mark.parametrize(("engine", "flags"), [("trtllm", ""), ("sglang", "--page-size 64")])
-def test_a_decode_worker_is_spared_the_conditions_of_a_prefill(engine, flags):
+def test_the_budget_rules_for_prefill_skip_a_decode_worker(engine, flags):
     assert rules_of(worker(f"--disaggregation-mode decode {flags}", engine), budget(1000)) == []
 
 

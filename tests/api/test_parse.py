@@ -27,7 +27,7 @@ def test_a_misspelt_field_is_refused_with_the_likely_name(spec, path, likely):
     assert problems(policy(**spec)) == [f"spec.{path}: unknown field; did you mean `{likely}`?"]
 
 
-def test_a_field_like_no_other_gets_the_list():
+def test_an_unknown_field_with_no_near_match_gets_the_list_of_fields():
     [problem] = problems(policy(target={"zone": "a"}))
     assert problem == "spec.target.zone: unknown field; the fields here are name, selector"
 
@@ -120,5 +120,5 @@ def test_a_null_field_of_a_class_is_unset():
 def test_under_live_an_objective_in_one_class_or_model_is_enough():
     by_class = parse_policy(live({}, {"itl": "1s"}, ttft=None)).live
     by_model = parse_policy(live(models={"m": {"ttft": "1s"}}, ttft=None)).live
-    assert (by_class.holds_ttft, by_class.holds_itl) == (False, True)
-    assert (by_model.holds_ttft, by_model.holds_itl) == (True, False)
+    assert by_class.has_itl
+    assert not by_model.has_itl

@@ -54,7 +54,7 @@ tests:
     - exp_labels: {namespace: a, dgd: g, dgd_component: decode, severity: warning}
       exp_annotations:
         summary: Requests wait 32s at the gate of a/g/decode.
-        description: The queue holds requests that will be late. Lower `queueLimit` or add replicas.
+        description: Requests wait in the gate's queue so long that they will be late. Lower `queueLimit` or add replicas.
 - name: the operator
   interval: 1m
   input_series:
@@ -88,8 +88,8 @@ tests:
     - exp_labels: {namespace: o, severity: warning}
       exp_annotations:
         summary: The webhook's certificate expires within a week.
-        description: After that, writes to DGDs and policies fail. Check what should have renewed it.
-- name: a live graph that is out of reach and written to; one that holds is quiet
+        description: Once the certificate expires, writes to DGDs and policies fail. Find out why it was not renewed.
+- name: unreachable frontends and foreign thresholds fire, and a healthy graph under Live is quiet
   interval: 1m
   input_series:
   - {series: 'dgd_admission_live_unreachable_frontends{namespace="a", graph="bad"}', values: 2+0x20}
@@ -103,14 +103,14 @@ tests:
     - exp_labels: {namespace: a, graph: bad, severity: warning}
       exp_annotations:
         summary: Live cannot reach 2 frontends of DGD a/bad.
-        description: They keep their last thresholds. The policy's condition `Tuning` gives the cause.
+        description: Those frontends keep their last thresholds. The policy's condition `Tuning` gives the cause.
   - alertname: DynamoThresholdsSetByOthers
     eval_time: 15m
     exp_alerts:
     - exp_labels: {namespace: a, graph: bad, severity: warning}
       exp_annotations:
         summary: Somebody else sets busy thresholds on DGD a/bad.
-        description: Live overwrites them within a second. Keep clients from the route /busy_threshold.
+        description: Live overwrites those thresholds within a second. Block clients from the route /busy_threshold.
 - interval: 1m
   input_series:
   - {series: 'dgd_admission_pool_protected{namespace="a", graph="bad", component="decode"}', values: 0+0x40}
@@ -121,8 +121,8 @@ tests:
     exp_alerts:
     - exp_labels: {namespace: a, graph: bad, component: decode, severity: warning}
       exp_annotations:
-        summary: Pool a/bad/decode has neither a limit nor a working Live.
-        description: Under overload it will answer everyone too late. Run `dgd-admission status -A --unprotected`.
+        summary: Pool a/bad/decode has no limit, and Live does not protect it.
+        description: Under overload the pool will answer every request too late. Run `dgd-admission status -A --unprotected`.
 - name: a refused lower class is quiet, and its requests do not dilute the refusals of the highest
   interval: 1m
   input_series:
@@ -260,7 +260,7 @@ tests:
   alert_rule_test:
   - {alertname: DynamoGraphMissesItsObjective, eval_time: 7h}
   - {alertname: DynamoGraphBurnsItsErrorBudget, eval_time: 7h}
-- name: each class is judged alone, and refusals burn no budget
+- name: each class is evaluated alone, and refusals burn no budget
   interval: 1m
   input_series:
   - {series: 'dgd_admission_live_objective_percentile{namespace="a", graph="g"}', values: 95+0x30}

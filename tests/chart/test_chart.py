@@ -61,7 +61,7 @@ def webhooks_of(**values):
 
 
 @pytest.mark.parametrize("values", [{}, EVERYTHING])
-def test_two_renderings_are_identical_and_hold_no_key(values):
+def test_two_renderings_are_identical_and_contain_no_key(values):
     assert render(**values) == render(**values)
     assert not of_kind("Secret", **values)
     assert all("caBundle" not in hook["clientConfig"] for hook in webhooks_of(**values).values())
@@ -210,7 +210,7 @@ def test_an_issuer_of_ones_own_replaces_the_charts():
     assert certificate["spec"]["issuerRef"] == issuer
 
 
-def test_validation_can_be_opened_and_mutation_cannot():
+def test_validation_can_fail_open_and_mutation_cannot():
     def policies(**values):
         return {name: hook["failurePolicy"] for name, hook in webhooks_of(**values).items()}
 

@@ -26,29 +26,32 @@ def test_ready_alone_is_not_serving():
 
 
 @pytest.mark.parametrize(("restarts", "phase"), [(1, Phase.STARTING), (2, Phase.FAILING)])
-def test_one_crash_may_be_bad_luck(restarts, phase):
+def test_a_single_crash_does_not_make_a_pod_failing(restarts, phase):
     end = {"terminated": {"exitCode": 1, "reason": "Error", "message": "a\nValueError: no\n"}}
     replica = seen(9, container={"restartCount": restarts, "lastState": end})
     assert replica.phase == phase
     assert (replica.detail == "ValueError: no") == (phase == Phase.FAILING)
 
 
-def test_a_registry_gets_a_minute():
+def test_an_image_pull_counts_as_failing_only_after_a_minute():
     container = {"state": {"waiting": {"reason": "ImagePullBackOff", "message": "no such tag"}}}
     assert seen(30, container=container).phase == Phase.STARTING
     assert "no such tag" in seen(90, container=container).cause
 
 
 @pytest.mark.parametrize(
-    ("message", "crowded"),
+    ("message", "lacks_resources"),
     [
         ("2 Insufficient nvidia.com/gpu.", True),
         ("2 node(s) didn't match Pod's node affinity", False),
     ],
 )
-def test_only_a_lack_of_room_is_mended_by_giving_up_a_pod(message, crowded):
+def test_the_schedulers_message_shows_whether_a_pod_lacks_resources(message, lacks_resources):
     refused = [{"type": "PodScheduled", "reason": "Unschedulable", "message": message}]
-    assert (seen(5, refused).phase, seen(5, refused).crowded) == (Phase.UNPLACED, crowded)
+    assert (seen(5, refused).phase, seen(5, refused).lacks_resources) == (
+        Phase.UNPLACED,
+        lacks_resources,
+    )
     assert seen(5, refused, nominatedNodeName="node").phase == Phase.STARTING
 
 
@@ -56,11 +59,11 @@ def test_a_quota_counts_as_no_spare_gpu():
     message = 'pods "p" is forbidden: exceeded quota: q, requested: requests.nvidia.com/gpu=1'
     failure = {"type": "ReplicaFailure", "reason": "FailedCreate", "message": message}
     deployment = {"metadata": {"name": "d"}, "status": {"conditions": [failure]}}
-    assert refused_replica(deployment, Stopwatch(START)).crowded
+    assert refused_replica(deployment, Stopwatch(START)).lacks_resources
 
 
 @pytest.mark.parametrize("year", [2020, 2040])
-def test_a_state_has_lasted_since_we_saw_it_whatever_the_nodes_clock_says(year):
+def test_a_states_age_does_not_depend_on_the_nodes_clock(year):
     unready = {"type": "Ready", "status": "False", "lastTransitionTime": f"{year}-01-01T00:00:00Z"}
     assert seen(10, [unready]).age == 10
 
@@ -72,8 +75,8 @@ def test_a_pod_on_a_dead_node_is_not_waited_for():
     assert replica_of(pod, Stopwatch(START + timedelta(minutes=2))) is None
 
 
-@pytest.mark.parametrize(("started_earlier_by", "relapsed"), [(1, False), (60, True)])
-def test_a_pod_that_turned_unready_long_after_its_start_has_served(started_earlier_by, relapsed):
+@pytest.mark.parametrize(("started_earlier_by", "was_ready"), [(1, False), (60, True)])
+def test_a_pod_that_turned_unready_long_after_its_start_has_served(started_earlier_by, was_ready):
     start = START - timedelta(seconds=started_earlier_by)
     unready = [{"type": "Ready", "status": "False"}]
-    assert seen(1, unready, startTime=start.isoformat()).relapsed == relapsed
+    assert seen(1, unready, startTime=start.isoformat()).was_ready == was_ready

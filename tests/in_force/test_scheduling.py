@@ -41,11 +41,11 @@ def requiring(key, operator, *values):
         (node(), requiring("gpus", "Gt", "8"), "does not match the new pod's selector"),
     ],
 )
-def test_what_keeps_a_pod_off_an_empty_node(node, pod, why):
+def test_the_reason_that_a_pod_cannot_run_on_an_empty_node_is_named(node, pod, why):
     assert obstacle(node, pod) == (why and f"node n {why}")
 
 
-def test_a_pod_frees_no_room_for_one_that_needs_more_of_what_is_short():
+def test_an_old_pod_makes_no_room_for_a_pod_that_needs_more_of_a_lacking_resource():
     small, large = pod("512Mi"), pod("1Gi")
     assert outgrown(small, large, "1 Insufficient memory") == "memory"
     assert outgrown(small, large, "1 Insufficient nvidia.com/gpu") == ""

@@ -81,7 +81,7 @@ def test_an_image_that_ignores_the_variables_is_caught(tag):
         gate_line(4, 4, 2).replace("request_queue_limit", "queue"),
     ],
 )
-def test_a_log_in_words_that_nobody_has_seen_is_no_fault(tag, log):
+def test_a_log_in_an_untested_format_is_not_a_difference(tag, log):
     verdict = judge(log, mocker("aggregated", image=f"dynamo:{tag}"))
     assert (verdict.status, verdict.reason) == ("Unknown", "NotReported")
 
@@ -101,7 +101,7 @@ def test_a_legacy_gate_counts_per_process_and_logs_one_less_for_the_queue(image)
     assert judge(legacy_line(4, 3), worker, ranks=2).status == "False"
 
 
-def test_a_silent_log_is_unknown_and_says_how_to_mend_it():
+def test_a_log_without_the_limits_gives_unknown_and_names_the_fix():
     verdict = judge("nothing of note")
     assert verdict.status == "Unknown"
     assert "DYN_LOG" in verdict.message

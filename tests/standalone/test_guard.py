@@ -47,7 +47,7 @@ async def test_the_admin_port_serves_only_admin_routes_from_whichever_port_has_t
                 await asyncio.sleep(0.1)
 
 
-async def test_a_refusal_says_when_to_try_again():
+async def test_a_refusal_has_a_retry_after_header():
     async def told(query):
         async with pod.session.post(pod.url(f"{CHAT}?{query}")) as response:
             return response.headers.get("Retry-After")
@@ -76,7 +76,7 @@ async def test_without_its_frontend_it_sends_clients_elsewhere_and_is_not_ready(
             await asyncio.sleep(0.2)
 
 
-async def test_the_size_of_the_body_names_the_class_whatever_the_client_says():
+async def test_the_body_size_overrides_the_clients_class_header():
     forged = [(CLASS_HEADER, "tokens-0"), (CLASS_HEADER.upper(), "mine")]
     cases = {0: 0, 249: 0, 250: 100, 24_999: 100, 25_000: 10_000, 3_000_000: 10_000}
     async with guarded(SIZING) as pod:
@@ -90,7 +90,7 @@ async def test_the_size_of_the_body_names_the_class_whatever_the_client_says():
         assert pod.backend.seen[-1].headers[CLASS_HEADER] == "tokens-10000"
 
 
-async def test_without_sizes_the_class_is_the_clients():
+async def test_without_sizes_the_clients_class_header_is_passed_on():
     async with guarded() as pod:
         await pod.session.post(pod.url(CHAT), headers={CLASS_HEADER: "mine"})
         await pod.session.post(pod.url(CHAT))

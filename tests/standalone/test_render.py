@@ -180,7 +180,7 @@ def test_probes_and_hook_follow_a_port_that_the_dgd_chose():
     assert "8787" in container["lifecycle"]["preStop"]["exec"]["command"]
 
 
-def test_a_runtime_sidecar_gets_the_gate_and_main_holds_the_pod_while_it_drains():
+def test_a_runtime_sidecar_gets_the_gate_and_main_keeps_the_pod_up_while_it_drains():
     runtime = {"name": "runtime", "restartPolicy": "Always", "command": ["dynamo-vllm-sidecar"]}
     graph = beta(
         {"command": ["vllm", "serve", "m"]}, {"initContainers": [runtime | {"image": "x"}]}

@@ -2,9 +2,9 @@ groups:
 - name: dgd-admission
   rules:
   - alert: DynamoGraphShedsLoad
-    # The greater of two counts: the first misses an unusual HTTP code, and the second the
-    # router's queue and a migrated request that finds no other worker. The frontends of a lower
-    # class are left out, since that class is there to be refused.
+    # This takes the greater of two counts. The first count misses refusals with an unusual HTTP
+    # code. The second misses refusals by the router's queue, and a migrated request that finds no
+    # other worker. The frontends of a lower class are left out, because refusals are normal there.
     expr: |
       sum by (namespace, dgd) (
         max by (namespace, dgd, dgd_component) (
@@ -49,25 +49,25 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: Requests wait {{ $value | humanizeDuration }} at the gate of {{ $labels.namespace }}/{{ $labels.dgd }}/{{ $labels.dgd_component }}.
-      description: The queue holds requests that will be late. Lower `queueLimit` or add replicas.
+      description: Requests wait in the gate's queue so long that they will be late. Lower `queueLimit` or add replicas.
   - alert: DynamoPoolIsUnprotected
     expr: max by (namespace, graph, component) (dgd_admission_pool_protected) == 0
     for: 30m
     labels: {severity: warning}
     annotations:
-      summary: Pool {{ $labels.namespace }}/{{ $labels.graph }}/{{ $labels.component }} has neither a limit nor a working Live.
-      description: Under overload it will answer everyone too late. Run `dgd-admission status -A --unprotected`.
+      summary: Pool {{ $labels.namespace }}/{{ $labels.graph }}/{{ $labels.component }} has no limit, and Live does not protect it.
+      description: Under overload the pool will answer every request too late. Run `dgd-admission status -A --unprotected`.
   - alert: DgdAdmissionCannotSetThresholds
     expr: max by (namespace, graph) (dgd_admission_live_unreachable_frontends) > 0
     for: 10m
     labels: {severity: warning}
     annotations:
       summary: Live cannot reach {{ $value }} frontends of DGD {{ $labels.namespace }}/{{ $labels.graph }}.
-      description: They keep their last thresholds. The policy's condition `Tuning` gives the cause.
+      description: Those frontends keep their last thresholds. The policy's condition `Tuning` gives the cause.
   - alert: DynamoGraphMissesItsObjective
-    # The error budget is the share of admitted requests that the percentile lets be late. The long
-    # window shows that it burns, and the short one that it still does. The cap keeps the threshold
-    # within reach of a low percentile, and the count keeps a near-idle graph quiet.
+    # The error budget is the share of admitted requests that the percentile allows to be late. The
+    # long window shows that the budget burns, and the short window that it still does. clamp_max
+    # lets the alert fire for a low percentile, and the minimum count keeps a near-idle graph quiet.
     expr: |
       (
         sum by (namespace, graph, model, class) (increase(dgd_admission_live_late_requests_total[1h]))
@@ -99,7 +99,8 @@ groups:
       summary: DGD {{ $labels.namespace }}/{{ $labels.graph }} misses its objective{{ with $labels.model }} for {{ . }}{{ end }}{{ with $labels.class }} in the class {{ . }}{{ end }}.
       description: In the last hour {{ $value | humanizePercentage }} of the admitted requests were late. Run `dgd-admission status` for the cause.
   - alert: DynamoGraphBurnsItsErrorBudget
-    # The same, for a slower burn. Live steers to the percentile, so overload alone burns at about 1.
+    # Like the alert above, but for a slower burn. Live steers to the percentile, so overload alone
+    # gives a burn rate of about 1.
     expr: |
       (
         sum by (namespace, graph, model, class) (increase(dgd_admission_live_late_requests_total[6h]))
@@ -135,7 +136,7 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: Somebody else sets busy thresholds on DGD {{ $labels.namespace }}/{{ $labels.graph }}.
-      description: Live overwrites them within a second. Keep clients from the route /busy_threshold.
+      description: Live overwrites those thresholds within a second. Block clients from the route /busy_threshold.
   - alert: DgdAdmissionTuningStopped
     expr: |
       max by (namespace, reason) (dgd_admission_tuned_policies{
@@ -159,4 +160,4 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: The webhook's certificate expires within a week.
-      description: After that, writes to DGDs and policies fail. Check what should have renewed it.
+      description: Once the certificate expires, writes to DGDs and policies fail. Find out why it was not renewed.

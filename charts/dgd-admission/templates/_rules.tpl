@@ -49,7 +49,7 @@
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [roles, rolebindings]
   verbs: [get, list, watch, create, patch, delete]
-# Dynamo's discovery needs these, and only their holder may grant them.
+# Dynamo's discovery needs these, and RBAC lets the operator grant only rights that it has.
 - apiGroups: [discovery.k8s.io]
   resources: [endpointslices]
   verbs: [list, watch]
@@ -59,7 +59,7 @@
 {{- end }}
 {{- end }}
 
-{{/* Its rights over cluster-wide objects. */}}
+{{/* The operator's rights over cluster-wide objects. */}}
 {{- define "dgd-admission.clusterRules" -}}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
@@ -96,7 +96,7 @@
 {{- end }}
 {{- end }}
 
-{{/* Its rights in its own namespace. */}}
+{{/* The operator's rights in its own namespace. */}}
 {{- define "dgd-admission.ownRules" -}}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]

@@ -1,5 +1,5 @@
 {{- /*
-It runs after the release's objects are gone, with rights of its own. So it needs no healthy
+This hook runs after the release's objects are gone, with rights of its own. So it needs no healthy
 operator, and a failure cannot keep the release installed.
 */ -}}
 {{- /* An upgrade with --reuse-values brings no new default. */ -}}
@@ -70,11 +70,11 @@ metadata:
   {{- merge (dict "annotations" (dict "helm.sh/hook-weight" "1")) $own | toYaml | nindent 2 }}
 spec:
   backoffLimit: 0
-  # Helm waits no longer for a pod that cannot start.
+  # This keeps Helm from waiting longer for a pod that cannot start.
   activeDeadlineSeconds: {{ add $timeout 30 }}
   template:
     metadata:
-      # The operator's, so that a NetworkPolicy that lets it reach frontends covers this pod too.
+      # The operator's labels, so that a NetworkPolicy for reaching frontends covers this pod too.
       labels:
         {{- merge (dict) $ours .Values.podLabels | toYaml | nindent 8 }}
     spec:

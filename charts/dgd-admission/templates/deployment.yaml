@@ -115,7 +115,7 @@ spec:
         - name: prometheus-{{ $flag }}
           secret:
             secretName: {{ quote $secret.name }}
-            # A missing Secret stops the tuner, which says why, and not the webhook.
+            # A missing Secret then stops only the tuner, which reports it, and not the webhook.
             optional: true
             items:
               - {key: {{ quote $secret.key }}, path: value}

@@ -43,7 +43,7 @@ spec:
     - action: keep
       sourceLabels: [__meta_kubernetes_pod_label_nvidia_com_dynamo_component_type]
       regex: {{ $types }}
-    # No series of Dynamo's names its graph or its pool.
+    # Dynamo's own series have no label for their graph or pool.
     - action: replace
       sourceLabels: [__meta_kubernetes_pod_label_nvidia_com_dynamo_graph_deployment_name]
       targetLabel: dgd

@@ -5,7 +5,7 @@ metadata:
   labels:
     {{- include "dgd-admission.labels" . | nindent 4 }}
 webhooks:
-  # It comes first, so that the others see the tuned limits.
+  # This webhook comes first, so that later webhooks see the tuned limits that it restores.
   - name: keep.dgd-admission.dev
     {{- include "dgd-admission.webhook" (dict "root" . "path" "/keep") | nindent 4 }}
     failurePolicy: {{ .Values.webhook.failurePolicy }}
@@ -24,7 +24,7 @@ webhooks:
   {{- if ne .Values.operatingMode "standalone" }}
   - name: mutate.dgd-admission.dev
     {{- include "dgd-admission.webhook" (dict "root" . "path" "/mutate") | nindent 4 }}
-    # One apply past it would strip the limits and restart every pool.
+    # An apply that bypassed this webhook would remove the limits and restart every pool.
     failurePolicy: Fail
     reinvocationPolicy: Never
     rules:

@@ -3,7 +3,7 @@
 {{- $name := printf "%s-startup-check" (include "dgd-admission.name" .) }}
 {{- $served := .Values.watchNamespaces | first | default .Release.Namespace }}
 {{- $hook := dict "helm.sh/hook" "post-install,post-upgrade,post-rollback" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
-{{- /* Another name than the operator's, whose Service and budget must not select this pod. */}}
+{{- /* This name differs from the operator's, whose Service and PodDisruptionBudget must not select this pod. */}}
 {{- $labels := merge (dict "app.kubernetes.io/name" (print .Chart.Name "-startup-check")) (include "dgd-admission.labels" . | fromYaml) }}
 {{- $own := dict "name" $name "namespace" .Release.Namespace "labels" $labels "annotations" $hook }}
 {{- $there := merge (dict "namespace" $served) $own }}
@@ -18,7 +18,7 @@ kind: Role
 metadata:
   {{- toYaml $there | nindent 2 }}
 rules:
-  # For a dry run.
+  # The check creates a policy in a dry run.
   - apiGroups: [dgd-admission.dev]
     resources: [dynamoadmissionpolicies]
     verbs: [create]

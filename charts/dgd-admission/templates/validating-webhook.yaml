@@ -15,13 +15,13 @@ webhooks:
       - {{ include "dgd-admission.policyRule" (dict "root" . "operations" "CREATE, UPDATE") | indent 8 | trim }}
     matchConditions:
       - {{ include "dgd-admission.notBeingDeleted" . | indent 8 | trim }}
-  # It only warns which pools will restart, so it never stands in the way.
+  # This webhook only warns which pools will restart, and never blocks a deletion.
   - name: delete.dgd-admission.dev
     {{- $webhook | nindent 4 }}
     failurePolicy: Ignore
     rules:
       - {{ include "dgd-admission.policyRule" (dict "root" . "operations" "DELETE") | indent 8 | trim }}
-  # These two keep a worker in Dynamo's discovery while it drains, and refuse nothing.
+  # The next two webhooks keep a worker in Dynamo's discovery while it drains, and refuse nothing.
   - name: hold.dgd-admission.dev
     {{- $hold | nindent 4 }}
     failurePolicy: Ignore
@@ -35,7 +35,7 @@ webhooks:
       - {{ include "dgd-admission.notBeingDeleted" . | indent 8 | trim }}
       - name: namespace-stays
         expression: request.userInfo.username != 'system:serviceaccount:kube-system:namespace-controller'
-  # An eviction does not carry its pod's labels, so no selector can narrow this one.
+  # An eviction does not carry its pod's labels, so no selector can narrow this webhook.
   - name: evict.dgd-admission.dev
     {{- $hold | nindent 4 }}
     {{- if not .Values.watchNamespaces }}
@@ -47,7 +47,7 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods/eviction], operations: [CREATE], scope: Namespaced}
   {{- if not .Values.watchNamespaces }}
-  # A namespace's labels choose its cluster policies. This too only warns.
+  # A namespace's labels decide which cluster policies apply to it. This webhook only warns.
   - name: namespace.dgd-admission.dev
     {{- $webhook | nindent 4 }}
     failurePolicy: Ignore

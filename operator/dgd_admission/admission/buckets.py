@@ -1,6 +1,6 @@
 """Buckets for a frontend's histogram of the time to first token, with an edge at the objective.
 
-Dynamo's own edges are 2.2 times apart, which leaves the share of late requests a rough guess. It
+Dynamo's default edges are 2.2 times apart, too coarse to count the late requests. A frontend
 takes no list of edges. It spaces them evenly on a log scale between a minimum and a maximum, and
 rounds each to two digits. So we search for the maximum and the count that put an edge there.
 
@@ -33,15 +33,15 @@ BUCKET_VARIABLES = frozenset(
 
 _MIN_SECONDS = 0.001
 _MAX_SECONDS = range(480, 800, 4)
-"""From Dynamo's default on, so that no query loses any of its range."""
+"""The candidates start at Dynamo's default, so that no query loses any of its range."""
 _COUNTS = range(48, 57)
 """These put the edges about 1.3 times apart, which also serves an objective that changes later."""
 _MOST_OBJECTIVES = 3
-"""Two numbers seldom place more edges than that."""
+"""A count and a maximum can seldom put edges at more objectives than this."""
 
 
 def bucket_variables(objective: Objective, *others: Objective) -> dict[str, str]:
-    """Empty where none has a `ttft`. The `others` get an edge as near as the first one allows."""
+    """Returns variables that put an edge at the `ttft` of `objective`, and near the `others`."""
     wanted = tuple(dict.fromkeys(each.ttft for each in (objective, *others) if each.ttft))
     if not wanted:
         return {}
@@ -50,23 +50,23 @@ def bucket_variables(objective: Objective, *others: Objective) -> dict[str, str]
 
 
 def buckets_of(plan: Plan) -> dict[str, dict[str, str]]:
-    """By frontend, the variables for its next pods. One that is missing keeps those that it has."""
+    """Returns the bucket variables by frontend. A frontend that is absent keeps its buckets."""
     tuning = plan.tuning_policy.live if plan.tuning_policy else None
     if not (plan.live and tuning) or plan.tuning_audited:
         return {}
     graph = plan.graph.bare or plan.graph
     objectives, models = objectives_in(graph, tuning), possible_models(graph, tuning)
-    due, found = leaves_buckets_open(graph) - plan.suspended.keys(), {}
-    for frontend in (each for each in frontends_of(graph) if each.name in due):
+    configurable, found = leaves_buckets_open(graph) - plan.suspended.keys(), {}
+    for frontend in (each for each in frontends_of(graph) if each.name in configurable):
         release = release_in(frontend, plan.versions.get(frontend.name))
         prefix = _EARLIER_PREFIX if Feature.PLAIN_BUCKET_NAMES.is_not_in(release) else ""
-        variables = bucket_variables(*_held_by(frontend.name, objectives, models))
+        variables = bucket_variables(*_objectives_of_frontend(frontend.name, objectives, models))
         found[frontend.name] = {prefix + name: text for name, text in variables.items()}
     return found
 
 
 def leaves_buckets_open(graph: Graph) -> set[str]:
-    """The frontends that set none of the variables, and import no ConfigMap that may."""
+    """Returns the frontends that set no bucket variable, and import no ConfigMap that may."""
     mains = {each.name: each.containers[0] for each in frontends_of(graph.bare or graph)}
     return {
         name
@@ -75,10 +75,10 @@ def leaves_buckets_open(graph: Graph) -> set[str]:
     }
 
 
-def _held_by(
+def _objectives_of_frontend(
     frontend: str, objectives: Objectives, models: Sequence[str | None]
 ) -> list[Objective]:
-    """The strictest first. One histogram's buckets serve all of a frontend's models."""
+    """Returns each model's objective, the strictest first. All models share the same buckets."""
     found = []
     for model in models:
         own = (c.objective for c in objectives.classes_for(model) if frontend in c.frontends)
@@ -97,7 +97,7 @@ def _layout(wanted: tuple[float, ...]) -> tuple[int, int]:
 
 
 def _miss(seconds: float, count: int, maximum: int) -> float:
-    """How far the nearest edge is."""
+    """Returns the distance from `seconds` to the nearest edge."""
     span, steps = maximum / _MIN_SECONDS, count - 1
     nearest = min(max(round(steps * log(seconds / _MIN_SECONDS, span)), 1), steps)
     edge = _MIN_SECONDS * span ** (nearest / steps)

@@ -1,4 +1,4 @@
-"""The `maximum` of the cluster's policies, which binds whichever policy governs a pool."""
+"""Ceilings: the `maximum` of cluster policies, which applies whichever policy governs a pool."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
@@ -23,7 +23,7 @@ Ceilings: TypeAlias = Mapping[Limit, Ceiling]
 
 
 def ceilings_of(policies: Iterable[Policy], audited: bool = False) -> Ceilings:
-    """The lowest for each limit, of the policies that enforce or else of those that audit."""
+    """Returns each limit's lowest ceiling, from the enforcing or else the `audited` policies."""
     found: dict[Limit, Ceiling] = {}
     for policy, maximum in maximums_of(policies, audited):
         for limit, value in maximum.values.items():
@@ -33,8 +33,8 @@ def ceilings_of(policies: Iterable[Policy], audited: bool = False) -> Ceilings:
 
 
 def above_maximum(policy: Policy, others: Iterable[Policy]) -> Iterator[Finding]:
-    """Its numbers that are too high for any DGD. `others` are those that may reach its DGDs."""
-    binding = [policy, *(p for p in others if p.ref != policy.ref and _binds_all_of(p, policy))]
+    """Finds the policy's values that exceed a ceiling on all of its DGDs, among `others` too."""
+    binding = [policy, *(p for p in others if p.ref != policy.ref and _targets_all_of(p, policy))]
     ceilings = {} if policy.audits else ceilings_of(binding)
     for path, section in _sections(policy) if ceilings else ():
         for limit, ceiling in ceilings.items():
@@ -50,12 +50,12 @@ def above_maximum(policy: Policy, others: Iterable[Policy]) -> Iterator[Finding]
             yield Finding(rule, Severity.ERROR, "", path, message, subject=subject)
 
 
-def _binds_all_of(wide: Policy, narrow: Policy) -> bool:
+def _targets_all_of(wide: Policy, narrow: Policy) -> bool:
     outer, inner = wide.spec.target, narrow.spec.target
     pairs = [(outer.name, inner.name), (outer.selector, inner.selector)]
     if isinstance(outer, ClusterTarget) and isinstance(inner, ClusterTarget):
         pairs.append((outer.namespace_selector, inner.namespace_selector))
-    return all(theirs in (None, Selector(), ours) for theirs, ours in pairs)
+    return all(wider in (None, Selector(), own) for wider, own in pairs)
 
 
 def _sections(policy: Policy) -> Iterator[tuple[FieldPath, PoolLimits]]:

@@ -1,7 +1,8 @@
-"""Precedence: which of a graph's policies gives each pool its limits, and `tuning` and `rollout`.
+"""Precedence: which policy sets each pool's limits, and a graph's `tuning` and `rollout`.
 
-A policy under `Audit` is a preview, and the weaker policies stay in force. Only where it was itself
-in force does it keep what it gave. With `preview`, each function answers as if all were enforced.
+A policy under `Audit` is a preview, so the policies of lower precedence stay in force. If that
+policy was in force before it turned to `Audit`, its earlier settings stay pinned. With `preview`,
+each function answers as if all policies were enforced.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,18 +17,18 @@ from dgd_admission.api.policy import Policy, Tuning, TuningMode
 from dgd_admission.graph.model import Component, Graph
 
 Ranked: TypeAlias = tuple[Policy, ...]
-"""The policies that apply to one graph, strongest first."""
+"""The policies that apply to one graph, highest precedence first."""
 
 
 class Override(NamedTuple):
-    """Something that a policy sets, and a stronger one sets too."""
+    """A setting of one policy that a policy of higher precedence overrides."""
 
     what: str
     winner: Policy
 
 
 def identity_of(dgd: Json) -> Graph:
-    """As much of a graph as decides its policies. It can be had of a DGD that cannot be read."""
+    """Returns as much of a graph as selects its policies, even if its spec cannot be read."""
     metadata = dgd["metadata"]
     name = metadata.get("name", "")  # A DGD that uses `generateName` is admitted without one.
     labels = metadata.get("labels") or {}
@@ -35,7 +36,7 @@ def identity_of(dgd: Json) -> Graph:
 
 
 def targets(policy: Policy, graph: Graph) -> bool:
-    """A cluster's policy is taken to reach the graph's namespace: see `Policy.reaches`."""
+    """Whether `target` matches the graph. `Policy.covers` checks a `namespaceSelector`."""
     target = policy.spec.target
     if policy.ref.namespace not in ("", graph.namespace) or target.name not in (None, graph.name):
         return False
@@ -43,7 +44,7 @@ def targets(policy: Policy, graph: Graph) -> bool:
 
 
 def retains(policy: Policy, graph: Graph) -> bool:
-    """A suspended policy keeps the graphs that it governed, whatever its target says now."""
+    """Whether a suspended policy keeps a graph that it governed, whatever its target is now."""
     in_scope = policy.ref.namespace in ("", graph.namespace)
     return policy.spec.suspend and in_scope and graph.enforced.gave_anything(policy.ref)
 
@@ -53,7 +54,7 @@ def applies_to(policy: Policy, graph: Graph) -> bool:
 
 
 def rank_policies(graph: Graph, policies: Iterable[Policy]) -> Ranked:
-    """One that names the graph, then one that selects it, then the cluster's; the oldest first."""
+    """Orders the graph's policies by `scope_rank`, and then with the oldest first."""
     applying = [policy for policy in policies if applies_to(policy, graph)]
     names = {str(policy.ref) for policy in applying}
 
@@ -68,14 +69,18 @@ def rank_policies(graph: Graph, policies: Iterable[Policy]) -> Ranked:
 
 
 def reach(policy: Policy) -> int:
-    """A narrower policy is meant to override a wider one. Two of one reach are in conflict."""
+    """Returns 0 for a policy that names its graph, 1 for a selector, and 2 for a cluster policy.
+
+    A narrower policy is meant to override a wider policy. Two of equal scope are in conflict.
+    """
     return 0 if policy.graph_name else 1 if policy.ref.namespace else 2
 
 
 def suspending(policies: Ranked, winner: Policy | None) -> Policy | None:
-    """The suspended policy that holds back what `winner` gives.
+    """Returns the suspended policy, if any, that blocks the changes that `winner` asks for.
 
-    A stronger one counts too: it may have given that up since it was suspended.
+    A policy of higher precedence than `winner` counts too, because it may have dropped its own
+    setting after it was suspended.
     """
     for policy in policies:
         if policy.spec.suspend:
@@ -88,7 +93,7 @@ def suspending(policies: Ranked, winner: Policy | None) -> Policy | None:
 def limits_policy(
     graph: Graph, policies: Sequence[Policy], pool: Component, preview: bool = False
 ) -> Policy | None:
-    """One that lists the pool under `components` wins too, even to give it no limits."""
+    """Returns the policy that sets a pool's limits. An empty entry in `components` counts."""
     for policy in policies:
         if policy.audits and str(policy.ref) in givers_of(graph, pool.name):
             return policy
@@ -98,28 +103,28 @@ def limits_policy(
 
 
 def givers_of(graph: Graph, pool: str) -> tuple[str, ...]:
-    """The policies whose limits a pool has. A new name takes over from those that are gone."""
+    """Returns the policies that set a pool's limits. A new pool inherits from removed pools."""
     known = graph.enforced.pools
     if pool in known:
         return known[pool]
     gone = known.keys() - {component.name for component in graph.components}
-    return tuple(dict.fromkeys(giver for name in sorted(gone) for giver in known[name]))
+    return tuple(dict.fromkeys(source for name in sorted(gone) for source in known[name]))
 
 
 def tuning_policy(
     graph: Graph, policies: Sequence[Policy], preview: bool = False, ceilings: bool = True
 ) -> Policy | None:
-    """The policy that gives `tuning`, with the `tuning` that counts in place of its own.
+    """Returns the policy that sets `tuning`, with the effective `tuning` in place of its own.
 
-    That differs under a ceiling, and where a policy has turned to `Audit` since it gave it.
+    The two differ under a ceiling, and if the policy has turned to `Audit` since it was in force.
     """
     required = required_objective(policies) if ceilings else {}
     for policy in policies:
         if policy.audits and not preview:
-            if not (kept := _kept_tuning(graph, policy)):
+            if not (pinned := _pinned_tuning(graph, policy)):
                 continue
-            policy = policy.with_tuning(kept) if kept.acts else policy
-            if kept.acts or not required:
+            policy = policy.with_tuning(pinned) if pinned.acts else policy
+            if pinned.acts or not required:
                 return bounded(policy, required)
         elif (tuning := policy.spec.tuning) and (tuning.acts or _disables(tuning, bool(required))):
             return bounded(policy, required)
@@ -127,51 +132,54 @@ def tuning_policy(
 
 
 def adviser(policies: Sequence[Policy]) -> Policy | None:
-    """The strongest policy with `tuning`, which reports even where another one's is in force."""
+    """Returns the first policy with `tuning`. It gets a report even if another is in force."""
     return next((policy for policy in policies if policy.spec.tuning), None)
 
 
 def only_advises(graph: Graph, policy: Policy) -> bool:
-    """Of what `tuning_policy` returned: whether its `tuning` is a preview or advice."""
-    tuning = _kept_tuning(graph, policy) if policy.audits else policy.spec.tuning
+    """Whether the `tuning` of a policy from `tuning_policy` is only a preview or advice."""
+    tuning = _pinned_tuning(graph, policy) if policy.audits else policy.spec.tuning
     return tuning is None or tuning.mode == TuningMode.RECOMMEND
 
 
 def objective_in_force(graph: Graph, policy: Policy | None) -> Tuning | None:
-    """Of what `tuning_policy` returned: the objective for which thresholds are set."""
+    """Returns the objective that `Live` steers to, for a policy from `tuning_policy`."""
     if policy is None or not policy.audits:
         return policy.live if policy else None
-    kept = _kept_tuning(graph, policy)
-    return policy.live if kept and kept.mode == TuningMode.LIVE else None
+    pinned = _pinned_tuning(graph, policy)
+    return policy.live if pinned and pinned.mode == TuningMode.LIVE else None
 
 
 def rollout_policy(
     graph: Graph, policies: Sequence[Policy], preview: bool = False
 ) -> Policy | None:
-    """One that has turned to `Audit` has the `rollout` that it gave, in place of its own."""
+    """Returns the policy that sets `rollout`. Under `Audit` it carries its pinned `rollout`."""
     for policy in policies:
         if policy.audits and str(policy.ref) == graph.enforced.rollout:
-            kept = None if preview else graph.enforced.rules
-            return policy.with_rollout(kept) if kept else policy
+            pinned = None if preview else graph.enforced.rules
+            return policy.with_rollout(pinned) if pinned else policy
         if (preview or not policy.audits) and "rollout" in policy.spec.model_fields_set:
             return policy
     return None
 
 
 def overrides(graph: Graph, policies: Ranked, policy: Policy) -> list[Override]:
-    """What `policy`, which is one of `policies`, sets for this graph in vain."""
-    stronger = policies[: policies.index(policy)]
+    """Returns the settings of `policy` that others among `policies` override in this graph."""
+    higher = policies[: policies.index(policy)]
     alone = _winners(graph, (policy,), preview=True)
     contests = zip(alone, _winners(graph, policies, policy.audits), strict=True)
     return [
         Override(what, winner)
         for (what, sets_it), (_, winner) in contests
-        if sets_it and winner and any(winner.ref == each.ref for each in stronger)
+        if sets_it and winner and any(winner.ref == each.ref for each in higher)
     ]
 
 
 def has_a_say(graph: Graph, policies: Ranked, policy: Policy) -> bool:
-    """The strongest has it over all that nobody sets, and a ceiling always has."""
+    """Whether the policy takes precedence for any setting, or sets a ceiling.
+
+    The first policy always does, because it decides the settings that no policy states.
+    """
     if isinstance(policy, ClusterPolicy) and policy.spec.maximum:
         return True
     winners = (winner for _, winner in _winners(graph, policies, policy.audits))
@@ -194,7 +202,7 @@ def _sets_limits(policy: Policy, pool: Component) -> bool:
     return bool(pool.worker and wanted_limits(policy, pool.name, pool.worker, {}))
 
 
-def _kept_tuning(graph: Graph, policy: Policy) -> Tuning | None:
+def _pinned_tuning(graph: Graph, policy: Policy) -> Tuning | None:
     record = graph.enforced
     return record.tuning.tuning if record.tuning and record.gave_tuning(policy.ref) else None
 

@@ -28,7 +28,7 @@ GATE_VARIABLES = {
     WAITING_ALIAS: Limit.WAITING_LIMIT,
     **{name: limit for limit, name in LEGACY_NAMES.items()},
 }
-"""Every variable of any gate, the stronger name of a limit first."""
+"""Every variable of any gate. For each limit, the name that takes precedence comes first."""
 
 LEGACY_MIN_QUEUE = 2
 LEGACY_DEFAULT_QUEUE = 16
@@ -40,7 +40,7 @@ Version: TypeAlias = tuple[int, int]
 Release: TypeAlias = tuple[int, int, int]
 
 SGLANG_ROUNDS_UP_SINCE = (0, 5, 23)
-"""From here on a capacity below the number of ranks gives each rank one sequence, not none."""
+"""From this SGLang on, a capacity below the number of ranks gives each rank one sequence."""
 
 VLLM_FLAG_SINCE: Mapping[Limit, Version] = {
     Limit.MAX_NUM_QUEUED_REQS: (0, 30),
@@ -49,10 +49,10 @@ VLLM_FLAG_SINCE: Mapping[Limit, Version] = {
 
 
 class Feature(Enum):
-    """What `Live` needs to know of a release: the first one that has it, and what it is."""
+    """A feature of Dynamo that `Live` depends on: its first release, and its description."""
 
     THRESHOLDS = (0, 8), "a frontend takes thresholds while it runs"
-    BOOKING_GAUGES = (1, 0), "a frontend's metrics show the prompt tokens that wait at a worker"
+    LOAD_GAUGES = (1, 0), "a frontend's metrics show the prompt tokens that wait at a worker"
     THRESHOLD_VARIABLES = (1, 0), "variables can give the thresholds' start values"
     TOKENS_SWITCH = (1, 1), "the kv router can be told to count no prompt tokens"
     PREFILL_GATE = (1, 3), "the threshold on prompt tokens keeps requests from a prefill pool"
@@ -110,7 +110,7 @@ class Runtime(NamedTuple):
     gateways: bool = False
     """Whether SGLang's `--tokenizer-worker-num` starts that many processes, each with a gate."""
     way_to_gate: str = "upgrade the image"
-    """What to do about a dialect of `none`."""
+    """The fix to suggest if the dialect is `none`."""
 
     @property
     def measured(self) -> bool:
@@ -154,6 +154,7 @@ NIGHTLIES: Mapping[int, Runtime] = {
 }
 
 _VERSION = re.compile(r"v?([0-9])\.([0-9]{1,3})(\.[0-9]{1,3})?(?![0-9])(.*)")
+DEVELOPMENT_BUILD = re.compile("dev|nightly")
 _NIGHTLY = re.compile(r"[.-]?dev[.-]?(20[0-9]{6})")
 _STOCK_VLLM = re.compile(r"(^|/)(vllm(-openai[\w-]*|-cpu[\w-]*)?|vllm/vllm-(?!runtime)[\w-]+)$")
 _STOCK_SGLANG = re.compile(r"(^|/)(sglang|lmsysorg/sglang[\w-]*)$")
@@ -174,13 +175,13 @@ def runtime_of(version: str | None) -> Runtime:
         since = [date for date in NIGHTLIES if date <= int(nightly[1])]
         if since and release >= (1, 6):
             return NIGHTLIES[max(since)]
-    if release == (1, 6) and match[3] in (None, ".0") and re.search("dev|nightly", match[4]):
+    if release == (1, 6) and match[3] in (None, ".0") and DEVELOPMENT_BUILD.search(match[4]):
         return UNKNOWN_RUNTIME  # The gate was replaced while 1.6.0 was in development.
     return RELEASES[max(first for first in RELEASES if first <= release)]
 
 
 def runtime_for(runtime: Runtime, worker: WorkerSettings) -> Runtime:
-    """The runtime as one worker has it: not every request passes the gate that it may have."""
+    """Adjusts a runtime for a worker whose requests bypass the gate that its version has."""
     if runtime.dialect == Dialect.LEGACY and worker.off_tcp:
         how, fix = "off the TCP request plane", "set DYN_REQUEST_PLANE=tcp or upgrade to 1.7"
     elif runtime.dialect in (Dialect.PER_RANK, Dialect.UNKNOWN) and worker.bypasses_gate:
@@ -203,11 +204,11 @@ def release_of(version: str | None) -> Version | None:
 
 
 def publishing_release(version: str | None) -> Version | None:
-    """The release whose `--publish-` flags TensorRT-LLM takes. None where that is not known.
+    """Returns the release whose `--publish-` flags TensorRT-LLM takes, or None if it is unknown.
 
-    A development build may have those of the next release, as 1.5.0.dev20260917 has.
+    A development build may have the flags of the next release, as 1.5.0.dev20260917 does.
     """
-    if (release := release_of(version)) and re.search("dev|nightly", version or ""):
+    if (release := release_of(version)) and DEVELOPMENT_BUILD.search(version or ""):
         following = release[0], release[1] + 1
         if following in (Feature.PUBLISH_KV_EVENTS.since, Feature.PUBLISH_METRICS.since):
             return None
@@ -219,7 +220,7 @@ def version_text(version: Version) -> str:
 
 
 def dynamo_version(image: str | None) -> str | None:
-    """The Dynamo version in an image's tag. An engine's own image carries the engine's."""
+    """Returns the Dynamo version in an image's tag. None for the stock image of an engine."""
     if image is None:
         return BUNDLED_VERSION
     repository, tag = _split(image)
@@ -230,9 +231,9 @@ def dynamo_version(image: str | None) -> str | None:
 
 
 def engine_image_version(image: str) -> str:
-    """The Dynamo in the image for components that name none.
+    """Returns the Dynamo version of the image for components that name no image.
 
-    People tag their builds of the bundled engine as they like, and none is without a gate.
+    Users tag their builds of the bundled engine freely, and every such build has a gate.
     """
     version = dynamo_version(image)
     known = runtime_of(version).dialect in (Dialect.LEGACY, Dialect.PER_RANK)

@@ -1,4 +1,4 @@
-"""What is wrong with a graph, as data."""
+"""Findings: the errors and warnings that the rules report about a graph."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from dgd_admission.api.meta import FieldPath, format_path
+from dgd_admission.graph.model import Component
 
 
 class Severity(StrEnum):
     ERROR = "error"
-    """The pod would crash, or a limit would be ignored in silence."""
+    """The pod would crash, or a limit would be silently ignored."""
     WARNING = "warning"
 
 
@@ -77,17 +78,25 @@ class Finding:
     near: str = field(default="", compare=False)
     """Text to look for where the field is a script of several lines."""
     subject: tuple[object, ...] = field(default=(), compare=False)
-    """The values at fault, which tell one error from the next. Empty: the message does."""
+    """The faulty values, which tell errors apart. If it is empty, the message does that."""
 
     def __str__(self) -> str:
         component = f"{self.component}: " if self.component else ""
         return f"{component}{format_path(self.path)}: {self.message} [{self.rule}]"
 
 
-def new_errors(old: Iterable[Finding], new: Iterable[Finding]) -> list[Finding]:
-    """The errors that an update introduces.
+def warning(
+    rule: Rule, message: str, about: Component | None = None, at: FieldPath = ()
+) -> Finding:
+    """Returns a warning at the given field, or else at the component, or else at the spec."""
+    name, path = (about.name, about.path) if about else ("", ("spec",))
+    return Finding(rule, Severity.WARNING, name, at or path, message)
 
-    Paths do not count: an error is still the old one after its list was reordered, or its DGD
+
+def new_errors(old: Iterable[Finding], new: Iterable[Finding]) -> list[Finding]:
+    """Returns the errors that an update introduces.
+
+    Paths are not compared: an error is not new just because its list was reordered, or its DGD was
     rewritten in the other API version.
     """
 

@@ -1,4 +1,4 @@
-"""The limits that a DGD sets by hand, judged as the runtime will judge them."""
+"""The limits that a DGD sets by hand, parsed as the runtime will parse them."""
 
 import re
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ class Written(NamedTuple):
     number: int | None
     """None unless it is an integer that the runtime accepts."""
     unsets: bool = False
-    """vLLM's `None`, or the -1 that turns off SGLang's chunks."""
+    """Whether the value means no limit: vLLM's `None`, or the -1 that turns off SGLang's chunks."""
 
     @property
     def invalid(self) -> bool:
@@ -44,7 +44,7 @@ def minimum(limit: Limit) -> int:
 
 
 def written_limits(pod: Pod, dialect: Dialect) -> dict[Limit, list[Written]]:
-    """Every setting of each limit, the strongest first."""
+    """Returns every setting of each limit, with the setting that takes precedence first."""
     written: dict[Limit, list[Written]] = {limit: [] for limit in Limit}
     for limit, settings in pod.settings.limits.items():
         written[limit] += [_flag(limit, setting, pod.backend) for setting in settings]

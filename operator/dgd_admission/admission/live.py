@@ -1,4 +1,4 @@
-"""What `tuning.mode: Live` needs of a graph's frontends, and which of them it may give that."""
+"""The router and the variables that `tuning.mode: Live` gives to a graph's frontends."""
 
 from dataclasses import replace
 
@@ -14,20 +14,20 @@ KV_EVENTS_VARIABLE = "DYN_ROUTER_USE_KV_EVENTS"
 ROUTER_VARIABLE = "DYN_ROUTER_MODE"
 KV_ROUTER = {
     ROUTER_VARIABLE: KV,
-    # The router then goes by its own bookings, and needs nothing from the workers.
+    # The router then uses the load that it tracks itself, and needs nothing from the workers.
     KV_EVENTS_VARIABLE: "false",
-    # Also for a single frontend, so that scaling it restarts none.
+    # This is set for a single replica too, so that scaling up restarts no frontend.
     "DYN_ROUTER_REPLICA_SYNC": "true",
 }
 
 _PREFIX_SECONDS_VARIABLE = "DYN_ROUTER_TTL_SECS"
-"""For how long the router takes a prefix that it has sent as cached, and keeps it in its index."""
+"""How long the router assumes that a prefix stays cached, and keeps it in its index."""
 _SHARED_BLOCKS_VARIABLE = "DYN_ROUTER_ASSUME_KV_REUSE"
-"""Whether running requests with one prefix book its blocks once."""
+"""Whether the router counts the blocks of a prefix only once if running requests share it."""
 _SINGLE_TOKEN_PREFIX_SECONDS = 10
 """The index takes 190 bytes for a block, so the default of 120 s can cost a gigabyte."""
 EVICTION = {"DYN_ROUTER_APPROXIMATE_CACHE_POLICY": "lru"}
-"""The router forgets a prefix when a cache would evict it. With KV events it refuses this."""
+"""Makes the router forget a prefix when a cache would evict it. It is refused with KV events."""
 
 CLOSE_ADMIN_API_VARIABLE = "DYN_DISABLE_FRONTEND_ADMIN_API"
 """An open admin API lets any client of a frontend make it refuse every request."""
@@ -36,7 +36,7 @@ ADMIN_HOST_VARIABLE = "DYN_FRONTEND_ADMIN_HOST"
 ADMIN_PORT_VARIABLE = "DYN_FRONTEND_ADMIN_PORT"
 ADMIN_PORT = 8002
 POD_ADDRESS = "status.podIP"
-"""As a variable's value, this stands for that field of the pod."""
+"""As a variable's value, this becomes a `fieldRef` to the pod's IP address."""
 
 ADMIN_VARIABLES = frozenset({OPEN_ADMIN_PORT_VARIABLE, ADMIN_HOST_VARIABLE, ADMIN_PORT_VARIABLE})
 DEFERRABLE_VARIABLES = ADMIN_VARIABLES | {
@@ -44,13 +44,13 @@ DEFERRABLE_VARIABLES = ADMIN_VARIABLES | {
     _SHARED_BLOCKS_VARIABLE,
     *EVICTION,
 }
-"""A frontend that runs under `Live` with none of these gets them when it restarts anyway."""
+"""A frontend that already runs under `Live` without these gets them at its next rollout."""
 POLICY_FILE_VARIABLE = "DYN_ROUTER_POLICY_CONFIG"
 LIVE_VARIABLES = DEFERRABLE_VARIABLES | KV_ROUTER.keys() | {POLICY_FILE_VARIABLE}
 
 
 def live_variables(graph: Graph) -> dict[str, dict[str, str]]:
-    """By frontend, what `Live` adds to its environment."""
+    """Returns, by frontend, the variables that `Live` adds to its environment."""
     routers, found = given_routers(graph), {}
     graph = graph.bare or graph  # A change to a ConfigMap must restart no frontend.
     for frontend in frontends_of(graph):
@@ -65,7 +65,7 @@ def live_variables(graph: Graph) -> dict[str, dict[str, str]]:
 
 
 def written(frontend: Component, variable: str) -> tuple[Setting, ...]:
-    """The DGD's own settings of a variable. One under `envFrom` would lose to ours."""
+    """Returns the DGD's settings of a variable, except from `envFrom`, which ours overrides."""
     values = frontend.containers[0].env.get(variable, ())
     return tuple(Setting(variable, value) for value in values if not value.is_imported)
 
@@ -80,7 +80,7 @@ def admin_port(frontend: Component) -> int:
 
 
 def _admin_variables(frontend: Component) -> dict[str, str]:
-    """Releases that serve the admin API on the clients' port ignore these."""
+    """Opens the admin port. Releases with the admin API on the clients' port ignore these."""
     opened = written(frontend, OPEN_ADMIN_PORT_VARIABLE)
     closed = is_on(written(frontend, CLOSE_ADMIN_API_VARIABLE))
     if frontend.router_mode == DIRECT or (not is_on(opened) if opened else closed):
@@ -92,7 +92,7 @@ def _admin_variables(frontend: Component) -> dict[str, str]:
 
 
 def _cache_variables(graph: Graph, frontend: Component) -> dict[str, str]:
-    """With no events the router guesses what is cached. These fit its guess to the engines."""
+    """Fits the router's guess of what is cached, which it makes without events, to the engines."""
     workers = (component.worker for component in graph.components)
     caches = [
         worker.pods[0].dynamo.kv_cache
@@ -107,15 +107,16 @@ def _cache_variables(graph: Graph, frontend: Component) -> dict[str, str]:
 
 
 def given_routers(graph: Graph) -> dict[str, str]:
-    """For the frontends that choose no router, where the kv router serves all the DGD's models.
+    """Returns the router that `Live` sets in each frontend that does not choose its own.
 
-    Beside a neighbour that is Dynamo's default. It is written out, as the record that the frontend
-    is not to be restarted when the neighbour leaves.
+    Frontends for which the kv router would drop a model of their own DGD are left out. Beside a
+    neighbour the router is Dynamo's default, and is set explicitly so that the frontend does not
+    restart when the neighbour leaves.
     """
-    fresh, held = ROUND_ROBIN if graph.neighbour else KV, graph.held_routers
+    fresh, current = ROUND_ROBIN if graph.neighbour else KV, graph.held_routers
     graph = graph.bare or graph  # A change to a ConfigMap must restart no frontend.
     free = (c.name for c in _undecided(graph) if not _may_lose_a_model(graph, c))
-    return {name: held.get(name, fresh) for name in free}
+    return {name: current.get(name, fresh) for name in free}
 
 
 def routable(graph: Graph) -> frozenset[str]:
@@ -124,14 +125,14 @@ def routable(graph: Graph) -> frozenset[str]:
 
 
 def withheld(graph: Graph) -> frozenset[str]:
-    """The frontends that go without it only because there is, or was, a neighbour."""
+    """Returns the frontends that get no kv router only because there is, or was, a neighbour."""
     return frozenset(name for name, router in given_routers(graph).items() if router != KV)
 
 
 def formerly_routable(graph: Graph) -> frozenset[str]:
-    """The frontends that an earlier release gave the kv router, and that now get none.
+    """Returns the frontends that an earlier release gave the kv router, and this release does not.
 
-    An upgrade must restart no pod, so those that run with it keep it until their next rollout.
+    An upgrade must restart no pod, so they keep the kv router until their next rollout.
     """
     graph = graph.bare or graph
     return frozenset(c.name for c in _undecided(graph) if _may_lose_a_model(graph, c))
@@ -141,7 +142,7 @@ def why_not_routable(graph: Graph, frontend: Component) -> str:
     graph = graph.bare or graph
     if text := next(filter(may_take_text, graph.components), None):
         return f"{text.name} may not take tokens"
-    return _may_lose_a_model(graph, frontend) or "a ConfigMap may choose one"
+    return _may_lose_a_model(graph, frontend) or "a ConfigMap may choose a router"
 
 
 def _undecided(graph: Graph) -> list[Component]:
@@ -151,13 +152,13 @@ def _undecided(graph: Graph) -> list[Component]:
         component
         for component in graph.components
         if component.is_frontend and not component.chooses_router
-        # A ConfigMap may choose one, and our variable would beat it.
+        # A ConfigMap may choose a router, and our variable would override it.
         if not component.containers[0].env_from
     ]
 
 
 def _may_lose_a_model(graph: Graph, frontend: Component) -> str:
-    """Why the kv router is no option. A DGD with workers that take text can come at any time."""
+    """Returns why the kv router could drop a model, even that of a DGD created later."""
     workers = [(c.name, c.worker) for c in graph.components if c.worker and c.worker.serves_model]
     if frontend.is_stranger:
         return "it does not run Dynamo's frontend"

@@ -1,4 +1,4 @@
-"""The workers of other DGDs that a frontend finds, and whose models the kv router would drop.
+"""Neighbours: other DGDs' workers that a frontend finds, and whose models the kv router drops.
 
 A frontend serves every worker whose Dynamo namespace begins with its prefix. Beside NVIDIA's
 operator that prefix ends with the DGD's name, so the frontend of `chat` finds `chat-vectors`.
@@ -17,12 +17,12 @@ from dgd_admission.graph.model import Component, Graph, Neighbour
 
 
 def dynamo_namespace(namespace: str, graph: str) -> str:
-    """NVIDIA's name for it. The prefix of a graph's frontends begins with this in either mode."""
+    """Returns NVIDIA's Dynamo namespace for a graph. Its frontends' prefix begins with this."""
     return f"{namespace}-{graph.replace('.', '-')}"
 
 
 def may_take_text(component: Component) -> bool:
-    """The kv router drops a model whose workers do not take tokens, so doubt counts against it."""
+    """Whether a worker may take text instead of tokens. The kv router drops such a model."""
     if not (worker := component.worker):
         return not component.gateless
     pod = worker.pods[0]
@@ -30,7 +30,7 @@ def may_take_text(component: Component) -> bool:
 
 
 def as_neighbours(graph: Graph) -> tuple[Neighbour, ...]:
-    """Its components that may take text. ConfigMaps do not count, so that all readers agree."""
+    """Returns the components that may take text. It ignores ConfigMaps, so all callers agree."""
     graph = graph.bare or graph
     return tuple(
         Neighbour(graph.namespace, _has_own_router(c), scope, graph.name, c.name)
@@ -53,31 +53,27 @@ def _scope(graph: Graph, component: Component) -> str:
     if own and own.known and own.text:
         return own.text
     if component.raw.get("globalDynamoNamespace"):
-        return ""  # No graph's prefix leads to the global one.
+        return ""  # No graph's prefix matches the global Dynamo namespace.
     return dynamo_namespace(graph.namespace, graph.name)
 
 
-def how_found(neighbour: Neighbour) -> str:
+def cause_and_fix(neighbour: Neighbour) -> str:
+    """Returns the part of a message on how a frontend finds the neighbour, and what to do."""
+    how, away = "by the Dynamo namespace that it joins", "take it out of that Dynamo namespace"
     if neighbour.scope == dynamo_namespace(neighbour.namespace, neighbour.graph):
-        return "beside NVIDIA's operator, by the start of that DGD's name"
-    return "by the Dynamo namespace that it joins"
-
-
-def remedy(neighbour: Neighbour) -> str:
-    away = "take it out of that Dynamo namespace"
-    if neighbour.scope == dynamo_namespace(neighbour.namespace, neighbour.graph):
+        how = "beside NVIDIA's operator, by the start of that DGD's name"
         away = "rename one of the DGDs"
     return (
-        f"give {neighbour.component} --router-mode round-robin, with Dynamo 1.5 or later in both "
-        f"DGDs, or {away}"
+        f"{how}; give {neighbour.component} --router-mode round-robin, with Dynamo 1.5 or later in "
+        f"both DGDs, or {away}"
     )
 
 
 class Found(tuple[Neighbour, ...]):
-    """What the frontends of one graph find: the first with no router of its own, and with one."""
+    """A graph's first neighbour without a router of its own, and its first with such a router."""
 
     def beside(self, graph: Graph) -> Graph:
-        """The graph, with the first of these that its frontends' kv router would drop."""
+        """Returns the graph with the first neighbour whose model its kv router would drop."""
         if not self:
             return graph
         releases = map(release_in, frontends_of(graph.bare or graph))
@@ -90,7 +86,7 @@ NOBODY = Found()
 
 
 class Neighbourhood:
-    """Kept in order, so that a lookup does not go through the DGDs of a namespace."""
+    """All neighbours, sorted so that a lookup need not scan the DGDs of a namespace."""
 
     def __init__(self, neighbours: Iterable[Neighbour] = ()) -> None:
         self._sorted = sorted(neighbours)

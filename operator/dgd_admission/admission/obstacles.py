@@ -1,4 +1,4 @@
-"""Whether `Live` can act in a graph, for each half of its objective, and what stands in its way.
+"""Obstacles: what in a DGD keeps `Live` from meeting its `ttft`, its `itl` or both.
 
 The findings, the status and the verdict on a pool's protection all come from `obstacles_of`.
 """
@@ -6,12 +6,11 @@ The findings, the status and the verdict on a pool's protection all come from `o
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from enum import StrEnum
 from functools import cached_property
 from ipaddress import ip_address
 
 from dgd_admission.admission.dialects import Feature, Version, publishing_release, version_text
-from dgd_admission.admission.findings import Finding, Rule, Severity
+from dgd_admission.admission.findings import Finding, Rule, warning
 from dgd_admission.admission.live import (
     ADMIN_HOST_VARIABLE,
     CLOSE_ADMIN_API_VARIABLE,
@@ -21,8 +20,8 @@ from dgd_admission.admission.live import (
     withheld,
     written,
 )
-from dgd_admission.admission.neighbours import how_found, remedy
-from dgd_admission.admission.objectives import Objective
+from dgd_admission.admission.neighbours import cause_and_fix
+from dgd_admission.admission.objectives import Latency, Objective
 from dgd_admission.admission.routing import (
     frontends_router,
     own_router,
@@ -41,35 +40,30 @@ from dgd_admission.engines.thresholds import Bookings
 from dgd_admission.engines.values import Setting
 from dgd_admission.graph.model import Component, Graph, Pod
 
-_NEITHER = "Live holds neither half of the objective"
+_NEITHER = "Live can meet neither `ttft` nor `itl`"
 _OR_LIMIT = "or set `requestLimit` instead"
 _UPGRADE = "upgrade the image, or name its real Dynamo in runtimeVersionOverride"
-
-
-class Half(StrEnum):
-    TTFT = "ttft"
-    ITL = "itl"
 
 
 @dataclass(frozen=True)
 class Obstacle:
     finding: Finding
     """The cause and the fix."""
-    halves: frozenset[Half]
-    """The halves of the objective that it puts out of reach."""
+    latencies: frozenset[Latency]
+    """The latencies of the objective that Live cannot meet because of this obstacle."""
     pool: str | None = None
-    """The pool that it leaves without protection. None: all, since it concerns the frontends."""
+    """The pool that is left unprotected. None means all pools, for an obstacle in a frontend."""
     certain: bool = True
-    """False where the DGD does not show enough, and `Live` may work all the same."""
+    """False if the DGD does not show enough, so that `Live` may still work."""
     reported: bool = True
-    """False where the pool needs a threshold for which the policy states no objective."""
+    """False if the policy states no objective for the threshold that the pool needs."""
 
 
 def obstacles_of(
     graph: Graph, tuning: Tuning, versions: Mapping[str, str] = {}
 ) -> tuple[Obstacle, ...]:
-    """`graph` has the router that Live gives it. `versions` stand in for the DGD's own."""
-    view, both = _View(graph, versions), frozenset(Half)
+    """Finds the obstacles in a graph that has Live's router. `versions` override the DGD's."""
+    view, both = _VersionedGraph(graph, versions), frozenset(Latency)
     if finding := no_frontend(graph):
         return (Obstacle(finding, both),)
     found = [Obstacle(f, both) for each in frontends_of(graph) for f in _unreachable(each, view)]
@@ -82,7 +76,7 @@ def obstacles_of(
 
 
 def can_protect(graph: Graph, pool: Component, obstacles: Sequence[Obstacle]) -> bool:
-    """Whether a threshold can keep a request from this pool, and no half is out of its reach."""
+    """Whether a threshold can keep requests from this pool, with no obstacle in the way."""
     # An encoder has no threshold, and gets only the requests that another pool admits.
     encodes = pool.worker is not None and pool.worker.role == Role.ENCODE
     blocked = {obstacle.pool for obstacle in obstacles}
@@ -101,18 +95,18 @@ def no_frontend(graph: Graph) -> Finding | None:
             "an endpoint picker chooses the workers, so the frontends' thresholds do nothing and "
             f"{_NEITHER}; set `requestLimit` instead"
         )
-        return _warning(Rule.LIVE_WITHOUT_FRONTEND, picker, picker.path, message)
+        return warning(Rule.LIVE_WITHOUT_FRONTEND, message, picker)
     if not frontends and graph.components:
         cause = "the DGD has no frontend component"
-        if stranger := next((c for c in graph.components if c.is_stranger), None):
-            cause = f"{stranger.name} has the type frontend, but does not run Dynamo's frontend"
+        if other := next((c for c in graph.components if c.is_stranger), None):
+            cause = f"{other.name} has the type frontend, but does not run Dynamo's frontend"
         message = f"{cause}, so Live has nowhere to set thresholds; set `requestLimit` instead"
-        return Finding(Rule.LIVE_WITHOUT_FRONTEND, Severity.WARNING, "", ("spec",), message)
+        return warning(Rule.LIVE_WITHOUT_FRONTEND, message)
     return None
 
 
 def reports_kv_use(pool: Component, pod: Pod, version: str | None) -> bool:
-    """Where the release is not known, the flags of any release count."""
+    """Whether the engine reports its KV use. For an unknown release, any release's flag counts."""
     cache, release = pod.dynamo.kv_cache, publishing_release(version_in(pool, version))
     if pod.backend != Backend.TRTLLM or cache.publishes is None:
         return cache.reports_use
@@ -122,12 +116,12 @@ def reports_kv_use(pool: Component, pod: Pod, version: str | None) -> bool:
 def no_kv_use(pool: Component, pod: Pod, version: str | None, effect: str) -> Finding:
     fix = "remove --disable-log-stats"
     if pod.backend == Backend.SGLANG:
-        fix = "use the kv router, whose own bookings then stand in"
+        fix = "use the kv router, which tracks each worker's load itself"
     elif pod.backend == Backend.TRTLLM:
         split = _publish_flag(publishing_release(version_in(pool, version))) == PUBLISH_METRICS
         fix = f"add {PUBLISH_METRICS if split else PUBLISH_BOTH}"
     message = f"the engine reports no KV use to the frontends, so {effect}; {fix}"
-    return _warning(Rule.LIVE_WITHOUT_KV_USE, pool, pod.engine.path, message)
+    return warning(Rule.LIVE_WITHOUT_KV_USE, message, pool, pod.engine.path)
 
 
 def _publish_flag(release: Version | None) -> str:
@@ -138,13 +132,13 @@ def _publish_flag(release: Version | None) -> str:
 
 
 @dataclass(frozen=True)
-class _View:
+class _VersionedGraph:
     graph: Graph
     versions: Mapping[str, str]
 
     @cached_property
     def without_kv(self) -> list[Obstacle]:
-        """One for each frontend with another router, or else for those in other pods."""
+        """An obstacle for each frontend, or else each frontend sidecar, with another router."""
         others = [each for each in frontends_of(self.graph) if self.router(each) != KV]
         sidecars = (
             c
@@ -159,7 +153,7 @@ class _View:
 
     @cached_property
     def to_prefill(self) -> list[Obstacle] | None:
-        """The first obstacle in any prefill pool. None where there is no such pool."""
+        """The first obstacle in any prefill pool, or None if the graph has no prefill pool."""
         pools = [c for c in serving_pools(self.graph) if c.worker and c.worker.role == Role.PREFILL]
         return [each for pool in pools for each in _to_ttft(pool, self)][:1] if pools else None
 
@@ -179,42 +173,43 @@ class _View:
             f"only in {version_text(feature.since)} and later; {_UPGRADE}"
         )
         path = (*frontend.containers[0].path, "image")
-        return _warning(Rule.LIVE_ON_OLD_DYNAMO, frontend, path, message)
+        return warning(Rule.LIVE_ON_OLD_DYNAMO, message, frontend, path)
 
-    def bookings(self, pool: Component, pod: Pod) -> list[tuple[Component, Bookings]]:
-        """A worker that chooses a router replaces all of the frontends' router settings."""
+    def load_settings(self, pool: Component, pod: Pod) -> list[tuple[Component, Bookings]]:
+        """Returns the settings for router load. A worker's own router replaces the frontends'."""
         if own_router(pool, self.versions.get(pool.name)):
             return [(pool, pod.dynamo.bookings)]
         return [(c, start.bookings) for c in frontends_of(self.graph) for start in c.thresholds]
 
 
-def _unreachable(frontend: Component, view: _View) -> Iterator[Finding]:
-    """What keeps the operator from a frontend's metrics or its thresholds."""
+def _unreachable(frontend: Component, view: _VersionedGraph) -> Iterator[Finding]:
+    """Finds what keeps the operator from reading a frontend's metrics or setting thresholds."""
     if view.lacks(frontend, Feature.THRESHOLDS):
         yield view.too_old(frontend, Feature.THRESHOLDS, _NEITHER)
         return
     for setting, effect in _admin_api_closed(frontend, view):
         message = f"{setting.name} {effect}, so {_NEITHER}; remove the variable"
-        yield _warning(Rule.LIVE_ADMIN_API_CLOSED, frontend, setting.value.path, message)
+        yield warning(Rule.LIVE_ADMIN_API_CLOSED, message, frontend, setting.value.path)
     for setting, effect in _no_http(frontend):
         message = f"{setting.name} {effect}, so {_NEITHER}; remove it, {_OR_LIMIT}"
         yield _about(Rule.LIVE_WITHOUT_HTTP, frontend, setting, message)
     if frontend.tls and (authority := frontend.tls.client_authority):
         message = (
-            "the frontend asks every client for a certificate, and the operator has none to "
-            f"read its metrics with, so {_NEITHER}; check certificates in your gateway, {_OR_LIMIT}"
+            "the frontend asks every client for a certificate, and the operator has no client "
+            f"certificate to read the metrics with, so {_NEITHER}; check certificates in your "
+            f"gateway, {_OR_LIMIT}"
         )
-        yield _warning(Rule.LIVE_WITHOUT_LATENCIES, frontend, authority.path, message)
+        yield warning(Rule.LIVE_WITHOUT_LATENCIES, message, frontend, authority.path)
 
 
-def _admin_api_closed(frontend: Component, view: _View) -> Iterator[tuple[Setting, str]]:
-    """Each setting that closes it on a release which the frontend may run, with what it does."""
+def _admin_api_closed(frontend: Component, view: _VersionedGraph) -> Iterator[tuple[Setting, str]]:
+    """Yields each setting that may close the frontend's admin API, with its effect."""
     opened = written(frontend, OPEN_ADMIN_PORT_VARIABLE)
     moved = view.has(frontend, Feature.ADMIN_PORT) and is_on(opened)
     if not (moved or view.lacks(frontend, Feature.ADMIN_SWITCH)):
         for value in frontend.containers[0].env.get(CLOSE_ADMIN_API_VARIABLE, ())[:1]:
             if is_on([setting := Setting(CLOSE_ADMIN_API_VARIABLE, value)]):
-                yield setting, "closes the route that Live sets thresholds by"
+                yield setting, "closes the admin API, where Live sets thresholds"
     if view.lacks(frontend, Feature.POSSIBLE_ADMIN_PORT):
         return
     port = "the admin port, where later releases of Dynamo take their thresholds"
@@ -242,7 +237,7 @@ def _is_loopback(host: str) -> bool:
     return host.lower() in ("localhost", "")
 
 
-def _in_pool(pool: Component, objective: Objective, view: _View) -> Iterator[Obstacle]:
+def _in_pool(pool: Component, objective: Objective, view: _VersionedGraph) -> Iterator[Obstacle]:
     if not pool.worker:
         return
     pod, role = pool.worker.pods[0], pool.worker.role
@@ -251,18 +246,18 @@ def _in_pool(pool: Component, objective: Objective, view: _View) -> Iterator[Obs
             f"with {pod.dynamo.takes_text} the worker takes requests as text, whose latencies the "
             f"frontends do not measure, so {_NEITHER}; set `requestLimit` for this pool"
         )
-        finding = _warning(Rule.LIVE_WITHOUT_LATENCIES, pool, pod.engine.path, message)
-        yield Obstacle(finding, frozenset(Half), pool.name)
+        finding = warning(Rule.LIVE_WITHOUT_LATENCIES, message, pool, pod.engine.path)
+        yield Obstacle(finding, frozenset(Latency), pool.name)
         return
     if not (objective.ttft or objective.itl):
         message = (
             "the policy states objectives only for other models, or for classes that this DGD "
-            "lacks, so Live holds nothing in this pool; set `tuning.ttft` or `tuning.itl`"
+            "lacks, so Live does not protect this pool; set `tuning.ttft` or `tuning.itl`"
         )
-        finding = _warning(Rule.LIVE_WITHOUT_OBJECTIVE, pool, pool.path, message)
+        finding = warning(Rule.LIVE_WITHOUT_OBJECTIVE, message, pool)
         yield Obstacle(finding, frozenset(), pool.name)
         return
-    # A pool whose own half has no objective is protected only by the threshold on prompt tokens.
+    # A prefill pool, or a pool with no `itl`, has only the threshold on prompt tokens.
     relies = role == Role.PREFILL or not objective.itl
     if role == Role.DECODE and view.to_prefill is not None:
         to_ttft = view.to_prefill if relies else []
@@ -273,14 +268,14 @@ def _in_pool(pool: Component, objective: Objective, view: _View) -> Iterator[Obs
         yield from (replace(each, pool=pool.name) for each in _to_itl(pool, pod, view))
 
 
-def _to_ttft(pool: Component, view: _View) -> Iterator[Obstacle]:
+def _to_ttft(pool: Component, view: _VersionedGraph) -> Iterator[Obstacle]:
     if not pool.worker:
         return
-    half, effect = frozenset({Half.TTFT}), "`ttft` is out of reach"
-    needed = Feature.PREFILL_GATE if pool.worker.role == Role.PREFILL else Feature.BOOKING_GAUGES
+    lost, effect = frozenset({Latency.TTFT}), "Live cannot meet `ttft`"
+    needed = Feature.PREFILL_GATE if pool.worker.role == Role.PREFILL else Feature.LOAD_GAUGES
     for frontend in frontends_of(view.graph):
         if view.lacks(frontend, needed) and not view.lacks(frontend, Feature.THRESHOLDS):
-            yield Obstacle(view.too_old(frontend, needed, effect), half)
+            yield Obstacle(view.too_old(frontend, needed, effect), lost)
     if router_of(view.graph, pool, view.versions.get(pool.name)) != KV:
         own = own_router(pool, view.versions.get(pool.name))
         if own:
@@ -288,81 +283,84 @@ def _to_ttft(pool: Component, view: _View) -> Iterator[Obstacle]:
         else:
             yield from view.without_kv
         return
-    for owner, bookings in view.bookings(pool, pool.worker.pods[0]):
-        if (off := bookings.no_tokens) and not view.lacks(owner, Feature.TOKENS_SWITCH):
-            yield _unbooked(owner, off, "prompt tokens", Half.TTFT)
+    for owner, tracking in view.load_settings(pool, pool.worker.pods[0]):
+        if (off := tracking.no_tokens) and not view.lacks(owner, Feature.TOKENS_SWITCH):
+            yield _untracked(owner, off, "prompt tokens", Latency.TTFT)
 
 
-def _to_itl(pool: Component, pod: Pod, view: _View) -> Iterator[Obstacle]:
-    half, version = frozenset({Half.ITL}), view.versions.get(pool.name)
+def _to_itl(pool: Component, pod: Pod, view: _VersionedGraph) -> Iterator[Obstacle]:
+    lost, version = frozenset({Latency.ITL}), view.versions.get(pool.name)
     if sizeless := pod.dynamo.kv_cache.sizeless:
         message = (
-            "under Ray's data parallelism vLLM registers no cache size, of which the threshold is "
-            "a share, so `itl` is out of reach; use the backend mp, or set `requestLimit`"
+            "under Ray's data parallelism vLLM registers no cache size, and the KV threshold is a "
+            "share of that size, so Live cannot meet `itl`; use the backend mp, or set "
+            "`requestLimit`"
         )
-        yield Obstacle(_warning(Rule.LIVE_WITHOUT_KV_USE, pool, sizeless.path, message), half)
+        yield Obstacle(warning(Rule.LIVE_WITHOUT_KV_USE, message, pool, sizeless.path), lost)
     elif reports_kv_use(pool, pod, version):
         return
     elif (router := router_of(view.graph, pool, version)) != KV:
-        finding = no_kv_use(pool, pod, version, "`itl` is out of reach")
+        finding = no_kv_use(pool, pod, version, "Live cannot meet `itl`")
         known = own_router(pool, version) or any(each.certain for each in view.without_kv)
-        yield Obstacle(finding, half, certain=bool(router and known))
+        yield Obstacle(finding, lost, certain=bool(router and known))
     else:
-        for owner, bookings in view.bookings(pool, pod):
-            if off := bookings.no_blocks:
-                what = f"KV blocks, of which {pool.name} reports none either"
-                yield _unbooked(owner, off, what, Half.ITL)
+        for owner, tracking in view.load_settings(pool, pod):
+            if off := tracking.no_blocks:
+                what = f"KV blocks, which {pool.name} does not report either"
+                yield _untracked(owner, off, what, Latency.ITL)
 
 
-def _unbooked(owner: Component, off: Setting, what: str, half: Half) -> Obstacle:
+def _untracked(owner: Component, off: Setting, what: str, latency: Latency) -> Obstacle:
     does = "keeps" if off.value.known else "may keep"
     message = (
         f"{off.name} {does} the kv router from counting {what}, so the threshold never fires and "
-        f"`{half}` is out of reach; remove that setting"
+        f"Live cannot meet `{latency}`; remove that setting"
     )
     finding = _about(Rule.LIVE_WITHOUT_BOOKINGS, owner, off, message)
-    return Obstacle(finding, frozenset({half}), certain=off.value.known)
+    return Obstacle(finding, frozenset({latency}), certain=off.value.known)
 
 
-def _not_kv(frontend: Component, view: _View) -> Obstacle:
+def _not_kv(frontend: Component, view: _VersionedGraph) -> Obstacle:
     if frontend.chooses_router or not frontend.is_frontend:
         return _wrong_router(frontend, frontend.path, view.router(frontend))
     if frontend.name in view.withheld:
         return _without_kv(frontend, frontend.path, _for_a_neighbour(view.graph), certain=True)
-    cause = f"Live does not give it that router, because {why_not_routable(view.graph, frontend)}"
+    cause = (
+        "Live does not set that router on this frontend, because "
+        f"{why_not_routable(view.graph, frontend)}"
+    )
     fix = "set --router-mode kv yourself if every worker that it serves takes tokens"
-    # A ConfigMap may choose kv, and an earlier release of the operator may have given it.
+    # This is not certain: a ConfigMap, or an earlier release of the operator, may have set kv.
     return _without_kv(frontend, frontend.path, f"{cause}; {fix}", certain=False)
 
 
 def _for_a_neighbour(graph: Graph) -> str:
     if not (neighbour := graph.neighbour):
         return (
-            "the frontend started without it, to keep the model of another DGD, which no longer "
-            "needs that. It gets the router with its next rollout; set a new `spec.restart.id`"
+            "the frontend started without that router for the sake of another DGD's model, which "
+            "is no longer at risk. The frontend gets the kv router with its next rollout; set a "
+            "new `spec.restart.id`"
         )
     return (
-        f"Live does not give it that router, which would drop the model of {neighbour.component} "
-        f"in DGD {neighbour.graph}. That worker may take text, and the frontend finds it "
-        f"{how_found(neighbour)}; {remedy(neighbour)}"
+        "Live does not set that router on this frontend, because it would drop the model of "
+        f"{neighbour.component} in DGD {neighbour.graph}. That worker may take text, and the "
+        f"frontend finds it {cause_and_fix(neighbour)}"
     )
 
 
 def _wrong_router(chooser: Component, path: FieldPath, router: str | None) -> Obstacle:
     cause = f"the DGD chooses the router {router}" if router else "the router cannot be read"
-    return _without_kv(chooser, path, f"{cause}; choose kv, or no router", certain=bool(router))
+    return _without_kv(
+        chooser, path, f"{cause}; choose kv, or remove the setting", certain=bool(router)
+    )
 
 
 def _without_kv(about: Component, path: FieldPath, why: str, certain: bool) -> Obstacle:
-    message = f"`ttft` is out of reach: it can be held only under the kv router, and {why}"
-    finding = _warning(Rule.LIVE_WITHOUT_KV_ROUTER, about, path, message)
-    return Obstacle(finding, frozenset({Half.TTFT}), certain=certain)
+    message = f"Live cannot meet `ttft` without the kv router, and {why}"
+    finding = warning(Rule.LIVE_WITHOUT_KV_ROUTER, message, about, path)
+    return Obstacle(finding, frozenset({Latency.TTFT}), certain=certain)
 
 
 def _about(rule: Rule, component: Component, setting: Setting, message: str) -> Finding:
     near = setting.value.via or setting.name
-    return replace(_warning(rule, component, setting.value.path, message), near=near)
-
-
-def _warning(rule: Rule, component: Component, path: FieldPath, message: str) -> Finding:
-    return Finding(rule, Severity.WARNING, component.name, path, message)
+    return replace(warning(rule, message, component, setting.value.path), near=near)

@@ -20,9 +20,13 @@ from dgd_admission.admission.dialects import (
 )
 from dgd_admission.admission.hand_written import Written, written_limits
 from dgd_admission.api.limits import (
+    BUDGET,
     ENGINE_LIMITS,
     GATE_LIMITS,
+    QUEUE,
+    REQUEST,
     UNSET,
+    WAITING,
     Limit,
     Limits,
     Origin,
@@ -31,13 +35,10 @@ from dgd_admission.api.limits import (
 )
 from dgd_admission.graph.model import Pod
 
-REQUEST, WAITING, QUEUE = GATE_LIMITS
-BUDGET = Limit.MAX_NUM_BATCHED_TOKENS
-
 
 @dataclass(frozen=True)
 class Injection:
-    """What is added to one pod template. The values are integers, so no text can ride along."""
+    """What is added to one pod template. The values are integers, so no text can be injected."""
 
     env: Mapping[str, int] = field(default_factory=dict)
     flags: Mapping[str, int] = field(default_factory=dict)
@@ -58,7 +59,7 @@ class Resolution:
         ceilings: Ceilings,
         binds_unset: bool = False,
     ) -> None:
-        """`binds_unset`: the ceilings also bind the limits that nobody sets."""
+        """With `binds_unset`, the ceilings also apply to the limits that nobody sets."""
         self.pod = pod
         self.ranks = ranks
         self.runtime = runtime_for(runtime, pod.dynamo)
@@ -69,7 +70,7 @@ class Resolution:
         """The processes in front of the engine. Each has its own gate, with the same limits."""
         self.wanted = wanted
         self.governs_gate = counts_requests(wanted)
-        """False where nothing is wanted, or only a token budget: the gate is then left alone."""
+        """False if no limit, or only a token budget, is wanted. The gate is then left alone."""
         self.ceilings = ceilings
         self.capped: dict[Limit, Ceiling] = {}
         """The derived, tuned and unset limits that would be higher without their ceiling."""
@@ -86,7 +87,7 @@ class Resolution:
                 self._bind_engine_limit(limit)
         self.capacity = self._capacity_per_rank()
         self.intended = self._intended_gate_limits()
-        """The gate's limits before the runtime has its say."""
+        """The gate's limits before they are fitted to what the runtime supports."""
         for limit, resolved in self.intended.items():
             self.limits[limit] = self._express(limit, resolved, self.governs_gate)
         self._fill_in_defaults()
@@ -95,7 +96,7 @@ class Resolution:
         self.injection = Injection(dict(sorted(self._env.items())), self._flags)
 
     def supports(self, limit: Limit) -> bool | None:
-        """Whether the engine has a flag for the limit; None where its version would tell."""
+        """Whether the engine has the limit's flag. None if that needs an unknown version."""
         if limit not in self.pod.settings.flags:
             return False
         if limit not in VLLM_FLAG_SINCE:
@@ -106,7 +107,7 @@ class Resolution:
         return None if version is None else version >= VLLM_FLAG_SINCE[limit]
 
     def rounds_capacity_up(self) -> bool | None:
-        """Whether SGLang gives each rank a sequence at least; None where its version would tell."""
+        """Whether SGLang gives each rank at least one sequence. None if its version is unknown."""
         version = stock_sglang_version(self.pod.engine.image)
         version = version or (self.runtime.sglang if self.pod.engine is self.pod.gate else None)
         return None if version is None else version >= SGLANG_ROUNDS_UP_SINCE
@@ -122,11 +123,11 @@ class Resolution:
     def _resolve_engine_limit(self, limit: Limit) -> None:
         if self.written[limit]:
             source = self.sources[limit] = self.written[limit][0]
-            # The mocker's file is all that counts, where it can be read.
-            beaten = self.pod.settings.overriding(limit) and not (
+            # A budget that was read from the mocker's file is itself the overriding value.
+            overridden = self.pod.settings.overriding(limit) and not (
                 limit == BUDGET and source.value.via
             )
-            self.limits[limit] = Resolved(None if beaten else source.number, Origin.MANIFEST)
+            self.limits[limit] = Resolved(None if overridden else source.number, Origin.MANIFEST)
         elif (value := self.wanted.get(limit, UNSET).value) and self.can_write(limit):
             self.limits[limit] = self.wanted[limit]
             if self.supports(limit) is not False:
@@ -135,7 +136,7 @@ class Resolution:
             self.limits[limit] = Resolved(self.pod.settings.default_capacity, Origin.DEFAULT)
 
     def _bind_engine_limit(self, limit: Limit) -> None:
-        """Only where that is sure to lower it: a larger batch could exhaust the GPU's memory."""
+        """Sets an unset limit to its ceiling, only if that lowers it: more could exhaust a GPU."""
         ceiling, (default, origin) = self.ceilings.get(limit), self.limits[limit]
         if not ceiling or origin != Origin.DEFAULT or self.pod.settings.hidden:
             return
@@ -143,14 +144,12 @@ class Resolution:
             default = self.limits[Limit.MAX_NUM_SEQS].value
         lowers = limit == Limit.MAX_NUM_QUEUED_REQS or (default or 0) > ceiling.value
         if lowers and self.supports(limit) and self.can_write(limit):
-            self.capped[limit], self.limits[limit] = (
-                ceiling,
-                Resolved(ceiling.value, Origin.DERIVED),
-            )
+            self.capped[limit] = ceiling
+            self.limits[limit] = Resolved(ceiling.value, Origin.DERIVED)
             self._flags[self.pod.settings.flags[limit]] = ceiling.value
 
     def _bind_gate_limit(self, limit: Limit) -> None:
-        """The runtime's default gives way to a ceiling that is lower, or may be."""
+        """Replaces the runtime's default with the ceiling, if the ceiling is or may be lower."""
         ceiling, (default, origin) = self.ceilings.get(limit), self.limits[limit]
         if not ceiling or origin != Origin.DEFAULT:
             return
@@ -193,7 +192,7 @@ class Resolution:
         return {limit: limits[limit] for limit in GATE_LIMITS if limit in limits}
 
     def _capped(self, limit: Limit, resolved: Resolved) -> Resolved:
-        """A number that somebody chose is never changed in silence: it gets an error instead."""
+        """Lowers a value to its ceiling, except a policy's value, which gets an error instead."""
         ceiling = self.ceilings.get(limit)
         if (
             not ceiling

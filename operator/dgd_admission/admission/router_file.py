@@ -26,7 +26,7 @@ class Rate(Stored):
     """The uncached prompt tokens that one rank prefills in a second."""
     bytes_per_token: float | None = Field(default=None, gt=0, le=MAX_RATE)
     serial: int = 0
-    """Counts a graph's measurements, so that an old copy of the DGD cannot bring one back."""
+    """Numbers a graph's measurements, so that an old copy of the DGD cannot restore an old rate."""
 
     def supersedes(self, old: "Rate", by_header: bool) -> bool:
         pairs = [(self.prefill_rate, old.prefill_rate)]
@@ -44,25 +44,25 @@ class StoredRate(Stored):
 
     rate: Rate
     uid: str
-    """Of the DGD. A copy may run on other GPUs."""
+    """The uid of the DGD that was measured. A copy of the DGD may run on other GPUs."""
     workers: str
-    """A digest of those that it was measured on."""
+    """A digest of the workers that the rate was measured on."""
     first_ttft: float
     """The objective at the graph's first measurement."""
 
 
 class RouterFile(Stored):
-    """It is kept with its inputs, so a release that derives other numbers replaces no frontend."""
+    """A file with its inputs. A release that derives other numbers then replaces no frontend."""
 
     ttft: float = Field(gt=0, le=_LONGEST_TTFT)
     rate: Rate
     text: str
     header_sizes: tuple[int, ...] = ()
-    """Where a header names a request's size, the shortest prompt of each."""
+    """If a header names a request's size, the shortest prompt of each size bucket."""
 
     @classmethod
     def of(cls, ttft: float, rate: Rate, by_header: bool) -> Self | None:
-        """None while a header cannot be set, for want of the bytes that a token takes."""
+        """Builds the file. None if it needs a header, and the bytes per token are not yet known."""
         if by_header and not rate.bytes_per_token:
             return None
         sizes = sizes_of(ttft, rate.prefill_rate)
@@ -70,7 +70,7 @@ class RouterFile(Stored):
         return cls(ttft=ttft, rate=rate, text=policy_file(sizes, by_header), header_sizes=starts)
 
     def following(self, ttft: float, measured: Rate | None, by_header: bool) -> Self | None:
-        """This very file, unless its inputs have changed in a way that a pod would see."""
+        """Returns a new file if the new inputs would change the pod, and otherwise this file."""
         rate = measured if measured and measured.supersedes(self.rate, by_header) else self.rate
         if (ttft, rate, by_header) == (self.ttft, self.rate, bool(self.header_sizes)):
             return self
@@ -79,7 +79,7 @@ class RouterFile(Stored):
 
     @property
     def effect(self) -> tuple[str, float | None]:
-        """Equal for two files that make the same pod."""
+        """A value that is equal for two files that give the same pod."""
         return self.text, self.rate.bytes_per_token if self.header_sizes else None
 
     def __str__(self) -> str:
@@ -90,17 +90,17 @@ class RouterFile(Stored):
 
 
 def sized_ttft(policy: Policy | None, graph: Graph) -> float | None:
-    """The objective of every frontend's file in seconds, if this policy asks to admit by size.
+    """Returns the `ttft` in seconds for the frontends' files, if the policy admits by size.
 
-    Classes wait in one backlog, so the strictest counts. One file serves all models, and must not
-    refuse what any of them could serve in time, so the most lenient counts.
+    All classes share one backlog, so the strictest class counts. All models share one file, which
+    must not refuse what any model could serve in time, so the most lenient model counts.
     """
     tuning = policy.live if policy else None
     if not tuning or tuning.by_size is False:
         return None
     graph = graph.bare or graph  # A change to a ConfigMap must restart no frontend.
     frontends = {frontend.name for frontend in frontends_of(graph)}
-    # Not the classes that the frontends end up in: those depend on the priorities.
+    # Every class that lists a frontend counts, so that a change of priority changes no file.
     listing = [each for each in tuning.classes if frontends.intersection(each.frontends)]
     longest = 0.0
     for model in possible_models(graph, tuning):
@@ -113,7 +113,7 @@ def sized_ttft(policy: Policy | None, graph: Graph) -> float | None:
 
 
 def stored_rate(dgd: Json) -> StoredRate | None:
-    """None also where it is damaged, or was copied from another DGD."""
+    """Returns the DGD's stored rate. None if it is absent, damaged or copied from another DGD."""
     text = annotations_of(dgd).get(PREFILL_RATE_ANNOTATION)
     stored = _parsed(text) if isinstance(text, str) else None
     return stored if stored and stored.uid == dgd["metadata"].get("uid") else None

@@ -7,9 +7,9 @@ from dgd_admission.graph.model import Component, Graph
 
 
 def router_of(graph: Graph, pool: Component, runtime_version: str | None = None) -> str | None:
-    """The pool's own `--router-mode`, else that of the frontends. None where it is not known.
+    """Returns the pool's own `--router-mode`, or else the frontends'. None if it is unknown.
 
-    Of frontends that differ, a round-robin one counts: it is the one that idles workers.
+    If the frontends differ and any uses round-robin, that counts, because it leaves workers idle.
     """
     if own := own_router(pool, runtime_version):
         return own.text if own.known else None
@@ -24,7 +24,7 @@ def router_of(graph: Graph, pool: Component, runtime_version: str | None = None)
 
 
 def own_router(pool: Component, runtime_version: str | None = None) -> Value | None:
-    """The pool's `--router-mode`, where the frontends heed it."""
+    """Returns the pool's `--router-mode`, if its release of Dynamo honours that flag."""
     own = pool.worker.pods[0].dynamo.router_mode if pool.worker else None
     if not (own and own.text):
         return None

@@ -1,4 +1,4 @@
-"""The models that a graph serves, as far as its DGD tells, and what Live holds for them."""
+"""The models that a graph serves, as far as its DGD shows, and their objectives."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ def objectives_in(graph: Graph, tuning: Tuning) -> Objectives:
 
 
 def serving_pools(graph: Graph) -> list[Component]:
-    """Those that prefill or decode, also while they have no replicas."""
+    """Returns the pools that prefill or decode, even if they have no replicas."""
     return [
         c
         for c in graph.components
@@ -29,26 +29,26 @@ def serving_pools(graph: Graph) -> list[Component]:
 
 
 def served_models(graph: Graph) -> frozenset[str] | None:
-    """None unless all of their names are known."""
+    """Returns the names of the served models, or None if any name is unknown."""
     others = any(not (c.worker or c.gateless) or c.dynamo_namespace for c in graph.components)
     names = [_model_of(pool) for pool in serving_pools(graph)]
     return frozenset(filter(None, names)) if names and all(names) and not others else None
 
 
 def possible_models(graph: Graph, tuning: Tuning) -> Sequence[str | None]:
-    """Those whose objectives may count. None stands for any that `tuning.models` lacks."""
+    """Returns the models whose objectives may apply. None is any model not in `tuning.models`."""
     served = served_models(graph)
     return sorted(served) if served else [*tuning.models, None]
 
 
 def objective_of(graph: Graph, tuning: Tuning, pool: Component | None = None) -> Objective:
-    """The strictest that Live may have to hold in a pool, or else in any of them."""
+    """Returns the strictest objective that may apply in a pool, or else in the whole graph."""
     objectives, model = objectives_in(graph, tuning), _model_of(pool) if pool else None
     models = [model] if model else possible_models(graph, tuning)
     return strictest([objectives.strictest_for(each) for each in models])
 
 
 def _model_of(pool: Component) -> str | None:
-    """The one name that it serves."""
+    """Returns the name of the pool's model, if it is known to serve only that name."""
     pod = pool.worker.pods[0] if pool.worker else None
     return pod.settings.model_name if pod and _ADAPTERS_VARIABLE not in pod.gate.env else None

@@ -1,6 +1,6 @@
-"""The sizes of prompts that Dynamo's router tells apart, and the file that it reads them from.
+"""The size buckets by which Dynamo's router admits prompts, and the policy file that lists them.
 
-A request is admitted while a rank's backlog plus its own prompt fits the time to first token.
+A request is admitted if a rank can prefill its backlog and the new prompt within the `ttft`.
 """
 
 import json
@@ -16,21 +16,21 @@ CLASS_HEADER = "x-dynamo-meta-policy-class"
 
 _NAME = re.compile(r"tokens-([0-9]{1,12})")
 _BOUNDS = (0, 0.0125, 0.025, 0.05, 0.08, 0.125, 0.2, 0.35, 0.5, 0.7)
-"""Where the sizes start, as shares of the tokens that a rank prefills within the objective."""
+"""Where the buckets start, as shares of the tokens that a rank prefills within the objective."""
 _FULL = 1.05
-"""The most for the backlog and a prompt together. A backlog includes what is half prefilled."""
+"""The highest share for backlog and prompt together. A backlog counts unfinished prompts whole."""
 _SHORT_BACKLOG, _STEEPNESS = 0.9, 2
 """The backlog falls faster than the prompt grows, so under overload short prompts find room."""
 _LONG_BACKLOG = 0.45
-"""It stops falling here, which an overload exceeds and a calm seldom does."""
+"""The backlog stops falling at this share, which overload exceeds and low load seldom does."""
 _FAMILY = "all"
 
 
 class Size(NamedTuple):
     min_tokens: int
-    """The shortest prompt of this size."""
+    """The tokens of the shortest prompt in this bucket."""
     backlog: int
-    """The booked prompt tokens above which a rank takes no prompt of this size."""
+    """The tracked prompt tokens above which a rank gets no prompt from this bucket."""
 
     @property
     def name(self) -> str:
@@ -38,13 +38,13 @@ class Size(NamedTuple):
 
 
 def min_tokens_of(name: str) -> int | None:
-    """None for a class of the router that is not one of our sizes."""
+    """Parses a bucket's name. Returns None for a router class that is not one of our buckets."""
     match = _NAME.fullmatch(name)
     return int(match[1]) if match else None
 
 
 def sizes_of(ttft: float, prefill_rate: float) -> tuple[Size, ...]:
-    """From the shortest on. `prefill_rate` is in tokens a second, of one rank."""
+    """Returns the buckets, shortest first. `prefill_rate` is one rank's tokens per second."""
     room = ttft * prefill_rate
     sizes: dict[int, Size] = {}
     for start, end in pairwise((*_BOUNDS, _FULL)):
@@ -59,7 +59,7 @@ def _rounded(tokens: float) -> int:
 
 
 def policy_file(sizes: Sequence[Size], by_header: bool) -> str:
-    """One line of JSON, which is also YAML."""
+    """Returns the file as one line of JSON, which is also YAML."""
     classes: list[Json] = [
         {
             "name": size.name,
@@ -71,7 +71,7 @@ def policy_file(sizes: Sequence[Size], by_header: bool) -> str:
     ]
     file: Json = {"policy_classes": classes}
     if by_header:
-        # A request that names no size is taken for a short one, which errs towards serving.
+        # A request without the header counts as short, which errs towards serving it.
         file["default_policy_class"] = sizes[0].name
     else:
         for each in classes:

@@ -1,4 +1,4 @@
-"""Where a change makes an objective stricter than what its graph was last seen to achieve."""
+"""Warns when a change makes an objective stricter than what its graph last achieved."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,20 +7,20 @@ from dgd_admission.api.live_status import LiveModel, LiveTraffic
 
 
 def beyond_the_graph(old: Objectives, new: Objectives, models: Sequence[LiveModel]) -> list[str]:
-    """A sentence with both numbers for each model, or for each class of it."""
+    """Returns warnings that compare the new and the achieved value, by model or by class."""
     found = []
     for model in models:
-        for whose, was, now, traffic in _subjects(old, new, model):
-            said = list(_latencies(was, now, model, traffic))
-            said = said or list(_share(was, now, old.percentile, new.percentile, traffic))
-            found += [f"{whose}: {text}" for text in said]
+        for subject, was, now, traffic in _subjects(old, new, model):
+            texts = list(_latencies(was, now, model, traffic))
+            texts = texts or list(_share(was, now, old.percentile, new.percentile, traffic))
+            found += [f"{subject}: {text}" for text in texts]
     return found
 
 
 def _subjects(
     old: Objectives, new: Objectives, model: LiveModel
 ) -> Iterator[tuple[str, Objective, Objective, LiveTraffic]]:
-    """Requests are followed by their frontends, so a new or renamed class has a past too."""
+    """Pairs old and new classes by their frontends, so a new or renamed class has figures too."""
     name, before = model.name, old.classes_for(model.name)
     if not new.classes:
         yield name, old.strictest_for(name), new.strictest_for(name), model
@@ -35,7 +35,7 @@ def _subjects(
 def _latencies(
     was: Objective, now: Objective, model: LiveModel, traffic: LiveTraffic
 ) -> Iterator[str]:
-    for half, before, after, idle, mean in (
+    for latency, before, after, idle, mean in (
         ("ttft", was.ttft, now.ttft, model.idle_ttft_seconds, traffic.mean_ttft_seconds),
         ("itl", was.itl, now.itl, model.idle_itl_seconds, traffic.mean_itl_seconds),
     ):
@@ -43,12 +43,12 @@ def _latencies(
             continue
         if idle and _is_below(after, idle):
             yield (
-                f"`{half}` {_ms(after)} is below the {_ms(idle)} that an idle pool takes, so no "
-                "refusal can bring it within reach"
+                f"`{latency}` {_ms(after)} is below the {_ms(idle)} that an idle pool takes, so it "
+                "is infeasible however many requests are refused"
             )
         elif mean and _is_below(after, mean):
             yield (
-                f"`{half}` {_ms(after)} is below the last minute's mean of {_ms(mean)}, so more "
+                f"`{latency}` {_ms(after)} is below the last minute's mean of {_ms(mean)}, so more "
                 "requests will be refused"
             )
 
@@ -56,12 +56,12 @@ def _latencies(
 def _share(
     was: Objective, now: Objective, before: float, after: float, traffic: LiveTraffic
 ) -> Iterator[str]:
-    """The share on time says nothing of an objective that is looser in either half."""
-    halves = (was.ttft, now.ttft), (was.itl, now.itl)
-    if traffic.on_time_share is None or any(_is_below(old, new) for old, new in halves):
+    """Compares the percentile with the share on time, unless either latency was loosened."""
+    pairs = (was.ttft, now.ttft), (was.itl, now.itl)
+    if traffic.on_time_share is None or any(_is_below(old, new) for old, new in pairs):
         return
     on_time = round(100 * traffic.on_time_share, 1)
-    stricter = any(_is_below(new, old) for old, new in halves)
+    stricter = any(_is_below(new, old) for old, new in pairs)
     if on_time < after and (stricter or after > before):
         looser = " under the looser objective" if stricter else ""
         yield (
@@ -71,7 +71,7 @@ def _share(
 
 
 def _is_below(seconds: float | None, other: float | None) -> bool:
-    """None is no bound. Two spellings of one duration may differ in a last bit."""
+    """Compares durations, ignoring rounding in the last bit. None means no bound."""
     return seconds is not None and (other is None or round(other - seconds, 9) > 0)
 
 

@@ -3,26 +3,21 @@
 from dgd_admission.admission.ceilings import Ceilings
 from dgd_admission.admission.plan import PoolPlan
 from dgd_admission.admission.rules.token_budget import tokens_of_a_full_batch
-from dgd_admission.api.limits import Limit, Origin
+from dgd_admission.api.limits import ACTIVE_CAP, BUDGET, CAPACITY, Origin
 from dgd_admission.engines.token_budget import LARGEST_PAGE
-
-BUDGET = Limit.MAX_NUM_BATCHED_TOKENS
 
 
 def lowest_budget(
     pool: PoolPlan, per_rank: int = 1, ceilings: Ceilings | None = None
 ) -> int | None:
-    """The lowest `maxNumBatchedTokens` that no rule objects to, with `per_rank` tokens a step.
+    """Returns the lowest token budget that passes every rule and gives a rank `per_rank` tokens.
 
-    None where a lower budget cannot work, or is not known to: without chunked prefill, where
-    the model may need more, where the command cannot be read or edited, and above a ceiling.
+    It is None if a lower budget is not known to work: without chunked prefill, if the model may
+    need more, if the command cannot be read or edited, or if the budget is above a ceiling.
     """
     pods = pool.component.worker.pods if pool.component.worker else ()
-    batch = (Limit.MAX_NUM_SEQS, Limit.MAX_NUM_ACTIVE_SEQS)
-    unread = (
-        pool.limits[x].value is None and pool.limits[x].origin != Origin.DEFAULT for x in batch
-    )
-    if not pods or any(unread):
+    batch = (pool.limits[CAPACITY], pool.limits[ACTIVE_CAP])
+    if not pods or any(value is None and origin != Origin.DEFAULT for value, origin in batch):
         return None
     lowest = 1
     for pod in pods:

@@ -1,4 +1,4 @@
-"""The limits that the tuner applied. They belong to one policy, and to the numbers they replace."""
+"""The limits that the tuner applied. They lapse if their policy or its own limits change."""
 
 import json
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from dgd_admission.graph.model import Graph
 
 
 def tuned_limits(graph: Graph, policies: Ranked) -> Mapping[str, Limits] | None:
-    """By component, those that count. None if their annotation is damaged."""
+    """Returns the tuned limits that still apply, by component. None if they cannot be read."""
     if not (_applying(graph, policies) and graph.annotations.get(TUNED_ANNOTATION)):
         return {}
     try:
@@ -24,7 +24,7 @@ def tuned_limits(graph: Graph, policies: Ranked) -> Mapping[str, Limits] | None:
         }
     except (ValueError, AttributeError, RecursionError):
         return None
-    # Without a readable note of whose they are, they stay: dropping them would restart pods.
+    # If `TUNED_FOR_ANNOTATION` cannot be read, the limits stay: dropping them would restart pods.
     with suppress(LookupError, ValueError, TypeError, AttributeError, RecursionError):
         then, now = json.loads(graph.annotations[TUNED_FOR_ANNOTATION]), _basis(graph, policies)
         return {

@@ -1,4 +1,4 @@
-"""The edit of one graph's own policy that gives that graph alone earlier limits or `tuning`."""
+"""Finds the edit of a graph's own policy that restores its earlier limits or `tuning`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -20,44 +20,46 @@ _MAX_NAME = 253
 
 
 class UndoError(Exception):
-    """No policy can bring those limits back. The message says what can."""
+    """No policy can restore the earlier values. The message tells the user what can."""
 
 
 class LastChange(NamedTuple):
     pools: Sequence[PoolChange]
     tuning: TuningChange | None = None
     old_policies: Sequence[str] = ()
-    """Those that gave the old values, and no longer applied after the change."""
+    """The policies that set the old values, and no longer applied after the change."""
 
 
 class Undo(NamedTuple):
     name: str
     spec: Json
     replaces: Policy | None
-    """The policy that gets this spec. None: it is a new one."""
+    """The policy that gets this spec, or None if a new policy is to be created."""
 
 
 def undo(graph: Graph, policies: Ranked, specs: Mapping[str, Json], change: LastChange) -> Undo:
-    """`specs` are those of the namespace's policies as they are stored, by name."""
+    """Returns the edit. `specs` are the stored specs of the namespace's policies, by name."""
     now = make_plan(graph, policies)
     own = [p for p in policies if p.graph_name and (not p.audits or _is_in_force(p, now, change))]
-    giving = [p for p in own if change.pools and any(x.policy is p and x.wanted for x in now.pools)]
+    setting_limits = [
+        p for p in own if change.pools and any(x.policy is p and x.wanted for x in now.pools)
+    ]
     tuning = [
         p
         for p in own
         if change.tuning and p.spec.tuning and p.spec.tuning.mode != TuningMode.RECOMMEND
     ]
-    base = next(iter(giving or tuning or own), None)
+    base = next(iter(setting_limits or tuning or own), None)
     gone = sorted(set(change.old_policies) - {str(policy.ref) for policy in policies})
     if gone and base and not any(policy.ref.name == _new_name(graph) for policy in own):
-        # An edit of another policy would outlast the return of those that are gone.
+        # Prefer a new policy: an edit of another would stay after the old policies return.
         with suppress(UndoError):
             return _edit(now, None, {}, change, gone)
     return _edit(now, base, specs[base.ref.name] if base else {}, change, gone)
 
 
 def _is_in_force(policy: Policy, plan: Plan, change: LastChange) -> bool:
-    """Whether a policy under `Audit` keeps what the change concerns."""
+    """Whether a policy under `Audit` has pinned the settings that the change concerns."""
     record = plan.graph.enforced
     if not change.pools:
         return record.gave_tuning(policy.ref)
@@ -82,8 +84,8 @@ def _edit(
         policy = parse_policy({"metadata": metadata | {"namespace": graph.namespace}, "spec": spec})
         return make_plan(graph, rank_policies(graph, [policy, *others]))
 
-    # A number goes back where it was written if that will do: a later `kubectl apply` of the
-    # policy would not remove an entry under `components`, which would then shadow it.
+    # First try to restore each value in the field that set it. A new entry under `components`
+    # would survive a later `kubectl apply` of the policy, and override that field.
     for in_place in (True, False):
         spec = unshared_copy(stored) if base else {"target": {"name": graph.name}}
         if gone and (not base or base.spec.stands_in_for):
@@ -99,11 +101,11 @@ def _edit(
         wrong = [pool for pool in plan.pools if differs(pool, goal[pool.component.name])]
         if not wrong:
             return Undo(name, spec, base)
-    raise UndoError(_obstacle(wrong[0], goal[wrong[0].component.name]))
+    raise UndoError(_why_impossible(wrong[0], goal[wrong[0].component.name]))
 
 
 def _retuned(spec: Json, old: Json | None, plan_of: Callable[[Json], Plan]) -> Json:
-    """A weaker policy that gives the old `tuning` is left to give it."""
+    """Returns the spec with the old `tuning`, or with none if another policy then supplies it."""
     without = {name: value for name, value in spec.items() if name != "tuning"}
     for each in (
         spec,
@@ -113,13 +115,13 @@ def _retuned(spec: Json, old: Json | None, plan_of: Callable[[Json], Plan]) -> J
         if acting_in(plan_of(each)) == old:
             return each
     raise UndoError(
-        "no edit of one policy brings the earlier `tuning` back, since a ceiling or an older "
-        "policy overrules it; change that policy"
+        "no edit of one policy restores the earlier `tuning`, because a ceiling or an older policy "
+        "overrides it; change that policy"
     )
 
 
 def acting_in(plan: Plan) -> Json | None:
-    """The plan's `tuning`, as a history has it."""
+    """Returns the plan's `tuning` in force, in the form that the history stores."""
     policy = plan.tuning_policy
     if not (policy and policy.spec.tuning) or only_advises(plan.graph, policy):
         return None
@@ -129,7 +131,7 @@ def acting_in(plan: Plan) -> Json | None:
 
 
 def with_unrecorded_budget(change: PoolChange, plan: Plan) -> PoolChange:
-    """An older release recorded no token budget, though the DGD may have set one by hand."""
+    """Adds the DGD's own token budget to a change from an older release, which recorded none."""
     budget = Limit.MAX_NUM_BATCHED_TOKENS
     pool = next((pool for pool in plan.pools if pool.component.name == change.component), None)
     if not pool or budget not in pool.hand_written or budget in change.old | change.new:
@@ -184,7 +186,7 @@ def _rewrite(
             section.pop(limit, None)
 
 
-def _obstacle(pool: PoolPlan, wanted: Mapping[str, LimitStatus]) -> str:
+def _why_impossible(pool: PoolPlan, wanted: Mapping[str, LimitStatus]) -> str:
     by_hand = {limit for limit, each in wanted.items() if each.origin == Origin.MANIFEST}
     by_hand |= {str(limit) for limit in pool.hand_written}
     old = {limit: each.value for limit, each in wanted.items()}

@@ -1,1 +1,1 @@
-"""The custom resources, whole: their names, specs, statuses and definitions."""
+"""The custom resources: their names, specs, statuses and definitions."""

@@ -18,19 +18,20 @@ from dgd_admission.api.policy import (
     Selector,
     Target,
     TuningMode,
+    optional,
     require_above_zero,
 )
 
 
 class ClusterTarget(Target):
-    """The DGDs that a cluster's policy governs. With no field set: all of them."""
+    """The DGDs that a cluster policy governs. With no field set, it governs all DGDs."""
 
     name: str | None = Field(
-        default=None, min_length=1, max_length=253, description="Only DGDs of this name."
+        default=None, min_length=1, max_length=253, description="Matches only DGDs of this name."
     )
-    selector: Selector | None = Field(default=None, description="Only DGDs with these labels.")
-    namespace_selector: Selector | None = Field(
-        default=None, description="Only DGDs in namespaces with these labels."
+    selector: Selector | None = optional("Matches only DGDs with these labels.")
+    namespace_selector: Selector | None = optional(
+        "Matches only DGDs in namespaces with these labels."
     )
 
     @model_validator(mode="after")
@@ -43,26 +44,24 @@ class ClusterTarget(Target):
 class Maximum(Model):
     """The highest value of each limit, counted as in a policy, and the most lenient objective."""
 
-    request_limit: Positive | None = Field(default=None, description="Per rank.")
-    waiting_limit: Positive | None = Field(default=None, description="Per rank.")
-    queue_limit: NonNegative | None = Field(default=None, description="Per rank.")
-    max_num_seqs: Positive | None = Field(default=None, description="As the engine counts it.")
-    max_num_active_seqs: Positive | None = Field(default=None, description="Per engine.")
-    max_num_queued_reqs: Positive | None = Field(default=None, description="Across ranks.")
-    max_num_batched_tokens: Positive | None = Field(
-        default=None, description="As the engine counts it."
+    request_limit: Positive | None = optional("The highest `requestLimit`, per rank.")
+    waiting_limit: Positive | None = optional("The highest `waitingLimit`, per rank.")
+    queue_limit: NonNegative | None = optional("The highest `queueLimit`, per rank.")
+    max_num_seqs: Positive | None = optional("The highest `maxNumSeqs`, as the engine counts it.")
+    max_num_active_seqs: Positive | None = optional("The highest `maxNumActiveSeqs`, per engine.")
+    max_num_queued_reqs: Positive | None = optional("The highest `maxNumQueuedReqs`, across ranks.")
+    max_num_batched_tokens: Positive | None = optional(
+        "The highest `maxNumBatchedTokens`, as the engine counts it."
     )
-    ttft: Duration | None = Field(
-        default=None,
-        description="No objective may allow a longer time to first token. Where no policy holds "
-        "one, `Live` holds this one, which replaces the frontends once.",
+    ttft: Duration | None = optional(
+        "The longest time to first token that an objective may allow. If no policy gives a DGD an "
+        "objective, `Live` meets this value, which replaces the DGD's frontend pods once."
     )
-    itl: Duration | None = Field(default=None, description="The same for the inter-token latency.")
+    itl: Duration | None = optional(
+        "The longest inter-token latency that an objective may allow. It applies like `ttft`."
+    )
 
-    @model_validator(mode="after")
-    def _above_zero(self) -> Self:
-        require_above_zero(self.ttft, self.itl)
-        return self
+    _above_zero = model_validator(mode="after")(require_above_zero)
 
     @property
     def values(self) -> dict[Limit, int]:
@@ -70,15 +69,15 @@ class Maximum(Model):
 
 
 class ClusterPolicySpec(PolicySpec):
-    """The limits of pools that no policy in their own namespace gives any, and a ceiling."""
+    """Limits for pools that get none from a policy in their own namespace, and a ceiling."""
 
     target: ClusterTarget = Field(
         default_factory=ClusterTarget, description="The DGDs to govern. Unset: all."
     )
-    maximum: Maximum | None = Field(
-        default=None,
-        description="A ceiling, whichever policy governs a pool. A DGD or a policy above it is "
-        "refused. Derived and tuned values, and a pool that sets nothing, stop at it.",
+    maximum: Maximum | None = optional(
+        "A ceiling on every targeted pool, whichever policy governs it. A DGD or a policy that "
+        "sets a higher value is refused. Derived, tuned and unset limits are lowered to the "
+        "ceiling."
     )
 
     @model_validator(mode="after")
@@ -101,20 +100,20 @@ class ClusterPolicy(Policy):
     def graph_name(self) -> None:
         return None
 
-    def reaches(self, namespace: str, labels: Mapping[str, str]) -> bool:
+    def covers(self, namespace: str, labels: Mapping[str, str]) -> bool:
         selector = self.spec.target.namespace_selector
         return selector is None or selector.matches({**labels, NAMESPACE_LABEL: namespace})
 
     @property
     def reads_namespace_labels(self) -> bool:
-        """Whether a namespace's name is too little to tell if it applies there."""
+        """Whether the policy's scope depends on more of a namespace than its name."""
         selector = self.spec.target.namespace_selector or Selector()
         keys = {*selector.match_labels, *(each.key for each in selector.match_expressions)}
         return bool(keys - {NAMESPACE_LABEL})
 
 
 def maximums_of(policies: Iterable[Policy], audited: bool) -> Iterator[tuple[Policy, Maximum]]:
-    """Those of the cluster's policies that enforce, or else of those that audit."""
+    """Yields each `maximum` of the cluster policies under `Audit`, or else under `Enforce`."""
     for policy in policies:
         if isinstance(policy, ClusterPolicy) and policy.spec.maximum and policy.audits == audited:
             yield policy, policy.spec.maximum

@@ -20,6 +20,8 @@ class Limit(StrEnum):
 SEQUENCE_LIMITS = (Limit.MAX_NUM_SEQS, Limit.MAX_NUM_ACTIVE_SEQS, Limit.MAX_NUM_QUEUED_REQS)
 ENGINE_LIMITS = (*SEQUENCE_LIMITS, Limit.MAX_NUM_BATCHED_TOKENS)
 GATE_LIMITS = (Limit.REQUEST_LIMIT, Limit.WAITING_LIMIT, Limit.QUEUE_LIMIT)
+CAPACITY, ACTIVE_CAP, QUEUED_CAP, BUDGET = ENGINE_LIMITS
+REQUEST, WAITING, QUEUE = GATE_LIMITS
 
 SCOPES = {
     Limit.MAX_NUM_SEQS: "as the engine counts",
@@ -31,7 +33,7 @@ SCOPES = {
 
 
 class Origin(StrEnum):
-    """Strongest first."""
+    """Where a limit's value comes from, in order of falling precedence."""
 
     MANIFEST = "manifest"
     TUNED = "tuned"
@@ -41,7 +43,7 @@ class Origin(StrEnum):
 
 
 class Resolved(NamedTuple):
-    """What a pod really gets. None means unknown or, for a default, no limit."""
+    """The effective value of a limit. None means unknown or, for a default, unlimited."""
 
     value: int | None
     origin: Origin
@@ -54,11 +56,11 @@ INJECTED_ORIGINS = (Origin.TUNED, Origin.POLICY, Origin.DERIVED)
 
 
 def counts_requests(limits: Iterable[str]) -> bool:
-    """Whether any is more than a token budget. The gate's limits follow only from such a one."""
+    """Whether any limit is not the token budget. Only then are the gate's limits derived."""
     return any(limit != Limit.MAX_NUM_BATCHED_TOKENS for limit in limits)
 
 
 def can_refuse(limits: Limits) -> bool:
-    """The other limits only size the engine's batch or the gate's queue."""
+    """Whether a limit is set that refuses requests, and does not only size a batch or a queue."""
     refusing = (Limit.REQUEST_LIMIT, Limit.WAITING_LIMIT, Limit.MAX_NUM_QUEUED_REQS)
     return any(limits.get(limit, UNSET).origin != Origin.DEFAULT for limit in refusing)

@@ -1,10 +1,11 @@
-"""What `tuning.mode: Live` reports of each model, and what it keeps there for the next leader."""
+"""What `tuning.mode: Live` reports for each model, and what it stores for the next leader."""
 
 from enum import StrEnum
 from typing import Self
 
 from pydantic import Field
 
+from dgd_admission.api.policy import optional
 from dgd_admission.api.stored import Stored
 
 _NO_TOKEN_LIMIT = 2**53
@@ -14,17 +15,17 @@ _NO_BATCH_LIMIT = 1e9
 class Thresholds(Stored):
     """A frontend sends no request to a rank above any of these. The defaults refuse nothing."""
 
-    kv_share: float = Field(default=1.0, ge=0, le=1, description="Its KV cache in use, 0 to 1.")
+    kv_share: float = Field(default=1.0, ge=0, le=1, description="KV cache in use, 0 to 1.")
     prefill_tokens: int = Field(
-        default=_NO_TOKEN_LIMIT, ge=0, description="Its prompt tokens that are not yet prefilled."
+        default=_NO_TOKEN_LIMIT, ge=0, description="Prompt tokens that wait for prefill."
     )
     prefill_batches: float = Field(
-        default=_NO_BATCH_LIMIT, ge=0, description="The same, in batches of the engine."
+        default=_NO_BATCH_LIMIT, ge=0, description="The waiting prompt tokens, in engine batches."
     )
 
     @classmethod
     def of(cls, kv_share: float | None, tokens: float | None, batches: float | None) -> Self:
-        """A frontend cannot unset a threshold, so none is a value that is never reached."""
+        """Turns each None into a value that is never reached, as a frontend cannot unset one."""
         return cls(
             kv_share=1.0 if kv_share is None else round(kv_share, 6),
             prefill_tokens=_NO_TOKEN_LIMIT if tokens is None else int(min(tokens, _NO_TOKEN_LIMIT)),
@@ -44,7 +45,7 @@ class Thresholds(Stored):
         )
 
     def in_batches(self, batch_tokens: float) -> "Thresholds":
-        """The same limits, for a frontend that counts prompt tokens only in batches."""
+        """Converts the thresholds for a frontend that counts prompt tokens only in batches."""
         batches = self.prefill_batches
         if self.token_limit is not None:
             batches = min(batches, round(self.token_limit / batch_tokens, 9))
@@ -52,38 +53,37 @@ class Thresholds(Stored):
 
 
 class Learned(Stored):
-    """The loop's estimates. They are no interface: a release may start again without them."""
+    """The control loop's estimates. They are internal, and a later release may discard them."""
 
     values: dict[str, float] = Field(default={}, description="The estimates, by name.")
 
 
 class PromptSize(Stored):
-    """One of the sizes by which the router admits prompts."""
+    """One of the size buckets by which the router admits prompts."""
 
-    min_tokens: int = Field(description="The shortest prompt of this size.")
-    refused_share: float | None = Field(
-        default=None,
-        description="The share of such prompts that the router refused for their size in about "
-        "the last minute, 0 to 1. Absent where it counted none.",
+    min_tokens: int = Field(description="The tokens of the shortest prompt in this bucket.")
+    refused_share: float | None = optional(
+        "The share of this bucket's prompts that the router refused for their size in about the "
+        "last minute, 0 to 1. Absent if the router counted no such prompt."
     )
 
 
 class BudgetAdvice(Stored):
-    """A token budget with which prefills would no longer make answers late. It is never applied."""
+    """A token budget at which prefills would not make responses late. It is only advice."""
 
-    max_num_batched_tokens: int = Field(description="The value for the pool's limit of this name.")
+    max_num_batched_tokens: int = Field(description="The recommended `maxNumBatchedTokens`.")
     prefill_rate_cost: float = Field(
-        description="The share of its prefill rate that the pool would lose, 0 to 1. An estimate."
+        description="The estimated share of its prefill rate that the pool would lose, 0 to 1."
     )
 
 
 class RefusalCause(StrEnum):
-    """Who refused a request. Dynamo counts only some of these apart, so the rest is inferred."""
+    """What refused a request. Dynamo counts only some causes separately; the rest are inferred."""
 
     OBJECTIVE = "objective"
     """Live's thresholds."""
     SIZE = "size"
-    """The router, by Live's sizes."""
+    """The router, by the size buckets that Live gave it."""
     LIMIT = "limit"
     """A worker's gate."""
     FOREIGN = "foreign"
@@ -92,42 +92,39 @@ class RefusalCause(StrEnum):
 
 
 class LiveTraffic(Stored):
-    """What has lately become of some requests."""
+    """The recent outcomes of a set of requests."""
 
     offered: float = Field(
-        description="Requests a second in the last 15 seconds, refused ones included."
+        description="Requests per second in the last 15 seconds, including refused requests."
     )
-    shed_share: float = Field(description="The share of them that was refused, 0 to 1.")
-    refused_by: dict[str, float] | None = Field(
-        default=None,
-        description="The share of those refusals by cause: `objective` (Live's thresholds), `size` "
-        "(the router's sizes), `limit` (a worker's gate), `foreign` (somebody else's thresholds) "
-        "or `other`. Absent where there were none.",
+    shed_share: float = Field(description="The share of offered requests that was refused, 0 to 1.")
+    refused_by: dict[str, float] | None = optional(
+        "The share of the refusals by cause: `objective` (Live's thresholds), `size` (the router's "
+        "size buckets), `limit` (a worker's gate), `foreign` (thresholds that somebody else set) "
+        "or `other`. Absent if no request was refused."
     )
-    on_time_share: float | None = Field(
-        default=None,
-        description="Of the admitted requests that ended in the last minute, the share that met "
-        "the objective, 0 to 1. An estimate. Absent where none ended.",
+    on_time_share: float | None = optional(
+        "The estimated share of admitted requests that met the objective, 0 to 1, among those that "
+        "ended in the last minute. Absent if no request ended."
     )
-    mean_ttft_seconds: float | None = Field(
-        default=None, description="Of the last minute. Absent where no answer began."
+    mean_ttft_seconds: float | None = optional(
+        "The mean time to first token in the last minute. Absent if no response began."
     )
-    mean_itl_seconds: float | None = Field(default=None, description="The same.")
+    mean_itl_seconds: float | None = optional("The mean inter-token latency in the last minute.")
 
 
 class LiveClass(LiveTraffic):
     """The requests of one class for one model."""
 
     name: str = Field(description="The class's name.")
-    priority: int = Field(default=0, description="As in the policy.")
-    kv_threshold: float = Field(description="The KV threshold of its frontends.")
-    prefill_tokens_threshold: int | None = Field(
-        default=None, description="Their token threshold. Absent where there is none."
+    priority: int = Field(default=0, description="The class's priority in the policy.")
+    kv_threshold: float = Field(description="The KV threshold of the class's frontends.")
+    prefill_tokens_threshold: int | None = optional(
+        "The threshold of the class's frontends on waiting prompt tokens. Absent if there is none."
     )
-    pool_share: float | None = Field(
-        default=None,
-        description="Its share of the pool's time that all classes lately took, 0 to 1. An "
-        "estimate. Absent while the pool is idle.",
+    pool_share: float | None = optional(
+        "The class's estimated share of the pool time that all classes recently used, 0 to 1. "
+        "Absent while the pool is idle."
     )
 
 
@@ -136,40 +133,36 @@ class LiveModel(LiveTraffic):
 
     name: str = Field(description="The model's name, as clients send it.")
     kv_threshold: float = Field(
-        description="The share of a rank's KV cache above which it takes no request. With "
-        "classes, this and the next threshold are the highest class's."
+        description="The share of a rank's KV cache in use above which the rank gets no request. "
+        "With classes, this and `prefillTokensThreshold` are those of the highest class."
     )
-    prefill_tokens_threshold: int | None = Field(
-        default=None,
-        description="The prompt tokens waiting at a rank above which it takes no request. "
-        "Absent where there is no such limit.",
+    prefill_tokens_threshold: int | None = optional(
+        "The number of waiting prompt tokens above which a rank gets no request. Absent if there "
+        "is no such threshold."
     )
-    would_shed_share: float | None = Field(
-        default=None,
-        description="Under `Audit`, the share of the offered requests that Live would refuse, 0 "
-        "to 1. An estimate.",
+    would_shed_share: float | None = optional(
+        "Under `Audit`, the estimated share of offered requests that Live would refuse, 0 to 1."
     )
-    idle_ttft_seconds: float | None = Field(
-        default=None, description="The lowest time to first token seen, as on an idle pool."
+    idle_ttft_seconds: float | None = optional(
+        "The latency floor for `ttft`: the lowest time to first token seen, as on an idle pool."
     )
-    idle_itl_seconds: float | None = Field(
-        default=None, description="The lowest inter-token latency seen, as on an idle pool."
+    idle_itl_seconds: float | None = optional(
+        "The latency floor for `itl`: the lowest inter-token latency seen, as on an idle pool."
     )
-    capacity: float | None = Field(
-        default=None,
-        description="How many requests like the recent ones the pool can serve in a second within "
-        "the objective. An estimate, which is rough until the pool has been full.",
+    capacity: float | None = optional(
+        "The estimated requests per second that the pool can serve within the objective, for "
+        "traffic like the recent traffic. The estimate is rough until the pool has been full."
     )
-    prefill_rate: int | None = Field(
-        default=None, description="The uncached prompt tokens that a rank prefills in a second."
+    prefill_rate: int | None = optional(
+        "The uncached prompt tokens that a rank prefills per second."
     )
-    sizes: tuple[PromptSize, ...] | None = Field(
-        default=None, description="Absent unless the frontends admit by size."
+    sizes: tuple[PromptSize, ...] | None = optional(
+        "The router's size buckets. Absent unless the frontends admit by size."
     )
-    advice: BudgetAdvice | None = Field(
-        default=None, description="Present where prefills have lately made answers late."
+    advice: BudgetAdvice | None = optional(
+        "A lower token budget. Present if prefills have recently made responses late."
     )
-    classes: tuple[LiveClass, ...] | None = Field(
-        default=None, description="From the highest on. Absent unless the graph has classes."
+    classes: tuple[LiveClass, ...] | None = optional(
+        "The classes, highest priority first. Absent unless the graph has classes."
     )
-    learned: Learned | None = Field(default=None, description="What the next leader starts from.")
+    learned: Learned | None = optional("The estimates that the operator's next leader starts from.")

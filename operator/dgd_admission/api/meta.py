@@ -10,7 +10,6 @@ from dgd_admission.api.names import LIMITS_MANAGER, MANAGER, Json
 
 FieldPath: TypeAlias = tuple[str | int, ...]
 
-
 _PLAIN_KEY = re.compile(r"[\w-]+")
 
 
@@ -23,18 +22,18 @@ class Key(NamedTuple):
 
 
 def key_of(obj: Json) -> Key:
-    """An object that uses `generateName` reaches a mutating webhook with no name."""
+    """Returns an object's key. With `generateName`, a mutating webhook sees an empty name."""
     metadata = obj["metadata"]
     return Key(metadata.get("namespace", ""), metadata.get("name", ""))
 
 
 def annotations_of(obj: Json) -> dict[str, str]:
-    """Server-side apply sends null for a map whose last key it has removed."""
+    """Returns the annotations. Server-side apply sends null once it has removed the last one."""
     return (obj.get("metadata") or {}).get("annotations") or {}
 
 
 def condition_of(obj: Json, type_: str) -> Json:
-    """Empty where the object has no such condition."""
+    """Returns the object's condition of this type, or an empty dict."""
     conditions = (obj.get("status") or {}).get("conditions") or ()
     return next((condition for condition in conditions if condition["type"] == type_), {})
 
@@ -54,7 +53,7 @@ def last_writer(obj: Json) -> str | None:
 
 
 def timestamp(moment: datetime) -> str:
-    """A time in UTC, as conditions and Events hold it."""
+    """Formats a time in UTC for a condition or an Event."""
     return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
@@ -74,7 +73,7 @@ def digest(*values: object) -> str:
 
 
 def unshared_copy(value: Any) -> Any:
-    """Unlike `deepcopy`, this parts the objects that YAML aliases share, and does not recurse."""
+    """Copies deeply without recursion. Unlike `deepcopy`, it separates what YAML aliases share."""
     holder = [value]
     pending: list[Any] = [holder]
     while pending:

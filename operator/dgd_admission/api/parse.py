@@ -49,7 +49,7 @@ class PolicyError(ValueError):
 
 
 def parse_policy(obj: Json) -> Policy:
-    """The policy that `obj` holds, or a `PolicyError`."""
+    """Returns the policy in `obj`, or raises a `PolicyError`."""
     problems = [unknown_field((key,), _TOP_LEVEL) for key in obj if key not in _TOP_LEVEL]
     model = ClusterPolicy if obj.get("kind") == CLUSTER_POLICY_KIND else Policy
     try:
@@ -64,7 +64,7 @@ def parse_policy(obj: Json) -> Policy:
 
 
 def _without_nulls(value: Any) -> Any:
-    """The API server drops a field that is null, as YAML's `rollout:` with nothing under it."""
+    """Drops null fields as the API server does, such as `rollout:` with nothing under it."""
     if isinstance(value, list):
         return [_without_nulls(item) for item in value]
     if not isinstance(value, dict):
@@ -101,7 +101,7 @@ def _problem(model: type[Policy], error: ErrorDetails) -> Problem:
 
 
 def _percentile(value: object) -> str:
-    """Says what to write where the meaning is plain, as for 0.95, `95%` or `p95`."""
+    """Describes a bad percentile, and suggests the right form of 0.95, `95%` or `p95`."""
     expected = f"must be a number from {MIN_PERCENTILE:g} to {MAX_PERCENTILE:g}"
     problem = f"{expected}, not {repr(value)[:_MAX_SHOWN]}"
     written = None if isinstance(value, bool) else _PERCENTILE.fullmatch(str(value))
@@ -126,7 +126,7 @@ def unknown_field(path: FieldPath, known: tuple[str, ...]) -> Problem:
 
 
 def _locate(model: type[Policy], location: FieldPath) -> tuple[FieldPath, tuple[str, ...]]:
-    """The field path in pydantic's location, and the field names that are valid at its end."""
+    """Returns the field path of pydantic's location, and the field names that are valid there."""
     annotation: Any = model
     known: tuple[str, ...] = ()
     for depth, step in enumerate(location):

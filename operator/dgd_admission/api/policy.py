@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from enum import StrEnum
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, model_validator
 from pydantic.alias_generators import to_camel
@@ -13,7 +13,7 @@ MAX_CLASSES = 16
 MIN_PERCENTILE, MAX_PERCENTILE = 50, 99.9
 MAX_MODELS = 64
 ZERO_OBJECTIVE = "no request can meet a `ttft` or `itl` of zero; raise it, or leave it out"
-ONLY_UNDER_LIVE = "only `Live` holds the objectives of `classes` and `models`; set `mode: Live`"
+ONLY_UNDER_LIVE = "only `Live` reads the objectives of `classes` and `models`; set `mode: Live`"
 _CLUSTER_PREFIX = "cdap/"
 _SECONDS_PER_UNIT = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
 _DURATION_PART = r"([0-9]+(?:\.[0-9]+)?)(ms|s|m|h)"
@@ -25,14 +25,21 @@ Auto = Literal["auto"]
 
 
 def seconds(duration: str) -> float:
-    """The length of a validated duration such as `100ms` or `1h30m`."""
+    """Returns the seconds in a validated duration such as `100ms` or `1h30m`."""
     parts = re.findall(_DURATION_PART, duration)
     return sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in parts)
 
 
-def require_above_zero(*latencies: str | None) -> None:
-    if not all(seconds(latency) for latency in latencies if latency):
+def optional(description: str) -> Any:
+    """Declares a field that is None unless it is set."""
+    return Field(default=None, description=description)
+
+
+def require_above_zero(part: Any) -> Any:
+    """Validates that neither the `ttft` nor the `itl` of a model is zero."""
+    if not all(seconds(latency) for latency in (part.ttft, part.itl) if latency):
         raise ValueError(ZERO_OBJECTIVE)
+    return part
 
 
 class Model(BaseModel):
@@ -44,9 +51,9 @@ class Model(BaseModel):
 
 
 class Requirement(Model):
-    """One condition on a label."""
+    """A requirement that one label must meet."""
 
-    key: str = Field(description="The label's key.")
+    key: str = Field(description="The key of the label.")
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"] = Field(
         description="How the label relates to `values`."
     )
@@ -64,11 +71,11 @@ class Requirement(Model):
 
 
 class Selector(Model):
-    """A Kubernetes label selector. An empty one selects everything."""
+    """A Kubernetes label selector. An empty selector matches everything."""
 
     match_labels: dict[str, str] = Field(default={}, description="Labels that must all match.")
     match_expressions: tuple[Requirement, ...] = Field(
-        default=(), description="Conditions that must all hold."
+        default=(), description="Requirements that must all be met."
     )
 
     def matches(self, labels: Mapping[str, str]) -> bool:
@@ -78,15 +85,14 @@ class Selector(Model):
 
 
 class Target(Model):
-    """The DGDs that a policy governs, always in its own namespace."""
+    """The DGDs that a policy governs, which are always in the policy's own namespace."""
 
     name: str | None = Field(
         default=None, min_length=1, max_length=253, description="The name of one DGD."
     )
-    selector: Selector | None = Field(
-        default=None,
-        description="A label selector over DGDs. A pool takes its limits from the strongest "
-        "policy that sets any for it: one that names the DGD, then the oldest that selects it.",
+    selector: Selector | None = optional(
+        "A label selector for DGDs. If several policies set limits for a pool, a policy that names "
+        "the DGD takes precedence, and then the oldest policy that selects it."
     )
 
     @model_validator(mode="after")
@@ -97,45 +103,39 @@ class Target(Model):
 
 
 class PoolLimits(Model):
-    """The limits of a worker pool. Changing any of them restarts that pool's pods."""
+    """The limits of a worker pool. Changing any limit restarts that pool's pods."""
 
-    request_limit: Positive | Auto | None = Field(
-        default=None,
-        description="Requests that the gate lets into the engine at once, per data-parallel "
-        "rank. `auto`, or unset beside another limit on requests: the smaller of the active "
-        "cap and the engine's capacity.",
+    request_limit: Positive | Auto | None = optional(
+        "How many requests Dynamo's admission gate lets into the engine at once, per data-parallel "
+        "rank. With `auto`, or if only other limits on requests are set, it is the smaller of "
+        "`maxNumActiveSeqs` and the engine's capacity."
     )
-    waiting_limit: Positive | Auto | None = Field(
-        default=None,
-        description="Admitted requests that may be waiting for their first token, per rank. "
-        "`auto`, or unset beside another limit: the request limit.",
+    waiting_limit: Positive | Auto | None = optional(
+        "How many admitted requests may wait for their first token, per rank. With `auto`, or if "
+        "only other limits on requests are set, it equals the request limit."
     )
-    queue_limit: NonNegative | Auto | None = Field(
-        default=None,
-        description="Requests that may queue at the gate, per rank; the next gets HTTP 529. "
-        "0 means no queue. `auto`, or unset beside another limit: twice the request limit.",
+    queue_limit: NonNegative | Auto | None = optional(
+        "How many requests may queue at the gate, per rank. Further requests get HTTP 529, and 0 "
+        "means no queue. With `auto`, or if only other limits on requests are set, it is twice the "
+        "request limit."
     )
-    max_num_seqs: Positive | None = Field(
-        default=None,
-        description="The engine's capacity in sequences: `--max-num-seqs` or its equivalent, "
-        "counted as that engine counts it. Unset: the engine's own.",
+    max_num_seqs: Positive | None = optional(
+        "The engine's capacity in sequences: `--max-num-seqs` or its equivalent, counted as that "
+        "engine counts it. Unset: the engine's default."
     )
-    max_num_active_seqs: Positive | None = Field(
-        default=None,
-        description="vLLM 0.31 or later: sequences that run at once, per engine. It must not "
-        "exceed `maxNumSeqs`. Unset: no cap.",
+    max_num_active_seqs: Positive | None = optional(
+        "The active cap: how many sequences run at once, per engine. It needs vLLM 0.31 or later, "
+        "and must not exceed `maxNumSeqs`. Unset: no cap."
     )
-    max_num_queued_reqs: Positive | None = Field(
-        default=None,
-        description="vLLM 0.30 or later: running plus waiting requests per API server, across "
-        "its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.",
+    max_num_queued_reqs: Positive | None = optional(
+        "How many requests one vLLM API server takes, running or waiting, across its ranks. "
+        "Further requests get HTTP 500. It needs vLLM 0.30 or later. Unset: no cap."
     )
-    max_num_batched_tokens: Positive | None = Field(
-        default=None,
-        description="The engine's token budget for one step: `--max-num-batched-tokens` or its "
-        "equivalent, counted as that engine counts it. It bounds how long a prefill stalls "
-        "running answers. It refuses no request, and no other limit follows from it. Unset: the "
-        "engine's own.",
+    max_num_batched_tokens: Positive | None = optional(
+        "The engine's token budget for one step: `--max-num-batched-tokens` or its equivalent, "
+        "counted as that engine counts it. It bounds how long a prefill stalls running responses. "
+        "It refuses no request, and no other limit is derived from it. Unset: the engine's "
+        "default."
     )
 
 
@@ -144,38 +144,36 @@ class Rollout(Model):
 
     allow_downtime: StrictBool = Field(
         default=False,
-        description="Standalone mode: replace a pool's only pod when there is no spare GPU for "
-        "its successor. The model is unavailable until the new pod is ready.",
+        description="In standalone mode, replaces a pool's only pod even when no GPU is free for "
+        "the new pod. The model is unavailable until the new pod is ready.",
     )
     drain: StrictBool = Field(
         default=False,
-        description="Companion mode and `render`: also drain workers, by a preStop hook and a "
-        "grace period in the DGD, which restarts them once. Standalone mode always drains.",
+        description="In companion mode and for `render`, adds a preStop hook and a grace period to "
+        "the DGD so that workers drain. This restarts the workers once. Standalone mode always "
+        "drains.",
     )
     together: StrictBool = Field(
         default=False,
-        description="Standalone mode: on any change to a worker, start a second copy of the whole "
-        "graph and switch the frontends over, as a change of model does. It needs GPUs for that "
-        "copy.",
+        description="In standalone mode, handles any change to a worker like a change of model: a "
+        "second copy of the whole graph starts, and the frontends switch to it. That copy needs "
+        "GPUs.",
     )
-    ready_timeout: Duration | None = Field(
-        default=None,
-        description="Standalone mode: how long a new pod may take to serve before its rollout "
-        "is halted. Unset: one hour, or what the DGD's own startup probe allows if that is longer.",
+    ready_timeout: Duration | None = optional(
+        "In standalone mode, how long a new pod may take to serve before its rollout is halted. "
+        "Unset: one hour, or the time that the DGD's startup probe allows if that is longer."
     )
     max_concurrent_graphs: Positive = Field(
-        default=1, description="How many of the selected DGDs take a policy change at one time."
+        default=1, description="How many of the targeted DGDs roll out a policy change at once."
     )
 
 
 class Bounds(Model):
     """The range within which the tuner may move one pool's limits."""
 
-    min_request_limit: Positive | None = Field(
-        default=None, description="The lowest request limit, per rank. Unset: 1."
-    )
-    max_request_limit: Positive | None = Field(
-        default=None, description="The highest request limit, per rank. Unset: the capacity."
+    min_request_limit: Positive | None = optional("The lowest request limit, per rank. Unset: 1.")
+    max_request_limit: Positive | None = optional(
+        "The highest request limit, per rank. Unset: the engine's capacity."
     )
 
     @model_validator(mode="after")
@@ -188,9 +186,9 @@ class Bounds(Model):
 class RoleBounds(Model):
     """The tuner's bounds by role."""
 
-    prefill: Bounds | None = Field(default=None, description="Bounds for prefill pools.")
-    decode: Bounds | None = Field(default=None, description="Bounds for decode pools.")
-    aggregated: Bounds | None = Field(default=None, description="Bounds for aggregated pools.")
+    prefill: Bounds | None = optional("Bounds for prefill pools.")
+    decode: Bounds | None = optional("Bounds for decode pools.")
+    aggregated: Bounds | None = optional("Bounds for aggregated pools.")
 
 
 class TuningMode(StrEnum):
@@ -201,17 +199,12 @@ class TuningMode(StrEnum):
 
 
 class ModelObjective(Model):
-    """The objective of one model. What it leaves unset is the policy's."""
+    """The objective of one model. A latency that is unset here comes from `tuning`."""
 
-    ttft: Duration | None = Field(default=None, description="The longest time to first token.")
-    itl: Duration | None = Field(
-        default=None, description="The longest mean inter-token latency of a request."
-    )
+    ttft: Duration | None = optional("The longest time to first token.")
+    itl: Duration | None = optional("The longest mean inter-token latency of a request.")
 
-    @model_validator(mode="after")
-    def _above_zero(self) -> Self:
-        require_above_zero(self.ttft, self.itl)
-        return self
+    _above_zero = model_validator(mode="after")(require_above_zero)
 
 
 class TrafficClass(Model):
@@ -220,94 +213,89 @@ class TrafficClass(Model):
     name: str = Field(
         pattern="^[a-z0-9]([-a-z0-9]*[a-z0-9])?$",
         max_length=63,
-        description="Its name in the status and in metrics.",
+        description="The name of the class in the status and in metrics.",
     )
     frontends: tuple[str, ...] = Field(
         min_length=1,
         max_length=MAX_CLASSES,
-        description="The names of its frontend components. A frontend that no class lists belongs "
-        "to the highest class.",
+        description="The names of the frontend components whose requests are in this class. A "
+        "frontend that no class lists belongs to the class of the highest priority.",
     )
     priority: StrictInt = Field(
         default=0,
         ge=-MAX_LIMIT,
         le=MAX_LIMIT,
-        description="A higher priority is served first, and a lower one gets what is left.",
+        description="A class of higher priority is served first. Lower classes get what is left.",
     )
     weight: Positive = Field(
         default=1,
-        description="Classes of one priority share the pool's time in proportion to their weights. "
-        "What one of them leaves unused, the others take.",
+        description="Classes of equal priority share the pool's time in proportion to their "
+        "weights. Time that one class leaves unused goes to the others.",
     )
-    ttft: Duration | None = Field(
-        default=None,
-        description="Its longest time to first token. Unset: the model's, or else the policy's.",
+    ttft: Duration | None = optional(
+        "The longest time to first token. Unset: the model's `ttft`, or else `tuning.ttft`."
     )
-    itl: Duration | None = Field(
-        default=None,
-        description="Its longest mean inter-token latency. Unset: the model's, or else the "
-        "policy's. All classes share one step time, so the strictest with traffic governs.",
+    itl: Duration | None = optional(
+        "The longest mean inter-token latency of a request. Unset: the model's `itl`, or else "
+        "`tuning.itl`. All classes share the engine's steps, so the strictest `itl` among the "
+        "classes that have traffic applies to all of them."
     )
     counts_as_demand: StrictBool = Field(
         default_factory=bool,
-        description="Also ask autoscalers for replicas for this class. Classes of the highest "
-        "priority always count.",
+        description="Counts the load of this class in the replicas that autoscalers are asked for. "
+        "Classes of the highest priority always count.",
     )
 
-    @model_validator(mode="after")
-    def _above_zero(self) -> Self:
-        require_above_zero(self.ttft, self.itl)
-        return self
+    _above_zero = model_validator(mode="after")(require_above_zero)
 
 
 class Tuning(Model):
-    """A latency objective, and what to do about it."""
+    """A latency objective, and how the operator meets it."""
 
     mode: TuningMode = Field(
         default=TuningMode.LIVE,
-        description="`Live` holds the objective by the frontends' thresholds, and restarts no "
-        "worker. `Recommend` reports limits in the status, and leaves a weaker policy's `Live` in "
-        "force. `Apply` also sets them, which restarts pods, and needs `target.name`. These two "
-        "need Prometheus. `Disabled` lifts the thresholds at once, also those of a weaker policy.",
+        description="`Live` meets the objective by shedding load at the frontends, and restarts no "
+        "worker. `Recommend` reports better limits in the status, and leaves `Live` in force if a "
+        "policy of lower precedence sets it. `Apply` also sets those limits, which restarts pods, "
+        "and needs `target.name`. Both need Prometheus. `Disabled` stops `Live` at once, even if a "
+        "policy of lower precedence sets it.",
     )
-    ttft: Duration | None = Field(default=None, description="The longest time to first token.")
-    itl: Duration | None = Field(
-        default=None, description="The longest mean inter-token latency of a request."
-    )
+    ttft: Duration | None = optional("The longest time to first token.")
+    itl: Duration | None = optional("The longest mean inter-token latency of a request.")
     percentile: float | None = Field(
         default=None,
         strict=True,
         ge=MIN_PERCENTILE,
         le=MAX_PERCENTILE,
-        description="`Live`: the percentage of admitted requests that must meet both `ttft` and "
-        "`itl`. A higher one refuses more. Changing it restarts nothing. Unset: 95.",
+        description="Under `Live`, the percentage of admitted requests that must meet both `ttft` "
+        "and `itl`. A higher value refuses more requests. Changing it restarts nothing. Unset: 95.",
     )
     models: dict[str, ModelObjective] = Field(
         default_factory=dict,
         max_length=MAX_MODELS,
-        description="`Live`: objectives by the name under which a model is served. They beat "
-        "`ttft` and `itl`.",
+        description="Under `Live`, objectives for single models, by served model name. They take "
+        "precedence over `ttft` and `itl`.",
     )
     classes: tuple[TrafficClass, ...] = Field(
         default_factory=tuple,
         max_length=MAX_CLASSES,
-        description="`Live`: who is served first, by the frontend that takes the request. Changing "
-        "a priority or a weight restarts nothing.",
+        description="Under `Live`, which traffic is served first. A request's class is that of the "
+        "frontend that receives it. Changing a priority or a weight restarts nothing.",
     )
-    by_size: StrictBool | None = Field(
-        default=None,
-        description="`Live` with a `ttft`: also admit by prompt size, which replaces the frontends "
-        "once the prefill rate is measured, and when `ttft` or that rate changes. Unset: on, but "
-        "frontends that an earlier release put under `Live` wait for their next rollout.",
+    by_size: StrictBool | None = optional(
+        "Under `Live` with a `ttft`, also admits requests by prompt size, so that long prompts are "
+        "refused first. The frontend pods are replaced once the prefill rate is measured, and when "
+        "`ttft` or that rate changes. Unset: on, but frontends that an earlier release of the "
+        "operator set up for `Live` wait for their next rollout."
     )
     cooldown: Duration = Field(
-        default="30m", description="The shortest time between two steps of `Apply`."
+        default="30m", description="Under `Apply`, the shortest time between two changes of limits."
     )
-    bounds: RoleBounds | None = Field(default=None, description="Bounds on the tuned limits.")
+    bounds: RoleBounds | None = optional("Bounds on the tuned limits.")
 
     @model_validator(mode="after")
     def _has_objective(self) -> Self:
-        objectives = [seconds(half) for p in self._parts for half in (p.ttft, p.itl) if half]
+        objectives = [seconds(each) for p in self._parts for each in (p.ttft, p.itl) if each]
         if self.mode != TuningMode.DISABLED and not (objectives and all(objectives)):
             raise ValueError("tuning needs an objective above zero: set `ttft`, `itl` or both")
         return self
@@ -330,16 +318,11 @@ class Tuning(Model):
 
     @property
     def acts(self) -> bool:
-        """Whether it changes what a graph admits."""
+        """Whether this mode changes what a graph admits, and does not only advise."""
         return self.mode in (TuningMode.LIVE, TuningMode.APPLY)
 
     @property
-    def holds_ttft(self) -> bool:
-        """For any model or class."""
-        return any(part.ttft for part in self._parts)
-
-    @property
-    def holds_itl(self) -> bool:
+    def has_itl(self) -> bool:
         return any(part.itl for part in self._parts)
 
 
@@ -354,37 +337,35 @@ class PolicySpec(Model):
     target: Target = Field(description="The DGDs to govern: by `name` or by `selector`.")
     mode: Mode = Field(
         default=Mode.ENFORCE,
-        description="`Audit` reports what would change and changes nothing: the limits and the "
-        "objective that were in force stay in force.",
+        description="`Enforce` applies the policy. `Audit` only reports what would change: the "
+        "limits and the objective that were in force stay in force.",
     )
     suspend: StrictBool = Field(
         default_factory=bool,  # No default in the CRD, so a stored policy reads back unchanged.
-        description="Replace no pod because of this policy: a rollout of its limits stops where "
-        "it is, and the tuner takes no step. Repairs, scaling and the thresholds of `Live` go on. "
-        "It keeps the DGDs that it governed, even if `target` no longer matches them.",
+        description="Stops this policy from replacing pods: a rollout of its limits pauses, and "
+        "the tuner changes no limit. Repairs, scaling and load shedding under `Live` continue. The "
+        "policy keeps the DGDs that it governed, even if `target` no longer matches them.",
     )
     stands_in_for: tuple[Annotated[str, Field(max_length=258)], ...] = Field(
         default_factory=tuple,
         max_length=MAX_CLASSES,
-        description="Set by `undo`: the policies that are gone, and whose settings this one "
-        "repeats. Once one of them targets the DGD again, this policy is the weakest of all.",
+        description="Set by `dgd-admission undo`: the policies that no longer apply, and whose "
+        "settings this policy restores. Once any of them targets the DGD again, this policy has "
+        "the lowest precedence.",
     )
-    defaults: PoolLimits | None = Field(
-        default=None, description="Limits for every prefill, decode and aggregated pool."
-    )
-    prefill: PoolLimits | None = Field(default=None, description="Limits for prefill pools.")
-    decode: PoolLimits | None = Field(default=None, description="Limits for decode pools.")
-    aggregated: PoolLimits | None = Field(
-        default=None, description="Limits for pools that do both prefill and decode."
-    )
+    defaults: PoolLimits | None = optional("Limits for every prefill, decode and aggregated pool.")
+    prefill: PoolLimits | None = optional("Limits for prefill pools.")
+    decode: PoolLimits | None = optional("Limits for decode pools.")
+    aggregated: PoolLimits | None = optional("Limits for pools that do both prefill and decode.")
     components: dict[str, PoolLimits] = Field(
         default={},
-        description="Limits by component name. They beat the role's, which beat `defaults`.",
+        description="Limits by component name. They take precedence over the limits for the pool's "
+        "role, which take precedence over `defaults`.",
     )
     rollout: Rollout = Field(
         default_factory=Rollout, description="How a change of limits reaches the pods."
     )
-    tuning: Tuning | None = Field(default=None, description="A latency objective to hold.")
+    tuning: Tuning | None = optional("A latency objective, and how the operator meets it.")
 
     @model_validator(mode="after")
     def _apply_names_one_graph(self) -> Self:
@@ -405,13 +386,13 @@ class Metadata(Model):
 
 
 class PolicyRef(NamedTuple):
-    """Identifies a policy. The cluster's have no namespace."""
+    """Identifies a policy. A cluster policy has an empty namespace."""
 
     namespace: str
     name: str
 
     def __str__(self) -> str:
-        """As messages and statuses name it, in a form that kubectl takes."""
+        """Returns the name that messages and statuses show, in a form that kubectl accepts."""
         return self.name if self.namespace else f"{_CLUSTER_PREFIX}{self.name}"
 
     @classmethod
@@ -435,11 +416,11 @@ class Policy(Model):
 
     @property
     def graph_name(self) -> str | None:
-        """The one DGD that it is for. None if it can govern many."""
+        """The name of the one DGD that the policy targets. None if it can govern many."""
         return self.spec.target.name
 
-    def reaches(self, namespace: str, labels: Mapping[str, str]) -> bool:
-        """Whether it applies in the namespace that has these labels."""
+    def covers(self, namespace: str, labels: Mapping[str, str]) -> bool:
+        """Whether a namespace with these labels is in the policy's scope."""
         return namespace == self.metadata.namespace
 
     def with_rollout(self, rollout: Rollout) -> Self:
@@ -450,11 +431,11 @@ class Policy(Model):
 
     @property
     def audits(self) -> bool:
-        """Whether it only reports what it would change."""
+        """Whether the policy only reports what it would change."""
         return self.spec.mode == Mode.AUDIT
 
     @property
     def live(self) -> Tuning | None:
-        """Its objective, if that is to be held live."""
+        """The policy's `tuning`, if its mode is `Live`."""
         tuning = self.spec.tuning
         return tuning if tuning and tuning.mode == TuningMode.LIVE else None

@@ -1,4 +1,4 @@
-"""Kubernetes' quantities. The client library's parser is too slow to import for `check`."""
+"""Parses Kubernetes quantities. The client library's parser is too slow to import for `check`."""
 
 import re
 from fractions import Fraction

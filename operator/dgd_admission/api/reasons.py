@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class ReadyReason(StrEnum):
-    """Where a graph, or a policy, stands. Members run from the best to the worst."""
+    """The state of a graph or a policy. The members are in order of rising severity."""
 
     OVERRIDDEN = "Overridden"
     SERVING = "Serving"
@@ -39,24 +39,24 @@ class ReadyReason(StrEnum):
     INVALID_POLICY = "InvalidPolicy"
 
     @property
-    def gravity(self) -> int:
-        return _GRAVITY[self]
+    def severity(self) -> int:
+        return _SEVERITY[self]
 
     @property
     def ready(self) -> bool:
-        return self.gravity < ReadyReason.NO_TARGET.gravity
+        return self.severity < ReadyReason.NO_TARGET.severity
 
     @property
     def stalled(self) -> bool:
-        """Whether it takes a person, or new capacity, to get on."""
-        return self.gravity >= ReadyReason.LIMITS_NOT_WRITTEN.gravity
+        """Whether progress needs a person, or new capacity."""
+        return self.severity >= ReadyReason.LIMITS_NOT_WRITTEN.severity
 
 
-_GRAVITY = {reason: index for index, reason in enumerate(ReadyReason)}
+_SEVERITY = {reason: index for index, reason in enumerate(ReadyReason)}
 
 
 class Readiness(NamedTuple):
-    """Where something stands, and why."""
+    """The state of a pool, a graph or a policy, with its explanation."""
 
     reason: ReadyReason
     message: str = ""
@@ -64,20 +64,20 @@ class Readiness(NamedTuple):
     """Quotes a container or the API server. It may hold a secret, so no event or log repeats it."""
 
     def of(self, name: str) -> "Readiness":
-        """The same, as said of a part by the whole."""
+        """Returns this state with the name of its pool or graph before the message."""
         return self._replace(message=f"{name}: {self.message}")
 
 
 def gravest(*states: Readiness) -> Readiness:
-    """The first of the worst."""
-    return max(states, key=lambda state: state.reason.gravity)
+    """Returns the most severe state, or the first of several that are equally severe."""
+    return max(states, key=lambda state: state.reason.severity)
 
 
 class InForceReason(StrEnum):
-    """What the workers' own reports say about their limits, from the best to the worst."""
+    """Whether the workers report the intended limits, in order of rising severity."""
 
     SCALED_TO_ZERO = "ScaledToZero"
-    """First, so that such a pool does not keep its graph from being confirmed."""
+    """The least severe, so that an empty pool does not keep its graph from being confirmed."""
     CONFIRMED = "Confirmed"
     NO_READY_PODS = "NoReadyPods"
     ROLLING_OUT = "RollingOut"

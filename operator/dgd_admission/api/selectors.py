@@ -1,6 +1,6 @@
-"""What Kubernetes refuses in a label selector, where a CRD's schema lets it pass.
+"""Finds label keys and values that Kubernetes refuses in a selector, but a CRD's schema accepts.
 
-These are no part of the model, so that a policy that is stored with one can still be read.
+These checks are not in the model, so that a stored policy with such a selector can still be read.
 """
 
 import re
@@ -46,4 +46,6 @@ def _check(text: str, part: str, path: FieldPath) -> Iterator[Problem]:
         fix = "a selector has no wildcards, so list each value, or select by a common label"
     elif "," in text:
         fix = "give each value as an item of its own, under `In` or `NotIn`"
-    yield Problem(path, f"{text[:64]!r} is no label {part}, so nothing has it; {fix}")
+    yield Problem(
+        path, f"{text[:64]!r} is not a valid label {part}, so no object can have it; {fix}"
+    )

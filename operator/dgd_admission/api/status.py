@@ -1,4 +1,4 @@
-"""The status of a policy of either kind, and that of a DGD in standalone mode."""
+"""The status of a policy of either kind, and the status of a DGD in standalone mode."""
 
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
@@ -10,6 +10,7 @@ from dgd_admission.api.enforced import Enforced
 from dgd_admission.api.limits import Origin
 from dgd_admission.api.meta import Key
 from dgd_admission.api.names import MANAGER, Json
+from dgd_admission.api.policy import optional
 from dgd_admission.api.stored import Stored
 from dgd_admission.api.tuning_status import TuningStatus
 
@@ -21,46 +22,48 @@ Truth = Literal["True", "False", "Unknown"]
 
 
 class Verdict(Stored):
-    """An answer with its cause."""
+    """The result of a check, with its cause."""
 
     status: Truth = Field(description="`True`, `False` or `Unknown`.")
     reason: str = Field(description="The cause, as one word.")
-    message: str = Field(default="", description="The cause, and what to do, for people.")
+    message: str = Field(default="", description="The cause and the fix, in plain text.")
 
 
 class Condition(Verdict):
     """A Kubernetes condition."""
 
     type: str = Field(description="`Ready`, `Reconciling`, `Stalled`, `InForce` or `Tuning`.")
-    observed_generation: int = Field(description="The generation that it describes.")
+    observed_generation: int = Field(description="The generation that the condition describes.")
     last_transition_time: str = Field(description="When `status` last changed.")
 
 
 class LimitStatus(Stored):
     """One limit of a pool."""
 
-    value: int | None = Field(default=None, description="Absent where unknown or unlimited.")
-    origin: str = Field(description="`manifest`, `tuned`, `policy`, `derived` or `default`.")
+    value: int | None = optional("The limit's value. Absent if it is unknown or unlimited.")
+    origin: str = Field(
+        description="Its source: `manifest`, `tuned`, `policy`, `derived` or `default`."
+    )
 
 
 def stated(limits: Mapping[str, LimitStatus]) -> dict[str, LimitStatus]:
-    """Without the runtime's defaults."""
+    """Returns the limits that somebody set, without the runtime's defaults."""
     return {name: limit for name, limit in limits.items() if limit.origin != Origin.DEFAULT}
 
 
 def changed_limits(old: Mapping[str, LimitStatus], new: Mapping[str, LimitStatus]) -> list[str]:
-    """Their names. Another origin for the same value is no change."""
+    """Returns the names of the limits whose values differ. Origins are not compared."""
     before, after = ({name: x.value for name, x in limits.items()} for limits in (old, new))
     return [name for name in before | after if before.get(name) != after.get(name)]
 
 
 class Progress(Stored):
-    """How far a pool's pods are from what is wanted."""
+    """How far the rollout of a pool has come."""
 
-    reason: str = Field(description="Where the pool stands, as one word.")
-    message: str = Field(default="", description="What it waits for, or what went wrong.")
-    replicas: int = Field(description="Pods wanted.")
-    updated: int = Field(description="Serving pods that have the wanted spec and limits.")
+    reason: str = Field(description="The state of the pool, as one word.")
+    message: str = Field(default="", description="What the pool waits for, or what went wrong.")
+    replicas: int = Field(description="The desired number of pods.")
+    updated: int = Field(description="Serving pods that have the desired spec and limits.")
     serving: int = Field(description="Serving pods of any revision.")
 
 
@@ -70,23 +73,22 @@ class PoolStatus(Stored):
     component: str = Field(description="The component's name in the DGD.")
     role: str = Field(description="`prefill`, `decode`, `aggregated` or `encode`.")
     dialect: str = Field(description="Which gate variables the runtime reads.")
-    policy: str | None = Field(default=None, description="The policy that gives it its limits.")
-    protected: bool | None = Field(
-        default=None,
-        description="Whether a limit can refuse its requests, or `Live` can and has its thresholds "
-        "in force. Absent for a router.",
+    policy: str | None = optional("The policy that sets the pool's limits.")
+    protected: bool | None = optional(
+        "Whether the pool can shed load, by a limit or by thresholds of `Live` that are in force. "
+        "Absent for a router component."
     )
-    limits: dict[str, LimitStatus] = Field(description="The limits that pods are given.")
-    pending_limits: dict[str, LimitStatus] | None = Field(
-        default=None, description="The limits that the policy asks for, while they are held back."
+    limits: dict[str, LimitStatus] = Field(description="The pool's effective limits.")
+    pending_limits: dict[str, LimitStatus] | None = optional(
+        "The limits that the policy asks for, while they are deferred or only audited."
     )
-    rollout: Progress | None = Field(default=None, description="The state of the pool's pods.")
+    rollout: Progress | None = optional("The state of the pool's pods.")
     in_force: Verdict = Field(description="Whether the workers report these limits.")
     image_digests: tuple[str, ...] = Field(
         default=(), description="The images that the ready workers run."
     )
-    reported_capacity: int | None = Field(
-        default=None, description="The lowest `max_num_seqs` that a worker registered, per rank."
+    reported_capacity: int | None = optional(
+        "The lowest `max_num_seqs` that a worker registered, per rank."
     )
 
     @property
@@ -98,13 +100,13 @@ class GraphStatus(Stored):
     """The result for one DGD."""
 
     name: str = Field(description="The DGD's name.")
-    namespace: str | None = Field(default=None, description="Given by a cluster's policy.")
+    namespace: str | None = optional("The DGD's namespace, under a cluster policy.")
     observed_generation: int = Field(default=0, description="The DGD's generation.")
-    policy: str | None = Field(default=None, description="The policy that governs it.")
-    policy_generation: int | None = Field(default=None, description="That policy's generation.")
-    reason: str = Field(description="Where the graph stands, as one word.")
-    message: str = Field(default="", description="The same, for people.")
-    pools: tuple[PoolStatus, ...] = Field(default=(), description="Its worker pools.")
+    policy: str | None = optional("The policy that governs the DGD.")
+    policy_generation: int | None = optional("That policy's generation.")
+    reason: str = Field(description="The state of the DGD, as one word.")
+    message: str = Field(default="", description="The state of the DGD, in plain text.")
+    pools: tuple[PoolStatus, ...] = Field(default=(), description="The DGD's worker pools.")
     findings: tuple[str, ...] = Field(
         default=(), description=f"The first {MAX_FINDINGS} findings, errors first."
     )
@@ -121,41 +123,41 @@ class PoolChange(Stored):
     """The limits that were set in one pool, before and after."""
 
     component: str = Field(description="The component's name in the DGD.")
-    old: dict[str, LimitStatus] = Field(description="The limits that it had.")
-    new: dict[str, LimitStatus] = Field(description="The limits that it was given.")
+    old: dict[str, LimitStatus] = Field(description="The limits before the change.")
+    new: dict[str, LimitStatus] = Field(description="The limits after the change.")
 
 
 class TuningChange(Stored):
-    """The `tuning` that was in force, before and after. Advice does not count."""
+    """The `tuning` in force before and after a change. `Recommend` does not count as in force."""
 
-    old: Json | None = Field(default=None, description="The one that it had.")
-    new: Json | None = Field(default=None, description="The one that it was given.")
-    limits_follow: bool | None = Field(
-        default=None, description="The same write changed limits, which have the next entry."
+    old: Json | None = optional("The `tuning` before the change.")
+    new: Json | None = optional("The `tuning` after the change.")
+    limits_follow: bool | None = optional(
+        "Whether the same write also changed limits, which the next entry records."
     )
 
 
 class LimitChange(Stored):
-    """A change of limits that went to the pods, or of the `tuning` in force."""
+    """A change of the limits that pods get, or of the `tuning` in force."""
 
-    time: str = Field(description="When it began, in the last DGD that took it.")
+    time: str = Field(description="When the change began in the last DGD that it reached.")
     cause: str = Field(description="`Policy`, `Manifest`, `Tuner` or `RolloutHalted`.")
     source: str = Field(description="The policy or DGD that changed, with its generation.")
-    writer: str | None = Field(
-        default=None, description="The field manager that last wrote it, such as `kubectl-edit`."
+    writer: str | None = optional(
+        "The field manager that last wrote `source`, such as `kubectl-edit`."
     )
     graphs: tuple[str, ...] = Field(
-        description=f"The first {MAX_GRAPHS} DGDs that took this change, as `NAMESPACE/NAME`."
+        description=f"The first {MAX_GRAPHS} DGDs that the change reached, as `NAMESPACE/NAME`."
     )
     pools: tuple[PoolChange, ...] = Field(description="The pools whose limits changed.")
-    tuning: TuningChange | None = Field(default=None, description="Present if `tuning` changed.")
-    old_policies: tuple[str, ...] | None = Field(
-        default=None, description="The policies that gave the old values, and no longer apply."
+    tuning: TuningChange | None = optional("The change of `tuning`, if there was one.")
+    old_policies: tuple[str, ...] | None = optional(
+        "The policies that set the old values and no longer apply."
     )
 
 
 def history_in(objects: Iterable[Json], graph: Key | None = None) -> tuple[LimitChange, ...]:
-    """What the statuses of these policies or DGDs remember, of one graph or of all."""
+    """Returns the history in these policies' or DGDs' statuses, for one graph or for all."""
     stored = (each for obj in objects for each in (obj.get("status") or {}).get("history") or ())
     changes: list[LimitChange] = []
     for change in filter(None, map(LimitChange.or_none, stored)):
@@ -175,43 +177,47 @@ _HISTORY = f"The last {MAX_HISTORY} changes of limits or `tuning`, the newest fi
 
 
 class Summary(Stored):
-    """The gist, for `kubectl get`."""
+    """The columns of `kubectl get`."""
 
-    graphs: str = Field(description="Ready DGDs out of the targeted ones, such as `2/3`.")
+    graphs: str = Field(description="Ready DGDs out of all targeted DGDs, such as `2/3`.")
     limits: str = Field(description="Request, waiting and queue limits by pool.")
 
 
 class PolicyStatus(Stored):
-    """What the policy has brought about."""
+    """The observed state of the policy and of its DGDs."""
 
     observed_generation: int = Field(description="The generation that this status describes.")
-    conditions: tuple[Condition, ...] = Field(default=(), description="As kstatus defines them.")
-    summary: Summary | None = Field(default=None, description="The gist, for `kubectl get`.")
-    graphs: tuple[GraphStatus, ...] = Field(
-        default=(), description=f"Up to {MAX_GRAPHS} targeted DGDs, those in trouble first."
+    conditions: tuple[Condition, ...] = Field(
+        default=(), description="Conditions that follow kstatus."
     )
-    tuning: TuningStatus | None = Field(default=None, description="What the tuner advises.")
-    history: tuple[LimitChange, ...] | None = Field(default=None, description=_HISTORY)
-    operator_lease: str | None = Field(default=None, description=_LEASE)
+    summary: Summary | None = optional("The columns of `kubectl get`.")
+    graphs: tuple[GraphStatus, ...] = Field(
+        default=(), description=f"Up to {MAX_GRAPHS} targeted DGDs, the most severe state first."
+    )
+    tuning: TuningStatus | None = optional("What `Live` or the tuner reports.")
+    history: tuple[LimitChange, ...] | None = optional(_HISTORY)
+    operator_lease: str | None = optional(_LEASE)
 
 
 class ComponentStatus(Stored):
     """A component's pods, under the names that NVIDIA's operator uses."""
 
-    replicas: int = Field(description="Pods wanted.")
-    updated_replicas: int = Field(description="Serving pods of the wanted revision.")
+    replicas: int = Field(description="The desired number of pods.")
+    updated_replicas: int = Field(description="Serving pods of the desired revision.")
     ready_replicas: int = Field(description="Serving pods of any revision.")
 
 
 class DgdStatus(Stored):
-    """The status of a DGD whose pods we run."""
+    """The status of a DGD in standalone mode."""
 
     managed_by: str = Field(default=MANAGER, description="The operator that runs the pods.")
-    state: Literal["pending", "successful", "failed"] = Field(description="The gist.")
+    state: Literal["pending", "successful", "failed"] = Field(description="The overall state.")
     observed_generation: int = Field(description="The generation that this status describes.")
-    conditions: tuple[Condition, ...] = Field(default=(), description="As kstatus defines them.")
+    conditions: tuple[Condition, ...] = Field(
+        default=(), description="Conditions that follow kstatus."
+    )
     components: dict[str, ComponentStatus] = Field(default={}, description="Pods by component.")
-    admission: GraphStatus | None = Field(default=None, description="The limits of each pool.")
-    enforced: Enforced | None = Field(default=None, description="Whose settings are in force.")
-    history: tuple[LimitChange, ...] | None = Field(default=None, description=_HISTORY)
-    operator_lease: str | None = Field(default=None, description=_LEASE)
+    admission: GraphStatus | None = optional("The limits of each pool.")
+    enforced: Enforced | None = optional("Which policies' settings are in force.")
+    history: tuple[LimitChange, ...] | None = optional(_HISTORY)
+    operator_lease: str | None = optional(_LEASE)

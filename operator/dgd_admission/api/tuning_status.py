@@ -8,11 +8,11 @@ from pydantic import AwareDatetime, Field
 
 from dgd_admission.api.live_status import LiveModel
 from dgd_admission.api.meta import Key
-from dgd_admission.api.policy import PolicyRef
+from dgd_admission.api.policy import PolicyRef, optional
 from dgd_admission.api.stored import Stored
 
 MAX_REPORTS = 200
-"""The graphs in one policy's status, and so those whose estimates outlive the leader."""
+"""How many graphs one policy's status lists. Only their estimates survive a change of leader."""
 
 
 class TuningReason(StrEnum):
@@ -45,24 +45,13 @@ class TuningReason(StrEnum):
 
     @property
     def needs_attention(self) -> bool:
-        """Whether tuning stays stopped until somebody mends the cause."""
-        return self in (
-            TuningReason.NOT_TUNABLE,
-            TuningReason.FRONTEND_UNREACHABLE,
-            TuningReason.WORKERS_STUCK,
-            TuningReason.WORKER_UNRESPONSIVE,
-            TuningReason.REQUESTS_FAILING,
-            TuningReason.FOREIGN_THRESHOLDS,
-            TuningReason.LOOP_FAILING,
-            TuningReason.OBJECTIVE_NOT_HELD,
-            TuningReason.STEPS_REVERTED,
-            TuningReason.PROMETHEUS_NOT_CONFIGURED,
-            TuningReason.PROMETHEUS_UNAVAILABLE,
-        )
+        """Whether tuning stays stopped until somebody fixes the cause. These reasons come last."""
+        order = list(TuningReason)
+        return order.index(self) >= order.index(TuningReason.NOT_TUNABLE)
 
     @property
     def thresholds_bind(self) -> bool | None:
-        """Under `Live`, whether they are set and can refuse a request. None: it does not tell."""
+        """Whether Live's thresholds are set and can refuse a request. None if that is unknown."""
         if self in (
             TuningReason.NOT_ENOUGH_DATA,
             TuningReason.ROLLOUT_IN_PROGRESS,
@@ -81,14 +70,14 @@ class TuningReason(StrEnum):
 
     @property
     def precedence(self) -> tuple[bool, int]:
-        """Of several DGDs, the lowest speaks for their policy."""
+        """A sort key. A policy reports the reason of the DGD that sorts first."""
         return not self.needs_attention, list(TuningReason).index(self)
 
 
 class Rates(Stored):
-    """What becomes of the offered requests."""
+    """The outcomes of the offered requests."""
 
-    goodput: float = Field(description="Requests a second that meet the objective; an estimate.")
+    goodput: float = Field(description="The estimated requests per second that meet the objective.")
     rejected_share: float = Field(description="The share of requests that is rejected, 0 to 1.")
 
 
@@ -96,11 +85,11 @@ class Evidence(Stored):
     """The traffic that a recommendation rests on, as the frontend saw it."""
 
     window_seconds: int = Field(description="How much history was read.")
-    offered: float = Field(description="Requests a second, rejected ones included.")
-    mean_ttft_seconds: float | None = Field(default=None, description="Mean time to first token.")
-    mean_itl_seconds: float | None = Field(default=None, description="Mean inter-token latency.")
-    input_tokens: float | None = Field(default=None, description="Mean prompt length.")
-    output_tokens: float | None = Field(default=None, description="Mean output length.")
+    offered: float = Field(description="Requests per second, including rejected requests.")
+    mean_ttft_seconds: float | None = optional("Mean time to first token.")
+    mean_itl_seconds: float | None = optional("Mean inter-token latency.")
+    input_tokens: float | None = optional("Mean prompt length.")
+    output_tokens: float | None = optional("Mean output length.")
 
 
 class PoolAdvice(Stored):
@@ -114,75 +103,77 @@ class PoolAdvice(Stored):
 
 
 class LastStep(Stored):
-    """The tuner's latest change. Kept here too, because a GitOps tool may wipe the DGD's copy."""
+    """The tuner's latest change. It is stored here too, as GitOps may wipe the DGD's copy."""
 
-    time: AwareDatetime = Field(description="When it was made.")
-    tuned: str = Field(description="The value that it gave the DGD's `tuned` annotation.")
+    time: AwareDatetime = Field(description="When the change was made.")
+    tuned: str = Field(
+        description="The value that the tuner wrote to the DGD's `tuned` annotation."
+    )
     policy_generation: int = Field(description="The generation of the policy at that time.")
-    reverted_before: int = Field(description="Earlier steps that something else took back.")
+    reverted_before: int = Field(description="How many earlier changes something else reverted.")
 
 
 class GraphAdvice(Stored):
-    """The tuner's view of one DGD."""
+    """What `Live` or the tuner reports for one DGD."""
 
     name: str = Field(description="The DGD's name.")
-    namespace: str | None = Field(default=None, description="Given by a cluster's policy.")
+    namespace: str | None = optional("The DGD's namespace, under a cluster policy.")
     reason: TuningReason = Field(description="The conclusion, in one word.")
     message: str = Field(description="The conclusion, and what to do about it.")
-    evidence: Evidence | None = Field(default=None, description="The observed traffic.")
-    observed: Rates | None = Field(default=None, description="The result of today's limits.")
-    predicted: Rates | None = Field(
-        default=None, description="The result expected of `pools`, if measured near them."
+    evidence: Evidence | None = optional("The observed traffic.")
+    observed: Rates | None = optional("The outcomes under the current limits.")
+    predicted: Rates | None = optional(
+        "The expected outcomes under the recommended limits, if similar limits have been measured."
     )
     pools: tuple[PoolAdvice, ...] = Field(default=(), description="The recommended limits.")
     hints: tuple[str, ...] = Field(
         default=(), description="Changes other than limits that would help."
     )
-    desired_replicas: dict[str, int] | None = Field(
-        default=None, description="By pool, the replicas that the offered load needs, where known."
+    desired_replicas: dict[str, int] | None = optional(
+        "By pool, the replicas that the offered load needs, where known."
     )
-    last_step: LastStep | None = Field(default=None, description="The latest change, if any.")
+    last_step: LastStep | None = optional("The latest change, if any.")
     models: tuple[LiveModel, ...] = Field(
         default=(), description="Under `Live`, each model's thresholds and traffic."
     )
-    measured_at: AwareDatetime | None = Field(
-        default=None,
-        description="Under `Live`, when the figures in `models` were measured. While the operator "
-        "runs, it replaces them soon after they change. Unchanged figures keep their time.",
+    measured_at: AwareDatetime | None = optional(
+        "Under `Live`, when the figures in `models` were measured. A running operator updates the "
+        "figures soon after they change. Unchanged figures keep their time."
     )
 
     def key(self, policy: PolicyRef) -> Key:
         return Key(self.namespace or policy.namespace, self.name)
 
     def named_for(self, policy: PolicyRef, graph: Key) -> Self:
-        """As that policy's status lists it."""
+        """Returns this report with the graph's namespace, if the policy is a cluster policy."""
         return self if policy.namespace else self.model_copy(update={"namespace": graph.namespace})
 
 
 class LiveSummary(Stored):
     """The traffic of all of a policy's DGDs under `Live`, for `kubectl get`."""
 
-    offered: str = Field(description="Requests a second, refused ones included.")
-    shed: str = Field(description="The percentage of them that was refused.")
-    on_time: str | None = Field(
-        default=None, description="The percentage of admitted requests that met the objective."
-    )
+    offered: str = Field(description="Requests per second, including refused requests.")
+    shed: str = Field(description="The percentage of offered requests that was refused.")
+    on_time: str | None = optional("The percentage of admitted requests that met the objective.")
     measured_at: AwareDatetime = Field(description="The time of the newest of these figures.")
 
 
 class TuningStatus(Stored):
-    """The tuner's view of a policy's DGDs."""
+    """What `Live` or the tuner reports for a policy's DGDs."""
 
     reason: TuningReason = Field(description="The reason of the DGD that most needs attention.")
     message: str = Field(description="The message of that DGD.")
     graphs: tuple[GraphAdvice, ...] = Field(default=(), description="One entry for each DGD.")
-    live: LiveSummary | None = Field(default=None, description="Under `Live`, the sum of all DGDs.")
+    live: LiveSummary | None = optional("Under `Live`, the traffic of all DGDs together.")
 
     def live_reason(self, policy: PolicyRef, graph: Key) -> TuningReason | None:
-        """A full list omits the DGDs that least need attention, so its last speaks for them."""
+        """Returns the reason that `Live` reports for a graph, if any.
+
+        A full list omits the DGDs that least need attention, so its last entry counts for them.
+        """
         last = self.graphs[-1] if len(self.graphs) >= MAX_REPORTS else None
         own = next((each for each in self.graphs if each.key(policy) == graph), last)
-        # Without a model, such a reason is the tuner's, from before the mode became `Live`.
+        # A healthy reason without any model was written by the tuner, before `Live` began.
         return own.reason if own and (own.models or not own.reason.thresholds_bind) else None
 
     @classmethod

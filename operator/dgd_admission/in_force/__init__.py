@@ -1,1 +1,1 @@
-"""What pods say of themselves, and whether their limits are in force."""
+"""What pods report about themselves, and whether their limits are in force."""

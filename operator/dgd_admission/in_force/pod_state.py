@@ -6,14 +6,14 @@ from enum import Enum, auto
 
 from dgd_admission.api.meta import condition_of
 from dgd_admission.api.names import Json
-from dgd_admission.in_force.scheduling import Refusal, refusal_in
+from dgd_admission.in_force.scheduling import SchedulingFailure, failure_in
 from dgd_admission.in_force.stopwatch import Stopwatch
 
 MIN_READY_SECONDS = 5
-"""A frontend takes a moment to add a worker, and must have done so before it loses another."""
+"""A frontend takes a moment to add a new worker, and must do so before an old worker leaves."""
 
 _CRASHES = 2
-"""One crash may be bad luck."""
+"""A pod counts as failing after this many restarts, since a single crash may be chance."""
 _PATIENCE_SECONDS = {
     "InvalidImageName": 0,
     "ErrImageNeverPull": 0,
@@ -44,25 +44,25 @@ class Replica:
     name: str
     phase: Phase
     age: float = 0
-    """Seconds since it was refused a node or, if it is starting, since it was ready."""
+    """Seconds for which it has been unschedulable, or else has had its current readiness."""
     cause: str = ""
     """Why it is not serving."""
     detail: str = ""
-    """The container's last words, which may hold a secret."""
+    """The last line of the container's termination message, which may contain a secret."""
     node: str = ""
     uncreated: bool = False
     """The API server would not create it, as under a ResourceQuota."""
-    relapsed: bool = False
-    """It is not ready, but has been."""
+    was_ready: bool = False
+    """The pod is not ready, but was ready earlier."""
 
     @property
-    def refusal(self) -> Refusal:
-        return refusal_in(self.cause if self.phase == Phase.UNPLACED else "")
+    def scheduling_failure(self) -> SchedulingFailure:
+        return failure_in(self.cause if self.phase == Phase.UNPLACED else "")
 
     @property
-    def crowded(self) -> bool:
-        """It might find a place if another pod gave up its own."""
-        return self.refusal.crowded
+    def lacks_resources(self) -> bool:
+        """Whether it is unschedulable for lack of resources, which removing a pod might free."""
+        return self.scheduling_failure.lacks_resources
 
 
 def is_ready(pod: Json) -> bool:
@@ -82,10 +82,10 @@ def container_statuses(pod: Json) -> list[Json]:
 def replica_of(
     pod: Json, watch: Stopwatch, not_routed: str = "", *, proven: bool = False
 ) -> Replica | None:
-    """None for a pod that holds nothing and never will.
+    """Classifies a pod. Returns None for a deleted pod that is not worth waiting for.
 
-    `not_routed` says why a pod, even if it is ready, is not known to take requests. A ready pod of
-    a `proven` revision that was there before we looked counts as serving at once.
+    `not_routed` is why a pod, even if it is ready, is not known to take requests. A pod of a
+    `proven` revision that was already ready when we first saw it counts as serving at once.
     """
     name, status = pod["metadata"]["name"], pod.get("status", {})
     node = pod.get("spec", {}).get("nodeName", "")
@@ -110,18 +110,18 @@ def replica_of(
     for container in container_statuses(pod):
         if failure := _failure(container, age):
             return Replica(name, Phase.FAILING, age, *failure, node=node)
-    return Replica(name, Phase.STARTING, age, "is not ready", node=node, relapsed=_relapsed(pod))
+    return Replica(name, Phase.STARTING, age, "is not ready", node=node, was_ready=_was_ready(pod))
 
 
-def _relapsed(pod: Json) -> bool:
-    """A pod that has never been ready has been unready since its start."""
+def _was_ready(pod: Json) -> bool:
+    """Whether the pod turned unready well after its start, which shows that it was ready before."""
     start = pod.get("status", {}).get("startTime")
     unready = condition_of(pod, "Ready").get("lastTransitionTime")
     return bool(unready) and _since(start, datetime.fromisoformat(str(unready))) > MIN_READY_SECONDS
 
 
 def refused_replica(deployment: Json, watch: Stopwatch) -> Replica | None:
-    """Stands for a pod that the API server would not create."""
+    """Returns a stand-in for a pod that the API server would not create, if there is one."""
     failure, name = condition_of(deployment, "ReplicaFailure"), deployment["metadata"]["name"]
     if failure.get("reason") != "FailedCreate":
         return None
@@ -131,7 +131,7 @@ def refused_replica(deployment: Json, watch: Stopwatch) -> Replica | None:
 
 
 def _failure(container: Json, age: float) -> tuple[str, str] | None:
-    """The cause, and the container's last words."""
+    """Returns why a container is failing, and the last line of its termination message."""
     waiting = container.get("state", {}).get("waiting", {})
     if age >= _PATIENCE_SECONDS.get(waiting.get("reason"), float("inf")):
         return f"cannot start container {container['name']}: {waiting.get('message', '')}", ""
@@ -139,9 +139,9 @@ def _failure(container: Json, age: float) -> tuple[str, str] | None:
     end = next((state["terminated"] for state in states if "terminated" in state), None)
     if container.get("ready") or container.get("restartCount", 0) < _CRASHES or not end:
         return None
-    last_words = end.get("message", "").strip().rpartition("\n")[2][-_MAX_QUOTE:]
+    last_line = end.get("message", "").strip().rpartition("\n")[2][-_MAX_QUOTE:]
     how = f"{end.get('reason', 'Error')}, exit code {end.get('exitCode')}"
-    return f"keeps crashing in container {container['name']} ({how})", last_words
+    return f"keeps crashing in container {container['name']} ({how})", last_line
 
 
 def _since(timestamp: str | None, now: datetime) -> float:

@@ -1,7 +1,7 @@
-"""Why a pod has no place, and whether a node would take it.
+"""Why a pod is unschedulable, and whether a node would take it.
 
-The default scheduler and quotas give their verdict only as prose, which is read here and nowhere
-else. Another scheduler's words match nothing, so no pod is given up on its say.
+The default scheduler and quotas give their reasons only as prose, which is parsed only here.
+Another scheduler's messages match nothing, so no serving pod is removed because of them.
 """
 
 from collections.abc import Iterator, Mapping
@@ -12,14 +12,14 @@ from dgd_admission.api.meta import condition_of
 from dgd_admission.api.names import Json
 from dgd_admission.api.quantity import quantity
 
-_CROWDING = ("Insufficient ", "exceeded quota", "free ports", "anti-affinity", "cannot allocate")
+_LACKING = ("Insufficient ", "exceeded quota", "free ports", "anti-affinity", "cannot allocate")
 _CLOSED = ("were unschedulable", "node.kubernetes.io/", "ToBeDeleted")
 _MISMATCHED = ("node affinity", "untolerated taint")
 
 
-class Refusal(NamedTuple):
-    crowded: bool
-    """Some node, or a quota, has too little left. It need not be a node that would do otherwise."""
+class SchedulingFailure(NamedTuple):
+    lacks_resources: bool
+    """A quota or some node has too little left. That node may be unsuitable in other ways too."""
     lacks_gpu: bool
     closed_nodes: bool
     """Some nodes are cordoned or out of order."""
@@ -28,23 +28,23 @@ class Refusal(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def refusal_in(verdict: str) -> Refusal:
-    crowded, closed, mismatched = (
-        any(sign in verdict for sign in signs) for signs in (_CROWDING, _CLOSED, _MISMATCHED)
+def failure_in(message: str) -> SchedulingFailure:
+    lacking, closed, mismatched = (
+        any(sign in message for sign in signs) for signs in (_LACKING, _CLOSED, _MISMATCHED)
     )
-    return Refusal(crowded, crowded and "gpu" in verdict.lower(), closed, mismatched)
+    return SchedulingFailure(lacking, lacking and "gpu" in message.lower(), closed, mismatched)
 
 
 def obstacle(node: Json, pod: Json) -> str:
-    """Why a pod with this spec could not start on the node, even if that were empty."""
+    """Returns why a pod with this spec could not start on the node even if it were empty."""
     found = next(_obstacles(node, pod), "")
     return found and f"node {node['metadata']['name']} {found}"
 
 
-def outgrown(old: Json, new: Json, verdict: str) -> str:
-    """A resource that is short, and of which the `new` pod spec needs more than the `old`."""
+def outgrown(old: Json, new: Json, message: str) -> str:
+    """Returns a resource that is lacking, and of which the `new` pod spec needs more than `old`."""
     names = (name for container in new["containers"] for name in _requests(container))
-    short = (name for name in names if name in verdict)
+    short = (name for name in names if name in message)
     return next((name for name in short if _total(new, name) > _total(old, name)), "")
 
 
@@ -83,13 +83,13 @@ def _selects(pod: Json, node: Json) -> bool:
     required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}
     fields = {"metadata.name": node["metadata"]["name"]}
     return (pod.get("nodeSelector") or {}).items() <= labels.items() and any(
-        all(_holds(each, labels) for each in term.get("matchExpressions") or ())
-        and all(_holds(each, fields) for each in term.get("matchFields") or ())
+        all(_meets(each, labels) for each in term.get("matchExpressions") or ())
+        and all(_meets(each, fields) for each in term.get("matchFields") or ())
         for term in required.get("nodeSelectorTerms") or [{}]
     )
 
 
-def _holds(requirement: Json, labels: Mapping[str, str]) -> bool:
+def _meets(requirement: Json, labels: Mapping[str, str]) -> bool:
     value, values = labels.get(requirement["key"]), requirement.get("values") or []
     operator = requirement["operator"]
     if operator in ("Gt", "Lt"):

@@ -1,4 +1,4 @@
-"""How long a state has lasted, by the times at which we saw it. A node's clock may be far off."""
+"""Measures how long a state has lasted by our own clock, since a node's clock may be far off."""
 
 from collections.abc import Hashable
 from datetime import datetime
@@ -14,7 +14,7 @@ class Stopwatch:
         self._earlier: dict[Hashable, datetime] = {}
 
     def lap(self, now: datetime) -> None:
-        """Begin another look. A state that the last one did not ask about has ended."""
+        """Begins a new observation. A state that the last one did not ask about has ended."""
         self.now, self._earlier, self._seen = now, self._seen, {}
 
     def seconds(self, state: Hashable) -> float:
@@ -22,6 +22,6 @@ class Stopwatch:
         return (self.now - since).total_seconds()
 
     def inherited(self, state: Hashable) -> bool:
-        """Whether the very first look found it, so that it may have lasted any time."""
+        """Whether the first observation already found the state, so that its age is unknown."""
         self.seconds(state)
         return self._seen[state] == self._started

@@ -15,30 +15,30 @@ _TRUTH: Mapping[InForceReason, Truth] = {
     InForceReason.CAP_ABOVE_CAPACITY: "False",
 }
 _FIX = (
-    "Check that the image is the Dynamo version that its tag or runtimeVersionOverride says, and "
+    "Check that the image is the Dynamo version that its tag or runtimeVersionOverride states, and "
     "that nothing else sets the limits"
 )
 
 
 def in_force(pool: PoolPlan, reports: Mapping[str, WorkerReport], changing: bool) -> Verdict:
-    """`reports` are those of the pool's ready pods, by pod name."""
+    """Compares a pool's limits with the `reports` of its ready pods, which are by pod name."""
     if not (reports or pool.component.replicas):
         return verdict(InForceReason.SCALED_TO_ZERO, "it has no replicas")
     if not reports:
         return verdict(InForceReason.NO_READY_PODS, "no pod is ready")
     if problem := cap_above_capacity(pool, reported_capacity(reports.values())):
         return verdict(InForceReason.CAP_ABOVE_CAPACITY, problem)
-    meant = {limit: value for limit, value in pool.stated.items() if limit in GATE_LIMITS}
+    intended = {limit: value for limit, value in pool.stated.items() if limit in GATE_LIMITS}
     for pod, report in sorted(reports.items()):
-        if differences := "; ".join(_differences(pool, meant, report)):
+        if differences := "; ".join(_differences(pool, intended, report)):
             if changing:
                 return verdict(InForceReason.ROLLING_OUT, "old pods still serve")
             return verdict(InForceReason.LIMITS_DIFFER, f"pod {pod}: {differences}. {_FIX}")
     for pod, report in sorted(reports.items()):
-        if meant and (why := _unreported(pool, meant, report)):
+        if intended and (why := _unreported(pool, intended, report)):
             return verdict(InForceReason.NOT_REPORTED, f"pod {pod} reported no limits: {why}")
-    said = "the workers report these limits" if meant else "no limit of the gate is set"
-    return verdict(InForceReason.CONFIRMED, said)
+    message = "the workers report these limits" if intended else "no limit of the gate is set"
+    return verdict(InForceReason.CONFIRMED, message)
 
 
 def verdict(reason: InForceReason, message: str) -> Verdict:
@@ -46,12 +46,12 @@ def verdict(reason: InForceReason, message: str) -> Verdict:
 
 
 def worst(verdicts: Iterable[tuple[str, Verdict]]) -> Verdict:
-    """One verdict for several, each given with the name of what it is about."""
+    """Returns the most severe of several named verdicts, with its name in the message."""
     order = list(InForceReason)
-    gravest = max(verdicts, key=lambda v: order.index(InForceReason(v[1].reason)), default=None)
-    if gravest is None:
+    severest = max(verdicts, key=lambda v: order.index(InForceReason(v[1].reason)), default=None)
+    if severest is None:
         return verdict(InForceReason.NO_READY_PODS, "there is no worker pool")
-    name, found = gravest
+    name, found = severest
     if found.status == "True":
         return verdict(InForceReason.CONFIRMED, "every ready worker runs with its limits")
     return found.model_copy(update={"message": f"{name}: {found.message}"})
@@ -63,7 +63,7 @@ def reported_capacity(reports: Iterable[WorkerReport]) -> int | None:
 
 
 def cap_above_capacity(pool: PoolPlan, capacity: int | None) -> str:
-    """Only where the manifest is silent: a stated capacity is checked before any pod starts."""
+    """Describes an active cap above a default capacity. The rules check a stated capacity."""
     cap = pool.limits[Limit.MAX_NUM_ACTIVE_SEQS].value
     stated = pool.limits[Limit.MAX_NUM_SEQS].origin != Origin.DEFAULT
     if stated or not (cap and capacity and cap > capacity):
@@ -74,36 +74,40 @@ def cap_above_capacity(pool: PoolPlan, capacity: int | None) -> str:
     )
 
 
-def _unreported(pool: PoolPlan, meant: Mapping[Limit, int], report: WorkerReport) -> str:
+def _unreported(pool: PoolPlan, intended: Mapping[Limit, int], report: WorkerReport) -> str:
     if not report.gate:
         return report.unread or (
             "its log does not show them. If DYN_LOG is set, add "
             "`dynamo_llm::admission_gate=info` and `dynamo_runtime::pipeline=info` to it"
         )
-    if unread := _illegible(pool, meant, report.gate):
+    if unread := _unverifiable(pool, intended, report.gate):
         return (
-            f"its log does not show {', '.join(unread)}. Either its Dynamo words that differently, "
-            f"or the image ignores them. {_FIX}"
+            f"its log does not show {', '.join(unread)}. Either its Dynamo logs these limits in "
+            f"another format, or the image ignores them. {_FIX}"
         )
     return ""
 
 
-def _illegible(pool: PoolPlan, meant: Mapping[Limit, int], gate: Gate) -> list[Limit]:
-    """The limits that a log leaves open, because nobody has seen how that Dynamo words them."""
+def _unverifiable(pool: PoolPlan, intended: Mapping[Limit, int], gate: Gate) -> list[Limit]:
+    """Returns the limits that a log cannot confirm, as its release's log format is untested."""
     if pool.runtime.measured:
         return []
     if gate.dialect == Dialect.PER_RANK:
-        return [limit for limit in meant if limit not in gate.limits]
+        return [limit for limit in intended if limit not in gate.limits]
     # Every Dynamo logs its dispatcher, whose sizes are limits only under the legacy gate.
-    return [] if gate.dialect == Dialect.LEGACY and pool.dialect != Dialect.PER_RANK else [*meant]
+    return (
+        [] if gate.dialect == Dialect.LEGACY and pool.dialect != Dialect.PER_RANK else [*intended]
+    )
 
 
-def _differences(pool: PoolPlan, meant: Mapping[Limit, int], report: WorkerReport) -> Iterator[str]:
+def _differences(
+    pool: PoolPlan, intended: Mapping[Limit, int], report: WorkerReport
+) -> Iterator[str]:
     registration = report.registration
     if report.gate:
         ranks = (registration and registration.ranks) or pool.ranks or 1
-        unread = _illegible(pool, meant, report.gate)
-        shown = {limit: value for limit, value in meant.items() if limit not in unread}
+        unread = _unverifiable(pool, intended, report.gate)
+        shown = {limit: value for limit, value in intended.items() if limit not in unread}
         yield from _gate_differences(shown, report.gate, ranks, pool.dialect)
     stated = pool.limits[Limit.MAX_NUM_SEQS].origin != Origin.DEFAULT
     capacity = registration and registration.capacity
@@ -114,7 +118,7 @@ def _differences(pool: PoolPlan, meant: Mapping[Limit, int], report: WorkerRepor
 
 
 def _budget_difference(pool: PoolPlan, registered: int) -> Iterator[str]:
-    """Only for a policy's: a worker may register its flag where a file of the DGD's beats that."""
+    """Checks only a policy's budget: a worker may register a flag that the DGD's file overrides."""
     budget, origin = pool.limits[Limit.MAX_NUM_BATCHED_TOKENS]
     worker = pool.component.worker
     comparable = worker and worker.pods[0].settings.budget.registered
@@ -123,14 +127,14 @@ def _budget_difference(pool: PoolPlan, registered: int) -> Iterator[str]:
 
 
 def _gate_differences(
-    meant: Mapping[Limit, int], gate: Gate, ranks: int, expected: Dialect
+    intended: Mapping[Limit, int], gate: Gate, ranks: int, expected: Dialect
 ) -> Iterator[str]:
     per_process = gate.dialect == Dialect.LEGACY
-    for limit, value in meant.items():
+    for limit, value in intended.items():
         found = gate.limits.get(limit)
         if found is None:
             # A waiting limit that is no lower than the request limit never binds anyway.
-            if limit != Limit.WAITING_LIMIT or value < meant.get(Limit.REQUEST_LIMIT, value + 1):
+            if limit != Limit.WAITING_LIMIT or value < intended.get(Limit.REQUEST_LIMIT, value + 1):
                 yield f"{limit} is not applied, and should be {value}"
         elif not per_process:
             if found != value:

@@ -1,4 +1,4 @@
-"""What a worker says of itself: the limits in its log, and what it registered for discovery."""
+"""What a worker reports: the limits in its log, and what it registered for discovery."""
 
 import re
 from collections.abc import Iterator
@@ -37,14 +37,14 @@ class Registration(Stored):
     token_budget: int | None = None
     ranks: int | None = None
     kv_blocks: int | None = None
-    """Of one rank. 0 where the engine could not tell."""
+    """The KV blocks of one rank, or 0 if the engine does not know."""
     card: str | None = None
     """A digest of what frontends require to be equal across a pool."""
 
 
 class WorkerReport(Stored):
     container: str
-    """The ID of the container that it describes: a restart may bring other limits."""
+    """The ID of the container that made the report. A restarted container may have other limits."""
     gate: Gate | None = None
     registration: Registration | None = None
     unread: str | None = None
@@ -59,7 +59,7 @@ class WorkerReport(Stored):
 
 
 def gate_in(log: str) -> Gate | None:
-    """The gate that a worker's log describes, as text or as JSON lines."""
+    """Returns the gate that a worker's log describes. The log may be text or JSON lines."""
     lines = [
         _COLOUR.sub("", line)
         for line in log.split("\n")
@@ -83,7 +83,7 @@ def gate_in(log: str) -> Gate | None:
 
 
 def registration_in(metadata: Json) -> Registration | None:
-    """What a pod's DynamoWorkerMetadata holds, once the pod offers a model or an endpoint."""
+    """Reads a pod's DynamoWorkerMetadata. Returns None until it offers a model or an endpoint."""
     data = _mapping(_mapping(metadata, "spec"), "data")
     entries = [
         _mapping(_mapping(data, part), key)
@@ -120,7 +120,7 @@ def _card_identity(value: object, depth: int = 0) -> Iterator[object]:
 
 
 def _mapping(parent: Json, key: str) -> Json:
-    """The object is free-form, and any pod of the namespace can write it."""
+    """Reads defensively: the object is free-form, and any pod of the namespace can write it."""
     value = parent.get(key)
     return value if isinstance(value, dict) else {}
 

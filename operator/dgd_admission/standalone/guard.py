@@ -22,7 +22,7 @@ REQUESTS_COUNTER = "dgd_admission_guard_admitted_requests_total"
 
 REFUSALS = (429, 503, 529)
 RETRY_AFTER = range(2, 7)
-"""Seconds. Each refusal draws one, because clients add no jitter to a wait that they are told."""
+"""Seconds. Each refusal gets a random value, because clients add no jitter to `Retry-After`."""
 LISTENING_SECONDS = 120
 """For how long a draining guard still takes new connections."""
 
@@ -36,13 +36,13 @@ class Sizing(NamedTuple):
     """What lets the guard name a request's class by the size of its body."""
 
     sizes: Sequence[Size]
-    """From the shortest on."""
+    """The size buckets, shortest first."""
     bytes_per_token: float
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Where the guard listens, and where on loopback the frontend does."""
+    """The guard's address and ports, and the loopback ports of the frontend behind it."""
 
     host: str = "0.0.0.0"
     clients: int = HTTP_PORT
@@ -60,7 +60,7 @@ def configuration(
     refusals: Sequence[int] = REFUSALS,
     retry_after: range = RETRY_AFTER,
 ) -> str:
-    """Without `sizing`, a client's class header passes as it came."""
+    """Returns HAProxy's configuration. Without `sizing`, a client's class header is passed on."""
     measured = _measured_bytes(sizing) if sizing else 0
     sections = {
         "global": _process(measured),
@@ -116,14 +116,14 @@ def _bind(host: str, port: int) -> str:
 
 
 def _hiding() -> Iterator[str]:
-    """Dynamo routes by the literal path, so a request for an admin route holds one of the words.
+    """Hides the admin routes. Dynamo routes by literal path, so their URLs contain a known word.
 
-    They are sought in the whole target, which leaves no parsing to disagree about.
+    The words are matched anywhere in the URL, so it does not matter how HAProxy or Dynamo parse it.
     """
     yield f"acl admin url -i -m sub {_ADMIN_WORDS}"
     yield f"acl admin url,url_dec -i -m sub {_ADMIN_WORDS}"
     yield f"http-request return status 404 {_error(404, 'Not found')} if admin || METH_CONNECT"
-    # The guard does not see into an upgraded connection, so none may go on to carry HTTP.
+    # The guard cannot inspect an upgraded connection, so only WebSocket upgrades pass.
     yield "acl websocket req.fhdr(upgrade) -i websocket"
     yield "http-request set-header upgrade websocket if websocket"
     yield "http-request del-header upgrade unless websocket"
@@ -140,7 +140,7 @@ def _counting() -> Iterator[str]:
 
 
 def _classifying(sizing: Sizing, header: str) -> Iterator[str]:
-    """A body with no stated length is measured if it fits the buffer, and else counts as long."""
+    """Sets the class header. A body of unstated length counts as long unless it fits the buffer."""
     yield "http-request wait-for-body time 65m unless sized"
     # Long headers would leave the body less of the buffer, and so make it look short.
     whole = (
@@ -166,8 +166,8 @@ def _answering(refusals: Sequence[int], retry_after: range) -> Iterator[str]:
     if retry_after:
         seconds = f"%[rand({len(retry_after)}),add({retry_after.start})]"
         refused = f"{{ status {' '.join(map(str, refusals))} }}"
-        told = "{ res.hdr(retry-after) -m found }"
-        yield f"http-after-response set-header retry-after {seconds} if {refused} !{told}"
+        present = "{ res.hdr(retry-after) -m found }"
+        yield f"http-after-response set-header retry-after {seconds} if {refused} !{present}"
     yield "http-after-response set-header connection close if { stopping } !{ status 101 }"
     # A connection would otherwise keep its client with a frontend that has crashed.
     yield "http-after-response set-header connection close if { status 503 }"

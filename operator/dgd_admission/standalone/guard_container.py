@@ -30,7 +30,7 @@ def guard_container(blueprint: Blueprint, layout: Layout, image: GuardImage) -> 
         # The port `http` stays declared on the frontend, whose own probes may name it.
         "ports": [{"containerPort": layout.admin}],
         "resources": _resources(blueprint.template["spec"]["containers"][0]),
-        # A frontend's own TCP probe now meets the guard, and passes before the frontend listens.
+        # A frontend's own TCP probe reaches the guard, and passes before the frontend listens.
         "readinessProbe": {
             "httpGet": {"path": READY_PATH, "port": layout.admin},
             "initialDelaySeconds": 1,
@@ -56,7 +56,7 @@ def guard_container(blueprint: Blueprint, layout: Layout, image: GuardImage) -> 
 
 
 def _resources(main: Json) -> Json:
-    """It has a limit where the frontend has one, since a quota may demand it of every container."""
+    """Sets a limit only if the frontend has it, as a quota may require it of all containers."""
     limited = (main.get("resources") or {}).get("limits") or {}
     limits = {name: amount for name, amount in _LIMITS.items() if name in limited}
     return {"requests": dict(_REQUESTS), **({"limits": limits} if limits else {})}

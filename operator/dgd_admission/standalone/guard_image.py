@@ -10,7 +10,7 @@ DEFAULT_USER = 99
 class GuardImage(NamedTuple):
     name: str = DEFAULT_IMAGE
     user: int | None = DEFAULT_USER
-    """The official image has its user by name, which Kubernetes cannot tell from root."""
+    """The official image names its user, and Kubernetes needs a number to verify `runAsNonRoot`."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="UID",
         type=_user,
         default=DEFAULT_USER,
-        help="the user that it runs as; empty where the platform assigns one "
-        "(default: %(default)s)",
+        help="the user that the guard runs as; empty where the platform assigns one (default: "
+        "%(default)s)",
     )
 
 

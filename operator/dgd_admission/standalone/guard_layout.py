@@ -1,11 +1,11 @@
-"""How a frontend makes way for its guard, and which frontends cannot."""
+"""Moves a frontend to loopback behind its guard, and finds the frontends that cannot move."""
 
 import json
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from dgd_admission.admission.findings import Finding, Rule, Severity
+from dgd_admission.admission.findings import Finding, Rule, warning
 from dgd_admission.admission.live import ADMIN_HOST_VARIABLE, ADMIN_PORT_VARIABLE, written
 from dgd_admission.api.names import Json
 from dgd_admission.graph.model import Component, GraphError
@@ -30,7 +30,7 @@ _FLAG_IN_TEXT = re.compile(r"""(--http-(?:host|port))([= ]+["']?)[][0-9.:]+""")
 
 
 def layout_of(blueprint: Blueprint) -> Layout | None:
-    """None unless new pods of this blueprint get a guard."""
+    """Returns the guard's layout, or None if new pods of this blueprint get no guard."""
     found = _layout_or_obstacle(blueprint)
     return found if isinstance(found, Layout) else None
 
@@ -39,11 +39,10 @@ def unguarded(blueprints: Iterable[Blueprint]) -> Iterator[Finding]:
     for blueprint in blueprints:
         if isinstance(why := _layout_or_obstacle(blueprint), str):
             message = (
-                f"{why}, so its pods get no guard: clients can reach its admin API while that is "
-                "open, and replacing a pod can fail requests on reused connections"
+                f"{why}, so its pods get no guard: clients can reach its admin API while that API "
+                "is open, and replacing a pod can fail requests on reused connections"
             )
-            path = blueprint.component.path
-            yield Finding(Rule.UNGUARDED_FRONTEND, Severity.WARNING, blueprint.name, path, message)
+            yield warning(Rule.UNGUARDED_FRONTEND, message, blueprint.component)
 
 
 def moved(main: Json) -> Json:
@@ -103,12 +102,12 @@ def _conflicts(frontend: Component, pod: Json, layout: Layout) -> Iterator[str]:
             if number in needed:
                 yield f"it declares port {number}, which the guard needs"
     if not _listens_on_loopback(json.dumps(moved(pod["containers"][0]), default=str)):
-        yield "its command fixes where it listens"
+        yield "its command hard-codes where it listens"
 
 
 @lru_cache(maxsize=1024)
 def _listens_on_loopback(fields: str) -> bool:
-    """Reads the moved container anew, and with no ConfigMap, which could change under its pods."""
+    """Checks the moved container, ignoring ConfigMaps, which could change while its pods run."""
     template = {"spec": {"containers": [{"name": MAIN, **json.loads(fields)}]}}
     frontend = {"name": "frontend", "type": "frontend", "podTemplate": template}
     dgd = {"metadata": {"name": "moved"}, "spec": {"components": [frontend]}}

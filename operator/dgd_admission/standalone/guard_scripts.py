@@ -25,8 +25,8 @@ kill $guard 2>/dev/null
 wait
 """
 
-# A failed probe runs the hook too, and then the guard stays. Otherwise the guard closes this
-# connection as it ends.
+# The hook waits until the draining guard exits and so closes this connection. A failed probe also
+# runs the hook, while the guard is not draining; the hook then gives up after five seconds.
 _OUTLAST_GUARD = """\
 import http.client, sys, time
 guard = http.client.HTTPConnection("127.0.0.1", int(sys.argv[1]), timeout=10)

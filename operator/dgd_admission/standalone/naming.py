@@ -27,7 +27,7 @@ def frontend_name(graph: str, component: str) -> str:
 
 
 def adapter_name(graph: str, component: str) -> str:
-    """As NVIDIA's operator names it, where Kubernetes allows that."""
+    """Returns NVIDIA's name for an adapter, with invalid characters replaced."""
     return f"{graph}-{re.sub('[^a-z0-9]', '-', component.lower())}"
 
 
@@ -46,7 +46,7 @@ def account_name(graph: str) -> str:
 def scope_prefix(namespace: str, graph: str) -> str:
     """What every Dynamo namespace of one graph, and of no other, begins with.
 
-    A frontend finds workers by bare prefix. No graph's name can hold the underscore, and the
+    A frontend finds workers by bare prefix. No graph's name can contain the underscore, and the
     digest tells `a.b` from `a-b`.
     """
     return f"{dynamo_namespace(namespace, graph)}_{digest(graph)[:4]}"

@@ -35,15 +35,16 @@ _DISCOVERY_RULES = [
         "verbs": ["list", "watch", "create", "patch"],
     },
 ]
+_LISTS_ALL_PODS: Json = {"clusterIP": "None", "publishNotReadyAddresses": True}
 _NEVER = 2**31 - 1
 
 
 def objects_of(
     dgd: Json, revisions: Sequence[Revision], replicas: Mapping[str, int] = {}
 ) -> list[Json]:
-    """The Deployments come last. A component has its Service for as long as it has a revision.
+    """Returns the objects, Deployments last. A component has a Service while it has a revision.
 
-    `replicas` has the pods that each component is meant to have, apart from a rollout's extra ones.
+    `replicas` has each component's desired pods, without the surge of a rollout.
     """
     latest = {revision.record.component: revision.record for revision in revisions}
     objects = _discovery_rbac(dgd) if latest else []
@@ -67,7 +68,7 @@ def claims_of(dgd: Json) -> list[Json]:
 
 
 def adapters_of(dgd: Json, replicas: Mapping[str, int]) -> list[Json]:
-    """One for each component that `replicas` names. `Pool` and `pool` share one: the last's."""
+    """Returns an adapter for each component in `replicas`. If names collide, the last one wins."""
     graph, version = dgd["metadata"]["name"], f"{DGD_GROUP}/v1alpha1"
     adapters = {}
     for name, count in replicas.items():
@@ -81,7 +82,10 @@ def adapters_of(dgd: Json, replicas: Mapping[str, int]) -> list[Json]:
 def _yields_service(
     record: RevisionRecord, latest: Collection[RevisionRecord], revisions: Sequence[Revision]
 ) -> bool:
-    """`Frontend` renamed to `frontend` keeps its Service, which leads to where most pods serve."""
+    """Whether another frontend with the same Service name, and more serving pods, gets it.
+
+    That happens while `Frontend` is renamed to `frontend`.
+    """
     if not record.is_frontend or sum(other.is_frontend for other in latest) == 1:
         return False
 
@@ -107,7 +111,7 @@ def _deployment(dgd: Json, revision: Revision) -> Json:
         "minReadySeconds": MIN_READY_SECONDS,
         "progressDeadlineSeconds": _NEVER,
         "revisionHistoryLimit": 1,
-        # The template never changes. Should someone edit it, no serving pod goes for that.
+        # The template never changes. If somebody edits it, the pool loses no serving pod.
         "strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
         "selector": {"matchLabels": _selector(record) | {REVISION_LABEL: record.id}},
         "template": record.template,
@@ -128,7 +132,7 @@ def _service(dgd: Json, record: RevisionRecord) -> Json:
         # Workers find each other through the EndpointSlices of a Service with these labels.
         name, port = naming.unique_name(graph, record.component), "system"
         labels |= DISCOVERY_LABELS
-    # By name where there is one, so that it fits every revision.
+    # Target the port by name if it has a name, so that the Service fits every revision.
     named = any(p.get("name") == port for c in containers for p in c.get("ports") or [])
     target = port if named else port_of(containers[0], port)
     number = HTTP_PORT if record.is_frontend else SYSTEM_PORT
@@ -140,11 +144,9 @@ def _service(dgd: Json, record: RevisionRecord) -> Json:
 
 
 def drain_service(dgd: Json) -> Json:
-    """Lists the held workers for Dynamo's discovery, also once they have been deleted."""
+    """Lists the workers with the drain label for Dynamo's discovery, even while they terminate."""
     graph = dgd["metadata"]["name"]
-    spec = {
-        "clusterIP": "None",
-        "publishNotReadyAddresses": True,
+    spec = _LISTS_ALL_PODS | {
         "ports": [{"name": "system", "port": SYSTEM_PORT}],
         "selector": {DYNAMO_GRAPH_LABEL: graph, HELD_LABEL: "true"},
     }
@@ -153,23 +155,19 @@ def drain_service(dgd: Json) -> Json:
 
 
 def _peers_service(dgd: Json) -> Json:
-    """Lists the frontends for Dynamo's discovery, through which they share their bookings.
+    """Lists the frontends for Dynamo's discovery, through which they share their router load.
 
-    A deleted one stays listed. Its peers would otherwise never hear that its last streams have
-    ended, and would count them as load for five to ten minutes.
+    A terminating frontend stays listed. Its peers would otherwise never learn that its last streams
+    have ended, and would count them as load for five to ten minutes.
     """
     graph = dgd["metadata"]["name"]
-    spec = {
-        "clusterIP": "None",
-        "publishNotReadyAddresses": True,
-        "selector": {GRAPH_LABEL: graph, ROLE_LABEL: "frontend"},
-    }
+    spec = _LISTS_ALL_PODS | {"selector": {GRAPH_LABEL: graph, ROLE_LABEL: "frontend"}}
     service = _object("v1", "Service", dgd, naming.peers_service_name(graph), DISCOVERY_LABELS)
     return service | {"spec": spec}
 
 
 def _disruption_budget(dgd: Json, record: RevisionRecord, rolling_to: int | None) -> Json:
-    """One pod may be evicted. In a rollout `maxUnavailable` would count a waiting new pod as it."""
+    """Allows one eviction. In a rollout, `maxUnavailable` would be used up by a pending new pod."""
     name = naming.unique_name(dgd["metadata"]["name"], record.component)
     spec = {
         **({"minAvailable": rolling_to - 1} if rolling_to else {"maxUnavailable": 1}),
@@ -180,7 +178,7 @@ def _disruption_budget(dgd: Json, record: RevisionRecord, rolling_to: int | None
 
 
 def _discovery_rbac(dgd: Json) -> list[Json]:
-    """Under NVIDIA's names: users bind accounts of their own to this Role."""
+    """Builds discovery's RBAC under NVIDIA's names, as users bind their accounts to the Role."""
     name = naming.account_name(dgd["metadata"]["name"])
     account = _object("v1", "ServiceAccount", dgd, name)
     role = _object(f"{_RBAC}/v1", "Role", dgd, f"{name}-role") | {"rules": _DISCOVERY_RULES}
@@ -199,7 +197,7 @@ def _claim(dgd: Json, pvc: Json) -> Json:
     if pvc.get("storageClass"):
         spec["storageClassName"] = pvc["storageClass"]
     claim = _object("v1", "PersistentVolumeClaim", dgd, pvc["name"])
-    claim["metadata"].pop("ownerReferences", None)  # It holds data, so it outlives the DGD.
+    claim["metadata"].pop("ownerReferences", None)  # It contains data, so it outlives the DGD.
     return claim | {"spec": spec}
 
 

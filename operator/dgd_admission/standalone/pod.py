@@ -44,7 +44,7 @@ _KILL_SOON = {"terminationGracePeriodSeconds": 30}
 
 
 def pod_template(blueprint: Blueprint, scope: str, image: str) -> Json:
-    """`scope` is the Dynamo namespace to join or, for a frontend, the prefix of those to serve."""
+    """Builds the template. `scope` is the Dynamo namespace to join, or a frontend's prefix."""
     component, written = blueprint.component, blueprint.template
     pod = dict(written["spec"])
     for field in ("containers", "initContainers"):
@@ -72,7 +72,7 @@ def pod_template(blueprint: Blueprint, scope: str, image: str) -> Json:
         gate.setdefault("image", image)
         if component.worker:
             _as_worker(gate)
-            # `main` is stopped before any sidecar, so its hook holds gate and engine alike.
+            # `main` is stopped before any sidecar, so its hook keeps gate and engine running.
             _add_hook(main, drain.worker_hook(port_of(gate, "system")))
     if sidecar := containers.get(frontend_sidecar(component)):
         _as_frontend(sidecar, env | {"DYN_COMPONENT": "frontend"}, component.tls)
@@ -93,7 +93,7 @@ def pod_template(blueprint: Blueprint, scope: str, image: str) -> Json:
 
 
 def with_guard(blueprint: Blueprint, template: Json) -> tuple[Json, Json]:
-    """`pod_template`'s result with its guard, and the fields of `main` as they were without."""
+    """Adds the guard to a template. Also returns the originals of the changed fields of `main`."""
     if not (blueprint.guard and (layout := layout_of(blueprint))):
         return template, {}
     main, *others = template["spec"]["containers"]
@@ -182,7 +182,7 @@ def _add_hook(container: Json, hook: Json) -> None:
 
 
 def _add_probes(container: Json, port: int, tls: Tls | None, **more: Json) -> None:
-    # A pod that turns unready leaves discovery, which cancels its queue: be slow to say so.
+    # An unready pod leaves discovery, which cancels its queue, so readiness fails slowly.
     probes = {
         "readinessProbe": _get("/health", port, tls) | _pace(period=2, failures=15),
         "livenessProbe": _get("/live", port, tls) | _pace(period=10, failures=6) | _KILL_SOON,
@@ -194,7 +194,7 @@ def _add_probes(container: Json, port: int, tls: Tls | None, **more: Json) -> No
 
 
 def _complete_probes(container: Json, port: int) -> None:
-    """Another program's routes are not known. A probe with no handler asks for an open port."""
+    """Gives a TCP check to each probe with no handler, for a program whose routes are unknown."""
     for name in ("startupProbe", "readinessProbe", "livenessProbe"):
         if (written := container.get(name)) and not _HANDLERS & written.keys():
             container[name] = {"tcpSocket": {"port": port}} | written

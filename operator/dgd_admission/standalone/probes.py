@@ -1,4 +1,4 @@
-"""Probes that the API server would refuse in a pod, though it takes them in a DGD."""
+"""Finds probes that the API server accepts in a DGD, but would refuse in a pod."""
 
 import json
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _NUMBERS = (
     *("failureThreshold", "initialDelaySeconds", "periodSeconds", "successThreshold"),
     *("terminationGracePeriodSeconds", "timeoutSeconds"),
 )
-_HOLDERS = ("containers", "extraPodSpec", "initContainers", "mainContainer", "podTemplate", "spec")
+_PARENTS = ("containers", "extraPodSpec", "initContainers", "mainContainer", "podTemplate", "spec")
 
 
 def invalid_probes(graph: Graph) -> list[Finding]:
@@ -25,13 +25,13 @@ def invalid_probes(graph: Graph) -> list[Finding]:
     ]
 
 
-def _mistakes(holder: object, path: FieldPath) -> Iterator[tuple[FieldPath, str]]:
-    if isinstance(holder, list):
-        for index, item in enumerate(holder):
+def _mistakes(parent: object, path: FieldPath) -> Iterator[tuple[FieldPath, str]]:
+    if isinstance(parent, list):
+        for index, item in enumerate(parent):
             yield from _mistakes(item, (*path, index))
-    elif isinstance(holder, dict):
-        for key, value in holder.items():
-            if key in _HOLDERS:
+    elif isinstance(parent, dict):
+        for key, value in parent.items():
+            if key in _PARENTS:
                 yield from _mistakes(value, (*path, key))
             elif key in _PROBES and value is not None:
                 yield from _of_probe(value, (*path, key))

@@ -54,10 +54,8 @@ def _of_graph(spec: Json, graph: Graph) -> Iterator[tuple[FieldPath, str]]:
             yield ("spec", field), f"standalone mode does not support `{field}`. {_FIX}"
     for key, supported in _ANNOTATIONS.items():
         if graph.annotations.get(key, supported) != supported:
-            yield (
-                ("metadata", "annotations", key),
-                f"standalone mode has only `{supported}`. {_FIX}",
-            )
+            path = "metadata", "annotations", key
+            yield path, f"standalone mode supports only `{supported}`. {_FIX}"
     if not isinstance(pvcs := spec.get("pvcs") or [], list):
         yield ("spec", "pvcs"), "`pvcs` must be a list of claims"
         return
@@ -91,7 +89,7 @@ def _of_component(
 
 
 def _missing_servers(component: Component) -> Iterator[tuple[FieldPath, str]]:
-    """Only NVIDIA's images count: the tag of another may be its owner's own version."""
+    """Finds a Dynamo that needs etcd or NATS. Only the tags of NVIDIA's images are trusted."""
     container = component.worker.pods[0].gate if component.worker else component.containers[0]
     tag = dynamo_version(container.image) if _DYNAMOS_IMAGE.search(container.image or "") else None
     release = release_of(component.runtime_version_override or tag)
@@ -103,13 +101,13 @@ def _missing_servers(component: Component) -> Iterator[tuple[FieldPath, str]]:
     if release and missing:
         yield (
             (*container.path[len(component.path) :], "image"),
-            f"Dynamo {release[0]}.{release[1]} stops without servers that standalone mode does not "
-            f"run. Upgrade the image, or name your own in {' and '.join(missing)}",
+            f"Dynamo {release[0]}.{release[1]} needs etcd or NATS, which standalone mode does not "
+            f"run. Upgrade the image, or name your own servers in {' and '.join(missing)}",
         )
 
 
 def _switched_on(value: object, graph: Graph) -> bool:
-    """In v1beta1 a feature is on by being there; in v1alpha1 most have a switch."""
+    """Whether a feature is on. In v1beta1 presence is enough; in v1alpha1 most have a switch."""
     if graph.shape == "v1alpha1" and isinstance(value, dict):
         return bool(value.get("enabled", bool(value)))
     return value is not None

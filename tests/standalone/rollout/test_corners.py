@@ -1,4 +1,4 @@
-"""States that only several mishaps in a row lead to."""
+"""Rollout states that only several failures in a row lead to."""
 
 from dataclasses import replace
 
@@ -23,7 +23,7 @@ def heading_elsewhere(pool):
     return replace(pool, target=new, old=(pool.target,))
 
 
-def test_a_namespace_is_not_taken_for_mute_while_a_deployment_is_unreadable():
+def test_a_namespace_may_be_serving_while_a_deployment_is_unreadable():
     prefill, decode = pools()
     decode = replace(decode, target=decode.target.noting(proven=False, served=0))
     move = Move([heading_elsewhere(prefill), heading_elsewhere(decode)], "new")
@@ -31,7 +31,7 @@ def test_a_namespace_is_not_taken_for_mute_while_a_deployment_is_unreadable():
     assert kept == [0, 2]
 
 
-def test_a_removed_pool_that_lacks_a_pod_keeps_the_others_while_another_is_owed_a_gpu():
+def test_a_removed_pool_that_lacks_a_pod_keeps_the_rest_while_another_pool_awaits_a_gpu():
     prefill, decode = pools()
     owed = heading_elsewhere(replace(prefill, replicas=3))
     lacking = replace(decode.target, pods=decode.target.pods[:1])

@@ -57,7 +57,7 @@ def test_a_decode_limit_restarts_decode_alone():
     assert world.started == ["decode", "decode"]
 
 
-def test_a_single_pod_with_no_spare_gpu_waits_and_names_the_ways_out():
+def test_a_single_pod_with_no_spare_gpu_waits_and_names_the_fixes():
     world = running(1, 1, spare=0)
     world.want(disaggregated(), defaults=OLD, decode=NEW).run()
     assert world.reasons["decode"] == "NoSpareGPU"
@@ -69,14 +69,14 @@ def test_a_single_pod_with_no_spare_gpu_waits_and_names_the_ways_out():
     assert request_limits(world, "decode") == ["5"]
 
 
-def test_a_pool_that_asks_for_too_many_gpus_says_so():
+def test_a_pool_that_asks_for_too_many_gpus_reports_it():
     world = World(gpus=3).want(disaggregated(1, 3)).run()
     assert "InsufficientGPU" in world.reasons.values()
 
 
 @pytest.mark.parametrize("spare", [0, 1])
 @pytest.mark.parametrize("fault", [CRASH, HANG])
-def test_a_bad_revision_halts_and_the_pool_returns_to_strength(spare, fault):
+def test_a_bad_revision_halts_and_the_pool_returns_to_its_full_size(spare, fault):
     world = running(1, 3, spare)
     world.want(disaggregated(1, 3, fault), defaults=OLD, rollout={"readyTimeout": "50s"}).run()
     assert world.reasons["decode"] == "RolloutHalted"
@@ -114,7 +114,7 @@ def test_a_first_revision_that_crashes_is_replaced_at_once_by_its_fix():
     assert world.want(disaggregated()).run().reasons == ALL_SERVE
 
 
-def test_a_model_that_never_served_does_not_hold_the_gpus():
+def test_a_model_that_never_served_releases_its_gpus():
     world = World(gpus=2).want(disaggregated(1, 1, CRASH)).run()
     assert world.want(disaggregated(both=OTHER_MODEL)).run().reasons == ALL_SERVE
 
@@ -205,7 +205,7 @@ def test_together_restarts_nothing_by_itself_and_then_keeps_old_workers_until_th
     assert world.run().reasons == ALL_SERVE
 
 
-def test_a_renamed_pool_serves_until_its_successor_does():
+def test_a_renamed_pool_serves_until_its_replacement_does():
     world = World(gpus=2).want(dgd("chat", frontend(), mocker("aggregated"))).settle()
     world.want(dgd("chat", frontend(), mocker("aggregated", name="renamed")))
     world.run(until=lambda w: any(pod.phase == Phase.LEAVING for pod in w.pods))
@@ -222,7 +222,7 @@ def test_a_pool_that_is_renamed_before_it_ever_served_just_goes():
     assert {pod.record.component for pod in world.pods} == {"frontend", "renamed"}
 
 
-def test_a_renamed_pool_stays_when_the_move_that_brought_its_successor_halts():
+def test_a_renamed_pool_stays_when_the_move_to_its_replacement_halts():
     world = running(1, 1, spare=2)
     graph = dgd(
         "chat",
@@ -252,7 +252,7 @@ def test_with_downtime_allowed_a_new_model_that_crashes_still_goes_back():
     assert world.usable() == {"prefill": 1, "decode": 1}
 
 
-def test_a_spare_pool_that_never_served_does_not_cost_a_move_the_pools_that_do():
+def test_an_extra_pool_that_never_served_costs_a_move_no_serving_pool():
     def graph(*args, both=()):
         three = disaggregated(both=both)
         three["spec"]["components"].append(mocker("decode", *both, *args, name="big"))

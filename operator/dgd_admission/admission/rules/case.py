@@ -1,4 +1,4 @@
-"""What the rules of a worker look at."""
+"""The input of the rules that check a worker."""
 
 from dataclasses import dataclass
 
@@ -33,7 +33,7 @@ class Case:
         return self.resolution.limits[limit].origin != Origin.DEFAULT
 
     def describe(self, limit: Limit) -> str:
-        """A limit with its value and where that comes from, for a message."""
+        """Describes a limit's value and where it comes from, for a message."""
         resolution = self.resolution
         value, origin = resolution.limits[limit]
         if origin == Origin.MANIFEST:
@@ -48,18 +48,17 @@ class Case:
             field = policy_field(self.policy, self.component, self.worker, limit) or limit
             return f"{field} {value} of policy {self.policy.ref}"
         if origin == Origin.POLICY:
-            return f"the {limit} of {value} that the pods hold"
+            return f"the {limit} of {value} that the pods currently run with"
         return f"the {origin} {limit} of {value}"
 
     def how_to_set(self, limit: Limit) -> str:
-        """Where a user would change a limit."""
+        """Names the flag, variable or policy field in which a user would change a limit."""
         if source := self.resolution.sources.get(limit):
             return source.name
         if self.resolution.wanted:
             return f"{limit} in the policy"
-        return self.resolution.variable(limit) or self.resolution.pod.settings.flags.get(
-            limit, limit
-        )
+        flags = self.resolution.pod.settings.flags
+        return self.resolution.variable(limit) or flags.get(limit, limit)
 
     def error(self, rule: Rule, place: Place, message: str, *subject: object) -> Finding:
         return Finding(rule, Severity.ERROR, self.component, *self._locate(place, message), subject)
@@ -68,7 +67,7 @@ class Case:
         return Finding(rule, Severity.WARNING, self.component, *self._locate(place, message))
 
     def _locate(self, place: Place, message: str) -> tuple[FieldPath, str, str]:
-        """The setting itself or, for a limit that nobody wrote, the place where it would go."""
+        """Points to the setting or, for a limit that nobody wrote, to where it would go."""
         pod = self.resolution.pod
         found = self.resolution.sources.get(place) if isinstance(place, Limit) else place
         if found is not None:

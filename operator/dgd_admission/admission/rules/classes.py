@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dgd_admission.admission.findings import Finding, Rule, Severity
+from dgd_admission.admission.findings import Finding, Rule, warning
 from dgd_admission.admission.objectives import Objectives
 from dgd_admission.admission.obstacles import no_frontend
 from dgd_admission.admission.routing import frontends_router, own_router
@@ -17,7 +17,7 @@ from dgd_admission.api.policy import Policy, Tuning, TuningMode
 from dgd_admission.engines.dynamo import KV
 from dgd_admission.graph.model import Component, Graph
 
-_BLIND = "so the classes do not see each other's load, and a lower one can crowd out a higher"
+_UNSHARED = "so the classes miss each other's load, and a lower class can starve a higher one"
 
 
 def ignored_without_live(policy: Policy) -> Iterator[Finding]:
@@ -31,11 +31,11 @@ def ignored_without_live(policy: Policy) -> Iterator[Finding]:
                 f"spec.tuning.{field} of policy {policy.ref} does nothing under the mode "
                 f"{tuning.mode}; set `tuning.mode: Live`, or remove the field"
             )
-            yield _warning(Rule.IGNORED_WITHOUT_LIVE, message)
+            yield warning(Rule.IGNORED_WITHOUT_LIVE, message)
 
 
 def class_findings(graph: Graph, policy: Policy, tuning: Tuning) -> Iterator[Finding]:
-    """`graph` has the router that Live gives it."""
+    """Checks the classes and models of `tuning` against a graph that has Live's router."""
     if policy.graph_name:
         yield from _unknown_frontends(graph, policy, tuning)
         yield from _unknown_models(graph, policy, tuning)
@@ -44,7 +44,7 @@ def class_findings(graph: Graph, policy: Policy, tuning: Tuning) -> Iterator[Fin
     objectives = objectives_in(graph, tuning)
     yield from _listed_twice(graph, policy, tuning, objectives)
     if len(objectives.classes) > 1:
-        yield from _unshared_bookings(graph)
+        yield from _unshared_load(graph)
         yield from _overruled(graph, policy, tuning, objectives)
     elif objectives.classes and policy.graph_name:
         yield _only_one(policy, tuning, objectives)
@@ -55,12 +55,12 @@ def _unknown_frontends(graph: Graph, policy: Policy, tuning: Tuning) -> Iterator
     components = {component.name for component in graph.components}
     for each in tuning.classes:
         for name in (name for name in each.frontends if name not in frontends):
-            kind = "not a frontend" if name in components else "no component"
+            kind = "not a frontend" if name in components else "not a component"
             message = (
                 f"class {each.name} of policy {policy.ref} lists {name}, which is {kind}, so the "
                 f"entry does nothing; the frontends are: {', '.join(frontends) or 'none'}"
             )
-            yield _warning(Rule.UNKNOWN_COMPONENT, message)
+            yield warning(Rule.UNKNOWN_COMPONENT, message)
 
 
 def _unknown_models(graph: Graph, policy: Policy, tuning: Tuning) -> Iterator[Finding]:
@@ -71,7 +71,7 @@ def _unknown_models(graph: Graph, policy: Policy, tuning: Tuning) -> Iterator[Fi
             f"spec.tuning.models of policy {policy.ref} names {name}, which no worker serves, so "
             f"the entry does nothing; the served names are: {', '.join(sorted(served))}"
         )
-        yield _warning(Rule.UNKNOWN_MODEL, message)
+        yield warning(Rule.UNKNOWN_MODEL, message)
 
 
 def _listed_twice(
@@ -83,9 +83,9 @@ def _listed_twice(
             message = (
                 f"the classes {', '.join(listing)} of policy {policy.ref} each list this frontend, "
                 f"so all of its requests count as {objectives.class_of(frontend.name)}, the "
-                "highest; list it once, and give each class a frontend component of its own"
+                "highest class; list it once, and give each class a frontend component of its own"
             )
-            yield _warning(Rule.FRONTEND_IN_TWO_CLASSES, message, frontend)
+            yield warning(Rule.FRONTEND_IN_TWO_CLASSES, message, frontend)
 
 
 def _only_one(policy: Policy, tuning: Tuning, objectives: Objectives) -> Finding:
@@ -93,31 +93,31 @@ def _only_one(policy: Policy, tuning: Tuning, objectives: Objectives) -> Finding
     listed = {name for each in tuning.classes for name in each.frontends}
     fix = "add a frontend component for each other class"
     if unlisted := ", ".join(name for name in only.frontends if name not in listed):
-        fix = f"a frontend that no class lists joins the highest, so list {unlisted} in another"
+        fix = f"unlisted frontends join the highest class, so list {unlisted} in another class"
     elif len(only.frontends) > 1:
-        fix = "move one of them to another class"
+        fix = "move a frontend to another class"
     message = (
         f"every frontend is in class {only.name} of policy {policy.ref}, so no request is served "
         f"before another; {fix}"
     )
-    return _warning(Rule.ONLY_ONE_CLASS, message)
+    return warning(Rule.ONLY_ONE_CLASS, message)
 
 
-def _unshared_bookings(graph: Graph) -> Iterator[Finding]:
+def _unshared_load(graph: Graph) -> Iterator[Finding]:
     rule, frontends = Rule.CLASSES_WITHOUT_SHARED_BOOKINGS, frontends_of(graph)
     usual = min(frontends, key=lambda frontend: bool(frontend.dynamo_namespace))
     for frontend in frontends:
         if obstacle := _why_unshared(frontend, usual):
             cause, fix = obstacle
-            yield _warning(rule, f"{cause}, {_BLIND}; {fix}", frontend)
+            yield warning(rule, f"{cause}, {_UNSHARED}; {fix}", frontend)
     for pool in serving_pools(graph):
         if (own := own_router(pool)) and own.text != KV:
-            message = f"the pool asks for a router other than kv, {_BLIND}; remove that setting"
-            yield Finding(rule, Severity.WARNING, pool.name, own.path, message)
+            message = f"the pool asks for a router other than kv, {_UNSHARED}; remove that setting"
+            yield warning(rule, message, pool, own.path)
 
 
 def _why_unshared(frontend: Component, usual: Component) -> tuple[str, str] | None:
-    """The cause and the fix."""
+    """Returns the cause and the fix if a frontend does not share its router load."""
     router = frontends_router(frontend)
     if router != KV:
         cause = f"its router is {router}, not kv" if router else "its router cannot be read"
@@ -136,8 +136,8 @@ def _why_unshared(frontend: Component, usual: Component) -> tuple[str, str] | No
 def _overruled(
     graph: Graph, policy: Policy, tuning: Tuning, objectives: Objectives
 ) -> Iterator[Finding]:
-    """Only an `itl` that a class states itself: an inherited one is not meant for that class."""
-    held = [
+    """Warns of a class's own `itl` that a stricter class overrides. An inherited `itl` is fine."""
+    stated = [
         (each.objective.itl, each.name)
         for model in possible_models(graph, tuning)
         for each in objectives.classes_for(model)
@@ -145,18 +145,12 @@ def _overruled(
     ]
     for each in objectives.classes:
         if own := each.objective.itl:
-            itl, stricter = min(held)
+            itl, stricter = min(stated)
             if round(own - itl, 9) > 0:  # Two spellings of one duration may differ in a last bit.
                 message = (
                     f"class {each.name} of policy {policy.ref} has an `itl` of {own * 1000:g} ms, "
-                    f"but all classes share one step time, so the {itl * 1000:g} ms of class "
-                    f"{stricter} governs whenever that has traffic; remove the looser `itl`, or "
-                    f"serve {each.name} from another DGD"
+                    f"but all classes share the engine's steps, so the {itl * 1000:g} ms of class "
+                    f"{stricter} applies whenever that class has traffic; remove the looser `itl`, "
+                    f"or serve {each.name} from another DGD"
                 )
-                yield _warning(Rule.CLASS_ITL_OVERRULED, message)
-
-
-def _warning(rule: Rule, message: str, about: Component | None = None) -> Finding:
-    if about:
-        return Finding(rule, Severity.WARNING, about.name, about.path, message)
-    return Finding(rule, Severity.WARNING, "", ("spec",), message)
+                yield warning(Rule.CLASS_ITL_OVERRULED, message)

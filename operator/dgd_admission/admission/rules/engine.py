@@ -2,17 +2,22 @@
 
 from collections.abc import Iterator
 
-from dgd_admission.admission.dialects import VLLM_FLAG_SINCE
+from dgd_admission.admission.dialects import VLLM_FLAG_SINCE, version_text
 from dgd_admission.admission.findings import Finding, Rule
 from dgd_admission.admission.rules.case import Case
-from dgd_admission.api.limits import ENGINE_LIMITS, SEQUENCE_LIMITS, UNSET, Limit
+from dgd_admission.api.limits import (
+    ACTIVE_CAP,
+    BUDGET,
+    CAPACITY,
+    ENGINE_LIMITS,
+    QUEUED_CAP,
+    REQUEST,
+    UNSET,
+)
 from dgd_admission.engines import ENGINE_NAMES, Backend
 from dgd_admission.engines.flags import GATE_FLAG
 from dgd_admission.engines.token_budget import BUDGET_FLAGS
 from dgd_admission.engines.vllm import SMALLEST_GPU_DEFAULT
-
-CAPACITY, ACTIVE_CAP, QUEUED_CAP = SEQUENCE_LIMITS
-BUDGET = Limit.MAX_NUM_BATCHED_TOKENS
 
 
 def active_cap_above_capacity(case: Case) -> Iterator[Finding]:
@@ -41,8 +46,8 @@ def active_cap_above_capacity(case: Case) -> Iterator[Finding]:
             "more than --max-num-batched-tokens"
         )
         message = (
-            f"{case.describe(ACTIVE_CAP)} cannot be proved to fit: max_num_seqs {why}, and a cap "
-            f"above it crashes the engine; set {case.how_to_set(CAPACITY)} to {cap} or more"
+            f"{case.describe(ACTIVE_CAP)} may be too high: max_num_seqs {why}, and a cap above "
+            f"max_num_seqs crashes the engine; set {case.how_to_set(CAPACITY)} to {cap} or more"
         )
         yield case.warning(rule, ACTIVE_CAP, message)
 
@@ -54,7 +59,11 @@ def capacity_below_ranks(case: Case) -> Iterator[Finding]:
         return
     rounds_up = resolution.rounds_capacity_up()
     stops = rounds_up is False and not settings.hidden
-    outcome = "runs one on each, more than was asked" if rounds_up else "would stop at start-up"
+    outcome = (
+        "runs one sequence on each rank, which exceeds that total"
+        if rounds_up
+        else "would stop at start-up"
+    )
     message = (
         f"{case.describe(CAPACITY)} is a total that {ranks} ranks share, so SGLang "
         f"{'' if stops or rounds_up else 'before 0.5.23 '}{outcome}; raise it to {ranks} or more"
@@ -75,7 +84,7 @@ def flag_faults(case: Case) -> Iterator[Finding]:
             yield report(Rule.MALFORMED_FLAG, fault.flag, message)
             continue
         own = (
-            case.how_to_set(Limit.REQUEST_LIMIT)
+            case.how_to_set(REQUEST)
             if name == GATE_FLAG
             else pod.settings.flags[BUDGET if name in BUDGET_FLAGS else CAPACITY]
         )
@@ -95,25 +104,18 @@ def flag_unsupported(case: Case) -> Iterator[Finding]:
         if supported or not (source or limit in resolution.wanted):
             continue
         what = str(source) if source else case.describe_wanted(limit)
-        since = "vLLM {}.{} or later".format(*VLLM_FLAG_SINCE[limit])
+        needs = f"{what} needs vLLM {version_text(VLLM_FLAG_SINCE[limit])} or later"
         if resolution.pod.backend != Backend.VLLM:
             engine = ENGINE_NAMES[resolution.pod.backend]
-            message = (
-                f"{what} needs {since}, and this pool runs {engine}; set it for vLLM pools only"
-            )
+            message = f"{needs}, and this pool runs {engine}; set it for vLLM pools only"
             yield case.error(rule, limit, message, limit)
         elif supported is False:
-            message = (
-                f"{what} needs {since}, and this image has an older one, so the worker would "
-                "not start; remove it, or upgrade the image"
-            )
+            cause = "this image has an older vLLM, so the worker would not start"
+            message = f"{needs}, and {cause}; remove it, or upgrade the image"
             yield case.error(rule, limit, message, limit)
         else:
-            message = (
-                f"{what} needs {since}, and the image's version is not known; use a versioned "
-                "tag, or set runtimeVersionOverride"
-            )
-            yield case.warning(rule, limit, message)
+            fix = "use a versioned tag, or set runtimeVersionOverride"
+            yield case.warning(rule, limit, f"{needs}, and the image's version is not known; {fix}")
 
 
 def flag_not_written(case: Case) -> Iterator[Finding]:
@@ -127,13 +129,14 @@ def flag_not_written(case: Case) -> Iterator[Finding]:
 
 
 def flag_over_unread_settings(case: Case) -> Iterator[Finding]:
-    """A hand-written value wins only where it can be seen."""
+    """Warns that an injected flag may override a hand-written value that cannot be read."""
     settings = case.resolution.pod.settings
     for limit, flag in settings.flags.items():
         if settings.hidden and flag in case.resolution.injection.flags:
             message = (
                 f"{settings.hidden.name} cannot be read and may set {flag} too, in which case "
-                f"{case.describe_wanted(limit)} overrides it; write the engine's limits out"
+                f"{case.describe_wanted(limit)} overrides it; state the engine's limits as plain "
+                "flags"
             )
             yield case.warning(Rule.UNRESOLVED_VALUE, limit, message)
 
@@ -150,8 +153,8 @@ def flag_for_unknown_program(case: Case) -> Iterator[Finding]:
 
 
 def engine_rejects_before_gate(case: Case) -> Iterator[Finding]:
-    cap, request = case.value(QUEUED_CAP), case.value(Limit.REQUEST_LIMIT)
-    if cap is None or (request is None and case.is_set(Limit.REQUEST_LIMIT)):
+    cap, request = case.value(QUEUED_CAP), case.value(REQUEST)
+    if cap is None or (request is None and case.is_set(REQUEST)):
         return
     ranks = case.resolution.ranks or 1
     if request is None:

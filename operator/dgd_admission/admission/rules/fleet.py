@@ -1,11 +1,11 @@
-"""Rules about what the fleet around a graph expects of it: ceilings, and NVIDIA's Planner."""
+"""Rules about the ceilings of cluster policies, and about NVIDIA's Planner."""
 
 import re
 from collections.abc import Iterator
 
 from dgd_admission.admission.ceilings import Ceilings
 from dgd_admission.admission.choose import Ranked, tuning_policy
-from dgd_admission.admission.findings import Finding, Rule, Severity
+from dgd_admission.admission.findings import Finding, Rule, warning
 from dgd_admission.admission.required import required_objective, too_lenient
 from dgd_admission.admission.rules.case import Case
 from dgd_admission.api.limits import Limit, Origin
@@ -20,12 +20,12 @@ _TARGET, _SOURCE, _ADVISORY = (
 )
 _EFFECTS = {
     "throughput": (
-        "goes by KV use and the engine's queue, which shedding keeps low, so it never adds a "
-        "replica, and removes some where KV use stays under 60%"
+        "scales on KV use and the engine's queue, which shedding keeps low, so it never adds a "
+        "replica, and removes replicas while KV use stays under 60%"
     ),
-    "latency": "goes by KV use, so it is blind to overload where shedding holds that under 40%",
-    "load": "goes by KV use and the engine's queue, which shedding keeps below its thresholds",
-    "sla": "counts requests at the router, and may not see those that a frontend refused",
+    "latency": "scales on KV use, so it misses an overload while shedding keeps KV use under 40%",
+    "load": "scales on KV use and the engine's queue, which shedding keeps below its thresholds",
+    "sla": "counts requests at the router, and may not see the requests that a frontend refused",
 }
 
 
@@ -35,7 +35,7 @@ def limit_above_maximum(case: Case, audited: Ceilings) -> Iterator[Finding]:
     for ceilings in (resolution.ceilings, audited):
         for limit, ceiling in ceilings.items():
             value, origin = asked[limit]
-            # What pods already hold from a policy is judged as that policy's, and not again here.
+            # A pool's current limits were checked with the policy that set them. Skip them here.
             chosen = origin == Origin.MANIFEST or (origin == Origin.POLICY and case.policy)
             if not chosen or (value or 0) <= ceiling.value:
                 continue
@@ -46,32 +46,32 @@ def limit_above_maximum(case: Case, audited: Ceilings) -> Iterator[Finding]:
             if ceilings is audited:
                 yield case.warning(rule, limit, f"{message}, and would be refused outside Audit")
             else:
-                fix = f"lower {case.how_to_set(limit)}, or ask that policy's owner for more"
+                fix = f"lower {case.how_to_set(limit)}, or have that policy's maximum raised"
                 yield case.error(rule, limit, f"{message}; {fix}", limit, value)
 
 
 def default_may_exceed_maximum(case: Case) -> Iterator[Finding]:
-    """The engine's limits for which the ceiling was not written, though it may be the lower."""
+    """Warns of an engine default that may exceed its ceiling, where no flag was injected."""
     resolution = case.resolution
     for limit in (Limit.MAX_NUM_SEQS, Limit.MAX_NUM_BATCHED_TOKENS):
         ceiling, default = resolution.ceilings.get(limit), case.value(limit)
         unset = limit in resolution.pod.settings.flags and not case.is_set(limit)
         if ceiling and unset and (default is None or default > ceiling.value):
             message = (
-                f"the engine's own {limit} may be above {ceiling}; set {case.how_to_set(limit)}"
+                f"the engine's default {limit} may be above {ceiling}; set {case.how_to_set(limit)}"
             )
             yield case.warning(Rule.LIMIT_ABOVE_MAXIMUM, limit, message)
 
 
 def objective_above_maximum(graph: Graph, policies: Ranked) -> Iterator[Finding]:
-    """Only warnings, since the ceiling is held in place of such an objective."""
+    """Warns of an objective above a ceiling. It is no error, as the ceiling applies instead."""
     for audited in (False, True):
         if not (required := required_objective(policies, audited)):
             continue
         policy = tuning_policy(graph, policies, ceilings=False)
         if not (policy and (tuning := policy.spec.tuning)):
             continue
-        effect = "would be held outside Audit" if audited else "is held"
+        effect = "would apply instead outside Audit" if audited else "applies instead"
         causes = [
             f"{format_path(path)} {duration} of policy {policy.ref} is above {longest}"
             for path, duration, longest in too_lenient(tuning, required)
@@ -82,11 +82,11 @@ def objective_above_maximum(graph: Graph, policies: Ranked) -> Iterator[Finding]
             ]
         for cause in causes:
             message = f"{cause}, so that maximum {effect}"
-            yield Finding(Rule.LIMIT_ABOVE_MAXIMUM, Severity.WARNING, "", ("spec",), message)
+            yield warning(Rule.LIMIT_ABOVE_MAXIMUM, message)
 
 
 def planner_misses_demand(graph: Graph) -> Iterator[Finding]:
-    """For a graph that sheds. Only the Planner's `sla` target counts the refused requests."""
+    """Checks the Planner of a graph that sheds. Only its `sla` target counts refused requests."""
     for planner in (c for c in graph.components if c.type == "planner"):
         text = str(planner.raw)
         if "dynamo.planner" not in text or "planner_sla" in text or "--no-operation" in text:
@@ -98,10 +98,9 @@ def planner_misses_demand(graph: Graph) -> Iterator[Finding]:
         if advisory == "true" or (target == "sla" and source != "router"):
             continue
         effect = _EFFECTS.get(target or "throughput", _EFFECTS["load"])
-        why = f"`{target}`" if target else "`throughput`, unless a file sets another"
+        why = f"`{target}`" if target else "`throughput`, unless a file sets another target"
         message = (
             f"this Planner's target is {why}. It {effect}; use `sla` with the frontend as its "
             "metrics source, or scale on dgd_admission_desired_replicas"
         )
-        rule = Rule.PLANNER_MISSES_DEMAND
-        yield Finding(rule, Severity.WARNING, planner.name, planner.path, message)
+        yield warning(Rule.PLANNER_MISSES_DEMAND, message, planner)

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from dgd_admission.admission.dialects import TCP_DEFAULT_POOL, TCP_POOL_VARIABLE, Defaults, Dialect
 from dgd_admission.admission.findings import Finding, Rule
 from dgd_admission.admission.rules.case import Case
-from dgd_admission.api.limits import GATE_LIMITS, Limit, Origin
+from dgd_admission.api.limits import ACTIVE_CAP, CAPACITY, QUEUE, REQUEST, WAITING, Origin
 from dgd_admission.engines import Role
 from dgd_admission.engines.dynamo import ROUND_ROBIN
 from dgd_admission.engines.vllm import SMALLEST_GPU_DEFAULT
 
-REQUEST, WAITING, QUEUE = GATE_LIMITS
 _LONG_QUEUE_FACTOR = 4
 
 
@@ -33,7 +32,7 @@ def queue_without_engine_limit(case: Case) -> Iterator[Finding]:
 
 
 def gate_above_active_cap(case: Case) -> Iterator[Finding]:
-    cap, capacity = case.value(Limit.MAX_NUM_ACTIVE_SEQS), case.resolution.capacity
+    cap, capacity = case.value(ACTIVE_CAP), case.resolution.capacity
     runs, request = cap or capacity, case.value(REQUEST)
     if runs is None or case.resolution.dialect == Dialect.NONE:
         return
@@ -46,7 +45,7 @@ def gate_above_active_cap(case: Case) -> Iterator[Finding]:
         admitted = "no request limit is set, and the gate never learns of"
     else:
         return
-    bound = Limit.MAX_NUM_ACTIVE_SEQS if cap else Limit.MAX_NUM_SEQS
+    bound = ACTIVE_CAP if cap else CAPACITY
     message = (
         f"{admitted} the {runs} per rank that the engine runs ({case.describe(bound)}), so the "
         f"excess waits inside the engine, where nothing sheds it; set {case.how_to_set(REQUEST)} "
@@ -61,8 +60,8 @@ def waiting_above_request_limit(case: Case) -> Iterator[Finding]:
     chosen = waiting.origin in (Origin.MANIFEST, Origin.POLICY) and request.origin != Origin.TUNED
     if chosen and waiting.value and request.value and waiting.value > request.value:
         message = (
-            f"{case.describe(WAITING)} is above {case.describe(REQUEST)}, so it can never bind; "
-            f"lower it to {request.value} or less"
+            f"{case.describe(WAITING)} is above {case.describe(REQUEST)}, so it can never take "
+            f"effect; lower it to {request.value} or less"
         )
         yield case.warning(Rule.WAITING_ABOVE_REQUEST_LIMIT, WAITING, message)
 
@@ -73,11 +72,7 @@ def long_queue(case: Case) -> Iterator[Finding]:
         return
     described = case.describe(QUEUE)
     from_capacity = case.resolution.runtime.defaults == Defaults.FROM_CAPACITY
-    if (
-        queue is None
-        and from_capacity
-        and not (case.is_set(QUEUE) or case.is_set(Limit.MAX_NUM_SEQS))
-    ):
+    if queue is None and from_capacity and not (case.is_set(QUEUE) or case.is_set(CAPACITY)):
         queue = 2 * SMALLEST_GPU_DEFAULT
         described = "the default queue, twice the engine's own default capacity,"
     if queue is not None and queue > _LONG_QUEUE_FACTOR * request:
@@ -89,7 +84,7 @@ def long_queue(case: Case) -> Iterator[Finding]:
 
 
 def gate_never_fills(case: Case) -> Iterator[Finding]:
-    """A request holds a place in the TCP server's pool while it is at the per-rank gate."""
+    """Warns if Dynamo's TCP server lets fewer requests through than the per-rank gate takes."""
     resolution, request = case.resolution, case.value(REQUEST)
     if resolution.dialect != Dialect.PER_RANK or resolution.pod.dynamo.off_tcp:
         return
@@ -100,9 +95,9 @@ def gate_never_fills(case: Case) -> Iterator[Finding]:
     ranks, queue = resolution.ranks or 1, case.value(QUEUE) or 0
     if (places := ranks * (request + queue)) >= pool:
         message = (
-            f"{case.describe(REQUEST)} and a queue of {queue} per rank make {places} places, and "
-            f"Dynamo's TCP server lets {pool} requests reach the gate, so it never fills and sheds "
-            f"nothing; lower the limits, or set {TCP_POOL_VARIABLE} above {places}"
+            f"{case.describe(REQUEST)} and a queue of {queue} per rank allow {places} requests, "
+            f"but Dynamo's TCP server lets only {pool} reach the gate, so the gate never fills and "
+            f"sheds nothing; lower the limits, or set {TCP_POOL_VARIABLE} above {places}"
         )
         yield case.warning(Rule.GATE_NEVER_FILLS, REQUEST, message)
 
@@ -135,4 +130,4 @@ def capacity_unknown(case: Case) -> Iterator[Finding]:
         f"the engine's capacity per rank is not known{why}, so {outcome} is injected; "
         "give requestLimit a number in the policy, or state the capacity"
     )
-    yield case.warning(Rule.CAPACITY_UNKNOWN, Limit.MAX_NUM_SEQS, message)
+    yield case.warning(Rule.CAPACITY_UNKNOWN, CAPACITY, message)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from dgd_admission.admission.dialects import GATE_VARIABLES, PER_RANK_NAMES
-from dgd_admission.admission.findings import Finding, Rule, Severity
+from dgd_admission.admission.findings import Finding, Rule, Severity, warning
 from dgd_admission.admission.rules.case import Case
 from dgd_admission.admission.wanted import wanted_limits
 from dgd_admission.api.limits import Limit
@@ -28,22 +28,19 @@ _POLICY_ROLES = (Role.PREFILL, Role.DECODE, Role.AGGREGATED)
 
 def limit_on_frontend(component: Component) -> Iterator[Finding]:
     kind = "a frontend" if component.is_frontend else f"a component of type {component.type}"
+    rule = Rule.LIMIT_ON_FRONTEND
     for container in component.containers if component.gateless else ():
         for name, value in _own_gate_variables(container):
             message = (
                 f"{name}={value} is set on {kind}, which has no gate, so it does nothing; "
                 "move it to the workers"
             )
-            yield Finding(
-                Rule.LIMIT_ON_FRONTEND, Severity.ERROR, component.name, value.path, message, name
-            )
+            yield Finding(rule, Severity.ERROR, component.name, value.path, message, name)
         for name, value in container.limit_flags:
             message = f"{name} is given to {kind}, which runs no engine; move it to the workers"
             # A frontend that borrows an engine's tokenizer takes that engine's flags.
             severity = Severity.ERROR if name == GATE_FLAG else Severity.WARNING
-            yield Finding(
-                Rule.LIMIT_ON_FRONTEND, severity, component.name, value.path, message, name
-            )
+            yield Finding(rule, severity, component.name, value.path, message, name)
 
 
 def wrong_container(case: Case) -> Iterator[Finding]:
@@ -69,7 +66,7 @@ def variable_not_passed(case: Case) -> Iterator[Finding]:
 
 
 def _own_gate_variables(container: Container) -> Iterator[Setting]:
-    """Leaves out the graph's `env` and `envFrom`, which are there to be shared."""
+    """Yields the container's gate variables, except from the graph's shared `env` and `envFrom`."""
     for name in GATE_VARIABLES:
         for value in container.env.get(name, ())[:1]:
             if not value.is_shared:
@@ -88,7 +85,7 @@ def unknown_variable(case: Case) -> Iterator[Finding]:
 
 
 def _is_passed_on(case: Case, limit: Limit, variable: Setting) -> bool:
-    """Whether it is the user's own, as in `--engine-request-limit $ENGINE_REQUEST_LIMIT`."""
+    """Whether the command passes the variable on, as in `--engine-request-limit $MY_LIMIT`."""
     return any(
         written.value.written and written.value.text == variable.value.text
         for written in case.resolution.written[limit]
@@ -101,7 +98,7 @@ def _likely_limit(name: str) -> Limit | None:
 
 @lru_cache(maxsize=512)
 def _closest(name: str) -> Limit | None:
-    """The names differ by one word, so the nearest in spelling is often another limit's."""
+    """Guesses the intended limit by key word, as the nearest spelling is often another limit."""
     words = name.split("_")
     recombined = words[0] == "DYN" and "LIMIT" in words and _GATE_WORDS.issuperset(words)
     if not recombined and not difflib.get_close_matches(name, GATE_VARIABLES, n=1, cutoff=0.84):
@@ -113,7 +110,7 @@ def _closest(name: str) -> Limit | None:
 
 
 def policy_components(graph: Graph, policy: Policy) -> Iterator[Finding]:
-    """Sections of the policy, and entries under its `components`, that reach no worker."""
+    """Finds the policy's sections, and entries under its `components`, that match no worker."""
     yield from _absent_roles(graph, policy)
     components = {component.name: component for component in graph.components}
     for name in policy.spec.components:
@@ -125,11 +122,11 @@ def policy_components(graph: Graph, policy: Policy) -> Iterator[Finding]:
         elif not component and policy.graph_name:
             workers = ", ".join(c.name for c in graph.components if c.worker) or "none"
             message = f"{what} names no component, so it does nothing; the workers are: {workers}"
-            yield Finding(Rule.UNKNOWN_COMPONENT, Severity.WARNING, "", ("spec",), message)
+            yield warning(Rule.UNKNOWN_COMPONENT, message)
 
 
 def _absent_roles(graph: Graph, policy: Policy) -> Iterator[Finding]:
-    """Limits for a role that no pool has, while a pool of another role is left with none."""
+    """Finds limits for a role that no pool has, while a pool of another role gets no limits."""
     workers = {c.name: c.worker for c in graph.components if c.worker and c.worker.serves_model}
     bare = [
         (name, worker.role)
@@ -144,7 +141,7 @@ def _absent_roles(graph: Graph, policy: Policy) -> Iterator[Finding]:
         is_set = section and section.model_dump(exclude_none=True)
         if is_set and not any(worker.role == role for worker in workers.values()):
             message = (
-                f"spec.{role} of policy {policy.ref} reaches no pool, and {name} gets no "
-                f"limits, because its role is {its_role}; set spec.{its_role} or spec.defaults"
+                f"spec.{role} of policy {policy.ref} matches no pool, and {name} gets no limits, "
+                f"because its role is {its_role}; set spec.{its_role} or spec.defaults"
             )
-            yield Finding(Rule.UNKNOWN_COMPONENT, Severity.WARNING, "", ("spec",), message)
+            yield warning(Rule.UNKNOWN_COMPONENT, message)

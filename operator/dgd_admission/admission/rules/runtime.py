@@ -4,11 +4,9 @@ from collections.abc import Iterator
 
 from dgd_admission.admission.dialects import LEGACY_MIN_QUEUE, LEGACY_NAMES, Dialect
 from dgd_admission.admission.findings import Finding, Rule
-from dgd_admission.admission.hand_written import Written
-from dgd_admission.admission.rules.case import Case
-from dgd_admission.api.limits import GATE_LIMITS, UNSET, Limit, Origin
+from dgd_admission.admission.rules.case import Case, Place
+from dgd_admission.api.limits import GATE_LIMITS, QUEUE, REQUEST, UNSET, WAITING, Origin
 
-REQUEST, WAITING, QUEUE = GATE_LIMITS
 _WRONG_VERSION = "If the image's tag is not Dynamo's version, set runtimeVersionOverride"
 
 
@@ -27,7 +25,10 @@ def limit_ignored_by_runtime(case: Case) -> Iterator[Finding]:
         if resolution.dialect == Dialect.NONE:
             outcome, fix = "has no gate", f"{resolution.runtime.way_to_gate}, or remove the limit"
         elif limit == WAITING and case.is_set(REQUEST):
-            yield from _lost_waiting_limit(case, written)
+            # This is only a warning, because the request limit still protects the pool.
+            request = case.value(REQUEST)
+            if written.number is None or request is None or written.number < request:
+                yield _no_waiting_limit(case, written, str(written))
             continue
         elif limit == WAITING:
             outcome, fix = "has no waiting limit", "remove it, or upgrade to 1.7"
@@ -35,8 +36,8 @@ def limit_ignored_by_runtime(case: Case) -> Iterator[Finding]:
             outcome = "does not read it"
             fix = f"set {LEGACY_NAMES[limit]}, which counts per process, or apply a policy"
         message = (
-            f"{written} would be ignored in silence, because Dynamo "
-            f"{resolution.runtime.versions} {outcome}; {fix}. {_WRONG_VERSION}"
+            f"{written} would be silently ignored, because Dynamo {resolution.runtime.versions} "
+            f"{outcome}; {fix}. {_WRONG_VERSION}"
         )
         if resolution.pod.dynamo.bypasses_gate and written.value.is_shared:
             yield case.warning(Rule.LIMIT_NOT_EXPRESSIBLE, written, message)
@@ -44,20 +45,10 @@ def limit_ignored_by_runtime(case: Case) -> Iterator[Finding]:
             yield case.error(Rule.LIMIT_IGNORED_BY_RUNTIME, written, message, written.name)
 
 
-def _lost_waiting_limit(case: Case, written: Written) -> Iterator[Finding]:
-    """The pool does have a gate, so this is a loss and not a limit that nobody gets."""
-    request = case.value(REQUEST)
-    if written.number is None or request is None or written.number < request:
-        yield case.warning(
-            Rule.LIMIT_NOT_EXPRESSIBLE, written, _no_waiting_limit(case, str(written))
-        )
-
-
-def _no_waiting_limit(case: Case, what: str) -> str:
-    version = case.resolution.runtime.versions
-    return (
-        f"{what} has no effect: Dynamo {version} has no waiting limit; remove it, or upgrade to 1.7"
-    )
+def _no_waiting_limit(case: Case, place: Place, what: str) -> Finding:
+    cause = f"Dynamo {case.resolution.runtime.versions} has no waiting limit"
+    message = f"{what} has no effect: {cause}; remove it, or upgrade to 1.7"
+    return case.warning(Rule.LIMIT_NOT_EXPRESSIBLE, place, message)
 
 
 def limit_not_expressible(case: Case) -> Iterator[Finding]:
@@ -71,9 +62,7 @@ def limit_not_expressible(case: Case) -> Iterator[Finding]:
     if resolution.dialect == Dialect.LEGACY:
         origin = resolution.intended.get(WAITING, UNSET).origin
         if origin in (Origin.POLICY, Origin.TUNED):
-            yield case.warning(
-                rule, WAITING, _no_waiting_limit(case, case.describe_wanted(WAITING))
-            )
+            yield _no_waiting_limit(case, WAITING, case.describe_wanted(WAITING))
     if resolution.dialect in (Dialect.LEGACY, Dialect.UNKNOWN):
         yield from _legacy_losses(case)
 
@@ -103,15 +92,15 @@ def _legacy_losses(case: Case) -> Iterator[Finding]:
         yield case.warning(rule, REQUEST, message)
     if (short := _queue_below_minimum(case)) is not None:
         message = (
-            f"a queue of {short} becomes {LEGACY_MIN_QUEUE} per process: {runtime} has none "
-            f"shorter; accept that by setting {LEGACY_MIN_QUEUE}, or {way_out}"
+            f"a queue of {short} becomes {LEGACY_MIN_QUEUE} per process: {runtime} has no shorter "
+            f"queue; accept that by setting {LEGACY_MIN_QUEUE}, or {way_out}"
         )
         yield case.warning(rule, QUEUE, message)
 
 
 def _queue_below_minimum(case: Case) -> int | None:
     resolution = case.resolution
-    source = resolution.sources.get(Limit.QUEUE_LIMIT)
+    source = resolution.sources.get(QUEUE)
     if source and source.has_legacy_name:
         per_process = source.number
     elif LEGACY_NAMES[QUEUE] in resolution.injection.env:

@@ -11,19 +11,18 @@ from dgd_admission.api.parse import UnknownField
 from dgd_admission.engines.values import Value
 from dgd_admission.graph.model import Graph
 
-_OF_THE_OUTLINE = (("metadata",), ("metadata", "name"), ("spec",))
-"""These are judged as the DGD is read."""
-_MAY_BE_NEWER = ". Unless your CRD is of a release that has this one, Kubernetes refuses the DGD"
+_CHECKED_ON_READ = (("metadata",), ("metadata", "name"), ("spec",))
+_MAY_BE_NEWER = ". Unless your release of the CRD has this field, Kubernetes refuses the DGD"
 
 
 def invalid_fields(dgd: Json, graph: Graph, reported: Iterable[FieldPath]) -> Iterator[Finding]:
-    """`reported` has the fields for which an error is already shown."""
+    """Checks a DGD against its schema, except the fields for which an error is `reported`."""
     seen = set(reported)
     foreign = foreign_fields(dgd, graph.shape)
     for problem in (*foreign, *structural_problems(dgd), *value_problems(dgd)):
         path = problem.path
         covered = any(path[:end] in seen for end in range(2, len(path) + 1))
-        if covered or path in _OF_THE_OUTLINE or _is_placeholder(_at(dgd, path)):
+        if covered or path in _CHECKED_ON_READ or _is_placeholder(_at(dgd, path)):
             continue
         seen.add(path)
         owner = next((c.name for c in graph.components if path[: len(c.path)] == c.path), "")

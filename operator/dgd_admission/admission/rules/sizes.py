@@ -1,23 +1,22 @@
 """Which form of the router's policy file a frontend takes, or why it gets none."""
 
-import re
 from collections.abc import Iterator, Mapping, Set
 from enum import Enum, auto
 
-from dgd_admission.admission.dialects import BUNDLED_VERSION, Feature, dynamo_version, release_of
-from dgd_admission.admission.findings import Finding, Rule, Severity
+from dgd_admission.admission.dialects import BUNDLED_VERSION, DEVELOPMENT_BUILD, Feature, release_of
+from dgd_admission.admission.findings import Finding, Rule, warning
 from dgd_admission.admission.live import behind_epp, routable, with_kv_router
+from dgd_admission.admission.routing import version_in
 from dgd_admission.admission.sizes import CLASS_HEADER
 from dgd_admission.api.meta import FieldPath
 from dgd_admission.engines.dynamo import KV
 from dgd_admission.graph.model import Component, Graph
 
 _NEWEST = (1, 8)
-"""It deprecates the backlog in tokens, so a later release may refuse our file."""
+"""This release deprecates the backlog in tokens, so a later release may refuse our file."""
 _IN_DEVELOPMENT_SINCE = (1, 7)
-"""A build between releases from here on may have either form, but for the bundled one."""
-_DEVELOPMENT = re.compile("dev|nightly")
-_SILENCE = "`tuning.bySize: false` accepts that"
+"""From this release on, a development build other than the bundled one may read either form."""
+_SILENCE = "set `tuning.bySize: false` to go without"
 
 
 class Form(Enum):
@@ -30,9 +29,9 @@ class Form(Enum):
 def forms_of(
     graph: Graph, versions: Mapping[str, str] = {}, guarded: Set[str] | None = None
 ) -> Iterator[tuple[Component, Form | Finding]]:
-    """For each frontend that has the kv router under `Live`.
+    """Yields each frontend that has the kv router under `Live`, with its form or why it has none.
 
-    `versions` stand in for the DGD's own. `guarded` is None where the mode is not known.
+    `versions` override the DGD's own. `guarded` is None if the operating mode is not known.
     """
     routed = routable(graph)
     graph = graph.bare or graph  # A change to a ConfigMap must restart no frontend.
@@ -42,18 +41,21 @@ def forms_of(
             yield c, _own_queue(c) or _by_version(c, versions.get(c.name), has_guard)
 
 
-def not_yet(frontend: Component) -> Finding:
+def awaits_rollout(frontend: Component) -> Finding:
     cause = (
-        "it ran under Live before the operator could do that, and an upgrade replaces no pod. "
-        "It starts to with its next rollout or a change of `ttft`; `tuning.bySize: true` has "
-        "it replaced for that"
+        "an earlier release of the operator set it up for Live, and an upgrade replaces no pod. "
+        "Admission by size begins with its next rollout or a change of `ttft`; set `tuning.bySize: "
+        "true` to replace its pods without waiting for that"
     )
     return _without_sizes(frontend, frontend.path, cause)
 
 
 def _own_queue(frontend: Component) -> Finding | None:
     if own := frontend.router_queue:
-        cause = f"{own.name} may set up the router's queue, and what the DGD says wins; remove it"
+        cause = (
+            f"{own.name} may set up the router's queue, and the DGD's own settings take "
+            "precedence; remove it"
+        )
         return _without_sizes(frontend, own.value.path, f"{cause}, or {_SILENCE}")
     for config_map in frontend.containers[0].env_from:
         cause = (
@@ -65,14 +67,13 @@ def _own_queue(frontend: Component) -> Finding | None:
 
 
 def _by_version(frontend: Component, version: str | None, has_guard: bool) -> Form | Finding:
-    main = frontend.containers[0]
-    version = version or frontend.runtime_version_override or dynamo_version(main.image) or ""
+    version = version_in(frontend, version) or ""
     release = release_of(version)
     bundled = version.replace("-dev", ".dev").startswith(BUNDLED_VERSION)
-    in_development = _DEVELOPMENT.search(version) and not bundled
+    in_development = DEVELOPMENT_BUILD.search(version) and not bundled
     if release is None or (in_development and release >= _IN_DEVELOPMENT_SINCE):
         cause = (
-            "it is not known which policy file its Dynamo reads, and a wrong one stops it from "
+            "it is not known which policy file its Dynamo reads, and a wrong file stops it from "
             f"starting; name a release in runtimeVersionOverride, or {_SILENCE}"
         )
     elif release[:2] > _NEWEST:
@@ -92,9 +93,9 @@ def _by_version(frontend: Component, version: str | None, has_guard: bool) -> Fo
             "and the frontend has no guard to set it. A gateway can set that header, for a policy "
             f"file of your own; otherwise {_SILENCE}"
         )
-    return _without_sizes(frontend, (*main.path, "image"), cause)
+    return _without_sizes(frontend, (*frontend.containers[0].path, "image"), cause)
 
 
 def _without_sizes(frontend: Component, path: FieldPath, cause: str) -> Finding:
     message = f"the frontend does not admit by prompt size, because {cause}"
-    return Finding(Rule.LIVE_WITHOUT_SIZES, Severity.WARNING, frontend.name, path, message)
+    return warning(Rule.LIVE_WITHOUT_SIZES, message, frontend, path)

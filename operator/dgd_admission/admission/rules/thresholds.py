@@ -1,4 +1,4 @@
-"""Rules about settings for load shedding with which a frontend or a worker does not start."""
+"""Rules about load shedding settings that keep a frontend or a worker from starting."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -47,7 +47,7 @@ def invalid_threshold(component: Component, version: str | None) -> Iterator[Fin
 def _fault(
     setting: Setting, kind: _Kind, release: Version | None, wins: bool
 ) -> tuple[Severity, str] | None:
-    """Every setting must be a number, and the one that wins must also be in range."""
+    """Checks that a setting is a number and, if it takes precedence, that it is in range."""
     if not setting.value.known or setting.value.text in _OFF:
         return None
     stops = "the frontend stops at start-up"

@@ -13,7 +13,7 @@ from dgd_admission.api.meta import format_path
 def invalid_limit(case: Case) -> Iterator[Finding]:
     for limit, settings in case.resolution.written.items():
         for index, written in enumerate(settings):
-            outranked = any(other.name == written.name for other in settings[:index])
+            overridden = any(other.name == written.name for other in settings[:index])
             # A parser converts every occurrence of a flag, but checks the range of the last only.
             crashes = written.name.startswith("--") and written.value.integer is None
             if not written.value.quoted and not written.invalid:
@@ -22,9 +22,9 @@ def invalid_limit(case: Case) -> Iterator[Finding]:
                     f'write it in quotes: "{written.number}"'
                 )
                 yield case.error(Rule.INVALID_LIMIT, written, message)
-            elif written.invalid and (crashes or not outranked or not written.value.quoted):
+            elif written.invalid and (crashes or not overridden or not written.value.quoted):
                 ignored = written.name in GATE_VARIABLES and not written.has_legacy_name
-                outcome = "the gate would ignore it" if ignored else "the worker would not take it"
+                outcome = "the gate would ignore it" if ignored else "the worker would refuse it"
                 quotes = "" if written.value.quoted else " in quotes"
                 message = (
                     f"{written} is not an integer of {minimum(limit)} or more, so {outcome}; "
@@ -59,7 +59,7 @@ def shadowed_value(case: Case) -> Iterator[Finding]:
             if other is not winner and not _agrees(case, winner, other):
                 where = format_path(winner.value.path)
                 at = "" if winner.value.path == other.value.path else f" at {where}"
-                message = f"{other} has no effect, because {winner}{at} wins; remove one of them"
+                message = f"{other} has no effect, because {winner}{at} overrides it; remove either"
                 yield case.warning(Rule.SHADOWED_VALUE, other, message)
 
 
@@ -78,13 +78,13 @@ def _agrees(case: Case, one: Written, other: Written) -> bool:
 
 
 def shadowed_import(case: Case) -> Iterator[Finding]:
-    """An `env` entry beats `envFrom`, so injecting one hides a value that we may not see."""
+    """Warns that an injected `env` entry overrides `envFrom`, whose values may be unreadable."""
     resolution = case.resolution
     if not resolution.injection.env or resolution.dialect == Dialect.NONE:
         return
     fix = "put the limits that you want to keep in the policy, or in the container's env"
     for config_map in resolution.pod.gate.env_from:
-        message = f"the injected limits outrank any in ConfigMap {config_map.name}; {fix}"
+        message = f"the injected limits override any limits in ConfigMap {config_map.name}; {fix}"
         yield case.warning(Rule.SHADOWED_VALUE, config_map, message)
     for limit, settings in resolution.written.items():
         for written in settings:
@@ -92,7 +92,7 @@ def shadowed_import(case: Case) -> Iterator[Finding]:
             if written.value.is_imported and replaced and written.number != case.value(limit):
                 message = (
                     f"{written} from a ConfigMap has no effect, because the injected limits "
-                    f"outrank it with {case.describe(limit)}; {fix}"
+                    f"override it with {case.describe(limit)}; {fix}"
                 )
                 yield case.warning(Rule.SHADOWED_VALUE, written, message)
 

@@ -1,4 +1,4 @@
-"""What the API server would refuse in a DGD's structure, for where there is no API server."""
+"""Finds what the API server would refuse in a DGD's structure, for checks without a cluster."""
 
 import re
 from collections.abc import Iterator
@@ -48,7 +48,7 @@ def _field_problems(value: Json, schema: Json, path: FieldPath) -> Iterator[Prob
 
 
 def foreign_fields(dgd: Json, shape: str) -> Iterator[Problem]:
-    """The fields of the other API version. `shape` is the one that its components are of."""
+    """Finds fields of the other API version. `shape` is the version that the components use."""
     (other,) = SHAPES.keys() - {shape}
     own, foreign, spec = SHAPES[shape], SHAPES[other], dgd.get("spec") or {}
     message = f"belongs to {other}, and the components are written as {shape}; use one version"
@@ -80,14 +80,14 @@ def _value_problems(value: Any, schema: Json, path: FieldPath) -> Iterator[Probl
         if most and len(value) > most:
             yield Problem(path, f"may have {most} entries at most")
         if isinstance(value, list) and "x-kubernetes-list-map-keys" in schema:
-            yield from _namesakes(value, path)
+            yield from _duplicate_names(value, path)
         known, rest = schema.get("properties", {}), schema.get("additionalProperties")
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if inner := known.get(key) or rest or schema.get("items"):
                 yield from _value_problems(item, inner, (*path, key))
 
 
-def _namesakes(items: list[Any], path: FieldPath) -> Iterator[Problem]:
+def _duplicate_names(items: list[Any], path: FieldPath) -> Iterator[Problem]:
     seen, any_case = set(), path == ("spec", "components")
     for index, item in enumerate(items):
         if isinstance(name := item.get("name") if isinstance(item, dict) else None, str):

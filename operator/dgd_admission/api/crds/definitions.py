@@ -1,4 +1,4 @@
-"""Our CRDs: the policies', which the chart installs, and standalone mode's stand-ins."""
+"""The policies' CRDs, which the chart installs, and standalone mode's stand-ins for NVIDIA's."""
 
 from pydantic import BaseModel
 
@@ -35,8 +35,8 @@ def _stated(part: str) -> str:
 
 
 def _above_zero(part: str) -> str:
-    halves = (f"{part}.ttft", f"{part}.itl")
-    return " && ".join(f"(!has({half}) || duration({half}) > duration('0s'))" for half in halves)
+    paths = (f"{part}.ttft", f"{part}.itl")
+    return " && ".join(f"(!has({path}) || duration({path}) > duration('0s'))" for path in paths)
 
 
 _STATED_IN_PARTS = (
@@ -98,7 +98,7 @@ POLICY_RULES: dict[type[BaseModel], list[CelRule]] = {
         )
     ],
 }
-"""The policy models' validators in CEL, which holds also while the webhook is down."""
+"""The policy models' validators in CEL, which the API server enforces even without the webhook."""
 
 
 def policy_crd() -> Json:
@@ -160,24 +160,24 @@ def dgd_crd() -> Json:
 def worker_metadata_crd() -> Json:
     schema = _marked(
         fields(spec=fields("data", data=OPAQUE)),
-        "What a Dynamo process publishes for discovery. Its pod writes and owns it.",
+        "The discovery data of a Dynamo process. The pod of that process writes and owns it.",
     )
     versions = [_version("v1alpha1", schema)]
     return _crd(DGD_GROUP, "DynamoWorkerMetadata", "dynamoworkermetadatas", "dwm", versions)
 
 
 def adapter_crd() -> Json:
-    """There is no conversion webhook, so an adapter names its component as both versions do."""
+    """Builds the adapter's CRD. With no conversion webhook, it has both versions' fields."""
     target = fields("name", name=STRING, componentName=STRING, serviceName=STRING)
     spec = fields(
         "dgdRef",
         "replicas",
-        dgdRef=described(target, "The DGD, and its component."),
-        replicas=described(INTEGER | {"minimum": 0}, "The pods that the component should have."),
+        dgdRef=described(target, "The DGD and the component to scale."),
+        replicas=described(INTEGER | {"minimum": 0}, "The desired number of pods."),
     )
     schema = _marked(
         fields(spec=spec, status=fields(replicas=INTEGER, selector=STRING, lastScaleTime=STRING)),
-        "What `kubectl scale` and autoscalers aim at, to size one component of a DGD.",
+        "The target of `kubectl scale` and of autoscalers for one component of a DGD.",
     )
     columns = (
         _column("DGD", ".spec.dgdRef.name"),
@@ -198,7 +198,7 @@ def adapter_crd() -> Json:
 
 
 def standalone_crds() -> list[Json]:
-    """The DGD's comes last, because the operator starts on its graphs once that is served."""
+    """Returns the CRDs with the DGD's last, as the operator starts once that CRD is served."""
     return [worker_metadata_crd(), adapter_crd(), dgd_crd()]
 
 

@@ -1,8 +1,8 @@
 """The schema of a DGD's spec in standalone mode.
 
-There is no conversion webhook, so both API versions share one schema that holds both shapes.
+There is no conversion webhook, so both API versions share one schema that contains both shapes.
 Fields that standalone mode cannot render are here too: the webhook refuses them by name, which
-says more than "unknown field".
+is more helpful than "unknown field".
 """
 
 from typing import NamedTuple
@@ -34,17 +34,17 @@ _MAX_COMPONENTS = 25
 _ENV = list_of(ENV_VAR)
 COMPONENT_TYPES = ("frontend", "worker", "prefill", "decode", "planner", "epp", "lpx")
 
-_NOT_RENDERED = described(OPAQUE, "For NVIDIA's operator; see the page on standalone mode.")
+_NOT_RENDERED = described(OPAQUE, "Needs NVIDIA's operator. Standalone mode does not support it.")
 _AMOUNTS = fields(cpu=STRING, memory=STRING, gpu=STRING, gpuType=STRING, custom=STRING_MAP)
 
 _IN_BOTH_SHAPES = {
     "replicas": described(
-        INTEGER | {"minimum": 0}, "The number of pods. Unset: as many as it has, and 1 at first."
+        INTEGER | {"minimum": 0}, "The number of pods. Unset: the current number, or 1 at first."
     ),
     "minAvailable": INTEGER | {"minimum": 1},
     "runtimeVersionOverride": described(
         STRING | {"pattern": r"^[0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4}$"},
-        "The image's Dynamo version, such as 1.7.0, where its tag does not say.",
+        "The image's Dynamo version, such as 1.7.0, if its tag does not show it.",
     ),
     "globalDynamoNamespace": described(BOOLEAN, "Register in the Dynamo namespace `dynamo`."),
     "modelRef": fields("name", name=STRING, revision=STRING),
@@ -59,10 +59,7 @@ _COMPONENT = fields(
         STRING | {"maxLength": 63, "pattern": "^[A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?$"},
         "The component's name, unique in its graph whatever the case.",
     ),
-    type=described(
-        one_of(*COMPONENT_TYPES),
-        "What the component does.",
-    ),
+    type=described(one_of(*COMPONENT_TYPES), "What the component does."),
     podTemplate=described(
         POD_TEMPLATE,
         "The pod. Container `main` runs the component; with no image it runs the bundled engine.",
@@ -79,7 +76,7 @@ _COMPONENT = fields(
 
 _SERVICE = fields(
     componentType=described(STRING, "What the service does: `frontend` or `worker`."),
-    subComponentType=described(STRING, "Of a worker: `prefill` or `decode`."),
+    subComponentType=described(STRING, "A worker's role: `prefill` or `decode`."),
     serviceName=STRING,
     dynamoNamespace=STRING,
     labels=STRING_MAP,
@@ -157,10 +154,10 @@ SPEC = ruled(
 
 
 class Fields(NamedTuple):
-    """Those of one API version."""
+    """The fields of one API version."""
 
     spec: tuple[str, ...]
-    """What the other version's spec lacks. The first holds the components."""
+    """The fields that the other version's spec lacks. The first contains the components."""
     component: frozenset[str]
 
 

@@ -1,6 +1,6 @@
 """The schema of a pod inside a DGD, typed down to a container's fields.
 
-What lies deeper is stored as written, and checked by Kubernetes when the workload is applied.
+Deeper fields are stored as written, and Kubernetes checks them when the workload is applied.
 """
 
 from dgd_admission.api.crds.schema import BOOLEAN, INTEGER, OPAQUE, STRING, fields, list_of, map_of

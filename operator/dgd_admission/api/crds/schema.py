@@ -21,7 +21,7 @@ _KEYWORDS = (
 
 
 class CelRule(NamedTuple):
-    """A CEL expression that the API server enforces, and what it says when that is false."""
+    """A CEL expression that the API server enforces, and the message for when it is false."""
 
     rule: str
     message: str
@@ -58,8 +58,8 @@ def ruled(schema: Json, *rules: CelRule) -> Json:
 
 
 def of_spec(model: type[BaseModel], rules: Mapping[type[BaseModel], Sequence[CelRule]]) -> Json:
-    """The schema of what users write. `rules` stand in for the models' own validators."""
-    return _Converter(model, rules, strict=True).run()
+    """Returns the schema of a spec. `rules` are the CEL forms of the models' validators."""
+    return _Converter(model, rules, strict=True).schema
 
 
 def of_status(model: type[BaseModel]) -> Json:
@@ -68,7 +68,7 @@ def of_status(model: type[BaseModel]) -> Json:
     It has no defaults, so a status reads back as it was written, and no required fields or
     enums, so two releases of the operator can share it during an upgrade.
     """
-    return _Converter(model, {}, strict=False).run()
+    return _Converter(model, {}, strict=False).schema
 
 
 class _Converter:
@@ -83,9 +83,7 @@ class _Converter:
         self._root = model.model_json_schema(by_alias=True)
         self._rules = {owner.__name__: owned for owner, owned in rules.items()}
         self._strict = strict
-
-    def run(self) -> Json:
-        return self._convert(self._root)
+        self.schema = self._convert(self._root)
 
     def _convert(self, node: Json) -> Json:
         node = self._flatten(node)
@@ -108,7 +106,7 @@ class _Converter:
         return schema
 
     def _flatten(self, node: Json) -> Json:
-        """Follows references and drops `| None`. The field's own words beat its type's."""
+        """Follows references and drops `| None`. A field's keywords override those of its type."""
         own = {word: value for word, value in node.items() if word not in ("$ref", "anyOf")}
         if "$ref" in node:
             target: Json = self._root["$defs"][node["$ref"].rpartition("/")[2]]

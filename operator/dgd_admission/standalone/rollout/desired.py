@@ -46,16 +46,16 @@ def desired_of(
 def _with_buckets(
     wanted: Sequence[Blueprint], plan: Plan, records: Sequence[RevisionRecord]
 ) -> list[Blueprint]:
-    """Under an audit or a suspension, a new revision has the buckets of the last."""
+    """Adds histogram buckets. Under `Audit` or suspension, a frontend keeps its last buckets."""
     buckets = {record.component: record.buckets for record in records} | buckets_of(plan)
-    due = leaves_buckets_open(plan.graph) & buckets.keys()
-    return [replace(b, buckets=buckets[b.name]) if b.name in due else b for b in wanted]
+    configurable = leaves_buckets_open(plan.graph) & buckets.keys()
+    return [replace(b, buckets=buckets[b.name]) if b.name in configurable else b for b in wanted]
 
 
 def as_known(blueprint: Blueprint, records: Sequence[RevisionRecord]) -> Blueprint:
-    """Another spelling of a pod that runs is no new revision.
+    """Matches a blueprint to an existing revision whose pod is equivalent, to avoid a rollout.
 
-    Nor is a frontend that runs under `Live` as an earlier release of the operator set it up.
+    The pod may be spelled differently, or be a frontend that an earlier release set up for `Live`.
     """
     own = [record for record in reversed(records) if record.component == blueprint.name]
     if not own or own[0].spec == blueprint.spec:

@@ -1,4 +1,4 @@
-"""Giving up a revision that fails, and going back to the last good one."""
+"""Halts a revision that fails, and falls back to the last good revision."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ _EVICTIONS = 2
 def halted_if_failing(
     pool: PoolRollout, ready_timeout: float, seconds_since_pod_left: float
 ) -> PoolRollout:
-    """Only a pool that has something to go back to halts; any other keeps trying."""
+    """Halts a failing target if the pool has a last good revision. Other pools keep trying."""
     if pool.target.record.halted or not pool.last_good:
         return pool
     for pod, cause in _failures(pool, ready_timeout, seconds_since_pod_left):
@@ -24,7 +24,7 @@ def halted_if_failing(
 
 
 def retried_if_refused(pool: PoolRollout, seconds_since_pod_left: float) -> PoolRollout:
-    """Kubernetes backs off for minutes from a pod that a quota refused, even once there is room."""
+    """Retries a pod that a quota refused, as Kubernetes backs off for minutes even with room."""
     for pod in pool.unplaced:
         waited = min(pod.age, seconds_since_pod_left)
         if pod.uncreated and pool.old and waited < _UNPLACED_PATIENCE_SECONDS:
@@ -33,7 +33,7 @@ def retried_if_refused(pool: PoolRollout, seconds_since_pod_left: float) -> Pool
 
 
 def fallen_back(pools: Sequence[PoolRollout]) -> list[PoolRollout]:
-    """A halt in a new Dynamo namespace takes all pools back: none of them can serve alone."""
+    """Falls back after a halt. In a new Dynamo namespace all pools do, as none can serve alone."""
     for failed in pools:
         good = failed.last_good
         if failed.target.record.halted and good and good.record.scope != failed.target.record.scope:
@@ -73,7 +73,7 @@ def _failures(
     for pod in late:
         if pod.age > ready_timeout and not target.record.proven:
             yield pod, f"{pod.cause} after {ready_timeout:g} s"
-    # Where the old pods ask for the same, they would wait for a node just as long.
+    # Falling back does not help if the old pods need the same kind of node and resources.
     if pool.short and pool.last_good and pool.last_good.record.placement != target.record.placement:
         for pod in pool.unplaced:
             if min(pod.age, seconds_since_pod_left) > _UNPLACED_PATIENCE_SECONDS:

@@ -1,8 +1,8 @@
 """Moving all pools to a new Dynamo namespace, as a change of model needs.
 
 Prefill and decode pair up only inside one namespace, and a frontend serves only the namespaces that
-its prefix matches. So the new pods start unseen, and the frontends decide when they take over.
-Where GPUs are too few for two copies, the frontends serve both namespaces while pods are traded.
+its prefix matches. So the new pods get no traffic until the frontends switch to their namespace.
+With too few GPUs for two copies, the frontends serve both namespaces while new pods replace old.
 """
 
 from collections.abc import Sequence, Set
@@ -18,8 +18,8 @@ from dgd_admission.standalone.rollout.pool import PoolRollout
 class Move:
     pools: Sequence[PoolRollout]
     scope: str
-    no_use: Set[str] = frozenset()
-    """The pools whose old pods have places that their new ones could not take."""
+    unusable_places: Set[str] = frozenset()
+    """The pools whose new pods could not use the nodes or GPUs that their old pods would free."""
 
     def _is_elsewhere(self, revision: Revision) -> bool:
         return revision.record.scope not in (self.scope, GLOBAL_SCOPE)
@@ -31,32 +31,34 @@ class Move:
 
     @property
     def can_serve(self) -> bool:
-        """The new namespace has a pod of every pool."""
+        """Whether every pool has a serving pod in the new namespace."""
         targets = [pool.target for pool in self.pools if pool.replicas]
         return all(target.serving and not self._is_elsewhere(target) for target in targets)
 
     @property
     def can_take_over(self) -> bool:
-        """Every pool is at full strength there, or lacks only the GPU of its last old pod."""
+        """Whether every pool has all its new pods, or lacks only the GPU of its last old pod."""
         return self.can_serve and all(
             pool.target.serving >= pool.replicas - self._awaits_last_place(pool)
             for pool in self.pools
         )
 
     def _awaits_last_place(self, pool: PoolRollout) -> bool:
-        return bool(pool.unplaced) and pool.old_replicas <= 1 and pool.name not in self.no_use
+        return (
+            bool(pool.unplaced) and pool.old_replicas <= 1 and pool.name not in self.unusable_places
+        )
 
     def view(self, prefix: str) -> str | None:
-        """What the frontends should serve now; None for whatever they do."""
+        """Returns the namespace or prefix that the frontends should serve. None: no change."""
         if not self.under_way or self.can_take_over:
             return self.scope
-        trading = any(pool.unplaced or pool.old_replicas < pool.replicas for pool in self.pools)
-        return prefix if self.can_serve and trading else None
+        replacing = any(pool.unplaced or pool.old_replicas < pool.replicas for pool in self.pools)
+        return prefix if self.can_serve and replacing else None
 
     def most(self, pool: PoolRollout) -> int | None:
-        """Until the new namespace can serve, no pool takes a GPU that another one needs.
+        """Caps a pool's new pods until the new namespace can serve, so every pool gets a GPU.
 
-        A pool of one pod has none to trade, so those get the first pick.
+        Single-pod pools come first, because they cannot remove an old pod to free a GPU.
         """
         if not self.under_way or self.can_serve:
             return None
@@ -65,32 +67,36 @@ class Move:
 
     @property
     def undecided(self) -> bool:
-        """The old namespace is still the way back, though it may have given up all its pods."""
+        """Whether the move may still fall back to the old namespace, even if that has no pods."""
         left = (old for pool in self.pools for old in pool.old if self._is_elsewhere(old))
         return not self.can_serve and any(old.record.proven for old in left)
 
     def without_dead_scopes(self, all_known: bool) -> list[PoolRollout]:
-        """Give up the old namespaces that are no way back.
+        """Scales down the old namespaces that the graph cannot fall back to.
 
-        None is once the move is over, because their pools then go one by one. Nor is one that has
-        never answered, which must not keep its GPUs from the pods that are to mend it. That
-        can be told only if `all_known`: a Deployment with no readable record may be what answers.
+        Once the move is over that is all of them, because their pools are then removed one by one.
+        A namespace that never served is also scaled down if new pods need its resources. That needs
+        `all_known`, because a Deployment with an unreadable record may be serving there.
         """
         over = not self.under_way and any(
             pool.target.record.proven and pool.target.record.scope == self.scope
             for pool in self.pools
         )
-        crowded = all_known and any(pod.crowded for pool in self.pools for pod in pool.unplaced)
+        lacking = all_known and any(
+            pod.lacks_resources for pool in self.pools for pod in pool.unplaced
+        )
 
         def swept(old: Revision) -> Revision:
-            if self._is_elsewhere(old) and (over or (crowded and self._is_mute(old.record.scope))):
+            if self._is_elsewhere(old) and (
+                over or (lacking and self._never_served(old.record.scope))
+            ):
                 return old.scaled(0).noting(proven=False, served=0)
             return old
 
         return [replace(pool, old=tuple(map(swept, pool.old))) for pool in self.pools]
 
-    def _is_mute(self, scope: str) -> bool:
-        """It has pools for prefill or for decode, and none of them has ever served."""
+    def _never_served(self, scope: str) -> bool:
+        """Whether the namespace cannot answer, as its prefill or decode pools never served."""
         there = [r for pool in self.pools for r in pool.revisions if r.record.scope == scope]
         worked = {r.record.role for r in there if r.record.proven or r.record.served}
         idle = {r.record.role for r in there} - worked

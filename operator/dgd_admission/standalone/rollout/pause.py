@@ -6,16 +6,16 @@ from dgd_admission.standalone.rollout.pool import PoolRollout
 
 
 def paused(pool: PoolRollout, moving: bool) -> PoolRollout:
-    """No old pod goes for a new one, and pods that are added get the last good revision.
+    """Stops replacing old pods. Pods that scaling adds get the last good revision.
 
-    `moving`: there are two copies of the graph, and the frontends may be using either.
+    `moving` means that there are two copies of the graph, and the frontends may be using either.
     """
     target, wanted = pool.target, pool.replicas
     if moving:
         size = min(target.replicas, wanted)
         pool = pool.keeping(wanted)
     else:
-        # A new pod that has no place to fill gives up its GPU, unless an old one is unready.
+        # A surplus new pod is removed to free its GPU, unless it covers for an unready old pod.
         needed = max(wanted - pool.old_replicas, min(target.serving, wanted - pool.old_serving), 0)
         size = min(target.replicas, needed)
         pool = pool.keeping(wanted - min(size, target.serving))

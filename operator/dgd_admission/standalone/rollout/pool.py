@@ -1,4 +1,4 @@
-"""One component's revisions, and the arithmetic of replacing the old ones."""
+"""One component's revisions, and the arithmetic of replacing its old pods."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -12,19 +12,19 @@ from dgd_admission.standalone.revision import Revision
 class PoolRollout:
     replicas: int
     target: Revision
-    """The revision to head for."""
+    """The revision to roll out."""
     old: tuple[Revision, ...] = ()
-    """The others, the most recent last."""
+    """The other revisions, the most recent last."""
     halted: Revision | None = None
-    """The revision that the DGD asks for, where `target` only stands in for it."""
+    """The revision that the DGD asks for, if it is halted and `target` is the fallback."""
     removed: bool = False
-    """The DGD no longer names it."""
+    """The DGD no longer names this component."""
     frozen: bool = False
-    """Nor can the DGD be carried out just now, so nothing says how many pods it should have."""
+    """The DGD no longer names this component but cannot be rendered, so the pool keeps its size."""
     waiting: str = ""
-    """Why it does not get on."""
+    """What the rollout waits for."""
     made_room: bool = False
-    """In this step it gives up one pod whose successor cannot serve before."""
+    """In this step the pool removes an old pod to make room, before the replacement serves."""
 
     @property
     def name(self) -> str:
@@ -44,7 +44,7 @@ class PoolRollout:
 
     @property
     def short(self) -> bool:
-        """It has given up a pod whose successor does not serve yet."""
+        """Whether the pool has removed an old pod whose replacement does not serve yet."""
         return self.old_replicas + self.target.serving < self.replicas
 
     @property
@@ -69,7 +69,7 @@ class PoolRollout:
         return replace(self, target=revision, old=others)
 
     def without_unserved_old_pods(self) -> Self:
-        """Drop the old pods that have never served, where they never should or are in the way."""
+        """Drops old pods that never served, if their revision is not good or new pods need room."""
         return replace(
             self,
             old=tuple(
@@ -81,10 +81,11 @@ class PoolRollout:
         )
 
     def keeping(self, count: int) -> Self:
-        """Scale the old revisions down to `count` pods.
+        """Scales the old revisions down to `count` pods.
 
-        Pods that never served go first, then idle ones, and of each kind the least proven. In a
-        move, those of the namespace that is being left go last: they are the ones that answer.
+        Pods that never served go first, then pods that do not serve now, each starting with the
+        least proven revision. In a move, pods of the old namespace go last, as they take the
+        traffic.
         """
         excess = self.old_replicas - max(count, 0)
         replicas = {old.record.id: old.replicas for old in self.old}
@@ -106,24 +107,24 @@ class PoolRollout:
         """The pods that a removed component still has."""
         return sum(revision.replicas for revision in self.revisions) if self.removed else 0
 
-    def heirs(self, pools: Iterable[Self]) -> list[Self]:
-        """The wanted pools that take over from this one, if it is removed."""
+    def replacements(self, pools: Iterable[Self]) -> list[Self]:
+        """Returns the pools that replace this pool if it is removed: those of the same role."""
         return [p for p in pools if p.replicas and p.target.record.role == self.target.record.role]
 
     @property
     def missing(self) -> int:
-        """The wanted pods for which none serves."""
+        """How many serving pods, of any revision, the pool lacks."""
         return max(0, self.replicas - self.target.serving - self.old_serving)
 
     def shrunk(self, count: int) -> Self:
-        """Scale all revisions down to `count` pods together."""
+        """Scales all revisions down to `count` pods in total."""
         *old, target = replace(self, old=self.revisions).keeping(count).old
         return replace(self, target=target, old=tuple(old))
 
     def grown(self, most: int | None = None) -> Self:
-        """Fill what the old pods leave free, and add the next pods on top.
+        """Scales the target up to fill the pool, plus a surge of new pods.
 
-        One pod tries a new revision first; after that up to a quarter of the pool starts at once.
+        One pod tries a new revision first. After that, up to a quarter of the pool starts at once.
         """
         serving = self.target.serving
         surge = max(1, min(serving, self.replicas // 4))

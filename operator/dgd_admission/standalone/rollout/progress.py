@@ -1,4 +1,4 @@
-"""Where a pool stands, in words."""
+"""Describes the state of a pool's rollout for the status."""
 
 from typing import NamedTuple
 
@@ -61,21 +61,21 @@ def _halted(pool: PoolRollout) -> Readiness:
 
 def _unplaced(pool: PoolRollout, scarcity: Scarcity) -> Readiness | None:
     pod = min(pool.unplaced, key=lambda pod: pod.name)
-    waits = f"pod {pod.name} cannot be placed ({pod.cause.strip(' .')})"
+    waits = f"pod {pod.name} cannot be scheduled ({pod.cause.strip(' .')})"
     removed = [other for other in scarcity.pools if other.leftover]
-    for why in filter(None, (scarcity.no_room(giver, pool) for giver in (pool, *removed))):
-        if pod.crowded:
-            message = f"{waits}, and no old pod makes room, because {why}. Add a node that fits"
+    for why in filter(None, (scarcity.no_room(donor, pool) for donor in (pool, *removed))):
+        if pod.lacks_resources:
+            message = f"{waits}, and removing an old pod may not help: {why}. Add a node that fits"
             return Readiness(ReadyReason.UNSCHEDULABLE, message)
-    if not pod.refusal.lacks_gpu:
-        message = f"{waits}. Add a node that fits, or change what it asks for"
+    if not pod.scheduling_failure.lacks_gpu:
+        message = f"{waits}. Add a node that fits, or change the pod's requests or selectors"
         return Readiness(ReadyReason.UNSCHEDULABLE, message)
     if (pool.short or not pool.old_replicas) and not removed:
         if pool.old_replicas:
             serving = pool.target.serving + pool.old_serving
             waits += (
-                f". The rollout waits: only {serving} of {pool.replicas} pods serve, and a pool "
-                "that is short of pods gives up no more"
+                f". The rollout waits: only {serving} of {pool.replicas} pods serve, and no old "
+                "pod is removed from a pool that is already short of pods"
             )
         message = f"{waits}. Add GPUs, or ask for fewer pods or GPUs"
         return Readiness(ReadyReason.INSUFFICIENT_GPU, message)

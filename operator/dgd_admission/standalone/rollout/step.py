@@ -1,4 +1,4 @@
-"""The next step of a graph's rollout, from what is wanted and what runs. It keeps no state."""
+"""Computes the next step of a graph's rollout from the desired and the running state."""
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
@@ -32,7 +32,7 @@ class Desired:
     replicas: Mapping[str, int]
     """By component."""
     blueprints: Sequence[Blueprint] = ()
-    """None at all: keep the revisions that exist, and only scale them."""
+    """If this is empty, the existing revisions stay and are only scaled."""
     engine_image: str = ""
     rules: Rollout = field(default_factory=Rollout)
     restart_order: Sequence[str] = ()
@@ -40,7 +40,7 @@ class Desired:
     ready_seconds: Mapping[str, float] = field(default_factory=dict)
     """By component, how long a new pod may take to serve."""
     paused: bool = False
-    """No pod is replaced, also where that has begun."""
+    """No pod is replaced, even in a rollout that has begun."""
     unreadable: Set[str] = frozenset()
     """The names of the graph's Deployments that have no readable record."""
 
@@ -48,57 +48,50 @@ class Desired:
 @dataclass(frozen=True)
 class Step:
     revisions: list[Revision]
-    """All that should exist after the step."""
+    """All revisions that should exist after the step."""
     pools: list[PoolRollout]
     progress: dict[str, PoolProgress]
 
 
 def next_step(
     desired: Desired,
-    fleet: Fleet,
+    existing: Fleet,
     seconds_since_pod_left: float = float("inf"),
     nodes: Mapping[str, Json] = {},
 ) -> Step:
-    """`seconds_since_pod_left`: since a pod of the graph last gave up its place on a node."""
-    fleet = {name: [r.counting_ready_pods() for r in each] for name, each in fleet.items()}
-    targets = Targets(fleet, desired.engine_image, desired.unreadable)
+    """Returns the next step. It keeps no state between calls."""
+    existing = {name: [r.counting_ready_pods() for r in each] for name, each in existing.items()}
+    targets = Targets(existing, desired.engine_image, desired.unreadable)
     move = _workers(desired, targets, seconds_since_pod_left)
     room = Scarcity(move.pools, seconds_since_pod_left, desired.rules.allow_downtime, nodes=nodes)
-    move = replace(move, no_use={p.name for p in move.pools if p.unplaced and room.no_room(p, p)})
+    move = replace(
+        move, unusable_places={p.name for p in move.pools if p.unplaced and room.no_room(p, p)}
+    )
     prefix = graph_prefix(desired.blueprints[0]) if desired.blueprints else ""
     view = move.view(prefix)
     frontends = _frontends(desired, targets, move, view, seconds_since_pod_left)
     in_view = view is not None and all(
         pool.settled and pool.target.record.scope in (view, GLOBAL_SCOPE) for pool in frontends
     )
-    holding = move.under_way and not (in_view and view == move.scope)
+    # In a move, the old workers are pinned until the frontends serve only the new namespace.
+    pinned = move.under_way and not (in_view and view == move.scope)
 
     pools = [*move.pools, *frontends]
-    paced = [_paced(pool, pools, desired, move, holding) for pool in pools]
-    paced = [p.shrunk(_still_needed(p, paced, holding)) if p.removed else p for p in paced]
-    scarcity = Scarcity(
-        paced,
-        seconds_since_pod_left,
-        desired.rules.allow_downtime,
-        holding,
-        in_view or not holding,
-        nodes,
-    )
-    traded = paced if desired.paused else scarcity.stepped()
-    stepped = [_noted(pool, holding or move.undecided) for pool in traded]
+    paced = [_paced(pool, pools, desired, move, pinned) for pool in pools]
+    paced = [p.shrunk(_still_needed(p, paced, pinned)) if p.removed else p for p in paced]
+    scarcity = replace(room, pools=paced, moving=pinned, new_pods_seen=in_view or not pinned)
+    with_room = paced if desired.paused else scarcity.stepped()
+    stepped = [_recorded(pool, pinned or move.undecided) for pool in with_room]
 
     after = replace(scarcity, pools=stepped)
     kept = [revision for pool in stepped for revision in _worth_keeping(pool, desired)]
-    check_step(fleet, stepped, kept)
-    return Step(
-        kept,
-        stepped,
-        {pool.name: progress_of(pool, after) for pool in stepped if not pool.removed},
-    )
+    check_step(existing, stepped, kept)
+    progress = {pool.name: progress_of(pool, after) for pool in stepped if not pool.removed}
+    return Step(kept, stepped, progress)
 
 
 def _workers(desired: Desired, targets: Targets, seconds_since_pod_left: float) -> Move:
-    """Everything but the frontends, each pool with the revision that it should head for."""
+    """Returns all pools but the frontends, each with the revision that it should roll out."""
     members = [blueprint for blueprint in desired.blueprints if not blueprint.component.is_frontend]
     pools = _without_blueprint(desired, targets, frontends=False)
     scope = ""
@@ -123,10 +116,10 @@ def _frontends(
 ) -> list[PoolRollout]:
     pools = _without_blueprint(desired, targets, frontends=True)
     for blueprint in (b for b in desired.blueprints if b.component.is_frontend):
-        existing = [revision.record for revision in targets.fleet.get(blueprint.name, ())]
+        records = [revision.record for revision in targets.existing.get(blueprint.name, ())]
         # The frontends' new spec may name a model that has not come up.
-        went_back = existing and existing[-1].scope == view and _move_called_off(move.pools)
-        if existing and (view is None or went_back):
+        went_back = records and records[-1].scope == view and _move_called_off(move.pools)
+        if records and (view is None or went_back):
             pools.append(targets.unchanged(blueprint.name, blueprint.component.replicas))
             continue
         pools.append(targets.pool(blueprint, view or move.scope))
@@ -141,19 +134,19 @@ def _move_called_off(pools: Sequence[PoolRollout]) -> bool:
 
 
 def _without_blueprint(desired: Desired, targets: Targets, frontends: bool) -> list[PoolRollout]:
-    """Components that the DGD no longer names, or all of them while it cannot be rendered."""
+    """Returns the pools that the DGD no longer names, or all while it cannot be rendered."""
     planned = {blueprint.name for blueprint in desired.blueprints}
 
     def pool(name: str) -> PoolRollout:
         if planned or name in desired.replicas:
             return targets.unchanged(name, desired.replicas.get(name))
         # An edit that cannot be carried out must not remove what it was to replace.
-        size = max(revision.replicas for revision in targets.fleet[name])
+        size = max(revision.replicas for revision in targets.existing[name])
         return replace(targets.unchanged(name, size), frozen=True)
 
     return [
         pool(name)
-        for name, revisions in targets.fleet.items()
+        for name, revisions in targets.existing.items()
         if name not in planned and revisions[-1].record.is_frontend == frontends
     ]
 
@@ -166,34 +159,36 @@ def _checked(pool: PoolRollout, desired: Desired, seconds_since_pod_left: float)
 
 
 def _paced(
-    pool: PoolRollout, pools: Sequence[PoolRollout], desired: Desired, move: Move, holding: bool
+    pool: PoolRollout, pools: Sequence[PoolRollout], desired: Desired, move: Move, pinned: bool
 ) -> PoolRollout:
-    """Retire the old pods that new ones have made surplus, and ask for the next new ones."""
+    """Removes the old pods that new pods have replaced, and asks for the next new pods."""
     is_worker = not pool.target.record.is_frontend
     if pool.frozen or pool.removed:
         return pool
-    if desired.paused and (holding or not move.under_way):
-        return paused(pool, holding)
-    if holding and is_worker:
+    if desired.paused and (pinned or not move.under_way):
+        return paused(pool, pinned)
+    if pinned and is_worker:
         return pool.keeping(pool.replicas).grown(move.most(pool))
     if move.under_way and is_worker:
-        # The frontends have moved on, so a last old pod only keeps a GPU from its successor.
+        # The frontends have moved on, so a last old pod only keeps a GPU from its replacement.
         return replace(pool.keeping(0).grown(), made_room=True)
     pool = pool.keeping(pool.replicas - pool.target.serving)
-    # In a move the workers wait for the frontends, so those must not wait for them.
+    # In a move the workers wait for the frontends, so the frontends must not wait too.
     if not move.under_way and (before := _restarting_before(pool, pools, desired.restart_order)):
         return replace(pool.grown(most=0), waiting=f"{before} restarts first")
     return pool.grown()
 
 
-def _still_needed(removed: PoolRollout, pools: Sequence[PoolRollout], holding: bool) -> int:
-    """A removed component's pods may be all that serves until those that replace them do."""
+def _still_needed(removed: PoolRollout, pools: Sequence[PoolRollout], pinned: bool) -> int:
+    """Counts the pods of a removed component that must stay until its replacement pools serve."""
     established = sum(revision.established for revision in removed.revisions)
     staying = [pool for pool in pools if pool.replicas]
-    unborn = (not any(r.serving or r.record.proven for r in pool.revisions) for pool in staying)
-    if holding or _move_called_off(pools) or any(unborn):
+    never_served = (
+        not any(r.serving or r.record.proven for r in pool.revisions) for pool in staying
+    )
+    if pinned or _move_called_off(pools) or any(never_served):
         return established
-    return min(established, sum(heir.missing for heir in removed.heirs(pools)))
+    return min(established, sum(other.missing for other in removed.replacements(pools)))
 
 
 def _restarting_before(
@@ -207,7 +202,7 @@ def _restarting_before(
     return next((name for name in order[: order.index(pool.name)] if name in unsettled), None)
 
 
-def _noted(pool: PoolRollout, on_trial: bool) -> PoolRollout:
+def _recorded(pool: PoolRollout, on_trial: bool) -> PoolRollout:
     enough = pool.replicas if pool.old else min(pool.replicas, 1)
     if pool.target.serving >= enough and not (on_trial or pool.removed):
         pool = replace(pool, target=pool.target.noting(proven=True))
@@ -217,7 +212,7 @@ def _noted(pool: PoolRollout, on_trial: bool) -> PoolRollout:
 
 
 def _worth_keeping(pool: PoolRollout, desired: Desired) -> list[Revision]:
-    """An empty revision stays as the way back, or as the record of why the wanted one failed."""
+    """Returns the revisions to keep. An empty one stays as a fallback, or to record a halt."""
     if pool.removed:
         return [revision for revision in pool.revisions if not revision.gone]
     kept = {pool.target.record.id}

@@ -1,4 +1,4 @@
-"""Which revision each component should head for."""
+"""Chooses the revision that each component should roll out."""
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
@@ -18,14 +18,14 @@ Fleet: TypeAlias = Mapping[str, Sequence[Revision]]
 
 @dataclass(frozen=True)
 class Targets:
-    fleet: Fleet
+    existing: Fleet
     engine_image: str
     unreadable: Set[str] = frozenset()
 
     def scope(self, members: Sequence[Blueprint], prefix: str, together: bool) -> str:
-        """The Dynamo namespace for the workers: one that already fits them, or else a new one."""
+        """Returns the workers' Dynamo namespace: an existing one that fits them, or a new one."""
         scopes: dict[str, list[RevisionRecord]] = {}
-        for revisions in self.fleet.values():
+        for revisions in self.existing.values():
             for record in (revision.record for revision in reversed(revisions)):
                 if not record.is_frontend and record.scope != GLOBAL_SCOPE:
                     scopes.setdefault(record.scope, []).append(record)
@@ -33,8 +33,8 @@ class Targets:
         for scope, records in scopes.items():
             if self._fits(members, records, together):
                 return scope
-        # Where no worker's record can be read, a frontend's may still say where they are.
-        seen = {r.record.scope for each in self.fleet.values() for r in each if self.unreadable}
+        # If no worker's record is readable, a frontend's record may still name their namespace.
+        seen = {r.record.scope for each in self.existing.values() for r in each if self.unreadable}
         for scope in sorted(seen):
             names = {self.pool(member, scope).target.record.deployment_name for member in members}
             if names and names <= self.unreadable:
@@ -43,9 +43,9 @@ class Targets:
         return prefix + digest(identity)
 
     def pool(self, blueprint: Blueprint, scope: str) -> PoolRollout:
-        """A component heading for its blueprint, as an existing revision where there is one."""
+        """Returns the rollout to a blueprint. It reuses an existing revision if one matches."""
         scope = GLOBAL_SCOPE if blueprint.is_global else scope
-        graph, existing = blueprint.graph.name, self.fleet.get(blueprint.name, ())
+        graph, existing = blueprint.graph.name, self.existing.get(blueprint.name, ())
         # A frontend keeps the migration limit that it was started with, and a new one gets none.
         ids = [
             digest(graph, blueprint.name, blueprint.spec, scope, limit)
@@ -83,25 +83,25 @@ class Targets:
         )
 
     def unchanged(self, name: str, replicas: int | None) -> PoolRollout:
-        """A component that stays on the course it had or, with no `replicas`, is to go."""
-        *old, target = self.fleet[name]
+        """Returns a rollout that keeps its target. With `replicas` None, the pool is removed."""
+        *old, target = self.existing[name]
         return PoolRollout(replicas or 0, target, tuple(old), removed=replicas is None)
 
     def _fits(
         self, members: Sequence[Blueprint], records: list[RevisionRecord], together: bool
     ) -> bool:
-        """Each member that exists must be here: a scope that is half removed fits nothing."""
+        """Whether a namespace has every existing member. A partly removed namespace never fits."""
         known = [
             member
             for member in members
-            if any(r.record.scope != GLOBAL_SCOPE for r in self.fleet.get(member.name, ()))
+            if any(r.record.scope != GLOBAL_SCOPE for r in self.existing.get(member.name, ()))
         ]
         if len(known) < len(members):
             # A component that replaces another under a new name may bring a new model too.
             cards = {member.card for member in members}
             models = {member.model for member in members if member not in known}
             replaced = [record for record in records if record.card not in cards]
-            # Beside pools that stay, only another card under the same name is in anybody's way.
+            # If other pools stay, only a different model card under the same model name conflicts.
             if any(not known or record.model in models or not record.model for record in replaced):
                 return False
         return all(
@@ -114,8 +114,8 @@ class Targets:
         )
 
     def bundled_image(self, name: str, restart: str | None) -> str:
-        """A pool keeps the bundled engine that it started with, until `spec.restart`."""
-        for revision in reversed(self.fleet.get(name, ())):
+        """Returns the engine image that a pool started with. It is pinned until `spec.restart`."""
+        for revision in reversed(self.existing.get(name, ())):
             record = revision.record
             if record.proven and record.restart_id == restart:
                 return record.bundled_image
@@ -127,7 +127,7 @@ def graph_prefix(blueprint: Blueprint) -> str:
 
 
 def most_recent(pool: PoolRollout) -> PoolRollout:
-    """Note in the target's record that it is the one that the component is heading for."""
+    """Gives the target the highest serial, which records that the component is rolling it out."""
     highest = max((old.record.serial for old in pool.old), default=0)
     if pool.target.record.serial > highest:
         return pool
