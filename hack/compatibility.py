@@ -55,7 +55,7 @@ def render() -> str:
         f"Any other nightly of 1.6.0 is `unknown`. "
         f"The bundled engine is {dialects.BUNDLED_VERSION}.\n\n"
         f"## Variables\n\n{variables}\n"
-        f"The `per-rank` gate also reads the legacy names, and counts them per rank. It also reads\n"
+        f"The `per-rank` gate also reads the legacy names, and counts them per rank. It reads\n"
         f"`{dialects.WAITING_ALIAS}` for the waiting limit.\n\n"
         f"## Engine flags\n\n{flags}\n{since}\n"
         f"## What Live needs\n\n{features}\n"

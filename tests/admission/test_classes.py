@@ -85,7 +85,7 @@ ANYWHERE = [
         "class-itl-overruled",
         graph(),
         tuning(CHAT, BATCH | {"itl": "0.2s"}, itl="50ms"),
-        "200 ms, but all classes share one step time, so the 50 ms of class chat",
+        "200 ms, but all classes share the engine's steps, so the 50 ms of class chat",
     ),
     (
         "class-itl-overruled",
@@ -124,12 +124,13 @@ ONLY_BY_NAME = [
         "unknown-component",
         graph(),
         tuning(of("chat", "Chat", priority=1), BATCH),
-        "lists Chat, which is no component, so the entry does nothing; the frontends are: chat, b",
+        "lists Chat, which is not a component, so the entry does nothing; the frontends are: "
+        "chat, b",
     ),
     ("unknown-component", graph(), tuning(CHAT, of("batch", "batch", "m")), "is not a frontend"),
     ("unknown-model", graph(), tuning(models={"M": {"itl": "1s"}}), "the served names are: m"),
     ("only-one-class", graph(), tuning(BATCH | {"priority": -1}), "so list chat in another"),
-    ("only-one-class", graph(), tuning(of("all", "chat", "batch")), "move one of them"),
+    ("only-one-class", graph(), tuning(of("all", "chat", "batch")), "move a frontend"),
     ("only-one-class", dgd(door("chat"), worker()), tuning(CHAT), "add a frontend component"),
 ]
 

@@ -65,7 +65,7 @@ def disaggregated(tag, flags=KV):
 
 
 def verdict(components, objective=BOTH, shape=dict, **options):
-    """The rules that fire, the latencies that Live cannot meet, and whether each pool is protected."""
+    """The rules that fire, the latencies that Live cannot meet, and which pools are protected."""
     plan = plan_of(shape(dgd(*components)), live(objective), FILES, **options)
     lost = {latency for each in plan.obstacles if each.reported for latency in each.latencies}
     rules = {finding.rule for finding in plan.findings}

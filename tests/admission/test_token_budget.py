@@ -162,7 +162,7 @@ def test_a_budget_in_the_dgd_is_an_error_if_it_stops_the_engine(engine, flags, r
         ("trtllm", f"{CHUNKS} --kv-block-size 64", 63, 64, f"{UNUSABLE}!", "raise it to 64"),
         ("trtllm", f"{CHUNKS} --max-batch-size 300", 299, 300, UNUSABLE, "raise it to 300"),
         ("mocker", f"--max-model-len 999 {NO_CHUNKS}", 998, 999, f"{UNUSABLE}!", "never answer"),
-        ("mocker", "", 255, 256, UNUSABLE, "take turns"),
+        ("mocker", "", 255, 256, UNUSABLE, "skip steps"),
         ("mocker", "--engine-type sglang --block-size 16", 100, 96, f"{UNUSABLE}!", "as 112"),
     ],
 )

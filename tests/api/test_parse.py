@@ -80,7 +80,7 @@ def live(*classes, **tuning):
         (live(models={"m": {"ttft": "0s"}}), ".models.m: no request can meet"),
         (live(models={"m": {"ttft": 1}}), ".models.m.ttft: must be a duration"),
         (live({}, ttft=None), ": tuning needs an objective above zero"),
-        (live({"ttft": "1s"}, ttft=None, mode="Recommend"), ": only `Live` holds the objectives"),
+        (live({"ttft": "1s"}, ttft=None, mode="Recommend"), ": only `Live` reads the objectives"),
     ],
 )
 def test_a_mistake_in_a_class_or_model_is_refused_at_its_field(obj, said):

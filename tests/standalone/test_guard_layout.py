@@ -81,12 +81,12 @@ def test_the_guard_takes_the_clients_port_and_the_frontend_moves_to_loopback(wri
         (frontend("--http-host", "127.0.0.1"), "address"),
         (frontend("--http-port", "8002"), "port 8002"),
         (frontend("--http-port", "80"), "port 80,"),
-        (frontend("--http-po", "8000"), "fixes where"),
+        (frontend("--http-po", "8000"), "hard-codes where"),
         (frontend(env={"DYN_FRONTEND_ADMIN_PORT": "9"}), "DYN_FRONTEND_ADMIN_PORT"),
         (script("python3 -m dynamo.frontend $MORE"), "does not show"),
         (script("python3 mine.py"), "does not show"),
         (script("python3 -m dynamo.frontend --http-port $PORT"), "plain number"),
-        (script("DYN_HTTP_HOST=0.0.0.0 python3 -m dynamo.frontend"), "fixes where"),
+        (script("DYN_HTTP_HOST=0.0.0.0 python3 -m dynamo.frontend"), "hard-codes where"),
         (with_pod(PLAIN, hostNetwork=True), "node's network"),
         (with_pod(PLAIN, {"name": "guard"}), "container named"),
         (with_pod(PLAIN, {"name": "a", "ports": [{"containerPort": 8002}]}), "declares port 8002"),
@@ -94,7 +94,7 @@ def test_the_guard_takes_the_clients_port_and_the_frontend_moves_to_loopback(wri
             with_pod(PLAIN, {"name": "a", "ports": [{"name": "http", "containerPort": 81}]}),
             "`http`",
         ),
-        (with_pod(container(["sleep", "inf"]), PLAIN | {"name": "a"}), "fixes where"),
+        (with_pod(container(["sleep", "inf"]), PLAIN | {"name": "a"}), "hard-codes where"),
     ],
 )
 def test_a_frontend_that_the_guard_could_break_stays_as_it_is(written, why):
