@@ -64,10 +64,8 @@ class Objectives:
 
     def classes_for(self, model: str | None) -> tuple[GraphClass, ...]:
         """Returns the classes with inherited latencies filled in. None is any unlisted model."""
-        fallback = self._of_model(model)
-        return tuple(
-            replace(each, objective=each.objective.over(fallback)) for each in self.classes
-        )
+        base = self._of_model(model)
+        return tuple(replace(each, objective=each.objective.over(base)) for each in self.classes)
 
     def strictest_for(self, model: str | None) -> Objective:
         """Returns the strictest objective of any class, or the model's if there are no classes."""

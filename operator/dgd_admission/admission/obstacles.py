@@ -325,10 +325,7 @@ def _not_kv(frontend: Component, view: _VersionedGraph) -> Obstacle:
         return _wrong_router(frontend, frontend.path, view.router(frontend))
     if frontend.name in view.withheld:
         return _without_kv(frontend, frontend.path, _for_a_neighbour(view.graph), certain=True)
-    cause = (
-        "Live does not set that router on this frontend, because "
-        f"{why_not_routable(view.graph, frontend)}"
-    )
+    cause = f"Live does not set that router, because {why_not_routable(view.graph, frontend)}"
     fix = "set --router-mode kv yourself if every worker that it serves takes tokens"
     # This is not certain: a ConfigMap, or an earlier release of the operator, may have set kv.
     return _without_kv(frontend, frontend.path, f"{cause}; {fix}", certain=False)
@@ -342,17 +339,15 @@ def _for_a_neighbour(graph: Graph) -> str:
             "new `spec.restart.id`"
         )
     return (
-        "Live does not set that router on this frontend, because it would drop the model of "
-        f"{neighbour.component} in DGD {neighbour.graph}. That worker may take text, and the "
-        f"frontend finds it {cause_and_fix(neighbour)}"
+        f"Live does not set that router, because it would drop the model of {neighbour.component} "
+        f"in DGD {neighbour.graph}. That worker may take text, and the frontend finds it "
+        f"{cause_and_fix(neighbour)}"
     )
 
 
 def _wrong_router(chooser: Component, path: FieldPath, router: str | None) -> Obstacle:
     cause = f"the DGD chooses the router {router}" if router else "the router cannot be read"
-    return _without_kv(
-        chooser, path, f"{cause}; choose kv, or remove the setting", certain=bool(router)
-    )
+    return _without_kv(chooser, path, f"{cause}; choose kv, or unset it", certain=bool(router))
 
 
 def _without_kv(about: Component, path: FieldPath, why: str, certain: bool) -> Obstacle:

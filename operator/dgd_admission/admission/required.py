@@ -44,7 +44,7 @@ def bounded(policy: Policy, required: Required) -> Policy:
     """Returns the policy with the ceiling in place of each latency that is higher or unset."""
     if not (required and (tuning := policy.spec.tuning)):
         return policy
-    unset = {k.value: v.duration for k, v in required.items() if not getattr(tuning, k)}
+    unset = {key.value: required[key].duration for key in required if not getattr(tuning, key)}
     models = {name: _lowered(model, required) for name, model in tuning.models.items()}
     classes = tuple(_lowered(each, required) for each in tuning.classes)
     parts = unset | {"models": models, "classes": classes}

@@ -28,16 +28,16 @@ def in_force(pool: PoolPlan, reports: Mapping[str, WorkerReport], changing: bool
         return verdict(InForceReason.NO_READY_PODS, "no pod is ready")
     if problem := cap_above_capacity(pool, reported_capacity(reports.values())):
         return verdict(InForceReason.CAP_ABOVE_CAPACITY, problem)
-    intended = {limit: value for limit, value in pool.stated.items() if limit in GATE_LIMITS}
+    wanted = {limit: value for limit, value in pool.stated.items() if limit in GATE_LIMITS}
     for pod, report in sorted(reports.items()):
-        if differences := "; ".join(_differences(pool, intended, report)):
+        if differences := "; ".join(_differences(pool, wanted, report)):
             if changing:
                 return verdict(InForceReason.ROLLING_OUT, "old pods still serve")
             return verdict(InForceReason.LIMITS_DIFFER, f"pod {pod}: {differences}. {_FIX}")
     for pod, report in sorted(reports.items()):
-        if intended and (why := _unreported(pool, intended, report)):
+        if wanted and (why := _unreported(pool, wanted, report)):
             return verdict(InForceReason.NOT_REPORTED, f"pod {pod} reported no limits: {why}")
-    message = "the workers report these limits" if intended else "no limit of the gate is set"
+    message = "the workers report these limits" if wanted else "no limit of the gate is set"
     return verdict(InForceReason.CONFIRMED, message)
 
 
@@ -74,13 +74,13 @@ def cap_above_capacity(pool: PoolPlan, capacity: int | None) -> str:
     )
 
 
-def _unreported(pool: PoolPlan, intended: Mapping[Limit, int], report: WorkerReport) -> str:
+def _unreported(pool: PoolPlan, wanted: Mapping[Limit, int], report: WorkerReport) -> str:
     if not report.gate:
         return report.unread or (
             "its log does not show them. If DYN_LOG is set, add "
             "`dynamo_llm::admission_gate=info` and `dynamo_runtime::pipeline=info` to it"
         )
-    if unread := _unverifiable(pool, intended, report.gate):
+    if unread := _unverifiable(pool, wanted, report.gate):
         return (
             f"its log does not show {', '.join(unread)}. Either its Dynamo logs these limits in "
             f"another format, or the image ignores them. {_FIX}"
@@ -88,26 +88,24 @@ def _unreported(pool: PoolPlan, intended: Mapping[Limit, int], report: WorkerRep
     return ""
 
 
-def _unverifiable(pool: PoolPlan, intended: Mapping[Limit, int], gate: Gate) -> list[Limit]:
+def _unverifiable(pool: PoolPlan, wanted: Mapping[Limit, int], gate: Gate) -> list[Limit]:
     """Returns the limits that a log cannot confirm, as its release's log format is untested."""
     if pool.runtime.measured:
         return []
     if gate.dialect == Dialect.PER_RANK:
-        return [limit for limit in intended if limit not in gate.limits]
+        return [limit for limit in wanted if limit not in gate.limits]
     # Every Dynamo logs its dispatcher, whose sizes are limits only under the legacy gate.
-    return (
-        [] if gate.dialect == Dialect.LEGACY and pool.dialect != Dialect.PER_RANK else [*intended]
-    )
+    return [] if gate.dialect == Dialect.LEGACY and pool.dialect != Dialect.PER_RANK else [*wanted]
 
 
 def _differences(
-    pool: PoolPlan, intended: Mapping[Limit, int], report: WorkerReport
+    pool: PoolPlan, wanted: Mapping[Limit, int], report: WorkerReport
 ) -> Iterator[str]:
     registration = report.registration
     if report.gate:
         ranks = (registration and registration.ranks) or pool.ranks or 1
-        unread = _unverifiable(pool, intended, report.gate)
-        shown = {limit: value for limit, value in intended.items() if limit not in unread}
+        unread = _unverifiable(pool, wanted, report.gate)
+        shown = {limit: value for limit, value in wanted.items() if limit not in unread}
         yield from _gate_differences(shown, report.gate, ranks, pool.dialect)
     stated = pool.limits[Limit.MAX_NUM_SEQS].origin != Origin.DEFAULT
     capacity = registration and registration.capacity
@@ -127,14 +125,14 @@ def _budget_difference(pool: PoolPlan, registered: int) -> Iterator[str]:
 
 
 def _gate_differences(
-    intended: Mapping[Limit, int], gate: Gate, ranks: int, expected: Dialect
+    wanted: Mapping[Limit, int], gate: Gate, ranks: int, expected: Dialect
 ) -> Iterator[str]:
     per_process = gate.dialect == Dialect.LEGACY
-    for limit, value in intended.items():
+    for limit, value in wanted.items():
         found = gate.limits.get(limit)
         if found is None:
             # A waiting limit that is no lower than the request limit never binds anyway.
-            if limit != Limit.WAITING_LIMIT or value < intended.get(Limit.REQUEST_LIMIT, value + 1):
+            if limit != Limit.WAITING_LIMIT or value < wanted.get(Limit.REQUEST_LIMIT, value + 1):
                 yield f"{limit} is not applied, and should be {value}"
         elif not per_process:
             if found != value:

@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="UID",
         type=_user,
         default=DEFAULT_USER,
-        help="the user that the guard runs as; empty where the platform assigns one (default: "
-        "%(default)s)",
+        help="the user that the guard runs as; empty where the platform assigns one "
+        "(default: %(default)s)",
     )
 
 

@@ -18,7 +18,7 @@ from dgd_admission.standalone.rollout.pool import PoolRollout
 class Move:
     pools: Sequence[PoolRollout]
     scope: str
-    unusable_places: Set[str] = frozenset()
+    cannot_reuse: Set[str] = frozenset()
     """The pools whose new pods could not use the nodes or GPUs that their old pods would free."""
 
     def _is_elsewhere(self, revision: Revision) -> bool:
@@ -44,9 +44,7 @@ class Move:
         )
 
     def _awaits_last_place(self, pool: PoolRollout) -> bool:
-        return (
-            bool(pool.unplaced) and pool.old_replicas <= 1 and pool.name not in self.unusable_places
-        )
+        return bool(pool.unplaced) and pool.old_replicas <= 1 and pool.name not in self.cannot_reuse
 
     def view(self, prefix: str) -> str | None:
         """Returns the namespace or prefix that the frontends should serve. None: no change."""
@@ -82,14 +80,11 @@ class Move:
             pool.target.record.proven and pool.target.record.scope == self.scope
             for pool in self.pools
         )
-        lacking = all_known and any(
-            pod.lacks_resources for pool in self.pools for pod in pool.unplaced
-        )
+        needs_room = any(pod.lacks_resources for pool in self.pools for pod in pool.unplaced)
 
         def swept(old: Revision) -> Revision:
-            if self._is_elsewhere(old) and (
-                over or (lacking and self._never_served(old.record.scope))
-            ):
+            in_the_way = all_known and needs_room and self._never_served(old.record.scope)
+            if self._is_elsewhere(old) and (over or in_the_way):
                 return old.scaled(0).noting(proven=False, served=0)
             return old
 

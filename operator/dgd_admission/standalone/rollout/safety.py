@@ -21,9 +21,7 @@ def check_step(existing: Fleet, pools: Sequence[PoolRollout], kept: Sequence[Rev
     kept_ids = {revision.record.id for revision in kept}
     for id_, revision in before.items():
         if id_ not in kept_ids and revision.placed:
-            raise UnsafeStepError(
-                f"{revision.record.deployment_name} would be deleted before its pods"
-            )
+            raise UnsafeStepError(f"{revision.record.deployment_name} would go before its pods")
     for pool in pools:
         outgoing = [
             r for r in (pool.revisions if pool.removed else pool.old) if r.record.id in before

@@ -63,9 +63,8 @@ class Scarcity:
             alike = revision.record.placement == wanted.placement
             for pod in revision.pods_in(*PLACED) if revision.replicas else ():
                 specs = revision.record.template["spec"], wanted.template["spec"]
-                if more := next(
-                    filter(None, (outgrown(*specs, n.cause) for n in recipient.unplaced)), ""
-                ):
+                lacking = (outgrown(*specs, new.cause) for new in recipient.unplaced)
+                if more := next(filter(None, lacking), ""):
                     return f"a new pod asks for more {more} than pod {pod.name} would free"
                 if node := self.nodes.get(pod.node):
                     if why := obstacle(node, wanted.template["spec"]):

@@ -64,24 +64,23 @@ def next_step(
     targets = Targets(existing, desired.engine_image, desired.unreadable)
     move = _workers(desired, targets, seconds_since_pod_left)
     room = Scarcity(move.pools, seconds_since_pod_left, desired.rules.allow_downtime, nodes=nodes)
-    move = replace(
-        move, unusable_places={p.name for p in move.pools if p.unplaced and room.no_room(p, p)}
-    )
+    unusable = {p.name for p in move.pools if p.unplaced and room.no_room(p, p)}
+    move = replace(move, cannot_reuse=unusable)
     prefix = graph_prefix(desired.blueprints[0]) if desired.blueprints else ""
     view = move.view(prefix)
     frontends = _frontends(desired, targets, move, view, seconds_since_pod_left)
     in_view = view is not None and all(
         pool.settled and pool.target.record.scope in (view, GLOBAL_SCOPE) for pool in frontends
     )
-    # In a move, the old workers are pinned until the frontends serve only the new namespace.
-    pinned = move.under_way and not (in_view and view == move.scope)
+    # In a move, the old workers stay until the frontends serve only the new namespace.
+    moving = move.under_way and not (in_view and view == move.scope)
 
     pools = [*move.pools, *frontends]
-    paced = [_paced(pool, pools, desired, move, pinned) for pool in pools]
-    paced = [p.shrunk(_still_needed(p, paced, pinned)) if p.removed else p for p in paced]
-    scarcity = replace(room, pools=paced, moving=pinned, new_pods_seen=in_view or not pinned)
+    paced = [_paced(pool, pools, desired, move, moving) for pool in pools]
+    paced = [p.shrunk(_still_needed(p, paced, moving)) if p.removed else p for p in paced]
+    scarcity = replace(room, pools=paced, moving=moving, new_pods_seen=in_view or not moving)
     with_room = paced if desired.paused else scarcity.stepped()
-    stepped = [_recorded(pool, pinned or move.undecided) for pool in with_room]
+    stepped = [_recorded(pool, moving or move.undecided) for pool in with_room]
 
     after = replace(scarcity, pools=stepped)
     kept = [revision for pool in stepped for revision in _worth_keeping(pool, desired)]
@@ -159,15 +158,15 @@ def _checked(pool: PoolRollout, desired: Desired, seconds_since_pod_left: float)
 
 
 def _paced(
-    pool: PoolRollout, pools: Sequence[PoolRollout], desired: Desired, move: Move, pinned: bool
+    pool: PoolRollout, pools: Sequence[PoolRollout], desired: Desired, move: Move, moving: bool
 ) -> PoolRollout:
     """Removes the old pods that new pods have replaced, and asks for the next new pods."""
     is_worker = not pool.target.record.is_frontend
     if pool.frozen or pool.removed:
         return pool
-    if desired.paused and (pinned or not move.under_way):
-        return paused(pool, pinned)
-    if pinned and is_worker:
+    if desired.paused and (moving or not move.under_way):
+        return paused(pool, moving)
+    if moving and is_worker:
         return pool.keeping(pool.replicas).grown(move.most(pool))
     if move.under_way and is_worker:
         # The frontends have moved on, so a last old pod only keeps a GPU from its replacement.
@@ -179,14 +178,12 @@ def _paced(
     return pool.grown()
 
 
-def _still_needed(removed: PoolRollout, pools: Sequence[PoolRollout], pinned: bool) -> int:
+def _still_needed(removed: PoolRollout, pools: Sequence[PoolRollout], moving: bool) -> int:
     """Counts the pods of a removed component that must stay until its replacement pools serve."""
     established = sum(revision.established for revision in removed.revisions)
     staying = [pool for pool in pools if pool.replicas]
-    never_served = (
-        not any(r.serving or r.record.proven for r in pool.revisions) for pool in staying
-    )
-    if pinned or _move_called_off(pools) or any(never_served):
+    has_served = (any(r.serving or r.record.proven for r in pool.revisions) for pool in staying)
+    if moving or _move_called_off(pools) or not all(has_served):
         return established
     return min(established, sum(other.missing for other in removed.replacements(pools)))
 
