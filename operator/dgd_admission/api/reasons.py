@@ -61,7 +61,7 @@ class Readiness(NamedTuple):
     reason: ReadyReason
     message: str = ""
     detail: str = ""
-    """Quotes a container or the API server. It may hold a secret, so no event or log repeats it."""
+    """Quotes a container or the API server. It may contain a secret, so no event or log has it."""
 
     def of(self, name: str) -> "Readiness":
         """Returns this state with the name of its pool or graph before the message."""
