@@ -98,7 +98,7 @@ def cause(refusal):
     for pattern in (
         r"`(multinode|epp|planner)`",
         r"does not support `(\w+)`",
-        r"has only `(\w+)`",
+        r"supports only `(\w+)`",
         "(ETCD_ENDPOINTS)",
     ):
         if found := re.search(pattern, refusal.message):

@@ -131,7 +131,7 @@ def test_injected_limits_outrank_env_from_and_say_so(config_maps):
     subject = worker(envFrom=[{"configMapRef": {"name": "shared"}}])
     assert env_of(main_of(applied(subject, FOUR, config_maps=config_maps))) == GATE
     (finding,) = plan_of(subject, FOUR, config_maps).findings
-    assert "outrank" in finding.message
+    assert "override" in finding.message
     assert finding.path[-2:] == ("envFrom", 0)
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Set
 
 from dgd_admission.admission.choose import givers_of, limits_policy
+from dgd_admission.admission.objectives import Latency
 from dgd_admission.admission.plan import Plan
-from dgd_admission.admission.required import HALVES
 from dgd_admission.admission.served import objective_of
 from dgd_admission.api.cluster_policy import ClusterPolicy
 from dgd_admission.api.enforced import Enforced, EnforcedTuning
@@ -66,7 +66,7 @@ def objective_loss(plan: Plan) -> str | None:
         return None
     if new := plan.objective:
         before, after = (objective_of(plan.graph, each) for each in (old, new))
-        lost = [half for half in HALVES if getattr(before, half) and not getattr(after, half)]
+        lost = [half for half in Latency if getattr(before, half) and not getattr(after, half)]
         return (
             f"Live stops holding `{lost[0]}` ({describe(old)} -> {describe(new)})" if lost else None
         )
@@ -81,7 +81,7 @@ def objective_loss(plan: Plan) -> str | None:
 
 
 def describe(tuning: Tuning) -> str:
-    halves = [f"{half} {value}" for half in HALVES if (value := getattr(tuning, half))]
+    halves = [f"{half} {value}" for half in Latency if (value := getattr(tuning, half))]
     return ", ".join(halves) or "by model or class"
 
 

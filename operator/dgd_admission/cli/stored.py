@@ -60,7 +60,7 @@ def policies_of(graph: Graph, stored: Iterable[Json]) -> Ranked:
 
 def may_reach(policy: Json, namespace: str, labels: Mapping[str, str]) -> bool:
     try:
-        return parse_policy(_only_target(policy)).reaches(namespace, labels)
+        return parse_policy(_only_target(policy)).covers(namespace, labels)
     except PolicyError:
         return True
 

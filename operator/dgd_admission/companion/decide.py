@@ -219,8 +219,8 @@ def _of_rollout(
     for pod in sorted(pods, key=lambda pod: pod.name):
         if pod.phase == Phase.FAILING:
             yield Readiness(ReadyReason.PODS_FAILING, f"pod {pod.name} {pod.cause}", pod.detail)
-        elif pod.crowded and not freeing:
-            gpu = pod.refusal.lacks_gpu
+        elif pod.lacks_resources and not freeing:
+            gpu = pod.scheduling_failure.lacks_gpu
             yield Readiness(
                 ReadyReason.NO_SPARE_GPU if gpu else ReadyReason.UNSCHEDULABLE,
                 f"pod {pod.name} has no place: {pod.cause} Free or add "

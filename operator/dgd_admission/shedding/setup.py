@@ -93,7 +93,7 @@ def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
     serving = [p for p in plan.pools if p.component.worker and p.component.worker.serves_model]
     decoding = [pool for pool in serving if pool.role in (Role.AGGREGATED, Role.DECODE)]
     prefilling = [pool for pool in serving if pool.role == Role.PREFILL]
-    obstacles = [each for each in plan.obstacles if each.reported and each.halves]
+    obstacles = [each for each in plan.obstacles if each.reported and each.latencies]
     nowhere = [each for each in obstacles if each.finding.rule == Rule.LIVE_WITHOUT_FRONTEND]
     findings = [each.finding for each in obstacles if each not in nowhere]
     findings += (finding for finding in plan.findings if finding.rule in _LESS_WELL)
@@ -173,7 +173,7 @@ def _measuring(dgd: Json, plan: Plan, serving: Sequence[PoolPlan]) -> Measuring 
 def sizeless_pools(plan: Plan, registered: Registered) -> Iterator[str]:
     """Those in which only the running workers show that `itl` cannot be held."""
     tuning = plan.tuning_policy.live if plan.tuning_policy else None
-    for pool in plan.pools if tuning and tuning.holds_itl else ():
+    for pool in plan.pools if tuning and tuning.has_itl else ():
         name, worker = pool.component.name, pool.component.worker
         foreseen = worker and worker.pods[0].dynamo.kv_cache.sizeless
         empty = any(each.kv_blocks == 0 for each in registered.get(name, ()))

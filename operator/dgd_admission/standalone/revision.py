@@ -220,7 +220,7 @@ class Revision:
     @property
     def been_ready(self) -> int:
         """The pods whose own status shows that they have served."""
-        return len(self.pods_in(Phase.JOINING, Phase.SERVING)) + sum(p.relapsed for p in self.pods)
+        return len(self.pods_in(Phase.JOINING, Phase.SERVING)) + sum(p.was_ready for p in self.pods)
 
     def counting_ready_pods(self) -> Self:
         if self.record.proven:

@@ -179,11 +179,11 @@ def expression(*values, key="team"):
 @pytest.mark.parametrize(
     ("selector", "cause"),
     [
-        (expression("ml", "test-*"), "values[1]: 'test-*' is no label value"),
+        (expression("ml", "test-*"), "values[1]: 'test-*' is not a valid label value"),
         (expression("a,b"), "an item of its own"),
         (expression("a", key="example.org/*"), "no wildcards"),
-        ({"matchLabels": {"model": "org/name"}}, "'org/name' is no label value"),
-        ({"matchLabels": {"app=chat": ""}}, "is no label key"),
+        ({"matchLabels": {"model": "org/name"}}, "'org/name' is not a valid label value"),
+        ({"matchLabels": {"app=chat": ""}}, "is not a valid label key"),
         ({"matchLabels": {"model": "m" * 64}}, "up to 63"),
         ({"matchLabels": {"example.org/a_b.c": "", "b": "${TEAM}"}}, None),
     ],

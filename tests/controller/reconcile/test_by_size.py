@@ -268,7 +268,7 @@ def test_a_copy_of_the_dgd_starts_without_the_file_of_other_workers(either):
         (chat(tag="latest"), "not known which policy file"),
         (chat(tag="1.4.2"), "needs Dynamo 1.5"),
         (chat(router=["--router-queue-threshold", "2"]), "--router-queue-threshold may set up"),
-        (chat(router=["--router-mode", "random"]), "only under the kv router"),
+        (chat(router=["--router-mode", "random"]), "without the kv router"),
     ],
     ids=["unknown", "old", "own queue", "other router"],
 )

@@ -191,7 +191,7 @@ def test_the_shedder_learns_how_to_reach_a_frontend_and_what_is_out_of_reach():
     front = builders.frontend("--tls-cert-path c", env={"DYN_FRONTEND_ADMIN_PORT": "9100"})
     found = setup(front, builders.worker("--use-vllm-tokenizer"))
     assert (found.tls, found.admin_ports) == ({"frontend"}, {"frontend": 9100})
-    assert "neither half" in found.hints[0]
+    assert "neither `ttft` nor `itl`" in found.hints[0]
 
 
 def test_a_rollout_asks_a_frontend_over_tls_which_workers_it_knows(standalone, monkeypatch):

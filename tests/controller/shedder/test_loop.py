@@ -79,7 +79,7 @@ def test_a_hand_written_router_wins_and_the_apply_says_what_is_out_of_reach(eith
     main_of(written, 0)["args"] = ["--router-mode", "random"]
     warnings = either.apply(written, live())
     either.run(60)
-    assert any("`ttft` is out of reach" in warning for warning in warnings)
+    assert any("Live cannot meet `ttft`" in warning for warning in warnings)
     assert "DYN_ROUTER_MODE" not in frontend_env(either)
     assert frontend(either).kv_share() < 1
 

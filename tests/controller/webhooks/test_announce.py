@@ -116,7 +116,7 @@ def test_under_audit_an_edit_is_checked_against_the_limits_that_the_pods_hold(st
     standalone.apply(dgds.policy("chat", defaults={"maxNumActiveSeqs": 64}), vllm("128"))
     standalone.settle()
     standalone.apply(dgds.policy("chat", mode="Audit", defaults={"maxNumActiveSeqs": 16}))
-    with pytest.raises(ApiError, match="maxNumActiveSeqs of 64 that the pods hold"):
+    with pytest.raises(ApiError, match="maxNumActiveSeqs of 64 that the pods currently run with"):
         standalone.apply(vllm("32"))
 
 

@@ -29,7 +29,7 @@ def test_a_port_that_is_none_is_refused_with_a_finding(either, port):
         chat(frontend_env={"DYN_HTTP_PORT": port}),
         chat(frontend_args=("--http-port", port)),
     ):
-        with pytest.raises(ApiError, match=r"which is no port.*\[invalid-port\]") as refusal:
+        with pytest.raises(ApiError, match=r"which is not a port.*\[invalid-port\]") as refusal:
             either.apply(manifest)
         assert len(refusal.value.message) < 500
 

@@ -169,7 +169,7 @@ async def test_a_policy_is_checked_against_the_cache_while_the_server_is_busy(ct
 async def test_a_wildcard_in_a_selector_is_refused_unless_it_is_stored_already(ctx, client):
     spec = {"target": {"selector": {"matchLabels": {"team": "ml-*"}}}}
     response = await review(client, stored(POLICY, spec))
-    assert "'ml-*' is no label value" in response["status"]["message"]
+    assert "'ml-*' is not a valid label value" in response["status"]["message"]
     ctx.cache.put(POLICY, old := stored(POLICY, spec, 2))
     assert (await review(client, stored(POLICY, spec | {"mode": "Audit"}, 3), old))["allowed"]
 

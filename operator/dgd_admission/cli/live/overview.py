@@ -122,7 +122,7 @@ def gather(
             protected = {p.component: p.protected for p in status.pools if p.protected is not None}
         else:
             reaching = [
-                p for p in readable if p.reaches(key.namespace, labels.get(key.namespace, {}))
+                p for p in readable if p.covers(key.namespace, labels.get(key.namespace, {}))
             ]
             protected = _protected(dgd, reaching, policies)
         current = bool(status and _is_current(status, dgd, policies))

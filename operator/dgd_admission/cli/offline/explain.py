@@ -74,9 +74,9 @@ def _live_lines(plan: Plan) -> Iterator[str]:
 def _shortfall(obstacle: Obstacle) -> str:
     cannot = "cannot" if obstacle.certain else "may be unable to"
     where, rule = obstacle.pool or "any pool", obstacle.finding.rule
-    if not (obstacle.reported and obstacle.halves):
+    if not (obstacle.reported and obstacle.latencies):
         return f"Live {cannot} protect {where} [{rule}]."
-    what = f"`{min(obstacle.halves)}`" if len(obstacle.halves) == 1 else "the objective"
+    what = f"`{min(obstacle.latencies)}`" if len(obstacle.latencies) == 1 else "the objective"
     return f"Live {cannot} hold {what} in {where} [{rule}]."
 
 

@@ -187,7 +187,7 @@ def _policies(
                 result.notices.append(
                     Notice(InputRule.UNKNOWN_NAMESPACE, manifest.place(), message)
                 )
-        aimed = [each for each in aimed if each.policy.reaches(graph.namespace, labels or {})]
+        aimed = [each for each in aimed if each.policy.covers(graph.namespace, labels or {})]
         used.update(aimed)
         last = alike[-1]
         # Within one file the last is applied last. Between files that is not known.
@@ -230,7 +230,7 @@ def _too_high(result: Review) -> Iterator[Notice]:
             each.policy
             for each in wide
             if seen.intersection(each.reaches) and not are_apart(each.manifest, definition.manifest)
-            if not policy.ref.namespace or each.policy.reaches(policy.ref.namespace, labels)
+            if not policy.ref.namespace or each.policy.covers(policy.ref.namespace, labels)
         ]
         for found in above_maximum(policy, reaching):
             if found.subject[-2:] not in told:

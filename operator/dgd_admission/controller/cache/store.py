@@ -95,7 +95,7 @@ class Cache:
         `labels` stand in for those of its namespace.
         """
         labels = self.namespace_labels(graph.namespace) if labels is None else labels
-        wide = (p for p in self.cluster_policies() if p.reaches(graph.namespace, labels))
+        wide = (p for p in self.cluster_policies() if p.covers(graph.namespace, labels))
         found = [*self._policies.candidates(graph), *wide]
         if self._policies.suspended and (dgd := self.get(DGD, graph)):
             refs = (PolicyRef.parse(each, graph.namespace) for each in enforced_in(dgd).givers)
@@ -116,7 +116,7 @@ class Cache:
         if name and not policy.spec.suspend:
             return list(filter(None, [self.get(DGD, Key(own, name))]))
         for namespace in [own] if own else list(self._objects[DGD]):
-            reaches = policy.reaches(namespace, self.namespace_labels(namespace))
+            reaches = policy.covers(namespace, self.namespace_labels(namespace))
             applies = applies_to if reaches else retains
             dgds = self.in_namespace(DGD, namespace) if reaches or policy.spec.suspend else ()
             found += (dgd for dgd in dgds if applies(policy, identity_of(dgd)))

@@ -57,5 +57,5 @@ def _readiness(policy: Policy, results: Sequence[GraphResult]) -> Readiness:
         missing = f"there is no DGD {name}" if name else "the selector matches no DGD"
         where = f"namespace {namespace}" if namespace else "the namespaces that it selects"
         return Readiness(ReadyReason.NO_TARGET, f"{missing} in {where}")
-    worst = max(results, key=lambda result: (result.readiness.reason.gravity, result.key))
+    worst = max(results, key=lambda result: (result.readiness.reason.severity, result.key))
     return worst.readiness.of(worst.key.name if namespace else str(worst.key))

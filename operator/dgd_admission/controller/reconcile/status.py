@@ -63,7 +63,9 @@ async def write_policy_status(
     if tuning:
         healthy = _truth(not tuning.reason.needs_attention)
         verdicts["Tuning"] = Verdict(status=healthy, reason=tuning.reason, message=tuning.message)
-    worst_first = sorted(results, key=lambda result: (-result.readiness.reason.gravity, result.key))
+    worst_first = sorted(
+        results, key=lambda result: (-result.readiness.reason.severity, result.key)
+    )
     status = PolicyStatus(
         observed_generation=policy["metadata"]["generation"],
         conditions=_conditions(ctx, policy, verdicts),

@@ -23,5 +23,5 @@ async def dropped_by_others(ctx: Context, graph: Graph) -> list[str]:
         judge = (await Judge.of(ctx, host, None))._replace(found=found)
         preview = await off_loop_if_large(host, partial(judge.preview, host, judge.policies))
         if preview.decision and (plan := preview.decision.given).live:
-            warnings += map(str, dropped_model(plan.graph, told=graph))
+            warnings += map(str, dropped_model(plan.graph, other=graph))
     return warnings

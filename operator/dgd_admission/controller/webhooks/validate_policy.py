@@ -75,7 +75,7 @@ async def review_policy(ctx: Context, old: Json | None, new: Json | None) -> Adm
         others = [each for each in ctx.cache.policies(graph) if each.ref != PolicyRef(*key)]
         labels = ctx.cache.namespace_labels(graph.namespace)
         applies = policy and (
-            policy.reaches(graph.namespace, labels) or retains(policy, identity_of(graphs[graph]))
+            policy.covers(graph.namespace, labels) or retains(policy, identity_of(graphs[graph]))
         )
         return [*others, policy] if policy and applies else others
 

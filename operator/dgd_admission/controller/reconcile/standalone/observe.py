@@ -99,7 +99,7 @@ async def _nodes(ctx: Context, fleet: Fleet, replacing: bool) -> dict[str, Json]
     """They are read only while an old pod may have to make room for a new one."""
     pods = [pod for revisions in fleet.values() for each in revisions for pod in each.pods]
     nodes = {}
-    if replacing and any(pod.crowded for pod in pods):
+    if replacing and any(pod.lacks_resources for pod in pods):
         for name in {pod.node for pod in pods if pod.node}:
             with suppress(ApiError):  # The scheduler's words then have to do.
                 if node := await ctx.api.get(NODE, None, name):
