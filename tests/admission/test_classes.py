@@ -85,7 +85,7 @@ ANYWHERE = [
         "class-itl-overruled",
         graph(),
         tuning(CHAT, BATCH | {"itl": "0.2s"}, itl="50ms"),
-        "200 ms, but all classes share one step time, so the 50 ms of class chat",
+        "200 ms, but all classes share the engine's steps, so the 50 ms of class chat",
     ),
     (
         "class-itl-overruled",
@@ -124,12 +124,13 @@ ONLY_BY_NAME = [
         "unknown-component",
         graph(),
         tuning(of("chat", "Chat", priority=1), BATCH),
-        "lists Chat, which is no component, so the entry does nothing; the frontends are: chat, b",
+        "lists Chat, which is not a component, so the entry does nothing; the frontends are: "
+        "chat, b",
     ),
     ("unknown-component", graph(), tuning(CHAT, of("batch", "batch", "m")), "is not a frontend"),
     ("unknown-model", graph(), tuning(models={"M": {"itl": "1s"}}), "the served names are: m"),
     ("only-one-class", graph(), tuning(BATCH | {"priority": -1}), "so list chat in another"),
-    ("only-one-class", graph(), tuning(of("all", "chat", "batch")), "move one of them"),
+    ("only-one-class", graph(), tuning(of("all", "chat", "batch")), "move a frontend"),
     ("only-one-class", dgd(door("chat"), worker()), tuning(CHAT), "add a frontend component"),
 ]
 
@@ -169,15 +170,15 @@ def test_a_policy_for_many_graphs_may_name_what_one_of_them_lacks(kind):
         ),
     ],
 )
-def test_what_works_gets_none(subject, written):
+def test_a_valid_setup_gets_no_warning(subject, written):
     assert not rules_of(subject, policy(tuning=written))
 
 
-def test_a_tuning_that_another_policy_overrides_is_not_judged():
+def test_a_tuning_that_another_policy_overrides_is_not_checked():
     assert not rules_of(graph(), (live(), wide("cluster", tuning(CHAT, mode="Recommend"))))
 
 
-def test_without_thresholds_only_that_is_reported():
+def test_a_graph_that_takes_no_thresholds_gets_no_finding_on_classes():
     subject = graph(door("batch", "--router-mode direct"))
     assert rules_of(subject, live(CHAT, BATCH)) == ["live-without-frontend"]
 
@@ -201,7 +202,7 @@ def test_without_thresholds_only_that_is_reported():
         ([], None),
     ],
 )
-def test_the_served_names_are_known_only_where_all_are(components, expected):
+def test_the_served_names_are_unknown_if_any_one_is(components, expected):
     subject = dgd(door("chat"), *components)
     assert served_models(read_graph(subject)) == expected
     assert ("unknown-model" in rules_of(subject, live(models={"z": {}}))) == bool(expected)
@@ -214,7 +215,7 @@ def test_the_served_names_are_known_only_where_all_are(components, expected):
         ("itl", serving("m", "--data-parallel-backend ray"), "live-without-kv-use"),
     ],
 )
-def test_a_half_that_only_a_class_or_the_pools_model_states_must_be_within_reach(half, pool, rule):
+def test_obstacles_count_for_a_latency_that_only_a_class_or_model_states(half, pool, rule):
     other = {"ttft": None, "itl": "1s"} if half == "ttft" else {}
 
     def judged(*classes, **fields):

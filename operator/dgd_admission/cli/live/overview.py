@@ -123,7 +123,7 @@ def gather(
             protected = {p.component: p.protected for p in status.pools if p.protected is not None}
         else:
             in_scope = [
-                p for p in readable if p.reaches(key.namespace, labels.get(key.namespace, {}))
+                p for p in readable if p.covers(key.namespace, labels.get(key.namespace, {}))
             ]
             protected = _protected(dgd, in_scope, policies)
         current = bool(status and _is_current(status, dgd, policies))

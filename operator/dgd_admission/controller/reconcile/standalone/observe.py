@@ -97,7 +97,7 @@ async def _nodes(ctx: Context, by_component: Fleet, replacing: bool) -> dict[str
     """Fetches the pods' nodes, but only while an old pod may have to make room for a new pod."""
     pods = [pod for revisions in by_component.values() for each in revisions for pod in each.pods]
     nodes = {}
-    if replacing and any(pod.crowded for pod in pods):
+    if replacing and any(pod.lacks_resources for pod in pods):
         for name in {pod.node for pod in pods if pod.node}:
             with suppress(ApiError):  # The scheduler's message then has to suffice.
                 if node := await ctx.api.get(NODE, None, name):
