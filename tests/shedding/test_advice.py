@@ -1,4 +1,4 @@
-"""The token budget in the status, and what the command line says of it and of the sizes."""
+"""The token budget in the status, and how the command line prints it and the sizes."""
 
 import functools
 

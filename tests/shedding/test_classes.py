@@ -1,4 +1,4 @@
-"""The law for several classes. Loads are shares of what the best fixed limit serves on time."""
+"""The control law for classes. Loads are shares of what the best fixed limit serves on time."""
 
 from dataclasses import replace
 from statistics import fmean
@@ -47,7 +47,7 @@ def test_a_small_pool_leaves_more_room_since_its_load_varies_more():
     assert fmean(s.used("batch", 50, 150) / (1 - s.used("chat", 50, 150)) for s in scenes) >= 0.6
 
 
-def test_a_clump_of_batch_leaves_chat_on_time():
+def test_a_burst_of_batch_leaves_chat_on_time():
     scene = flooded(DENSE, DENSE.short)
     scene.world.sizes = sizes_of(2, 10_000)
     scene.world.offer([Arrival(20, 2000, 50)] * 100, class_name="batch")
@@ -63,13 +63,13 @@ def test_batch_has_the_whole_pool_until_chat_returns(name):
     assert scene.on_time("chat", 90, 140) >= 0.97
 
 
-def test_a_flood_of_chat_shuts_batch_out_and_is_itself_held():
+def test_a_flood_of_chat_shuts_batch_out_and_is_itself_limited():
     scene = Scene(SMALL, CHAT, BATCH).send("batch", SMALL.short, 2, 0, 100)
     scene.send("chat", SMALL.chat, 2, 30, 100).run(100)
-    fates = scene.fates("chat", 45, 100)
+    outcomes = scene.outcomes("chat", 45, 100)
     assert scene.used("batch", 45, 100) < 0.03
     assert scene.used("chat", 45, 100) >= 0.9
-    assert fates["late"] <= 0.1 * fates["met"]
+    assert outcomes["late"] <= 0.1 * outcomes["met"]
 
 
 def test_the_third_class_gets_only_what_the_second_leaves():
@@ -126,7 +126,7 @@ def test_a_stricter_itl_governs_only_while_its_class_has_traffic():
     assert itl(15, 40) < 0.1 < 0.12 < itl(120, 150) < 0.2
 
 
-def test_a_lax_ttft_builds_no_queue_that_a_rare_chat_request_could_not_bear():
+def test_a_lax_ttft_builds_no_queue_that_would_make_a_rare_chat_request_late():
     scene = Scene(SPLIT, CHAT, BATCH).send("batch", SPLIT.short, 2, 0, 300)
     scene.world.offer([Arrival(at, 1150, 250) for at in (90, 180, 270)], class_name="chat")
     assert scene.run(300).on_time("chat", 0, 300) == 1
@@ -142,8 +142,8 @@ def test_a_class_of_one_token_answers_leaves_room_for_a_lower_one():
 def test_very_long_answers_of_batch_do_not_shut_chat_out_when_they_end():
     scene = Scene(SPLIT, CHAT, BATCH).send("chat", SPLIT.chat, 0.5, 0, 500)
     scene.world.offer(arrivals(Traffic(0.5, 300, 8000, sigma=0.3), 60, 500), class_name="batch")
-    fates = scene.run(500).fates("chat", 60, 500)
-    assert fates["refused"] < 0.03 * fates.total()
+    outcomes = scene.run(500).outcomes("chat", 60, 500)
+    assert outcomes["refused"] < 0.03 * outcomes.total()
 
 
 def test_a_lower_class_is_served_where_the_engine_reports_more_than_its_tokens_explain():
@@ -154,10 +154,10 @@ def test_a_lower_class_is_served_where_the_engine_reports_more_than_its_tokens_e
     assert scene.run(150).on_time("batch", 50, 150) >= 0.85
 
 
-def test_refusals_that_are_counted_after_their_requests_raise_nothing():
+def test_refusals_that_are_counted_after_their_requests_raise_no_exception():
     scene = flooded(SPLIT, SPLIT.short).run(60)
-    claims = scene.state.sharing.claims
-    claims["batch"] = replace(claims["batch"], admitted=Mean(-50, 30))
+    classes = scene.state.sharing.classes
+    classes["batch"] = replace(classes["batch"], admitted=Mean(-50, 30))
     assert scene.run(70).state.by_class["chat"].kv_share > 0
 
 
@@ -166,8 +166,8 @@ def test_a_class_asks_for_nothing_once_its_frontends_have_gone():
     state, sample = scene.state, scene.world.sample(["chat"])
     for now in range(61, 400):
         state = law.step(state, sample, SMALL.objective, now, scene.classes)
-    batch = state.sharing.claims["batch"]
-    assert (batch.asked, batch.use) == pytest.approx((0, 0), abs=0.001)
+    batch = state.sharing.classes["batch"]
+    assert (batch.requested, batch.use) == pytest.approx((0, 0), abs=0.001)
 
 
 def test_classes_with_no_objective_are_never_refused():
@@ -192,7 +192,7 @@ def test_demand_counts_a_lower_class_only_if_the_policy_says_so(name):
     assert (refusing, short) == (False, True)
 
 
-def test_each_pools_demand_is_what_chat_alone_would_ask_of_it():
+def test_each_pools_demand_is_that_of_chat_alone():
     def ranks(load):
         scene = Scene(SPLIT, CHAT, BATCH).send("chat", SPLIT.long, 0.4, 0, 150)
         demand = scene.send("batch", SPLIT.short, load, 0, 150).run(150).state.demand
@@ -203,7 +203,7 @@ def test_each_pools_demand_is_what_chat_alone_would_ask_of_it():
     assert prefill == pytest.approx(alone[1], rel=0.5)
 
 
-def test_a_flood_of_batch_does_not_keep_the_router_from_its_sizes():
+def test_a_flood_of_batch_does_not_block_storing_the_prefill_rate():
     scene = flooded(DENSE, DENSE.short)
     due = [sizing.due(None, {"m": scene.run(at).state}, at, False) for at in range(100, 120)]
     assert any(due)

@@ -1,4 +1,4 @@
-"""Single corrections of the law, on samples that are made up to show each of them."""
+"""Single corrections of the control law, on samples that are made up to show each of them."""
 
 import math
 from dataclasses import replace
@@ -25,7 +25,7 @@ def second(requests, itl, refused=0, waiting=0, ttft=0.1, pool=POOL, answer=ANSW
         pool,
         active=requests * pool.ranks + waiting * bool(pool.prefill_ranks),
         waiting=waiting,
-        bookings=Bookings(requests * PROMPT / pool.kv_tokens, waiting * PROMPT),
+        router_load=Bookings(requests * PROMPT / pool.kv_tokens, waiting * PROMPT),
         offered=served + refused,
         refused=refused,
         ttft=Latencies(served, served * ttft),
@@ -52,27 +52,27 @@ def overloaded(**options):
     return after(*idle(**options), *[second(20, 0.095, refused=10, **options)] * 40)
 
 
-def test_no_bound_goes_at_once_while_requests_are_refused():
+def test_no_bound_disappears_at_once_while_requests_are_refused():
     before = after(*[second(20, 0.095, 10, waiting=4, ttft=0.6)] * 20, state=overloaded())
-    # The estimate now says that load costs nothing.
+    # The estimate now shows that load costs nothing.
     forgetful = replace(before, estimate=State().estimate)
     now = after(second(20, 0.095, refused=10), state=forgetful).choice
     assert now.allowed < 2 * before.choice.allowed
     assert now.timely < 2 * (before.choice.timely + PROMPT) < math.inf
 
 
-def test_a_bound_that_a_slow_gap_confirmed_stays_while_the_storm_lasts():
-    calm = after(*idle(), *[second(1.5, 0.024)] * 20)
-    storm = replace(second(12, 0.2), offered=20, itl=Latencies(), finished=0, output_tokens=0)
-    confirmed = after(storm, storm, state=calm)
-    assert (calm.choice.allowed, confirmed.choice.allowed < 1) == (math.inf, True)
-    assert after(replace(storm, last_gap=0.03), state=confirmed).choice.allowed < 1
+def test_a_bound_that_a_slow_gap_confirmed_stays_while_the_overload_lasts():
+    low_load = after(*idle(), *[second(1.5, 0.024)] * 20)
+    overload = replace(second(12, 0.2), offered=20, itl=Latencies(), finished=0, output_tokens=0)
+    confirmed = after(overload, overload, state=low_load)
+    assert (low_load.choice.allowed, confirmed.choice.allowed < 1) == (math.inf, True)
+    assert after(replace(overload, last_gap=0.03), state=confirmed).choice.allowed < 1
 
 
-def test_the_pause_between_two_clumps_is_not_taken_for_a_calm():
-    storm, pause = overloaded(), replace(second(20, 0.095), offered=0)
-    assert after(*[pause] * 4, state=storm).choice.allowed < 1.1 * storm.choice.allowed
-    assert after(*[pause] * 15, state=storm).choice.allowed > 2 * storm.choice.allowed
+def test_the_pause_between_two_bursts_is_not_taken_for_low_load():
+    overload, pause = overloaded(), replace(second(20, 0.095), offered=0)
+    assert after(*[pause] * 4, state=overload).choice.allowed < 1.1 * overload.choice.allowed
+    assert after(*[pause] * 15, state=overload).choice.allowed > 2 * overload.choice.allowed
 
 
 def test_a_short_wait_gives_no_token_threshold():
@@ -80,13 +80,13 @@ def test_a_short_wait_gives_no_token_threshold():
     assert state.thresholds.token_limit is None
 
 
-def test_a_scale_that_a_gate_wound_up_comes_down_once_too_much_gets_in():
+def test_a_kv_scale_that_a_gate_inflated_falls_once_too_much_is_admitted():
     wound = after(*[second(8, 0.05, refused=10)] * 15, state=overloaded())
     assert wound.choice.scale > 3
     assert after(*[second(40, 0.18, refused=1)] * 8, state=wound).choice.scale == 1
 
 
-def test_a_prefill_pool_keeps_a_short_queue_while_the_only_objective_is_out_of_reach():
+def test_a_prefill_pool_keeps_a_short_queue_while_the_only_objective_is_infeasible():
     pool, objective = replace(POOL, prefill_ranks=1), Objective(None, 0.01)
     state = after(*idle(pool=pool) * 2, objective=objective)
     queue = second(2, 0.021, waiting=30, ttft=3, pool=pool)
@@ -138,23 +138,23 @@ def test_the_capacity_follows_a_slower_engine_long_before_an_answer_ends():
     assert capacity(slower) < 0.5 * capacity(steady)
 
 
-def test_one_short_first_answer_does_not_stand_for_all():
+def test_one_short_first_answer_does_not_decide_the_mean_length():
     first = Sample(POOL, offered=1, finished=1, output_tokens=2)
     assert after(first).estimate.traffic.answer_tokens > 40
 
 
-def test_one_arrival_among_long_answers_is_no_storm():
+def test_one_arrival_among_long_answers_is_no_overload():
     steady = after(*idle(answer=2000), *[second(10, 0.06, answer=2000)] * 900)
     one = replace(second(10, 0.06, answer=2000), offered=1)
     assert after(one, state=steady).choice.pressure < 1
 
 
-def test_one_second_with_a_few_more_requests_is_no_storm():
+def test_one_second_with_a_few_more_requests_is_no_overload():
     steady = after(*idle(), *[second(10, 0.06)] * 60)
     assert after(replace(second(10, 0.06), offered=6), state=steady).choice.pressure < 1
 
 
-def test_what_a_slow_spell_taught_is_scaled_down_when_it_ends():
+def test_the_estimate_from_a_slow_period_is_scaled_down_when_it_ends():
     slow = after(*[second(1, 0.2)] * 2, *[second(3, 0.4)] * 10)
     assert capacity(after(second(1, 0.02), state=slow)) > 3 * capacity(slow)
 
@@ -164,7 +164,7 @@ def test_the_floor_rises_to_what_lone_requests_take_now():
     assert state.estimate.decode.floor.seconds == pytest.approx(0.06, rel=0.02)
 
 
-def test_a_young_verdict_is_probed_sooner_than_an_old_one():
+def test_probes_get_rarer_the_longer_an_objective_has_been_infeasible():
     def lasts(age):
         floor = Floor().add(0.2, 1, 0.1, now=0, life=ANSWER)
         return floor.add(0.2, 1, 0.1, now=age, life=ANSWER).expires - age
@@ -177,22 +177,22 @@ def test_short_answers_do_not_bring_a_probe_every_other_second():
 
 
 def test_a_slow_gap_in_a_surge_lowers_the_capacity_unless_one_long_prefill_explains_it():
-    calm = after(*idle(), *[second(6, 0.03)] * 20)
+    low_load = after(*idle(), *[second(6, 0.03)] * 20)
 
     def allowed(gap):
         surge = replace(second(16, 0.03), itl=Latencies(), last_gap=gap)
-        return after(surge, state=calm).choice.allowed
+        return after(surge, state=low_load).choice.allowed
 
     assert allowed(0.2) < allowed(1) / 2
 
 
 def test_the_waits_of_clients_that_gave_up_are_forgotten():
-    frozen = Sample(POOL, active=100, waiting=100, bookings=Bookings(0.5, 100_000))
-    calm = second(20, 0.03, waiting=2, ttft=0.2)
-    assert after(*idle(), *[frozen] * 40, *[calm] * 60).thresholds.token_limit is None
+    frozen = Sample(POOL, active=100, waiting=100, router_load=Bookings(0.5, 100_000))
+    low_load = second(20, 0.03, waiting=2, ttft=0.2)
+    assert after(*idle(), *[frozen] * 40, *[low_load] * 60).thresholds.token_limit is None
 
 
-def test_answers_of_one_token_are_not_probed_for_good():
+def test_answers_of_one_token_cause_no_endless_probe():
     single = Sample(POOL, active=1, offered=20, refused=10, finished=10, output_tokens=10)
     slow = after(*[second(1, 0.2)] * 6)
     assert slow.estimate.decode.floor.misses(0.1)

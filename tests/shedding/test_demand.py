@@ -14,14 +14,14 @@ from e2e.rig.traffic import Traffic
 from tests.support.shedding.engine import LARGE_DENSE, MOCKER
 from tests.support.shedding.scenes import (
     BURST,
-    CALM,
+    LOW_LOAD,
     OBJECTIVE,
     SLOW_PREFILL,
     one_rank,
     play,
     two_pools,
 )
-from tests.support.shedding.world import World, hold
+from tests.support.shedding.world import World, steer
 
 PERIOD = 30
 BY_BATCH = replace(MOCKER, decode=lambda n, kv: (5 + kv / 5120 + 0.6 * n + 0.004 * n**2) / 1000)
@@ -39,7 +39,7 @@ def autoscaled(engines, rates, **options):
     for number, rate in enumerate(rates):
         world = World({role: [engines[role]] * size for role, size in sizes.items()}, **options)
         world.now = number * PERIOD
-        state = play(world, (PERIOD, replace(CALM, rate=rate)), state=state)
+        state = play(world, (PERIOD, replace(LOW_LOAD, rate=rate)), state=state)
         refused = sum(job.outcome == "rejected" for job in world.jobs)
         log.append((dict(sizes), refused / max(len(world.jobs), 1)))
         sizes = {role: wanted(state, role, size) or size for role, size in sizes.items()}
@@ -47,7 +47,7 @@ def autoscaled(engines, rates, **options):
 
 
 @pytest.mark.parametrize(
-    ("engines", "storm", "limits"),
+    ("engines", "overload", "limits"),
     [
         ({"aggregated": MOCKER}, 12, {}),
         ({"aggregated": BY_BATCH}, 12, {}),
@@ -57,10 +57,10 @@ def autoscaled(engines, rates, **options):
     ],
 )
 def test_a_pool_grows_until_shedding_ends_and_shrinks_afterwards_without_flapping(
-    engines, storm, limits
+    engines, overload, limits
 ):
-    calm = 0.5 if limits else 1
-    log = autoscaled(engines, [calm] * 2 + [storm] * 10 + [calm] * 5, limits=limits)
+    low_load = 0.5 if limits else 1
+    log = autoscaled(engines, [low_load] * 2 + [overload] * 10 + [low_load] * 5, limits=limits)
 
     assert log[2][1] > 0.3
     assert max(refused for _, refused in log[6:12]) <= 0.02
@@ -77,21 +77,21 @@ def test_no_replica_is_added_while_every_request_is_served():
     assert {sizes["aggregated"] for sizes, _ in log} == {1}
 
 
-def test_nothing_is_said_until_the_load_has_been_watched_and_then_an_idle_pool_needs_one():
+def test_demand_is_unknown_at_first_and_then_an_idle_pool_needs_one_replica():
     world = one_rank()
-    state = hold(world, OBJECTIVE, WINDOW_SECONDS - 1)
+    state = steer(world, OBJECTIVE, WINDOW_SECONDS - 1)
     assert wanted(state, "aggregated") is None
-    assert wanted(hold(world, OBJECTIVE, 2 * WINDOW_SECONDS, state), "aggregated", 5) == 1
+    assert wanted(steer(world, OBJECTIVE, 2 * WINDOW_SECONDS, state), "aggregated", 5) == 1
 
 
-def test_a_prefill_pool_is_unknown_without_a_ttft_to_hold():
+def test_a_prefill_pools_demand_is_unknown_without_a_ttft():
     state = play(two_pools(), (60, BURST), objective=Objective(None, 0.1))
     assert (wanted(state, "prefill"), wanted(state, "decode") > 1) == (None, True)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_only_decode_grows_where_decode_is_short(seed):
-    state = play(two_pools(), (20, CALM), (60, BURST), seed=seed)
+    state = play(two_pools(), (20, LOW_LOAD), (60, BURST), seed=seed)
     assert (wanted(state, "prefill"), 2 <= wanted(state, "decode") <= 4) == (1, True)
 
 
@@ -107,13 +107,15 @@ def test_only_prefill_grows_where_prefill_is_short():
     assert (3 <= wanted(state, "prefill") <= 5, wanted(state, "decode")) == (True, 1)
 
 
-def test_a_slow_spell_asks_for_no_replicas_and_leaves_no_trace():
+def test_a_slow_period_asks_for_no_replicas_and_leaves_no_trace():
     world, objective, asked = one_rank(), Objective(1, 0.06), {}
     world.slow_down(0, 100, 2.5)
     state = None
     for second in range(1, 191):
-        state = play(world, (1, replace(CALM, rate=8)), objective=objective, state=state)
+        state = play(world, (1, replace(LOW_LOAD, rate=8)), objective=objective, state=state)
         asked[second] = wanted(state, "aggregated")
-    usual = wanted(play(one_rank(), (90, replace(CALM, rate=8)), objective=objective), "aggregated")
+    usual = wanted(
+        play(one_rank(), (90, replace(LOW_LOAD, rate=8)), objective=objective), "aggregated"
+    )
     assert {asked[second] for second in range(1, 100)} == {None}
     assert abs(asked[190] - usual) <= 1

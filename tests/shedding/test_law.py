@@ -1,4 +1,4 @@
-"""What the law serves under overload, against the best fixed limit on the same requests."""
+"""What the control law serves under overload, against the best fixed limit on the same requests."""
 
 import math
 from collections import Counter
@@ -19,7 +19,7 @@ from e2e.rig.traffic import Traffic
 from tests.support.shedding.engine import LARGE_DENSE, MOCKER, ON_A_CPU, SMALL_DENSE
 from tests.support.shedding.scenes import (
     BURST,
-    CALM,
+    LOW_LOAD,
     OBJECTIVE,
     arrivals,
     best_fixed,
@@ -30,14 +30,14 @@ from tests.support.shedding.scenes import (
     tally,
     two_pools,
 )
-from tests.support.shedding.world import World, hold
+from tests.support.shedding.world import World, steer
 
 LONG, SHORT = Traffic(3.6, 768, 48, 0.5), Traffic(14, 64, 48, 0.5)
-DAY = (40, CALM), (60, BURST), (60, LONG), (60, SHORT)
+DAY = (40, LOW_LOAD), (60, BURST), (60, LONG), (60, SHORT)
 LIMITS = (12, 15, 18, 21)
 
 
-def test_a_changing_day_beats_every_fixed_limit():
+def test_live_beats_every_fixed_limit_on_a_day_of_changing_traffic():
     world = one_rank()
     play(world, *DAY)
     assert tally(world)["met"] >= 1.15 * best_fixed(world, LIMITS)
@@ -47,19 +47,19 @@ def test_a_changing_day_beats_every_fixed_limit():
 @pytest.mark.parametrize(
     "world",
     [
-        pytest.param(lambda: one_rank(router="round-robin"), id="no bookings"),
+        pytest.param(lambda: one_rank(router="round-robin"), id="no router load"),
         pytest.param(lambda: one_rank(replace(MOCKER, reported_share=0)), id="a silent engine"),
         pytest.param(lambda: one_rank(limits={"aggregated": 40}), id="a gate as the backstop"),
     ],
 )
-def test_it_suits_other_engines_and_routers(world):
+def test_the_control_law_suits_other_engines_and_routers(world):
     play(world := world(), *DAY)
     assert tally(world)["met"] >= 1.1 * best_fixed(world, LIMITS)
     assert on_time(tally(world)) >= 0.92
 
 
 @pytest.mark.parametrize("pace", [0.1, 10])
-def test_it_suits_an_engine_that_is_ten_times_faster_or_slower(pace):
+def test_the_control_law_suits_an_engine_that_is_ten_times_faster_or_slower(pace):
     world = one_rank(replace(MOCKER, slowness=MOCKER.slowness * pace))
     objective = Objective(pace * OBJECTIVE.ttft, pace * OBJECTIVE.itl)
     phases = [(s * max(pace, 0.4), replace(each, rate=each.rate / pace)) for s, each in DAY]
@@ -81,31 +81,31 @@ def test_long_answers_are_counted_before_they_fill_the_cache(reported_share):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_first_burst_after_a_calm_settles_within_ten_seconds(seed):
+def test_the_first_burst_after_low_load_settles_within_ten_seconds(seed):
     world = one_rank()
-    play(world, (40, CALM), (30, BURST), seed=seed)
+    play(world, (40, LOW_LOAD), (30, BURST), seed=seed)
     assert on_time(tally(world, 50)) >= 0.95
     assert on_time(tally(world, 40, 50)) >= 0.5
 
 
-def test_a_burst_after_a_few_seconds_of_calm_is_mostly_on_time():
+def test_a_burst_after_a_few_seconds_of_low_load_is_mostly_on_time():
     worlds = [one_rank() for _ in range(12)]
     for seed, world in enumerate(worlds):
-        play(world, (8, CALM), (12, BURST), seed=seed)
+        play(world, (8, LOW_LOAD), (12, BURST), seed=seed)
     counts = [tally(world, 8) for world in worlds]
     assert min(map(on_time, counts)) > 0.5
     assert on_time(sum(counts, Counter())) >= 0.85
 
 
-def summed(make, objective, phases, seeds=range(4), clump=1, **options):
+def summed(make, objective, phases, seeds=range(4), burst_size=1, **options):
     """The counts of several runs, and their worlds."""
     worlds = []
     for seed in seeds:
         worlds.append(world := make())
         end = 0
         for seconds, traffic in phases:
-            world.offer(arrivals(traffic, end, end := end + seconds, seed, clump))
-        hold(world, objective, end, **options)
+            world.offer(arrivals(traffic, end, end := end + seconds, seed, burst_size))
+        steer(world, objective, end, **options)
     counts = [tally(world, objective=objective) for world in worlds]
     return sum(counts[1:], counts[0]), worlds
 
@@ -127,7 +127,7 @@ def test_a_slow_engine_is_protected_before_its_first_answers_of_a_burst_end():
     assert on_time(counts) >= 0.88
 
 
-def test_a_prefill_pool_that_is_short_holds_the_time_to_first_token():
+def test_an_overloaded_prefill_pool_meets_the_time_to_first_token():
     objective, code = Objective(2, 0.05), Traffic(12, 2000, 25, sigma=0.5)
     phases = (20, replace(code, rate=2)), (100, code)
     counts, _ = summed(lambda: two_pools(LARGE_DENSE, LARGE_DENSE), objective, phases)
@@ -138,7 +138,7 @@ def test_a_prefill_pool_that_is_short_holds_the_time_to_first_token():
 @pytest.mark.parametrize("seed", range(3))
 def test_what_decode_has_no_room_for_is_refused_before_its_prefill(seed):
     world, objective = two_pools(), Objective(5, 0.1)
-    state = play(world, (20, CALM), (20, BURST), objective=objective, seed=seed)
+    state = play(world, (20, LOW_LOAD), (20, BURST), objective=objective, seed=seed)
     before = world.refused_after_prefill
     play(world, (100, BURST), objective=objective, state=state, seed=seed)
     counts = tally(world, 40, objective=objective)
@@ -148,13 +148,13 @@ def test_what_decode_has_no_room_for_is_refused_before_its_prefill(seed):
 
 def test_no_request_waits_for_a_place_in_a_decode_batch():
     world = two_pools(decode=replace(MOCKER, sequences=12))
-    play(world, (20, CALM), (100, BURST), objective=Objective(1, None))
+    play(world, (20, LOW_LOAD), (100, BURST), objective=Objective(1, None))
     assert on_time(tally(world, 35, objective=Objective(1, None))) >= 0.9
 
 
 def test_several_ranks_share_an_overload():
     world = World({"aggregated": [MOCKER] * 4})
-    play(world, (20, replace(CALM, rate=10)), (60, replace(BURST, rate=45)))
+    play(world, (20, replace(LOW_LOAD, rate=10)), (60, replace(BURST, rate=45)))
     assert tally(world)["met"] >= 0.85 * best_fixed(world, LIMITS)
     assert on_time(tally(world)) >= 0.97
 
@@ -171,15 +171,15 @@ def test_thresholds_that_are_not_enforced_are_not_wound_up():
 
 def test_with_no_traffic_a_threshold_stays_for_the_next_burst():
     world = one_rank()
-    state = play(world, (20, CALM), (20, BURST))
-    state = hold(world, OBJECTIVE, 600, state)
+    state = play(world, (20, LOW_LOAD), (20, BURST))
+    state = steer(world, OBJECTIVE, 600, state)
     assert state.thresholds.kv_share < 0.8
     play(world, (10, replace(BURST, rate=100)), state=state)
     assert refused(tally(world, 600)) >= 0.9
 
 
 def test_the_floors_and_the_lengths_outlive_the_leader():
-    state = play(one_rank(), (40, CALM), (20, BURST))
+    state = play(one_rank(), (40, LOW_LOAD), (20, BURST))
     stored = model_of("m", state, Health()).model_dump_json(by_alias=True)
     recalled = memory.recall(LiveModel.model_validate_json(stored)).estimate
     for half in ("decode", "prefill"):
@@ -196,7 +196,7 @@ def test_the_floors_and_the_lengths_outlive_the_leader():
         {"values": {"itlFloor": -1, "ttftFloor": 0, "kvScale": 0.1}},
     ],
 )
-def test_what_was_learned_and_cannot_be_used_is_a_fresh_start(learned):
+def test_unusable_stored_values_give_a_fresh_start(learned):
     learned = Learned.model_validate(learned)
     report = LiveModel(name="m", kv_threshold=0.2, offered=0, shed_share=0, learned=learned)
     assert memory.recall(report) == State()
@@ -215,7 +215,7 @@ samples = st.builds(
         st.sampled_from([16, 1e6, math.inf]),
         st.sampled_from([1, 64, math.inf]),
     ),
-    bookings=st.none() | st.builds(Bookings, st.sampled_from([0, 0.3, 9]), counts),
+    router_load=st.none() | st.builds(Bookings, st.sampled_from([0, 0.3, 9]), counts),
     ttft=latencies,
     itl=latencies,
     last_gap=st.sampled_from([0, 5]),

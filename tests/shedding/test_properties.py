@@ -1,4 +1,4 @@
-"""The law's two invariants, over random engines, traffic and mishaps.
+"""The control law's two invariants, over random engines, traffic and mishaps.
 
 LAW_SEEDS=1000:1500 tries other seeds.
 """
@@ -15,7 +15,7 @@ from dgd_admission.admission.objectives import GraphClass, Objective
 from e2e.rig.traffic import Arrival, Traffic
 from tests.support.shedding.engine import Engine
 from tests.support.shedding.scenes import arrivals, rerun, tally
-from tests.support.shedding.world import World, hold
+from tests.support.shedding.world import World, steer
 
 SEEDS = range(*map(int, os.environ.get("LAW_SEEDS", "0:25").split(":")))
 
@@ -82,7 +82,7 @@ def test_a_pool_that_is_far_from_its_objective_refuses_nothing(seed):
     world.offer(arrivals(replace(case.traffic, rate=case.traffic.rate / 8), 5, 60, seed))
     objective = twice_the_worst_of(world)
 
-    hold(world, objective, 60)
+    steer(world, objective, 60)
 
     assert tally(world, 5)["refused"] == 0
 
@@ -99,7 +99,7 @@ def test_overload_stays_in_check_whatever_the_objective_and_the_past(seed):
     world.offer(arrivals(replace(traffic, rate=traffic.rate / 8), 0, 20, seed))
     world.offer(arrivals(replace(traffic, rate=1.5 * traffic.rate), 20, 150, seed))
 
-    hold(world, objective, 150)
+    steer(world, objective, 150)
 
     world.run_until(math.inf)
     served = [job for job in world.jobs if job.at > 110 and job.outcome == "done"]
@@ -122,7 +122,7 @@ def random_classes(rng, objective):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_far_from_the_objective_only_a_lower_class_is_ever_refused(seed):
-    """It is, while the queue would take half of the `ttft` of a higher one."""
+    """A lower class is refused while the queue would take half of a higher class's `ttft`."""
     case = random_case(random.Random(seed))
     world, jobs = case.world, arrivals(replace(case.traffic, rate=case.traffic.rate / 8), 5, 60)
     names = [each.name for each in random_classes(random.Random(seed), None)]
@@ -131,7 +131,7 @@ def test_far_from_the_objective_only_a_lower_class_is_ever_refused(seed):
     objective = twice_the_worst_of(world)
     classes = random_classes(random.Random(seed), objective)
 
-    hold(world, objective, 60, classes=classes)
+    steer(world, objective, 60, classes=classes)
 
     highest = [each.name for each in classes if each.priority == classes[0].priority]
     refused = [job.class_name for job in world.jobs if job.outcome == "rejected"]
@@ -147,11 +147,11 @@ def test_an_overload_of_any_classes_stays_in_check(seed):
     classes = random_classes(rng, objective)
     world.slow_down(20, 40, rng.choice([1, 3]))
     for each in classes:
-        calm, storm = (replace(traffic, rate=load * traffic.rate) for load in (1 / 24, 0.75))
-        for phase in (calm, 0, 20), (storm, 20, 120):
+        low_load, overload = (replace(traffic, rate=load * traffic.rate) for load in (1 / 24, 0.75))
+        for phase in (low_load, 0, 20), (overload, 20, 120):
             world.offer(arrivals(*phase, f"{seed} {each.name}"), class_name=each.name)
 
-    hold(world, objective, 120, classes=classes)
+    steer(world, objective, 120, classes=classes)
 
     world.run_until(math.inf)
     served = [job for job in world.jobs if job.at > 80 and job.outcome == "done"]

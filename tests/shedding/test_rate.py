@@ -10,13 +10,13 @@ from dgd_admission.admission.sizes import sizes_of
 from dgd_admission.shedding import law, sizing
 from dgd_admission.shedding.choice import capacity_of
 from dgd_admission.shedding.estimate import Estimate
-from dgd_admission.shedding.rate import Rate, Sums
+from dgd_admission.shedding.rate import RateEstimate, Sums
 from dgd_admission.shedding.sample import Pool, Sample, SizeCount
 from dgd_admission.shedding.sizing import Measurement
 from e2e.rig.traffic import Arrival, Traffic
 from tests.support.shedding.engine import LARGE_DENSE, SMALL_DENSE
 from tests.support.shedding.scenes import arrivals, one_rank, play, two_pools
-from tests.support.shedding.world import World, hold
+from tests.support.shedding.world import World, steer
 
 OBJECTIVE = Objective(ttft=2, itl=0.05)
 CHAT = Traffic(2, 1150, 40, sigma=0.8)
@@ -40,7 +40,7 @@ def rollouts(world, until, stored=None, state=None):
     """The time and the rate of each measurement that is stored, and given to the router."""
     found = []
     while world.now < until:
-        state = hold(world, OBJECTIVE, world.now + 1, state)
+        state = steer(world, OBJECTIVE, world.now + 1, state)
         if new := due(state, stored):
             stored, world.sizes = new, sizes_of(OBJECTIVE.ttft, new.prefill_rate)
             found.append((world.now, new.prefill_rate))
@@ -65,10 +65,10 @@ def test_the_rate_is_that_of_one_rank(world, traffic):
 
 def test_requests_that_wait_behind_each_other_do_not_lower_the_rate():
     world = one_rank(LARGE_DENSE)
-    world.offer(arrivals(replace(CHAT, input_tokens=800), 0, 300, clump=8))
+    world.offer(arrivals(replace(CHAT, input_tokens=800), 0, 300, burst_size=8))
     world.offer([Arrival(at, 50, 4) for at in range(0, 300, 20)])
 
-    assert rate_of(hold(world, OBJECTIVE, 300)) == pytest.approx(RATE, rel=0.35)
+    assert rate_of(steer(world, OBJECTIVE, 300)) == pytest.approx(RATE, rel=0.35)
 
 
 def test_cached_tokens_do_not_raise_the_rate():
@@ -78,7 +78,7 @@ def test_cached_tokens_do_not_raise_the_rate():
         for a in arrivals(CHAT, 0, 200)
     )
 
-    assert rate_of(hold(world, OBJECTIVE, 200)) == pytest.approx(RATE, rel=0.25)
+    assert rate_of(steer(world, OBJECTIVE, 200)) == pytest.approx(RATE, rel=0.25)
 
 
 def test_short_prompts_of_one_length_show_no_rate():
@@ -101,7 +101,7 @@ def test_first_requests_that_are_slow_but_on_time_do_not_lower_the_first_rate():
         world = one_rank(LARGE_DENSE)
         world.slow_down(0, 9, slowness)
         world.offer([*(Arrival(at, 500, 2) for at in (1, 4, 7)), *arrivals(CHAT, 10, 30)])
-        return hold(world, OBJECTIVE, 30).estimate.rate.latest()
+        return steer(world, OBJECTIVE, 30).estimate.rate.latest()
 
     assert first_rate(20) == pytest.approx(first_rate(1), rel=0.05)
 
@@ -141,7 +141,7 @@ def test_no_frontend_is_replaced_under_overload(overload):
     assert 200 < at < 260
 
 
-def test_frontends_that_have_not_been_read_lately_are_not_taken_for_calm():
+def test_frontends_with_no_recent_scrape_are_not_taken_to_have_low_load():
     state = measured(one_rank(LARGE_DENSE), (150, CHAT))
 
     assert due(state) is not None
@@ -156,7 +156,7 @@ def test_several_models_get_the_file_of_the_fastest_once_each_has_a_rate():
     assert sizing.due(None, {"a": fast, "b": unused}, 200, False) is None
 
 
-def test_the_form_with_a_header_waits_for_the_bytes_of_a_token():
+def test_sizes_by_header_wait_for_the_bytes_per_token():
     world = one_rank(LARGE_DENSE)
     state = measured(world, (150, CHAT))
     assert due(state, by_header=True) is None
@@ -184,20 +184,20 @@ def test_the_first_requests_behind_a_new_guard_do_not_give_the_bytes_of_a_token(
 
 
 def test_a_body_may_be_counted_before_any_of_its_tokens():
-    assert Rate(lasting=Sums(requests=300, body_bytes=4000)).bytes_per_token is None
+    assert RateEstimate(lasting=Sums(requests=300, body_bytes=4000)).bytes_per_token is None
 
 
 def test_a_pool_with_a_rate_and_no_gap_between_tokens_has_a_capacity():
     """Where every answer is one token, both estimates of the capacity are infinite."""
     sums = Sums(requests=100, tokens=100_000, seconds=10)
-    estimate = Estimate(rate=Rate(recent=sums, quickest=(0.01, 50), requests=100))
+    estimate = Estimate(rate=RateEstimate(recent=sums, quickest=(0.01, 50), requests=100))
     pool = Pool(1, 0, 100_000, 256, batch_tokens=256)
 
     assert capacity_of(estimate, pool, 0.1).requests == math.inf
 
 
 def test_demand_stays_finite_after_a_day_of_cached_prompts():
-    state = law.State(Estimate(rate=Rate(recent=Sums(requests=300, tokens=1e-310))))
+    state = law.State(Estimate(rate=RateEstimate(recent=Sums(requests=300, tokens=1e-310))))
     sample = Sample(Pool(1, 0, 100_000, 256), offered=1, sizes=(SizeCount(500, 1, 0),))
 
     for now in (1, 2):
@@ -249,18 +249,18 @@ def test_too_strict_a_file_does_not_keep_itself_in_force_by_its_refusals():
     assert rate > 20_000
 
 
-def test_refusals_by_size_are_no_calm_while_the_ranks_are_full_of_prefills():
+def test_refusals_by_size_are_not_low_load_while_the_ranks_are_full_of_prefills():
     world = one_rank(LARGE_DENSE)
     world.sizes = sizes_of(OBJECTIVE.ttft, RATE)
     world.offer(arrivals(Traffic(25, 1150, 2, sigma=0.8), 0, 60))
 
-    state = hold(world, Objective(OBJECTIVE.ttft, None), 60)
+    state = steer(world, Objective(OBJECTIVE.ttft, None), 60)
 
     assert rate_of(state)
     assert due(state) is None
 
 
-def test_a_new_leader_watches_for_minutes_before_it_doubts_the_stored_rate():
+def test_a_new_leader_watches_for_minutes_before_it_replaces_the_stored_rate():
     world = one_rank(LARGE_DENSE)
     world.offer(arrivals(CHAT, 0, 600))
 

@@ -1,4 +1,4 @@
-"""From the frontends' pages to a sample."""
+"""From the frontends' scrapes to a sample."""
 
 import math
 from dataclasses import replace
@@ -25,7 +25,7 @@ def gauge(name, worker, value, role="decode"):
     return [Series(name, {"worker_id": worker, "dp_rank": "0", "worker_type": role}, value)]
 
 
-def booked(worker, blocks, role="decode"):
+def tracked(worker, blocks, role="decode"):
     return gauge("worker_active_decode_blocks", worker, blocks, role)
 
 
@@ -82,10 +82,10 @@ def test_open_and_waiting_requests_come_from_the_gauges_that_a_release_has(gauge
 @pytest.mark.parametrize("table", [[], routed("1")], ids=["1.6", "1.7"])
 def test_an_adapters_traffic_is_its_base_models(table):
     traffic = [s for name in "mz" for s in of(name, requests_started_total=2, inflight_requests=1)]
-    page = card() + card("z", blocks=None) + booked("1", 100) + traffic + table
+    page = card() + card("z", blocks=None) + tracked("1", 100) + traffic + table
     found = sample(page)
     assert catalog_of([read(page)]).names == {"m": ("m", "z")}
-    assert (found.offered, found.active, found.bookings.kv_share) == (4, 2, 0.1)
+    assert (found.offered, found.active, found.router_load.kv_share) == (4, 2, 0.1)
 
 
 def test_a_model_that_the_dgd_names_is_no_adapter():
@@ -93,14 +93,14 @@ def test_a_model_that_the_dgd_names_is_no_adapter():
     assert list(catalog_of([page], written={"embedder"}).names) == ["embedder", "m"]
 
 
-def test_before_1_7_a_model_that_has_gone_does_not_hide_the_bookings():
-    page = card("old", ready=False) + card() + booked("1", 100) + of(inflight_requests=1)
+def test_before_1_7_a_model_that_has_gone_does_not_hide_the_router_load():
+    page = card("old", ready=False) + card() + tracked("1", 100) + of(inflight_requests=1)
     assert list(catalog_of([read(page)]).names) == ["m"]
-    assert sample(page).bookings.kv_share == 0.1
+    assert sample(page).router_load.kv_share == 0.1
 
 
 def two_models(first_tokens):
-    page = card() + card("n") + booked("1", 100) + booked("2", 300)
+    page = card() + card("n") + tracked("1", 100) + tracked("2", 300)
     for model, worker, seconds in (("m", "1", 0.2), ("n", "2", 0.5)):
         page += of(model, inflight_requests=2) + gauge(LAST_GAP, worker, seconds / 10)
         if model in first_tokens:
@@ -110,8 +110,8 @@ def two_models(first_tokens):
 
 
 def test_before_1_7_first_tokens_show_which_model_a_worker_serves():
-    assert sample(two_models("m")).bookings is None
-    assert [sample(two_models("mn"), model=m).bookings.kv_share for m in "mn"] == [0.1, 0.3]
+    assert sample(two_models("m")).router_load is None
+    assert [sample(two_models("mn"), model=m).router_load.kv_share for m in "mn"] == [0.1, 0.3]
 
 
 def test_which_model_a_worker_serves_is_remembered():
@@ -121,12 +121,12 @@ def test_which_model_a_worker_serves_is_remembered():
 
 
 def test_a_lone_model_keeps_its_workers_when_another_model_joins():
-    learned = catalog_of([read(card() + booked("1", 100))]).owners
+    learned = catalog_of([read(card() + tracked("1", 100))]).owners
     assert catalog_of([read(two_models(""))], owners=learned).owners == {"1": {"m"}}
 
 
 def beside_prefill(blocks):
-    return card(blocks=blocks, sequences=4) + booked("1", 100) + booked("2", 50, "prefill")
+    return card(blocks=blocks, sequences=4) + tracked("1", 100) + tracked("2", 50, "prefill")
 
 
 @pytest.mark.parametrize("registered", [200, 2000])
@@ -134,32 +134,32 @@ def test_beside_a_prefill_pool_the_sizes_are_decodes_own(registered):
     layout = Layout(1, 1, decode_sequences=256, decode_kv_blocks=2000)
     found = sample(beside_prefill(registered), layout=layout)
     assert (found.pool.sequences, found.pool.kv_tokens) == (256, 32000)
-    assert found.bookings.kv_share == 0.05
+    assert found.router_load.kv_share == 0.05
 
 
 def test_sizes_that_may_be_prefills_err_towards_serving():
     found = sample(beside_prefill(2000), beside_prefill(200), layout=DISAGGREGATED)
     assert (found.pool.sequences, found.pool.kv_tokens) == (math.inf, 3200)
-    assert found.bookings.kv_share * found.pool.kv_tokens == 100 * 16
+    assert found.router_load.kv_share * found.pool.kv_tokens == 100 * 16
 
 
 def test_a_worker_without_a_request_yet_is_a_rank_and_an_excluded_one_is_not():
     table = routed("1") + routed("2") + routed("3", state="excluded")
-    found = sample(card() + table + booked("1", 100))
-    assert (found.pool.ranks, found.bookings.kv_share) == (2, 0.05)
+    found = sample(card() + table + tracked("1", 100))
+    assert (found.pool.ranks, found.router_load.kv_share) == (2, 0.05)
 
 
 @pytest.mark.parametrize(("counted", "complete"), [(20, True), (10, False)])
-def test_frontends_that_do_not_share_their_bookings_after_all_give_none(counted, complete):
+def test_frontends_that_turn_out_not_to_share_router_load_give_none(counted, complete):
     requests = gauge("worker_active_requests", "1", counted) + of(inflight_requests=10)
-    page = card() + routed("1") + booked("1", 100) + requests
-    assert bool(sample(page, page).bookings) == complete
+    page = card() + routed("1") + tracked("1", 100) + requests
+    assert bool(sample(page, page).router_load) == complete
 
 
 def test_the_latest_gap_of_a_frontend_that_has_gone_quiet_does_not_count():
     def page(gap):
         return read(
-            card() + booked("1", 10) + gauge("worker_last_inter_token_latency_seconds", "1", gap)
+            card() + tracked("1", 10) + gauge("worker_last_inter_token_latency_seconds", "1", gap)
         )
 
     pairs = [Pair(page(0.15), page(0.15)), Pair(page(0.03), page(0.02))]
@@ -223,7 +223,7 @@ def test_the_quickest_request_is_one_of_this_tick_with_its_own_prompt():
     def page(*latest):
         found = card()
         for worker, (seconds, tokens) in zip("123", latest, strict=True):
-            found += booked(worker, 1) + gauge(LAST_TTFT, worker, seconds)
+            found += tracked(worker, 1) + gauge(LAST_TTFT, worker, seconds)
             found += gauge("worker_last_input_sequence_tokens", worker, tokens)
         return found
 

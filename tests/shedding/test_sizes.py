@@ -1,4 +1,4 @@
-"""The law beside the router's sizes and a small token budget."""
+"""The control law beside the router's sizes and a small token budget."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -10,7 +10,7 @@ from dgd_admission.admission.objectives import Objective
 from dgd_admission.admission.sizes import min_tokens_of, sizes_of
 from dgd_admission.shedding import choice
 from e2e.rig.traffic import Arrival, Traffic
-from tests.support.shedding.books import Books
+from tests.support.shedding.accounting import Accounting
 from tests.support.shedding.engine import LARGE_DENSE, SMALL_DENSE
 from tests.support.shedding.scenes import (
     arrivals,
@@ -23,12 +23,12 @@ from tests.support.shedding.scenes import (
     tally,
     two_pools,
 )
-from tests.support.shedding.world import hold
+from tests.support.shedding.world import steer
 
 OBJECTIVE = Objective(ttft=2, itl=0.05)
 CHUNKED = replace(SMALL_DENSE, batch_tokens=1024)
 RATE = 30_000
-CALM, OVERLOAD = (Traffic(rate, 6000, 150, sigma=1) for rate in (1.2, 10))
+LOW_LOAD, OVERLOAD = (Traffic(rate, 6000, 150, sigma=1) for rate in (1.2, 10))
 FULL_OF_ANSWERS = replace(LARGE_DENSE, decode=lambda requests, tokens: 0.015 + 0.0005 * requests)
 LONG_ANSWERS = Traffic(0.5, 600, 500, sigma=0.7)
 
@@ -42,7 +42,7 @@ def run(world, *phases):
     return play(world, *phases, objective=OBJECTIVE)
 
 
-def fates(world, start=0, **options):
+def outcomes(world, start=0, **options):
     return tally(world, start, objective=OBJECTIVE, **options)
 
 
@@ -61,51 +61,53 @@ def test_a_backlog_and_a_prompt_of_its_size_fit_the_objective(ttft, rate):
 
 def test_sizes_and_a_budget_serve_far_more_than_any_fixed_limit():
     world = by_size(one_rank(CHUNKED))
-    run(world, (30, CALM), (90, OVERLOAD))
+    run(world, (30, LOW_LOAD), (90, OVERLOAD))
 
-    counts = fates(world, 30)
+    counts = outcomes(world, 30)
 
     assert on_time(counts) >= 0.97
     assert counts["met"] >= 1.55 * best_fixed(world, (8, 12, 16, 24), start=30, objective=OBJECTIVE)
 
 
-def test_a_calm_loses_next_to_nothing_to_the_sizes():
+def test_the_sizes_refuse_almost_nothing_at_low_load():
     world = by_size(one_rank(CHUNKED))
-    run(world, (400, CALM))
+    run(world, (400, LOW_LOAD))
 
-    assert fates(world)["met"] >= 0.97 * fates(rerun(world))["met"]
+    assert outcomes(world)["met"] >= 0.97 * outcomes(rerun(world))["met"]
 
 
 def test_a_long_prompt_that_fits_behind_another_is_served():
     world = by_size(one_rank(CHUNKED))
     world.offer([Arrival(1, 22_000, 8), Arrival(1.3, 22_000, 8)])
-    hold(world, OBJECTIVE, 10)
+    steer(world, OBJECTIVE, 10)
 
-    assert fates(world) == {"met": 2}
+    assert outcomes(world) == {"met": 2}
 
 
 def test_no_threshold_refuses_the_short_prompts_that_the_sizes_keep_room_for():
     world = by_size(one_rank(CHUNKED))
-    run(world, (30, CALM), (90, replace(OVERLOAD, rate=25, input_tokens=3000, output_tokens=40)))
+    run(
+        world, (30, LOW_LOAD), (90, replace(OVERLOAD, rate=25, input_tokens=3000, output_tokens=40))
+    )
 
-    assert refused(fates(world, jobs=[job for job in world.jobs if job.prompt < 750])) < 0.05
+    assert refused(outcomes(world, jobs=[job for job in world.jobs if job.prompt < 750])) < 0.05
 
 
-def test_a_clump_does_not_make_the_calm_traffic_late():
+def test_a_burst_does_not_make_the_steady_traffic_late():
     world = by_size(one_rank(CHUNKED))
-    calm = world.offer(arrivals(replace(CALM, rate=3, input_tokens=2000), 0, 55))
-    clump = world.offer([Arrival(30, 6000, 150)] * 100)
-    hold(world, OBJECTIVE, 55)
+    low_load = world.offer(arrivals(replace(LOW_LOAD, rate=3, input_tokens=2000), 0, 55))
+    burst = world.offer([Arrival(30, 6000, 150)] * 100)
+    steer(world, OBJECTIVE, 55)
 
-    counts = fates(world, 30, jobs=calm)
+    counts = outcomes(world, 30, jobs=low_load)
 
     assert counts["met"] >= 0.95 * counts.total()
-    assert refused(fates(world, jobs=clump)) > 0.9
+    assert refused(outcomes(world, jobs=burst)) > 0.9
 
 
 def test_the_token_threshold_backs_up_a_file_for_much_faster_workers():
     world = by_size(one_rank(CHUNKED), 10 * RATE)
-    run(world, (30, CALM), (90, OVERLOAD))
+    run(world, (30, LOW_LOAD), (90, OVERLOAD))
     world.run_until(1e9)
 
     waits = sorted(job.ttft for job in world.jobs if job.at > 60 and job.outcome == "done")
@@ -118,7 +120,7 @@ def test_a_small_budget_still_leaves_a_limit_on_the_answers():
     world = one_rank(replace(FULL_OF_ANSWERS, batch_tokens=192))
     run(world, (120, LONG_ANSWERS), (200, replace(LONG_ANSWERS, rate=6)))
 
-    counts = fates(world, 120)
+    counts = outcomes(world, 120)
 
     assert on_time(counts) >= 0.93
     assert refused(counts) > 0.4
@@ -128,7 +130,7 @@ def test_a_small_budget_still_leaves_a_limit_on_the_answers():
 def test_prefills_are_paced_only_where_they_stall_the_answers(monkeypatch, full_step, paced):
     monkeypatch.setattr(choice, "capacity_of", lambda *_: choice.Capacity(12, 0.05, full_step))
 
-    chosen = run(by_size(one_rank(CHUNKED)), (30, CALM), (30, OVERLOAD)).choice
+    chosen = run(by_size(one_rank(CHUNKED)), (30, LOW_LOAD), (30, OVERLOAD)).choice
 
     assert chosen.pressure >= 1
     assert (chosen.tokens < chosen.timely) == paced
@@ -139,7 +141,7 @@ def test_the_backlog_stays_short_where_it_would_stall_the_answers_unseen(itl, sh
     """A stalled answer is counted late, and one of a single token never is."""
     world = by_size(one_rank(SMALL_DENSE), 1.3 * RATE)
     world.offer(replace(each, output_tokens=1) for each in arrivals(OVERLOAD, 0, 90))
-    hold(world, Objective(OBJECTIVE.ttft, itl), 90)
+    steer(world, Objective(OBJECTIVE.ttft, itl), 90)
 
     waits = [job.ttft for job in world.jobs if job.at > 30 and job.outcome == "done"]
 
@@ -148,29 +150,29 @@ def test_the_backlog_stays_short_where_it_would_stall_the_answers_unseen(itl, sh
 
 def test_the_status_gives_the_refused_share_of_each_size():
     world = by_size(one_rank(CHUNKED))
-    world.offer([*arrivals(CALM, 0, 30), *arrivals(OVERLOAD, 30, 120)])
-    books = Books(world, OBJECTIVE).run(120)
-    model = books.status
+    world.offer([*arrivals(LOW_LOAD, 0, 30), *arrivals(OVERLOAD, 30, 120)])
+    accounting = Accounting(world, OBJECTIVE).run(120)
+    model = accounting.status
 
     shares = {size.min_tokens: size.refused_share for size in model.sizes}
 
     assert list(shares) == [size.min_tokens for size in world.sizes]
     assert shares[750] < 0.02 < 0.3 < shares[7500] < shares[21_000]
     assert model.prefill_rate == pytest.approx(RATE, rel=0.25)
-    assert {size.refused_share for size in books.run(190).status.sizes} == {None}
-    assert Books(one_rank(CHUNKED), OBJECTIVE).run(5).status.sizes is None
+    assert {size.refused_share for size in accounting.run(190).status.sizes} == {None}
+    assert Accounting(one_rank(CHUNKED), OBJECTIVE).run(5).status.sizes is None
 
 
-def test_refusals_by_size_do_not_pass_for_those_of_the_kv_threshold():
+def test_refusals_by_size_are_not_attributed_to_the_kv_threshold():
     world = by_size(one_rank(SMALL_DENSE), RATE / 10)
 
-    assert run(world, (30, CALM), (90, replace(OVERLOAD, output_tokens=600))).choice.scale == 1
+    assert run(world, (30, LOW_LOAD), (90, replace(OVERLOAD, output_tokens=600))).choice.scale == 1
 
 
 @pytest.mark.parametrize("prefill_pool", [False, True])
 def test_demand_counts_a_refused_prompt_by_its_length(prefill_pool):
     world = by_size(two_pools(CHUNKED, CHUNKED) if prefill_pool else one_rank(CHUNKED))
-    demand = run(world, (30, CALM), (120, OVERLOAD)).demand
+    demand = run(world, (30, LOW_LOAD), (120, OVERLOAD)).demand
 
     assert demand.refusing(prefill_pool)
     assert not demand.refusing(not prefill_pool)
@@ -183,7 +185,7 @@ def advice(engine, *phases, lowest=256, world=one_rank):
 
 
 def test_the_advised_budget_ends_the_stalls_at_the_stated_cost():
-    phases = (30, CALM), (90, replace(OVERLOAD, output_tokens=40))
+    phases = (30, LOW_LOAD), (90, replace(OVERLOAD, output_tokens=40))
     before = one_rank(SMALL_DENSE)
     estimate = run(before, *phases).estimate
     tokens, cost = estimate.advised_budget(OBJECTIVE.itl, 256)
@@ -201,11 +203,11 @@ def test_the_advised_budget_ends_the_stalls_at_the_stated_cost():
 
 
 def test_no_budget_is_advised_where_none_would_help():
-    stalling = (30, CALM), (90, replace(OVERLOAD, output_tokens=40))
+    stalling = (30, LOW_LOAD), (90, replace(OVERLOAD, output_tokens=40))
     assert advice(SMALL_DENSE, *stalling)
 
     assert advice(SMALL_DENSE, *stalling, lowest=2048) is None
-    assert advice(SMALL_DENSE, (300, replace(CALM, input_tokens=1000))) is None
+    assert advice(SMALL_DENSE, (300, replace(LOW_LOAD, input_tokens=1000))) is None
     assert advice(SMALL_DENSE, *stalling, world=lambda engine: two_pools(engine, engine)) is None
     slow_steps = replace(SMALL_DENSE, decode=lambda requests, tokens: 0.04)
     assert advice(slow_steps, *stalling, lowest=1) is None

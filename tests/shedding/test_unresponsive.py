@@ -20,7 +20,7 @@ def silence(backlog=500, complete=True):
     return Activity(True, frozenset(), {"7": backlog}, complete)
 
 
-class Ward:
+class WatchedWorker:
     """One worker, which also stands in for the client that asks it."""
 
     def __init__(self):
@@ -50,92 +50,92 @@ class Ward:
 
 
 @pytest.fixture
-async def ward():
-    made = Ward()
+async def watched():
+    made = WatchedWorker()
     assert not await made.run(10, TOKENS)
     return made
 
 
 @pytest.mark.parametrize("answer", [Answer.NONE, Answer.UNREACHABLE])
-async def test_a_worker_that_answers_nothing_is_named_until_it_answers(ward, answer):
-    await ward.run(6, silence(), answer)
-    assert "the worker pod w-0" in ward.message
-    await ward.run(60, QUIET, answer)
-    assert ward.message
-    await ward.run(2, QUIET, Answer.IDLE)
-    assert not ward.message
+async def test_a_worker_that_answers_nothing_is_named_until_it_answers(watched, answer):
+    await watched.run(6, silence(), answer)
+    assert "the worker pod w-0" in watched.message
+    await watched.run(60, QUIET, answer)
+    assert watched.message
+    await watched.run(2, QUIET, Answer.IDLE)
+    assert not watched.message
 
 
-async def test_two_lost_health_checks_name_nobody(ward):
-    assert not await ward.run(3, silence(), Answer.NONE)
-    assert ward.asked == 3
-    assert not await ward.run(30, silence())
+async def test_two_lost_health_checks_name_nobody(watched):
+    assert not await watched.run(3, silence(), Answer.NONE)
+    assert watched.asked == 3
+    assert not await watched.run(30, silence())
 
 
-async def test_a_long_prefill_is_not_a_hang(ward):
-    assert not await ward.run(900, silence(backlog=100_000))
+async def test_a_long_prefill_is_not_a_hang(watched):
+    assert not await watched.run(900, silence(backlog=100_000))
 
 
-async def test_a_slow_engine_is_not_a_hang(ward):
+async def test_a_slow_engine_is_not_a_hang(watched):
     for _ in range(10):
-        assert not await ward.run(45, silence(backlog=0)) | await ward.run(1, TOKENS)
+        assert not await watched.run(45, silence(backlog=0)) | await watched.run(1, TOKENS)
 
 
 async def test_a_first_request_may_take_any_time():
-    assert not await Ward().run(900, silence())
+    assert not await WatchedWorker().run(900, silence())
 
 
 async def test_a_worker_that_is_still_loading_is_never_asked():
-    ward = Ward()
-    ward.worker = ward.worker._replace(ready=False)
-    assert not await ward.run(60, silence(), Answer.NONE)
-    assert ward.asked == 0
+    watched = WatchedWorker()
+    watched.worker = watched.worker._replace(ready=False)
+    assert not await watched.run(60, silence(), Answer.NONE)
+    assert watched.asked == 0
 
 
 async def test_a_network_policy_is_not_a_hang():
-    assert not await Ward().run(900, silence(), Answer.UNREACHABLE)
+    assert not await WatchedWorker().run(900, silence(), Answer.UNREACHABLE)
 
 
-async def test_an_engine_that_hangs_behind_a_healthy_process_is_named_later(ward):
-    assert not await ward.run(70, silence())
-    await ward.run(10, silence(backlog=90_000))
-    assert "Health checks still pass" in ward.message
-    await ward.run(1, TOKENS)
-    assert not ward.message
+async def test_an_engine_that_hangs_behind_a_healthy_process_is_named_later(watched):
+    assert not await watched.run(70, silence())
+    await watched.run(10, silence(backlog=90_000))
+    assert "Health checks still pass" in watched.message
+    await watched.run(1, TOKENS)
+    assert not watched.message
 
 
-async def test_bookings_of_requests_that_the_worker_does_not_have_are_not_a_hang(ward):
-    assert not await ward.run(300, silence(), Answer.IDLE)
+async def test_bookings_of_requests_that_the_worker_does_not_have_are_not_a_hang(watched):
+    assert not await watched.run(300, silence(), Answer.IDLE)
 
 
-async def test_tokens_may_pass_a_frontend_that_cannot_be_read(ward):
-    assert not await ward.run(300, silence(complete=False))
+async def test_tokens_may_pass_a_frontend_that_cannot_be_read(watched):
+    assert not await watched.run(300, silence(complete=False))
 
 
-async def test_an_abandoned_request_does_not_count_against_the_next(ward):
-    await ward.run(10, silence())
-    await ward.run(600, QUIET, Answer.IDLE)
-    assert not await ward.run(30, silence())
+async def test_an_abandoned_request_does_not_count_against_the_next(watched):
+    await watched.run(10, silence())
+    await watched.run(600, QUIET, Answer.IDLE)
+    assert not await watched.run(30, silence())
 
 
-async def test_metrics_that_hang_alone_are_not_a_hang(ward):
+async def test_metrics_that_hang_alone_are_not_a_hang(watched):
     async def running(_):
         raise FrontendError
 
-    ward.running = running
-    assert not await ward.run(300, silence())
+    watched.running = running
+    assert not await watched.run(300, silence())
 
 
-async def test_neither_a_worker_that_sends_tokens_nor_an_idle_graph_is_asked_again(ward):
-    await ward.run(60, TOKENS)
-    await ward.run(60, QUIET)
-    assert ward.asked == 1
+async def test_neither_a_worker_that_sends_tokens_nor_an_idle_graph_is_asked_again(watched):
+    await watched.run(60, TOKENS)
+    await watched.run(60, QUIET)
+    assert watched.asked == 1
 
 
-async def test_a_restarted_container_starts_with_a_clean_record(ward):
-    await ward.run(10, silence(), Answer.NONE)
-    ward.worker = ward.worker._replace(container="second")
-    assert not await ward.run(1, silence())
+async def test_a_restarted_container_starts_with_a_clean_record(watched):
+    await watched.run(10, silence(), Answer.NONE)
+    watched.worker = watched.worker._replace(container="second")
+    assert not await watched.run(1, silence())
 
 
 def test_activity_comes_from_the_gauges_of_each_worker():

@@ -76,7 +76,7 @@ def test_earlier_windows_give_the_slope_that_one_window_cannot():
     assert "extrapolated" not in advices[1].report.pools[0].basis
 
 
-def test_an_earlier_window_that_blends_calm_and_overload_is_no_measurement():
+def test_an_earlier_window_that_blends_low_load_and_overload_is_no_measurement():
     world = World()
     seen = world.run(GateLimits(256, 512))[1]
     swinging = dataclasses.replace(
@@ -87,7 +87,7 @@ def test_an_earlier_window_that_blends_calm_and_overload_is_no_measurement():
     assert advise(world.subject(), with_blend, {}) == advise(world.subject(), seen, {})
 
 
-def test_misses_that_the_load_does_not_explain_are_not_called_the_best_there_is():
+def test_misses_that_the_load_does_not_explain_are_not_reported_as_nothing_to_gain():
     world = World(rate=5)
     backlog = dataclasses.replace(BASELINE, ttft_buckets={1: 0.35, 22: 5, math.inf: 5})
     report = advise(world.subject(GateLimits(16, 16)), backlog, {}).report
@@ -124,7 +124,7 @@ def test_capacity_is_asked_for_in_replicas_and_not_in_gates():
     ("objective", "field"),
     [(Objective(1, 0.005), "tuning.itl"), (Objective(0.02, 1), "tuning.ttft")],
 )
-def test_an_objective_that_a_lone_request_misses_is_out_of_reach(objective, field):
+def test_an_objective_that_a_lone_request_misses_is_infeasible(objective, field):
     advice = advice_for(World(rate=1, objective=objective))
     assert (advice.report.reason, advice.gates) == (TuningReason.OUT_OF_REACH, {})
     assert field in advice.report.message
@@ -151,7 +151,7 @@ def test_a_legacy_gate_is_never_given_a_queue_that_it_cannot_have():
 
 
 @pytest.mark.parametrize("objective", [Objective(2, math.inf), Objective(math.inf, 0.04)])
-def test_one_half_of_an_objective_is_enough(objective):
+def test_either_ttft_or_itl_is_enough_for_advice(objective):
     world = World(objective=objective)
     assert world.run(advice_for(world).gates["worker"])[0] > 5
 

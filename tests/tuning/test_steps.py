@@ -1,4 +1,4 @@
-"""The loop under `Apply`. Each look starts from what is stored, as after an operator's restart."""
+"""The loop under `Apply`. Each run starts from the stored state, as after a restart."""
 
 import dataclasses
 import json
@@ -38,7 +38,7 @@ def started_at(gate, world=None, **options):
 @pytest.mark.parametrize(
     ("name", "share"), [("chat", 0.9), ("steep", 0.9), ("flat", 0.85), ("first token", 0.8)]
 )
-def test_from_the_defaults_it_nears_the_best_limits_in_three_steps_and_stops(name, share):
+def test_from_the_defaults_the_tuner_nears_the_best_limits_in_three_steps_and_stops(name, share):
     world = WORLDS[name]
     tuner = Tuner(world)
     tuner.settle(looks=6)
@@ -54,7 +54,7 @@ def test_the_tuned_limits_reject_next_to_nothing_below_capacity():
     assert tuner.steps == steps
 
 
-def test_it_follows_a_change_in_the_shape_of_the_traffic():
+def test_the_tuner_follows_a_change_in_the_shape_of_the_traffic():
     tuner = Tuner(World())
     tuner.settle()
     tuner.world = World(rate=10, per_request=0.0016, tokens=120)
@@ -69,7 +69,7 @@ def test_a_recommendation_that_swings_by_a_little_restarts_nothing(request_limit
     assert tuner.steps == 0
 
 
-def test_one_step_neither_multiplies_nor_guts_a_limit():
+def test_one_step_changes_a_limit_only_by_a_bounded_factor():
     low = started_at(GateLimits(4, 0), WORLDS["flat"])
     low.look()
     assert 4 < low.gate.request <= 12
@@ -78,7 +78,7 @@ def test_one_step_neither_multiplies_nor_guts_a_limit():
     assert high.gate.request >= 200 // 16
 
 
-def test_the_cooldown_holds_back_a_step_that_is_due():
+def test_the_cooldown_defers_a_step_that_is_due():
     tuner = started_at(GateLimits(4, 0), cooldown=3 * WINDOW)
     reasons = [tuner.look(window=3 * WINDOW).reason for _ in range(4)]
     assert reasons == [
@@ -146,29 +146,29 @@ def test_lost_replicas_are_not_blamed_on_the_step(replicas, undone):
     assert (check.report.reason == TuningReason.UNDONE) == undone
 
 
-def test_a_step_is_not_judged_by_an_objective_that_came_after_it():
+def test_a_step_is_not_undone_for_an_objective_that_came_after_it():
     tuner = started_at(GateLimits(12, 0))
     assert tuner.look().reason == TuningReason.APPLIED
     tuner.world, tuner.generation = World(objective=Objective(1, 0.03)), 2
     assert tuner.look().reason == TuningReason.APPLIED
 
 
-def test_limits_are_taken_out_again_when_the_objective_proves_out_of_reach():
+def test_limits_are_removed_again_when_the_objective_proves_infeasible():
     tuner = Tuner(World(base=0.2, per_request=0.002, rate=8, capacity=64))
     report = tuner.settle()
     assert (report.reason, tuner.gate, tuner.steps) == (TuningReason.OUT_OF_REACH, None, 2)
 
 
 @pytest.mark.parametrize("wiped", [[TUNED_ANNOTATION], [TUNED_ANNOTATION, TUNER_STATE_ANNOTATION]])
-def test_it_stops_when_its_steps_are_taken_back_until_the_policy_is_edited(wiped):
+def test_the_tuner_stops_after_reverted_steps_until_the_policy_is_edited(wiped):
     tuner = Tuner(World())
     for _ in range(2):
         assert tuner.look().reason == TuningReason.APPLIED
         for key in wiped:
             del tuner.annotations[key]
-    with pytest.raises(HoldError, match="GitOps") as hold:
+    with pytest.raises(HoldError, match="GitOps") as skip:
         tuner.look()
-    assert hold.value.reason == TuningReason.STEPS_REVERTED
+    assert skip.value.reason == TuningReason.STEPS_REVERTED
     tuner.generation += 1
     assert tuner.look().reason == TuningReason.APPLIED
 
@@ -180,7 +180,7 @@ def test_the_cooldown_outlasts_the_loss_of_the_annotations():
     assert tuner.look(window=3 * WINDOW).reason == TuningReason.COOLING_DOWN
 
 
-def test_pods_from_before_a_step_are_not_judged():
+def test_pods_from_before_a_step_are_not_evaluated():
     tuner = Tuner(World())
     tuner.look()
     state, tuned = State.read(tuner.annotations), tuner.annotations[TUNED_ANNOTATION]
@@ -212,8 +212,8 @@ def test_evidence_is_dropped_when_the_workers_change():
     tuner = Tuner(World())
     tuner.look()
     state = State.read(tuner.annotations)
-    assert state.holding_for(state.lengths, state.engines).points
-    assert not state.holding_for(state.lengths, "another image").points
+    assert state.valid_for(state.lengths, state.engines).points
+    assert not state.valid_for(state.lengths, "another image").points
 
 
 @pytest.mark.parametrize(
@@ -237,7 +237,9 @@ def test_stored_points_that_coincide_do_no_harm():
 @pytest.mark.parametrize(
     ("limits_for", "reason"), [(2000, TuningReason.APPLIED), (400, TuningReason.COOLING_DOWN)]
 )
-def test_after_scaling_two_minutes_do_if_the_limits_have_run_for_a_whole_window(limits_for, reason):
+def test_after_scaling_two_minutes_suffice_if_the_limits_have_run_for_a_whole_window(
+    limits_for, reason
+):
     world, now = World(), START.timestamp()
     since = {"serving_since": now - 150, "revision_since": now - limits_for}
     subject = dataclasses.replace(world.subject(), cooldown=1800, **since)
@@ -252,7 +254,7 @@ def test_tuned_limits_stop_at_a_ceiling_and_the_tuner_then_rests():
     assert (tuner.gate, tuner.steps) == (GateLimits(12, 1), 1)
 
 
-def test_its_advice_says_how_many_replicas_the_load_needs():
+def test_the_advice_gives_the_replicas_that_the_load_needs():
     tuner = Tuner(World())
     assert tuner.settle().desired_replicas["worker"] > 1
     tuner.world = World(rate=0.5 * tuner.goodput)

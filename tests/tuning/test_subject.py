@@ -75,11 +75,11 @@ def test_the_back_off_is_that_of_the_prefill_pools_own_router(frontends, prefill
     assert subject(frontend(frontends), prefill, worker(decodes)).router_mode == router
 
 
-def test_a_pod_that_is_still_ending_holds_the_tuner():
+def test_a_terminating_pod_blocks_the_tuner():
     old = pod("worker", "old", deletionTimestamp="1970-01-01T00:09:00Z")
-    with pytest.raises(HoldError, match="worker-old") as hold:
+    with pytest.raises(HoldError, match="worker-old") as skip:
         subject(frontend(), worker(), pods=[pod("frontend"), pod("worker"), old])
-    assert hold.value.reason == TuningReason.ROLLOUT_IN_PROGRESS
+    assert skip.value.reason == TuningReason.ROLLOUT_IN_PROGRESS
 
 
 @pytest.mark.parametrize(
@@ -91,10 +91,10 @@ def test_a_pod_that_is_still_ending_holds_the_tuner():
         ([frontend(), worker("--data-parallel-size $(RANKS)")], "data-parallel size"),
     ],
 )
-def test_a_graph_that_cannot_be_tuned_is_told_why(components, cause):
-    with pytest.raises(HoldError, match=cause) as hold:
+def test_a_graph_that_cannot_be_tuned_gets_the_reason(components, cause):
+    with pytest.raises(HoldError, match=cause) as skip:
         subject(*components)
-    assert hold.value.reason == TuningReason.NOT_TUNABLE
+    assert skip.value.reason == TuningReason.NOT_TUNABLE
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_the_request_limit_never_passes_what_the_engine_runs(flags, bounds, regi
     assert pool.generating.lowest <= pool.generating.highest == highest
 
 
-def test_what_the_dgd_and_the_runtime_fix_is_known():
+def test_hand_written_limits_and_the_runtimes_shortest_queue_are_known():
     by_hand = subject(frontend(), worker(env={REQUEST: "8"}, tag=NIGHTLY)).generating
     legacy = subject(frontend(), worker(tag="1.6.1")).generating
     assert (by_hand.hand_written, by_hand.shortest_queue) == (True, 0)
@@ -154,7 +154,7 @@ def test_only_a_policys_token_budget_changes_the_fingerprint():
         return subject_of(plan, chosen.spec.tuning, [pod("frontend"), pod("worker")], {}).engines
 
     assert fingerprint("", maxNumBatchedTokens=512) != fingerprint("")
-    # What a release gave that did not know the limit. Annotations of the tuner hold it.
+    # A release without this limit gave this fingerprint, and the tuner's annotations contain it.
     assert fingerprint("--max-num-batched-tokens 512") == "ce4dd9068fdb"
 
 

@@ -1,1 +1,1 @@
-"""Live thresholds: a pure law that turns what frontends measure into what they should refuse."""
+"""The control law of `Live`: pure functions from the frontends' metrics to their thresholds."""

@@ -1,4 +1,4 @@
-"""What a model's last minute says: who refused its requests, and whether the percentile held."""
+"""Describes a model's last minute: what refused requests, and whether the percentile was met."""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,18 +12,19 @@ from dgd_admission.shedding.ledger import LATENCY_SECONDS, Outcomes, together
 from dgd_admission.shedding.setup import ServingPool
 
 FOREIGN_WRITES = (
-    "somebody else keeps setting the frontends' thresholds, so they are not Live's for most of "
-    "each second. Find what posts to /busy_threshold, and stop it"
+    "another client keeps overwriting the thresholds that Live sets in the frontends. Find what "
+    "posts to /busy_threshold, and stop it"
 )
 FAILURES = (
-    "most admitted requests end with an error of the server. Check that the pool has a ready "
-    "worker, and read the logs of the workers and the frontends"
+    "most admitted requests end with a server error. Check that the pool has a ready worker, and "
+    "read the logs of the workers and the frontends"
 )
-_STRAY_SHARE = 0.01
+_NEGLIGIBLE_SHARE = 0.01
 _PERCENTILE_STEP, _LOWEST_PERCENTILE = 5, 50
 
 
 def of_highest(health: Health, objectives: Objectives) -> Outcomes:
+    """Returns the last minute's outcomes for the classes of the highest priority."""
     names = [each.name for each in objectives.classes if objectives.is_highest(each)]
     return together(health.ledgers_of(names or [""]), LATENCY_SECONDS)
 
@@ -31,27 +32,26 @@ def of_highest(health: Health, objectives: Objectives) -> Outcomes:
 def refused_by_others(
     model: str, minute: Outcomes, pools: Sequence[ServingPool]
 ) -> tuple[TuningReason, str] | None:
-    """None unless most refusals were not Live's."""
+    """Returns the reason and message if most refusals were not Live's, and otherwise None."""
     if 2 * (minute.by_objective + minute.by_size) >= minute.refused:
         return None
     most = max(minute.by_limit, minute.by_foreign, minute.by_other)
-    if minute.shed_share < _STRAY_SHARE:
+    if minute.shed_share < _NEGLIGIBLE_SHARE:
         return TuningReason.HOLDING, f"a few requests for {model} were refused, and not by Live"
     if most == minute.by_foreign:
         return TuningReason.HOLDING, (
-            f"requests for {model} were refused by thresholds that somebody else had set. Live "
-            "has replaced those"
+            f"requests for {model} were refused by thresholds that another client had set. Live "
+            "has replaced those thresholds"
         )
     if most == minute.by_other:
         return TuningReason.REFUSED_BY_LIMIT, (
-            f"requests for {model} were refused by Dynamo itself, while Live's thresholds refused "
-            "nothing. Look for a limit on the router's queue, and in the frontends' logs"
+            f"requests for {model} were refused by Dynamo itself, and not by Live's thresholds. "
+            "Check for a limit on the router's queue, and read the frontends' logs"
         )
     limits = "; ".join(filter(None, map(_gate_limits, pools))) or "Dynamo's defaults"
     return TuningReason.REFUSED_BY_LIMIT, (
         f"most of the last minute's refusals for {model} came from the workers' limits ({limits}), "
-        "and not from the objective. "
-        "Raise or remove those limits to let Live decide"
+        "and not from the objective. Raise or remove those limits to let Live decide"
     )
 
 
@@ -62,26 +62,29 @@ def _gate_limits(pool: ServingPool) -> str:
 
 
 def shortfall(health: Mapping[str, Health], objectives: Objectives) -> list[str]:
-    """One sentence, or none where the percentile held."""
+    """Returns one sentence that names the models that missed the percentile, or no sentence."""
     percentile = objectives.percentile
     missed = ", ".join(m for m in health if of_highest(health[m], objectives).misses(percentile))
-    return [f"In the last minute, under {percentile:g}% were on time for {missed}"] * bool(missed)
+    sentence = f"In the last minute, under {percentile:g}% of the requests were on time for"
+    return [f"{sentence} {missed}"] if missed else []
 
 
-def out_of_reach(model: str, state: State, minute: Outcomes, percentile: float) -> str:
-    """Empty unless too many requests are late although more refusals would not help."""
+def infeasible_percentile(model: str, state: State, minute: Outcomes, percentile: float) -> str:
+    """Returns a message if too many requests are late and more refusals would not help."""
     if not (state.estimate.caution.exhausted and minute.misses(percentile)):
         return ""
-    reached = _PERCENTILE_STEP * int(100 * (minute.on_time_share or 0) / _PERCENTILE_STEP)
-    remedy = f"Set `percentile: {reached}`, or raise" if reached >= _LOWEST_PERCENTILE else "Raise"
-    half = "itl" if state.estimate.caution.itl <= state.estimate.caution.ttft else "ttft"
+    achieved = _PERCENTILE_STEP * int(100 * (minute.on_time_share or 0) / _PERCENTILE_STEP)
+    remedy = (
+        f"Set `percentile: {achieved}`, or raise" if achieved >= _LOWEST_PERCENTILE else "Raise"
+    )
+    latency = "itl" if state.estimate.caution.itl <= state.estimate.caution.ttft else "ttft"
     return (
-        f"{model}: the `percentile` of {percentile:g} is out of reach, since too many requests "
-        f"miss `{half}` even at the low load that Live now admits. {remedy} `{half}`"
+        f"{model}: the `percentile` of {percentile:g} is infeasible, because too many requests "
+        f"miss `{latency}` even at the low load that Live now admits. {remedy} `{latency}`"
     )
 
 
 def preview(model: str, state: State, health: Health, percentile: float) -> str:
-    """What `Enforce` would do. Empty where it would refuse nothing, as far as is known."""
+    """Describes what `Enforce` would refuse. The text is empty if that is nothing, or unknown."""
     tenths = round(10 * (would_shed_share(state, health, percentile) or 0))
     return f"about {10 * min(tenths, 9)}% of the requests for {model}" if tenths else ""

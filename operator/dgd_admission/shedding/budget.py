@@ -9,23 +9,23 @@ from dgd_admission.shedding.traffic import Tick
 
 MEMORY_SECONDS = 900.0
 LATE_TICKS = 3
-"""Fewer may be one clump."""
+"""The stalled ticks that advice needs. Fewer may come from a single burst."""
 STEP_SHARE = 0.85
-"""Of what the objective leaves above the floor, the share that a step's prefill may take."""
+"""The share of the time between the floor and the objective that a step's prefill may take."""
 HIGHEST_COST = 0.33
-"""A budget that takes more of the prefill rate refuses more requests than it saves."""
+"""The share of the prefill rate beyond which a lower budget refuses more requests than it saves."""
 
 
 @dataclass(frozen=True, slots=True)
 class Stalls:
     late_ticks: float = 0.0
-    """Those whose answers were late, and would not have been without the prefills. They fade."""
+    """A fading count of the ticks whose answers were late only because of prefills."""
 
 
-class Advice(NamedTuple):
+class AdvisedBudget(NamedTuple):
     tokens: int
     cost: float
-    """The share of its prefill rate that a rank loses."""
+    """The share of its prefill rate that a rank would lose."""
 
 
 def step(state: Stalls, decode: Decode, tick: Tick, objective: float | None) -> Stalls:
@@ -38,8 +38,8 @@ def step(state: Stalls, decode: Decode, tick: Tick, objective: float | None) -> 
 
 def advise(
     stalls: Stalls, batch_tokens: float, rate: float, floor: float, objective: float, lowest: int
-) -> Advice | None:
-    """A step takes `floor` seconds plus its prefill. `lowest` is the least budget that works."""
+) -> AdvisedBudget | None:
+    """Returns a budget of at least `lowest`, taking a step to last `floor` plus its prefill."""
     prefill_seconds = batch_tokens / rate - floor
     if stalls.late_ticks < LATE_TICKS or not 0 < objective - floor < prefill_seconds < math.inf:
         return None
@@ -47,4 +47,4 @@ def advise(
     fitting = STEP_SHARE * (objective - floor) / per_token
     tokens = max(int(2 ** math.floor(math.log2(fitting))), lowest)
     cost = 1 - tokens / (floor + tokens * per_token) / rate
-    return Advice(tokens, cost) if tokens <= fitting and cost <= HIGHEST_COST else None
+    return AdvisedBudget(tokens, cost) if tokens <= fitting and cost <= HIGHEST_COST else None

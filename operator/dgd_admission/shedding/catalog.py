@@ -1,4 +1,4 @@
-"""Which names on the frontends' pages are models, and which adapters and workers each one has."""
+"""Sorts the names in the frontends' metrics into models and adapters, and finds their workers."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -18,7 +18,7 @@ from dgd_admission.shedding.reading import (
 )
 
 Owners = Mapping[str, frozenset[str]]
-"""By worker, the models that it may serve."""
+"""By worker, the models that the worker may serve."""
 
 
 @dataclass(frozen=True)
@@ -26,31 +26,30 @@ class Catalog:
     names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """By model, the names that its requests count under: its own, and those of its adapters."""
     adapters: frozenset[str] = frozenset()
-    """LoRA adapters share the thresholds of their base model, so a post for one changes those."""
+    """LoRA adapters share their base model's thresholds, so a post for an adapter changes them."""
     owners: Owners = field(default_factory=dict)
 
     def candidates(self, worker: str) -> Collection[str]:
-        """The models that a worker may serve."""
         return self.owners.get(worker, self.names.keys())
 
 
 def catalog_of(
-    readings: Sequence[Reading],
+    scrapes: Sequence[Reading],
     pairs: Iterable[Pair] = (),
     written: Collection[str] = (),
     owners: Owners | None = None,
 ) -> Catalog:
-    """`written` has the models that the DGD names, and `owners` is that of the last tick."""
+    """Builds the catalog from scrapes, the models `written` in the DGD and the last `owners`."""
     served: set[str] = set()
     adapters: set[str] = set()
-    for reading in readings:
-        listed = _served(reading)
+    for scrape in scrapes:
+        listed = _served(scrape)
         served.update(listed)
-        adapters.update(name for name in _adapters(reading, listed) if name not in written)
+        adapters.update(name for name in _adapters(scrape, listed) if name not in written)
     models = sorted(served - adapters)
-    # No page names an adapter's base model, so that is known only where there is one model.
+    # No metric names an adapter's base model, so the base is known only if there is one model.
     names = {m: (m, *sorted(adapters)) if len(models) == 1 else (m,) for m in models}
-    seen = {rank.worker for r in readings for ranks in r.ranks.values() for rank in ranks}
+    seen = {rank.worker for r in scrapes for ranks in r.ranks.values() for rank in ranks}
     if len(models) < 2:
         known = dict.fromkeys(seen, frozenset(models))
     else:
@@ -58,40 +57,39 @@ def catalog_of(
         for pair in pairs:
             if not pair.later.workers:
                 _narrow(known, pair, models)
-    for reading in readings:
-        for model, workers in reading.workers.items():
+    for scrape in scrapes:
+        for model, workers in scrape.workers.items():
             known |= dict.fromkeys(workers, frozenset([model]))
     return Catalog(names, frozenset(adapters), known)
 
 
-def booked_workers(reading: Reading) -> frozenset[str]:
-    return frozenset(rank.worker for rank in reading.ranks.get(BLOCKS, ()))
+def booked_workers(scrape: Reading) -> frozenset[str]:
+    return frozenset(rank.worker for rank in scrape.ranks.get(BLOCKS, ()))
 
 
-def _served(reading: Reading) -> list[str]:
-    """A model's sizes stay on the page after its last worker has gone, but its readiness does not.
+def _served(scrape: Reading) -> list[str]:
+    """Returns the names of the models and adapters that the frontend serves now."""
+    # A block size marks a registered name, since clients can add other names to the metrics. The
+    # block size outlasts a model's last worker, but the readiness series does not.
+    registered = [name for name, totals in scrape.totals.items() if BLOCK_SIZE in totals]
+    return [name for name in registered if READY in scrape.totals[name]] or registered
 
-    Clients can put other names on the page, which have no sizes.
-    """
-    registered = [name for name, totals in reading.totals.items() if BLOCK_SIZE in totals]
-    return [name for name in registered if READY in reading.totals[name]] or registered
 
-
-def _adapters(reading: Reading, served: Sequence[str]) -> list[str]:
-    """An adapter has no worker in the router's table. Before 1.7 it shows by having no cache."""
+def _adapters(scrape: Reading, served: Sequence[str]) -> list[str]:
+    """Returns the names with no worker in the router's table or, before 1.7, with no cache."""
     models = [
         name
         for name in served
-        if (name in reading.workers if reading.workers else CACHE in reading.totals[name])
+        if (name in scrape.workers if scrape.workers else CACHE in scrape.totals[name])
     ]
     return [name for name in served if name not in models] if models else []
 
 
 def _narrow(owners: dict[str, frozenset[str]], pair: Pair, models: Sequence[str]) -> None:
-    """Before 1.7 no series names a worker's model, but the latencies of both move together."""
+    """Matches workers to models by their latencies, since no label does so before Dynamo 1.7."""
     firsts = {m: (pair.gained(m, f"{TTFT}_count"), pair.gained(m, f"{TTFT}_sum")) for m in models}
-    at_work = frozenset(m for m in models if firsts[m][0] or any(r.value(m, OPEN) for r in pair))
-    evidence = [(rank.worker, at_work) for rank in pair.changed(LAST_GAP)]
+    active = frozenset(m for m in models if firsts[m][0] or any(r.value(m, OPEN) for r in pair))
+    evidence = [(rank.worker, active) for rank in pair.changed(LAST_GAP)]
     for rank, last in pair.changed(LAST_TTFT).items():
         fitting = (
             model
@@ -101,5 +99,5 @@ def _narrow(owners: dict[str, frozenset[str]], pair: Pair, models: Sequence[str]
         evidence.append((rank.worker, frozenset(fitting)))
     for worker, possible in evidence:
         if possible:
-            # A page is not one instant, so evidence can be wrong. Newer evidence then replaces it.
+            # A scrape is not atomic, so a match can be wrong. A newer match then replaces it.
             owners[worker] = owners.get(worker, possible) & possible or possible

@@ -1,7 +1,8 @@
-"""Says who refused a tick's requests.
+"""Attributes a tick's refusals to their causes.
 
-Dynamo counts the router's sizes and the workers' gates apart. But after a gate has turned a request
-away, the router avoids that worker for a moment, and counts those refusals like a threshold's.
+Dynamo has separate counters for refusals by prompt size and at a worker's gate. But after a gate
+has refused, the router avoids that worker for a moment, and counts the resulting refusals as if a
+threshold had caused them.
 """
 
 from typing import NamedTuple
@@ -15,16 +16,16 @@ _NEAR = 0.9
 
 
 class Suspects(NamedTuple):
-    """What is known of this tick and the one before it."""
+    """What this tick and the previous tick show about the cause of the refusals."""
 
     thresholds: bool = False
-    """Whether the frontends had thresholds of ours that can refuse."""
+    """Whether the frontends had thresholds from Live that can refuse a request."""
     reached: bool = False
-    """Whether the load was seen at those thresholds."""
+    """Whether the load was at those thresholds."""
     gate: bool = False
-    """Whether a worker turned a request away."""
+    """Whether a worker's gate refused a request."""
     foreign: bool = False
-    """Whether somebody else had set thresholds."""
+    """Whether another client had set thresholds."""
 
     def either(self, other: "Suspects") -> "Suspects":
         return Suspects(*(ours or theirs for ours, theirs in zip(self, other, strict=True)))
@@ -33,23 +34,23 @@ class Suspects(NamedTuple):
 def is_reached(thresholds: Thresholds, estimate: Estimate) -> bool:
     if not (sample := estimate.last):
         return False
-    backlog = sample.bookings.backlog if sample.bookings else 0
+    backlog = sample.router_load.backlog if sample.router_load else 0
     share = load_of(sample, estimate.traffic).share
     return backlog > thresholds.prefill_tokens or _NEAR * share > thresholds.kv_share
 
 
-def causes_of(sample: Sample, suspects: Suspects) -> dict[RefusalCause, float]:
+def causes_of(sample: Sample, clues: Suspects) -> dict[RefusalCause, float]:
     found = dict.fromkeys(RefusalCause, 0.0)
     found[RefusalCause.SIZE] = sample.refused_by_size
     rest = sample.refused - sample.refused_by_size
     found[RefusalCause.LIMIT] = at_gate = min(sample.at_gate, rest)
-    found[_likeliest(suspects)] += rest - at_gate
+    found[_likeliest(clues)] += rest - at_gate
     return found
 
 
-def _likeliest(suspects: Suspects) -> RefusalCause:
-    if suspects.foreign:
+def _likeliest(clues: Suspects) -> RefusalCause:
+    if clues.foreign:
         return RefusalCause.FOREIGN
-    if suspects.thresholds and (suspects.reached or not suspects.gate):
+    if clues.thresholds and (clues.reached or not clues.gate):
         return RefusalCause.OBJECTIVE
-    return RefusalCause.LIMIT if suspects.gate else RefusalCause.OTHER
+    return RefusalCause.LIMIT if clues.gate else RefusalCause.OTHER

@@ -1,7 +1,7 @@
 """Chooses the two thresholds from an estimate of the pool.
 
 Each threshold is the lowest of a few bounds. A bound is infinite until the pool has been seen near
-the latency that the bound holds. No state of the pool switches a bound off.
+the latency that the bound protects. No state of the pool switches a bound off.
 """
 
 import math
@@ -10,63 +10,63 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from dgd_admission.admission.objectives import Objective
-from dgd_admission.shedding.decode import Decode, Load, load_of
+from dgd_admission.shedding.decode import Decode, RankLoad, load_of
 from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.floor import FULL_USE
 from dgd_admission.shedding.sample import Pool
 from dgd_admission.shedding.traffic import Tick, clamp
 
 STALL_MARGIN = 0.48
-"""How far the mean inter-token latency stays below the goal, for the root of its spread."""
+"""How far the mean inter-token latency stays below the goal, per square root of its spread."""
 TTFT_AIM = 0.4
-"""Where the mean time to first token belongs, from the floor to the goal."""
+"""The aim for the mean time to first token, as a share of the way from the floor to the goal."""
 SIZED_TTFT_AIM = 0.9
-"""The same where the router admits by size, and the threshold only backs that up."""
+"""Replaces `TTFT_AIM` where the router admits by size, so that the threshold is only a backstop."""
 LONG_STALL = 2.0
-"""In goals, the full step from which the sizes' long backlog would make every answer late."""
+"""If a full step takes this many times `itl`, a long backlog makes every answer late."""
 
 ITL_TRUST = 6.0
-"""A capacity counts only within this many times the load that it was learned at."""
+"""A capacity is trusted only up to this many times the load at which it was learned."""
 ITL_EVIDENCE = 20
-"""It also needs that many shared tokens behind it, so that one slow answer teaches nothing."""
+"""The tokens from shared ranks that a capacity needs, so that one slow answer sets no threshold."""
 TTFT_TRUST = 2.0
-"""A backlog counts only within this many times the wait that it was learned at."""
+"""A backlog bound is trusted only up to this many times the wait at which it was learned."""
 SURGE = 2.5
-"""In standard deviations of random arrivals, how far above the recent load a surge begins."""
+"""How far above the recent load a surge begins, in standard deviations of random arrivals."""
 SURGE_REQUESTS = 12
-"""Fewer requests on a rank are a clump, which passes."""
+"""The requests on a rank that a surge needs. Fewer are a short burst, which passes by itself."""
 SURGE_GAP = 3.0
-"""In goals, the longest gap that is put down to a surge."""
-STORM_GAPS = 4
-"""After so many slow gaps on end the load may grow no further: a storm's tokens count late."""
+"""The longest gap between tokens that is attributed to a surge, as a multiple of the goal."""
+OVERLOAD_GAPS = 4
+"""After this many slow gaps in a row the load may not grow, since slow tokens are counted late."""
 
-LENIENCE = 2.5
-"""How far above capacity a passing peak may go."""
+PEAK_ALLOWANCE = 2.5
+"""The factor by which a short peak may exceed the capacity."""
 PRESSURE_SECONDS = 6.0
-"""How long pressure lasts, so that the pause between two clumps is not taken for a calm."""
+"""How long pressure lasts, so that the pause between two bursts is not taken for low load."""
 
-OPENING = 1.5
-"""How much a bound may rise in a tick in which requests were refused."""
+MAX_OPENING = 1.5
+"""The factor by which a bound may rise in a tick in which requests were refused."""
 
-OPAQUE = 6
-"""With more requests on a rank, or with refusals, only a probe can show the floor."""
+PROBE_REQUESTS = 6
+"""With more requests than this on a rank, or with refusals, only a probe can show the floor."""
 
 PACE_GAIN = 0.25
-"""The share of a rank's free places that may be prefilled in one go."""
+"""The share of a rank's free places whose prompts may be in the backlog at once."""
 PACE_ROOM = 1.8
-"""In capacities, the load at which no place counts as free, if prefills stall no answer."""
+"""The load, as a multiple of the capacity, at which no place is free if the spread is 0."""
 PACE_SPREAD = 2.0
-"""How many spreads that load is lower where they do."""
+"""How strongly the spread of inter-token latency lowers `PACE_ROOM`."""
 STALL_CAUTION, STALL_PROMPTS = 0.1, 0.3
-"""The caution from which the backlog is bounded further, and that bound's scale."""
+"""The caution from which the backlog has a further bound, and that bound's scale in prompts."""
 FULL = 0.95
-"""The share of a rank's batch or cache that may be taken, where no request should wait for it."""
+"""The share of a rank's batch or cache that may be filled if no request is to wait for a place."""
 
 EXCESS = 1.2
 UNDERUSE = 0.75
-"""In allowed loads, where the KV threshold is taken to let in too much and too little."""
+"""Above `EXCESS` times the allowed load the KV threshold is too high, and below this too low."""
 SCALE_STEP = 1.5
-"""How far the scale moves in a tick that shows either."""
+"""The factor by which `Choice.scale` moves in a tick that shows either error."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,39 +76,39 @@ class Choice:
     allowed: float = math.inf
     """The share of a rank's KV cache that its requests may fill, by our estimate."""
     timely: float = math.inf
-    """The backlog that time to first token allows."""
+    """The backlog that `ttft` allows, in prompt tokens."""
     scale: float = 1.0
-    """How many times our estimate of its KV use a rank turns out to report."""
+    """The ratio of the KV use that a rank turns out to report to our estimate of that use."""
     pressure: float = 0.0
-    """The recent peak of the demand for decoding, in capacities."""
+    """The recent peak of the demand for decoding, as a multiple of the capacity."""
     short_of_prefill: bool = False
     """Whether the time to first token limits the backlog while decoding has room."""
 
 
-class Standing(Enum):
-    """How the requests that a choice is for relate to those of other classes."""
+class Position(Enum):
+    """Where the classes that a choice is for stand in the serving order."""
 
     ALONE = auto()
     AHEAD = auto()
-    """They fit the pool, and others fill the rest. Those make room, so a peak is no overload."""
+    """The classes fit the pool. Later classes make room for them, so a peak is no overload."""
     BEHIND = auto()
-    """Not even a passing peak may take a rank above its capacity."""
+    """Other classes come first, so not even a short peak may take a rank above its capacity."""
 
 
 class Capacity(NamedTuple):
-    """Of one decoding rank."""
+    """The requests that one decoding rank can run within the objective."""
 
     requests: float
     itl: float
-    """Their mean inter-token latency."""
+    """The mean inter-token latency at that load."""
     full_step: float | None = None
-    """The time of a step that uses up the token budget, where even such steps are on time."""
+    """The time of a step that uses up the token budget. None unless such a step is on time."""
 
 
 def capacity_of(estimate: Estimate, pool: Pool, objective: float) -> Capacity:
     floor, goal = estimate.decode.floor.span(objective)
     spread = estimate.traffic.spread
-    # Stalls by prefills give a long tail. To cover all of it would cost more than it saves.
+    # Stalls by prefills give a long tail. To cover the whole tail would cost more than it saves.
     aim = goal / (1 + (spread if pool.prefill_ranks else STALL_MARGIN * math.sqrt(spread)))
     aim = floor + estimate.caution.itl * (max(aim, (floor + goal) / 2) - floor)
     by_mean = Capacity(estimate.decode.capacity(floor, aim), aim)
@@ -117,18 +117,18 @@ def capacity_of(estimate: Estimate, pool: Pool, objective: float) -> Capacity:
 
 
 def _order(capacity: Capacity) -> tuple[float, float]:
-    """Leaves out `full_step`, which cannot be compared where it is None."""
+    """Returns a sort key without `full_step`, which cannot be compared where it is None."""
     return capacity.requests, capacity.itl
 
 
 def _capacity_in_full_steps(
     estimate: Estimate, pool: Pool, floor: float, goal: float
 ) -> Capacity | None:
-    """No answer is slower than a step that uses up the token budget, however long the backlog."""
+    """Returns the capacity if every step used up the token budget, which is the worst case."""
     decode, rate = estimate.decode, estimate.rate.latest()
     if not rate or (full := max(pool.batch_tokens / rate, floor)) >= goal:
         return None
-    # What the full steps explain of the mean does not grow with the requests.
+    # The part of the mean latency that full steps explain does not grow with the requests.
     slope = decode.slope(floor + decode.prefilling.value * (full - floor))
     room = estimate.caution.itl * (goal - full)
     return Capacity(1 + room / slope if slope else math.inf, goal, full)
@@ -139,28 +139,28 @@ def choose(
     estimate: Estimate,
     tick: Tick,
     objective: Objective,
-    standing: Standing = Standing.ALONE,
+    position: Position = Position.ALONE,
 ) -> Choice:
     decode, sample = estimate.decode, tick.sample
     load, size = load_of(sample, estimate.traffic), decode.size.value
-    pressure, requests = _timely_requests(last, estimate, tick, objective.itl, standing)
-    requests *= 1 if standing is Standing.BEHIND else _lenience(pressure)
+    pressure, requests = _timely_requests(last, estimate, tick, objective.itl, position)
+    requests *= 1 if position is Position.BEHIND else _peak_allowance(pressure)
     allowed = (
         min(requests, _unqueued_requests(estimate, tick, objective)) * size if size else math.inf
     )
-    if decode.slow_gaps >= STORM_GAPS and (pressure >= 1 or not size):
+    if decode.slow_gaps >= OVERLOAD_GAPS and (pressure >= 1 or not size):
         allowed = min(allowed, last.allowed, load.share)
-    timely = _timely_backlog(estimate, tick, objective, pressure, standing)
+    timely = _timely_backlog(estimate, tick, objective, pressure, position)
     if sample.refused and sample.enforced:
-        # Whatever the estimate says, no bound goes at once while requests press on it.
-        allowed = min(allowed, OPENING * (max(last.allowed, load.share) + size))
-        timely = min(timely, OPENING * (last.timely + estimate.traffic.prompt.value))
+        # Whatever the estimate is, no bound disappears at once while requests are being refused.
+        allowed = min(allowed, MAX_OPENING * (max(last.allowed, load.share) + size))
+        timely = min(timely, MAX_OPENING * (last.timely + estimate.traffic.prompt.value))
     paced = math.inf
     stalls = objective.itl and not capacity_of(estimate, sample.pool, objective.itl).full_step
     if pressure >= 1 and requests < math.inf and stalls:
         paced = _paced_backlog(estimate, tick, requests - load.requests, requests)
     if stalls and not sample.pool.prefill_ranks and (pressure >= 1 or estimate.caution.start > 0):
-        paced = min(paced, _cautious_backlog(estimate) * _lenience(pressure))
+        paced = min(paced, _cautious_backlog(estimate) * _peak_allowance(pressure))
     scale = _scale(last, tick, load, size)
     kv_share = _kv_threshold(allowed, load, size, scale)
     return Choice(
@@ -176,15 +176,15 @@ def choose(
 
 def _is_probing(estimate: Estimate, tick: Tick, objective: float | None) -> bool:
     decode, traffic = estimate.decode, estimate.traffic
-    hidden = decode.requests > OPAQUE or tick.sample.refused > 0
-    # Answers of one token have no inter-token latency, so a probe with those would never end.
+    hidden = decode.requests > PROBE_REQUESTS or tick.sample.refused > 0
+    # Answers of one token have no inter-token latency, so they would never end a probe.
     return decode.floor.probes(objective, tick.now) and hidden and traffic.output.value > 2
 
 
 def _timely_requests(
-    last: Choice, estimate: Estimate, tick: Tick, objective: float | None, standing: Standing
+    last: Choice, estimate: Estimate, tick: Tick, objective: float | None, position: Position
 ) -> tuple[float, float]:
-    """The pressure, and the requests that a rank may run for the sake of inter-token latency."""
+    """Returns the pressure, and the requests that `itl` allows on a rank."""
     traffic, pool = estimate.traffic, tick.sample.pool
     pressure = last.pressure * math.exp(-tick.seconds / PRESSURE_SECONDS)
     if not (objective and estimate.decode.size.value):
@@ -192,10 +192,10 @@ def _timely_requests(
     capacity = capacity_of(estimate, pool, objective)
     trusted = _is_trusted(estimate.decode, capacity)
     surge = _capacity_in_a_surge(estimate, tick, objective, capacity)
-    if surge and standing is not Standing.AHEAD:
+    if surge and position is not Position.AHEAD:
         capacity, trusted = min(capacity, surge, key=_order), True
     demand = traffic.surely_offered * traffic.answer_tokens * capacity.itl / pool.ranks
-    pressure = max(pressure, min(demand / capacity.requests, LENIENCE))
+    pressure = max(pressure, min(demand / capacity.requests, PEAK_ALLOWANCE))
     if trusted or (last.allowed < math.inf and pressure >= 1):
         return pressure, capacity.requests
     return pressure, math.inf
@@ -204,12 +204,12 @@ def _timely_requests(
 def _capacity_in_a_surge(
     estimate: Estimate, tick: Tick, objective: float, known: Capacity
 ) -> Capacity | None:
-    """By the latest gap, where the load has left the estimate behind. Histograms lag by seconds."""
+    """Returns the capacity by the latest gap, if the load has outrun the lagging histograms."""
     usual, gap = estimate.decode.requests, tick.sample.last_gap
     requests = load_of(tick.sample, estimate.traffic).requests
     floor, goal = estimate.decode.floor.span(objective)
     floor, aim = known.full_step or floor, known.itl
-    # A much longer gap is one long prefill, and says nothing of the load.
+    # A much longer gap comes from one long prefill, and shows nothing about the load.
     surging = requests > max(usual + 1 + SURGE * math.sqrt(usual), SURGE_REQUESTS)
     if surging and (floor + goal) / 2 < gap < SURGE_GAP * goal:
         return Capacity(1 + (requests - 1) * (aim - floor) / (gap - floor), aim)
@@ -217,31 +217,32 @@ def _capacity_in_a_surge(
 
 
 def _unqueued_requests(estimate: Estimate, tick: Tick, objective: Objective) -> float:
-    """The requests that fit a rank's batch and cache, where no other bound sees a queue there."""
+    """Returns the requests that fit a rank's batch and cache, if no other bound sees that queue."""
     pool, decode = tick.sample.pool, estimate.decode
-    unbooked = pool.prefill_ranks or not tick.sample.bookings
-    late = unbooked and _ttft_room(estimate, objective.ttft) < TTFT_TRUST
+    untracked = pool.prefill_ranks or not tick.sample.router_load
+    late = untracked and _ttft_room(estimate, objective.ttft) < TTFT_TRUST
     if late or decode.floor.misses(objective.itl):
         return FULL * min(pool.sequences, 1 / decode.size.value)
     return math.inf
 
 
 def _is_trusted(decode: Decode, capacity: Capacity) -> bool:
-    """A slow gap right now confirms a capacity, however far from here that was learned."""
+    """Whether a capacity has evidence near it, or a slow gap confirms it right now."""
     near = capacity.requests - 1 < ITL_TRUST * decode.others.value
     return (near and decode.evidence >= ITL_EVIDENCE) or decode.slow_gaps > 0
 
 
-def _lenience(pressure: float) -> float:
-    """An objective is a mean over a whole answer, so the quiet around a peak pays for the peak."""
-    return 1 / clamp(pressure**2, 1 / LENIENCE, 1)
+def _peak_allowance(pressure: float) -> float:
+    """Returns the factor by which the load may exceed the capacity at this pressure."""
+    # An objective is a mean over a whole answer, so the quiet time around a peak makes up for it.
+    return 1 / clamp(pressure**2, 1 / PEAK_ALLOWANCE, 1)
 
 
 def _paced_backlog(estimate: Estimate, tick: Tick, free: float, allowed: float) -> float:
-    """The backlog that fills the `free` places of a decoding rank.
+    """Returns the backlog that fills the `free` places of a decoding rank.
 
-    Beside a prefill pool, this refuses before its prefill what decode would refuse afterwards.
-    Otherwise it fills the places by degrees, since prefills in a row stall the running answers.
+    Beside a prefill pool, this bound refuses a request before its prefill if decode would refuse it
+    afterwards. Otherwise it fills the places gradually, since prefills in a row stall answers.
     """
     pool, traffic = tick.sample.pool, estimate.traffic
     if pool.prefill_ranks:
@@ -254,20 +255,20 @@ def _paced_backlog(estimate: Estimate, tick: Tick, free: float, allowed: float) 
 
 
 def _cautious_backlog(estimate: Estimate) -> float:
-    """Fewer requests do not save a short answer from the prompts that were admitted behind it."""
+    """Returns a backlog bound from caution, since later prompts can stall a short answer."""
     caution, prompt = -math.log(estimate.caution.itl) - STALL_CAUTION, estimate.traffic.prompt.value
     return STALL_PROMPTS * prompt * max(1 / caution - 1, 0) if caution > 0 < prompt else math.inf
 
 
 def _timely_backlog(
-    estimate: Estimate, tick: Tick, objective: Objective, pressure: float, standing: Standing
+    estimate: Estimate, tick: Tick, objective: Objective, pressure: float, position: Position
 ) -> float:
-    """The backlog at which the mean time to first token is where it belongs."""
+    """Returns the backlog at which the mean time to first token is at its aim."""
     prefill, pool, ttft = estimate.prefill, tick.sample.pool, objective.ttft
     if not ttft and estimate.decode.floor.misses(objective.itl):
         ttft = FULL_USE * prefill.floor.seconds  # No answer is on time, so keep the queue short.
-    # The sizes are the same for all classes, so they refuse one that is behind no sooner.
-    sized = tick.sample.sizes and standing is not Standing.BEHIND
+    # All classes share the prompt sizes, so the sizes do not refuse a later class any sooner.
+    sized = tick.sample.sizes and position is not Position.BEHIND
     sized = sized and (ttft or 0) >= tick.sample.sized_ttft
     backs_up = sized and not _stalls_for_long(estimate, pool, objective.itl)
     aim = SIZED_TTFT_AIM if backs_up else TTFT_AIM
@@ -277,14 +278,14 @@ def _timely_backlog(
     busy = (
         estimate.traffic.offered.value * prefill.rank_seconds / (pool.prefill_ranks or pool.ranks)
     )
-    # In a calm, only a request that would wait for the whole objective is refused.
-    fixed = {Standing.AHEAD: LENIENCE, Standing.BEHIND: 1}
-    lenience = fixed.get(standing, _lenience(max(busy, pressure)))
-    return prefill.backlog.value * room * min(lenience, 1 / aim)
+    # At low load, a request is refused only if it would wait for the whole of `ttft`.
+    fixed = {Position.AHEAD: PEAK_ALLOWANCE, Position.BEHIND: 1}
+    allowance = fixed.get(position, _peak_allowance(max(busy, pressure)))
+    return prefill.backlog.value * room * min(allowance, 1 / aim)
 
 
 def _stalls_for_long(estimate: Estimate, pool: Pool, objective: float | None) -> bool:
-    """Stalled answers make few tokens, so their lateness is counted only many seconds later."""
+    """Whether a full step stalls answers so long that their lateness is counted seconds later."""
     rate = estimate.rate.latest()
     if pool.prefill_ranks or not (objective and rate):
         return False
@@ -292,7 +293,7 @@ def _stalls_for_long(estimate: Estimate, pool: Pool, objective: float | None) ->
 
 
 def _ttft_room(estimate: Estimate, objective: float | None, aim: float = TTFT_AIM) -> float:
-    """How many times longer than lately a request may wait behind others."""
+    """Returns the factor by which the recent wait behind other requests may grow."""
     prefill = estimate.prefill
     if not objective or prefill.waiting.value <= 1:
         return math.inf  # Requests that waited alone were not slowed by load, however slow.
@@ -301,24 +302,24 @@ def _ttft_room(estimate: Estimate, objective: float | None, aim: float = TTFT_AI
     return aim * (goal - floor) / (prefill.wait - floor) if prefill.wait > floor else math.inf
 
 
-def _kv_threshold(allowed: float, load: Load, size: float, scale: float) -> float:
+def _kv_threshold(allowed: float, load: RankLoad, size: float, scale: float) -> float:
     # The frontend compares the load before it adds the request.
     threshold = max(allowed - size / 2, allowed / 2)
     if load.share <= allowed or not allowed:
         return threshold * scale
-    # Answers fill the cache only later, and some engines never report them. Prompts are booked.
+    # Answers fill the cache later, and some engines never report them. The router tracks prompts.
     return threshold * load.prompts / load.share
 
 
-def _scale(last: Choice, tick: Tick, load: Load, size: float) -> float:
-    """Follows what the frontends do, since they do not show the KV use that engines report."""
+def _scale(last: Choice, tick: Tick, load: RankLoad, size: float) -> float:
+    """Infers `Choice.scale` from the refusals, since frontends do not show engines' KV reports."""
     sample = tick.sample
     if not sample.enforced:
         return last.scale
     if load.share > EXCESS * last.allowed and sample.offered > sample.refused:
         return max(last.scale / SCALE_STEP, 1)
     share = max(load.share, load_of(tick.before, tick.traffic).share) + size
-    backlogs = [each.bookings.backlog for each in (sample, tick.before) if each.bookings]
+    backlogs = [each.router_load.backlog for each in (sample, tick.before) if each.router_load]
     by_tokens = backlogs and 2 * (max(backlogs) + tick.traffic.prompt.value) > last.tokens
     by_others = by_tokens or sample.at_gate or tick.before.at_gate
     by_kv_share = (

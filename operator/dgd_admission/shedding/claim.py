@@ -1,4 +1,4 @@
-"""What one class asks of a pool, and the order in which the classes are served."""
+"""What one traffic class requests of a pool, and the order in which the classes are served."""
 
 import math
 from collections.abc import Iterable
@@ -6,111 +6,106 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from dgd_admission.admission.objectives import GraphClass, Objective
-from dgd_admission.shedding.choice import UNDERUSE, Choice, Standing, choose
+from dgd_admission.shedding.choice import UNDERUSE, Choice, Position, choose
 from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.pace import Costs, Shape
 from dgd_admission.shedding.sample import FLUSH_TOKENS, Sample
 from dgd_admission.shedding.traffic import Mean, Tick, Traffic, clamp
 
 PRESENT_SECONDS = 60.0
-"""How long after its last request a class still has traffic, and so is left room."""
+"""How long after its last request a class counts as having traffic, and so has room kept for it."""
 OFFERED_SECONDS = 15.0
 BURST = 0.6
-"""The share of a burst that counts at once as what a class asks for."""
+"""The share of a burst that counts at once towards what a class requests."""
 USE_SECONDS = 30.0
-"""How long its use of the pool is remembered, and so how soon a share is made up for."""
+"""How long a class's use of the pool is remembered, and so how soon shares are evened out."""
 SHAPE_REQUESTS = 100
-"""How many requests the shape remembers that a class is charged for."""
+"""How many requests a class's mean lengths remember."""
 KNOWN_ANSWERS = (3, 50)
-"""The short answers end first, so as many must have ended as are open, within this range."""
+"""Short answers end first, so as many must have ended as are open, clamped to this range."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Claim:
+class ClassState:
     spec: GraphClass
     choice: Choice = field(default_factory=Choice)
-    """It has the class's thresholds."""
     traffic: Traffic = field(default_factory=Traffic)
     offered: Mean = Mean()
-    """Requests a second, for longer than `traffic` remembers. So is `admitted`."""
+    """Requests a second, like `admitted`. Both remember for longer than `traffic` does."""
     admitted: Mean = Mean()
     prompt: Mean = Mean()
     uncached: Mean = Mean()
     output: Mean = Mean(FLUSH_TOKENS, 1)
-    made: float = 0.0
-    """The tokens of its mean open answer so far."""
+    open_tokens: float = 0.0
+    """The tokens that the class's mean open answer has made so far."""
     active: float = 0.0
-    """Its open requests."""
+    """The class's open requests."""
     usually_active: Mean = Mean()
-    known: bool = False
-    """Whether enough of its answers have ended to show how long they are."""
+    lengths_known: bool = False
     costs: Costs = field(default_factory=Costs)
-    held_back: bool = False
-    """Whether its KV threshold is far below the law's choice, so that its refusals show nothing."""
+    throttled: bool = False
+    """Whether its KV threshold is far below the choice, so that its refusals are no evidence."""
     debt: float = 0.0
-    """The seconds by which answers have fallen behind the latency that it may fill."""
+    """The seconds by which answers have fallen behind the latency that this class may cause."""
     seen_at: float = -math.inf
     refused_at: float = -math.inf
 
     @property
     def shape(self) -> Shape:
-        """Long answers show in the open ones well before any of them ends."""
-        answer = max(self.output.value, 1 if self.known else self.made, 1)
+        """The mean lengths. Until enough answers have ended, the open answers count too."""
+        answer = max(self.output.value, 1 if self.lengths_known else self.open_tokens, 1)
         return Shape(self.prompt.value, max(self.uncached.value, 0), answer)
 
     @property
     def cost(self) -> float:
-        """The share of the fuller pool that one of its requests a second takes, or 0 if unknown."""
+        """The share of the fuller pool that one request a second takes, or 0 if unknown."""
         return max(self.costs)
 
     @property
     def use(self) -> float:
-        """The share of the pool that it has lately been granted."""
+        """The share of the pool that the class has recently used."""
         return max(self.admitted.value, 0) * self.cost
 
     @property
-    def asked(self) -> float:
-        """The share of the pool that it asks for."""
+    def requested(self) -> float:
+        """The share of the pool that the class's offered requests would take."""
         return max(self.offered.value, BURST * self.traffic.surely_offered) * self.cost
 
     @property
     def wanted(self) -> float:
-        """The same where that wins it precedence, which unknown answers must not."""
-        return self.asked if self.known else math.inf
+        """`requested`, or infinity while unknown lengths must not win the class an early place."""
+        return self.requested if self.lengths_known else math.inf
 
     @property
     def fits(self) -> bool:
-        """Whether the pool could serve all of it."""
+        """Whether the pool could serve all requests of the class."""
         return self.offered.value * self.cost < 1
 
     def is_present(self, now: float) -> bool:
         return now - self.seen_at < PRESENT_SECONDS
 
     def choosing(
-        self, estimate: Estimate, tick: Tick, objective: Objective, standing: Standing
-    ) -> "Claim":
-        """With the thresholds that the law chooses for the traffic of `tick`."""
-        if self.held_back:
+        self, estimate: Estimate, tick: Tick, objective: Objective, position: Position
+    ) -> "ClassState":
+        """Returns the class with the thresholds that the control law chooses for `tick`."""
+        if self.throttled:
             tick = replace(tick, sample=replace(tick.sample, enforced=False))
         estimate = replace(estimate, traffic=tick.traffic)
-        if standing is Standing.AHEAD:
+        if position is Position.AHEAD:
             estimate = replace(estimate, caution=estimate.caution.ahead_of_others())
-        chosen = choose(self.choice, estimate, tick, objective, standing)
-        return replace(self, choice=chosen, held_back=False)
+        chosen = choose(self.choice, estimate, tick, objective, position)
+        return replace(self, choice=chosen, throttled=False)
 
-    def below(self, kv_share: float, tokens: float) -> "Claim":
+    def below(self, kv_share: float, tokens: float) -> "ClassState":
         own = self.choice
         lowered = replace(own, kv_share=min(own.kv_share, kv_share), tokens=min(own.tokens, tokens))
         return replace(
-            self, choice=lowered, held_back=self.held_back or kv_share < UNDERUSE * own.kv_share
+            self, choice=lowered, throttled=self.throttled or kv_share < UNDERUSE * own.kv_share
         )
 
-    def add(self, sample: Sample, now: float, seconds: float) -> "Claim":
-        traffic, started, ended = (
-            self.traffic.add(sample, seconds),
-            sample.ttft.count,
-            sample.finished,
-        )
+    def add(self, sample: Sample, now: float, seconds: float) -> "ClassState":
+        traffic = self.traffic.add(sample, seconds)
+        started, ended = sample.ttft.count, sample.finished
         uncached, age = sample.prompt_tokens - sample.cached_tokens, seconds / USE_SECONDS
         return replace(
             self,
@@ -120,29 +115,31 @@ class Claim:
             prompt=self.prompt.add(sample.prompt_tokens, started, started / SHAPE_REQUESTS),
             uncached=self.uncached.add(uncached, started, started / SHAPE_REQUESTS),
             output=self.output.add(sample.output_tokens, ended, ended / SHAPE_REQUESTS),
-            made=traffic.open_tokens / max(sample.active, 1),
+            open_tokens=traffic.open_tokens / max(sample.active, 1),
             active=sample.active,
             usually_active=self.usually_active.add(sample.active * seconds, seconds, age),
-            known=self.output.weight > clamp(sample.active, *KNOWN_ANSWERS),
+            lengths_known=self.output.weight > clamp(sample.active, *KNOWN_ANSWERS),
             seen_at=self.seen_at if sample.idle else now,
             refused_at=now if sample.refused else self.refused_at,
         )
 
 
-def in_turn(claims: Iterable[Claim], now: float) -> list[list[Claim]]:
-    """Groups of classes, each of which gets what the groups before it leave.
+def serving_order(classes: Iterable[ClassState], now: float) -> list[list[ClassState]]:
+    """Orders the classes into groups, each of which gets what the earlier groups leave.
 
-    Within a priority, those that ask for less than their share come first, together. The others
-    follow one by one, from the one that has had the least for its weight.
+    Within a priority, the classes that request less than their share come first, as one group. The
+    others follow one by one, starting with the class that has used the least for its weight.
     """
-    turns, left = [], 1.0
-    for _, each in groupby(claims, lambda claim: claim.spec.priority):
+    groups, left = [], 1.0
+    for _, each in groupby(classes, lambda class_: class_.spec.priority):
         tier = list(each)
-        present = [claim for claim in tier if claim.is_present(now)]
-        weights = sum(claim.spec.weight for claim in present)
-        greedy = [claim for claim in present if claim.wanted > left * claim.spec.weight / weights]
-        modest = [claim for claim in tier if claim not in greedy]
-        greedy.sort(key=lambda claim: claim.use / claim.spec.weight)
-        turns += [group for group in (modest, *([claim] for claim in greedy)) if group]
-        left = max(left - sum(claim.use for claim in tier), 0)
-    return turns
+        present = [class_ for class_ in tier if class_.is_present(now)]
+        weights = sum(class_.spec.weight for class_ in present)
+        greedy = [
+            class_ for class_ in present if class_.wanted > left * class_.spec.weight / weights
+        ]
+        modest = [class_ for class_ in tier if class_ not in greedy]
+        greedy.sort(key=lambda class_: class_.use / class_.spec.weight)
+        groups += [group for group in (modest, *([class_] for class_ in greedy)) if group]
+        left = max(left - sum(class_.use for class_ in tier), 0)
+    return groups

@@ -1,4 +1,4 @@
-"""How much of a graph's traffic passes the frontends that could be compared with the last tick."""
+"""Estimates how much of a graph's traffic passes the frontends that were scraped twice in a row."""
 
 from collections.abc import Mapping
 from enum import Enum, auto
@@ -7,7 +7,7 @@ from statistics import fmean
 from dgd_admission.shedding.reading import OPEN, STARTED, Pair
 
 _FOLLOW = 0.2
-"""How far a frontend's load moves in one tick towards what was seen, or is expected."""
+"""The share of the way to the observed or expected load that a frontend's mean moves in a tick."""
 _NEGLIGIBLE = 0.05
 
 
@@ -15,13 +15,13 @@ class Unseen(Enum):
     """Why a frontend's traffic in this tick is unknown."""
 
     FRESH = auto()
-    """It was read, but there is no page of the same process from the last tick to compare with."""
+    """The frontend was scraped, but the last tick has no scrape of the same process."""
     SERVING = auto()
-    """It is ready, so it keeps its connections and gets its part of the new ones."""
+    """The frontend is ready, so it keeps its connections and gets its part of the new ones."""
     LEAVING = auto()
-    """It is starting, unready or draining, so it gets no new connection."""
+    """The frontend is starting, unready or draining, so it gets no new connection."""
     DOWN = auto()
-    """Nothing listens on its port, so it carries nothing."""
+    """Nothing listens on the frontend's port, so it has no traffic."""
 
 
 Loads = Mapping[str, float]
@@ -29,7 +29,7 @@ Loads = Mapping[str, float]
 
 
 def step(loads: Loads, pairs: Mapping[str, Pair], unseen: Mapping[str, Unseen]) -> Loads:
-    """Clients keep their connections, so frontends can carry very unequal parts for a long time."""
+    """Updates each frontend's load. Clients keep their connections, so loads can stay unequal."""
     found = {}
     for name, pair in pairs.items():
         now = sum(pair.later.value(m, OPEN) + pair.gained(m, STARTED) for m in pair.later.totals)
@@ -47,12 +47,12 @@ def step(loads: Loads, pairs: Mapping[str, Pair], unseen: Mapping[str, Unseen]) 
 
 
 def carrying(loads: Loads, pairs: Mapping[str, Pair]) -> list[str]:
-    """The frontends that probably have traffic which we did not see."""
+    """Returns the frontends that probably have traffic which this tick did not see."""
     return [name for name, load in loads.items() if name not in pairs and load > _NEGLIGIBLE]
 
 
 def scale(loads: Loads, pairs: Mapping[str, Pair]) -> float | None:
-    """All traffic over the traffic that was seen. None where too little was seen to tell."""
+    """Returns the ratio of all traffic to the observed traffic, or None if too little was seen."""
     if not pairs:
         return None
     if not (others := carrying(loads, pairs)):

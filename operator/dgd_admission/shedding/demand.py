@@ -1,8 +1,7 @@
-"""How many ranks the offered load would keep full, refused requests included.
+"""Estimates how many ranks the offered load would keep full, refused requests included.
 
-The estimate says what a request costs each pool. While requests are refused, the pool that is short
-is full by definition, which shows how far off the estimate is. So is a pool that is late under
-an audit.
+The estimate gives what a request costs each pool. A pool that causes refusals is full by
+definition, and so is a pool that is late under `Audit`. Both cases calibrate that cost.
 """
 
 import math
@@ -16,12 +15,12 @@ from dgd_admission.shedding.sample import Pool, Sample
 from dgd_admission.shedding.traffic import Mean, Tick, clamp
 
 WINDOW_SECONDS = 20.0
-"""How long the load is averaged, and how long it is watched before anything is said."""
+"""How long the load is averaged, and how long it is watched before any demand is reported."""
 _FULL_SECONDS = 60.0
 _FULL_RANGE = (0.02, 4.0)
 _REFUSING = 0.02
 _MID_SIZE = 1.4
-"""The usual prompt of a size, over its shortest. Sizes about double."""
+"""The ratio of a size's typical prompt to its shortest. Each size is about twice the previous."""
 
 
 class Counted(NamedTuple):
@@ -30,36 +29,34 @@ class Counted(NamedTuple):
     sample: Sample
     decode: float = 1.0
     prefill: float = 1.0
-    """What one of them costs each pool, over what the usual admitted request does."""
+    """What such a request costs each pool, relative to the mean admitted request."""
 
 
 @dataclass(frozen=True, slots=True)
 class Work:
-    """Of one pool."""
+    """The work that the offered requests cause in one pool."""
 
     seconds: Mean = Mean()
-    """Of a rank's time, for each request."""
+    """The time that one request takes of a rank."""
     full: Mean = Mean(1.0, 1.0)
-    """How busy `seconds` makes the pool look when it is really full."""
+    """The utilisation that `seconds` implies when the pool is really full."""
     refused: Mean = Mean()
-    """The requests a second that are refused because this pool is short."""
+    """The requests a second that are refused because this pool lacks capacity."""
     surplus: Mean = Mean()
-    """The admitted requests a second that refused prompts are worth beyond their number."""
+    """The extra requests a second that refused prompts count as, because they are long."""
 
 
 @dataclass(frozen=True, slots=True)
 class Demand:
     offered: Mean = Mean()
     decode: Work = Work()
-    """Or of the aggregated pool."""
+    """The decode pool, or the aggregated pool."""
     prefill: Work = Work()
     watched: float = 0.0
 
     def refusing(self, prefill: bool) -> bool:
-        """Whether requests are refused, and most of them because this pool is short.
-
-        The cause of a single refusal is a guess, so a pool that has the lesser part must wait.
-        """
+        """Whether requests are refused, and mostly because this pool lacks capacity."""
+        # The cause of a single refusal is a guess, so only the pool with the larger part counts.
         own, other = (self.prefill, self.decode) if prefill else (self.decode, self.prefill)
         refused = own.refused.value
         return refused >= other.refused.value and refused > _REFUSING * max(
@@ -67,7 +64,7 @@ class Demand:
         )
 
     def capacity(self, pool: Pool) -> float | None:
-        """The requests a second that the fuller pool can serve."""
+        """Returns the requests a second that the fuller pool can serve."""
         each = (
             ranks * clamp(work.full.value, *_FULL_RANGE) / work.seconds.value
             for work, ranks in ((self.decode, pool.ranks), (self.prefill, pool.prefill_ranks))
@@ -118,7 +115,7 @@ def step(
         full, weight = before.full, sample.offered if cost else 0
         if (
             cost
-            and (served := _served_if_swamped(estimate, tick, objective, is_prefill)) is not None
+            and (served := _served_if_overloaded(estimate, tick, objective, is_prefill)) is not None
         ):
             full = full.add(served * cost / ranks, seconds, seconds / WINDOW_SECONDS)
             refused = max(refused, tick.traffic.offered.value * seconds - served)
@@ -147,13 +144,13 @@ def step(
     )
 
 
-def _served_if_swamped(
+def _served_if_overloaded(
     estimate: Estimate, tick: Tick, objective: Objective, is_prefill: bool
 ) -> float | None:
-    """Of a pool that is late with no thresholds, as under an audit: what it could serve on time.
+    """Returns what a pool could serve on time, if it is late and has no thresholds.
 
-    It serves more at its present latency than it would at the objective. The root of the two's
-    ratio is a rule of thumb for how much more.
+    The pool serves more at its present latency than it would at the objective. The square root of
+    the ratio of those two latencies is a rule of thumb for how much more.
     """
     sample, traffic = tick.sample, tick.traffic
     if sample.enforced:
@@ -170,7 +167,7 @@ def _served_if_swamped(
 
 
 def _surplus(estimate: Estimate, sample: Sample) -> float:
-    """The router refuses the long prompts, so the admitted ones understate what a request costs."""
+    """Returns the extra requests that prompts refused by size count as, since they are long."""
     recent = estimate.rate.recent
     usual = recent.tokens / recent.requests if recent.tokens > 0 < recent.requests else math.inf
     usual = max(usual, 1)  # Where all prompts are cached, their mean fades to almost nothing.
@@ -180,7 +177,7 @@ def _surplus(estimate: Estimate, sample: Sample) -> float:
 
 
 def _decode_seconds(estimate: Estimate, pool: Pool, objective: float | None) -> float:
-    """How much of a full rank's time one answer takes, or 0 before any answer."""
+    """Returns how much of a full rank's time one answer takes, or 0 before any answer."""
     decode, traffic = estimate.decode, estimate.traffic
     if decode.floor.seconds == math.inf:
         return 0.0

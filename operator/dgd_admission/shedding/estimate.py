@@ -1,14 +1,14 @@
-"""All that is known of one model's pool. It is learned from samples, and sets no threshold."""
+"""Everything that samples have shown about one model's pool. The estimate sets no threshold."""
 
 from dataclasses import dataclass, field, replace
 
 from dgd_admission.admission.objectives import Objective
 from dgd_admission.shedding import budget, decode, prefill, rate
-from dgd_admission.shedding.budget import Advice, Stalls
+from dgd_admission.shedding.budget import AdvisedBudget, Stalls
 from dgd_admission.shedding.caution import Caution
 from dgd_admission.shedding.decode import Decode
 from dgd_admission.shedding.prefill import Prefill
-from dgd_admission.shedding.rate import Rate
+from dgd_admission.shedding.rate import RateEstimate
 from dgd_admission.shedding.sample import Bookings, Sample
 from dgd_admission.shedding.traffic import Tick, Traffic
 
@@ -18,15 +18,15 @@ class Estimate:
     traffic: Traffic = field(default_factory=Traffic)
     decode: Decode = field(default_factory=Decode)
     prefill: Prefill = field(default_factory=Prefill)
-    rate: Rate = field(default_factory=Rate)
+    rate: RateEstimate = field(default_factory=RateEstimate)
     stalls: Stalls = field(default_factory=Stalls)
     leftover: Bookings = field(default_factory=Bookings)
-    """Bookings that belong to no open request, such as those of a frontend that has died."""
+    """Router load that belongs to no open request, such as that left by a frontend that died."""
     caution: Caution = field(default_factory=Caution)
     last: Sample | None = None
-    """The latest sample, without the leftover bookings."""
+    """The latest sample, without the leftover router load."""
 
-    def advised_budget(self, objective: float | None, lowest: int) -> Advice | None:
+    def advised_budget(self, objective: float | None, lowest: int) -> AdvisedBudget | None:
         if not (objective and self.last and (measured := self.rate.latest())):
             return None
         batch_tokens, floor = self.last.pool.batch_tokens, self.decode.floor.seconds
@@ -37,13 +37,13 @@ def step(
     state: Estimate, sample: Sample, objective: Objective, now: float, seconds: float
 ) -> tuple[Estimate, Tick]:
     leftover = state.leftover
-    if booked := sample.bookings:
+    if tracked := sample.router_load:
         leftover = Bookings(
-            min(leftover.kv_share, booked.kv_share) if sample.active else booked.kv_share,
-            min(leftover.backlog, booked.backlog) if sample.waiting else booked.backlog,
+            min(leftover.kv_share, tracked.kv_share) if sample.active else tracked.kv_share,
+            min(leftover.backlog, tracked.backlog) if sample.waiting else tracked.backlog,
         )
-        real = Bookings(booked.kv_share - leftover.kv_share, booked.backlog - leftover.backlog)
-        sample = replace(sample, bookings=real)
+        real = Bookings(tracked.kv_share - leftover.kv_share, tracked.backlog - leftover.backlog)
+        sample = replace(sample, router_load=real)
     tick = Tick(sample, state.last or sample, state.traffic.add(sample, seconds), now, seconds)
     if sample.idle and tick.before.idle:
         return replace(state, traffic=tick.traffic, leftover=leftover, last=sample), tick
@@ -56,11 +56,11 @@ def step(
 
 
 def _recovered(state: Decode, tick: Tick, objective: float | None) -> Decode:
-    """When a cold start or a slow spell is over, what it taught is scaled to the new speed."""
+    """Scales the estimate to the engine's new speed when a cold start or a slow period ends."""
     slow, itl = state.floor.least_slow, tick.sample.itl
     if not (objective and itl.count and itl.mean <= objective < slow):
         return state
     if tick.traffic.shed_share >= 0.5:
-        # The spell may have hidden the cost of load, and an overload needs a threshold now.
+        # The slow period may have hidden the cost of load, and an overload needs a threshold now.
         return replace(state, seconds=min(state.seconds, 2 * objective * state.steps))
     return replace(state, seconds=state.seconds * itl.mean / slow)

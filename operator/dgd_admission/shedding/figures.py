@@ -1,35 +1,30 @@
-"""The figures of a model and its classes, as the status has them."""
+"""Builds the figures that the status shows for a model and its classes."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from dgd_admission.api.live_status import (
-    LiveClass,
-    LiveModel,
-    LiveTraffic,
-    PromptSize,
-)
+from dgd_admission.api.live_status import LiveClass, LiveModel, LiveTraffic, PromptSize
 from dgd_admission.shedding import memory, tally
-from dgd_admission.shedding.claim import Claim
+from dgd_admission.shedding.claim import ClassState
 from dgd_admission.shedding.health import Health
 from dgd_admission.shedding.law import State
 from dgd_admission.shedding.ledger import LATENCY_SECONDS, RATE_SECONDS, Ledger, together
-from dgd_admission.shedding.memory import short
 from dgd_admission.shedding.sample import SizeCount
+from dgd_admission.shedding.traffic import rounded
 
 _IDLE_USE = 0.001
 _LEAST_SERVED = 2 / 3
-"""Of a load that misses the percentile, the least that is taken to fit on that evidence alone."""
+"""The least share of a load that is taken to fit, where it only misses the percentile."""
 
 
 def model_of(
     name: str,
     state: State,
     health: Health,
-    claims: Sequence[Claim] = (),
+    classes: Sequence[ClassState] = (),
     audited: float | None = None,
 ) -> LiveModel:
-    """Under an audit, `audited` is the percentile."""
+    """Builds a model's status. `audited` is the percentile under `Audit`, and otherwise None."""
     estimate, ledgers = state.estimate, health.ledgers.values()
     capacity = capacity_of(state, health, audited)
     rate, busy = estimate.rate.latest(), together(ledgers, LATENCY_SECONDS).offered > 0
@@ -38,15 +33,15 @@ def model_of(
     return LiveModel(
         name=name,
         **dict(traffic_of(ledgers)),
-        kv_threshold=short(health.thresholds.kv_share),
+        kv_threshold=rounded(health.thresholds.kv_share),
         prefill_tokens_threshold=health.thresholds.token_limit,
         would_shed_share=would_shed and round(would_shed, 2),
-        idle_ttft_seconds=short(ttft) if ttft < math.inf else None,
-        idle_itl_seconds=short(itl) if itl < math.inf else None,
-        capacity=capacity and float(f"{capacity:.2g}"),
-        prefill_rate=round(short(rate)) if rate else None,
+        idle_ttft_seconds=rounded(ttft) if ttft < math.inf else None,
+        idle_itl_seconds=rounded(itl) if itl < math.inf else None,
+        capacity=capacity and rounded(capacity, 2),
+        prefill_rate=round(rounded(rate)) if rate else None,
         sizes=tuple(_size(size, busy) for size in state.sizes) or None,
-        classes=tuple(_classes(claims, health)) or None,
+        classes=tuple(_classes(classes, health)) or None,
         learned=memory.learned(state),
     )
 
@@ -59,13 +54,13 @@ def traffic_of(ledgers: Collection[Ledger]) -> LiveTraffic:
         shed_share=round(recent.shed_share, 3),
         refused_by={cause: round(n / recent.refused, 2) for cause, n in causes.items()} or None,
         on_time_share=minute.on_time_share and round(minute.on_time_share, 3),
-        mean_ttft_seconds=minute.mean_ttft and short(minute.mean_ttft),
-        mean_itl_seconds=minute.mean_itl and short(minute.mean_itl),
+        mean_ttft_seconds=minute.mean_ttft and rounded(minute.mean_ttft),
+        mean_itl_seconds=minute.mean_itl and rounded(minute.mean_itl),
     )
 
 
 def capacity_of(state: State, health: Health, audited: float | None) -> float | None:
-    """A load that misses the percentile with no thresholds does not fit, whatever its mean says."""
+    """Returns the pool's capacity. Under `Audit`, a load that misses the percentile caps it."""
     minute = together(health.ledgers.values(), LATENCY_SECONDS)
     if health.is_failing or not (capacity := state.capacity):
         return None
@@ -79,30 +74,30 @@ def offered_rate(health: Health) -> float:
 
 
 def would_shed_share(state: State, health: Health, percentile: float) -> float | None:
-    """What is offered beyond the pool's capacity. None while that capacity is unknown."""
+    """Returns the share that is offered beyond the pool's capacity, or None if that is unknown."""
     if not (offered := offered_rate(health)):
         return 0.0
     capacity = capacity_of(state, health, percentile)
     return None if capacity is None else max(1 - capacity / offered, 0)
 
 
-def pool_shares(claims: Sequence[Claim], health: Health) -> Mapping[str, float]:
-    """By class. Empty while the pool is idle."""
-    used = sum(claim.use for claim in claims)
+def pool_shares(classes: Sequence[ClassState], health: Health) -> Mapping[str, float]:
+    """Returns each class's share of the pool's use, or nothing while the pool is idle."""
+    used = sum(class_.use for class_ in classes)
     if used < _IDLE_USE or not together(health.ledgers.values(), LATENCY_SECONDS).offered:
         return {}
-    return {claim.spec.name: claim.use / used for claim in claims}
+    return {class_.spec.name: class_.use / used for class_ in classes}
 
 
-def _classes(claims: Sequence[Claim], health: Health) -> Iterator[LiveClass]:
-    shares = pool_shares(claims, health)
-    for spec in (claim.spec for claim in claims):
+def _classes(classes: Sequence[ClassState], health: Health) -> Iterator[LiveClass]:
+    shares = pool_shares(classes, health)
+    for spec in (class_.spec for class_ in classes):
         thresholds, share = health.of_class(spec.name), shares.get(spec.name)
         yield LiveClass(
             name=spec.name,
             priority=spec.priority,
             **dict(traffic_of(health.ledgers_of([spec.name]))),
-            kv_threshold=short(thresholds.kv_share),
+            kv_threshold=rounded(thresholds.kv_share),
             prefill_tokens_threshold=thresholds.token_limit,
             pool_share=share and round(share, 2),
         )

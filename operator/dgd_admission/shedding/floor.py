@@ -1,7 +1,7 @@
-"""The latency of a request that has a rank to itself, which no threshold can lower.
+"""The latency floor: the latency of a request that runs alone, which no threshold can lower.
 
-An objective below the floor is out of reach. The pool then works at full use, where the floor
-cannot be seen. So that verdict expires, and a probe empties the ranks to measure the floor again.
+An objective below the floor is infeasible. The pool then runs at full use, where the floor cannot
+be measured. So that verdict expires, and a probe empties the ranks to measure the floor again.
 """
 
 import math
@@ -10,20 +10,20 @@ from dataclasses import dataclass, replace
 from dgd_admission.shedding.traffic import clamp
 
 PROOF_TICKS = 5
-"""Ticks of evidence with none against, so that a cold start or a hiccup proves nothing."""
+"""The slow ticks that make an objective infeasible, so that a cold start or a hiccup does not."""
 RISE = 0.5
-"""The share of the way to a slower lone request that the floor goes in one tick."""
+"""The share of the way to a slower lone request's latency that the floor rises in one tick."""
 FULL_USE = 4.0
-"""In floors, the latency that stands in for an objective that is out of reach."""
+"""The multiple of the floor that replaces an infeasible objective."""
 HIGHEST = 0.85
-"""A floor that was seen only under load is too high, so it counts as at most this of the goal."""
+"""The highest floor as a share of the goal, since a floor measured under load is too high."""
 PROBE_SECONDS = 8.0
 """The least time between probes."""
 PROBE_AGE = 0.25
 PROBE_DRAINS = 10.0
-"""That time grows to this share of the verdict's age, and at most to so many times a probe's."""
+"""The time between probes grows to this share of the verdict's age, up to this many drain times."""
 FASTER = 0.7
-"""Below this share of the latency that the load explains, the engine has become faster."""
+"""A latency below this share of what the load explains shows that the engine has become faster."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,35 +31,33 @@ class Floor:
     seconds: float = math.inf
     """The lowest latency seen, until lone requests show a higher one."""
     slow_ticks: int = 0
-    """The ticks in which a lone request would have been late, since any was on time."""
+    """The ticks in which a lone request would have been late, since the last tick on time."""
     least_slow: float = 0.0
     """The lowest latency that those ticks leave possible for a lone request."""
     since: float = math.inf
-    """When the first of them was."""
+    """The time of the first of those ticks."""
     expires: float = math.inf
-    """When a probe must show whether those ticks still hold."""
+    """When a probe must show whether the objective is still infeasible."""
     peak: tuple[float, float] = (0.0, 1.0)
     """The highest mean latency since a tick was on time, and the requests on a rank then."""
 
     def misses(self, objective: float | None) -> bool:
-        """Whether the objective is out of reach."""
+        """Whether even a lone request misses the objective, which makes it infeasible."""
         return bool(objective and self.slow_ticks >= PROOF_TICKS and self.least_slow > objective)
 
     def probes(self, objective: float | None, now: float) -> bool:
         return self.misses(objective) and now >= self.expires
 
     def span(self, objective: float) -> tuple[float, float]:
-        """The floor, and the latency to hold: the objective, unless that is out of reach."""
+        """Returns the floor and the goal. The goal is the objective, unless that is infeasible."""
         goal = FULL_USE * max(self.seconds, objective) if self.misses(objective) else objective
         return min(self.seconds, HIGHEST * goal), goal
 
     def add(
         self, latency: float, sharing: float, objective: float, now: float, life: float
     ) -> "Floor":
-        """Adds a tick's mean latency, of requests that stay on a rank for `life` such latencies.
-
-        `sharing` requests had a rank together, so none was over that many times slower than alone.
-        """
+        """Adds a tick's mean latency, of requests that stay on a rank for `life` such latencies."""
+        # `sharing` requests ran together, so none was over that many times slower than alone.
         alone, seconds = latency / max(sharing, 1), min(self.seconds, latency)
         seconds += RISE * max(alone - seconds, 0)
         if latency <= objective:
@@ -74,7 +72,7 @@ class Floor:
         return Floor(seconds, ticks, least, since, now + max(spacing, PROBE_SECONDS), self.peak)
 
     def under_load(self, latency: float, requests: float) -> "Floor":
-        """Takes a smoothed latency. If the engine has become faster, the evidence expires now."""
+        """Adds a smoothed latency. If the engine has become faster, the next probe is due now."""
         highest, at_requests = self.peak
         if latency > highest:
             return replace(self, peak=(latency, requests))

@@ -1,10 +1,10 @@
-"""What the loop knows of a model beside the state of its law."""
+"""What the loop knows about a model, apart from the state of the control law."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from dgd_admission.api.live_status import Thresholds
-from dgd_admission.shedding.blind import Blind
+from dgd_admission.shedding.blind import MissingSignals
 from dgd_admission.shedding.ledger import RATE_SECONDS, Ledger, together
 from dgd_admission.shedding.stuck import Stuck
 
@@ -12,17 +12,17 @@ from dgd_admission.shedding.stuck import Stuck
 @dataclass(frozen=True, slots=True)
 class Health:
     thresholds: Thresholds = field(default_factory=Thresholds)
-    """Those to post. They are the law's, or the last good ones while the law starts afresh."""
+    """The thresholds to post: the control law's, or the last good ones during its warm-up."""
     stuck: Stuck = field(default_factory=Stuck)
-    blind: Blind = field(default_factory=Blind)
+    signals: MissingSignals = field(default_factory=MissingSignals)
     failure: str = ""
-    """The kind of error that has lately kept the model's law from stepping."""
+    """The type of the exception that has recently made the model's control law fail."""
     by_class: Mapping[str, Thresholds] = field(default_factory=dict)
-    """Those to post to each class's frontends, in place of `thresholds`."""
+    """The thresholds to post to each class's frontends, in place of `thresholds`."""
     ledgers: Mapping[str, Ledger] = field(default_factory=dict)
-    """By class. The one ledger of a graph with no classes has the empty name."""
+    """The ledgers by class. A graph with no classes has one, under the empty name."""
     overwritten: bool = False
-    """Whether somebody else keeps setting the frontends' thresholds."""
+    """Whether another client keeps setting the frontends' thresholds."""
 
     def of_class(self, name: str) -> Thresholds:
         return self.by_class.get(name, self.thresholds)

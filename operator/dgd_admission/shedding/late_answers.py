@@ -17,15 +17,15 @@ from dgd_admission.shedding.traffic import Mean, clamp
 
 MEMORY_SECONDS = 60.0
 OTHER_STEPS = 12
-"""The gaps counted in an answer's time also hold about so many steps that it did not see."""
+"""The gaps counted during an answer also include about this many steps that the answer missed."""
 FIRST_STALLS = 8.0
-"""An answer starts among prompts. Beside long answers, it has the stalls of so many more gaps."""
+"""Beside long answers, an answer's start among prefills adds the stalls of this many gaps."""
 DRIFT = 0.01
-"""How far an answer's plain steps lie from the others', as a share."""
+"""How far an answer's plain steps differ from those of other answers, as a share."""
 SHORT_SPREAD = 0.6
 """How far the shortest answers' lengths lie from their mean, as the logarithm of a factor."""
 _SHORT_ANSWERS = 20
-"""How many of those their mean length remembers."""
+"""How many of the shortest answers their mean length remembers."""
 _THIRDS = (-1.1, 0.0, 1.1)
 """The mean of each third of a normal distribution."""
 _OPEN_BUCKET = 4.0
@@ -34,7 +34,7 @@ _NORMAL = NormalDist()
 
 
 class _Sums(NamedTuple):
-    """Of some gaps, and of the stalls among them."""
+    """Sums over some gaps, and over the stalls among those gaps."""
 
     gaps: float = 0.0
     seconds: float = 0.0
@@ -45,10 +45,10 @@ class _Sums(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Gaps:
-    """What the frontends have lately counted."""
+    """The gaps between tokens that the frontends have recently counted."""
 
     ticks: tuple[tuple[float, _Sums], ...] = ()
-    """With their times, from the latest on."""
+    """The time and the sums of each tick, the latest first."""
     short: Mean = Mean(40, 1)
     """The tokens of an answer in the first bucket of lengths, which is wide."""
 
@@ -62,7 +62,7 @@ class Gaps:
         return Gaps(((now, _sums_of(sample.itl)), *kept), short)
 
     def late_answers(self, sample: Sample, itl: float | None, ranks: float) -> float:
-        """Of the sample that was added last."""
+        """Returns how many answers were late. `sample` must be the sample that was added last."""
         if not (itl and sample.itl.count and sample.finished):
             return 0.0
         lengths = list(_lengths(sample, self.short.value))
@@ -76,7 +76,7 @@ class Gaps:
         return late
 
     def _during(self, gaps: float) -> _Sums:
-        """A frontend counts all gaps of a short answer at its end."""
+        """Sums the ticks in which an answer was counted. A short answer is counted at its end."""
         (now, total), *earlier = self.ticks
         for at, sums in earlier if gaps > FLUSH_TOKENS else ():
             if (weight := min(gaps * total.seconds / total.gaps - (now - at), 1)) <= 0:
@@ -90,7 +90,7 @@ def _middle(bucket: Bucket) -> float:
 
 
 def _sums_of(gaps: Latencies) -> _Sums:
-    """A stall is a gap at least two buckets above the median."""
+    """Splits the gaps into plain steps and stalls, which lie two buckets above the median."""
     below = 0.0
     for median in gaps.buckets:
         if (below := below + median.observations) >= gaps.count / 2:
@@ -110,18 +110,18 @@ def _sums_of(gaps: Latencies) -> _Sums:
 
 
 def _lengths(sample: Sample, short: float) -> Iterator[tuple[float, float]]:
-    """For each bucket of lengths, the mean gaps of the answers that ended, and their number."""
+    """Yields, for each bucket of lengths, the mean gaps of its answers and their number."""
     buckets = sample.lengths or (Bucket(0, math.inf, sample.finished),)
     usual = [_middle(bucket) or short for bucket in buckets]
-    # What the usual lengths leave of the sum belongs mostly to the wide buckets.
+    # What the usual lengths leave of the total is given mostly to the wide buckets.
     left = sample.output_tokens - sum(map(operator.mul, usual, (b.observations for b in buckets)))
-    doubt = sum(b.observations * each**2 for b, each in zip(buckets, usual, strict=True))
+    variance = sum(b.observations * each**2 for b, each in zip(buckets, usual, strict=True))
     for (low, high, answers), each in zip(buckets, usual, strict=True):
-        yield clamp(each + left * each**2 / doubt, low, high) - 1, answers
+        yield clamp(each + left * each**2 / variance, low, high) - 1, answers
 
 
 def _factors(gaps: float, answers: float, ended: float) -> list[float]:
-    """How short answers' lengths spread around their mean. That of a lone answer is known."""
+    """Returns factors that spread short answers around their mean. A lone length is exact."""
     if gaps > FLUSH_TOKENS or ended == 1:
         return [1.0]
     spread = SHORT_SPREAD * math.sqrt(1 - 1 / max(answers, 2))
@@ -130,7 +130,7 @@ def _factors(gaps: float, answers: float, ended: float) -> list[float]:
 
 
 def _chance_late(seen: _Sums, gaps: float, itl: float, ranks: float, first_stalls: float) -> float:
-    """For an answer with that many of the gaps. What stalls add to its mean is log-normal."""
+    """Returns the chance that an answer of `gaps` gaps is late, taking stalls as log-normal."""
     if gaps < 1:
         return 0.0
     mean = seen.seconds / seen.gaps

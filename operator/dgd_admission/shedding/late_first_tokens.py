@@ -1,7 +1,7 @@
 """Estimates how many of a tick's first tokens missed `ttft`.
 
-That is exact where the histogram has an edge at the objective. Otherwise, a tick has few requests,
-so the sum of their latencies narrows down where each lies in its bucket.
+The count is exact where the histogram has an edge at the objective. Otherwise, a tick has few
+requests, so the sum of their latencies narrows down where each latency lies in its bucket.
 """
 
 import math
@@ -13,7 +13,7 @@ from dgd_admission.shedding.sample import Latencies
 SPREAD = 0.15
 """How far a latency lies from the mean of its tick, as the logarithm of a factor."""
 _POINTS = 8
-"""At so many points a bucket, or each side of the objective in it, is weighed."""
+"""The number of points that stand for a bucket, or for each side of the objective in a bucket."""
 
 
 class _Usual(NamedTuple):
@@ -39,17 +39,17 @@ def late_first_tokens(seen: Latencies, bound: float | None) -> float:
     if not seen.buckets:
         return seen.count * (1 - usual.share_up_to(bound))
     late = sum(bucket.observations for bucket in seen.buckets if bucket.low >= bound)
-    if not (unsure := [bucket for bucket in seen.buckets if bucket.low < bound < bucket.high]):
+    if not (straddling := [bucket for bucket in seen.buckets if bucket.low < bound < bucket.high]):
         return late
     weighed = {bucket: _points(bucket.low, bucket.high, bound, usual) for bucket in seen.buckets}
     moments = {bucket: _moments(points) for bucket, points in weighed.items()}
     expected = sum(bucket.observations * moments[bucket][0] for bucket in seen.buckets)
     variance = sum(bucket.observations * moments[bucket][1] for bucket in seen.buckets)
-    for bucket in unsure:
+    for bucket in straddling:
         # What the sum leaves for one latency of this bucket, after all the others.
         left = seen.seconds - expected + moments[bucket][0]
-        doubt = variance - moments[bucket][1]
-        late += bucket.observations * _share_over(weighed[bucket], bound, left, doubt)
+        of_others = variance - moments[bucket][1]
+        late += bucket.observations * _share_over(weighed[bucket], bound, left, of_others)
     return late
 
 
@@ -58,7 +58,7 @@ _Points = list[tuple[float, float]]
 
 
 def _points(low: float, high: float, bound: float, usual: _Usual) -> _Points:
-    """The middles of equally likely slices of a bucket. No slice spans `bound`."""
+    """Returns the middles of equally likely slices of a bucket. No slice spans `bound`."""
     if low < bound < high:
         return _points(low, bound, bound, usual) + _points(bound, high, bound, usual)
     first = usual.share_up_to(low)
@@ -73,7 +73,7 @@ def _moments(points: _Points) -> tuple[float, float]:
 
 
 def _share_over(points: _Points, bound: float, left: float, variance: float) -> float:
-    """The chance that a latency is above `bound`, where the sum says `left` with that variance."""
+    """Returns the chance that a latency exceeds `bound`, given the noisy estimate `left`."""
     if variance <= (bound / 1000) ** 2:
         return float(left > bound)
     misfits = [(seconds - left) ** 2 / (2 * variance) for seconds, _ in points]

@@ -1,4 +1,4 @@
-"""The thresholds of one model, as a function of what was learned, a sample and the time.
+"""The control law: a model's thresholds as a function of its state, a sample and the time.
 
 docs/reference/control-law.md has the equations and their assumptions.
 """
@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from dgd_admission.admission.objectives import DEFAULT_PERCENTILE, GraphClass, Objective
 from dgd_admission.api.live_status import Thresholds
 from dgd_admission.shedding import caution, choice, demand, estimate, sharing, tally
-from dgd_admission.shedding.caution import Caution, Judged
+from dgd_admission.shedding.caution import Caution, ClassSample
 from dgd_admission.shedding.choice import Choice
 from dgd_admission.shedding.demand import Demand
 from dgd_admission.shedding.estimate import Estimate
@@ -23,7 +23,7 @@ from dgd_admission.shedding.traffic import Tick
 class State:
     estimate: Estimate = field(default_factory=Estimate)
     choice: Choice = field(default_factory=Choice)
-    """With classes, that of the highest."""
+    """With classes, this is the choice for the highest class."""
     demand: Demand = field(default_factory=Demand)
     sizes: tuple[SizeCount, ...] = ()
     sharing: Sharing = field(default_factory=Sharing)
@@ -37,21 +37,18 @@ class State:
 
     @property
     def by_class(self) -> dict[str, Thresholds]:
-        return {name: self._thresholds(each.choice) for name, each in self.sharing.claims.items()}
+        return {name: self._thresholds(each.choice) for name, each in self.sharing.classes.items()}
 
     @property
     def capacity(self) -> float | None:
-        """The requests a second that the pool can serve within the objective.
-
-        Requests that had a rank to themselves say nothing of that.
-        """
+        """The requests a second that fit the objective. None until requests have shared a rank."""
         last, shared = self.estimate.last, self.estimate.decode.others.value >= 1
         return self.demand.capacity(last.pool) if last and shared else None
 
     def _thresholds(self, chosen: Choice) -> Thresholds:
-        """They lie above any leftover bookings, so an idle rank always takes a request."""
+        """Adds the leftover router load to a choice, so that an idle rank takes a request."""
         leftover = self.estimate.leftover
-        # Posting rounds the share, which must not bring it below the leftover.
+        # Posting rounds the share, and the rounded threshold must not fall below the leftover load.
         kv_share = chosen.kv_share + math.ceil(leftover.kv_share * 1e6) / 1e6
         return Thresholds.of(min(kv_share, 1), chosen.tokens + math.ceil(leftover.backlog), None)
 
@@ -64,7 +61,7 @@ def step(
     classes: Sequence[GraphClass] = (),
     percentile: float = DEFAULT_PERCENTILE,
 ) -> State:
-    """`classes` go from the highest on, and their objectives stand in for `objective`."""
+    """Adds a sample. `classes` start with the highest, and their objectives replace `objective`."""
     if state.at is None or now <= state.at:
         return replace(state, at=now)
     shared = sharing.watch(state.sharing, classes, state.choice, sample, now, now - state.at)
@@ -76,7 +73,7 @@ def step(
     )
     if classes:
         shared = sharing.step(shared, known, tick, objective)
-        chosen, counted = shared.claims[classes[0].name].choice, sharing.counted(shared, tick)
+        chosen, counted = shared.classes[classes[0].name].choice, sharing.counted(shared, tick)
         objective = sharing.demanded(shared, now)
     else:
         chosen, counted = choice.choose(state.choice, known, tick, objective), None
@@ -101,23 +98,23 @@ def _caution(
     percentile: float,
     overloaded: bool,
 ) -> Caution:
-    """A late request of a lower class is no reason to refuse one of the highest."""
+    """Updates caution from the highest classes only, so a late lower class costs them nothing."""
     sample, prefill, decode = tick.sample, known.prefill, known.decode
-    judged = {
-        each.name: Judged(own, each.objective)
+    samples = {
+        each.name: ClassSample(own, each.objective)
         for each in classes
         if each.priority == classes[0].priority and (own := sample.classes.get(each.name))
     }
-    curable = (
+    avoidable = (
         sample.enforced and prefill.waiting.value > 1 and not prefill.floor.misses(objective.ttft),
         sample.enforced and decode.requests > 1 and not decode.floor.misses(objective.itl),
     )
-    judged = judged if classes else {"": Judged(sample, objective)}
+    samples = samples if classes else {"": ClassSample(sample, objective)}
     return caution.step(
         known.caution,
-        judged,
+        samples,
         tick,
-        curable,
+        avoidable,
         percentile,
         overloaded,
         decode.slope(min(decode.floor.seconds, objective.itl or 0)),

@@ -1,4 +1,4 @@
-"""What became of the requests of one model and class, and the figures of the last minute."""
+"""Counts what became of the requests of one model and class during the last minute."""
 
 import bisect
 import math
@@ -18,14 +18,14 @@ from dgd_admission.shedding.traffic import clamp
 RATE_SECONDS = 15.0
 """The time over which requests offered and refused are reported."""
 LATENCY_SECONDS = 60.0
-"""The same for latencies and the share on time, which need more requests to show."""
-_DOUBT, _LEAST_EVIDENCE = 2.0, 3
-"""In standard deviations of chance, and in requests."""
+"""The time over which latencies and the share on time are reported. They need more requests."""
+_DEVIATIONS, _LEAST_REQUESTS = 2.0, 3
+"""What chance may explain, in standard deviations, and the fewest requests that are evidence."""
 _JITTER_SECONDS, _STALE_SECONDS = 0.5, 5.0
 
 
 class Outcomes(NamedTuple):
-    """Counts of requests, and what their mean latencies are made of."""
+    """Counts of requests, and the sums behind their mean latencies."""
 
     offered: float = 0.0
     on_time: float = 0.0
@@ -40,7 +40,7 @@ class Outcomes(NamedTuple):
     by_foreign: float = 0.0
     by_other: float = 0.0
     failed: float = 0.0
-    """Admitted requests that ended with an error of the server."""
+    """Admitted requests that ended with a server error."""
 
     def plus(self, other: "Outcomes") -> "Outcomes":
         return Outcomes(*map(operator.add, self, other))
@@ -67,11 +67,11 @@ class Outcomes(NamedTuple):
     def misses(self, percentile: float) -> bool:
         """Whether more requests were late than chance explains."""
         allowed = (self.on_time + self.late) * (1 - percentile / 100)
-        return self.late >= max(allowed + _DOUBT * math.sqrt(allowed), _LEAST_EVIDENCE)
+        return self.late >= max(allowed + _DEVIATIONS * math.sqrt(allowed), _LEAST_REQUESTS)
 
     @property
     def mostly_failed(self) -> bool:
-        return self.failed >= _LEAST_EVIDENCE and 2 * self.failed > self.offered - self.refused
+        return self.failed >= _LEAST_REQUESTS and 2 * self.failed > self.offered - self.refused
 
     @property
     def mean_ttft(self) -> float | None:
@@ -90,9 +90,9 @@ class Ledger:
     began: float
     now: float
     marks: tuple[tuple[float, Outcomes], ...] = ((-math.inf, NOTHING),)
-    """The totals after each tick that changed them. Only the first is over a minute old."""
+    """The time and totals of each tick that changed them. Only the first is over a minute old."""
     latest: Outcomes = NOTHING
-    """Of the last tick."""
+    """The outcomes of the last tick."""
     began_late: float = 0.0
     """The open answers whose first token was late."""
     overdue: float = 0.0
@@ -110,14 +110,14 @@ class Ledger:
         return self.last(RATE_SECONDS).offered / clamp(self.now - self.began, 1, RATE_SECONDS)
 
     def add(
-        self, sample: Sample, objective: Objective, ranks: float, suspects: Suspects, now: float
+        self, sample: Sample, objective: Objective, ranks: float, clues: Suspects, now: float
     ) -> "Ledger":
-        """A request counts as on time or late when it ends."""
+        """Adds a tick. A request counts as on time or late when it ends."""
         gaps = self.gaps.add(sample, now)
         late_answers = gaps.late_answers(sample, objective.itl, ranks)
         answering, began_late = max(sample.active - sample.waiting, 0), self.began_late
         began_late += late_first_tokens(sample.ttft, objective.ttft)
-        # No metric ties an answer to its first token, so the two halves count as independent.
+        # No metric ties an answer to its first token, so `ttft` and `itl` count as independent.
         by_ttft = min(began_late / max(answering + sample.finished, 1), 1)
         by_itl = min(late_answers / max(sample.finished, 1), 1)
         unanswered = max(sample.finished - sample.answered, 0)
@@ -127,7 +127,7 @@ class Ledger:
         late = sample.finished - cut_off - on_time + sample.failed + gave_up
         timed = self.marks[-1][1].first_tokens or sample.ttft.count
         if not (timed or self.last(RATE_SECONDS).mostly_failed):
-            late = 0  # Where no token is timed, a stray failure would be all that counts.
+            late = 0  # Where no token is timed, one stray failure would decide the share on time.
         latest = Outcomes(
             sample.offered,
             on_time,
@@ -136,7 +136,7 @@ class Ledger:
             sample.ttft.seconds,
             sample.itl.count,
             sample.itl.seconds,
-            **{f"by_{cause}": count for cause, count in causes_of(sample, suspects).items()},
+            **{f"by_{cause}": count for cause, count in causes_of(sample, clues).items()},
             failed=sample.failed,
         )
         marks = self.marks[self._mark_before(LATENCY_SECONDS) :]

@@ -1,7 +1,7 @@
-"""What the law keeps in the status for the next leader, and how it goes on from that.
+"""Stores what the control law has learned in the status, and restores it for the next leader.
 
-The estimate looks back only seconds, so a new leader learns it again. What takes longer is
-kept: the floors, which show only on a quiet pool, the lengths, and how the engine counts blocks.
+Most of the estimate is learned again within seconds. Only the slow parts are stored: the floors,
+which show only on a quiet pool, the mean lengths, and the scale of the engine's KV use.
 """
 
 import math
@@ -13,7 +13,7 @@ from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.floor import Floor
 from dgd_admission.shedding.law import State
 from dgd_admission.shedding.prefill import Prefill
-from dgd_admission.shedding.traffic import REQUESTS, Mean, Traffic
+from dgd_admission.shedding.traffic import REQUESTS, Mean, Traffic, rounded
 
 
 def learned(state: State) -> Learned | None:
@@ -25,12 +25,12 @@ def learned(state: State) -> Learned | None:
         "itlFloor": state.estimate.decode.floor.seconds,
         "ttftFloor": state.estimate.prefill.floor.seconds,
     }
-    values = {key: short(value) for key, value in lasting.items() if value < math.inf}
+    values = {key: rounded(value) for key, value in lasting.items() if value < math.inf}
     return Learned(values=values) if traffic.prompt.value else None
 
 
 def recall(model: LiveModel) -> State:
-    """Values that are absent or make no sense are learned again."""
+    """Restores a model's state from its status. Absent or invalid values are learned again."""
     values = {key: v for key, v in (model.learned or Learned()).values.items() if v > 0}
     itl, ttft = (Floor(values.get(key, math.inf)) for key in ("itlFloor", "ttftFloor"))
     traffic = Traffic()
@@ -41,7 +41,3 @@ def recall(model: LiveModel) -> State:
         Estimate(traffic, Decode(itl), Prefill(ttft)),
         Choice(scale=max(values.get("kvScale", 1), 1)),
     )
-
-
-def short(value: float) -> float:
-    return float(f"{value:.3g}")

@@ -1,4 +1,4 @@
-"""When `Live`'s figures are worth a write of the status, and how a policy sums them up."""
+"""Decides when `Live`'s figures are worth a write of the status, and sums them up for a policy."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,9 +9,9 @@ from dgd_admission.api.tuning_status import GraphAdvice, LiveSummary
 LOOK_SECONDS = 3
 """How often the figures are compared with those in the status."""
 REFRESH_SECONDS = 60
-"""How long a small change, or something newly learned, waits for its write."""
+"""How long a small change, or a newly learned value, waits before it is written."""
 _GRAPHS_A_SECOND = 5
-"""The graphs whose figures the operator writes in a second, if all of them keep changing."""
+"""For how many graphs a second the operator writes figures, if all of them keep changing."""
 _RATE_CHANGE = 0.15
 _LEAST_RATE_CHANGE = 0.3
 _SHED_CHANGE = 0.05
@@ -20,19 +20,19 @@ _NUMBER = re.compile(r"[0-9.]+")
 
 
 def pause_seconds(graphs: int) -> float:
-    """Between two writes of one policy's figures, where the operator has that many under `Live`."""
+    """Returns the time between two writes for one policy, with that many graphs under `Live`."""
     return min(max(graphs / _GRAPHS_A_SECOND, LOOK_SECONDS), REFRESH_SECONDS)
 
 
 def is_news(old: GraphAdvice | None, new: GraphAdvice) -> bool:
-    """Whether somebody who reads `old` would be misled."""
-    if old is None or _gist(old) != _gist(new):
+    """Whether `new` differs so much that a reader of `old` would be misled."""
+    if old is None or _headline(old) != _headline(new):
         return True
-    return any(map(_has_moved, _parts(old), _parts(new)))
+    return any(map(_figures_differ, _parts(old), _parts(new)))
 
 
 def dated(old: GraphAdvice | None, new: GraphAdvice) -> GraphAdvice:
-    """The passing of time alone changes no report, so that an idle graph causes no write."""
+    """Returns `old` if only the timestamp differs, so that an idle graph causes no write."""
     if old and old.measured_at and old == new.model_copy(update={"measured_at": old.measured_at}):
         return old
     return new
@@ -45,17 +45,17 @@ def summary_of(graphs: Sequence[GraphAdvice]) -> LiveSummary | None:
         return None
     offered = sum(model.offered for model in models)
     refused = sum(model.offered * model.shed_share for model in models)
-    # The share on time outlasts the offered rate, which has the shorter window.
-    judged = [
+    # A model can have a share on time but no offered rate, since that has the shorter window.
+    weighted = [
         (max(model.offered * (1 - model.shed_share), 1e-6), model.on_time_share)
         for model in models
         if model.on_time_share is not None
     ]
-    admitted = sum(rate for rate, _ in judged)
+    admitted = sum(rate for rate, _ in weighted)
     return LiveSummary(
         offered=f"{offered:.1f}/s",
         shed=f"{refused / (offered or 1):.0%}",
-        on_time=f"{sum(r * share for r, share in judged) / admitted:.1%}" if judged else None,
+        on_time=f"{sum(r * share for r, share in weighted) / admitted:.1%}" if weighted else None,
         measured_at=max(times),
     )
 
@@ -66,13 +66,13 @@ def _parts(graph: GraphAdvice) -> Iterator[LiveModel | LiveClass]:
         yield from model.classes or ()
 
 
-def _gist(graph: GraphAdvice) -> object:
-    """The numbers in a message are figures too, and may change with every tick."""
+def _headline(graph: GraphAdvice) -> object:
+    """Returns what must be written on any change. Numbers in a message change with every tick."""
     words, names = _NUMBER.sub("", graph.message), [part.name for part in _parts(graph)]
     return graph.reason, words, graph.desired_replicas, names
 
 
-def _has_moved(old: LiveModel | LiveClass, new: LiveModel | LiveClass) -> bool:
+def _figures_differ(old: LiveModel | LiveClass, new: LiveModel | LiveClass) -> bool:
     rate = max(_RATE_CHANGE * max(old.offered, new.offered), _LEAST_RATE_CHANGE)
     return (
         _differs(old.offered, new.offered, rate)
@@ -84,7 +84,7 @@ def _has_moved(old: LiveModel | LiveClass, new: LiveModel | LiveClass) -> bool:
 
 
 def _differs(old: float | None, new: float | None, margin: float) -> bool:
-    """Between nothing and a little there is always a difference."""
+    """Whether two figures are `margin` apart. A change to or from zero or None always counts."""
     return abs(old - new) >= margin if old and new else old != new
 
 

@@ -1,7 +1,7 @@
-"""How a rank's time divides into prefills and steps.
+"""Estimates how a rank's time divides into prefills and decode steps.
 
-A class's requests are charged by this division. It also shows a stall within a tick, whereas the
-frontends count the stalled tokens only seconds later.
+That division gives the cost of each class's requests. It also shows a stall within a tick, whereas
+the frontends count the stalled tokens only seconds later.
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.traffic import Mean, Tick, clamp
 
 PRICE_SECONDS = 60.0
-"""How long prices remember. Single ticks divide the time badly, since the counts lag."""
+"""How long the costs are averaged. One tick divides the time badly, since the counts lag."""
 
 
 class Shape(NamedTuple):
@@ -28,7 +28,7 @@ class Costs(NamedTuple):
     """The share of each pool that one request a second takes."""
 
     decode: float = 0.0
-    """Or of the aggregated pool."""
+    """The decode pool, or the aggregated pool."""
     prefill: float = 0.0
 
     def of(self, prefill: bool) -> float:
@@ -40,21 +40,21 @@ class Pace:
     prefilling: Mean = Mean()
     """The share of the time that a rank spends on prompts, by the prefill rate."""
     per_token: Mean = Mean()
-    """The seconds for which an uncached prompt token takes a rank."""
+    """The seconds that a rank spends on one uncached prompt token."""
     per_request: Mean = Mean()
     """The seconds that one more request adds to a step with no prefill."""
     size: Mean = Mean()
-    """The share of the cache that such a request fills."""
+    """The share of a rank's cache that the mean request fills."""
     room: Mean = Mean(1.0)
-    """The share of a rank's time that the floor leaves for both, at the aim."""
+    """The share of a rank's time that the floor leaves for prefills and requests, at the aim."""
     stalled: float = 0.0
     """The seconds for which prefills stalled a rank's answers in the last tick."""
     floor: float = 0.0
     decoding: float = 0.0
-    """What a rank's requests add to the floor right now."""
+    """The seconds that a rank's requests add to a step right now."""
 
     def behind(self, capacity: Capacity, seconds: float) -> float:
-        """The seconds by which answers fell behind the capacity's latency in the last tick."""
+        """Returns the seconds by which answers fell behind `capacity.itl` in the last tick."""
         lost = self.stalled + seconds * (self.floor + self.decoding) / capacity.itl
         if capacity.full_step:
             lost = min(lost, seconds * (capacity.full_step + self.decoding) / capacity.itl)
@@ -107,7 +107,7 @@ def step(state: Pace, estimate: Estimate, tick: Tick, objective: float | None) -
 def _seconds_per_token(estimate: Estimate) -> float:
     if rate := estimate.rate.latest():
         return 1 / rate
-    # With no measured rate, a prompt takes its wait, less what even the quickest one waits.
+    # With no measured rate, a prompt's time is its wait, less the wait of the quickest prompt.
     prefill, sums = estimate.prefill, estimate.rate.recent
     tokens = sums.tokens / sums.requests if sums.requests else estimate.traffic.prompt.value
     fixed = min(prefill.floor.seconds / prefill.ttft.value, 0.5) if prefill.ttft.value else 0

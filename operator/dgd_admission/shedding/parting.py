@@ -1,12 +1,12 @@
-"""The thresholds that a leader leaves behind, since nobody may come to change them.
+"""The thresholds that a leader leaves in place at shutdown, since no replica may replace it.
 
-A threshold of 0 lets only an idle rank take a request. The law means that for a moment.
+A threshold of 0 admits requests only to an idle rank. The control law means that to be brief.
 """
 
 from dgd_admission.api.live_status import Thresholds
 
 _LOWER_SHARE = 0.5
-"""With fixed thresholds, half of the highest class's keeps that class on time."""
+"""A lower class gets this share of the highest's thresholds, which keeps the highest on time."""
 
 
 def is_closed(thresholds: Thresholds) -> bool:
@@ -14,7 +14,7 @@ def is_closed(thresholds: Thresholds) -> bool:
 
 
 def reopened(thresholds: Thresholds, last_open: Thresholds, is_highest: bool) -> Thresholds:
-    """`last_open` is what the highest class last had while it was not closed."""
+    """Replaces each threshold of 0, from the highest class's last open thresholds `last_open`."""
     share, tokens = 1 if is_highest else _LOWER_SHARE, last_open.token_limit
     return Thresholds.of(
         thresholds.kv_share or share * last_open.kv_share,

@@ -1,7 +1,7 @@
-"""Estimates what time to first token a backlog of prompt tokens brings about.
+"""Estimates the time to first token that a backlog of prompt tokens causes.
 
-Tokens are counted as the router books them, which is also what the threshold is compared with. So
-the estimate needs no hit rate of the prefix cache, and holds where the router guesses that wrongly.
+The backlog is the router load, which a frontend also compares with the threshold. So the estimate
+needs no hit rate of the prefix cache, and stays right where the router guesses that rate wrongly.
 """
 
 import math
@@ -18,15 +18,15 @@ class Prefill:
     floor: Floor = Floor()
     ttft: Mean = Mean()
     backlog: Mean = Mean()
-    """The booked prompt tokens of a rank that has any."""
+    """The prompt tokens that the router tracks for a rank that has any."""
     waiting: Mean = Mean()
     """The requests that wait at a rank that has any."""
     uncounted: float = 0.0
-    """The seconds that open requests have waited at least. Histograms count those only later."""
+    """The least seconds that open requests have waited. Histograms count those only later."""
 
     @property
     def wait(self) -> float:
-        """The mean time to first token, which rises with a queue before any of it is served."""
+        """The mean time to first token, including open waits, so that it rises with the queue."""
         return self.ttft.value + self.uncounted / max(self.ttft.weight, 1)
 
     @property
@@ -48,11 +48,11 @@ def step(state: Prefill, tick: Tick, objective: float | None) -> Prefill:
     # The waits of requests whose clients gave up are never counted, so they must fade.
     uncounted = state.uncounted * math.exp(-age * bool(ttft.count))
     uncounted += min(sample.waiting, before.waiting) * tick.seconds - ttft.seconds
-    booked = sample.bookings.backlog * ranks if sample.bookings else 0
+    tracked = sample.router_load.backlog * ranks if sample.router_load else 0
     return Prefill(
         floor,
         state.ttft.add(ttft.seconds, ttft.count, age),
-        state.backlog.add(booked, busy if booked else 0, age),
+        state.backlog.add(tracked, busy if tracked else 0, age),
         state.waiting.add(sample.waiting, busy, age),
         max(uncounted, 0) if sample.waiting else 0,
     )

@@ -1,8 +1,8 @@
 """Measures how many uncached prompt tokens a rank prefills in a second.
 
-The time to first token is a straight line in the tokens that a request waits for, its own included.
-The line runs from the quickest request through the mean, so that what every request costs whatever
-its length does not pass for a low rate.
+The time to first token is linear in the tokens that a request waits for, its own included. The line
+runs from the quickest request through the mean, so that the fixed cost of a request is not mistaken
+for a low rate.
 """
 
 import math
@@ -13,7 +13,7 @@ from dgd_admission.shedding.traffic import Tick
 
 
 class Memory(NamedTuple):
-    """It lasts for both its seconds and its requests, so a quiet pool gathers evidence too."""
+    """A memory that spans both its seconds and its requests, so a quiet pool gathers evidence."""
 
     seconds: float
     requests: float
@@ -24,23 +24,23 @@ class Memory(NamedTuple):
 
 RECENT, LASTING = Memory(120, 300), Memory(900, 1200)
 COLD_REQUESTS = 3
-"""A new engine's first requests are slow."""
+"""The first requests that are left out, because a new engine is slow."""
 LEAST_REQUESTS = 25
-"""So many give the rate to within about a half."""
-LEVER = 2.0
-"""How many times the quickest wait the mean must be, for the line to have a slope."""
+"""This many requests give the rate to within about a half."""
+LEAST_WAIT_RATIO = 2.0
+"""The ratio of the mean wait to the quickest wait that the line needs to have a slope."""
 
 
 class Sums(NamedTuple):
     requests: float = 0.0
     tokens: float = 0.0
-    """Those that were not cached."""
+    """The prompt tokens that were not cached."""
     seconds: float = 0.0
-    """To the first token."""
+    """The times to first token."""
     waiting: float = 0.0
     """The requests without a first token, summed over the ticks with a backlog."""
     busy_ranks: float = 0.0
-    """The ranks that had any of those, summed likewise."""
+    """The ranks that had a backlog, summed over the same ticks."""
     prompt_tokens: float = 0.0
     body_bytes: float = 0.0
 
@@ -50,7 +50,7 @@ class Sums(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Rate:
+class RateEstimate:
     recent: Sums = field(default_factory=Sums)
     lasting: Sums = field(default_factory=Sums)
     quickest: tuple[float, float] = (math.inf, 0.0)
@@ -59,12 +59,15 @@ class Rate:
     watched: float = 0.0
     """The seconds with traffic."""
     workers: frozenset[str] = frozenset()
-    """Those that prefilled when the measurement began. It starts again once all have gone."""
+    """The workers at the start of the measurement, which begins again once all have gone."""
 
     def of(self, sums: Sums, least: int = LEAST_REQUESTS) -> float | None:
-        """Tokens a second, or None with fewer than `least` requests or no slope."""
+        """Returns the tokens a second, or None with fewer than `least` requests or no slope."""
         least_seconds, least_tokens = self.quickest
-        if self.requests < least or not sums.seconds > LEVER * least_seconds * sums.requests:
+        if (
+            self.requests < least
+            or not sums.seconds > LEAST_WAIT_RATIO * least_seconds * sums.requests
+        ):
             return None
         sharing = max(sums.waiting / sums.busy_ranks, 1) if sums.busy_ranks else 1
         tokens, seconds = sharing * sums.tokens / sums.requests, sums.seconds / sums.requests
@@ -81,14 +84,14 @@ class Rate:
         return sums.body_bytes / sums.prompt_tokens if counted else None
 
 
-def step(state: Rate, tick: Tick, wait: float, objective: float | None) -> Rate:
-    """`wait` is the recent mean time to first token."""
+def step(state: RateEstimate, tick: Tick, wait: float, objective: float | None) -> RateEstimate:
+    """Adds a tick. `wait` is the recent mean time to first token."""
     sample, ttft = tick.sample, tick.sample.ttft
     if sample.prefillers and not sample.prefillers & state.workers:
-        state = Rate()
+        state = RateEstimate()
     if state.requests < LEAST_REQUESTS:
         state = replace(state, workers=state.workers | sample.prefillers)
-    if not (sample.bookings and (ttft.count or sample.waiting)):
+    if not (sample.router_load and (ttft.count or sample.waiting)):
         return state
     if state.requests < COLD_REQUESTS:
         return replace(state, requests=state.requests + ttft.count)
@@ -97,10 +100,10 @@ def step(state: Rate, tick: Tick, wait: float, objective: float | None) -> Rate:
         return state
     tokens = sample.prompt_tokens - sample.cached_tokens
     sized = (sample.prompt_tokens, sample.body_bytes) if sample.body_bytes is not None else (0, 0)
-    # With no backlog, requests wait for what the quickest one already stands for.
+    # With no backlog, a wait is the fixed cost, which the quickest request already covers.
     waiting = sample.waiting if sample.busy_ranks else 0
     new = Sums(ttft.count, tokens, ttft.seconds, waiting, sample.busy_ranks, *sized)
-    return Rate(
+    return RateEstimate(
         state.recent.add(new, RECENT.age(tick)),
         state.lasting.add(new, LASTING.age(tick)),
         min(state.quickest, sample.quickest),

@@ -1,4 +1,4 @@
-"""What one frontend's page of metrics says, under the same names for every release of Dynamo."""
+"""Parses a scrape of one frontend's metrics, into the same names for every release of Dynamo."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -9,7 +9,7 @@ from dgd_admission.admission.sizes import min_tokens_of
 
 TTFT, ITL = "time_to_first_token_seconds", "inter_token_latency_seconds"
 BLOCKS, TOKENS = "worker_active_decode_blocks", "worker_active_prefill_tokens"
-BOOKED_REQUESTS = "worker_active_requests"
+TRACKED_REQUESTS = "worker_active_requests"
 LAST_GAP, LAST_TTFT = f"worker_last_{ITL}", f"worker_last_{TTFT}"
 LAST_PROMPT = "worker_last_input_sequence_tokens"
 STARTED, REJECTED = "requests_started_total", "model_rejection_total"
@@ -24,7 +24,7 @@ PROMPT_TOKENS, CACHED = "input_sequence_tokens_sum", "cached_tokens_sum"
 SIZE_OFFERED, SIZE_REFUSED = "router_admission_received_total", "router_queue_backpressure_total"
 OUTPUT = "output_sequence_tokens"
 MIGRATIONS, MIGRATED = "model_migration_total", "model_migration_duration_seconds_count"
-"""How often a worker turned a request away or failed, and how often another then took it."""
+"""How often a worker refused or failed a request, and how often another worker then took it."""
 
 _ROUTED, _ENDED = "router_worker_state", "requests_total"
 _ACTIVE, _AWAITING, _STAGES = "active_requests", "awaiting_first_token_requests", "stage_requests"
@@ -32,17 +32,17 @@ _BEFORE_FIRST_TOKEN = ("preprocess", "route", "dispatch")
 _MAKES_TOKENS = ("completions", "responses", "messages")
 _ERRORS = {name: name for name in (OVERLOAD, CANCELLED, UNAVAILABLE)}
 _ERRORS |= {"internal": FAILED, "response_timeout": FAILED}
-"""By Dynamo's `error_type`. The other types are mistakes of the client."""
+"""Our names, by Dynamo's `error_type`. The other types are the client's mistakes."""
 _BUCKETS = {f"{name}_bucket": name for name in (TTFT, ITL, OUTPUT)}
 
 NAMES = (
     *(f"{histogram}_{part}" for histogram in (TTFT, ITL, OUTPUT) for part in ("sum", "count")),
-    *(BLOCKS, TOKENS, BOOKED_REQUESTS, LAST_GAP, LAST_TTFT, LAST_PROMPT, _ROUTED),
+    *(BLOCKS, TOKENS, TRACKED_REQUESTS, LAST_GAP, LAST_TTFT, LAST_PROMPT, _ROUTED),
     *(STARTED, REJECTED, _ENDED, OPEN, WAITING, _ACTIVE, _AWAITING, _STAGES),
     *(CACHE, BLOCK_SIZE, SEQUENCES, BATCH_TOKENS, READY, CACHED, SIZE_OFFERED, SIZE_REFUSED),
     *(PROMPT_TOKENS, MIGRATIONS, MIGRATED, *_BUCKETS),
 )
-"""What is read of a frontend's page, after its prefix."""
+"""The series that are read from a frontend's metrics, without their prefix."""
 
 
 class Series(NamedTuple):
@@ -62,31 +62,31 @@ class SizeSeries(NamedTuple):
     name: str
     min_tokens: int
     prefill: bool
-    """Whether it is of the router of a prefill pool."""
+    """Whether the series comes from the router of a prefill pool."""
 
 
 Totals = dict[str, float]
-"""By a series' name."""
+"""Values by the name of their series."""
 Cumulative = dict[float, float]
 """By a bucket's upper edge, the observations up to that edge."""
 
 
 @dataclass(frozen=True)
 class Reading:
-    """One frontend's page."""
+    """One scrape of one frontend's metrics."""
 
     totals: Mapping[str, Totals] = field(default_factory=dict)
     """By the name of a model or an adapter."""
     ranks: Mapping[str, Mapping[Rank, float]] = field(default_factory=dict)
     """By a series' name. A rank has no series until the frontend has sent it a request."""
     workers: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    """By model, the role of each worker that can be routed to. Frontends before 1.7 do not say."""
+    """By model, the role of each routable worker. Frontends before 1.7 do not report this."""
     sizes: Mapping[SizeSeries, float] = field(default_factory=dict)
-    """Of the classes in our policy file. Other classes are left out."""
+    """The series of the prompt sizes in our policy file. Other router classes are left out."""
     buckets: Mapping[tuple[str, str], Cumulative] = field(default_factory=dict)
-    """By the name of a model or an adapter, and that of a histogram."""
+    """By the name of a model or an adapter, and the name of a histogram."""
     body_bytes: float | None = None
-    """Of all requests that were admitted, where the frontend's guard was asked."""
+    """The bytes of all admitted requests, or None if the frontend's guard was not scraped."""
 
     def value(self, model: str, name: str) -> float:
         return self.totals.get(model, {}).get(name, 0.0)
@@ -100,7 +100,7 @@ class Reading:
 
 
 class Pair(NamedTuple):
-    """The pages of one frontend process at the last tick and at this one."""
+    """The scrapes of one frontend process at the last tick and at this tick."""
 
     earlier: Reading
     later: Reading
@@ -109,37 +109,37 @@ class Pair(NamedTuple):
         return max(self.later.value(model, name) - self.earlier.value(model, name), 0.0)
 
     def changed(self, name: str) -> dict[Rank, float]:
-        """The ranks whose gauge of that name has a new value."""
+        """Returns the ranks whose gauge of that name has a new value."""
         before, now = self.earlier.ranks.get(name, {}), self.later.ranks.get(name, {})
         return {rank: value for rank, value in now.items() if value != before.get(rank)}
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What the DGD says of a graph, where the frontends do not."""
+    """What the DGD tells about a graph's pools, for use where the frontends' metrics do not."""
 
     workers: int = 1
-    """Those that decode."""
+    """The workers that decode."""
     prefill_workers: int = 0
     ranks_per_worker: int = 1
-    shared_bookings: bool = True
-    """Whether each frontend also counts what the others have sent."""
+    shared_load: bool = True
+    """Whether each frontend also tracks the requests that the other frontends have sent."""
     decode_sequences: int | None = None
-    """How many requests a decode rank runs at once, as its workers registered or the DGD says."""
+    """How many requests a decode rank runs at once, from its registration or from the DGD."""
     decode_kv_blocks: int | None = None
     """The blocks in a decode rank's KV cache, from the same sources."""
     token_budget: int | None = None
-    """The most tokens in a step, where the frontends' pages have another number."""
+    """The most tokens in a step, if the frontends' metrics show a different number."""
 
 
-def read(page: Iterable[Series]) -> Reading:
+def read(scrape: Iterable[Series]) -> Reading:
     totals: dict[str, Totals] = defaultdict(dict)
     ranks: dict[str, dict[Rank, float]] = defaultdict(dict)
     workers: dict[str, dict[str, str]] = {}
     sizes: dict[SizeSeries, float] = defaultdict(float)
     buckets: dict[tuple[str, str], Cumulative] = defaultdict(dict)
     staged = 0.0
-    for name, labels, value in page:
+    for name, labels, value in scrape:
         if name in _BUCKETS:
             buckets[labels.get("model", ""), _BUCKETS[name]][float(labels.get("le", "inf"))] = value
         elif "worker_id" in labels:
@@ -165,33 +165,36 @@ def read(page: Iterable[Series]) -> Reading:
 
 
 def continues(earlier: Reading, later: Reading) -> bool:
-    """False if the frontend has restarted between them."""
+    """Whether both scrapes are of one process, so that the frontend has not restarted between."""
     return all(later.value(m, STARTED) >= earlier.value(m, STARTED) for m in earlier.totals)
 
 
-def gain(counted: Reading, page: Reading) -> tuple[Pair, Reading]:
-    """What a page adds to all that was counted, and what has been counted then.
+def sent_tokens(pairs: Iterable[Pair]) -> frozenset[str]:
+    """Returns the workers that have sent a token since the last tick."""
+    return frozenset(r.worker for p in pairs for n in (LAST_GAP, LAST_TTFT) for r in p.changed(n))
 
-    A model whose count has fallen starts again. One that is missing from the page may come back.
-    """
+
+def gain(counted: Reading, scrape: Reading) -> tuple[Pair, Reading]:
+    """Returns a pair that shows what `scrape` adds to `counted`, and the updated `counted`."""
+    # A model whose count has fallen starts again. A model that `scrape` lacks may come back.
     gone = {
-        m for m, totals in counted.totals.items() if m not in page.totals and BLOCK_SIZE in totals
+        m for m, totals in counted.totals.items() if m not in scrape.totals and BLOCK_SIZE in totals
     }
-    same = {m for m in page.totals if page.value(m, STARTED) >= counted.value(m, STARTED)}
+    same = {m for m in scrape.totals if scrape.value(m, STARTED) >= counted.value(m, STARTED)}
     kept = _only(counted, gone)
     after = Reading(
-        {**kept.totals, **page.totals},
-        sizes={**kept.sizes, **page.sizes},
-        buckets={**kept.buckets, **page.buckets},
+        {**kept.totals, **scrape.totals},
+        sizes={**kept.sizes, **scrape.sizes},
+        buckets={**kept.buckets, **scrape.buckets},
     )
-    return Pair(_only(counted, same), page), after
+    return Pair(_only(counted, same), scrape), after
 
 
-def _only(reading: Reading, models: Collection[str]) -> Reading:
+def _only(scrape: Reading, models: Collection[str]) -> Reading:
     return Reading(
-        {model: totals for model, totals in reading.totals.items() if model in models},
-        sizes={key: value for key, value in reading.sizes.items() if key.model in models},
-        buckets={key: value for key, value in reading.buckets.items() if key[0] in models},
+        {model: totals for model, totals in scrape.totals.items() if model in models},
+        sizes={key: value for key, value in scrape.sizes.items() if key.model in models},
+        buckets={key: value for key, value in scrape.buckets.items() if key[0] in models},
     )
 
 
@@ -202,7 +205,7 @@ def _outcome(labels: Mapping[str, str]) -> str:
 
 
 def _fill_in_started(models: Collection[Totals]) -> None:
-    """Before Dynamo 1.3 a frontend counts only the requests that are open or have ended."""
+    """Derives the started requests from the open and ended ones, for Dynamo before 1.3."""
     for own in (each for each in models if STARTED not in each):
         if started := sum(
             own.get(name, 0.0) for name in {OPEN, ANSWERED, _ENDED, *_ERRORS.values()}
@@ -211,10 +214,8 @@ def _fill_in_started(models: Collection[Totals]) -> None:
 
 
 def _fill_in_retired_gauges(models: Collection[Totals], staged: float) -> None:
-    """Dynamo has deprecated the gauges of open and of waiting requests, and has others for them.
-
-    The stages name no model, so each model gets a part that follows its open requests.
-    """
+    """Derives the deprecated gauges of open and waiting requests from their replacements."""
+    # The stage gauges name no model, so each model gets a part in proportion to its open requests.
     for own in models:
         own.setdefault(OPEN, own.get(_ACTIVE, 0.0))
     waiting_share = min(staged / (sum(own[OPEN] for own in models) or 1), 1)

@@ -16,12 +16,12 @@ class Bucket(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Latencies:
-    """What a histogram gained."""
+    """What a histogram gained in one tick."""
 
     count: float = 0.0
     seconds: float = 0.0
     buckets: tuple[Bucket, ...] = ()
-    """Those that gained any. They can overlap, since frontends can have different edges."""
+    """The buckets that grew. They can overlap, since frontends can have different edges."""
 
     @property
     def mean(self) -> float:
@@ -35,7 +35,7 @@ class Pool:
     ranks: float
     """Data-parallel ranks that decode."""
     prefill_ranks: float
-    """Those that only prefill: 0 where the model is served aggregated."""
+    """The ranks that only prefill: 0 where the model is served aggregated."""
     kv_tokens: float
     """The size of a rank's KV cache."""
     sequences: float
@@ -46,20 +46,20 @@ class Pool:
 
 @dataclass(frozen=True, slots=True)
 class Bookings:
-    """What the kv router has booked on the mean rank, right now."""
+    """The load that the kv router tracks for the mean rank, right now."""
 
     kv_share: float = 0.0
-    """Prompts only. Engines add the outputs in their own reports."""
+    """The share of the KV cache that prompts fill. Only engines' reports include the answers."""
     backlog: float = 0.0
     """Prompt tokens that are not yet prefilled."""
 
 
 class SizeCount(NamedTuple):
-    """The requests of one of the router's sizes."""
+    """The requests of one of the router's prompt sizes."""
 
     min_tokens: int
     offered: float
-    """0 before Dynamo 1.6, which does not count them."""
+    """This is 0 before Dynamo 1.6, which does not count offered requests by size."""
     refused: float
 
 
@@ -69,51 +69,51 @@ class Sample:
     active: float = 0.0
     """Requests that are open right now."""
     waiting: float = 0.0
-    """Those of them that have no first token yet."""
-    bookings: Bookings | None = None
-    """None under any other router."""
+    """Open requests that have no first token yet."""
+    router_load: Bookings | None = None
+    """None unless the kv router tracks every open request."""
     busy_ranks: float = 0.0
-    """Those that have a backlog right now."""
+    """The ranks that have a backlog right now."""
     prefillers: frozenset[str] = frozenset()
     """The instance IDs of the workers that prefill."""
     offered: float = 0.0
     refused: float = 0.0
-    """By anyone: the thresholds, the router's sizes or a worker's gate."""
+    """Requests refused by the thresholds, by the router's sizes or by a worker's gate."""
     at_gate: float = 0.0
-    """How often a worker turned a request away. The router then avoids that worker for a moment."""
+    """Refusals by a worker's gate. The router then avoids that worker for a moment."""
     sizes: tuple[SizeCount, ...] = ()
-    """From the shortest on. Empty unless every frontend admits by size."""
+    """The shortest size comes first. Empty unless every frontend admits by size."""
     sized_ttft: float = 0.0
-    """The objective that those sizes hold. A stricter one needs a threshold of its own."""
+    """The `ttft` that the sizes were made for. A stricter `ttft` needs a threshold of its own."""
     ttft: Latencies = Latencies()
     prompt_tokens: float = 0.0
-    """Of the requests in `ttft`."""
+    """The prompt tokens of the requests in `ttft`."""
     cached_tokens: float = 0.0
-    """Of prompts. A frontend may count these as late as an answer's end."""
+    """The cached prompt tokens. A frontend may count these as late as an answer's end."""
     quickest: tuple[float, float] = (math.inf, 0.0)
-    """The lowest time to first token among the latest request of each rank, and its tokens."""
+    """The lowest time to first token among each rank's latest request, and its prompt tokens."""
     body_bytes: float | None = None
-    """Of the admitted requests. None unless every frontend's guard was read."""
+    """The bytes of the admitted requests. None unless every frontend's guard was scraped."""
     itl: Latencies = Latencies()
-    """By token. A frontend counts them when a request ends, and every `FLUSH_TOKENS` before."""
+    """One observation a token, counted every `FLUSH_TOKENS` tokens and when a request ends."""
     last_gap: float = 0.0
     """The latest time between two tokens, on the mean rank that made any. It is very noisy."""
     finished: float = 0.0
     """Requests that ended after their first token, in whatever way."""
     output_tokens: float = 0.0
-    """Of the finished requests."""
+    """The tokens of the finished requests."""
     lengths: tuple[Bucket, ...] = ()
-    """Their tokens, by bucket."""
+    """The histogram of the finished requests' tokens."""
     failed: float = 0.0
-    """Admitted requests that ended with an error of the server."""
+    """Admitted requests that ended with a server error."""
     cancelled: float = 0.0
-    """Those whose clients left."""
+    """Requests whose clients disconnected."""
     answered: float = 0.0
-    """Requests for tokens that ended well, whether or not their tokens were timed."""
+    """Generation requests that succeeded, whether or not their tokens were timed."""
     enforced: bool = True
-    """Whether the frontends had our thresholds. If not, the load says nothing about those."""
+    """Whether the frontends had our thresholds. If not, the load is no evidence about them."""
     classes: Mapping[str, "Sample"] = field(default_factory=dict)
-    """The requests of each class whose frontends were seen. These samples have no bookings."""
+    """A sample, without router load, for each class whose frontends were scraped."""
 
     @property
     def idle(self) -> bool:

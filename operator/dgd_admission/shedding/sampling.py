@@ -1,4 +1,4 @@
-"""Turns the frontends' pages into a sample of one model."""
+"""Turns the scrapes of a graph's frontends into a sample of one model."""
 
 import math
 from collections import Counter, defaultdict
@@ -10,70 +10,70 @@ from typing import NamedTuple
 
 from dgd_admission.shedding import reading as series
 from dgd_admission.shedding.catalog import Catalog
-from dgd_admission.shedding.reading import Layout, Pair, Rank, Reading, Totals
+from dgd_admission.shedding.reading import Layout, Pair, Rank, Reading, Totals, sent_tokens
 from dgd_admission.shedding.sample import Bookings, Bucket, Latencies, Pool, Sample, SizeCount
 
-_LEAST_BOOKED = 0.75
-"""Of the requests that make tokens. The gauges of a page are not all of the same instant."""
+_LEAST_TRACKED = 0.75
+"""The share of the generating requests that must be tracked. A scrape is not atomic."""
 _NO_POOL = Pool(1, 0, math.inf, math.inf)
 
 
 @dataclass(frozen=True)
 class View:
-    """What one tick saw of a graph."""
+    """The scrapes that one tick made of a graph."""
 
     pairs: Sequence[Pair]
     catalog: Catalog
     layout: Layout
     scale: float = 1.0
-    """All traffic over the traffic of `pairs`."""
+    """The ratio of all traffic to the traffic of `pairs`."""
     others: Sequence[Reading] = ()
-    """The latest pages of the frontends that carry the rest."""
+    """The latest scrapes of the frontends that carry the rest of the traffic."""
     leaving: Sequence[Reading] = ()
-    """The later pages of those `pairs` whose frontends get no new connections."""
+    """The later scrapes of those `pairs` whose frontends get no new connections."""
     classes: Mapping[str, tuple[Sequence[Pair], float]] = field(default_factory=dict)
     """`pairs` and `scale` for the frontends of each class that was seen."""
     sized_ttft: float = 0.0
     misses_a_class: bool = False
-    """Whether a class may have requests although too little of it was seen to tell."""
+    """Whether a class may have requests although too few of its frontends were scraped."""
 
 
-class Worker(NamedTuple):
+class WorkerActivity(NamedTuple):
     prefill: bool
-    booked: bool
-    """Whether the router has anything booked on it right now."""
+    loaded: bool
+    """Whether the router tracks any load for the worker right now."""
     answered: bool
-    """Whether it has sent a token since the last tick."""
+    """Whether the worker has sent a token since the last tick."""
 
 
-class Observation(NamedTuple):
+class ModelObservation(NamedTuple):
     sample: Sample
-    workers: Mapping[str, Worker]
-    """By instance ID, those that have ever had a request."""
+    workers: Mapping[str, WorkerActivity]
+    """By instance ID, the workers that have ever had a request."""
     empty_cache: bool
     """Whether the workers registered a cache of no blocks."""
 
 
-def observe(model: str, view: View, enforced: bool = True) -> Observation:
-    """Every count and sum of the sample stands for all frontends."""
-    names, readings = view.catalog.names[model], [pair.later for pair in view.pairs]
+def observe(model: str, view: View, enforced: bool = True) -> ModelObservation:
+    """Builds a model's sample, with every count and sum scaled up to all frontends."""
+    names, scrapes = view.catalog.names[model], [pair.later for pair in view.pairs]
     gained = _gained(names, view)
-    blocks, tokens = (_booked(model, view, name) for name in (series.BLOCKS, series.TOKENS))
-    gaps = _by_rank(model, view.catalog, readings, series.LAST_GAP)
+    blocks, tokens = (_load_by_rank(model, view, name) for name in (series.BLOCKS, series.TOKENS))
+    gaps = _by_rank(model, view.catalog, scrapes, series.LAST_GAP)
     pool, cache = _pool(model, view, blocks)
     counted = _counted(model, view, pool, gained)
-    complete = _all_booked(model, view, counted.active - counted.waiting)
-    # A gauge keeps its last value, so only one that has changed tells of the present.
+    complete = _is_all_tracked(model, view, counted.active - counted.waiting)
+    # A gauge keeps its last value, so only a gauge that has changed describes the present.
     changed = (item for pair in view.pairs for item in pair.changed(series.LAST_GAP).items())
     fresh = [gap for rank, gap in changed if rank in gaps]
     prefilling = {r: n for r, n in tokens.items() if r.prefill == bool(pool.prefill_ranks)}
-    bookings = _bookings(pool, cache, blocks, tokens) if complete else None
-    if view.misses_a_class and bookings and _unexplained(bookings, counted):
-        bookings = None  # They would be taken for leftovers, by which every threshold is raised.
+    router_load = _router_load(pool, cache, blocks, tokens) if complete else None
+    if view.misses_a_class and router_load and _unexplained(router_load, counted):
+        router_load = None  # It would count as leftover load, which raises every threshold.
     parts = {name: replace(view, pairs=p, scale=s) for name, (p, s) in view.classes.items()}
     sample = replace(
         counted,
-        bookings=bookings,
+        router_load=router_load,
         busy_ranks=sum(backlog > 0 for backlog in prefilling.values()),
         prefillers=frozenset(rank.worker for rank in prefilling),
         sized_ttft=view.sized_ttft,
@@ -86,27 +86,29 @@ def observe(model: str, view: View, enforced: bool = True) -> Observation:
         },
     )
     workers = _workers(view, [*blocks.items(), *tokens.items()], gaps)
-    return Observation(sample, workers, 0 in _sizes(model, view, series.CACHE))
+    return ModelObservation(sample, workers, 0 in _sizes(model, view, series.CACHE))
 
 
 def counted_by(model: str, catalog: Catalog, pairs: Sequence[Pair]) -> Sample:
-    """Only the requests that these frontends have counted. It says nothing of the pool."""
+    """Returns a sample with only these frontends' request counts, and nothing about the pool."""
     if model not in catalog.names:
         return Sample(_NO_POOL)
     view = View(pairs, catalog, Layout())
     return _counted(model, view, _NO_POOL, _gained(catalog.names[model], view))
 
 
-def _unexplained(bookings: Bookings, seen: Sample) -> bool:
-    return bool((bookings.kv_share and not seen.active) or (bookings.backlog and not seen.waiting))
+def _unexplained(router_load: Bookings, seen: Sample) -> bool:
+    return bool(
+        (router_load.kv_share and not seen.active) or (router_load.backlog and not seen.waiting)
+    )
 
 
 def _counted(model: str, view: View, pool: Pool, gained: Totals) -> Sample:
-    """What the frontends count of their own requests."""
-    names, readings = view.catalog.names[model], [pair.later for pair in view.pairs]
+    """Returns a sample with what the frontends count of their own requests."""
+    names, scrapes = view.catalog.names[model], [pair.later for pair in view.pairs]
 
     def now(name: str) -> float:
-        return view.scale * sum(r.value(own, name) for r in readings for own in names)
+        return view.scale * sum(r.value(own, name) for r in scrapes for own in names)
 
     at_gate = max(gained[series.MIGRATIONS] - gained[series.MIGRATED], 0)
     # With migration, the kv router ends a request that every gate has refused as unavailable.
@@ -175,7 +177,7 @@ def _quickest(view: View, ranks: Collection[Rank]) -> tuple[float, float]:
 
 
 def _body_bytes(view: View, prompt_tokens: float) -> float | None:
-    """A guard tells no models apart, so each gets the part that its tokens explain."""
+    """Returns a model's part of the guards' bytes, by its tokens, as guards know no models."""
     total = 0.0
     for earlier, later in view.pairs:
         if earlier.body_bytes is None or later.body_bytes is None:
@@ -194,7 +196,7 @@ def _latencies(name: str, gained: Totals, buckets: tuple[Bucket, ...]) -> Latenc
 def _buckets(histogram: str, names: Iterable[str], view: View) -> tuple[Bucket, ...]:
     found: dict[tuple[float, float], float] = defaultdict(float)
     for name, pair in product(names, view.pairs):
-        earlier, later = (page.buckets.get((name, histogram), {}) for page in pair)
+        earlier, later = (scrape.buckets.get((name, histogram), {}) for scrape in pair)
         low = below = 0.0
         for high in sorted(later) if later != earlier else ():
             if (up_to := later[high] - earlier.get(high, 0.0)) > below:
@@ -205,13 +207,13 @@ def _buckets(histogram: str, names: Iterable[str], view: View) -> tuple[Bucket, 
 
 
 def _by_rank(
-    model: str, catalog: Catalog, readings: Iterable[Reading], name: str
+    model: str, catalog: Catalog, scrapes: Iterable[Reading], name: str
 ) -> dict[Rank, list[float]]:
-    """What each frontend says of each rank that is known to serve the model."""
+    """Returns each frontend's value for each rank that is known to serve the model."""
     found: dict[Rank, list[float]] = {}
-    for reading in readings:
-        routed = reading.workers.get(model, ()) if reading.workers else None
-        for rank, value in reading.ranks.get(name, {}).items():
+    for scrape in scrapes:
+        routed = scrape.workers.get(model, ()) if scrape.workers else None
+        for rank, value in scrape.ranks.get(name, {}).items():
             if routed is None:
                 candidates = catalog.candidates(rank.worker)
                 ours = len(candidates) == 1 and model in candidates
@@ -222,38 +224,38 @@ def _by_rank(
     return found
 
 
-def _open(model: str, view: View, reading: Reading) -> float:
-    return sum(reading.value(name, series.OPEN) for name in view.catalog.names[model])
+def _open(model: str, view: View, scrape: Reading) -> float:
+    return sum(scrape.value(name, series.OPEN) for name in view.catalog.names[model])
 
 
-def _booked(model: str, view: View, name: str) -> dict[Rank, float]:
-    # A frontend that has left discovery no longer hears when the requests of its peers end.
-    done = [id(reading) for reading in view.leaving if not _open(model, view, reading)]
-    readings = [pair.later for pair in view.pairs if id(pair.later) not in done]
-    found = _by_rank(model, view.catalog, readings, name)
-    if view.layout.shared_bookings:
+def _load_by_rank(model: str, view: View, name: str) -> dict[Rank, float]:
+    # A frontend that has left discovery no longer learns when the requests of its peers end.
+    done = [id(scrape) for scrape in view.leaving if not _open(model, view, scrape)]
+    scrapes = [pair.later for pair in view.pairs if id(pair.later) not in done]
+    found = _by_rank(model, view.catalog, scrapes, name)
+    if view.layout.shared_load:
         return {rank: max(values) for rank, values in found.items()}
     return {rank: view.scale * sum(values) for rank, values in found.items()}
 
 
-def _all_booked(model: str, view: View, generating: float) -> bool:
-    """Whether the bookings hold every open request of the model."""
-    readings = [*(pair.later for pair in view.pairs), *view.others]
-    busy = [reading for reading in readings if _open(model, view, reading)]
-    for reading in busy:
-        if not (blocks := reading.ranks.get(series.BLOCKS)):
-            return False  # Only the kv router books.
-        for rank, value in () if reading.workers else blocks.items():
+def _is_all_tracked(model: str, view: View, generating: float) -> bool:
+    """Whether the router load includes every open request of the model."""
+    scrapes = [*(pair.later for pair in view.pairs), *view.others]
+    busy = [scrape for scrape in scrapes if _open(model, view, scrape)]
+    for scrape in busy:
+        if not (blocks := scrape.ranks.get(series.BLOCKS)):
+            return False  # Only the kv router tracks load.
+        for rank, value in () if scrape.workers else blocks.items():
             candidates = view.catalog.candidates(rank.worker)
             if value and len(candidates) > 1 and model in candidates:
                 return False
-    # From 1.7 on the router counts what it has booked, which shows frontends that do not share.
-    requests = _booked(model, view, series.BOOKED_REQUESTS) if len(busy) > 1 else {}
+    # From 1.7 on the router counts its tracked requests, which reveals frontends that do not share.
+    requests = _load_by_rank(model, view, series.TRACKED_REQUESTS) if len(busy) > 1 else {}
     decoding = sum(count for rank, count in requests.items() if not rank.prefill)
-    return not requests or decoding + 1 >= _LEAST_BOOKED * generating
+    return not requests or decoding + 1 >= _LEAST_TRACKED * generating
 
 
-def _bookings(
+def _router_load(
     pool: Pool, cache: float, blocks: Mapping[Rank, float], tokens: Mapping[Rank, float]
 ) -> Bookings | None:
     if all(rank.prefill for rank in blocks):
@@ -276,15 +278,15 @@ def _sizes(model: str, view: View, name: str) -> list[float]:
     return [size for size in every if size is not None]
 
 
-def _pool(model: str, view: View, booked: Iterable[Rank]) -> tuple[Pool, float]:
-    """The pool, and the blocks in the cache of a rank that decodes."""
+def _pool(model: str, view: View, loaded: Iterable[Rank]) -> tuple[Pool, float]:
+    """Returns the pool, and the blocks in the cache of a rank that decodes."""
     layout, models = view.layout, len(view.catalog.names)
-    ranks = Counter(rank.prefill for rank in booked)
+    ranks = Counter(rank.prefill for rank in loaded)
     routed = {w: r for pair in view.pairs for w, r in pair.later.workers.get(model, {}).items()}
     if routed:
         roles = Counter(routed.values())
         decoding = len(routed) - roles["prefill"] - roles["encode"]
-        # A rank that has had no request yet has no bookings on the page.
+        # A rank that has had no request yet has no series of router load.
         decode_ranks = max(ranks[False], max(decoding, 1) * layout.ranks_per_worker)
         prefill_ranks: float = max(ranks[True], roles["prefill"])
     else:
@@ -293,8 +295,8 @@ def _pool(model: str, view: View, booked: Iterable[Rank]) -> tuple[Pool, float]:
     sizes = [size for size in _sizes(model, view, series.CACHE) if size]
     block_size = max(_sizes(model, view, series.BLOCK_SIZE), default=0) or math.inf
     if prefill_ranks or (layout.prefill_workers and models == 1):
-        # The page has the sizes of whichever pool registered last. A cache that is taken for too
-        # small gives thresholds that refuse too little, which is the lesser harm.
+        # The metrics have the sizes of whichever pool registered last. Assuming too small a cache
+        # gives thresholds that refuse too little, which is the lesser harm.
         sequences = layout.decode_sequences
         batch = 0.0
         decode = layout.decode_kv_blocks or min(sizes, default=math.inf)
@@ -307,16 +309,11 @@ def _pool(model: str, view: View, booked: Iterable[Rank]) -> tuple[Pool, float]:
 
 
 def _workers(
-    view: View, bookings: Sequence[tuple[Rank, float]], timed: Iterable[Rank]
-) -> dict[str, Worker]:
-    booked = {rank.worker for rank, value in bookings if value}
-    answered = {
-        rank.worker
-        for pair in view.pairs
-        for name in (series.LAST_GAP, series.LAST_TTFT)
-        for rank in pair.changed(name)
-    }
+    view: View, router_load: Sequence[tuple[Rank, float]], timed: Iterable[Rank]
+) -> dict[str, WorkerActivity]:
+    loaded = {rank.worker for rank, value in router_load if value}
+    answered = sent_tokens(view.pairs)
     return {
-        rank.worker: Worker(rank.prefill, rank.worker in booked, rank.worker in answered)
-        for rank in (*timed, *(rank for rank, _ in bookings))
+        rank.worker: WorkerActivity(rank.prefill, rank.worker in loaded, rank.worker in answered)
+        for rank in (*timed, *(rank for rank, _ in router_load))
     }

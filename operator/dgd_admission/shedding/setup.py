@@ -1,4 +1,4 @@
-"""What the loop needs to know of a DGD and its policy."""
+"""Collects what the loop of `Live` needs to know about a DGD and its policy."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,16 +18,15 @@ from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy
 from dgd_admission.engines import Backend, Role
 from dgd_admission.graph.model import Component
-from dgd_admission.graph.shapes import MAIN
 from dgd_admission.graph.template import port_of, system_port, written_template
 from dgd_admission.in_force.worker_report import Registration
 from dgd_admission.shedding.reading import Layout
 
-_LESS_WELL = (Rule.LIVE_WITHOUT_KV_USE, Rule.LIVE_WORKER_MAY_STAY_BUSY)
-_SCALE = ("name", "replicas", "minAvailable", "scalingAdapter", "autoscaling")
+_DEGRADING_RULES = (Rule.LIVE_WITHOUT_KV_USE, Rule.LIVE_WORKER_MAY_STAY_BUSY)
+_SCALING_FIELDS = ("name", "replicas", "minAvailable", "scalingAdapter", "autoscaling")
 _SIZELESS = (
-    "its workers registered no cache size, of which the threshold is a share, so `itl` is out of "
-    "reach; set `requestLimit` for this pool"
+    "its workers registered no cache size, so the KV threshold has no effect and Live cannot act "
+    "on `itl`; set `requestLimit` for this pool"
 )
 
 Registered: TypeAlias = Mapping[str, Sequence[Registration]]
@@ -40,19 +39,19 @@ class ServingPool(NamedTuple):
     prefill: bool
     replicas: int
     ranks: int | None
-    """Of one replica."""
+    """The ranks of one replica."""
     plan: PoolPlan | None = None
 
 
 class Measuring(NamedTuple):
-    """What a measurement of the prefill rate is stored with."""
+    """The values that are stored with a measurement of the prefill rate."""
 
     ttft: float
     workers: str
-    """A digest of all that may change their rate."""
+    """A digest of every setting that may change the workers' prefill rate."""
     by_header: bool
     serial: int
-    """The highest among the measurements behind the frontends' files."""
+    """The highest serial number among the measurements behind the frontends' policy files."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class Setup:
     objectives: Objectives
     layout: Layout
     ports: Mapping[str, int]
-    """Of each frontend component."""
+    """The HTTP port of each frontend component."""
     obstacle: str = ""
     """Why no threshold can have any effect."""
     hints: tuple[str, ...] = ()
@@ -69,22 +68,22 @@ class Setup:
     tls: frozenset[str] = frozenset()
     """The frontend components whose clients' port speaks TLS."""
     admin_ports: Mapping[str, int] = field(default_factory=dict)
-    """Of each frontend component: the separate admin port, which only later releases open."""
+    """The separate admin port of each frontend component. Only later releases open it."""
     ceilings: Ceilings = field(default_factory=dict)
     measuring: Measuring | None = None
-    """None where no frontend's file may follow a measurement."""
+    """None if no frontend's policy file may be changed by a measurement."""
     system_ports: Mapping[str, int] = field(default_factory=dict)
-    """Of each pool that serves a model."""
+    """The system port of each pool that serves a model."""
     audits: bool = False
-    """No threshold is set. A policy that turns to `Audit` still holds its earlier objective."""
+    """Whether no threshold is set. After a change to `Audit`, the earlier objective stays."""
     unreachable: str = ""
-    """Why the DGD keeps the operator from a frontend."""
-    unheld: str = ""
-    """Why a half of the objective is not held, even where the frontends take thresholds."""
+    """What in the DGD keeps the operator from reaching a frontend."""
+    objective_obstacle: str = ""
+    """Why Live cannot act on `ttft` or `itl`, even though the frontends take thresholds."""
 
 
 def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
-    """None unless the plan's `tuning` is `Live`."""
+    """Returns the setup, or None unless the plan's `tuning` is `Live`."""
     policy = plan.tuning_policy
     if policy is None or (tuning := policy.live) is None:
         return None
@@ -96,7 +95,7 @@ def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
     obstacles = [each for each in plan.obstacles if each.reported and each.halves]
     nowhere = [each for each in obstacles if each.finding.rule == Rule.LIVE_WITHOUT_FRONTEND]
     findings = [each.finding for each in obstacles if each not in nowhere]
-    findings += (finding for finding in plan.findings if finding.rule in _LESS_WELL)
+    findings += (finding for finding in plan.findings if finding.rule in _DEGRADING_RULES)
     hints = [_named(finding) for finding in dict.fromkeys(findings)]
     of_frontends = (each for each in obstacles if each.pool is None and each.certain)
     hints += (f"{name}: {_SIZELESS}" for name in sizeless_pools(plan, registered))
@@ -107,7 +106,7 @@ def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
             workers=sum(pool.component.replicas for pool in decoding),
             prefill_workers=sum(pool.component.replicas for pool in prefilling),
             ranks_per_worker=max((pool.ranks or 1 for pool in decoding), default=1),
-            shared_bookings=all(frontend.shares_bookings for frontend in frontends),
+            shared_load=all(frontend.shares_bookings for frontend in frontends),
             decode_sequences=_size(decoding, _sequences, registered),
             decode_kv_blocks=_size(decoding, _blocks, registered),
             token_budget=_size(decoding, _budget, registered),
@@ -125,7 +124,7 @@ def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
             p.component.name: system_port(dgd, plan.graph.shape, p.component) for p in serving
         },
         unreachable=next((_named(each.finding) for each in of_frontends), ""),
-        unheld=next((_named(each.finding) for each in _unheld(obstacles, serving)), ""),
+        objective_obstacle=_objective_obstacle(obstacles, serving),
     )
 
 
@@ -133,23 +132,20 @@ def _named(finding: Finding) -> str:
     return f"{finding.component}: {finding.message}"
 
 
-def _unheld(obstacles: Sequence[Obstacle], serving: Sequence[PoolPlan]) -> list[Obstacle]:
-    """Where the DGD leaves doubt, the frontends' metrics decide.
-
-    So they do for a pool that takes text beside one that does not. It may make embeddings, which
-    have no objective to miss.
-    """
+def _objective_obstacle(obstacles: Sequence[Obstacle], serving: Sequence[PoolPlan]) -> str:
+    """Names the first certain obstacle in a running pool. Metrics settle the uncertain ones."""
     running = {pool.component.name for pool in serving if pool.component.replicas}
     found = [each for each in obstacles if each.certain and each.pool in running]
+    # A pool that takes text, beside one that takes tokens, may make embeddings and miss nothing.
     texts = {each.pool for each in found if each.finding.rule == Rule.LIVE_WITHOUT_LATENCIES}
-    return found if texts == running else [each for each in found if each.pool not in texts]
+    return next((_named(e.finding) for e in found if texts == running or e.pool not in texts), "")
 
 
 def _port(frontend: Component, pod: Json) -> int:
-    """A script or a variable may give the port. One under `envFrom` loses to the operator's."""
+    """Returns the port from a script or variable, unless `envFrom` sets it, or else the pod's."""
     stated = frontend.listener.port if frontend.listener else None
     port = stated.integer if stated and not stated.is_imported else None
-    return port if port and 0 < port < 2**16 else port_of(_main(pod), "http")
+    return port if port and 0 < port < 2**16 else port_of(pod["containers"][0], "http")
 
 
 def _measuring(dgd: Json, plan: Plan, serving: Sequence[PoolPlan]) -> Measuring | None:
@@ -159,7 +155,11 @@ def _measuring(dgd: Json, plan: Plan, serving: Sequence[PoolPlan]) -> Measuring 
         return None
     workers = sorted(
         digest(
-            {field: value for field, value in pool.component.raw.items() if field not in _SCALE},
+            {
+                field: value
+                for field, value in pool.component.raw.items()
+                if field not in _SCALING_FIELDS
+            },
             {limit: value for limit, value in pool.stated.items() if limit in ENGINE_LIMITS},
         )
         for pool in serving
@@ -171,7 +171,7 @@ def _measuring(dgd: Json, plan: Plan, serving: Sequence[PoolPlan]) -> Measuring 
 
 
 def sizeless_pools(plan: Plan, registered: Registered) -> Iterator[str]:
-    """Those in which only the running workers show that `itl` cannot be held."""
+    """Yields the pools whose workers registered an empty KV cache that the DGD did not foretell."""
     tuning = plan.tuning_policy.live if plan.tuning_policy else None
     for pool in plan.pools if tuning and tuning.holds_itl else ():
         name, worker = pool.component.name, pool.component.worker
@@ -186,7 +186,7 @@ def _size(
     of_pool: Callable[[PoolPlan, Sequence[Registration]], int | None],
     registered: Registered,
 ) -> int | None:
-    """The smallest of these pools'. One layout stands for all models, so they must share one."""
+    """Returns the pools' smallest value, or None for several models, which share one layout."""
     running = [pool for pool in pools if pool.component.replicas]
     sizes = [of_pool(pool, registered.get(pool.component.name, ())) for pool in running]
     if None in sizes or len({_serving(pool).model for pool in running}) > 1:
@@ -195,7 +195,7 @@ def _size(
 
 
 def _sequences(pool: PoolPlan, workers: Sequence[Registration]) -> int | None:
-    """vLLM's active cap is not registered, and binds where it is the lower."""
+    """Returns a rank's capacity, or vLLM's active cap if lower, which workers do not register."""
     capacity = _least(worker.capacity for worker in workers) or pool.capacity
     return _least([capacity, pool.limits[Limit.MAX_NUM_ACTIVE_SEQS].value])
 
@@ -206,7 +206,7 @@ def _blocks(pool: PoolPlan, workers: Sequence[Registration]) -> int | None:
 
 
 def _budget(pool: PoolPlan, workers: Sequence[Registration]) -> int | None:
-    """Only for SGLang, whose workers register another setting under this name."""
+    """Returns the token budget for SGLang only, which registers another setting by that name."""
     pods = pool.component.worker.pods if pool.component.worker else ()
     sglang = any(pod.backend == Backend.SGLANG for pod in pods)
     return pool.limits[Limit.MAX_NUM_BATCHED_TOKENS].value if sglang else None
@@ -228,7 +228,3 @@ def _serving(pool: PoolPlan) -> ServingPool:
         pool.ranks and pool.ranks * gates,
         pool,
     )
-
-
-def _main(pod: Json) -> Json:
-    return next((c for c in pod.get("containers") or () if c.get("name") == MAIN), {})

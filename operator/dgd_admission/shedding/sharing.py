@@ -1,7 +1,7 @@
-"""The thresholds of several classes, from one estimate of their pool.
+"""Chooses the thresholds of several classes from one estimate of their pool.
 
-Each class gets the thresholds that the law would choose if only it and the classes before it asked
-for the pool. All but the first also keep a margin.
+Each class gets the thresholds that the control law would choose if only that class and the classes
+before it had traffic. Every class but the first also keeps a margin.
 """
 
 import math
@@ -10,169 +10,169 @@ from dataclasses import dataclass, field, replace
 
 from dgd_admission.admission.objectives import GraphClass, Objective, strictest
 from dgd_admission.shedding import margin, pace, tally
-from dgd_admission.shedding.choice import Choice, Standing
-from dgd_admission.shedding.claim import BURST, Claim, in_turn
+from dgd_admission.shedding.choice import Choice, Position
+from dgd_admission.shedding.claim import BURST, ClassState, serving_order
 from dgd_admission.shedding.demand import Counted
 from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.pace import Pace, Shape
 from dgd_admission.shedding.sample import Sample
 from dgd_admission.shedding.traffic import Mean, Tick
 
-SPARE = 0.85
-"""While a class and those before it want less of the pool, only later classes yield."""
+FITTING_SHARE = 0.85
+"""While a class and the classes before it want less of the pool, only later classes yield."""
 
 
 @dataclass(frozen=True, slots=True)
 class Sharing:
-    claims: Mapping[str, Claim] = field(default_factory=dict)
-    """By class, from the highest on."""
+    classes: Mapping[str, ClassState] = field(default_factory=dict)
+    """The states by class name, starting with the highest class."""
     objective: Objective | None = None
-    """The strictest among the classes with traffic."""
+    """The strictest objective among the classes with traffic."""
     pace: Pace = field(default_factory=Pace)
 
     @property
-    def highest(self) -> list[Claim]:
+    def highest(self) -> list[ClassState]:
         """The classes of the highest priority."""
-        every = list(self.claims.values())
-        return [claim for claim in every if claim.spec.priority == every[0].spec.priority]
+        every = list(self.classes.values())
+        return [class_ for class_ in every if class_.spec.priority == every[0].spec.priority]
 
     @property
     def counted_names(self) -> set[str]:
         """The classes that count as demand for replicas."""
-        return {name for name, claim in self.claims.items() if claim.spec.counts_as_demand}
+        return {name for name, class_ in self.classes.items() if class_.spec.counts_as_demand}
 
 
 def watch(
     state: Sharing,
-    classes: Sequence[GraphClass],
+    specs: Sequence[GraphClass],
     start: Choice,
     sample: Sample,
     now: float,
     seconds: float,
 ) -> Sharing:
-    """Adds each class's part of the sample. A new class has the choice `start`."""
-    if not classes:
+    """Adds each class's part of the sample. A new class begins with the choice `start`."""
+    if not specs:
         return Sharing()
-    claims = {}
-    for spec in classes:
-        known = state.claims.get(spec.name)
-        claim = replace(known, spec=spec) if known else Claim(spec, start)
+    classes = {}
+    for spec in specs:
+        known = state.classes.get(spec.name)
+        class_ = replace(known, spec=spec) if known else ClassState(spec, start)
         own = sample.classes.get(spec.name)
-        if not (own or claim.is_present(now)):
-            own = Sample(sample.pool)  # Its frontends have gone, and were not only missed.
-        claims[spec.name] = claim.add(own, now, seconds) if own else claim
-    present = [claim.spec for claim in claims.values() if claim.is_present(now)]
-    return Sharing(claims, strictest([spec.objective for spec in present or classes]), state.pace)
+        if not (own or class_.is_present(now)):
+            own = Sample(sample.pool)  # The class's frontends have gone, not just one scrape.
+        classes[spec.name] = class_.add(own, now, seconds) if own else class_
+    present = [class_.spec for class_ in classes.values() if class_.is_present(now)]
+    return Sharing(classes, strictest([spec.objective for spec in present or specs]), state.pace)
 
 
 def step(state: Sharing, estimate: Estimate, tick: Tick, objective: Objective) -> Sharing:
     paced = pace.step(state.pace, estimate, tick, objective.itl)
-    every = [_charged(claim, paced, tick) for claim in state.claims.values()]
-    present = sum(claim.is_present(tick.now) for claim in every)
-    claims, before = dict(state.claims), list[Claim]()
-    for group in in_turn(every, tick.now):
-        served = before + [claim for claim in group if claim.is_present(tick.now)]
-        seen, standing = _as_asked_by(served, every, tick), _standing(before, served, present)
-        if standing is Standing.AHEAD:
+    every = [_with_costs(class_, paced, tick) for class_ in state.classes.values()]
+    present = sum(class_.is_present(tick.now) for class_ in every)
+    classes, before = dict(state.classes), list[ClassState]()
+    for group in serving_order(every, tick.now):
+        served = before + [class_ for class_ in group if class_.is_present(tick.now)]
+        seen, position = _as_offered_by(served, every, tick), _standing(before, served, present)
+        if position is Position.AHEAD:
             seen = _steadied(seen, served, every)
-        for claim in group:
-            own = Objective(_ttft(claim, every), objective.itl)
-            held = bool(own.ttft or own.itl)
-            if held and standing is Standing.BEHIND:
-                chosen = margin.yielding(claim, before, paced, estimate, seen, own)
+        for class_ in group:
+            own = Objective(_ttft(class_, every), objective.itl)
+            has_objective = bool(own.ttft or own.itl)
+            if has_objective and position is Position.BEHIND:
+                chosen = margin.yielding(class_, before, paced, estimate, seen, own)
             else:
-                chosen = claim.choosing(estimate, seen, own, standing)
-            if held and claim.spec.priority < every[0].spec.priority:
-                chosen = chosen.below(margin.places(chosen, estimate, tick), math.inf)
-            claims[claim.spec.name] = chosen
+                chosen = class_.choosing(estimate, seen, own, position)
+            if has_objective and class_.spec.priority < every[0].spec.priority:
+                chosen = chosen.below(margin.fill_limit(chosen, estimate, tick), math.inf)
+            classes[class_.spec.name] = chosen
         before = served
-    return Sharing(claims, objective, paced)
+    return Sharing(classes, objective, paced)
 
 
-def _standing(before: Sequence[Claim], served: Sequence[Claim], present: int) -> Standing:
-    """Of a group, which with the classes `before` it makes up `served`."""
+def _standing(before: Sequence[ClassState], served: Sequence[ClassState], present: int) -> Position:
+    """Returns the position of a group. `served` has that group and the classes `before` it."""
     followed = len(served) < present
     if before:
-        spare = followed and sum(claim.wanted for claim in served) < SPARE
-        return Standing.AHEAD if spare else Standing.BEHIND
-    fits = sum(claim.asked for claim in served) < 1
-    return Standing.AHEAD if followed and fits else Standing.ALONE
+        fits = followed and sum(class_.wanted for class_ in served) < FITTING_SHARE
+        return Position.AHEAD if fits else Position.BEHIND
+    fits = sum(class_.requested for class_ in served) < 1
+    return Position.AHEAD if followed and fits else Position.ALONE
 
 
 def counted(state: Sharing, tick: Tick) -> Counted:
-    """The requests that count as demand for replicas."""
-    every = list(state.claims.values())
-    some = [claim for claim in every if claim.spec.counts_as_demand]
-    samples = [own for claim in some if (own := tick.sample.classes.get(claim.spec.name))]
-    sample = replace(
-        tick.sample,
-        offered=sum(own.offered for own in samples),
-        refused=sum(own.refused for own in samples),
-        sizes=tally.total(tick.sample.sizes, [own.sizes for own in samples]),
-    )
+    """Returns the requests that count as demand for replicas."""
+    every = list(state.classes.values())
+    some = [class_ for class_ in every if class_.spec.counts_as_demand]
+    sample = _combined(tick.sample, [(class_, 1) for class_ in some])
 
-    def worth(prefill: bool) -> float:
+    def relative_cost(prefill: bool) -> float:
         usual = _mean([(c.costs.of(prefill), c.admitted.value) for c in every])
         own = _mean([(c.costs.of(prefill), c.offered.value) for c in some])
         return own / usual if own and usual else 1
 
-    return Counted(sample, worth(prefill=False), worth(prefill=True))
+    return Counted(sample, relative_cost(prefill=False), relative_cost(prefill=True))
 
 
 def demanded(state: Sharing, now: float) -> Objective:
-    """What replicas are asked for. No number of them is needed for another class's `ttft`."""
-    present = [claim.spec for claim in state.claims.values() if claim.is_present(now)]
+    """Returns the objective that demand is computed for. Only counted classes set its `ttft`."""
+    present = [class_.spec for class_ in state.classes.values() if class_.is_present(now)]
     ttft = strictest([spec.objective for spec in present if spec.counts_as_demand]).ttft
     return Objective(ttft, strictest([spec.objective for spec in present]).itl)
 
 
-def _charged(claim: Claim, paced: Pace, tick: Tick) -> Claim:
-    """A class that has had no answer yet is taken to be like the rest."""
+def _with_costs(class_: ClassState, paced: Pace, tick: Tick) -> ClassState:
+    """Updates a class's costs. A class with no answer yet is assumed to have the mean lengths."""
     prompt = tick.traffic.prompt.value
-    shape = claim.shape if claim.prompt.value else Shape(prompt, prompt, tick.traffic.answer_tokens)
-    return replace(claim, costs=paced.costs(shape, tick))
+    shape = (
+        class_.shape if class_.prompt.value else Shape(prompt, prompt, tick.traffic.answer_tokens)
+    )
+    return replace(class_, costs=paced.costs(shape, tick))
 
 
-def _worth(claim: Claim, every: Sequence[Claim]) -> float:
-    """One of its requests, in the usual admitted ones that the estimate has learned from."""
+def _relative_cost(class_: ClassState, every: Sequence[ClassState]) -> float:
+    """Returns the cost of the class's request, relative to the mean admitted request."""
     usual = _mean([(each.cost, each.admitted.value) for each in every])
-    return claim.cost / usual if usual else 1
+    return class_.cost / usual if usual else 1
 
 
 def _mean(values_and_rates: Sequence[tuple[float, float]]) -> float:
-    """A refusal can be counted a tick after its request, so an admitted rate can be below 0."""
+    """Returns a mean by rate. A refusal can be counted a tick late, so a rate can be below 0."""
     pairs = [(value, rate) for value, rate in values_and_rates if rate > 0]
     total = sum(rate for _, rate in pairs)
     return sum(value * rate for value, rate in pairs) / total if total else 0
 
 
-def _as_asked_by(some: Sequence[Claim], every: Sequence[Claim], tick: Tick) -> Tick:
-    worth = [(claim, _worth(claim, every)) for claim in some]
-    samples = [(s, each) for c, each in worth if (s := tick.sample.classes.get(c.spec.name))]
-    sample = replace(
-        tick.sample,
-        offered=sum(own.offered * each for own, each in samples),
-        refused=sum(own.refused * each for own, each in samples),
-        sizes=tally.total(tick.sample.sizes, [own.sizes for own, _ in samples]),
+def _combined(sample: Sample, weights: Sequence[tuple[ClassState, float]]) -> Sample:
+    """Returns the sample with the requests of these classes only, each class with its weight."""
+    parts = [(own, weight) for c, weight in weights if (own := sample.classes.get(c.spec.name))]
+    return replace(
+        sample,
+        offered=sum(own.offered * weight for own, weight in parts),
+        refused=sum(own.refused * weight for own, weight in parts),
+        sizes=tally.total(sample.sizes, [own.sizes for own, _ in parts]),
     )
-    answer = _mean([(claim.shape.answer, claim.admitted.value) for claim in every])
+
+
+def _as_offered_by(some: Sequence[ClassState], every: Sequence[ClassState], tick: Tick) -> Tick:
+    costs = [(class_, _relative_cost(class_, every)) for class_ in some]
+    answer = _mean([(class_.shape.answer, class_.admitted.value) for class_ in every])
     traffic = replace(
         tick.traffic,
         output=Mean(answer) if answer else tick.traffic.output,
-        offered=Mean(sum(claim.traffic.offered.value * each for claim, each in worth)),
-        refused=Mean(sum(claim.traffic.refused.value * each for claim, each in worth)),
+        offered=Mean(sum(class_.traffic.offered.value * each for class_, each in costs)),
+        refused=Mean(sum(class_.traffic.refused.value * each for class_, each in costs)),
     )
-    return replace(tick, sample=sample, traffic=traffic)
+    return replace(tick, sample=_combined(tick.sample, costs), traffic=traffic)
 
 
-def _steadied(tick: Tick, first: Sequence[Claim], every: Sequence[Claim]) -> Tick:
-    lately = sum(claim.offered.value * _worth(claim, every) for claim in first)
+def _steadied(tick: Tick, first: Sequence[ClassState], every: Sequence[ClassState]) -> Tick:
+    recent = sum(class_.offered.value * _relative_cost(class_, every) for class_ in first)
     now = tick.traffic.offered.value
-    offered = Mean(min(now, max(lately, BURST * now)))
+    offered = Mean(min(now, max(recent, BURST * now)))
     return replace(tick, traffic=replace(tick.traffic, offered=offered))
 
 
-def _ttft(claim: Claim, every: Sequence[Claim]) -> float | None:
-    """All wait in one queue, which the next request of an equal or higher class must bear too."""
-    specs = (other.spec for other in every if other.spec.priority >= claim.spec.priority)
+def _ttft(class_: ClassState, every: Sequence[ClassState]) -> float | None:
+    """Returns the strictest `ttft` of this priority and above, since all classes share a queue."""
+    specs = (other.spec for other in every if other.spec.priority >= class_.spec.priority)
     return strictest([spec.objective for spec in specs]).ttft

@@ -1,4 +1,4 @@
-"""The share of each of the router's sizes that it has lately refused."""
+"""Counts the requests that the router has recently been offered and has refused, by prompt size."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ MEMORY_SECONDS = 60.0
 def step(
     tally: Sequence[SizeCount], gained: Sequence[SizeCount], seconds: float
 ) -> tuple[SizeCount, ...]:
-    """Counts fade, and go with their size when the frontends get another file."""
+    """Adds a tick to the fading counts, and drops sizes that the policy file no longer has."""
     kept = math.exp(-seconds / MEMORY_SECONDS)
     earlier = {size.min_tokens: size for size in tally}
 
@@ -23,14 +23,14 @@ def step(
 
 
 def refused_share(size: SizeCount) -> float | None:
-    """None where no request of this size has lately been counted."""
+    """Returns the refused share, or None if no request of this size was recently counted."""
     return min(size.refused / size.offered, 1) if size.offered >= 1 / math.e else None
 
 
 def total(
     sizes: Sequence[SizeCount], parts: Sequence[Sequence[SizeCount]]
 ) -> tuple[SizeCount, ...]:
-    """For each of `sizes`, what the parts have counted together."""
+    """Returns, for each of `sizes`, the sum of its counts in `parts`."""
 
     def summed(min_tokens: int) -> SizeCount:
         same = [size for part in parts for size in part if size.min_tokens == min_tokens]

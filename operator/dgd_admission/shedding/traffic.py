@@ -1,4 +1,4 @@
-"""Recent traffic. Its shape fades by the request, so it follows a busy fleet and a quiet one."""
+"""Recent traffic. Its means fade with each request, so they suit both a busy and a quiet pool."""
 
 import math
 from dataclasses import dataclass
@@ -10,20 +10,20 @@ REQUESTS = 15
 SPREAD_SECONDS = 10.0
 """How long the spread of inter-token latency remembers."""
 MOST_GROUPS = 16
-"""In a larger pool, the mean moves more with the load than with single answers."""
+"""The cap on independent groups. In a larger pool, the mean moves more with load than by chance."""
 RATE_SECONDS = 2.5
 """How long a rate of requests remembers at least."""
 
 
 @dataclass(frozen=True, slots=True)
 class Mean:
-    """A mean in which old observations fade. It is 0 before the first."""
+    """A mean in which old observations fade. It is 0 before the first observation."""
 
     value: float = 0.0
     weight: float = 0.0
 
     def add(self, total: float, weight: float, age: float) -> "Mean":
-        """Adds observations that sum to `total`. An `age` of 1 leaves older ones a third."""
+        """Adds observations that sum to `total`. Older ones lose weight by `exp(-age)`."""
         kept = self.weight * math.exp(-age)
         if weight <= 0:
             return Mean(self.value, kept)
@@ -34,18 +34,18 @@ class Mean:
 class Traffic:
     prompt: Mean = Mean()
     output: Mean = Mean(FLUSH_TOKENS, 3)
-    """It starts from a guess, so that one short first answer does not stand for all."""
+    """The mean answer length. It starts from a guess, so one short answer does not decide it."""
     ttft: Mean = Mean()
     itl: Mean = Mean()
     itl_variance: Mean = Mean()
-    """Over the square of the mean. Prefills that stall the answers make it large."""
+    """The variance over the squared mean. Prefills that stall the answers make it large."""
     offered: Mean = Mean()
-    """Requests a second, as is `refused`."""
+    """Requests a second, like `refused`."""
     refused: Mean = Mean()
     open_tokens: float = 0.0
-    """Those that have been counted of the answers that are still under way."""
+    """The tokens that have been counted so far for the answers that are still open."""
     last_itl: float = 0.0
-    """The mean of the latest tick that counted any token."""
+    """The mean inter-token latency of the latest tick that counted any token."""
     active: float = 0.0
     """The requests that were open at the last tick."""
 
@@ -70,23 +70,21 @@ class Traffic:
 
     @property
     def _rate_seconds(self) -> float:
-        """Where answers take long, few requests arrive, and a rate needs longer to show."""
+        """The memory of a rate. It grows with answers' duration, since fewer requests arrive."""
         return max(RATE_SECONDS, self.answer_tokens * self.itl.value / 4)
 
     def _variance(self, sample: Sample, seconds: float) -> float:
-        """Answers side by side see the same steps, so a tick's mean is over few separate groups."""
+        """Returns a tick's variance. Concurrent answers share steps, so they count as a group."""
         if not (sample.itl.count and (mean := self.itl.value)):
             return 0.0
         groups = sample.pool.ranks * max(seconds / (self.answer_tokens * mean), 1)
-        # A lasting change of level is no spread, so it counts only once.
+        # A lasting change of level is not spread, so it counts only once.
         off = min(abs(sample.itl.mean / usual - 1) for usual in (mean, self.last_itl))
         return min(off**2 * min(groups, MOST_GROUPS), 1)
 
     def _open_tokens(self, sample: Sample) -> float:
-        """The ends of some answers are never counted, so this sum must not grow without bound.
-
-        It exceeds what the usual answers explain only as far as every request is accounted for.
-        """
+        """Returns the new `open_tokens`, with a cap, since some answers' ends are never counted."""
+        # The sum exceeds what mean answers explain only as far as every request is accounted for.
         counted = self.open_tokens + sample.itl.count + sample.finished - sample.output_tokens
         expected = self.active + sample.offered - sample.refused - sample.finished
         kept = min(sample.active / expected, 1) ** 2 if expected > 0 else 0
@@ -118,7 +116,7 @@ class Traffic:
 
 @dataclass(frozen=True, slots=True)
 class Tick:
-    """What one step of the law looks at."""
+    """The inputs of one step of the control law."""
 
     sample: Sample
     before: Sample
@@ -126,8 +124,12 @@ class Tick:
     traffic: Traffic
     now: float
     seconds: float
-    """Since the last tick."""
+    """The time since the last tick."""
 
 
 def clamp(value: float, low: float, high: float) -> float:
     return max(low, min(value, high))
+
+
+def rounded(value: float, digits: int = 3) -> float:
+    return float(f"{value:.{digits}g}")

@@ -1,1 +1,1 @@
-"""From observed traffic to recommended limits."""
+"""The tuner of `Recommend` and `Apply`: finds a gate's limits from what Prometheus has recorded."""

@@ -1,4 +1,4 @@
-"""From an observation to a recommendation, or to the reason why there is none."""
+"""Turns an observation into a recommendation, or into the reason why there is none."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,15 +21,15 @@ from dgd_admission.tuning.subject import Subject, TunedPool
 DEAD_BAND = 0.04
 """The share of goodput that new limits must add to be worth a restart."""
 _SATISFIED = 0.95
-"""With this share of the requests good, nothing needs to change."""
+"""If this share of the requests meets the objective, nothing needs to change."""
 _HOPELESS = 0.1
 _NO_LOSS = 0.01
 _UNEXPLAINED = 0.7
-"""Below this share of what the model expects of today's limits, it does not fit the traffic."""
+"""Goodput below this share of the prediction for the current limits refutes the model."""
 
 
 @dataclass(frozen=True)
-class Advice:
+class Recommendation:
     report: GraphAdvice
     gates: Gates
     """Empty unless the reason is `Recommended`."""
@@ -42,8 +42,8 @@ def advise(
     seen: Observation,
     known: Mapping[str, Sequence[Point]],
     dead_band: float = DEAD_BAND,
-) -> Advice:
-    """`known` holds the points measured under earlier limits, on traffic of this shape."""
+) -> Recommendation:
+    """Recommends limits. `known` has the points measured under earlier limits on like traffic."""
     points = _points(subject, seen, known)
     model, offered = fit(subject, seen, points), seen.current.offered
     today = observed(subject, seen)
@@ -56,8 +56,8 @@ def advise(
         desired_replicas=_demand(model, offered, today),
     )
 
-    def conclude(gates: Gates, **fields: object) -> Advice:
-        return Advice(report.model_copy(update=fields), gates, today.goodput, points)
+    def conclude(gates: Gates, **fields: object) -> Recommendation:
+        return Recommendation(report.model_copy(update=fields), gates, today.goodput, points)
 
     must_move = any(pool.out_of_bounds for pool in subject.pools)
     if today.goodput >= _SATISFIED * offered and not must_move:
@@ -71,28 +71,28 @@ def advise(
     hints = tuple(_router_hints(model, peak, offered))
     shortage = _shortage(model, best, peak, offered)
     present = model.present_gates()
-    # Two figures from one model share its errors, so a gain must show against both.
+    # Two predictions of one model share its errors, so a gain must also beat the measurement.
     baseline = max(today.goodput, model.predict(present, offered).goodput if present else 0)
     gates = search.bounded(model, _fewest_restarts(model, best, offered))
     unchanged = all(pool.gate == gates[pool.component] for pool in subject.pools)
     if not must_move and (unchanged or baseline >= (1 - dead_band) * peak.goodput):
         if today.goodput < _UNEXPLAINED * baseline:
             message = (
-                f"{report.message}, which steady traffic at this rate does not explain; look for "
-                "bursts, a backlog or a slow pod"
+                f"{report.message}, although steady traffic at this rate should do better; check "
+                "for bursts, a backlog or a slow pod"
             )
             return conclude({}, reason=TuningReason.NOT_ENOUGH_DATA, message=message)
         if shortage:
-            message = f"other limits would gain next to nothing, and {shortage}"
+            message = f"other limits would add almost no goodput, and {shortage}"
             return conclude({}, reason=TuningReason.ADD_CAPACITY, message=message, hints=hints)
         return conclude({}, message=f"{report.message}; no limits would do better", hints=hints)
-    # Goodput falls off a cliff just above the right limit, so a figure needs a measurement near it.
-    known_ground = _is_level(seen.current) and model.is_measured(gates, offered)
-    predicted = _rates(model.predict(gates, offered)) if known_ground else None
+    # Goodput drops sharply just above the right limit, so a prediction needs a point near it.
+    is_measured = _is_level(seen.current) and model.is_measured(gates, offered)
+    predicted = _rates(model.predict(gates, offered)) if is_measured else None
     return conclude(
         gates,
         reason=TuningReason.RECOMMENDED,
-        message=f"{describe(gates)} {_outlook(today, predicted)}",
+        message=f"{describe(gates)} (request/waiting/queue) {_outlook(today, predicted)}",
         predicted=predicted,
         pools=tuple(_pool_advice(model, pool, gates) for pool in subject.pools),
         hints=(shortage, *hints) if shortage else hints,
@@ -143,7 +143,7 @@ def _points(
 
 
 def _fewest_restarts(model: QueueModel, gates: Gates, offered: float) -> Gates:
-    """Leaves a pool as it is where changing it adds nothing."""
+    """Keeps a pool's current limits where changing them adds no goodput."""
     enough = (1 - _NO_LOSS) * model.predict(gates, offered).goodput
     for component, gate in (model.present_gates() or {}).items():
         if model.predict({**gates, component: gate}, offered).goodput >= enough:
@@ -152,14 +152,14 @@ def _fewest_restarts(model: QueueModel, gates: Gates, offered: float) -> Gates:
 
 
 def _obstacle(model: QueueModel, best: Gates, peak: Prediction, offered: float) -> str | None:
-    """Why no limits can meet the objective, if that is so."""
+    """Returns why no limits can meet the objective, or None if some can."""
     subject = model.subject
     ttft = sum(engine.first(1) for engine in model.engines.values())
     itl = model.engines[subject.generating.component].itl(1)
     for name, alone, limit in zip(("ttft", "itl"), (ttft, itl), subject.objective, strict=True):
         if alone > limit:
             return (
-                f"even for a request that ran alone {name.upper()} would be about {_time(alone)}, "
+                f"{name.upper()} would be about {_time(alone)} even for a request that ran alone, "
                 f"so no limit gives {_time(limit)}; raise `tuning.{name}` or use a faster engine"
             )
     if peak.goodput < _HOPELESS * min(offered, search.capacity(model, best)):
@@ -171,7 +171,7 @@ def _obstacle(model: QueueModel, best: Gates, peak: Prediction, offered: float) 
 
 
 def _shortage(model: QueueModel, best: Gates, peak: Prediction, offered: float) -> str | None:
-    """What to add, if the best limits still lose requests for want of capacity."""
+    """Describes the replicas to add, if even the best limits lose requests for lack of capacity."""
     if peak.goodput >= _SATISFIED * offered:
         return None
     needs = []
@@ -191,7 +191,7 @@ def _shortage(model: QueueModel, best: Gates, peak: Prediction, offered: float) 
 
 
 def _demand(model: QueueModel, offered: float, today: Prediction) -> dict[str, int]:
-    """The replicas that serve all that is offered in time, under the limits that there are."""
+    """Returns the replicas that serve all offered requests on time under the current limits."""
     found = {}
     for pool in model.subject.pools:
         fullest = search.fullest_gate(model, pool)

@@ -8,11 +8,11 @@ from typing import TypeAlias
 NORMAL = statistics.NormalDist()
 
 Buckets: TypeAlias = Mapping[float, float]
-"""The cumulative rate, by the upper edge."""
+"""The cumulative rate of first tokens, by a bucket's upper edge."""
 
 
 def share_within(buckets: Buckets, limit: float) -> float:
-    """The share of first tokens within `limit`, which need not be the edge of a bucket.
+    """Returns the share of first tokens within `limit`, which need not be a bucket's edge.
 
     Between two edges the latencies are taken as log-normal. Taking them as uniform, as
     `histogram_quantile` does, overstates a tail that ends early in a wide bucket.
@@ -32,7 +32,7 @@ def share_within(buckets: Buckets, limit: float) -> float:
 
 
 def summed(histograms: Iterable[Buckets]) -> dict[float, float]:
-    """At every edge that any of them has. Empty where none has counted anything."""
+    """Adds histograms at every edge that any has. The result is empty if none counted anything."""
     busy = [each for each in histograms if each.get(math.inf)]
     return {
         edge: sum(

@@ -1,4 +1,4 @@
-"""What Prometheus showed of one graph. Every number here was really measured."""
+"""What Prometheus showed of one graph. Every number here was measured, and none is predicted."""
 
 import math
 import statistics
@@ -24,10 +24,10 @@ class PoolSample:
     """Requests in the gate's queue."""
     admitted: float
     """Requests let into the engine each second."""
-    held: float
-    """Running plus queued, from a counter: free of the noise that scraping gives small gauges."""
+    in_pod: float
+    """Running plus queued requests, from a counter, which is less noisy than small gauges."""
     kv_usage: float = 0.0
-    """The share of the KV cache in use. Zero where the engine does not say."""
+    """The share of the KV cache in use. Zero where the engine does not report it."""
 
     @property
     def wait(self) -> float:
@@ -36,7 +36,7 @@ class PoolSample:
 
     @property
     def level(self) -> bool:
-        """Whether one concurrency describes the window: it swung little, or as chance has it."""
+        """Whether one concurrency describes the window: it varied little, or only by chance."""
         return self.running_variance <= max((self.running / 2) ** 2, _SWING * self.running)
 
 
@@ -61,14 +61,14 @@ class Observation:
     window: int
     current: Sample
     earlier: tuple[Sample, ...]
-    """The same pods in the windows before."""
+    """Samples of the same pods in the earlier windows."""
     ttft_buckets: Mapping[float, float]
     """The cumulative rate of first tokens, by the upper edge of their latency."""
     itl_moments: tuple[tuple[float, float], ...]
     """The mean inter-token latency and the token rate, from one scrape to the next."""
     scrape_interval: float
     drift: float
-    """That of the window's `steadiness.Change`, in the rate or in a length."""
+    """The drift of the window's sharpest change in the rate or in a length."""
 
     @property
     def steady(self) -> bool:

@@ -1,7 +1,7 @@
 """The PromQL behind an observation.
 
-No series of Dynamo's names a graph, and the legacy gate's have no labels at all. So everything is
-selected by `namespace` and `pod`, which any PodMonitor adds. That also leaves out deleted pods.
+No series of Dynamo's names a graph, and the legacy gate's series have no labels at all. So queries
+select by `namespace` and `pod`, which any PodMonitor adds. That also leaves out deleted pods.
 """
 
 import json
@@ -13,14 +13,14 @@ _GATE = "dynamo_backend_admission_"
 
 FRONTEND_HEARTBEATS = (f"{_FRONTEND}disconnected_clients", f"{_FRONTEND}model_ready")
 WORKER_HEARTBEATS = ("dynamo_component_inflight_requests",)
-"""Series that need no request in order to appear, unlike most. Any one of them will do."""
+"""Series that exist before the first request, unlike most. Any one of them shows a scrape."""
 
 SHED = 'error_type=~"overload|unavailable"'
 """Matches the refusals among the frontend's `requests_total`."""
 
 
 def pods_selector(namespace: str, pods: Iterable[str]) -> str:
-    """Label matchers for exactly these pods. Their common prefix is said once, for a short URL."""
+    """Returns label matchers for exactly these pods. A common prefix keeps the URL short."""
     names = sorted(pods)
     prefix = names[0]
     while not names[-1].startswith(prefix):
@@ -30,13 +30,13 @@ def pods_selector(namespace: str, pods: Iterable[str]) -> str:
 
 
 def per_pod(expression: str, *labels: str) -> str:
-    """One sum for each pod, also where two PodMonitors or two Prometheus replicas scrape it."""
+    """Sums by pod, without counting twice where two PodMonitors or Prometheus replicas scrape."""
     by = ",".join(("pod", *labels))
     return f"avg by ({by}) (sum by ({by},job,prometheus,prometheus_replica) ({expression}))"
 
 
 def scrapes(heartbeats: Iterable[str], selector: str, seconds: int) -> str:
-    """How often each pod was scraped."""
+    """Returns the query for how often each pod was scraped."""
     return " or ".join(
         f"max by (pod) (count_over_time({metric}{{{selector}}}[{seconds}s]))"
         for metric in heartbeats
@@ -44,7 +44,7 @@ def scrapes(heartbeats: Iterable[str], selector: str, seconds: int) -> str:
 
 
 def rejected(by_outcome: str, by_counter: str) -> str:
-    """The greater of the frontend's two counts of refusals, each of which can miss some.
+    """Returns the greater of the frontend's two counts of refusals, since each can miss some.
 
     `model_rejection_total` misses those of the router's queue, and a migrated request that finds
     no other worker. `SHED` goes by the HTTP code in older releases, and misses an unusual one.
@@ -53,7 +53,7 @@ def rejected(by_outcome: str, by_counter: str) -> str:
 
 
 def frontend(selector: str, seconds: int) -> dict[str, str]:
-    """The queries for the fields of `observation.Sample`."""
+    """Returns the queries for the fields of `observation.WindowSample`."""
 
     def read(function: str, metric: str, matcher: str = "") -> str:
         return per_pod(f"{function}({_FRONTEND}{metric}{{{selector}{matcher}}}[{seconds}s])")
@@ -86,7 +86,7 @@ def frontend(selector: str, seconds: int) -> dict[str, str]:
 
 
 def pool(selector: str, seconds: int) -> dict[str, str]:
-    """The queries for the fields of `observation.PoolSample`, on either kind of gate or none."""
+    """Returns the queries for the fields of `observation.PoolSample`, for any gate or none."""
 
     def read(function: str, metric: str, matcher: str = "") -> str:
         return per_pod(f"{function}({metric}{{{selector}{matcher}}}[{seconds}s])")
@@ -95,12 +95,12 @@ def pool(selector: str, seconds: int) -> dict[str, str]:
         return read(function, f"dynamo_component_{metric}", ',dynamo_endpoint="generate"')
 
     def counted(function: str, at_gate: str, at_handler: str) -> str:
-        """A gate that has no limit is off, and its series stay at zero."""
+        """Reads the gate's series, or the handler's if the gate has no limit and so is off."""
         gate_is_on = f"{read('max_over_time', f'{_GATE}request_admit_total')} > 0"
         gate = f"{read(function, f'{_GATE}{at_gate}')} and {gate_is_on}"
         return f"({gate}) or {component(function, at_handler)}"
 
-    # The legacy gate holds one more request outside its queue, waiting for a permit.
+    # The legacy gate keeps one more request outside its queue, where it waits for a permit.
     legacy_queued = (
         f"{read('avg_over_time', 'dynamo_request_queue')}"
         f" + {read('rate', 'dynamo_work_handler_permit_wait_seconds_sum')}"
@@ -115,7 +115,7 @@ def pool(selector: str, seconds: int) -> dict[str, str]:
         "queued": f"{queued} or {legacy_queued}",
         "admitted": counted("rate", "request_admit_total", "requests_total"),
         # Only the per-rank gate counts its queue in a request's duration.
-        "held": f"({duration} and {queued}) or {duration} + {legacy_queued}",
+        "in_pod": f"({duration} and {queued}) or {duration} + {legacy_queued}",
     }
     kv_usage = (
         f"avg(avg_over_time(vllm:kv_cache_usage_perc{{{selector}}}[{seconds}s])) or vector(0)"
@@ -129,6 +129,6 @@ def ttft_buckets(selector: str, seconds: int) -> str:
 
 
 def latest_itl(part: str, selector: str, seconds: int) -> str:
-    """The `sum` or `count` of inter-token latencies, between the last two scrapes."""
+    """Returns the query for the `sum` or `count` of inter-token latency over the last scrape."""
     metric = f"{_FRONTEND}inter_token_latency_seconds_{part}"
     return f"sum({per_pod(f'irate({metric}{{{selector}}}[{seconds}s])')})"

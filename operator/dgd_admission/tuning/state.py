@@ -1,4 +1,4 @@
-"""What the tuner remembers of a graph. It lives in an annotation, so it outlasts the operator."""
+"""What the tuner remembers about a graph, stored in an annotation so that it outlasts a restart."""
 
 import json
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ def _plausible(points: tuple[Point, ...]) -> tuple[Point, ...]:
 
 
 class Before(Stored):
-    """How things stood before a step that has not been checked yet."""
+    """The limits and results before a step whose outcome has not been checked yet."""
 
     tuned: str
     goodput: float
@@ -40,20 +40,20 @@ class State(Stored):
     before: Before | None = None
     engines: str = ""
     lengths: tuple[PositiveFloat, PositiveFloat] | None = None
-    """With `engines`: what `before` and the fields below hold for."""
+    """`before` and the fields below are valid only for these lengths and these `engines`."""
     points: dict[str, Annotated[tuple[Point, ...], AfterValidator(_plausible)]] = {}  # noqa: RUF012
     undone: tuple[dict[str, GateLimits], ...] = ()
     """Limits that were tried and made things worse."""
     steps: NonNegativeInt = 0
-    """In a row, on traffic of this shape."""
+    """The consecutive steps on traffic of this shape."""
 
     @classmethod
     def read(cls, annotations: Mapping[str, str], reported: LastStep | None = None) -> Self:
-        """`reported` is the policy status's copy of the last step. The later of the two counts."""
+        """Reads the state. `reported` is the last step in the policy's status; the later wins."""
         try:
             state = cls.model_validate_json(annotations.get(TUNER_STATE_ANNOTATION, "{}"))
         except ValidationError:
-            state = cls()  # It can all be measured again.
+            state = cls()  # Everything in a damaged state can be measured again.
         if reported and not (state.last_step and state.last_step.time >= reported.time):
             return state.model_copy(update={"last_step": reported, "before": None})
         return state
@@ -61,8 +61,8 @@ class State(Stored):
     def text(self) -> str:
         return self.model_dump_json(by_alias=True, exclude_defaults=True)
 
-    def holding_for(self, shape: TrafficShape, engines: str) -> "State":
-        """Without the evidence from other workers, or from traffic of another shape."""
+    def valid_for(self, shape: TrafficShape, engines: str) -> "State":
+        """Drops the evidence if it comes from other workers or from traffic of another shape."""
         if (
             self.engines == engines
             and self.lengths
@@ -73,7 +73,7 @@ class State(Stored):
 
 
 def tuned_text(gates: Mapping[str, GateLimits]) -> str:
-    """The value of `TUNED_ANNOTATION` for these limits."""
+    """Returns the value of `TUNED_ANNOTATION` for these limits."""
     pools = {
         component: {
             Limit.REQUEST_LIMIT: gate.request,

@@ -1,4 +1,4 @@
-"""Whether a window holds one kind of traffic, or a blend whose means describe neither part."""
+"""Tells a window of steady traffic from a blend of two kinds, whose means describe neither."""
 
 import math
 import statistics
@@ -16,19 +16,19 @@ class Change(NamedTuple):
     """The sharpest difference between the traffic before some moment and after it."""
 
     drift: float
-    """A factor, scaled to what it would mean between two halves: a short part is noisier."""
+    """The ratio of the two parts, scaled to two equal halves, because a short part is noisier."""
     at: float
-    """The end of the first slice after it."""
+    """The end of the first slice after the change."""
 
 
 def slice_seconds(window: int, scrape_interval: float, offered: float) -> int:
-    """Short enough to show a recent change, and long enough to hold scrapes and requests."""
+    """Returns a slice that can show a recent change, and still has enough scrapes and requests."""
     wanted = max(window / _MOST_SLICES, 2 * scrape_interval, _REQUESTS_PER_SLICE / offered)
     return min(math.ceil(wanted), window // 3)
 
 
 def sharpest_change(figures: Iterable[Mapping[float, float]]) -> Change:
-    """Each figure, such as the rate or a length, is given by the end of its slice."""
+    """Finds the sharpest change in any figure, such as a rate. Keys are the ends of slices."""
     changes = [Change(1.0, 0.0)]
     for figure in figures:
         times = sorted(figure)

@@ -22,7 +22,7 @@ from dgd_admission.graph.model import Component
 from dgd_admission.in_force.pod_state import is_ready
 
 _MOST_PER_POD = 4096
-"""The search takes time in proportion to the requests in a pod, and a DGD can claim any number."""
+"""The search takes time in proportion to the requests in a pod, and a DGD can state any number."""
 
 
 class HoldError(Exception):
@@ -44,14 +44,14 @@ class GateLimits(NamedTuple):
 
 
 class Objective(NamedTuple):
-    """The longest latencies in seconds. One that the policy leaves out is infinite."""
+    """The longest latencies in seconds. A latency that the policy leaves out is infinite."""
 
     ttft: float
     itl: float
 
 
 class Reported(NamedTuple):
-    """The limits that a pool's pods were given, and the `max_num_seqs` that they registered."""
+    """The limits that a pool's pods run with, and the `max_num_seqs` that they registered."""
 
     request: int | None
     queue: int | None
@@ -65,7 +65,7 @@ class Reported(NamedTuple):
 
     @property
     def gate(self) -> GateLimits | None:
-        """A lower waiting limit can hold the engine far below what the request limit allows."""
+        """The limits, or None if one is unset or a lower waiting limit throttles the engine."""
         if self.request is None or self.queue is None or (self.waiting or math.inf) < self.request:
             return None
         return GateLimits(self.request, self.queue)
@@ -76,10 +76,10 @@ class TunedPool:
     component: str
     pods: tuple[str, ...]
     gate_count: int
-    """The pods that take requests: of a multinode replica, the leader or all of them."""
+    """The pods that take requests. A multinode replica has a gate in its leader or in every pod."""
     ranks: int
     gate: GateLimits | None
-    """The limits that its pods run with. None where there are none, or this cannot hold them."""
+    """The current limits. None if there are none, or `GateLimits` cannot express them."""
     lowest: int = 1
     highest: int = MAX_LIMIT
     """The range of the request limit: the policy's bounds, within what the engine can run."""
@@ -100,10 +100,10 @@ class Subject:
     cooldown: float
     frontends: tuple[str, ...]
     router_mode: str | None
-    """That of the prefill pool, the only one whose back-off counts."""
+    """The prefill pool's router mode. No other router's back-off affects the model."""
     prefill: TunedPool | None
     generating: TunedPool
-    """The decode pool, or the aggregated one."""
+    """The decode pool, or the aggregated pool."""
     serving_since: float
     """When the newest of these pods became ready, or one was last scaled away."""
     migration_limit: int = 0
@@ -111,7 +111,7 @@ class Subject:
     engines: str = ""
     """A fingerprint of the workers' settings, apart from the gate's and the number of replicas."""
     revision_since: float | None = None
-    """Since when every component has had one of these pods. Scaling does not move it."""
+    """Since when every component has had one of its current pods. Scaling does not change it."""
 
     @property
     def pools(self) -> tuple[TunedPool, ...]:
@@ -121,13 +121,13 @@ class Subject:
 def subject_of(
     plan: Plan, tuning: Tuning, pods: Sequence[Json], reported: Mapping[str, Reported]
 ) -> Subject:
-    """Where a pool is not in `reported`, its pods are taken to run as planned."""
+    """Builds the subject. A pool that `reported` lacks is assumed to run its planned limits."""
     frontends = [c for c in plan.graph.components if c.runs_frontend and c.replicas]
     running = [pool for pool in plan.pools if pool.component.replicas and pool.role != Role.ENCODE]
     prefill = [pool for pool in running if pool.role == Role.PREFILL]
     generating = [pool for pool in running if pool.role != Role.PREFILL]
     if not frontends:
-        raise HoldError(TuningReason.NOT_TUNABLE, "it runs no frontend, where latency is measured")
+        raise HoldError(TuningReason.NOT_TUNABLE, "the graph has no frontend to measure latency")
     if len(generating) != 1 or len(prefill) > 1:
         raise HoldError(
             TuningReason.NOT_TUNABLE,
@@ -164,10 +164,10 @@ def _fingerprint(pools: Sequence[PoolPlan]) -> str:
 
 
 def _settings(pool: PoolPlan) -> list[object]:
-    """The engine's environment counts apart from its component: the graph's `env` is in it."""
+    """Lists a pool's settings. The engine's environment adds the graph's `env` to them."""
     worker = pool.component.worker
     env = worker.pods[0].engine.env if worker else {}
-    # Only a policy's budget is listed, so that the stored fingerprints of other pools still hold.
+    # Only a policy's budget is listed, so that the stored fingerprints of other pools stay valid.
     budget = pool.limits[Limit.MAX_NUM_BATCHED_TOKENS]
     injected = [budget] if budget.origin == Origin.POLICY else []
     return [
@@ -226,16 +226,16 @@ def _tuned_pool(
 
 
 def _ready_pods(component: Component, pods: Sequence[Json]) -> dict[str, float]:
-    """When each of a component's serving pods became ready, by name."""
+    """Returns when each of a component's serving pods became ready, by pod name."""
     ready = {}
     for pod in pods:
         metadata = pod["metadata"]
         if metadata.get("labels", {}).get(DYNAMO_COMPONENT_LABEL) != component.name:
             continue
         if metadata.get("deletionTimestamp"):
-            # Its last requests still count in the frontend's metrics.
+            # The pod's last requests still count in the frontend's metrics.
             raise HoldError(
-                TuningReason.ROLLOUT_IN_PROGRESS, f"pod {metadata['name']} is still ending"
+                TuningReason.ROLLOUT_IN_PROGRESS, f"pod {metadata['name']} is still terminating"
             )
         if is_ready(pod):
             since = datetime.fromisoformat(condition_of(pod, "Ready")["lastTransitionTime"])

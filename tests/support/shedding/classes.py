@@ -7,7 +7,7 @@ from dgd_admission.admission.objectives import DEFAULT_PERCENTILE, GraphClass, O
 from e2e.rig.traffic import Arrival, Traffic
 from tests.support.shedding.engine import LARGE_DENSE, MIXTURE_OF_EXPERTS, MOCKER
 from tests.support.shedding.scenes import arrivals, tally
-from tests.support.shedding.world import World, hold
+from tests.support.shedding.world import World, steer
 
 CHAT = GraphClass("chat", (), priority=1)
 BATCH = GraphClass("batch", (), objective=Objective(ttft=30), counts_as_demand=False)
@@ -73,19 +73,19 @@ class Scene:
 
     def run(self, until, percentile=DEFAULT_PERCENTILE):
         classes = Objectives(self.rig.objective, classes=self.classes).classes_for(None)
-        self.state = hold(self.world, self.rig.objective, until, self.state, classes, percentile)
+        self.state = steer(self.world, self.rig.objective, until, self.state, classes, percentile)
         return self
 
-    def fates(self, name, start, end):
+    def outcomes(self, name, start, end):
         jobs = [job for job in self.world.jobs if job.class_name == name]
         return tally(self.world, start, end, self.rig.objective, jobs)
 
     def on_time(self, name, start, end):
         """Of the offered requests."""
-        fates = self.fates(name, start, end)
-        return fates["met"] / fates.total()
+        outcomes = self.outcomes(name, start, end)
+        return outcomes["met"] / outcomes.total()
 
     def used(self, name, start, end):
         """The share of the pool's time that the class's answers took."""
-        fates = self.fates(name, start, end)
-        return (fates["met"] + fates["late"]) * self._costs[name] / (end - start)
+        outcomes = self.outcomes(name, start, end)
+        return (outcomes["met"] + outcomes["late"]) * self._costs[name] / (end - start)

@@ -13,7 +13,7 @@ FLUSH_TOKENS = 64
 @dataclass(frozen=True)
 class Engine:
     decode: Callable[[int, float], float]
-    """The seconds of a step, by its requests and the tokens that they hold in the KV cache."""
+    """The seconds of a step, by its requests and the tokens that they have in the KV cache."""
     prefill: Callable[[int, int], float]
     """The seconds that a step gains by prefilling tokens, and by the tokens before those."""
     kv_tokens: int
@@ -82,7 +82,7 @@ class Rank:
     def __init__(self, role, engine, clock, events):
         self.role, self.engine, self._clock, self._events = role, engine, clock, events
         self.queue, self.prefilling, self.decoding = deque(), [], set()
-        self.used = self.booked = self.backlog = 0
+        self.used = self.tracked = self.backlog = 0
         self.last_gap = 0.0
         self._cache, self._shared = OrderedDict(), Counter()
         self._gaps, self._due = [], defaultdict(list)
@@ -127,10 +127,10 @@ class Rank:
         return len(self._gaps) - job.first_step + 1 if job in self.decoding else 0
 
     def _book(self, job, change):
-        """A prefix that requests share is booked once."""
-        self.booked += change * job.prompt
+        """A prefix that requests share is tracked once."""
+        self.tracked += change * job.prompt
         for block in job.blocks[:-1]:
-            self.booked -= change * BLOCK_TOKENS * (self._shared[block] > (change < 0))
+            self.tracked -= change * BLOCK_TOKENS * (self._shared[block] > (change < 0))
             self._shared[block] += change
 
     def _remember(self, blocks):

@@ -7,19 +7,19 @@ from dataclasses import replace
 from dgd_admission.admission.objectives import Objective
 from e2e.rig.traffic import Arrival, Traffic
 from tests.support.shedding.engine import MOCKER
-from tests.support.shedding.world import World, hold
+from tests.support.shedding.world import World, steer
 
 OBJECTIVE = Objective(ttft=1, itl=0.1)
-CALM, BURST = Traffic(2.6, 256, 48, 0.5), Traffic(11.4, 256, 48, 0.5)
+LOW_LOAD, BURST = Traffic(2.6, 256, 48, 0.5), Traffic(11.4, 256, 48, 0.5)
 """For one rank of `MOCKER`, which serves 3.9 such requests a second within `OBJECTIVE`."""
 SLOW_PREFILL = replace(MOCKER, slowness=10)
 
 
-def arrivals(traffic, start, end, seed=0, clump=1):
-    """Random arrivals at the rate of `traffic`, in clumps of that many."""
+def arrivals(traffic, start, end, seed=0, burst_size=1):
+    """Random arrivals at the rate of `traffic`, in bursts of `burst_size`."""
     rng, at, found = random.Random(f"{seed} {start} {traffic}"), start, []
-    while (at := at + rng.expovariate(traffic.rate / clump)) < end:
-        found += [Arrival(at, *traffic.lengths(rng)) for _ in range(clump)]
+    while (at := at + rng.expovariate(traffic.rate / burst_size)) < end:
+        found += [Arrival(at, *traffic.lengths(rng)) for _ in range(burst_size)]
     return found
 
 
@@ -36,7 +36,7 @@ def play(world, *phases, objective=OBJECTIVE, state=None, seed=0):
     end = world.now
     for seconds, traffic in phases:
         world.offer(arrivals(traffic, end, end := end + seconds, seed))
-    return hold(world, objective, end, state)
+    return steer(world, objective, end, state)
 
 
 def warmed_up(world, *phases, seed=0):
@@ -53,12 +53,12 @@ def tally(world, start=0, end=float("inf"), objective=OBJECTIVE, jobs=None):
     world.run_until(1e9)
     ttft, itl = (half or float("inf") for half in (objective.ttft, objective.itl))
 
-    def fate(job):
+    def outcome(job):
         if job.outcome != "done":
             return "refused" if job.outcome == "rejected" else job.outcome
         return "met" if job.ttft <= ttft and job.itl <= itl else "late"
 
-    return Counter(fate(job) for job in jobs or world.jobs if start <= job.at < end)
+    return Counter(outcome(job) for job in jobs or world.jobs if start <= job.at < end)
 
 
 def on_time(counts):

@@ -57,7 +57,7 @@ class World:
         """The two thresholds of each class's frontend, in place of those."""
         self.now, self.jobs, self.refused_after_prefill = 0.0, [], 0
         self.phantom = Bookings(0, 0)
-        """What a frontend that has died left booked on each rank."""
+        """The router load that a frontend which has died left on each rank."""
         self.sizes = ()
         """Those of the router's policy file."""
         self.bytes_per_token = None
@@ -106,8 +106,8 @@ class World:
 
     def sample(self, classes=()):
         engine, active = self._decode[0].engine, sum(rank.requests for rank in self.ranks)
-        bookings = Bookings(
-            fmean(map(self._booked_share, self._decode)),
+        router_load = Bookings(
+            fmean(map(self._tracked_share, self._decode)),
             fmean(rank.backlog for rank in self._prefill or self._decode) + self.phantom.backlog,
         )
         sample = Sample(
@@ -120,7 +120,7 @@ class World:
             ),
             active=active,
             waiting=active - sum(len(rank.decoding) for rank in self._decode),
-            bookings=bookings if self._router == "kv" else None,
+            router_load=router_load if self._router == "kv" else None,
             busy_ranks=sum(rank.backlog > 0 for rank in self._prefill or self._decode),
             last_gap=fmean([rank.last_gap for rank in self._decode if rank.last_gap] or [0]),
             quickest=min(self._latest.values(), default=(math.inf, 0)),
@@ -195,19 +195,19 @@ class World:
             for meter in self._meters_of(job) if made else ():
                 meter.lengths.append(made)
 
-    def _booked_share(self, rank):
-        return rank.booked / rank.engine.kv_tokens + self.phantom.kv_share
+    def _tracked_share(self, rank):
+        return rank.tracked / rank.engine.kv_tokens + self.phantom.kv_share
 
     def _busy(self, rank, job):
         kv_share, tokens = self.by_class.get(job.class_name, (self.kv_share, self.tokens))
         reported = min(rank.engine.reported_share * rank.used / rank.engine.kv_tokens, 1)
         backlog = rank.backlog + self.phantom.backlog * (rank.role != "decode")
-        booked = self._booked_share(rank) > kv_share or backlog > tokens
-        return reported > kv_share or (booked and self._router == "kv")
+        tracked = self._tracked_share(rank) > kv_share or backlog > tokens
+        return reported > kv_share or (tracked and self._router == "kv")
 
     def _route(self, job, ranks):
         free = [rank for rank in ranks if not self._busy(rank, job)]
-        rank = min(free, key=lambda r: r.booked + r.backlog - r.cached(job), default=None)
+        rank = min(free, key=lambda r: r.tracked + r.backlog - r.cached(job), default=None)
         if rank and rank.requests < self._limits.get(rank.role, math.inf):
             rank.take(job)
         else:
@@ -215,7 +215,7 @@ class World:
             self._count(job, refused=1, at_gate=bool(rank))
 
 
-def hold(world, objective, until, state=None, classes=(), percentile=DEFAULT_PERCENTILE):
+def steer(world, objective, until, state=None, classes=(), percentile=DEFAULT_PERCENTILE):
     """Runs the law on the world once a second, and returns its state."""
     state = state or law.State()
     while world.now < until:

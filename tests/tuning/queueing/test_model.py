@@ -62,7 +62,7 @@ def test_extreme_loads_on_a_large_pod_stay_finite(arrivals):
     assert sum(delay.share for delay in result.delays) == pytest.approx(1, abs=0.01)
 
 
-def test_retries_on_other_replicas_fill_the_pods_and_spare_the_bursts(seen):
+def test_retries_on_other_replicas_fill_the_pods_and_absorb_the_bursts(seen):
     subject = World().subject()
     subject = dataclasses.replace(
         subject, generating=dataclasses.replace(subject.generating, gate_count=3)
@@ -89,7 +89,7 @@ def test_a_curve_rises_though_an_older_measurement_contradicts_the_newest():
     assert curve(32) > curve(16)
 
 
-def test_one_crowded_measurement_does_not_put_the_objective_out_of_reach():
+def test_one_measurement_under_overload_does_not_make_the_objective_infeasible():
     assert Curve((36, 10.0), [], STEP_GROWTH, objective=1.0)(1) < 1.0
 
 
@@ -104,7 +104,7 @@ def test_the_room_in_an_engine_is_remembered_once_the_gate_hides_it():
 
 
 def test_requests_that_wait_inside_the_engine_do_not_count_as_its_load(seen):
-    pool = PoolSample(running=256, running_variance=0, queued=500, admitted=4, held=756)
+    pool = PoolSample(running=256, running_variance=0, queued=500, admitted=4, in_pod=756)
     sample = dataclasses.replace(seen.current, ttft=180, streams=22, pools={"worker": pool})
     point = points_of(sample, World().subject())["worker"]
     assert (point.load, point.room) == (23, 23)

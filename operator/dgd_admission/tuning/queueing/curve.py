@@ -1,4 +1,4 @@
-"""Latency against concurrency, from as little as one measurement."""
+"""Fits latency against concurrency, from as little as one measurement."""
 
 import bisect
 import itertools
@@ -12,22 +12,23 @@ class Growth(NamedTuple):
 
     least: float
     assumed: float
-    """Used until there is a second measurement."""
+    """The exponent to use until there is a second measurement."""
     most: float
 
 
 # A batch's step takes no less time as it grows (0), and at worst grows in proportion (1).
 STEP_GROWTH = Growth(0.1, 0.5, 1.0)
-# Prompts also wait for each other. Assuming proportion finds any gain that a lower limit holds.
+# Prompts also wait for each other. Assuming proportion finds any gain from a lower limit.
 FIRST_TOKEN_GROWTH = Growth(0.0, 1.0, 1.5)
 
 
 class Curve:
-    """Rises however noisy its measurements are.
+    """A curve that rises with concurrency, however noisy its measurements are.
 
-    It passes exactly through `anchor`, the newest of them. The others only lend their slopes.
-    Between two it runs midway between a straight line, which suits a batch's fixed and marginal
-    cost, and a power law, which suits an engine that gains from larger batches.
+    The curve passes exactly through `anchor`, the newest measurement, and takes only slopes from
+    the others. Between two measurements it runs midway between a straight line, which suits a
+    batch's fixed and marginal cost, and a power law, which suits an engine that gains from larger
+    batches.
     """
 
     def __init__(
@@ -65,10 +66,10 @@ class Curve:
 
 
 def _assumed(latency: float, growth: Growth, objective: float) -> float:
-    """The exponent for a single measurement.
+    """Returns the exponent for a single measurement.
 
-    Latency is about `a + b * concurrency`. If the objective can be met at all, `a` lies between
-    zero and the objective. Taken to lie midway, it tells where the objective will be met.
+    Latency is about `a + b * concurrency`. If the objective is feasible, `a` lies between zero and
+    the objective. Assuming the midpoint gives the concurrency at which the objective is met.
     """
     if latency < 1.01 * objective:
         return growth.assumed

@@ -7,20 +7,20 @@ from dgd_admission.tuning.queueing.model import Gates, QueueModel
 from dgd_admission.tuning.subject import GateLimits, TunedPool
 
 _OVERLOAD = 2.0
-"""Limits are also judged at this multiple of capacity, so that they hold when load rises."""
-_CALM = 0.7
-_CALM_REJECTIONS = 0.01
-"""At `_CALM` times capacity, bursts should lose no more than this share."""
-_PRICE_OF_CALM = 0.04
-"""The share of goodput that may be given up for that."""
+"""Limits are also scored at this multiple of capacity, so that they still work when load rises."""
+_LOW_LOAD = 0.7
+_LOW_LOAD_REJECTIONS = 0.01
+"""At `_LOW_LOAD` times capacity, bursts should lose no more than this share."""
+_LOW_LOAD_PRICE = 0.04
+"""The share of goodput that may be given up to meet `_LOW_LOAD_REJECTIONS`."""
 _NO_DIFFERENCE = 0.005
 _QUEUE_PER_REQUEST = 4
-"""Anything longer draws the warning `long-queue`."""
+"""A longer queue would cause the warning `long-queue`."""
 _GREATEST_CUT = 16
 
 
 def best_gates(model: QueueModel, offered: float) -> dict[str, GateLimits]:
-    """Improves one pool at a time, prefill first: what it lets through is decode's load."""
+    """Finds the best limits one pool at a time. Prefill is first, as it sets decode's load."""
     pools = model.subject.pools
     gates = {pool.component: fullest_gate(model, pool) for pool in pools}
     for _ in pools:
@@ -30,7 +30,7 @@ def best_gates(model: QueueModel, offered: float) -> dict[str, GateLimits]:
 
 
 def capacity(model: QueueModel, gates: Gates) -> float:
-    """The requests a second that these limits can pass, whatever their latency."""
+    """Returns the requests a second that these limits can pass, whatever their latency."""
     return min(pool_capacity(model, pool, gates[pool.component]) for pool in model.subject.pools)
 
 
@@ -40,7 +40,7 @@ def pool_capacity(model: QueueModel, pool: TunedPool, gate: GateLimits) -> float
 
 
 def bounded(model: QueueModel, gates: Gates) -> dict[str, GateLimits]:
-    """Keeps one step from cutting a pool to a sliver of what it runs now."""
+    """Keeps one step from cutting a request limit to a small fraction of the current load."""
     result = dict(gates)
     for pool in model.subject.pools:
         load = model.engines[pool.component].points[0].load
@@ -51,11 +51,11 @@ def bounded(model: QueueModel, gates: Gates) -> dict[str, GateLimits]:
 
 
 def fullest_gate(model: QueueModel, pool: TunedPool) -> GateLimits:
-    """The highest limit at which a full engine meets the objective."""
+    """Returns the highest limit at which a full engine meets the objective."""
     engine, objective = model.engines[pool.component], model.subject.objective
     meeting = (
         limit
-        for limit in _ladder(pool.lowest, model.ceiling(pool), 1.04)
+        for limit in _ladder(pool.lowest, model.highest_limit(pool), 1.04)
         if engine.itl(limit * pool.ranks) <= objective.itl
         and engine.first(limit * pool.ranks) <= objective.ttft
     )
@@ -71,8 +71,8 @@ def _best_gate(model: QueueModel, pool: TunedPool, gates: Gates, offered: float)
         return sum(model.predict(trial, load).goodput for load in loads) / len(loads)
 
     fullest = guess[pool.component].request
-    top = min(model.ceiling(pool), 2 * fullest + 2)
-    # Prefill may have to be held far below what it could do, to spare decode.
+    top = min(model.highest_limit(pool), 2 * fullest + 2)
+    # Prefill may need a limit far below its own capacity, to protect decode.
     bottom = pool.lowest if pool is model.subject.prefill else max(pool.lowest, fullest // 4)
     scores = {}
     for request in _ladder(bottom, top, 1.04):
@@ -81,20 +81,22 @@ def _best_gate(model: QueueModel, pool: TunedPool, gates: Gates, offered: float)
         for queue in _ladder(pool.shortest_queue, max(longest, pool.shortest_queue), 1.4):
             score = scores[GateLimits(request, queue)] = goodput(GateLimits(request, queue))
             highest = max(highest, score)
-            if score <= highest * (1 - _PRICE_OF_CALM):
-                break  # A longer queue is only later still.
+            if score <= highest * (1 - _LOW_LOAD_PRICE):
+                break  # A longer queue would only make more requests late.
     most = max(scores.values())
-    calm = _CALM * max(most, 1e-6)
+    low_load = _LOW_LOAD * max(most, 1e-6)
     losses = {
-        gate: max(model.predict({**gates, pool.component: gate}, calm).rejected, _CALM_REJECTIONS)
+        gate: max(
+            model.predict({**gates, pool.component: gate}, low_load).rejected, _LOW_LOAD_REJECTIONS
+        )
         for gate, score in scores.items()
-        if score >= most * (1 - _PRICE_OF_CALM)
+        if score >= most * (1 - _LOW_LOAD_PRICE)
     }
-    calmest = [gate for gate, loss in losses.items() if loss <= min(losses.values()) * 1.1]
-    most = max(scores[gate] for gate in calmest)
+    least_lossy = [gate for gate, loss in losses.items() if loss <= min(losses.values()) * 1.1]
+    most = max(scores[gate] for gate in least_lossy)
     # Where it makes no difference, a pool gets the room that it may need later.
     return min(
-        (gate for gate in calmest if scores[gate] >= most * (1 - _NO_DIFFERENCE)),
+        (gate for gate in least_lossy if scores[gate] >= most * (1 - _NO_DIFFERENCE)),
         key=lambda gate: (abs(gate.request - fullest), gate.queue),
     )
 

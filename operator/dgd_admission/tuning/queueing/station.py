@@ -18,7 +18,7 @@ _QUEUE_CLASSES = 6
 _NEAR = 1.25
 _NEGLIGIBLE = 1e-6
 _FIRST_TOKEN_VARIATION = 0.5
-"""Midway between constant (0) and exponential (1) times. `Model.dispersion` corrects it."""
+"""Midway between constant (0) and exponential (1) times. `QueueModel.dispersion` corrects it."""
 
 
 class Engine:
@@ -72,18 +72,18 @@ class Delay(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Flow:
+class PodFlow:
     accepted: float
     """The share of arrivals that is not rejected."""
     delays: tuple[Delay, ...]
     running: float
     itl: float
     itl_variance: float
-    """All three are taken over the tokens. The variance is that from swings in `running`."""
+    """The last three fields are means over tokens. The variance comes from swings in `running`."""
 
 
-def flow(engine: Engine, gate: GateLimits, arrivals: float, pause: float = 0.0) -> Flow:
-    """`pause` is how long the router sends a pod nothing once it has rejected a request."""
+def flow(engine: Engine, gate: GateLimits, arrivals: float, pause: float = 0.0) -> PodFlow:
+    """Solves one pod's queue. After a rejection, the router sends it nothing for `pause` s."""
     servers = gate.request * engine.ranks
     places = servers + gate.queue * engine.ranks
     leaving = [0.0, *(k / engine.service(k) for k in range(1, servers + 1))]
@@ -106,7 +106,7 @@ def flow(engine: Engine, gate: GateLimits, arrivals: float, pause: float = 0.0) 
     total = sum(tokens)
     steps = [(made / total, engine.itl(k)) for k, made in enumerate(tokens) if made]
     itl = sum(share * step for share, step in steps)
-    return Flow(
+    return PodFlow(
         accepted=accepting / cycle,
         delays=tuple(_mixed([delay(k) for k in group]) for group in likely if group),
         running=sum(k * made for k, made in enumerate(tokens)) / total,
@@ -116,7 +116,7 @@ def flow(engine: Engine, gate: GateLimits, arrivals: float, pause: float = 0.0) 
 
 
 def _times(leaving: Sequence[float], arrivals: float, pause: float) -> tuple[list[float], float]:
-    """The time in each state from one rejection to the next, and that whole time, to one scale.
+    """Returns the time in each state between two rejections, and the whole time, to one scale.
 
     The pod drains through the pause and fills again from there. On its way up to the next
     rejection it crosses each level once more than it does on the way down.

@@ -37,11 +37,11 @@ def graph(reason="Shedding", message="takes 310 ms", replicas=2, **figures):
     ],
     ids=str,
 )
-def test_a_change_that_would_mislead_is_news(change):
+def test_a_change_that_would_mislead_is_significant(change):
     assert news.is_news(graph(), graph(**change))
 
 
-def test_noise_is_no_news():
+def test_noise_is_not_significant():
     wavering = {"offered": 7.6, "shed_share": 0.48, "on_time_share": 0.97, "kv_threshold": 0.5}
     assert not news.is_news(graph(), graph(message="takes 325 ms", **wavering))
 
@@ -50,7 +50,7 @@ def test_the_last_few_refusals_do_not_linger():
     assert news.is_news(graph(shed_share=0.01), graph(shed_share=0))
 
 
-def test_a_small_class_has_news_of_its_own():
+def test_a_change_in_a_small_class_is_significant():
     def classes(shed_share):
         return (LiveClass(name="chat", priority=1, **FIGURES | {"shed_share": shed_share}),)
 
@@ -63,8 +63,8 @@ def test_the_pause_between_writes_grows_with_the_fleet():
 
 def test_the_summary_weighs_each_graph_by_its_requests():
     busy = graph(offered=18, shed_share=0.5, on_time_share=0.9)
-    calm = graph(offered=1, shed_share=0, on_time_share=1)
-    assert news.summary_of([busy, calm]).to_json() == {
+    low_load = graph(offered=1, shed_share=0, on_time_share=1)
+    assert news.summary_of([busy, low_load]).to_json() == {
         "offered": "19.0/s",
         "shed": "47%",
         "onTime": "91.0%",

@@ -10,7 +10,7 @@ from dgd_admission.shedding.health import Health
 from dgd_admission.shedding.ledger import NOTHING, Ledger
 
 
-class Books:
+class Accounting:
     """Runs the law on a world once a second, and keeps its ledger."""
 
     def __init__(self, world, objective, percentile=DEFAULT_PERCENTILE, audits=False):
@@ -22,12 +22,15 @@ class Books:
     def run(self, until):
         world = self.world
         while world.now < until:
-            sample, held = replace(world.sample(), enforced=not self.audits), self.state.thresholds
+            sample, posted = (
+                replace(world.sample(), enforced=not self.audits),
+                self.state.thresholds,
+            )
             self.state = law.step(
                 self.state, sample, self.objective, world.now, (), self.percentile
             )
-            ours, estimate = held.can_refuse and not self.audits, self.state.estimate
-            suspects = Suspects(ours, is_reached(held, estimate), sample.at_gate > 0)
+            ours, estimate = posted.can_refuse and not self.audits, self.state.estimate
+            suspects = Suspects(ours, is_reached(posted, estimate), sample.at_gate > 0)
             lately, self._suspects = suspects.either(self._suspects), suspects
             self.ledger = self.ledger.add(
                 sample, self.objective, sample.pool.ranks, lately, world.now
