@@ -85,7 +85,7 @@ def _observation(done, gauges, offered, rejected):
         statistics.pvariance(running),
         mean(queued),
         admitted=completed,
-        held=mean(running) + mean(queued),
+        in_pod=mean(running) + mean(queued),
     )
     sample = Sample(
         offered=offered / WINDOW,

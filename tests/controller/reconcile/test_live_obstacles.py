@@ -100,7 +100,7 @@ def test_an_upgrade_leaves_a_shared_frontend_its_router_until_its_next_rollout(e
     new = started(either)
     either.run(180)
     assert (new, has_router(either)) == ([], True)
-    assert setup_in(either).layout.shared_bookings
+    assert setup_in(either).layout.shared_load
 
     main_of(written, 1)["args"] += ["--max-num-seqs", "8"]
     either.apply(written)
@@ -170,16 +170,18 @@ def setup(*components):
 
 def test_an_embedding_pool_beside_a_chat_pool_leaves_the_objective_held():
     vectors = builders.worker("--embedding-worker", name="vectors")
-    assert not setup(builders.frontend(), builders.worker(), vectors).unheld
-    assert "--embedding-worker" in setup(builders.frontend(), vectors).unheld
+    assert not setup(builders.frontend(), builders.worker(), vectors).objective_obstacle
+    assert "--embedding-worker" in setup(builders.frontend(), vectors).objective_obstacle
 
 
 def test_a_router_that_cannot_be_read_is_judged_by_the_frontends_metrics():
     pool = builders.worker("", "sglang")
     unread = builders.frontend(envFrom=[{"configMapRef": {"name": "c"}}])
-    assert not setup(unread, pool).unheld
-    assert not setup(builders.frontend("--router-mode kv") | {"name": "kv"}, unread, pool).unheld
-    assert "no KV use" in setup(builders.frontend("--router-mode random"), pool).unheld
+    assert not setup(unread, pool).objective_obstacle
+    assert not setup(
+        builders.frontend("--router-mode kv") | {"name": "kv"}, unread, pool
+    ).objective_obstacle
+    assert "no KV use" in setup(builders.frontend("--router-mode random"), pool).objective_obstacle
 
 
 def test_the_shedder_learns_why_a_frontend_does_not_answer_and_a_scripts_port():

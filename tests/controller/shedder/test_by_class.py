@@ -29,7 +29,7 @@ async def add(loop, **offered):
 
 
 def offered(loop, name):
-    return loop.shedder.states["m"].sharing.claims[name].traffic.offered.value
+    return loop.shedder.states["m"].sharing.classes[name].traffic.offered.value
 
 
 def new_leader(loop, batch_share=0.11):

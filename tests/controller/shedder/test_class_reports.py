@@ -57,7 +57,7 @@ def test_a_refused_lower_class_is_named_at_once_and_alarms_nobody(standalone):
     events = standalone.store.all("Event")
     flood(batch)
     standalone.run(5)
-    assert "Requests of the class batch for m get the room that is left" in message(standalone)
+    assert "Requests of the class batch for m get the capacity that is left" in message(standalone)
     standalone.run(70)
     assert (tuning(standalone), standalone.store.all("Event")) == (("True", "Holding"), events)
     figures = {name: (c["offered"], c["shedShare"]) for name, c in classes(standalone).items()}
@@ -72,8 +72,8 @@ def test_a_refused_highest_class_is_shedding(standalone):
     standalone.run(5)
     assert tuning(standalone) == ("True", "Shedding")
     assert message(standalone).endswith(
-        "requests of the class chat for m are refused to hold the objective, and so are those of "
-        "the class batch for m"
+        "requests of the class chat for m are refused to meet the objective, and so are requests "
+        "of the class batch for m"
     )
 
 
@@ -157,7 +157,7 @@ def test_the_ttft_of_a_lower_class_that_is_out_of_reach_hides_nothing_of_the_hig
     chat, _ = serving(standalone, policy(batch={"ttft": "10ms"}))
     assert tuning(standalone) == ("True", "OutOfReach")
     assert "for the class batch" in message(standalone)
-    assert "Live holds that class to 60" in message(standalone)
+    assert "For that class, Live aims for 60" in message(standalone)
     flood(chat)
     standalone.run(40)
     assert tuning(standalone) == ("True", "Shedding")

@@ -24,12 +24,14 @@ async def test_an_old_frontend_that_carries_the_traffic_is_counted_once(loop, sa
     await loop.run(2)
     loop.leaving.add("old")
     await loop.run(3)
-    assert {(s.offered, s.active, s.bookings, s.enforced) for s in samples} == {(3, 8, None, False)}
+    assert {(s.offered, s.active, s.router_load, s.enforced) for s in samples} == {
+        (3, 8, None, False)
+    }
 
     old.active = old.offered = 0
     loop.mocks["new"].active, loop.mocks["new"].offered = 8, 3
     await loop.run(1)
-    assert (samples[-1].bookings.kv_share, samples[-1].enforced) == (0.1, True)
+    assert (samples[-1].router_load.kv_share, samples[-1].enforced) == (0.1, True)
 
 
 async def test_a_frontend_that_has_died_stands_for_no_traffic(loop, samples):
@@ -76,4 +78,4 @@ async def test_a_drained_frontend_lends_no_bookings(loop, samples):
     drained.page = lambda: page().replace('worker_type="decode"} 0', 'worker_type="decode"} 999')
     loop.leaving.add("b")
     await loop.run(3)
-    assert samples[-1].bookings.kv_share == 0.1
+    assert samples[-1].router_load.kv_share == 0.1

@@ -23,9 +23,9 @@ async def test_every_frontend_gets_the_thresholds_of_every_model(loop):
 
 async def test_frontends_that_book_alone_share_the_token_threshold(loop):
     first, _ = await loop.add("a"), await loop.add("b")
-    await loop.run(4, layout=Layout(shared_bookings=False))
+    await loop.run(4, layout=Layout(shared_load=False))
     first.offered, first.refused = 30, 27
-    await loop.run(4, layout=Layout(shared_bookings=False))
+    await loop.run(4, layout=Layout(shared_load=False))
     assert first.thresholds["m"][TOKENS] == loop.shedder.states["m"].thresholds.token_limit // 2
 
 

@@ -169,9 +169,9 @@ def test_refusals_beside_idle_workers_name_the_workers(either):
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        ({"times_tokens": False}, "neither `ttft` nor `itl` is held"),
-        ({"kv_blocks": 0}, "`itl` is not held"),
-        ({"kv_router": False}, "`ttft` is not held"),
+        ({"times_tokens": False}, "Live cannot act on `ttft` or `itl`"),
+        ({"kv_blocks": 0}, "Live cannot act on `itl`"),
+        ({"kv_router": False}, "Live cannot act on `ttft`,"),
     ],
 )
 def test_a_missing_signal_says_which_half_is_not_held(standalone, change, said):

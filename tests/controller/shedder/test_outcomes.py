@@ -46,14 +46,14 @@ def test_the_status_says_when_too_few_requests_are_on_time(standalone):
         standalone.run(1)
 
     assert report(standalone)["models"][0]["onTimeShare"] == pytest.approx(0.75, abs=0.03)
-    assert "under 95% were on time for m" in message(standalone)
+    assert "under 95% of the requests were on time for m" in message(standalone)
 
     mock.offered, mock.refused = 12, 9
     for second in range(70):
         mock.itl = 0.13 if second % 4 == 0 else 0.05
         standalone.run(1)
 
-    assert "`percentile` of 95 is out of reach" in message(standalone)
+    assert "`percentile` of 95 is infeasible" in message(standalone)
     assert "Set `percentile: 7" in message(standalone)
 
 
@@ -148,7 +148,9 @@ def test_an_audit_says_what_is_late_and_what_would_be_refused(either):
     (model,) = report(either)["models"]
     assert (model["shedShare"], model["onTimeShare"]) == (0, 0)
     assert model["wouldShedShare"] > 0.2
-    assert "under 95% were on time for m. Live would refuse about" in message(either)
+    assert "under 95% of the requests were on time for m. Live would refuse about" in message(
+        either
+    )
     assert report(either)["desiredReplicas"]["aggregated"] > 2
 
 

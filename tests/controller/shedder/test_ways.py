@@ -170,4 +170,4 @@ async def test_before_1_7_the_gauges_of_a_worker_that_has_gone_are_left_out(loop
 
     mock.answer = with_health
     await loop.run(3)
-    assert (samples[-1].pool.ranks, samples[-1].bookings.kv_share) == (1, 0.1)
+    assert (samples[-1].pool.ranks, samples[-1].router_load.kv_share) == (1, 0.1)

@@ -19,7 +19,7 @@ def with_protection(ctx: Context, dgd: Json, result: GraphResult) -> GraphResult
         return result
     if result.key not in known:
         known[result.key] = _as_stored(ctx, dgd, result)
-    holds = known[result.key].holds
+    holds = known[result.key].protects
     pools = [replace(p, protected=holds) if p.relies_on_live else p for p in result.pools]
     return replace(result, pools=pools)
 

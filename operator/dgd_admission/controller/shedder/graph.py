@@ -228,7 +228,7 @@ class GraphShedder:
         )
 
     def _wanted(self, target: Target, class_name: str) -> dict[str, Thresholds]:
-        sharing = 1 if target.layout.shared_bookings else sum(f.serving for f in target.frontends)
+        sharing = 1 if target.layout.shared_load else sum(f.serving for f in target.frontends)
         wanted = {}
         for model, health in self._steering.health.items():
             thresholds = health.of_class(class_name)

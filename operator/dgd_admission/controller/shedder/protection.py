@@ -9,5 +9,5 @@ from dgd_admission.shedding import protection
 def note_conclusion(ctx: Context, graph: Key, reason: TuningReason, now: float) -> None:
     if before := ctx.results.protection.get(graph):
         after = ctx.results.protection[graph] = protection.step(before, reason, now)
-        if after.holds != before.holds:
+        if after.protects != before.protects:
             ctx.enqueue_graph(graph)

@@ -121,7 +121,7 @@ class Steering:
             health.thresholds if model.warm_up else thresholds,
             # A frontend that was not read may run what the workers seem to lack.
             stuck.step(health.stuck, seen) if view.scale == 1 else health.stuck,
-            blind.step(health.blind, seen, bool(view.leaving)),
+            blind.step(health.signals, seen, bool(view.leaving)),
             health.failure,
             health.by_class if model.warm_up else by_class,
         )

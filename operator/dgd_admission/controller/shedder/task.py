@@ -135,7 +135,7 @@ class GraphTask:
 
     def _is_unprepared(self) -> bool:
         """A frontend from before `Live` has its admin API closed, or lacks the kv router."""
-        unbooked = any(health.blind.no_bookings for health in self.shedder.health.values())
+        unbooked = any(health.signals.no_router_load for health in self.shedder.health.values())
         return unbooked or not self.excused.isdisjoint(self.shedder.troubles)
 
     def _lasting_troubles(self, serving: set[str], now: float) -> dict[str, str]:

@@ -198,7 +198,7 @@ class _Reader:
 
 
 _POSITIVE = {
-    *("offered", "completed", "ttft", "itl", "input_tokens", "output_tokens", "admitted", "held")
+    *("offered", "completed", "ttft", "itl", "input_tokens", "output_tokens", "admitted", "in_pod")
 }
 """The fields that cannot be zero while requests are served."""
 
