@@ -99,7 +99,7 @@ async def test_a_network_policy_is_not_a_hang():
 async def test_an_engine_that_hangs_behind_a_healthy_process_is_named_later(watched):
     assert not await watched.run(70, silence())
     await watched.run(10, silence(backlog=90_000))
-    assert "Health checks still pass" in watched.message
+    assert "The health checks still pass" in watched.message
     await watched.run(1, TOKENS)
     assert not watched.message
 

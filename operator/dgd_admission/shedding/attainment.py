@@ -69,7 +69,7 @@ def shortfall(health: Mapping[str, Health], objectives: Objectives) -> list[str]
     return [f"{sentence} {missed}"] if missed else []
 
 
-def infeasible_percentile(model: str, state: State, minute: Outcomes, percentile: float) -> str:
+def infeasibility(model: str, state: State, minute: Outcomes, percentile: float) -> str:
     """Returns a message if too many requests are late and more refusals would not help."""
     if not (state.estimate.caution.exhausted and minute.misses(percentile)):
         return ""

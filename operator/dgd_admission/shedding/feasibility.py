@@ -10,7 +10,7 @@ from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.floor import Floor
 
 
-class Infeasible(NamedTuple):
+class Miss(NamedTuple):
     message: str
     governs: bool
     """Whether the objective decides how the whole pool runs, and not only a lower class."""
@@ -20,7 +20,7 @@ class Infeasible(NamedTuple):
 
 def misses(
     model: str, objectives: Objectives, estimate: Estimate, classes: Sequence[ClassState]
-) -> Iterator[Infeasible]:
+) -> Iterator[Miss]:
     """Yields each infeasible `ttft` and then each infeasible `itl`, in the order of `classes`."""
     for latency, floor in (("ttft", estimate.prefill.floor), ("itl", estimate.decode.floor)):
         for spec in _affected(latency, classes) if classes else (None,):
@@ -31,7 +31,7 @@ def misses(
             governs = not spec or latency == "itl" or objectives.is_highest(spec)
             where = _where(model, objectives, spec, latency)
             message = f"{model}: {_message(latency, stated, floor, spec, governs, where)}"
-            yield Infeasible(message, governs, governs or bool(spec and spec.counts_as_demand))
+            yield Miss(message, governs, governs or bool(spec and spec.counts_as_demand))
 
 
 def _affected(latency: str, classes: Sequence[ClassState]) -> Iterator[GraphClass]:

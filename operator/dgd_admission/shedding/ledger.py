@@ -5,6 +5,7 @@ import math
 import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import NamedTuple
 
 from dgd_admission.admission.objectives import Objective
@@ -155,7 +156,4 @@ class Ledger:
 
 
 def together(ledgers: Iterable[Ledger], seconds: float) -> Outcomes:
-    total = NOTHING
-    for ledger in ledgers:
-        total = total.plus(ledger.last(seconds))
-    return total
+    return reduce(Outcomes.plus, (ledger.last(seconds) for ledger in ledgers), NOTHING)

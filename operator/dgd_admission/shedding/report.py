@@ -174,9 +174,7 @@ def _compared_with_objective(setup: Setup, snapshot: Situation) -> tuple[TuningR
             return TuningReason.OUT_OF_REACH, miss.message
     for model, state in snapshot.states.items():
         minute = attainment.of_highest(snapshot.health_of(model), setup.objectives)
-        if why := attainment.infeasible_percentile(
-            model, state, minute, setup.objectives.percentile
-        ):
+        if why := attainment.infeasibility(model, state, minute, setup.objectives.percentile):
             return TuningReason.OUT_OF_REACH, why
     return reason, ". ".join([message, *attainment.shortfall(snapshot.health, setup.objectives)])
 
@@ -246,7 +244,7 @@ def _missing_signal(missing: MissingSignals, objective: Objective, rolling_out: 
     return ". ".join(causes)
 
 
-def _infeasible(setup: Setup, states: Mapping[str, State]) -> Iterator[feasibility.Infeasible]:
+def _infeasible(setup: Setup, states: Mapping[str, State]) -> Iterator[feasibility.Miss]:
     for model, state in states.items():
         classes = claims_of(model, setup.objectives, state)
         yield from feasibility.misses(model, setup.objectives, state.estimate, classes)

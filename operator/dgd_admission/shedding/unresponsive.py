@@ -101,49 +101,47 @@ class Vitals:
 
 
 def step(
-    liveness: Vitals, instances: Collection[str], seen: Activity, result: Answer | None, now: float
+    state: Vitals, instances: Collection[str], seen: Activity, result: Answer | None, now: float
 ) -> Vitals:
     """Adds a tick. `result` comes from a health check that has ended since the last tick."""
     backlogs = [seen.backlogs[each] for each in instances if each in seen.backlogs]
     if result:
-        liveness = _after(liveness, result, backlogs, now)
+        state = _after(state, result, backlogs, now)
     if not seen.answered.isdisjoint(instances):
         # If a worker sends tokens but fails its checks, the fault is in the operator's network.
-        reachable = liveness.reachable and not liveness.misses
-        return Vitals(now, liveness.asked_at, reachable)
-    if liveness.busy_since is not None and not seen.complete:
-        liveness = replace(liveness, busy_since=None)
-    return replace(liveness, loaded=True) if backlogs and not liveness.loaded else liveness
+        reachable = state.reachable and not state.misses
+        return Vitals(now, state.asked_at, reachable)
+    if state.busy_since is not None and not seen.complete:
+        state = replace(state, busy_since=None)
+    return replace(state, loaded=True) if backlogs and not state.loaded else state
 
 
-def _after(liveness: Vitals, result: Answer, backlogs: Collection[float], now: float) -> Vitals:
+def _after(state: Vitals, result: Answer, backlogs: Collection[float], now: float) -> Vitals:
     if result in (Answer.NONE, Answer.UNREACHABLE):
-        missed = (
-            result == Answer.NONE or liveness.misses or (liveness.reachable and liveness.loaded)
-        )
-        return replace(liveness, asked_at=now, misses=liveness.misses + bool(missed))
-    alive = Vitals(liveness.token_at, now, reachable=True)
+        missed = result == Answer.NONE or state.misses or (state.reachable and state.loaded)
+        return replace(state, asked_at=now, misses=state.misses + bool(missed))
+    alive = Vitals(state.token_at, now, reachable=True)
     # A first request may take any time, and some workers' tokens are never timed.
-    if result == Answer.IDLE or liveness.token_at == -math.inf:
+    if result == Answer.IDLE or state.token_at == -math.inf:
         return alive
-    if liveness.busy_since is not None:
-        return replace(alive, busy_since=liveness.busy_since, backlog=liveness.backlog)
+    if state.busy_since is not None:
+        return replace(alive, busy_since=state.busy_since, backlog=state.backlog)
     # Without router load, nothing tells how long the worker's prefills may take.
     return replace(alive, busy_since=now, backlog=sum(backlogs)) if backlogs else alive
 
 
 def diagnosis(pods: Mapping[str, Vitals]) -> tuple[TuningReason, str] | None:
-    if frozen := [name for name, liveness in pods.items() if liveness.frozen]:
+    if frozen := [name for name, state in pods.items() if state.frozen]:
         return TuningReason.WORKER_UNRESPONSIVE, (
             f"neither a token nor an answer to a health check comes from {_listed(frozen)}, so "
             "requests that are sent there fail. Kubernetes takes such a pod out of service and "
             "restarts it once its probes have failed. Check the pod's log and its node"
         )
-    if stalled := [name for name, liveness in pods.items() if liveness.stalled]:
+    if stalled := [name for name, state in pods.items() if state.stalled]:
         return TuningReason.WORKER_UNRESPONSIVE, (
             f"requests wait in {_listed(stalled)}, and no token has come from there for over "
-            f"{_STALL_SECONDS} seconds. Health checks still pass, so Kubernetes restarts nothing. "
-            "Check the engine's log, and delete the pod if the engine hangs"
+            f"{_STALL_SECONDS} seconds. The health checks still pass, so Kubernetes restarts "
+            "nothing. Check the engine's log, and delete the pod if the engine hangs"
         )
     return None
 

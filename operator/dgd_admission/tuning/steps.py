@@ -113,7 +113,7 @@ def decide(inputs: Situation, seen: Observation) -> StepDecision:
     checked = (
         {TUNER_STATE_ANNOTATION: state.model_copy(update={"before": None}).text()} if before else {}
     )
-    if report := _report_if_blocked(inputs, state, advice):
+    if report := _blocked(inputs, state, advice):
         return StepDecision(report, checked)
     before = Before(
         tuned=inputs.tuned,
@@ -137,9 +137,7 @@ def _still_valid(inputs: Situation, seen: Observation) -> State:
     return state.model_copy(update={"before": None}) if inputs.reverted else state
 
 
-def _report_if_blocked(
-    inputs: Situation, state: State, advice: Recommendation
-) -> GraphAdvice | None:
+def _blocked(inputs: Situation, state: State, advice: Recommendation) -> GraphAdvice | None:
     """Returns the report to give in place of a step, or None if the step may go ahead."""
     subject, step = inputs.subject, state.last_step
     if not advice.gates:
@@ -153,8 +151,7 @@ def _report_if_blocked(
             return _as(advice, TuningReason.NOT_TUNABLE, message)
     if advice.gates in state.undone:
         message = f"{describe(advice.gates)} is predicted to do better, but did worse when tried"
-        update = {"pools": (), "predicted": None}
-        return _as(advice, TuningReason.NOTHING_TO_GAIN, message).model_copy(update=update)
+        return _as(advice, TuningReason.NOTHING_TO_GAIN, message, pools=(), predicted=None)
     if step and inputs.now < (due := step.time + timedelta(seconds=subject.cooldown)):
         return _waiting(advice, f"the cooldown ends at {timestamp(due)}")
     return None
@@ -178,9 +175,7 @@ def _undo(inputs: Situation, state: State, advice: Recommendation, before: Befor
     if advice.report.reason == TuningReason.OUT_OF_REACH:
         why = advice.report.message
     message = f"undid the limits {describe(tried)}: {why}"
-    report = _as(advice, TuningReason.UNDONE, message).model_copy(
-        update={"pools": (), "predicted": None}
-    )
+    report = _as(advice, TuningReason.UNDONE, message, pools=(), predicted=None)
     return _step(inputs, state, before.tuned, None, report)
 
 
@@ -206,5 +201,5 @@ def _waiting(advice: Recommendation, why: str) -> GraphAdvice:
     return _as(advice, TuningReason.COOLING_DOWN, f"{advice.report.message}; {why}")
 
 
-def _as(advice: Recommendation, reason: TuningReason, message: str) -> GraphAdvice:
-    return advice.report.model_copy(update={"reason": reason, "message": message})
+def _as(advice: Recommendation, reason: TuningReason, message: str, **more: object) -> GraphAdvice:
+    return advice.report.model_copy(update={"reason": reason, "message": message, **more})

@@ -127,7 +127,7 @@ def subject_of(
     prefill = [pool for pool in running if pool.role == Role.PREFILL]
     generating = [pool for pool in running if pool.role != Role.PREFILL]
     if not frontends:
-        raise HoldError(TuningReason.NOT_TUNABLE, "the graph has no frontend to measure latency")
+        raise HoldError(TuningReason.NOT_TUNABLE, "no frontend measures the latency")
     if len(generating) != 1 or len(prefill) > 1:
         raise HoldError(
             TuningReason.NOT_TUNABLE,
