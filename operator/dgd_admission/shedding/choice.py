@@ -64,7 +64,7 @@ FULL = 0.95
 
 EXCESS = 1.2
 UNDERUSE = 0.75
-"""Above `EXCESS` times the allowed load the KV threshold is too high, and below this too low."""
+"""The multiples of the allowed load that show the KV threshold to be too high, and too low."""
 SCALE_STEP = 1.5
 """The factor by which `Choice.scale` moves in a tick that shows either error."""
 

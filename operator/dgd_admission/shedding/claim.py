@@ -22,7 +22,7 @@ USE_SECONDS = 30.0
 SHAPE_REQUESTS = 100
 """How many requests a class's mean lengths remember."""
 KNOWN_ANSWERS = (3, 50)
-"""Short answers end first, so as many must have ended as are open, clamped to this range."""
+"""Short answers end first, so lengths need as many ended answers as are open, in this range."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

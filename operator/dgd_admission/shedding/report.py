@@ -129,10 +129,10 @@ def demand_of(setup: Setup, snapshot: Situation) -> dict[str, int]:
 
 
 def _would_shed(model: str, setup: Setup, snapshot: Situation) -> float | None:
-    """Returns the share that an audit would refuse, unless classes make part of it no demand."""
+    """Returns the share that `Enforce` would refuse, if an audit misses the percentile."""
     health, percentile = snapshot.health_of(model), _audited(setup)
     if not percentile or setup.objectives.classes:
-        return None
+        return None  # With classes, some of the refused requests do not count as demand.
     missed = attainment.of_highest(health, setup.objectives).misses(percentile)
     return figures.would_shed_share(snapshot.states[model], health, percentile) if missed else None
 

@@ -136,13 +136,13 @@ def _objective_obstacle(obstacles: Sequence[Obstacle], serving: Sequence[PoolPla
     """Names the first certain obstacle in a running pool. Metrics settle the uncertain ones."""
     running = {pool.component.name for pool in serving if pool.component.replicas}
     found = [each for each in obstacles if each.certain and each.pool in running]
-    # A pool that takes text, beside one that takes tokens, may make embeddings and miss nothing.
+    # Where only some pools take text, those pools may make embeddings, which have no objective.
     texts = {each.pool for each in found if each.finding.rule == Rule.LIVE_WITHOUT_LATENCIES}
     return next((_named(e.finding) for e in found if texts == running or e.pool not in texts), "")
 
 
 def _port(frontend: Component, pod: Json) -> int:
-    """Returns the port from a script or variable, unless `envFrom` sets it, or else the pod's."""
+    """Returns the frontend's HTTP port. A port from `envFrom` loses to the operator's value."""
     stated = frontend.listener.port if frontend.listener else None
     port = stated.integer if stated and not stated.is_imported else None
     return port if port and 0 < port < 2**16 else port_of(pod["containers"][0], "http")
@@ -186,7 +186,7 @@ def _size(
     of_pool: Callable[[PoolPlan, Sequence[Registration]], int | None],
     registered: Registered,
 ) -> int | None:
-    """Returns the pools' smallest value, or None for several models, which share one layout."""
+    """Returns the pools' smallest value. None for several models, since one layout covers all."""
     running = [pool for pool in pools if pool.component.replicas]
     sizes = [of_pool(pool, registered.get(pool.component.name, ())) for pool in running]
     if None in sizes or len({_serving(pool).model for pool in running}) > 1:
