@@ -17,7 +17,7 @@ def with_protection(ctx: Context, dgd: Json, result: GraphResult) -> GraphResult
         return result
     if result.key not in known:
         known[result.key] = _as_stored(ctx, dgd, result)
-    is_protected = known[result.key].holds
+    is_protected = known[result.key].protects
     pools = [replace(p, protected=is_protected) if p.relies_on_live else p for p in result.pools]
     return replace(result, pools=pools)
 
