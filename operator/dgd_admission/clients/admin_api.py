@@ -31,14 +31,14 @@ class AdminApi:
     ) -> None:
         self._client, self._clients, self._separate = client, clients, separate
         self._patience = patience
-        self._try: asyncio.Task[bool] | None = None
+        self._probe: asyncio.Task[bool] | None = None
         self.forget()
 
     def forget(self) -> None:
         """Makes the next call look for the port again, as after a restart of the frontend."""
-        if self._try:
-            self._try.cancel()
-        self._root, self._try = self._clients, None
+        if self._probe:
+            self._probe.cancel()
+        self._root, self._probe = self._clients, None
         self._takes_tokens = True
         self._first, self._failures = True, 0
 
@@ -74,13 +74,13 @@ class AdminApi:
             return
         first, self._first = self._first, False
         due = self._failures.bit_count() == 1 or self._failures % _LONGEST_PAUSE == 0
-        if not self._try and (first or (self._failures and due)):
-            self._try = asyncio.create_task(self._answers(self._separate))
-            await asyncio.wait([self._try], timeout=self._patience if first else 0)
-        if self._try and self._try.done():
-            if self._try.result():
+        if not self._probe and (first or (self._failures and due)):
+            self._probe = asyncio.create_task(self._answers(self._separate))
+            await asyncio.wait([self._probe], timeout=self._patience if first else 0)
+        if self._probe and self._probe.done():
+            if self._probe.result():
                 self._root = self._separate
-            self._try = None
+            self._probe = None
 
     async def _answers(self, root: URL) -> bool:
         """Another program on that port gives no list of thresholds, and so gets no post."""

@@ -174,10 +174,8 @@ class Frontends:
 
     async def running(self, worker: URL) -> float | None:
         """The requests in a worker's engine. A gate that has no limit is off, and counts none."""
-        at_gate, at_handler = (
-            "backend_admission_engine_request_count",
-            "component_inflight_requests",
-        )
+        at_gate = "backend_admission_engine_request_count"
+        at_handler = "component_inflight_requests"
         page = await self.metrics(worker, (at_gate, at_handler), b"dynamo_")
         gated = sum(series.value for series in page if series.name == at_gate)
         handled = sum(

@@ -21,7 +21,7 @@ class PrometheusError(Exception):
 
 
 @dataclass(frozen=True)
-class Series:
+class InstantSeries:
     """One series of an instant query."""
 
     labels: Mapping[str, str]
@@ -29,7 +29,7 @@ class Series:
 
 
 @dataclass(frozen=True)
-class History:
+class RangeSeries:
     """One series of a range query: its values by Unix time."""
 
     labels: Mapping[str, str]
@@ -42,13 +42,13 @@ class Prometheus:
     def __init__(self, settings: PrometheusSettings) -> None:
         self._settings = settings
 
-    async def instant(self, query: str, at: float) -> list[Series]:
+    async def instant(self, query: str, at: float) -> list[InstantSeries]:
         """The value of `query` at a Unix time."""
         result = await asyncio.to_thread(self._ask, "custom_query", query, {"time": at})
-        found = (Series(item["metric"], float(item["value"][1])) for item in result)
+        found = (InstantSeries(item["metric"], float(item["value"][1])) for item in result)
         return [series for series in found if math.isfinite(series.value)]
 
-    async def range(self, query: str, start: int, end: int, step: int) -> list[History]:
+    async def range(self, query: str, start: int, end: int, step: int) -> list[RangeSeries]:
         """The values of `query` at each multiple of `step` from `start` up to `end`, exclusive.
 
         Query frontends, such as Thanos's, round any other time down to such a multiple.
@@ -58,7 +58,7 @@ class Prometheus:
             return []
         span = [datetime.fromtimestamp(moment, UTC) for moment in (times[0], times[-1])]
         result = await asyncio.to_thread(self._ask, "custom_query_range", query, *span, str(step))
-        return [History(item["metric"], _finite(item["values"])) for item in result]
+        return [RangeSeries(item["metric"], _finite(item["values"])) for item in result]
 
     def _ask(self, method: str, *arguments: Any) -> list[dict[str, Any]]:
         settings = self._settings

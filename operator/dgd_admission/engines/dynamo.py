@@ -1,12 +1,13 @@
 """The settings of Dynamo's own programs that are the same under every engine."""
 
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from dgd_admission.engines import Backend
-from dgd_admission.engines.flags import Flags, spellings
+from dgd_admission.engines.flags import Flags, spellings, variable_of
 from dgd_admission.engines.kv_cache import KvCache, read_kv_cache
 from dgd_admission.engines.programs import Program
-from dgd_admission.engines.settings import Launch, first, is_on, switch_of
+from dgd_admission.engines.settings import Launch, first, first_value, is_on, switch_of
 from dgd_admission.engines.thresholds import Bookings, read_bookings
 from dgd_admission.engines.values import Setting, Value
 
@@ -23,13 +24,9 @@ _FRONTEND_NAMES = spellings(
     "--router-replica-sync",
     "--no-router-replica-sync",
 )
-_LISTENER_NAMES = spellings("--http-p[ort]", "--tls-ce[rt-path]", "--tls-cl[ient-ca-cert-path]")
+_TLS_NAMES = spellings("--tls-ce[rt-path]", "--tls-cl[ient-ca-cert-path]")
 """Read apart, so that a script which adds one in some branches casts no doubt on the router."""
-_QUEUE_OPTIONS = {
-    "--router-policy-config": "DYN_ROUTER_POLICY_CONFIG",
-    "--router-queue-threshold": "DYN_ROUTER_QUEUE_THRESHOLD",
-    "--router-queue-policy": "DYN_ROUTER_QUEUE_POLICY",
-}
+_QUEUE_FLAGS = ("--router-policy-config", "--router-queue-threshold", "--router-queue-policy")
 _QUEUE_NAMES = spellings(
     "--router-po[licy-config]", "--router-queue-t[hreshold]", "--router-queue-p[olicy]"
 )
@@ -46,7 +43,6 @@ _INDEX_NAMES = spellings(
     *("--router-kv-e[vents]", "--kv-e[vents]", "--router-tt[l-secs]"),
     "--router-ap[proximate-cache-policy]",
 )
-_NAMESPACE_OPTIONS = {"--namespace": "DYN_NAMESPACE", "--namespace-prefix": "DYN_NAMESPACE_PREFIX"}
 _NAMESPACE_NAMES = spellings("--namespace", "--namespace-[prefix]")
 _JOINING_NAMES = spellings("--namespace", "--endpoint")
 _TEXT_SWITCHES = {
@@ -93,25 +89,30 @@ class Listener(NamedTuple):
     """It may have flags that say otherwise."""
 
 
-class FrontendSettings(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class FrontendSettings:
+    """What a frontend's flags and variables set. Any other component has the defaults."""
+
     router_mode: str | None = None
-    """How it picks workers, or None where that is only known at run time."""
-    policy_file_alone: bool = False
-    """Whether it has a router policy file and no mode."""
-    migration_flag: Value | None = None
+    """Its `--router-mode`, or None if that is not known. `router_of` returns a pool's router."""
+    router_policy_alone: bool = False
+    """Whether the frontend has a router policy file and no `--router-mode`."""
     chooses_router: bool = True
-    """False where it is certain that it runs the default router for want of a choice."""
+    """False if the frontend certainly configures no router, and so runs the default router."""
     shares_bookings: bool | None = None
-    """Its `--router-replica-sync`, where that is set."""
+    """The value of `--router-replica-sync`, or None if that is not set."""
+    dynamo_namespace: tuple[str, ...] = ()
+    """The settings that make the frontend look for workers outside its own graph."""
+    sets_index: bool = False
+    """Whether the frontend may configure how its router learns what the workers have cached."""
+    migration_flag: Value | None = None
+    """The value of `--migration-limit`, or None if the frontend lacks that flag."""
     tls: Tls | None = None
     http_port: int | None = None
     router_queue: Setting | None = None
-    """What sets up its router's queue, or hides flags that may."""
-    sets_index: bool = False
-    """Whether it may say itself how its router learns what the workers have cached."""
+    """The frontend's own policy file or queue setting, or an argument that may hide either."""
     listener: Listener | None = None
-    namespace: tuple[str, ...] = ()
-    """Its own choice of a Dynamo namespace or of a prefix, each as `flag=value`."""
+    """None unless the pods are known to run Dynamo's frontend."""
 
 
 class WorkerSettings(NamedTuple):
@@ -138,63 +139,64 @@ class WorkerSettings(NamedTuple):
 
 def read_frontend(launch: Launch) -> FrontendSettings:
     flags = Flags(launch.args, _FRONTEND_NAMES)
-    listener = Flags(launch.args, _LISTENER_NAMES)
-    port = _option(listener, launch, "--http-port", "DYN_HTTP_PORT")
+    listener = _listener(launch)
     common = FrontendSettings(
-        migration_flag=_value(first(flags.all("--migration-limit"))),
-        shares_bookings=_switch(flags, launch, "--router-replica-sync", "DYN_ROUTER_REPLICA_SYNC"),
-        tls=_tls(listener, launch),
-        http_port=port.integer if port else None,
+        migration_flag=first_value(flags.all("--migration-limit")),
+        shares_bookings=_switch(flags, launch, "--router-replica-sync"),
+        tls=_tls(launch),
+        http_port=listener.port.integer if listener.port else None,
         router_queue=_router_queue(launch),
         sets_index=_sets_index(launch),
-        listener=_listener(launch),
-        namespace=_namespace(launch),
+        listener=listener,
+        dynamo_namespace=_namespace(launch),
     )
     if _switch(flags, launch, "--load-aware", "DYN_ROUTER_LOAD_AWARE"):
-        return common._replace(router_mode=KV)
-    if mode := _option(flags, launch, "--router-mode", "DYN_ROUTER_MODE"):
-        return common._replace(router_mode=mode.text if mode.known else None)
-    file = _option(flags, launch, "--router-policy-config", "DYN_ROUTER_POLICY_CONFIG")
-    return common._replace(
+        return replace(common, router_mode=KV)
+    if mode := _option(flags, launch, "--router-mode"):
+        return replace(common, router_mode=mode.text if mode.known else None)
+    file = _option(flags, launch, "--router-policy-config")
+    return replace(
+        common,
         router_mode=None if flags.hidden else ROUND_ROBIN,
-        policy_file_alone=bool(file and file.text),
+        router_policy_alone=bool(file and file.text),
         chooses_router=bool(flags.hidden or file),
     )
 
 
 def _router_queue(launch: Launch) -> Setting | None:
     flags = Flags(launch.args, _QUEUE_NAMES)
-    options = (flags.all(flag) + launch.variable(name) for flag, name in _QUEUE_OPTIONS.items())
+    options = (flags.with_variable(flag, launch) for flag in _QUEUE_FLAGS)
     return next(filter(None, map(first, options)), flags.hidden)
 
 
 def _sets_index(launch: Launch) -> bool:
     flags = Flags(launch.args, _INDEX_NAMES)
     return bool(flags.hidden) or any(
-        flag in flags or flags.all(flag) or launch.variable(name)
+        flag in flags or flags.with_variable(flag, launch, name)
         for flag, name in _INDEX_OPTIONS.items()
     )
 
 
 def _namespace(launch: Launch) -> tuple[str, ...]:
     flags = Flags(launch.args, _NAMESPACE_NAMES)
-    values = {flag: _option(flags, launch, flag, name) for flag, name in _NAMESPACE_OPTIONS.items()}
+    values = {flag: _option(flags, launch, flag) for flag in ("--namespace", "--namespace-prefix")}
     return tuple(f"{flag}={value.text}" for flag, value in values.items() if value)
 
 
 def _listener(launch: Launch) -> Listener:
     flags = Flags(launch.args, _ADDRESS_NAMES)
     return Listener(
-        _option(flags, launch, "--http-host", "DYN_HTTP_HOST"),
-        _option(flags, launch, "--http-port", "DYN_HTTP_PORT"),
-        grpc=bool(_switch(flags, launch, "--kserve-grpc-server", "DYN_KSERVE_GRPC_SERVER")),
+        _option(flags, launch, "--http-host"),
+        _option(flags, launch, "--http-port"),
+        grpc=bool(_switch(flags, launch, "--kserve-grpc-server")),
         hidden=bool(flags.hidden),
     )
 
 
-def _tls(flags: Flags, launch: Launch) -> Tls | None:
-    certificate = _option(flags, launch, "--tls-cert-path", "DYN_TLS_CERT_PATH")
-    authority = _option(flags, launch, "--tls-client-ca-cert-path", "DYN_TLS_CLIENT_CA_CERT_PATH")
+def _tls(launch: Launch) -> Tls | None:
+    flags = Flags(launch.args, _TLS_NAMES)
+    certificate = _option(flags, launch, "--tls-cert-path")
+    authority = _option(flags, launch, "--tls-client-ca-cert-path")
     if not (certificate and certificate.text):
         return None
     return Tls(certificate, authority if authority and authority.text else None)
@@ -202,14 +204,14 @@ def _tls(flags: Flags, launch: Launch) -> Tls | None:
 
 def read_worker(launch: Launch, backend: Backend, program: Program | None) -> WorkerSettings:
     flags = Flags(launch.args, _WORKER_NAMES)
-    router = _option(flags, launch, "--router-mode", "DYN_ROUTER_MODE")
+    router = _option(flags, launch, "--router-mode")
     omni = backend == Backend.VLLM and _switch(
         Flags(launch.args, _OMNI_NAMES), launch, "--omni", "DYN_VLLM_OMNI"
     )
     text = "--omni" if omni else _text_setting(flags, launch, backend)
     return WorkerSettings(
         router,
-        _option(flags, launch, "--request-plane", "DYN_REQUEST_PLANE"),
+        _option(flags, launch, "--request-plane"),
         bypasses_gate=bool(program and program.bypasses_gate),
         takes_text=(program.takes_text if program else "") or text,
         may_take_text=bool(_text_setting(flags, launch, Backend.UNKNOWN) or flags.hidden),
@@ -222,10 +224,10 @@ def read_worker(launch: Launch, backend: Backend, program: Program | None) -> Wo
 def _joined_namespace(launch: Launch) -> Value | None:
     """An endpoint, as in `dyn://namespace.component.name`, beats the namespace."""
     flags = Flags(launch.args, _JOINING_NAMES)
-    endpoint = _option(flags, launch, "--endpoint", "DYN_ENDPOINT")
+    endpoint = _option(flags, launch, "--endpoint")
     if endpoint and len(parts := endpoint.text.removeprefix("dyn://").split(".")) == 3:
         return endpoint._replace(text=parts[0])
-    return _option(flags, launch, "--namespace", "DYN_NAMESPACE")
+    return _option(flags, launch, "--namespace")
 
 
 def _text_setting(flags: Flags, launch: Launch, backend: Backend) -> str:
@@ -241,14 +243,9 @@ def _text_setting(flags: Flags, launch: Launch, backend: Backend) -> str:
     return next((name for name in variables if is_on(launch.variable(name))), "")
 
 
-def _switch(flags: Flags, launch: Launch, flag: str, variable: str) -> bool | None:
-    return switch_of(flags.switch(flag), launch.variable(variable))
+def _switch(flags: Flags, launch: Launch, flag: str, variable: str = "") -> bool | None:
+    return switch_of(flags.switch(flag), launch.variable(variable or variable_of(flag)))
 
 
-def _option(flags: Flags, launch: Launch, flag: str, variable: str) -> Value | None:
-    """The variable is only the flag's default."""
-    return _value(first(flags.all(flag) + launch.variable(variable)))
-
-
-def _value(setting: Setting | None) -> Value | None:
-    return setting.value if setting else None
+def _option(flags: Flags, launch: Launch, flag: str, variable: str = "") -> Value | None:
+    return first_value(flags.with_variable(flag, launch, variable))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
-from dgd_admission.engines.settings import Fault
+from dgd_admission.engines.settings import Fault, Launch
 from dgd_admission.engines.token_budget import SGLANG_FLAG, TRTLLM_FLAG, VLLM_FLAG
 from dgd_admission.engines.values import MAX_SHADOWED, OPTIONAL, UNKNOWN, Setting, Value
 
@@ -48,6 +48,11 @@ def spellings(*flags: str) -> dict[str, str]:
 def config_key(flag: str) -> str:
     """A flag as a configuration file names it: `--max-num-seqs` is `max_num_seqs`."""
     return flag[2:].replace("-", "_")
+
+
+def variable_of(flag: str, prefix: str = "DYN") -> str:
+    """Returns Dynamo's variable for a flag: `--http-port` gives `DYN_HTTP_PORT`."""
+    return f"{prefix}_{config_key(flag).upper()}"
 
 
 def limit_flags_in(words: Iterable[Value]) -> Iterator[Setting]:
@@ -145,6 +150,10 @@ class Flags:
     def all(self, name: str) -> tuple[Setting, ...]:
         """Every value of a flag, the last one first, because that one wins."""
         return self._values.get(name, ())
+
+    def with_variable(self, name: str, launch: Launch, variable: str = "") -> tuple[Setting, ...]:
+        """Returns a flag's settings, then the variable that is its default: `DYN_` and its name."""
+        return self.all(name) + launch.variable(variable or variable_of(name))
 
     def _own(self, flag: str) -> str | None:
         """This parser's spelling of a limit's flag, if it has the flag."""

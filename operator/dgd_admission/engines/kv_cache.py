@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from dgd_admission.engines import Backend, sglang
 from dgd_admission.engines.config import Config
-from dgd_admission.engines.flags import Flags, config_key, spellings
-from dgd_admission.engines.settings import Launch, first, is_on, switch_of
+from dgd_admission.engines.flags import Flags, config_key, spellings, variable_of
+from dgd_admission.engines.settings import Launch, first_value, is_on, switch_of
+from dgd_admission.engines.token_budget import stated_number
 from dgd_admission.engines.values import Setting, Value
 
 CANARY_VARIABLE = "DYN_HEALTH_CHECK_ENABLED"
@@ -55,18 +56,17 @@ def _of_vllm(launch: Launch) -> KvCache:
     flags = Flags(launch.args, {}, flexible=_VLLM_NAMES)
     config = Config.from_config_flag(flags, launch, {}, _VLLM_NAMES)
 
-    def option(flag: str) -> Value | None:
-        return _value(flags.all(flag) + config.all(config_key(flag)))
+    def option(flag: str) -> tuple[Setting, ...]:
+        return flags.all(flag) + config.all(config_key(flag))
 
-    backend, size = option("--data-parallel-backend"), option("--block-size")
-    blocks = option("--num-gpu-blocks-override")
+    backend = first_value(option("--data-parallel-backend"))
     silent = "--disable-log-stats" in flags or is_on(config.all("disable_log_stats"))
     return KvCache(
         reports_use=not (silent or flags.is_uncertain("--disable-log-stats")),
         sizeless=backend if backend and backend.text == "ray" else None,
-        blocks=blocks.integer if blocks and (blocks.integer or 0) > 0 else None,
+        blocks=stated_number(option("--num-gpu-blocks-override")),
         reuses_prefixes=flags.switch("--enable-prefix-caching") is not False,
-        single_token_blocks=size is not None and size.integer == 1,
+        single_token_blocks=stated_number(option("--block-size")) == 1,
     )
 
 
@@ -80,7 +80,7 @@ def _of_sglang(launch: Launch) -> KvCache:
     unread = bool(flags.hidden or config.hidden)
     events = "--kv-events-config" in flags or config.has("kv_events_config")
     reports = has("--enable-metrics") and events
-    size = _value(flags.all("--page-size") + config.all("page_size"))
+    size = first_value(flags.all("--page-size") + config.all("page_size"))
     return KvCache(
         reports_use=reports or unread,
         # The canary's request is a prefill, and SGLang reports after each of those.
@@ -95,9 +95,7 @@ def _of_trtllm(launch: Launch) -> KvCache:
 
     def is_turned_on(flag: str) -> bool:
         """`PUBLISH_BOTH` stands for each of the others, as a flag and as a variable."""
-        variables = (
-            launch.variable(f"DYN_TRTLLM_{config_key(f).upper()}") for f in (flag, PUBLISH_BOTH)
-        )
+        variables = (launch.variable(variable_of(f, "DYN_TRTLLM")) for f in (flag, PUBLISH_BOTH))
         return bool(switch_of(flags.switch(flag, PUBLISH_BOTH), sum(variables, ())))
 
     newer = (
@@ -107,8 +105,3 @@ def _of_trtllm(launch: Launch) -> KvCache:
         publishes=None if flags.hidden else frozenset(filter(is_turned_on, _PUBLISH_FLAGS)),
         publish_flags=tuple((flag, Setting(name, flags.word(name))) for flag, name in newer),
     )
-
-
-def _value(settings: tuple[Setting, ...]) -> Value | None:
-    setting = first(settings)
-    return setting.value if setting else None

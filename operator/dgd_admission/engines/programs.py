@@ -126,5 +126,5 @@ def read_engine(backend: Backend, launch: Launch) -> EngineSettings:
 
 
 def sidecar_role(launch: Launch) -> Role | None:
-    modes = Flags(launch.args, _SIDECAR_NAMES).all("--disaggregation-mode")
-    return role_from(modes + launch.variable("DYN_DISAGGREGATION_MODE"))
+    flags = Flags(launch.args, _SIDECAR_NAMES)
+    return role_from(flags.with_variable("--disaggregation-mode", launch))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dgd_admission.api.limits import Limit
 from dgd_admission.engines import Role
-from dgd_admission.engines.token_budget import BudgetTerms
+from dgd_admission.engines.token_budget import BudgetTerms, stated_number
 from dgd_admission.engines.values import OPTIONAL, UNKNOWN, Setting, Value
 
 
@@ -78,11 +78,11 @@ class EngineSettings:
         """Why a flag for this limit would have no effect. Empty where it would have."""
         if limit == Limit.MAX_NUM_BATCHED_TOKENS:
             return self.budget.overridden
-        return beats_flags(self.hidden) if self.hidden and self.hidden_wins else ""
+        return why_overridden(self.hidden) if self.hidden_wins else ""
 
 
-def beats_flags(hidden: Setting) -> str:
-    return f"{hidden.name} cannot be read, and would beat the flag"
+def why_overridden(hidden: Setting | None) -> str:
+    return f"{hidden.name} cannot be read, and would beat the flag" if hidden else ""
 
 
 _ROLES = {
@@ -97,6 +97,10 @@ def first(settings: Sequence[Setting]) -> Setting | None:
     return settings[0] if settings else None
 
 
+def first_value(settings: Sequence[Setting]) -> Value | None:
+    return settings[0].value if settings else None
+
+
 def role_from(modes: Sequence[Setting]) -> Role | None:
     """The role that the strongest `--disaggregation-mode` gives."""
     return _ROLES.get(modes[0].value.text.lower()) if modes else None
@@ -106,8 +110,7 @@ def size_from(settings: Sequence[Setting], hidden: Setting | None = None) -> int
     """A parallel size: 1 unless it is set, or might be set where we cannot see."""
     if not settings:
         return None if hidden else 1
-    size = settings[0].value.integer
-    return size if size is not None and size > 0 else None
+    return stated_number(settings)
 
 
 def is_on(settings: Sequence[Setting]) -> bool:

@@ -7,7 +7,7 @@ on the router.
 from typing import NamedTuple
 
 from dgd_admission.engines.config import Config
-from dgd_admission.engines.flags import Flags, config_key, spellings
+from dgd_admission.engines.flags import Flags, config_key, spellings, variable_of
 from dgd_admission.engines.settings import Launch, first, is_on, switch_of
 from dgd_admission.engines.values import UNKNOWN, Setting, Value
 
@@ -60,12 +60,12 @@ def read_thresholds(launch: Launch) -> ThresholdSettings:
     modes = (_set_to(True, server, launch, f) for f in ("--kserve-grpc-server", "--interactive"))
     return ThresholdSettings(
         {
-            flag: _option(values, launch, flag)
+            flag: values.with_variable(flag, launch)
             for flag in (BLOCKS_THRESHOLD, TOKENS_THRESHOLD, BATCHES_THRESHOLD)
         },
         read_bookings(launch),
         no_http=next(filter(None, modes), None),
-        host=first(_option(server, launch, "--http-host")),
+        host=first(server.with_variable("--http-host", launch)),
         metrics_path=first(launch.variable(METRICS_PATH_VARIABLE)),
     )
 
@@ -73,7 +73,7 @@ def read_thresholds(launch: Launch) -> ThresholdSettings:
 def read_bookings(launch: Launch) -> Bookings:
     """The policy file beats `--load-aware`, which beats the flags and their variables."""
     flags = Flags(launch.args, _ROUTER_NAMES)
-    source = first(_option(flags, launch, "--router-policy-config"))
+    source = first(flags.with_variable("--router-policy-config", launch))
     file = Config.from_file(source, launch, section="router")
     preset = switch_of(flags.switch("--load-aware"), launch.variable("DYN_ROUTER_LOAD_AWARE"))
 
@@ -95,7 +95,7 @@ def _set_to(on: bool, flags: Flags, launch: Launch, flag: str) -> Setting | None
         return Setting(name, Value("", flags.word(name).path))
     if flags.is_uncertain(flag) and (optional := first(flags.all(name))):
         return Setting(name, Value(UNKNOWN, optional.value.path))
-    variable = launch.variable(_variable_of(flag)) if state is None else ()
+    variable = launch.variable(variable_of(flag)) if state is None else ()
     if not variable or _is_withheld(variable[0].value):
         return None
     return variable[0] if is_on(variable) == on or not variable[0].value.known else None
@@ -104,11 +104,3 @@ def _set_to(on: bool, flags: Flags, launch: Launch, flag: str) -> Setting | None
 def _is_withheld(value: Value) -> bool:
     """Whether a script keeps the variable from the program."""
     return not value.exported or value.written.startswith(("unset ", "env -u "))
-
-
-def _option(flags: Flags, launch: Launch, flag: str) -> tuple[Setting, ...]:
-    return flags.all(flag) + launch.variable(_variable_of(flag))
-
-
-def _variable_of(flag: str) -> str:
-    return f"DYN_{config_key(flag).upper()}"

@@ -7,18 +7,18 @@ from collections.abc import Iterator
 
 from dgd_admission.api.limits import Limit
 from dgd_admission.engines.config import Config
-from dgd_admission.engines.flags import GATE_FLAG, Flags, config_key, spellings
+from dgd_admission.engines.flags import GATE_FLAG, Flags, spellings, variable_of
 from dgd_admission.engines.settings import (
     EngineSettings,
     Fault,
     Launch,
-    beats_flags,
     first,
     is_on,
     model_card,
     model_name,
     role_from,
     size_from,
+    why_overridden,
 )
 from dgd_admission.engines.token_budget import (
     TRTLLM_FLAG,
@@ -72,7 +72,7 @@ def read(launch: Launch) -> EngineSettings:
     flags = Flags(launch.args, _STOCK_NAMES if launch.stock else _NAMES, apart=_APART)
 
     def flag(name: str) -> tuple[Setting, ...]:
-        variable = "DYN_TRTLLM_" + config_key(name).upper()
+        variable = variable_of(name, "DYN_TRTLLM")
         default = () if launch.stock or name == _CHUNKING else launch.variable(variable)
         if name == _ATTENTION_DP and (on := flags.switch(name)) is not None:
             return (Setting(name, Value(str(on), ())), *default)
@@ -109,7 +109,7 @@ def read(launch: Launch) -> EngineSettings:
     budget = option("max_num_tokens", budget_flag)
     terms = _budget_terms(flags, option("enable_chunked_prefill", _CHUNKING))._replace(
         context=stated_number(option("max_seq_len", "--max-seq-len") or ()),
-        overridden=beats_flags(hidden) if hidden and budget is None and not launch.stock else "",
+        overridden=why_overridden(hidden if budget is None and not launch.stock else None),
         registered=not launch.stock,
     )
     model = flag("--model") or launch.positional_model()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dgd_admission.api.limits import Limit
 from dgd_admission.engines import Role
 from dgd_admission.engines.config import Config
-from dgd_admission.engines.flags import GATE_FLAG, Flags, config_key, spellings
+from dgd_admission.engines.flags import GATE_FLAG, Flags, config_key, spellings, variable_of
 from dgd_admission.engines.settings import (
     EngineSettings,
     Launch,
@@ -78,6 +78,7 @@ _DYNAMO_NAMES = spellings(
     *(*_POOLING_FLAGS, _MULTIMODAL_FLAG),
 )
 _SUFFIXED = re.compile(r"\s*([0-9]{1,12}(?:\.[0-9]{1,12})?)([kmgtKMGT])\s*")
+_Option = Callable[[str], tuple[Setting, ...]]
 
 
 def read(launch: Launch) -> EngineSettings:
@@ -118,10 +119,7 @@ def read(launch: Launch) -> EngineSettings:
 
 
 def _ranks(
-    flags: Flags,
-    option: Callable[[str], tuple[Setting, ...]],
-    hidden: Setting | None,
-    node_gpus: int | None,
+    flags: Flags, option: _Option, hidden: Setting | None, node_gpus: int | None
 ) -> tuple[int | None, bool]:
     """The data-parallel ranks that one pod serves, and whether every node serves its own."""
 
@@ -147,9 +145,7 @@ def _ranks(
     return None if hybrid and ranks != 1 else ranks, hybrid
 
 
-def _budget_terms(
-    launch: Launch, flags: Flags, option: Callable[[str], tuple[Setting, ...]]
-) -> BudgetTerms:
+def _budget_terms(launch: Launch, flags: Flags, option: _Option) -> BudgetTerms:
     chunks = flags.switch(_CHUNKING)
     if flags.is_uncertain(_CHUNKING):
         chunks = None
@@ -169,12 +165,9 @@ def _budget_terms(
     )
 
 
-def _budget_doubt(
-    launch: Launch, flags: Flags, option: Callable[[str], tuple[Setting, ...]]
-) -> str:
+def _budget_doubt(launch: Launch, flags: Flags, option: _Option) -> str:
     def has(flag: str) -> bool:
-        variable = launch.variable(f"DYN_VLLM_{config_key(flag).upper()}")
-        return flag in flags or is_on(option(flag) + variable)
+        return flag in flags or is_on(option(flag) + launch.variable(variable_of(flag, "DYN_VLLM")))
 
     runner = option("--runner")
     if any(map(has, _POOLING_FLAGS)) or (runner and runner[0].value.text == "pooling"):

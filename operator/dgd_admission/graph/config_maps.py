@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dgd_admission.api.names import Json
 from dgd_admission.graph.model import ConfigMaps
 
-_REFERENCES = ("configMap", "configMapRef", "configMapKeyRef")
+REFERENCE_FIELDS = ("configMap", "configMapRef", "configMapKeyRef")
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 
 
@@ -20,7 +20,7 @@ def config_map_names(dgd: Json) -> list[str]:
             pending += node
         elif isinstance(node, dict):
             pending += node.values()
-            references = (node[key] for key in _REFERENCES if isinstance(node.get(key), dict))
+            references = (node[key] for key in REFERENCE_FIELDS if isinstance(node.get(key), dict))
             names.update(str(reference.get("name") or "") for reference in references)
     return sorted(filter(_NAME.fullmatch, names))
 

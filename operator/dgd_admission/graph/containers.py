@@ -15,9 +15,9 @@ from dgd_admission.graph.command import CommandReader, Process, Start
 from dgd_admission.graph.env import expand, lookup_in, read_env
 from dgd_admission.graph.fields import Field
 from dgd_admission.graph.model import ConfigMaps, Container, Slot
+from dgd_admission.graph.other_programs import Runs, what_runs
 from dgd_admission.graph.shapes import ContainerSpec
 from dgd_admission.graph.shell.scope import Scope
-from dgd_admission.graph.strangers import Runs, what_runs
 
 _LIMIT_WORD = re.compile("max|limit|chunked")
 

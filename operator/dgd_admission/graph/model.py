@@ -8,7 +8,7 @@ from dgd_admission.api.enforced import NONE, Enforced
 from dgd_admission.api.meta import FieldPath, format_path
 from dgd_admission.api.names import Json
 from dgd_admission.engines import Backend, Role
-from dgd_admission.engines.dynamo import Listener, Tls, WorkerSettings
+from dgd_admission.engines.dynamo import FrontendSettings, WorkerSettings
 from dgd_admission.engines.settings import EngineSettings
 from dgd_admission.engines.thresholds import ThresholdSettings
 from dgd_admission.engines.values import Setting, Value
@@ -100,7 +100,7 @@ class Worker:
 
 
 @dataclass(frozen=True)
-class Component:
+class Component(FrontendSettings):
     name: str
     type: str
     """As NVIDIA's operator sees it: a `worker` of sub-type `decode` is `decode`. May be empty."""
@@ -116,32 +116,10 @@ class Component:
     """Those of a component that is not a worker, `main` first."""
     gateless: bool = False
     """Whether it is certain that no container runs a gate."""
-    router_mode: str | None = None
-    """A frontend's `--router-mode`, where it can be known. `router_of` tells a pool's."""
-    router_policy_alone: bool = False
-    """Whether a frontend has a router policy file and no `--router-mode`."""
-    chooses_router: bool = True
-    """False for a frontend that is certain to run the default router for want of a choice."""
-    shares_bookings: bool | None = None
-    """A frontend's `--router-replica-sync`, where that is set."""
-    dynamo_namespace: tuple[str, ...] = ()
-    """The settings by which a frontend looks for workers elsewhere than in its own graph."""
-    sets_index: bool = False
-    """Whether a frontend may say itself how its router learns what the workers have cached."""
-    migration_flag: Value | None = None
-    """The value of a frontend's `--migration-limit`, where it has that flag."""
-    tls: Tls | None = None
-    """Of the frontend that its pods run."""
-    http_port: int | None = None
-    """A frontend's `--http-port`, where that is set."""
-    router_queue: Setting | None = None
-    """A frontend's own policy file or queue setting, or a word that may hide one."""
-    listener: Listener | None = None
-    """None unless its pods are known to run Dynamo's frontend."""
     thresholds: tuple[ThresholdSettings, ...] = ()
     """One for each command that starts a frontend in its pods."""
     is_stranger: bool = False
-    """Whether it has the type `frontend`, and runs another program. See `graph.strangers`."""
+    """Whether it has the type `frontend`, and runs another program. See `graph.other_programs`."""
 
     @property
     def runs_frontend(self) -> bool:

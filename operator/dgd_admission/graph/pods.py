@@ -15,8 +15,8 @@ from dgd_admission.graph.budget import Budget
 from dgd_admission.graph.command import Start
 from dgd_admission.graph.containers import ContainerReader
 from dgd_admission.graph.model import ConfigMaps, Container, Pod, Slot
+from dgd_admission.graph.other_programs import Runs
 from dgd_admission.graph.shapes import RUNTIME, Template
-from dgd_admission.graph.strangers import Runs
 
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 

@@ -11,9 +11,9 @@ from dgd_admission.graph.budget import Budget
 from dgd_admission.graph.config_maps import Consulted
 from dgd_admission.graph.fields import Field
 from dgd_admission.graph.model import Component, ConfigMaps, Graph, GraphError, Pod, Shape, Worker
+from dgd_admission.graph.other_programs import Runs, mark_other_programs
 from dgd_admission.graph.pods import PodReader
 from dgd_admission.graph.shapes import MAIN, components_of, shape_of, templates_of, type_of
-from dgd_admission.graph.strangers import Runs, marked
 
 _WORKER_TYPES = ("worker", "prefill", "decode", "lpx")
 _GATELESS_TYPES = ("frontend", "planner", "epp")
@@ -75,7 +75,7 @@ def _read(dgd: Json, config_maps: ConfigMaps) -> Graph:
         labels={key: value.text() for key, value in metadata.at("labels").entries()},
         annotations={key: value.text() for key, value in metadata.at("annotations").entries()},
         shape=shape,
-        components=_pair_with_prefill(marked(read)),
+        components=_pair_with_prefill(mark_other_programs(read)),
         enforced=enforced_in(dgd),
     )
 
@@ -92,8 +92,10 @@ def _component(
     gateless = is_frontend or kind in _GATELESS_TYPES
 
     frontend, thresholds = leader.frontend(is_frontend), leader.thresholds(is_frontend)
-    shared = thresholds[0].bookings.shared_by_file if thresholds else None
-    is_global = is_frontend and bool(fields.mapping().get("globalDynamoNamespace"))
+    if thresholds and (shared := thresholds[0].bookings.shared_by_file) is not None:
+        frontend = replace(frontend, shares_bookings=shared)
+    if is_frontend and fields.mapping().get("globalDynamoNamespace"):
+        frontend = replace(frontend, dynamo_namespace=("global", *frontend.dynamo_namespace))
     worker = None
     if not gateless and (has_gate or kind in _WORKER_TYPES):
         framework = _FRAMEWORKS.get(spec.at("backendFramework").text(), Backend.UNKNOWN)
@@ -111,18 +113,8 @@ def _component(
         worker=worker,
         containers=() if worker else leader.containers(),
         gateless=gateless and not has_gate,
-        router_mode=frontend.router_mode,
-        router_policy_alone=frontend.policy_file_alone,
-        chooses_router=frontend.chooses_router,
-        shares_bookings=frontend.shares_bookings if shared is None else shared,
-        dynamo_namespace=("global",) * is_global + frontend.namespace,
-        migration_flag=frontend.migration_flag,
-        tls=frontend.tls,
-        http_port=frontend.http_port,
-        router_queue=frontend.router_queue,
-        sets_index=frontend.sets_index,
-        listener=frontend.listener,
         thresholds=thresholds,
+        **vars(frontend),
     )
     return component, leader.runs() if is_frontend else None
 

@@ -4,12 +4,13 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
-from dgd_admission.manifests.sources import KUSTOMIZATION_NAMES, STDIN
+from dgd_admission.manifests.sources import KUSTOMIZATION_NAMES, STDIN, Source, read_source
 
 
 @dataclass(frozen=True)
-class Bounds:
+class Boundary:
     """All paths are resolved, so that a link counts as where it leads."""
 
     named: frozenset[Path]
@@ -18,19 +19,25 @@ class Bounds:
     """Where else a kustomization may have its bases."""
 
     @classmethod
-    def of(cls, names: Sequence[str]) -> "Bounds":
+    def of(cls, names: Sequence[str]) -> Self:
         return cls(frozenset(Path(os.path.realpath(name)) for name in names if name != STDIN))
 
-    def with_bases(self) -> "Bounds":
+    def with_bases(self) -> Self:
         """Naming an overlay names its bases, as far as they are in its repository."""
         folders = {path if is_folder(path) else path.parent for path in self.named}
-        return replace(self, bases=frozenset(map(_surroundings, folders)))
+        return replace(self, bases=frozenset(map(_repository_of, folders)))
 
-    def holds(self, path: Path) -> bool:
+    def contains(self, path: Path) -> bool:
         return _is_in(path, self.named)
 
-    def holds_base(self, folder: Path) -> bool:
-        return self.holds(folder) or _is_in(folder, self.bases)
+    def read(self, folder: Path, name: str) -> Source:
+        """Reads an optional file. It is empty if it is absent, unreadable or outside the input."""
+        file = resolved(folder, name)
+        source = file and self.contains(file) and is_file(file) and read_source(str(file))
+        return source if isinstance(source, Source) else Source(name, "")
+
+    def contains_base(self, folder: Path) -> bool:
+        return self.contains(folder) or _is_in(folder, self.bases)
 
 
 def resolved(folder: Path, text: str) -> Path | None:
@@ -57,7 +64,7 @@ def git_root(folder: Path) -> Path | None:
     return next((each for each in _upwards(folder) if os.path.lexists(each / ".git")), None)
 
 
-def _surroundings(folder: Path) -> Path:
+def _repository_of(folder: Path) -> Path:
     if root := git_root(folder):
         return root
     if any(map(kustomization_file, _upwards(folder))):

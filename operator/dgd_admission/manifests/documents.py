@@ -12,6 +12,7 @@ from dgd_admission.api.names import DGD_KIND, POLICY_KINDS, Json
 from dgd_admission.manifests.nodes import Composer, Node, ParseError, YamlSyntaxError, json_spans
 from dgd_admission.manifests.sources import STDIN, Source, Unreadable
 
+OUR_KINDS = (DGD_KIND, *POLICY_KINDS)
 MAX_DOCUMENT_LENGTH = 32 * 2**20
 MAX_DOCUMENT_LINES = 1_000_000
 
@@ -103,12 +104,12 @@ class Manifest:
         return self.document.line_at(index)
 
     @property
-    def whereabouts(self) -> Place:
+    def file_place(self) -> Place:
         """With no line, which takes a second parse to find."""
         return Place(self.file, template=self.document.template)
 
     def place(self, path: FieldPath = (), near: str = "") -> Place:
-        return self.whereabouts._replace(line=self.line(path, near))
+        return self.file_place._replace(line=self.line(path, near))
 
     def unreadable(self, path: FieldPath, message: str) -> Unreadable:
         place = self.place(path)
@@ -169,6 +170,12 @@ def read_manifests(source: Source) -> Iterator[Manifest | Unreadable]:
             yield Unreadable(source.name, line, "this is plain text, not a Kubernetes object")
 
 
+def objects_in(source: Source | Unreadable) -> Iterator[Manifest]:
+    """Yields the objects of a file that can be read, and skips the rest."""
+    found = read_manifests(source) if isinstance(source, Source) else ()
+    return (each for each in found if isinstance(each, Manifest))
+
+
 def _excess(document: Document) -> str | None:
     """The limit that a document is plainly past. Counting its values would take seconds."""
     if document.end - document.start > MAX_DOCUMENT_LENGTH:
@@ -183,7 +190,7 @@ def _overridden_kind(root: Node) -> Node | None:
     """Files that are joined with no `---` read as one object: the last."""
     pairs = root.pairs() if isinstance(root.value, dict) else ()
     kinds = [value for key, value in pairs if key.value == "kind"]
-    return next((kind for kind in kinds[:-1] if kind.value in (DGD_KIND, *POLICY_KINDS)), None)
+    return next((kind for kind in kinds[:-1] if kind.value in OUR_KINDS), None)
 
 
 def _split(source: Source) -> Iterator[Document | Unreadable]:

@@ -46,21 +46,21 @@ class Style:
             sort_keys=False,
             width=sys.maxsize,
         )
-        dumper.habits, dumper.quoted = self, quoted
+        dumper.text_style, dumper.quoted = self, quoted
         dumper.open()
         dumper.represent(value)
         return stream.getvalue()
 
 
 class _Dumper(yaml.SafeDumper):
-    habits: Style
+    text_style: Style
     quoted: bool
 
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
     def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
-        super().increase_indent(flow, indentless and not self.habits.indent_lists)
+        super().increase_indent(flow, indentless and not self.text_style.indent_lists)
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
         return self.represent_scalar(_STRING, data, self._style(data))
@@ -71,8 +71,8 @@ class _Dumper(yaml.SafeDumper):
         if "\n" in text:
             # Blank lines at a block's end would depend on what follows it in the file.
             fits = text.strip() and not text.endswith("\n\n")
-            return "|" if fits and self.habits.literal_blocks else '"'
-        if text in self.habits.bare_placeholders:
+            return "|" if fits and self.text_style.literal_blocks else '"'
+        if text in self.text_style.bare_placeholders:
             return None
         if self.quoted or "$" in text or resolve(text) != text:
             return '"'

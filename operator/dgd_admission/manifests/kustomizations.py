@@ -10,7 +10,13 @@ from typing import NamedTuple
 from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.names import Json
 from dgd_admission.manifests import references
-from dgd_admission.manifests.bounds import Bounds, is_file, is_folder, kustomization_file, resolved
+from dgd_admission.manifests.bounds import (
+    Boundary,
+    is_file,
+    is_folder,
+    kustomization_file,
+    resolved,
+)
 from dgd_admission.manifests.documents import Manifest, read_manifests
 from dgd_admission.manifests.references import Reference, Use
 from dgd_admission.manifests.sources import SUFFIXES, Source, Unreadable, read_source
@@ -86,7 +92,7 @@ class Kustomization:
 class Kustomizations:
     """Finds kustomizations, and reads each once. It follows no entry out of `bounds`."""
 
-    def __init__(self, bounds: Bounds) -> None:
+    def __init__(self, bounds: Boundary) -> None:
         self._bounds = bounds
         self._in: dict[Path, Kustomization | None] = {}
         self._above: dict[Path, list[Kustomization]] = {}
@@ -125,7 +131,7 @@ class Kustomizations:
         return None if is_flux else Kustomization(file, spec)
 
     def _may_load(self, path: Path | None, folder: Path) -> bool:
-        return path is not None and (path.is_relative_to(folder) or self._bounds.holds(path))
+        return path is not None and (path.is_relative_to(folder) or self._bounds.contains(path))
 
     def _fill(self, kustomization: Kustomization) -> None:
         kustomization.gaps += (
@@ -156,7 +162,9 @@ class Kustomizations:
         takes_folder = reference.use in (Use.OBJECTS, Use.PLUGINS)
         if path is None:
             return gap("is no path; correct it")
-        if not (self._may_load(path, folder) or (takes_folder and self._bounds.holds_base(path))):
+        if not (
+            self._may_load(path, folder) or (takes_folder and self._bounds.contains_base(path))
+        ):
             return gap(outside)
         if takes_folder and is_folder(path):
             if not (child := self.at(path)):

@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -20,12 +19,12 @@ from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.names import Json
 from dgd_admission.engines.config import YAML_LOADER
 from dgd_admission.manifests import staging
-from dgd_admission.manifests.documents import Manifest, Place, read_manifests
+from dgd_admission.manifests.documents import Manifest, Place, objects_in, read_manifests
 from dgd_admission.manifests.kustomizations import Gap, Kustomization
+from dgd_admission.manifests.paths import ABSENT, field_at
 from dgd_admission.manifests.sources import Source, Unreadable, read_source
 
 _ORIGIN = "config.kubernetes.io/origin"
-_ABSENT = object()
 
 
 class BuildError(Exception):
@@ -54,12 +53,10 @@ class Originals:
         """The object in `file` that `obj` is made from. Its name may have been lengthened."""
         if file not in self._objects:
             index = self._objects[file] = defaultdict[tuple[str, str], list[Manifest]](list)
-            source = read_source(self.shown(file))
-            for found in read_manifests(source) if isinstance(source, Source) else ():
-                if isinstance(found, Manifest):
-                    index[str(found.obj.get("kind")), found.metadata("name")].append(found)
-        kind, name = str(obj.get("kind")), str(_at(obj, ("metadata", "name")))[:253]
-        namespace = _at(obj, ("metadata", "namespace"))
+            for found in objects_in(read_source(self.shown(file))):
+                index[str(found.obj.get("kind")), found.metadata("name")].append(found)
+        kind, name = str(obj.get("kind")), str(field_at(obj, ("metadata", "name")))[:253]
+        namespace = field_at(obj, ("metadata", "namespace"))
         for length in range(len(name), 0, -1):
             for start in range(len(name) - length + 1):
                 if alike := self._objects[file].get((kind, name[start : start + length])):
@@ -113,7 +110,7 @@ class Built(Manifest):
         return self.build.originals.shown(self.origin_file or self.build.kustomization.file)
 
     @property
-    def whereabouts(self) -> Place:
+    def file_place(self) -> Place:
         return Place(self.file, kustomization=self.build.name, applier=self.build.applier)
 
     @cached_property
@@ -124,11 +121,11 @@ class Built(Manifest):
     def place(self, path: FieldPath = (), near: str = "") -> Place:
         """In the nearest patch that sets the field, or else in the file of the whole object."""
         obj = self.unsubstituted or self.obj
-        writer, value = self.origin, _at(obj, path)
-        if value is not _ABSENT and not (writer and _at(writer.obj, path) == value):
+        writer, value = self.origin, field_at(obj, path)
+        if value is not ABSENT and not (writer and field_at(writer.obj, path) == value):
             files = (file for each in self.build.kustomization.tree for file in each.patches)
             patches = filter(None, (self.build.originals.find(obj, file) for file in files))
-            writer = next((each for each in patches if _at(each.obj, path) == value), writer)
+            writer = next((each for each in patches if field_at(each.obj, path) == value), writer)
         found = writer.place(path, near) if writer else Place(self.file)
         return found._replace(kustomization=self.build.name, applier=self.build.applier)
 
@@ -187,14 +184,14 @@ def _run(kustomization: Kustomization, edits: Mapping[Path, bytes], more: Json) 
             raise BuildError(f"{error.filename or program[0]}: {error.strerror}") from None
     if done.returncode:
         lines = done.stderr.decode(errors="replace").replace(str(scratch), "").splitlines()
-        said = " ".join(line.strip() for line in lines if not line.startswith("#"))
-        raise BuildError(said or f"it ended with code {done.returncode}")
+        output = " ".join(line.strip() for line in lines if not line.startswith("#"))
+        raise BuildError(output or f"it ended with code {done.returncode}")
     return done.stdout.decode(errors="surrogateescape")
 
 
 def take_origin(obj: Json, root: Kustomization) -> Path | None:
     """Removes the annotation that `run` asked for, and returns the file that it names."""
-    annotations = _at(obj, ("metadata", "annotations"))
+    annotations = field_at(obj, ("metadata", "annotations"))
     if not isinstance(annotations, dict) or _ORIGIN not in annotations:
         return None
     try:
@@ -207,12 +204,3 @@ def take_origin(obj: Json, root: Kustomization) -> Path | None:
         return None
     path = Path(staging.original(os.path.normpath(root.folder / str(origin["path"]))))
     return path if path in root.files else None
-
-
-def _at(value: Any, path: FieldPath) -> Any:
-    for step in path:
-        try:
-            value = value[step]
-        except (LookupError, TypeError):
-            return _ABSENT
-    return value

@@ -13,7 +13,7 @@ _KEEPS_BLANK_LINES = re.compile(r"(?:[&!]\S*\s+)*[|>]\d?\+")
 
 
 @dataclass
-class Entry:
+class TextEntry:
     """A `key: value` or an item, and its fate. New entries are mappings or lists of one."""
 
     start: int
@@ -23,7 +23,7 @@ class Entry:
     before: list[Any] = field(default_factory=list)
 
 
-class Layout:
+class TextLayout:
     """A document's text, and the edits to it."""
 
     def __init__(self, text: str, style: Style, newline: str) -> None:
@@ -43,14 +43,14 @@ class Layout:
             done = max(done, end)
         return "".join([*parts, self.text[done:]])
 
-    def can_hold(self, node: Node, wanted: Any) -> bool:
+    def can_express(self, node: Node, wanted: Any) -> bool:
         """Not so an empty block collection, nor the mapping without braces in `[a: b]`."""
         return bool(wanted) if node.style == "block" else self.text[node.end - 1] in "]}"
 
-    def entries(self, node: Node) -> list[Entry]:
+    def entries(self, node: Node) -> list[TextEntry]:
         if isinstance(node.value, dict):
-            return [Entry(key.start, self._end(value)) for key, value in node.pairs()]
-        entries = [Entry(item.start, self._end(item)) for item in node.children]
+            return [TextEntry(key.start, self._end(value)) for key, value in node.pairs()]
+        entries = [TextEntry(item.start, self._end(item)) for item in node.children]
         if node.style == "block":
             # libyaml's opening token is the first dash, or else is empty and just before it.
             entries[0].start = node.body - (self.text[node.body] != "-")
@@ -59,7 +59,7 @@ class Layout:
                 entry.start = dash.end() - 1 if dash else entry.start
         return entries
 
-    def arrange(self, node: Node, entries: list[Entry], appended: list[Any]) -> None:
+    def arrange(self, node: Node, entries: list[TextEntry], appended: list[Any]) -> None:
         """Carries out the fate of each entry, and adds `appended` after the last."""
         if not appended and all(entry.becomes is None and not entry.before for entry in entries):
             return
@@ -69,7 +69,7 @@ class Layout:
         else:
             self._arrange_block(entries, appended, quoted)
 
-    def _arrange_block(self, entries: list[Entry], appended: list[Any], quoted: bool) -> None:
+    def _arrange_block(self, entries: list[TextEntry], appended: list[Any], quoted: bool) -> None:
         indent = " " * self._column(entries[0].start)
 
         def lines(new: list[Any]) -> list[str]:
@@ -100,7 +100,7 @@ class Layout:
         self.put(previous_end, previous_end, whole(lines(appended)))
 
     def _arrange_flow(
-        self, node: Node, entries: list[Entry], appended: list[Any], quoted: bool
+        self, node: Node, entries: list[TextEntry], appended: list[Any], quoted: bool
     ) -> None:
         spread = bool(entries) and self._begins_line(entries[-1].start)
         start = entries[-1].start if spread else 0
@@ -113,7 +113,7 @@ class Layout:
             new = [item for entry in entries for item in entry.before] + appended
             self.put(node.body, node.end - 1, f",{gap}".join(written(new)))
             return
-        previous: Entry | None = None
+        previous: TextEntry | None = None
         for index, entry in enumerate(entries):
             self.put(entry.start, entry.start, "".join(f"{x},{gap}" for x in written(entry.before)))
             if entry.becomes == [] and previous:

@@ -2,11 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
 
 from dgd_admission.api.meta import FieldPath
-from dgd_admission.api.names import DGD_GROUP, DGD_KIND, GROUP, POLICY_KIND, POLICY_KINDS, Json
+from dgd_admission.api.names import DGD_GROUP, DGD_KIND, GROUP, POLICY_KIND, Json
+from dgd_admission.manifests.documents import OUR_KINDS
 from dgd_admission.manifests.kustomizations import FLUX_GROUP, Kustomization
 from dgd_admission.manifests.sources import Source, read_source
 
@@ -17,22 +19,19 @@ OURS = re.compile(
 GRAPH = re.compile(rf"""\bkind["']?: *["']?{DGD_KIND}\b""")
 
 _FOLLOWED = re.compile(rf"{FLUX_GROUP}/v\d|\bkind\W+Application(?:Set)?\b")
-_KINDS = (DGD_KIND, *POLICY_KINDS)
-_KIND_LINE = re.compile(rf"""\bkind["']?: *["']?({"|".join(_KINDS)})\b""")
+_KIND_LINE = re.compile(rf"""\bkind["']?: *["']?({"|".join(OUR_KINDS)})\b""")
 _SPEC_LINE = re.compile(r"""\b(?:services|components|target|defaults|tuning|maximum)["']?:""")
 _PATCHES = ("patches", "patchesStrategicMerge", "patchesJson6902")
 
 
-class Embedded(NamedTuple):
-    path: FieldPath
-    kind: str
-
-
 def in_tree(kustomization: Kustomization, pattern: re.Pattern[str] = OURS) -> bool:
-    sources = (read_source(str(file)) for file in kustomization.files)
-    return bool(pattern.search(json.dumps(kustomization.spec))) or any(
-        isinstance(source, Source) and pattern.search(source.text) for source in sources
-    )
+    in_spec = pattern.search(json.dumps(kustomization.spec))
+    return bool(in_spec) or in_files(kustomization.files, pattern)
+
+
+def in_files(files: Iterable[Path], pattern: re.Pattern[str] = OURS) -> bool:
+    sources = (read_source(str(file)) for file in files)
+    return any(isinstance(source, Source) and pattern.search(source.text) for source in sources)
 
 
 def may_matter(kustomization: Kustomization) -> bool:
@@ -42,25 +41,25 @@ def may_matter(kustomization: Kustomization) -> bool:
     return is_open or in_tree(kustomization) or in_tree(kustomization, _FOLLOWED)
 
 
-def embedded(obj: Json) -> Iterator[Embedded]:
+def embedded(obj: Json) -> Iterator[tuple[FieldPath, str]]:
     """The DGDs and policies inside an object of another kind, as values or as text."""
     for key, value in obj.items():
         if key not in ("metadata", "status", *_PATCHES):
             yield from _embedded(value, (key,))
 
 
-def _embedded(value: Any, path: FieldPath) -> Iterator[Embedded]:
+def _embedded(value: Any, path: FieldPath) -> Iterator[tuple[FieldPath, str]]:
     if isinstance(value, str):
         if (found := _KIND_LINE.search(value)) and _SPEC_LINE.search(value):
-            yield Embedded(path, found[1])
+            yield path, found[1]
     elif isinstance(value, list):
         for index, item in enumerate(value):
             yield from _embedded(item, (*path, index))
     elif isinstance(value, dict):
         # A patch of a chart's output is all that shows of the DGD in that chart.
         is_patched = "postRenderers" in path and path[-1] == "target"
-        if value.get("kind") in _KINDS and ("spec" in value or is_patched):
-            yield Embedded(path, value["kind"])
+        if value.get("kind") in OUR_KINDS and ("spec" in value or is_patched):
+            yield path, value["kind"]
             return
         for key, item in value.items():
             if key not in _PATCHES or "postRenderers" in path:

@@ -5,7 +5,8 @@ from typing import Any
 
 from dgd_admission.api.meta import FieldPath
 from dgd_admission.engines.values import ENCRYPTED
-from dgd_admission.manifests.documents import Manifest, read_manifests
+from dgd_admission.manifests.documents import Manifest, objects_in
+from dgd_admission.manifests.paths import walk
 from dgd_admission.manifests.sources import Source
 
 METADATA_KEY = "sops"
@@ -15,21 +16,13 @@ _OUTLINE = frozenset({"args", "command", "componentType", "env", "envFrom", "env
 
 
 def encrypted_paths(value: Any, path: FieldPath = ()) -> Iterator[FieldPath]:
-    if isinstance(value, str) and value.startswith(ENCRYPTED):
-        yield path
-    elif isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from encrypted_paths(item, (*path, key))
+    return (at for at, v in walk(value, path) if isinstance(v, str) and v.startswith(ENCRYPTED))
 
 
 def is_sealed(source: Source) -> bool:
     """SOPS's checksum covers the plain values too, so that after any edit the file is refused."""
     return METADATA_KEY in source.text and (
-        ENCRYPTED in source.text
-        or any(
-            isinstance(each, Manifest) and METADATA_KEY in each.obj
-            for each in read_manifests(source)
-        )
+        ENCRYPTED in source.text or any(METADATA_KEY in each.obj for each in objects_in(source))
     )
 
 

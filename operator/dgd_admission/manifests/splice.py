@@ -12,7 +12,7 @@ from typing import Any
 
 from dgd_admission.manifests.documents import parse
 from dgd_admission.manifests.emit import Style
-from dgd_admission.manifests.layout import Entry, Layout
+from dgd_admission.manifests.layout import TextEntry, TextLayout
 from dgd_admission.manifests.nodes import Node, ParseError, merge_sources
 from dgd_admission.manifests.strings import differences, edit_string
 
@@ -32,7 +32,7 @@ def splice(text: str, wanted: Any, *, is_json: bool = False) -> str:
     style = _style_of(text, root, is_json)
     # A new block scalar swallows an indented comment below it; a quoted string cannot.
     for attempt in (style, replace(style, literal_blocks=False)):
-        layout = Layout(text + ending, attempt, newline)
+        layout = TextLayout(text + ending, attempt, newline)
         if _Splicer(layout).edit(root, wanted, in_flow=False):
             edited = layout.result().removesuffix(ending)
             if _reads_as(edited, wanted, is_json):
@@ -43,7 +43,7 @@ def splice(text: str, wanted: Any, *, is_json: bool = False) -> str:
 class _Splicer:
     """Walks the tree in the order of the text, so each anchor is settled before its aliases."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: TextLayout) -> None:
         self._layout = layout
         self._anchors: dict[Node, Any] = {}
 
@@ -53,7 +53,7 @@ class _Splicer:
             return bool(self._meaning(node) == wanted)
         if type(node.value) is not type(wanted):
             return False
-        if isinstance(wanted, dict | list) and not self._layout.can_hold(node, wanted):
+        if isinstance(wanted, dict | list) and not self._layout.can_express(node, wanted):
             return node.value == wanted and self._keep(node)
         if isinstance(wanted, dict):
             self._edit_mapping(node, wanted)
@@ -119,7 +119,7 @@ class _Splicer:
         self._layout.arrange(node, entries, added)
 
     def _merge(
-        self, entry: Entry, value: Node, wanted: dict[str, Any], written: set[str]
+        self, entry: TextEntry, value: Node, wanted: dict[str, Any], written: set[str]
     ) -> dict[str, Any]:
         """What a `<<` entry gives. It is removed if it brings what no later key can override."""
         sources = merge_sources(value)

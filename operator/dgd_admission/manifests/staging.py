@@ -9,15 +9,13 @@ import json
 import os
 import shutil
 from collections.abc import Mapping
-from functools import reduce
-from operator import getitem
 from pathlib import Path
-from typing import Any
 
-from dgd_admission.api.meta import FieldPath, unshared_copy
+from dgd_admission.api.meta import unshared_copy
 from dgd_admission.api.names import Json
 from dgd_admission.manifests.bounds import is_file, is_folder
 from dgd_admission.manifests.kustomizations import Kustomization
+from dgd_admission.manifests.paths import field_at
 from dgd_admission.manifests.references import Use
 from dgd_admission.manifests.sources import KUSTOMIZATION_NAMES
 
@@ -67,16 +65,12 @@ def _rewritten(kustomization: Kustomization) -> Json:
         text = f"./{Path(os.path.relpath(target, folder)).as_posix()}"
         if reference.use is Use.DATA and not is_folder(path):
             text = f"{reference.key or Path(reference.path).name}={text}"
-        _holder(spec, reference.at)[reference.at[-1]] = text
+        field_at(spec, reference.at[:-1])[reference.at[-1]] = text
     # Kustomize takes text for a path once it fails to parse it, so that text becomes a file.
     for index, reference in enumerate(kustomization.inline):
-        _holder(spec, reference.at)[reference.at[-1]] = f"./{_INLINE.format(index)}"
+        field_at(spec, reference.at[:-1])[reference.at[-1]] = f"./{_INLINE.format(index)}"
     # A patch or a replacement goes with its path. From the end, so that the indexes hold.
     entries = {gap.at[:-1] if gap.at[-1] == "path" else gap.at for gap in kustomization.gaps}
     for at in sorted(entries, reverse=True, key=lambda at: [str(step).zfill(9) for step in at]):
-        del _holder(spec, at)[at[-1]]
+        del field_at(spec, at[:-1])[at[-1]]
     return spec
-
-
-def _holder(spec: Any, at: FieldPath) -> Any:
-    return reduce(getitem, at[:-1], spec)

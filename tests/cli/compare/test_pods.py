@@ -17,14 +17,14 @@ async def in_force_with_no_spare_pod(reason):
 
     pools = [pool("worker", "True", "Confirmed"), pool("spare", "Unknown", reason)]
     result = {"name": "chat", "policy": "chat", "policyGeneration": 1, "reason": "Applied"}
-    loan = AsyncMock()
-    loan.api.list.return_value = []
-    loan.policy.return_value = {
+    override = AsyncMock()
+    override.api.list.return_value = []
+    override.policy.return_value = {
         "metadata": {"name": "chat", "generation": 1},
         "status": {"graphs": [result | {"pools": pools}]},
     }
     graph = read_graph(dgd(worker(), worker(name="spare")))
-    status, _ = await wait_in_force(loan, graph, timeout=-1, say=print)
+    status, _ = await wait_in_force(override, graph, timeout=-1, log=print)
     return [pool.component for pool in status.pools]
 
 

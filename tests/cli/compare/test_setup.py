@@ -72,8 +72,8 @@ def test_a_selector_gives_no_limits_and_sheds_nothing_under_a_compared_setting()
 
 @pytest.mark.parametrize("tuning", ["{mode: Disabled}", "{mode: Apply, ttft: 1s}"])
 def test_the_current_setting_stays_exempt_from_a_weaker_objective(tuning):
-    weaker = policy("tuning: {ttft: 1s}", target="{selector: {}}")
-    setting = arms.setting("current", None, graph(), (policy(f"tuning: {tuning}"), weaker))
+    lower = policy("tuning: {ttft: 1s}", target="{selector: {}}")
+    setting = arms.setting("current", None, graph(), (policy(f"tuning: {tuning}"), lower))
     assert setting.spec["tuning"] == {"mode": "Disabled"}
 
 
@@ -84,9 +84,9 @@ def test_no_setting_is_called_none_while_a_ceiling_holds_an_objective():
 
 
 def test_a_weaker_policy_that_is_suspended_would_not_bring_its_limits_back():
-    weaker = policy("suspend: true\n  defaults: {requestLimit: 1}", target="{selector: {}}")
+    lower = policy("suspend: true\n  defaults: {requestLimit: 1}", target="{selector: {}}")
     with pytest.raises(CommandError, match="is suspended"):
-        arms.setting("none", None, graph(), (policy("rollout: {}"), weaker))
+        arms.setting("none", None, graph(), (policy("rollout: {}"), lower))
 
 
 def test_a_stored_policy_that_cannot_be_read_is_named_unless_it_is_for_another_dgd():

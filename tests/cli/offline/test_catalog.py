@@ -4,14 +4,14 @@ import random
 
 from dgd_admission.admission.choose import targets
 from dgd_admission.api.parse import parse_policy
-from dgd_admission.cli.offline.catalog import Catalog, Definition
+from dgd_admission.cli.offline.catalog import Definition, InputCatalog
 from dgd_admission.graph.model import Graph
 
 REACHES = [("default", "a.yaml")]
 
 
 def catalog_of(selectors):
-    catalog = Catalog()
+    catalog = InputCatalog()
     for number, selector in enumerate(selectors):
         metadata = {"namespace": "default", "name": f"p{number}"}
         policy = parse_policy({"metadata": metadata, "spec": {"target": {"selector": selector}}})

@@ -100,6 +100,6 @@ def test_a_lookup_does_not_go_through_the_namespace():
         ),
     ],
 )
-def test_explain_says_what_live_holds_and_what_it_cannot(cli, manifests, said, holds):
+def test_explain_says_what_live_holds_and_what_it_cannot(cli, manifests, said, contains):
     out = cli("explain", ".", files=files(LIVE, *manifests)).out
-    assert (said in out, "Live holds" in out) == (True, holds)
+    assert (said in out, "Live holds" in out) == (True, contains)

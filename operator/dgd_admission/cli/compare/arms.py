@@ -10,7 +10,7 @@ from dgd_admission.api.parse import parse_policy
 from dgd_admission.api.policy import Policy, TuningMode
 from dgd_admission.cli.compare.report.comparison import Arm
 from dgd_admission.cli.errors import CommandError
-from dgd_admission.cli.offline.gather import read_inputs
+from dgd_admission.cli.offline.load import read_inputs
 from dgd_admission.cli.offline.output import place
 from dgd_admission.graph.model import Graph
 
@@ -46,14 +46,14 @@ def setting(name: str, policy: Policy | None, graph: Graph, policies: Ranked) ->
     if suspended := next((each for each in policies if each.spec.suspend), None):
         raise CommandError(f"policy {suspended.ref} is suspended; resume it first")
     current = next(iter(policies), None)
-    weaker = policies[1:] if current and current.graph_name else policies
+    lower = policies[1:] if current and current.graph_name else policies
     # The graph's own way of rolling out stays, unless the file has one.
     spec = {key: value for key, value in _spec(current).items() if key == "rollout"}
     spec |= _spec(current if name == CURRENT else policy) | {"target": {"name": graph.name}}
 
     def plan_now() -> Plan:
         metadata = {"name": name, "namespace": graph.namespace}
-        return make_plan(graph, (parse_policy({"metadata": metadata, "spec": spec}), *weaker))
+        return make_plan(graph, (parse_policy({"metadata": metadata, "spec": spec}), *lower))
 
     def pool_of(component: str) -> Json:
         pool: Json = spec.setdefault("components", {}).setdefault(component, {})
@@ -63,10 +63,10 @@ def setting(name: str, policy: Policy | None, graph: Graph, policies: Ranked) ->
         for component, limits in (tuned_limits(graph, policies) or {}).items():
             pool_of(component).update({str(limit): each.value for limit, each in limits.items()})
     else:
-        for pool in (pool for pool in plan_now().pools if pool.policy in weaker):
+        for pool in (pool for pool in plan_now().pools if pool.policy in lower):
             pool_of(pool.component.name)  # An empty entry keeps the weaker policy's limits away.
     keeps_live = name == CURRENT and make_plan(graph, policies).objective is not None
-    if not keeps_live and any(each.live for each in weaker):
+    if not keeps_live and any(each.live for each in lower):
         spec.setdefault("tuning", {"mode": TuningMode.DISABLED.value})
     plan = plan_now()
     if policy is None and not keeps_live and plan.objective and plan.tuning_policy:

@@ -16,7 +16,7 @@ from dgd_admission.api.meta import Key, key_of
 from dgd_admission.cli import cluster
 from dgd_admission.cli.compare import options
 from dgd_admission.cli.compare.experiment import Experiment
-from dgd_admission.cli.compare.loan import Loan, borrowed
+from dgd_admission.cli.compare.override import PolicyOverride, overridden_policy
 from dgd_admission.cli.compare.prepare import prepare
 from dgd_admission.cli.compare.report.comparison import METHOD, Comparison
 from dgd_admission.cli.compare.report.metrics import title
@@ -29,8 +29,7 @@ from dgd_admission.clients.kube.kinds import POLICY
 _LOADS = 3
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    options.add_arguments(parser)
+configure = options.add_arguments
 
 
 def run(args: argparse.Namespace) -> int:
@@ -45,22 +44,24 @@ def run(args: argparse.Namespace) -> int:
 
 
 async def _restore(api: Api, graph: Key) -> int:
-    policy = borrowed(await api.list(POLICY, graph.namespace), graph.name)
-    done = policy and await Loan(api, key_of(policy), None, ours=True).give_back()
-    _say(done or f"No comparison holds a policy of {graph.name}.")
+    policy = overridden_policy(await api.list(POLICY, graph.namespace), graph.name)
+    done = (
+        policy and await PolicyOverride(api, key_of(policy), None, may_have_written=True).restore()
+    )
+    _log(done or f"No comparison holds a policy of {graph.name}.")
     return EXIT_OK
 
 
 async def _compare(api: Api, graph: Key, args: argparse.Namespace, page: Path) -> int:
-    experiment = await prepare(api, graph, args, _say)
+    experiment = await prepare(api, graph, args, _log)
     _confirm(experiment, args)
     report, finished = experiment.report, False
     try:
         finished = await _until_signalled(experiment.run(args.repeats, args.rate, args.saturation))
     finally:
         try:
-            if done := await experiment.loan.give_back():
-                _say(f"{done} Follow the pods with `dgd-admission status {graph.name} --watch`.")
+            if done := await experiment.override.restore():
+                _log(f"{done} Follow the pods with `dgd-admission status {graph.name} --watch`.")
         finally:
             if not finished:
                 report.notes.append("The comparison was stopped before its end.")
@@ -74,7 +75,7 @@ async def _until_signalled(work: Coroutine[Any, Any, None]) -> bool:
     task = asyncio.create_task(work)
 
     def stop() -> None:
-        _say("Stopping. The policy is being put back; please wait.")
+        _log("Stopping. The policy is being put back; please wait.")
         if not task.cancelling():
             task.cancel()
 
@@ -89,13 +90,13 @@ async def _until_signalled(work: Coroutine[Any, Any, None]) -> bool:
 def _confirm(experiment: Experiment, args: argparse.Namespace) -> None:
     report, runs = experiment.report, 2 * _LOADS * args.repeats
     minutes = math.ceil(runs * (args.warmup + args.duration) / 60)
-    server = experiment.loan.api.connection.configuration.host
+    server = experiment.override.api.connection.configuration.host
     for line in _arm_lines(report):
-        _say(line)
+        _log(line)
     if report.arms["a"].limits == report.arms["b"].limits:
         report.notes.append("A and B give every pool the same limits.")
-        _say(report.notes[-1])
-    _say(
+        _log(report.notes[-1])
+    _log(
         f"This overloads {report.namespace}/{report.graph} of the cluster at {server}, "
         "and restarts the pools whose limits change (under NVIDIA's operator, every pool) "
         f"up to {args.repeats + 2} times. "
@@ -109,7 +110,7 @@ def _confirm(experiment: Experiment, args: argparse.Namespace) -> None:
 def _publish(report: Comparison, output: str, page: Path) -> None:
     try:
         page.write_text(render_page(report), "utf-8")
-        _say(f"Wrote {page}.")
+        _log(f"Wrote {page}.")
     finally:
         print(json.dumps(report.to_json(), indent=2) if output == "json" else as_text(report))
 
@@ -134,7 +135,7 @@ def _arm_lines(report: Comparison) -> Iterator[str]:
         yield from (f"  {line}" for line in arm.describe())
 
 
-def _say(text: str) -> None:
+def _log(text: str) -> None:
     # After a hang-up there is no terminal, and the policy must still be put back.
     with contextlib.suppress(OSError):
         print(printable(text), file=sys.stderr)

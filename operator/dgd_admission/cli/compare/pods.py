@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, DYNAMO_GRAPH_LABEL, Json
 from dgd_admission.api.reasons import InForceReason, ReadyReason
 from dgd_admission.api.status import GraphStatus
-from dgd_admission.cli.compare.loan import Loan
+from dgd_admission.cli.compare.override import PolicyOverride
 from dgd_admission.cli.errors import CommandError
 from dgd_admission.clients.kube.api import Api
 from dgd_admission.clients.kube.kinds import POD
@@ -63,16 +63,16 @@ async def list_pods(api: Api, graph: Graph) -> Pods:
 
 
 async def wait_in_force(
-    loan: Loan, graph: Graph, timeout: float, say: Callable[[str], None]
+    override: PolicyOverride, graph: Graph, timeout: float, log: Callable[[str], None]
 ) -> tuple[GraphStatus, Pods]:
     """The status holds only the pools that have replicas."""
     started = moving = time.monotonic()
-    said = ""
+    logged = ""
     while True:
-        status = _status(await loan.policy(), graph)
+        status = _status(await override.policy(), graph)
         waiting = _waiting_for(status)
         if status and not waiting:
-            pods = await list_pods(loan.api, graph)
+            pods = await list_pods(override.api, graph)
             if not pods.leaving:
                 return status, pods
             waiting = "old pods are still leaving"
@@ -83,8 +83,8 @@ async def wait_in_force(
             raise CommandError(f"the limits cannot be rolled out: {waiting}")
         if now - started > timeout:
             raise CommandError(f"gave up after --rollout-timeout: {waiting}")
-        if waiting != said:
-            say(f"  waiting: {(said := waiting)}")
+        if waiting != logged:
+            log(f"  waiting: {(logged := waiting)}")
         await asyncio.sleep(_POLL_SECONDS)
 
 

@@ -12,7 +12,7 @@ from dgd_admission.api.policy import Policy
 from dgd_admission.cli.compare import arms
 from dgd_admission.cli.compare.aiperf import Aiperf, find_program
 from dgd_admission.cli.compare.experiment import MIN_REQUESTS, Experiment
-from dgd_admission.cli.compare.loan import Loan, borrowed
+from dgd_admission.cli.compare.override import PolicyOverride, overridden_policy
 from dgd_admission.cli.compare.report.comparison import SIDES, Comparison
 from dgd_admission.cli.compare.report.figures import Workload
 from dgd_admission.cli.errors import CommandError
@@ -27,15 +27,15 @@ _HTTP_SECONDS = 20
 
 
 async def prepare(
-    api: Api, key: Key, args: argparse.Namespace, say: Callable[[str], None]
+    api: Api, key: Key, args: argparse.Namespace, log: Callable[[str], None]
 ) -> Experiment:
     files = {side: arms.read_policy(getattr(args, side)) for side in SIDES}
     dgd, stored = await api.get(DGD, *key), await stored_policies(api, key.namespace)
     if dgd is None:
         raise CommandError(f"there is no DGD {key.name} in namespace {key.namespace}")
-    if held := borrowed([p for ref, p in stored.items() if ref.namespace], key.name):
+    if busy := overridden_policy([p for ref, p in stored.items() if ref.namespace], key.name):
         raise CommandError(
-            f"another comparison holds policy {held['metadata']['name']}; if it was killed, "
+            f"another comparison holds policy {busy['metadata']['name']}; if it was killed, "
             f"run `dgd-admission compare {key.name} --restore`"
         )
     graph = await stored_graph(api, dgd)
@@ -50,11 +50,11 @@ async def prepare(
         graph,
         settings,
         Comparison(*key, {side: setting.arm for side, setting in settings.items()}, workload),
-        Loan.of(api, key, current),
+        PolicyOverride.of(api, key, current),
         Aiperf(program, args.url, model, args.tokenizer or model, args.aiperf_arg),
         Prometheus(prometheus) if prometheus else None,
         args.rollout_timeout,
-        say,
+        log,
     )
 
 

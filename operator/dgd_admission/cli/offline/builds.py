@@ -6,17 +6,17 @@ from pathlib import Path
 from dgd_admission.cli.offline.inputs import Inputs
 from dgd_admission.cli.offline.notices import InputRule, Notice
 from dgd_admission.manifests import kustomize, mentions
-from dgd_admission.manifests.bounds import Bounds
+from dgd_admission.manifests.bounds import Boundary
 from dgd_admission.manifests.documents import Place
 from dgd_admission.manifests.kustomizations import Kustomization, Kustomizations
 from dgd_admission.manifests.kustomize import Build, Builder, BuildError, Built, Originals
 from dgd_admission.manifests.sources import STDIN, Source, Unreadable
 
 
-class Plain:
+class PlainBuilds:
     """Each kustomization of the input that no other includes."""
 
-    def __init__(self, given: Mapping[str, Source], bounds: Bounds, originals: Originals) -> None:
+    def __init__(self, given: Mapping[str, Source], bounds: Boundary, originals: Originals) -> None:
         self.originals, self.builder = originals, Builder()
         self._given = given
         finder = Kustomizations(bounds.with_bases())
@@ -36,7 +36,7 @@ class Plain:
                 reached.update(each.tree)
         self._components = [each for each in tops if each.is_component]
         self._roots = [each for each in tops if not each.is_component]
-        self.spoken_for = {path for each in wanted for path in parts[each]}
+        self.built_files = {path for each in wanted for path in parts[each]}
         """The files that are not to be read as they are written."""
         self.builds: dict[Build, list[Built | Unreadable]] = {}
         self._failures: dict[Kustomization, BuildError] = {}
@@ -49,7 +49,7 @@ class Plain:
 
     def _build(self) -> None:
         for root, result in zip(self._roots, self.builder.run_all(self._roots), strict=True):
-            self.spoken_for.update(map(str, root.files))
+            self.built_files.update(map(str, root.files))
             if isinstance(result, BuildError):
                 self._failures[root] = result
             else:
@@ -63,7 +63,7 @@ class Plain:
                 self._report(root, inputs)
         for component in self._components:
             if component.file not in applied:
-                self._set_aside(component, inputs)
+                self._skip_unused(component, inputs)
         return {k: v for k, v in self.builds.items() if k.kustomization.file not in applied}
 
     def _report(self, root: Kustomization, inputs: Inputs) -> None:
@@ -97,7 +97,7 @@ class Plain:
             for path, source in self._given.items()
         )
 
-    def _set_aside(self, component: Kustomization, inputs: Inputs) -> None:
+    def _skip_unused(self, component: Kustomization, inputs: Inputs) -> None:
         """Its policies reach no cluster. A DGD among its resources is checked as it is written."""
         files = set(map(str, component.files))
         self.unused.add(component.folder)
@@ -105,7 +105,7 @@ class Plain:
         resources = {str(path) for each in component.tree for path in each.resources}
         sources = (self._given[path] for path in resources if path in self._given)
         if not any(mentions.GRAPH.search(source.text) for source in sources):
-            self.spoken_for |= files
+            self.built_files |= files
         if mentions.in_tree(component):
             folder = self.originals.shown(component.folder)
             inputs.notes.append(f"{folder} is not checked: no kustomization in the input uses it")

@@ -4,8 +4,8 @@ import argparse
 
 from dgd_admission.admission.protection import unprotected_pools
 from dgd_admission.cli.offline import inputs, output
-from dgd_admission.cli.offline.gather import read_inputs
-from dgd_admission.cli.offline.notices import POLICY_IN_DOUBT, POOL_IN_DOUBT
+from dgd_admission.cli.offline.load import read_inputs
+from dgd_admission.cli.offline.notices import POLICY_UNCERTAIN, POOL_UNCERTAIN
 from dgd_admission.cli.offline.review import review
 from dgd_admission.cli.options import add_output_argument
 
@@ -26,21 +26,9 @@ def run(args: argparse.Namespace) -> int:
     result = review(read_inputs(args.files, args.namespace, args.exclude), args.runtime_version)
     result.strict = args.strict
     if args.require_limits:
-        result.make_errors(POLICY_IN_DOUBT | POOL_IN_DOUBT)
+        result.make_errors(POLICY_UNCERTAIN | POOL_UNCERTAIN)
         for graph in result.graphs:
             for finding in unprotected_pools(graph.plan):
                 graph.add(finding)
-    if args.output == "json":
-        output.print_json(result)
-    elif args.output == "github":
-        output.print_annotations(result)
-    else:
-        for graph in result.graphs:
-            for line in output.finding_lines(graph):
-                print(line)
-        for line in output.notice_lines(result):
-            print(line)
-    output.print_problems(result)
-    if args.output != "json":
-        print(output.summary(result))
+    output.print_review(result, args.output, output.finding_lines)
     return result.exit_code

@@ -5,13 +5,13 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dgd_admission.cli.offline.builds import Plain
+from dgd_admission.cli.offline.builds import PlainBuilds
 from dgd_admission.cli.offline.inputs import Inputs
 from dgd_admission.cli.offline.notices import InputRule, Notice
-from dgd_admission.cli.offline.reach import shared_with, shared_with_only
+from dgd_admission.cli.offline.scopes import shared_with, shared_with_only
 from dgd_admission.manifests import helm
-from dgd_admission.manifests.bounds import Bounds
-from dgd_admission.manifests.documents import Manifest, read_manifests
+from dgd_admission.manifests.bounds import Boundary
+from dgd_admission.manifests.documents import Manifest, objects_in
 from dgd_admission.manifests.kustomize import Build, Built
 from dgd_admission.manifests.sources import STDIN, Unreadable
 
@@ -43,24 +43,26 @@ class Delivered:
     def add_namespaces(self, inputs: Inputs) -> None:
         """After those of the builds, because a Namespace in the source wins."""
         for build, name, labels in self.namespaces:
-            reaches = [(name, part) for part in (build, *shared_with(build.cluster))]
-            if inputs.catalog.namespace_labels(reaches[:1]) is None:
-                inputs.catalog.add_namespace(labels, reaches)
+            scopes = [(name, part) for part in (build, *shared_with(build.cluster))]
+            if inputs.catalog.namespace_labels(scopes[:1]) is None:
+                inputs.catalog.add_namespace(labels, scopes)
 
 
-def delivered(plain: Plain, bounds: Bounds, exclude: Sequence[str], inputs: Inputs) -> Delivered:
+def delivered(
+    plain: PlainBuilds, bounds: Boundary, exclude: Sequence[str], inputs: Inputs
+) -> Delivered:
     sources = (*inputs.given.values(), *(build.source for build in plain.builds))
     if not any(group in source.text for source in sources for group in _GROUPS):
         return Delivered()
     # Only now, because these take a tenth of the time of a run on one file.
     from dgd_admission.manifests.gitops import argo
     from dgd_admission.manifests.gitops.follow import follow
-    from dgd_admission.manifests.gitops.prepare import Scope
+    from dgd_admission.manifests.gitops.prepare import InputFiles
 
-    scope = Scope(bounds, exclude, {k: v for k, v in inputs.given.items() if k != STDIN})
-    followed = follow(list(_loose(plain, inputs)), scope, plain.builder, plain.originals)
+    files = InputFiles(bounds, exclude, {k: v for k, v in inputs.given.items() if k != STDIN})
+    followed = follow(list(_loose(plain, inputs)), files, plain.builder, plain.originals)
     remarks = followed.remarks
-    inputs.notices += (Notice(InputRule.NOT_BUILT, *each) for each in remarks.doubts)
+    inputs.notices += (Notice(InputRule.NOT_BUILT, *each) for each in remarks.unbuilt)
     inputs.notices += (Notice(InputRule.UNSET_VARIABLE, *each) for each in remarks.unset)
     loops = (Unreadable(place.file, place.line, message) for place, message in remarks.loops)
     inputs.unreadable += dict.fromkeys(loops)
@@ -75,13 +77,9 @@ def delivered(plain: Plain, bounds: Bounds, exclude: Sequence[str], inputs: Inpu
     return result
 
 
-def _loose(plain: Plain, inputs: Inputs) -> Iterator[Manifest]:
+def _loose(plain: PlainBuilds, inputs: Inputs) -> Iterator[Manifest]:
     for path, source in inputs.given.items():
-        if (
-            path not in plain.spoken_for
-            and _NEEDED.search(source.text)
-            and not helm.chart_of(source)
-        ):
-            yield from (each for each in read_manifests(source) if isinstance(each, Manifest))
+        if path not in plain.built_files and _NEEDED.search(source.text):
+            yield from () if helm.chart_of(source) else objects_in(source)
     for objects in plain.builds.values():
         yield from (each for each in objects if isinstance(each, Built))

@@ -16,6 +16,7 @@ from dgd_admission.cli.terminal import printable
 from dgd_admission.manifests import sops
 from dgd_admission.manifests.documents import Document, Manifest, Place, tree
 from dgd_admission.manifests.kustomize import Build, BuildError, Built
+from dgd_admission.manifests.paths import field_at
 from dgd_admission.manifests.sources import Source
 from dgd_admission.manifests.splice import SpliceError, splice
 from dgd_admission.manifests.strings import differences
@@ -58,10 +59,7 @@ def _edited(document: Document, changes: list[tuple[Manifest, Json]]) -> str:
     holder = [copy.deepcopy(tree(document).value)]
     for manifest, dgd in changes:
         *parents, last = 0, *manifest.path
-        parent: Any = holder
-        for step in parents:
-            parent = parent[step]
-        parent[last] = dgd
+        field_at(holder, tuple(parents))[last] = dgd
     try:
         return splice(document.text, holder[0], is_json=document.is_json)
     except SpliceError:
@@ -87,36 +85,35 @@ def through_builds(rendered: list[Rendered], inputs: Inputs) -> dict[Source, str
                 f"not a file of this input; name the folder that holds both, or {_INSTEAD}"
             )
         if origin:
-            mine = _carried(origin.obj, built.obj, dgd)
-            if built.unsubstituted and json.dumps(mine).count("$") < json.dumps(origin.obj).count(
-                "$"
-            ):
+            edited = _rebased(origin.obj, built.obj, dgd)
+            before, after = (json.dumps(each).count("$") for each in (origin.obj, edited))
+            if built.unsubstituted and after < before:
                 raise _refusal(
                     f"the limits of {graph.plan.graph.name} go into text of {origin.place()} in "
                     f"which Flux fills in variables, so nothing is written; {_INSTEAD}"
                 )
-            other, theirs = wanted.setdefault(origin, Rendered(graph, mine))
-            if mine != theirs:
+            other, other_edit = wanted.setdefault(origin, Rendered(graph, edited))
+            if edited != other_edit:
                 raise _refusal(
-                    f"{origin.place()} is shared by {_user(other)} and {_user(graph)}, which need "
-                    f"different limits in it, so nothing is written; render each overlay alone: "
-                    f"{_INSTEAD}"
+                    f"{origin.place()} is shared by {_overlay(other)} and {_overlay(graph)}, "
+                    "which need different limits in it, so nothing is written; "
+                    f"render each overlay alone: {_INSTEAD}"
                 )
     texts = new_texts((manifest, each.dgd) for manifest, each in wanted.items())
     edits = {Path(os.path.realpath(each.name)): each.encode(text) for each, text in texts.items()}
     for build, graphs in builds.items():
         if any(dgd != graph.manifest.obj for graph, dgd in graphs):
-            _try_out(build, edits, graphs)
+            _verify_build(build, edits, graphs)
     return texts
 
 
-def _user(graph: Reviewed) -> str:
+def _overlay(graph: Reviewed) -> str:
     policies = " and ".join(f"policy in {each.manifest.file}" for each in graph.policies)
-    at = graph.manifest.whereabouts
+    at = graph.manifest.file_place
     return f"{at.applier or at.kustomization} ({policies or 'no policy'})"
 
 
-def _carried(written: Any, old: Any, new: Any) -> Any:
+def _rebased(written: Any, old: Any, new: Any) -> Any:
     """`written`, changed as `old` became `new`. A guess where they differ, so try it out."""
     if old == new:
         return written
@@ -125,7 +122,7 @@ def _carried(written: Any, old: Any, new: Any) -> Any:
         for key in old | new:
             if key in new and old.get(key) != new[key]:
                 empty: Json | None = {} if isinstance(new[key], dict) else None
-                result[key] = _carried(written.get(key, empty), old.get(key, empty), new[key])
+                result[key] = _rebased(written.get(key, empty), old.get(key, empty), new[key])
             elif key not in new:
                 result.pop(key, None)
             # An overlay's own annotations outlast ours in the build, but not in the file.
@@ -137,13 +134,13 @@ def _carried(written: Any, old: Any, new: Any) -> Any:
         changes = differences([repr(item) for item in old], [repr(item) for item in new])
         for start, end, new_start, new_end in reversed(list(changes)):
             added = new[new_start:new_end]
-            paired = list(map(_carried, written[start:end], old[start:end], added))
+            paired = list(map(_rebased, written[start:end], old[start:end], added))
             items[start:end] = paired + added[len(paired) :]
         return items
     return new
 
 
-def _try_out(build: Build, edits: dict[Path, bytes], graphs: list[Rendered]) -> None:
+def _verify_build(build: Build, edits: dict[Path, bytes], graphs: list[Rendered]) -> None:
     try:
         objects = list(build.after(edits).manifests())
     except BuildError as error:

@@ -11,7 +11,7 @@ from dgd_admission.admission.served import objectives_in, possible_models, servi
 from dgd_admission.admission.wanted import policy_field
 from dgd_admission.api.limits import GATE_LIMITS, SCOPES, UNSET, Limit, Origin
 from dgd_admission.cli.offline import inputs, output
-from dgd_admission.cli.offline.gather import read_inputs
+from dgd_admission.cli.offline.load import read_inputs
 from dgd_admission.cli.offline.review import Reviewed, review
 from dgd_admission.cli.options import add_output_argument
 from dgd_admission.cli.terminal import counted, paint, printable, table
@@ -25,16 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     result = review(read_inputs(args.files, args.namespace, args.exclude), args.runtime_version)
-    if args.output == "json":
-        output.print_json(result)
-        output.print_problems(result)
-    else:
-        for graph in result.graphs:
-            print(*_sections(graph), sep="\n\n", end="\n\n")
-        for line in output.notice_lines(result):
-            print(line)
-        output.print_problems(result)
-        print(output.summary(result))
+    output.print_review(result, args.output, lambda g: (f"{each}\n" for each in _sections(g)))
     return result.exit_code
 
 
@@ -44,7 +35,7 @@ def _sections(reviewed: Reviewed) -> Iterator[str]:
     if reviewed.plan.audits:
         governed += " (Audit: this is what it would set)"
     name = paint(printable(f"{graph.namespace}/{graph.name}"), "bold")
-    at = reviewed.manifest.whereabouts
+    at = reviewed.manifest.file_place
     yield f"{name} in {printable(f'{at}{at.remark}')}, {governed}"
     for pool in reviewed.plan.pools:
         yield textwrap.indent("\n".join(_pool_lines(pool)), "  ")
@@ -65,8 +56,8 @@ def _live_lines(plan: Plan) -> Iterator[str]:
         return
     yield from dict.fromkeys(map(_shortfall, plan.obstacles))
     pools = serving_pools(plan.graph)
-    if held := [each.name for each in pools if can_protect(plan.graph, each, plan.obstacles)]:
-        yield f"Live holds the objective in {', '.join(held)}, by the frontends' thresholds."
+    if protected := [each.name for each in pools if can_protect(plan.graph, each, plan.obstacles)]:
+        yield f"Live holds the objective in {', '.join(protected)}, by the frontends' thresholds."
     if routed:
         yield f"Live gives {routed} the kv router."
 
@@ -89,8 +80,8 @@ def _objective_lines(plan: Plan) -> Iterator[str]:
         by_class = {each.name: each.objective for each in objectives.classes_for(model)}
         for class_name, each in (by_class or {"all": objectives.strictest_for(model)}).items():
             rows.append([name, class_name, _duration(each.ttft), _duration(each.itl)])
-    giver = f"{policy.ref}: spec.tuning.percentile" if tuning.percentile else "the default"
-    yield printable(f"{objectives.percentile:g}% of the admitted requests must meet it ({giver}):")
+    source = f"{policy.ref}: spec.tuning.percentile" if tuning.percentile else "the default"
+    yield printable(f"{objectives.percentile:g}% of the admitted requests must meet it ({source}):")
     yield table(["MODEL", "CLASS", "TTFT", "ITL"], rows)
 
 
@@ -105,7 +96,7 @@ def _pool_lines(pool: PoolPlan) -> Iterator[str]:
     name = paint(printable(pool.component.name), "bold")
     yield f"{name}: role {pool.role}, backend {pool.backend}, dialect {pool.dialect}, {ranks}"
     rows = [
-        [limit, _value(pool, limit), pool.limits[limit].origin, SCOPES[limit], _giver(pool, limit)]
+        [limit, _value(pool, limit), pool.limits[limit].origin, SCOPES[limit], _set_by(pool, limit)]
         for limit in Limit
     ]
     yield table(["LIMIT", "VALUE", "ORIGIN", "COUNTED", "POLICY"], rows)
@@ -123,7 +114,7 @@ def _value(pool: PoolPlan, limit: Limit) -> str:
     return "not set" if origin == Origin.DEFAULT and limit not in pool.unread else "unknown"
 
 
-def _giver(pool: PoolPlan, limit: Limit) -> str:
+def _set_by(pool: PoolPlan, limit: Limit) -> str:
     if ceiling := pool.capped.get(limit):
         return printable(f"{ceiling.policy}: spec.maximum.{limit}")
     policy, worker, origin = pool.policy, pool.component.worker, pool.limits[limit].origin

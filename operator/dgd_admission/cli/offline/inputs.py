@@ -18,18 +18,18 @@ from dgd_admission.api.names import (
     GROUP,
     POLICY_API_VERSION,
     POLICY_KIND,
-    POLICY_KINDS,
     Json,
 )
 from dgd_admission.api.parse import PolicyError, Problem, parse_policy
 from dgd_admission.api.policy import Policy
 from dgd_admission.api.selectors import selector_problems
-from dgd_admission.cli.offline import placeholders, reach
-from dgd_admission.cli.offline.catalog import Catalog, Definition, Reach
+from dgd_admission.cli.offline import placeholders
+from dgd_admission.cli.offline.catalog import Definition, InputCatalog, InputScope
 from dgd_admission.cli.offline.notices import InputRule, Notice
+from dgd_admission.cli.offline.scopes import own_parts, seen_by
 from dgd_admission.engines.values import ENCRYPTED, Value
 from dgd_admission.manifests import mentions, sops
-from dgd_admission.manifests.documents import Manifest
+from dgd_admission.manifests.documents import OUR_KINDS, Manifest
 from dgd_admission.manifests.kustomize import Build, Built
 from dgd_admission.manifests.sources import Source, Unreadable, is_excluded
 
@@ -78,7 +78,7 @@ class Inputs:
     given: dict[str, Source] = field(default_factory=dict)
     """Every file that the command's arguments lead to, by its real path."""
     graphs: list[Manifest] = field(default_factory=list)
-    catalog: Catalog = field(default_factory=Catalog)
+    catalog: InputCatalog = field(default_factory=InputCatalog)
     unlisted: dict[Source, str] = field(default_factory=dict)
     """Files in the folder of a kustomization that leaves them out, with what to do about it."""
     unapplied: set[Manifest] = field(default_factory=set)
@@ -102,39 +102,39 @@ class Inputs:
             return obj
         return obj | {"metadata": metadata | {"namespace": self.namespace}}
 
-    def seen_from(self, manifest: Manifest) -> list[Reach]:
+    def seen_from(self, manifest: Manifest) -> list[InputScope]:
         """Where a DGD looks for policies and ConfigMaps, the nearest first."""
-        return self._reaches(manifest, reach.seen_by(manifest))
+        return self._scopes(manifest, seen_by(manifest))
 
     def add(self, manifest: Manifest, serves: Sequence[Hashable]) -> None:
         """A policy or ConfigMap serves its own file, folder or build, and the parts in `serves`."""
         kind = manifest.obj.get("kind")
-        if kind not in (DGD_KIND, *POLICY_KINDS):
+        if kind not in OUR_KINDS:
             # A kustomization may list a file that is excluded.
             inner = _embedded(manifest)
             self.notices += (each for each in inner if not is_excluded(manifest.file, self.exclude))
         if kind == DGD_KIND:
             self.graphs.append(manifest)
         elif kind == POLICY_KIND:
-            self._add_policy(manifest, self._reaches(manifest, serves))
+            self._add_policy(manifest, self._scopes(manifest, serves))
         elif kind == CLUSTER_POLICY_KIND:
-            self._add_policy(manifest, cluster_wide(self._reaches(manifest, serves)))
+            self._add_policy(manifest, cluster_wide(self._scopes(manifest, serves)))
         elif kind == "Namespace" and (name := manifest.metadata("name")):
             labels = manifest.obj["metadata"].get("labels")
             pairs = labels.items() if isinstance(labels, dict) else ()
-            reaches = [(name, part) for _, part in self._reaches(manifest, serves)]
-            self.catalog.add_namespace({str(key): str(value) for key, value in pairs}, reaches)
+            scopes = [(name, part) for _, part in self._scopes(manifest, serves)]
+            self.catalog.add_namespace({str(key): str(value) for key, value in pairs}, scopes)
         elif kind == "ConfigMap" and isinstance(data := manifest.obj.get("data"), dict):
             texts = {key: value for key, value in data.items() if isinstance(value, str)}
-            reaches = self._reaches(manifest, serves)
-            self.catalog.add_config_map(manifest.metadata("name"), texts, reaches)
+            scopes = self._scopes(manifest, serves)
+            self.catalog.add_config_map(manifest.metadata("name"), texts, scopes)
         elif str(kind).startswith(ENCRYPTED):
             self._add_encrypted(manifest)
         elif likely := _likely_kind(manifest.obj):
             found = f"unknown kind {kind!r}" if kind else "there is no `kind`"
             self.unreadable.append(manifest.unreadable(("kind",), f"{found}; write {likely}"))
 
-    def _add_policy(self, manifest: Manifest, reaches: list[Reach]) -> None:
+    def _add_policy(self, manifest: Manifest, scopes: list[InputScope]) -> None:
         if hidden := next(sops.encrypted_paths(manifest.obj.get("spec"), ("spec",)), None):
             message = (
                 f"{format_path(hidden)} is encrypted, so policy {manifest.metadata('name')} is "
@@ -153,11 +153,11 @@ class Inputs:
             return
         if problems := list(selector_problems(policy)):
             # A DGD's label may hold the same placeholder, and then the two match.
-            self._report(manifest, placeholders.sort_out(obj, problems)[1])
-        self.catalog.add_policy(Definition(policy, manifest, reaches))
+            self._report(manifest, placeholders.split_problems(obj, problems)[1])
+        self.catalog.add_policy(Definition(policy, manifest, scopes))
 
     def _refuse(self, manifest: Manifest, problems: list[Problem]) -> None:
-        unknown, rest = placeholders.sort_out(manifest.obj, problems)
+        unknown, rest = placeholders.split_problems(manifest.obj, problems)
         self._report(manifest, rest)
         self.notices += (_unresolved(manifest, value) for value in unknown)
 
@@ -177,9 +177,9 @@ class Inputs:
         message = f"this looks like {what}, but it is encrypted whole and left out; {sops.ADVICE}"
         self.notices.append(Notice(rule, manifest.place(), message))
 
-    def _reaches(self, manifest: Manifest, wider: Sequence[Hashable]) -> list[Reach]:
+    def _scopes(self, manifest: Manifest, wider: Sequence[Hashable]) -> list[InputScope]:
         namespace = manifest.metadata("namespace") or self.namespace
-        return [(namespace, part) for part in dict.fromkeys((*reach.own_parts(manifest), *wider))]
+        return [(namespace, part) for part in dict.fromkeys((*own_parts(manifest), *wider))]
 
 
 def _unresolved(policy: Manifest, value: Value) -> Notice:
@@ -201,8 +201,8 @@ def _embedded(manifest: Manifest) -> Iterator[Notice]:
         yield Notice(InputRule.NOT_CHECKED, manifest.place(path), message)
 
 
-def cluster_wide(reaches: Sequence[Reach]) -> list[Reach]:
-    return [("", part) for _, part in reaches]
+def cluster_wide(scopes: Sequence[InputScope]) -> list[InputScope]:
+    return [("", part) for _, part in scopes]
 
 
 def _likely_kind(obj: Mapping[str, Any]) -> str | None:
@@ -212,7 +212,7 @@ def _likely_kind(obj: Mapping[str, Any]) -> str | None:
         return CLUSTER_POLICY_KIND if "cluster" in str(kind).lower() else POLICY_KIND
     if not kind:
         return DGD_KIND if group == DGD_GROUP else None
-    ours = {name.lower(): name for name in (DGD_KIND, *POLICY_KINDS)}
+    ours = {name.lower(): name for name in OUR_KINDS}
     # Above the likeness of NVIDIA's other kinds, such as DynamoGraphDeploymentRequest.
     close = difflib.get_close_matches(str(kind).lower()[:64], ours, n=1, cutoff=0.93)
     return ours[close[0]] if close else None

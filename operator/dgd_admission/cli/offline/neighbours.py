@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping
 
 from dgd_admission.admission.neighbours import Found, Neighbourhood, as_neighbours, dynamo_namespace
-from dgd_admission.cli.offline.reach import cluster_of
+from dgd_admission.cli.offline.scopes import cluster_of
 from dgd_admission.graph.model import Graph
 from dgd_admission.manifests.documents import Manifest
 from dgd_admission.standalone.naming import scope_prefix
 
 
-def found_in(graphs: Mapping[Manifest, Graph], standalone: bool) -> dict[Manifest, Found]:
+def neighbours_in(graphs: Mapping[Manifest, Graph], standalone: bool) -> dict[Manifest, Found]:
     """Unless the mode is known to be `standalone`, NVIDIA's prefix counts: it finds more."""
     everywhere, by_cluster = Neighbourhood(), defaultdict[Hashable, Neighbourhood](Neighbourhood)
     for manifest, graph in graphs.items():

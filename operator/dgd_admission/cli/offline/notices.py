@@ -21,7 +21,7 @@ class InputRule(StrEnum):
     NOT_CHECKED = "not-checked"
 
 
-POLICY_IN_DOUBT: frozenset[InputRule | Rule] = frozenset(
+POLICY_UNCERTAIN: frozenset[InputRule | Rule] = frozenset(
     {
         InputRule.AMBIGUOUS_POLICY,
         InputRule.ENCRYPTED_POLICY,
@@ -31,7 +31,7 @@ POLICY_IN_DOUBT: frozenset[InputRule | Rule] = frozenset(
     }
 )
 """With these, the cluster may give a pool other limits than the input shows."""
-POOL_IN_DOUBT = frozenset({InputRule.NOT_CHECKED, InputRule.NO_POOL, InputRule.REPLACED_LIST})
+POOL_UNCERTAIN = frozenset({InputRule.NOT_CHECKED, InputRule.NO_POOL, InputRule.REPLACED_LIST})
 """With these, a pool may be missing from the run."""
 
 

@@ -7,19 +7,16 @@ import difflib
 import json
 import re
 from collections.abc import Iterable, Iterator
-from functools import reduce
-from operator import getitem
-from typing import Any
 
 from dgd_admission.admission.dialects import GATE_VARIABLES
 from dgd_admission.api.crds.conform import structural_problems
 from dgd_admission.api.crds.graph_schema import COMPONENT_TYPES
-from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.names import DGD_GROUP, DGD_VERSIONS, Json
 from dgd_admission.api.parse import Problem, UnknownField, unknown_field
 from dgd_admission.engines.flags import LIMIT_FLAGS
 from dgd_admission.engines.values import Value
 from dgd_admission.graph.model import Component, Graph, Shape
+from dgd_admission.manifests.paths import field_at
 
 _API_VERSIONS = [f"{DGD_GROUP}/{version}" for version in DGD_VERSIONS]
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
@@ -31,7 +28,7 @@ _LIMIT_OR_ENGINE = re.compile(
 )
 
 
-def slips(dgd: Json, graph: Graph) -> Iterator[Problem]:
+def outline_problems(dgd: Json, graph: Graph) -> Iterator[Problem]:
     """`graph` is what `read_graph` has made of the DGD."""
     shape = graph.shape
     if dgd.get("apiVersion") not in _API_VERSIONS:
@@ -40,13 +37,13 @@ def slips(dgd: Json, graph: Graph) -> Iterator[Problem]:
     if not (metadata.get("name") or metadata.get("generateName")):
         yield Problem(("metadata", "name"), "is required; Kubernetes refuses a DGD without one")
     for problem in _unread_fields(dgd, shape):
-        if lost := _LIMIT_OR_ENGINE.search(json.dumps(_at(dgd, problem.path))):
+        if lost := _LIMIT_OR_ENGINE.search(json.dumps(field_at(dgd, problem.path))):
             yield Problem(problem.path, f"holds {lost[0]}, but is not read: {problem.message}")
     for component in graph.components:
-        yield from _type_slips(component, shape)
+        yield from _type_problems(component, shape)
 
 
-def _type_slips(component: Component, shape: Shape) -> Iterator[Problem]:
+def _type_problems(component: Component, shape: Shape) -> Iterator[Problem]:
     key = _TYPE_KEYS[shape]
     path, written = (*component.path, key), component.type
     is_hidden = not (component.worker or component.gateless)
@@ -85,7 +82,3 @@ def _unread_fields(dgd: Json, shape: Shape) -> Iterator[Problem]:
     if other in spec:
         yield Problem(("spec", other), f"{shape} calls this field `{own}`")
     yield from (p for p in structural_problems(dgd) if isinstance(p, UnknownField))
-
-
-def _at(dgd: Any, path: FieldPath) -> Any:
-    return reduce(getitem, path, dgd)

@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 from dgd_admission.admission.findings import Severity
 from dgd_admission.admission.plan import PoolPlan
@@ -59,6 +60,20 @@ def summary(review: Review) -> str:
     return f"Checked {read} in {' and '.join(parts)}: {', '.join(found)}.{verdict}"
 
 
+def print_review(review: Review, form: str, lines: Callable[[Reviewed], Iterable[str]]) -> None:
+    """Prints a review in the format that `--output` names. `lines` gives the text of one graph."""
+    if form == "json":
+        _print_json(review)
+    elif form == "github":
+        _print_annotations(review)
+    else:
+        for line in chain(*map(lines, review.graphs), notice_lines(review)):
+            print(line)
+    print_problems(review)
+    if form != "json":
+        print(summary(review))
+
+
 def print_problems(review: Review) -> None:
     """On standard error, which leaves standard output to the chosen format."""
     sys.stdout.flush()
@@ -68,7 +83,7 @@ def print_problems(review: Review) -> None:
         print(f"note: {printable(note)}", file=sys.stderr)
 
 
-def print_json(review: Review) -> None:
+def _print_json(review: Review) -> None:
     document: Json = {"graphs": [_graph_json(graph) for graph in review.graphs]}
     findings = [
         _notice_json("unreadable-input", Severity.ERROR, Place(file, line), message)
@@ -78,7 +93,7 @@ def print_json(review: Review) -> None:
     print(json.dumps(document | ({"findings": findings} if findings else {}), indent=2))
 
 
-def print_annotations(review: Review) -> None:
+def _print_annotations(review: Review) -> None:
     for file, line, message in review.unreadable:
         print(_annotation("error", Place(file, line), "unreadable input", message))
     for graph in review.graphs:
@@ -103,7 +118,7 @@ def _graph_json(graph: Reviewed) -> Json:
     file = graph.manifest.file
     return {
         "file": file,
-        **_maker_json(graph.manifest.whereabouts),
+        **_origin_json(graph.manifest.file_place),
         "namespace": graph.plan.graph.namespace,
         "name": graph.plan.graph.name,
         "workers": [_pool_json(pool) for pool in graph.plan.pools],
@@ -111,17 +126,14 @@ def _graph_json(graph: Reviewed) -> Json:
     }
 
 
-def _maker_json(at: Place) -> Json:
-    makers = {"kustomization": at.kustomization, "template": at.template, "appliedBy": at.applier}
-    return {key: value for key, value in makers.items() if value}
+def _origin_json(at: Place) -> Json:
+    origins = {"kustomization": at.kustomization, "template": at.template, "appliedBy": at.applier}
+    return {key: value for key, value in origins.items() if value}
 
 
 def _notice_json(rule: str, severity: Severity, at: Place | None, message: str) -> Json:
-    where = (
-        {"file": at.file, "line": at.line, **_maker_json(at)}
-        if at
-        else {"file": None, "line": None}
-    )
+    file, line, origin = (at.file, at.line, _origin_json(at)) if at else (None, None, {})
+    where = {"file": file, "line": line, **origin}
     return {"rule": rule, "severity": severity, **where, "message": message}
 
 

@@ -8,13 +8,13 @@ from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.names import DGD_KIND, Json
 from dgd_admission.cli.offline.inputs import Inputs
 from dgd_admission.cli.offline.notices import InputRule, Notice
+from dgd_admission.graph.config_maps import REFERENCE_FIELDS
 from dgd_admission.manifests.documents import Manifest
 from dgd_admission.manifests.kustomize import Build, Built
+from dgd_admission.manifests.paths import walk
 
-_CONFIG_MAP_FIELDS = ("configMap", "configMapRef", "configMapKeyRef")
 
-
-def set_patches_aside(inputs: Inputs) -> None:
+def skip_stray_patches(inputs: Inputs) -> None:
     """Those that no kustomization here lists, such as one that Flux or Argo CD applies."""
     partial = {each for each in inputs.graphs if not isinstance(each, Built) and _is_partial(each)}
     whole: dict[str, set[str]] = {}
@@ -59,7 +59,7 @@ def stale_references(build: Build, objects: list[Built]) -> Iterator[Notice]:
     renamed -= {each.metadata("name") for each in config_maps}
     for dgd in (each for each in objects if renamed and each.obj.get("kind") == DGD_KIND):
         for path, reference in _mappings(dgd.obj.get("spec"), ("spec",)):
-            if path[-1] in _CONFIG_MAP_FIELDS and (name := str(reference.get("name"))) in renamed:
+            if path[-1] in REFERENCE_FIELDS and (name := str(reference.get("name"))) in renamed:
                 message = (
                     f"kustomize renames ConfigMap {name}, but {dgd.metadata('name')} still asks "
                     "for that name, so its pods will not find it; tell kustomize of the field "
@@ -69,8 +69,4 @@ def stale_references(build: Build, objects: list[Built]) -> Iterator[Notice]:
 
 
 def _mappings(value: Any, path: FieldPath) -> Iterator[tuple[FieldPath, Json]]:
-    if isinstance(value, dict):
-        yield path, value
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _mappings(item, (*path, key))
+    return ((at, each) for at, each in walk(value, path) if isinstance(each, dict))

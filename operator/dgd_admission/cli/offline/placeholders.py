@@ -1,24 +1,18 @@
 """A policy's values that something fills in before the cluster sees them."""
 
-from typing import Any
-
 from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.names import Json
 from dgd_admission.api.parse import Problem, UnknownField
 from dgd_admission.engines.values import Value
+from dgd_admission.manifests.paths import field_at
 
 
 def placeholder_at(obj: Json, path: FieldPath) -> Value | None:
-    value: Any = obj
-    for step in path:
-        try:
-            value = value[step]
-        except (LookupError, TypeError):
-            return None
+    value = field_at(obj, path)
     return found if isinstance(value, str) and not (found := Value(value, path)).known else None
 
 
-def sort_out(obj: Json, problems: list[Problem]) -> tuple[list[Value], list[Problem]]:
+def split_problems(obj: Json, problems: list[Problem]) -> tuple[list[Value], list[Problem]]:
     """The placeholders among the problems, and the problems that filling them in would leave."""
     values = (placeholder_at(obj, p.path) for p in problems if not isinstance(p, UnknownField))
     found = {each.path: each for each in values if each}

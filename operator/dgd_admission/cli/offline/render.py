@@ -14,9 +14,9 @@ from dgd_admission.api.parse import Problem
 from dgd_admission.cli.errors import EXIT_OK, CommandError
 from dgd_admission.cli.offline import inputs, output
 from dgd_admission.cli.offline.edits import Rendered, new_texts, through_builds
-from dgd_admission.cli.offline.gather import read_inputs
-from dgd_admission.cli.offline.notices import POLICY_IN_DOUBT
-from dgd_admission.cli.offline.outline import slips
+from dgd_admission.cli.offline.load import read_inputs
+from dgd_admission.cli.offline.notices import POLICY_UNCERTAIN
+from dgd_admission.cli.offline.outline import outline_problems
 from dgd_admission.cli.offline.review import Review, Reviewed, review
 from dgd_admission.cli.terminal import printable
 from dgd_admission.injection.wanted import injected
@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
         rerender=not args.workloads,
         standalone=args.workloads,
     )
-    result.make_errors(POLICY_IN_DOUBT)
+    result.make_errors(POLICY_UNCERTAIN)
     guard = guard_image.from_arguments(args)
     for graph in result.graphs:
         if args.workloads:
@@ -90,7 +90,7 @@ def run(args: argparse.Namespace) -> int:
 def _check_for_standalone(graph: Reviewed, result: Review, guard: GuardImage | None) -> None:
     """What the API server, and then the webhook, would refuse in that mode alone."""
     problems = structural_problems(graph.dgd)
-    reported = {slip.path for slip in slips(graph.dgd, graph.plan.graph)}
+    reported = {problem.path for problem in outline_problems(graph.dgd, graph.plan.graph)}
     result.unreadable += (
         graph.manifest.unreadable(each.path, str(each))
         for each in problems

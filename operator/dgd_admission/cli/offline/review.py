@@ -24,11 +24,11 @@ from dgd_admission.api.policy import Policy
 from dgd_admission.cli.errors import EXIT_FINDINGS, EXIT_OK, EXIT_UNUSABLE
 from dgd_admission.cli.offline.catalog import Definition
 from dgd_admission.cli.offline.inputs import Inputs, cluster_wide
-from dgd_admission.cli.offline.neighbours import found_in
+from dgd_admission.cli.offline.neighbours import neighbours_in
 from dgd_admission.cli.offline.notices import InputRule, Notice
-from dgd_admission.cli.offline.outline import slips
+from dgd_admission.cli.offline.outline import outline_problems
 from dgd_admission.cli.offline.pools import lost_pools
-from dgd_admission.cli.offline.reach import are_apart
+from dgd_admission.cli.offline.scopes import are_apart
 from dgd_admission.graph.model import Graph, GraphError
 from dgd_admission.graph.read import read_graph
 from dgd_admission.injection.edit import strip
@@ -100,7 +100,7 @@ def review(
     for manifest in inputs.graphs:
         with suppress(GraphError):  # It is reported in its turn.
             readable[manifest] = _read(inputs, manifest, rerender)
-    neighbours = found_in({each: graph for each, (_, graph) in readable.items()}, standalone)
+    neighbours = neighbours_in({each: graph for each, (_, graph) in readable.items()}, standalone)
     for manifest in inputs.graphs:
         hidden = sops.hidden_outline(manifest)
         try:
@@ -120,7 +120,9 @@ def review(
             continue
         if hidden:
             result.notices.append(_encrypted(manifest, hidden, "a limit may go unseen"))
-        result.unreadable += (manifest.unreadable(p.path, str(p)) for p in slips(dgd, graph))
+        result.unreadable += (
+            manifest.unreadable(p.path, str(p)) for p in outline_problems(dgd, graph)
+        )
         if not rerender and (note := _version_note(dgd, graph)):
             result.notes.append(note)
         graph = neighbours[manifest].beside(graph)
@@ -138,7 +140,7 @@ def review(
             for what, winner in overrides(graph, policies, policy)
             if policy.ref.namespace or not winner.ref.namespace
         )
-    result.notices += _too_high(result)
+    result.notices += _above_ceilings(result)
     if not result.unreadable:  # Or what is missing may be what cannot be read.
         result.notices += _missing(result, used)
     return result
@@ -153,7 +155,7 @@ def _read(inputs: Inputs, manifest: Manifest, rerender: bool) -> tuple[Json, Gra
 def _add_invalid_fields(reviewed: Reviewed) -> None:
     dgd, plan = reviewed.dgd, reviewed.plan
     reported = [each.path for each in plan.errors]
-    reported += (each.path for each in slips(dgd, plan.graph))
+    reported += (each.path for each in outline_problems(dgd, plan.graph))
     for finding in invalid_fields(dgd, plan.graph, reported):
         reviewed.add(finding)
 
@@ -162,22 +164,22 @@ def _policies(
     graph: Graph, manifest: Manifest, result: Review, used: set[Definition]
 ) -> Iterator[Definition]:
     inputs = result.inputs
-    catalog, reaches = inputs.catalog, inputs.seen_from(manifest)
-    labels = catalog.namespace_labels(reaches)
-    for alike in (
-        *catalog.policies_for(graph, reaches),
-        *catalog.policies_for(graph, cluster_wide(reaches)),
+    catalog, scopes = inputs.catalog, inputs.seen_from(manifest)
+    labels = catalog.namespace_labels(scopes)
+    for same_name in (
+        *catalog.policies_for(graph, scopes),
+        *catalog.policies_for(graph, cluster_wide(scopes)),
     ):
-        aimed = [each for each in alike if targets(each.policy, graph)]
-        if labels is None and (asking := next(filter(_label_keys, aimed), None)):
+        matching = [each for each in same_name if targets(each.policy, graph)]
+        if labels is None and (asking := next(filter(_label_keys, matching), None)):
             used.add(asking)
             message = (
                 f"policy {asking.policy.ref} selects namespaces by their labels, and the input has "
                 f"no Namespace {graph.namespace}, so it is taken to have none; add it to the input"
             )
             result.notices.append(Notice(InputRule.UNKNOWN_NAMESPACE, manifest.place(), message))
-        for each in aimed:
-            if keys := _label_keys(each) & catalog.disputed_labels(reaches):
+        for each in matching:
+            if keys := _label_keys(each) & catalog.disputed_labels(scopes):
                 used.add(each)
                 message = (
                     f"policy {each.policy.ref} selects namespaces by {', '.join(sorted(keys))}, on "
@@ -187,14 +189,14 @@ def _policies(
                 result.notices.append(
                     Notice(InputRule.UNKNOWN_NAMESPACE, manifest.place(), message)
                 )
-        aimed = [each for each in aimed if each.policy.reaches(graph.namespace, labels or {})]
-        used.update(aimed)
-        last = alike[-1]
+        matching = [each for each in matching if each.policy.reaches(graph.namespace, labels or {})]
+        used.update(matching)
+        last = same_name[-1]
         # Within one file the last is applied last. Between files that is not known.
-        rivals = {each.manifest.document.source: each for each in alike}.values()
-        rival = next((each for each in rivals if each.policy.spec != last.policy.spec), None)
-        if aimed and rival:
-            places = (each.manifest.place() for each in (rival, last))
+        per_file = {each.manifest.document.source: each for each in same_name}.values()
+        differing = next((each for each in per_file if each.policy.spec != last.policy.spec), None)
+        if matching and differing:
+            places = (each.manifest.place() for each in (differing, last))
             one, other = (f"{place}{place.remark}" for place in places)
             message = (
                 f"policy {last.policy.ref} is defined differently in {one} and {other}, "
@@ -202,7 +204,7 @@ def _policies(
                 "give each its own run, or list them in kustomizations"
             )
             result.notices.append(Notice(InputRule.AMBIGUOUS_POLICY, manifest.place(), message))
-        if last in aimed:
+        if last in matching:
             yield last
 
 
@@ -215,25 +217,25 @@ def _label_keys(definition: Definition) -> set[str]:
     return keys - {NAMESPACE_LABEL}
 
 
-def _too_high(result: Review) -> Iterator[Notice]:
+def _above_ceilings(result: Review) -> Iterator[Notice]:
     """As the webhook refuses them also where no DGD takes those numbers, as yet."""
     catalog = result.inputs.catalog
     wide = [each for each in catalog.definitions if not each.policy.ref.namespace]
     findings = (located.finding for graph in result.graphs for located in graph.findings)
-    told = {
+    reported = {
         finding.subject[-2:] for finding in findings if finding.rule == Rule.LIMIT_ABOVE_MAXIMUM
     }
     for definition in catalog.definitions if wide else ():
-        policy, seen = definition.policy, set(cluster_wide(definition.reaches))
-        labels = catalog.namespace_labels(definition.reaches) or {}
-        reaching = [
+        policy, seen = definition.policy, set(cluster_wide(definition.scopes))
+        labels = catalog.namespace_labels(definition.scopes) or {}
+        in_scope = [
             each.policy
             for each in wide
-            if seen.intersection(each.reaches) and not are_apart(each.manifest, definition.manifest)
+            if seen.intersection(each.scopes) and not are_apart(each.manifest, definition.manifest)
             if not policy.ref.namespace or each.policy.reaches(policy.ref.namespace, labels)
         ]
-        for found in above_maximum(policy, reaching):
-            if found.subject[-2:] not in told:
+        for found in above_maximum(policy, in_scope):
+            if found.subject[-2:] not in reported:
                 message = f"{format_path(found.path)}: {found.message}"
                 place = definition.manifest.place(found.path)
                 yield Notice(Rule.LIMIT_ABOVE_MAXIMUM, place, message, Severity.ERROR)
@@ -302,11 +304,11 @@ def _near_miss(policy: Policy, graphs: list[Graph]) -> str | None:
     name, selector = policy.spec.target.name, policy.spec.target.selector
     if not policy.ref.namespace:
         return None
-    aimed = [g for g in graphs if (selector.matches(g.labels) if selector else g.name == name)]
-    if any(graph.namespace == policy.metadata.namespace for graph in aimed):
+    matching = [g for g in graphs if (selector.matches(g.labels) if selector else g.name == name)]
+    if any(graph.namespace == policy.metadata.namespace for graph in matching):
         return "the DGD that it would target uses another overlay's policies, or a nearer namesake"
-    if aimed:
-        graph = aimed[0]
-        return f"{graph.name} is in namespace {graph.namespace}, and a policy reaches only its own"
+    if matching:
+        graph = matching[0]
+        return f"{graph.name} is in namespace {graph.namespace}, and a policy scopes only its own"
     close = difflib.get_close_matches(name, [graph.name for graph in graphs], n=1) if name else ()
     return f"did you mean `{close[0]}`?" if close else None

@@ -14,10 +14,10 @@ from dgd_admission.cli import cluster
 from dgd_admission.cli.errors import EXIT_OK, CommandError
 from dgd_admission.cli.options import add_output_argument
 from dgd_admission.cli.report import wording
-from dgd_admission.cli.report.account import Account, account_of, moment
 from dgd_admission.cli.report.page import render_page
 from dgd_admission.cli.report.read import read_records
 from dgd_admission.cli.report.record import DAY, HOUR, MINUTE, Record, Window
+from dgd_admission.cli.report.summary import GraphSummary, moment, summarise
 from dgd_admission.cli.terminal import paint, printable, table
 from dgd_admission.clients import prometheus_settings
 from dgd_admission.clients.kube.api import Api
@@ -45,13 +45,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     window = Window.ending(args.until or time.time(), args.since)
-    graphs = [(record, account_of(record)) for record in _read(args, window)]
-    accounts = [account for _, account in graphs]
+    graphs = [(record, summarise(record)) for record in _read(args, window)]
+    summaries = [summary for _, summary in graphs]
     try:
         if args.html:
             _write(args.html, render_page(window, graphs))
     finally:
-        print(_as_json(window, accounts) if args.output == "json" else as_text(window, accounts))
+        print(_as_json(window, summaries) if args.output == "json" else as_text(window, summaries))
     return EXIT_OK
 
 
@@ -98,19 +98,19 @@ def _write(path: Path, page: str) -> None:
     print(f"Wrote {path}.", file=sys.stderr)
 
 
-def _as_json(window: Window, accounts: Sequence[Account]) -> str:
+def _as_json(window: Window, summaries: Sequence[GraphSummary]) -> str:
     start, end = (f"{moment(at):%Y-%m-%dT%H:%M:%SZ}" for at in (window.start, window.end))
-    graphs = [account.model_dump(mode="json", by_alias=True) for account in accounts]
+    graphs = [summary.model_dump(mode="json", by_alias=True) for summary in summaries]
     return json.dumps({"start": start, "end": end, "graphs": graphs}, indent=2)
 
 
-def as_text(window: Window, accounts: Sequence[Account]) -> str:
+def as_text(window: Window, summaries: Sequence[GraphSummary]) -> str:
     blocks = [wording.period(window)]
-    for account in accounts:
-        name = paint(printable(f"{account.namespace}/{account.name}"), "bold")
-        verdict = f"{name}: {printable(wording.verdict(account))}"
-        blocks.append("\n".join([verdict, *wording.caveats(account, window)]))
-        for each in wording.tables(account):
+    for summary in summaries:
+        name = paint(printable(f"{summary.namespace}/{summary.name}"), "bold")
+        verdict = f"{name}: {printable(wording.verdict(summary))}"
+        blocks.append("\n".join([verdict, *wording.caveats(summary, window)]))
+        for each in wording.tables(summary):
             rows = [[printable(cell) for cell in row] for row in each.rows]
             lines = (
                 each.title,

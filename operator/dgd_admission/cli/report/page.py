@@ -6,12 +6,12 @@ from importlib.resources import files
 
 from dgd_admission.cli.page.markup import document, table, table_row, tags
 from dgd_admission.cli.report import wording
-from dgd_admission.cli.report.account import Account
 from dgd_admission.cli.report.plots import plots, point_seconds
 from dgd_admission.cli.report.record import Record, Window
+from dgd_admission.cli.report.summary import GraphSummary
 
 
-def render_page(window: Window, graphs: Sequence[tuple[Record, Account]]) -> str:
+def render_page(window: Window, graphs: Sequence[tuple[Record, GraphSummary]]) -> str:
     method = (
         f"{wording.period(window)}. The share on time is of the admitted requests, and is "
         "estimated from Dynamo's histograms. A point of a plot stands for "
@@ -22,15 +22,15 @@ def render_page(window: Window, graphs: Sequence[tuple[Record, Account]]) -> str
     return document("Attainment and refusals", body, style)
 
 
-def _graph(record: Record, account: Account) -> str:
-    tables = [_table(each) for each in wording.tables(account)]
-    missed = any(each.met is False for each in account.traffic)
+def _graph(record: Record, summary: GraphSummary) -> str:
+    tables = [_table(each) for each in wording.tables(summary)]
+    missed = any(each.met is False for each in summary.traffic)
     parts = (
-        tags("h2", [f"{account.namespace}/{account.name}"]),
-        f'<p class="verdict{" missed" * missed}">{escape(wording.verdict(account))}</p>',
-        f'<ul class="faint">{tags("li", wording.caveats(account, record.window))}</ul>',
+        tags("h2", [f"{summary.namespace}/{summary.name}"]),
+        f'<p class="verdict{" missed" * missed}">{escape(wording.verdict(summary))}</p>',
+        f'<ul class="faint">{tags("li", wording.caveats(summary, record.window))}</ul>',
         *tables[:1],
-        f'<div class="columns">{"".join(plots(record, account))}</div>',
+        f'<div class="columns">{"".join(plots(record, summary))}</div>',
         *tables[1:],
     )
     return f"<section>{''.join(parts)}</section>\n"

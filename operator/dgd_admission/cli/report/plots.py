@@ -5,8 +5,17 @@ from html import escape
 from typing import NamedTuple
 
 from dgd_admission.cli.page.svg import Canvas, text, ticks_to
-from dgd_admission.cli.report.account import Account, counts, flows_of, moment
-from dgd_admission.cli.report.record import DAY, HOUR, MINUTE, Flow, Record, Values, Window, total
+from dgd_admission.cli.report.record import (
+    DAY,
+    HOUR,
+    MINUTE,
+    FlowKey,
+    Record,
+    Values,
+    Window,
+    total,
+)
+from dgd_admission.cli.report.summary import GraphSummary, counts, flows_of, moment
 from dgd_admission.cli.report.wording import flow_name
 
 _CANVAS = Canvas(width=540, height=190, left=40, top=10, bottom=166)
@@ -25,8 +34,8 @@ def point_seconds(window: Window) -> int:
     return _span(window, _MAX_POINTS)
 
 
-def plots(record: Record, account: Account) -> Iterator[str]:
-    plotter = _Plotter(record, account)
+def plots(record: Record, summary: GraphSummary) -> Iterator[str]:
+    plotter = _Plotter(record, summary)
     for flow in flows_of(record):
         yield plotter.on_time(flow)
         yield plotter.requests(flow)
@@ -43,11 +52,11 @@ def _known(lines: Iterable[_Line]) -> list[float]:
 
 
 class _Plotter:
-    def __init__(self, record: Record, account: Account) -> None:
-        self._record, self._account, self._window = record, account, record.window
+    def __init__(self, record: Record, summary: GraphSummary) -> None:
+        self._record, self._summary, self._window = record, summary, record.window
         self._points = record.window.split(point_seconds(record.window))
 
-    def on_time(self, flow: Flow) -> str:
+    def on_time(self, flow: FlowKey) -> str:
         shares = (counts(self._record, [flow], steps).on_time_share for steps in self._points)
         lines = [
             _Line("on time", "first", [None if share is None else 100 * share for share in shares]),
@@ -57,7 +66,7 @@ class _Plotter:
         ticks = [100 - tick for tick in reversed(below)]
         return self._plot(f"On time (%): {flow_name(*flow)}", lines, ticks)
 
-    def requests(self, flow: Flow) -> str:
+    def requests(self, flow: FlowKey) -> str:
         def rates(*series: Values) -> list[float | None]:
             whole = ([step for step in steps if self._is_whole(step)] for steps in self._points)
             seconds = self._window.step
@@ -108,7 +117,7 @@ class _Plotter:
         return f'<path class="{line.style}" d="{"".join(moves)}"/>'
 
     def _gaps(self) -> Iterator[str]:
-        for gap in self._account.gaps:
+        for gap in self._summary.gaps:
             left, right = self._x(gap.start.timestamp()), self._x(gap.end.timestamp())
             yield (
                 f'<rect class="gap" x="{left:.1f}" width="{max(right - left, 2):.1f}" '

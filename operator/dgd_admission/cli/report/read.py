@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 
-from dgd_admission.cli.report.record import MINUTE, Flow, Record, Values, Window
+from dgd_admission.cli.report.record import MINUTE, FlowKey, Record, Values, Window
 from dgd_admission.clients.prometheus import Prometheus
 
 _LIVE = "dgd_admission_live_"
@@ -56,8 +56,8 @@ class _Reader:
         scraped = f"max(count_over_time({_PERCENTILE}{self._graph}[{_SLOWEST_SCRAPE}s]))"
         unreachable = f"max({_LIVE}unreachable_frontends{self._graph}) > 0"
         objectives = " or ".join(
-            self._gauge("last", f"{_LIVE}{whose}objective_seconds")
-            for whose in ("", "model_", "class_")
+            self._gauge("last", f"{_LIVE}{level}objective_seconds")
+            for level in ("", "model_", "class_")
         )
         lower = _selector(*self._key, 'highest="false"')
         classes = f"count by (class) (count_over_time({_LIVE}frontend_class{lower}[{step}s]))"
@@ -90,17 +90,17 @@ class _Reader:
         growth = _growth(f"{_LIVE}{name}_requests_total{self._graph}", self._window.step)
         return f"sum by ({by}) (max by (pod, instance, {by}) ({growth}))"
 
-    async def _counts(self, name: str) -> dict[Flow, Values]:
+    async def _counts(self, name: str) -> dict[FlowKey, Values]:
         found = await self._series(self._sum(name), "model", "class")
-        return {Flow(*key): values for key, values in found.items()}
+        return {FlowKey(*key): values for key, values in found.items()}
 
-    async def _counts_by(self, name: str, label: str) -> dict[Flow, dict[str, Values]]:
+    async def _counts_by(self, name: str, label: str) -> dict[FlowKey, dict[str, Values]]:
         return await self._flows_by(self._sum(name, label), label)
 
-    async def _flows_by(self, query: str, label: str) -> dict[Flow, dict[str, Values]]:
-        flows = defaultdict[Flow, dict[str, Values]](dict)
+    async def _flows_by(self, query: str, label: str) -> dict[FlowKey, dict[str, Values]]:
+        flows = defaultdict[FlowKey, dict[str, Values]](dict)
         for (*flow, part), values in (await self._series(query, "model", "class", label)).items():
-            flows[Flow(*flow)][part] = values
+            flows[FlowKey(*flow)][part] = values
         return dict(flows)
 
     async def _pools(self, function: str, metric: str) -> dict[str, Values]:

@@ -41,7 +41,7 @@ class Window(NamedTuple):
         ]
 
 
-class Flow(NamedTuple):
+class FlowKey(NamedTuple):
     """The requests of one class for one model. The class is empty in a graph that has none."""
 
     model: str
@@ -58,15 +58,15 @@ class Record:
     observed: Values
     """The seconds for which a leader was scraped that ran `Live` for the graph."""
     percentile: Values
-    offered: Mapping[Flow, Values]
-    on_time: Mapping[Flow, Values]
-    late: Mapping[Flow, Values]
-    refused: Mapping[Flow, Mapping[str, Values]]
+    offered: Mapping[FlowKey, Values]
+    on_time: Mapping[FlowKey, Values]
+    late: Mapping[FlowKey, Values]
+    refused: Mapping[FlowKey, Mapping[str, Values]]
     """By cause."""
-    size_offered: Mapping[Flow, Mapping[str, Values]] = field(default_factory=dict)
-    size_refused: Mapping[Flow, Mapping[str, Values]] = field(default_factory=dict)
+    size_offered: Mapping[FlowKey, Mapping[str, Values]] = field(default_factory=dict)
+    size_refused: Mapping[FlowKey, Mapping[str, Values]] = field(default_factory=dict)
     """Both by a size's least tokens."""
-    objectives: Mapping[Flow, Mapping[str, Values]] = field(default_factory=dict)
+    objectives: Mapping[FlowKey, Mapping[str, Values]] = field(default_factory=dict)
     """Seconds by latency. The policy's own have neither a model nor a class."""
     unreachable: Values = field(default_factory=dict)
     """The seconds for which the leader could not reach some frontend."""

@@ -6,8 +6,14 @@ from datetime import datetime
 from typing import NamedTuple
 
 from dgd_admission.api.live_status import RefusalCause
-from dgd_admission.cli.report.account import Account, Need, Requests, Traffic, moment
 from dgd_admission.cli.report.record import DAY, HOUR, MINUTE, Window
+from dgd_admission.cli.report.summary import (
+    GraphSummary,
+    ReplicaNeed,
+    RequestFigures,
+    TrafficFigures,
+    moment,
+)
 from dgd_admission.cli.terminal import counted
 
 _LISTED_GAPS = 5
@@ -35,55 +41,55 @@ def flow_name(model: str, class_name: str) -> str:
     return f"{model} in the class {class_name}" if class_name else model
 
 
-def verdict(account: Account) -> str:
-    judged = [each for each in account.traffic if each.met is not None]
-    if not judged:
+def verdict(summary: GraphSummary) -> str:
+    evaluated = [each for each in summary.traffic if each.met is not None]
+    if not evaluated:
         return "No admitted request ended, so there is nothing to compare with the objective."
-    goal = f"The objective of {account.percentile:g}% on time"
-    scope = "Where there is data, t" + goal[1:] if account.gaps else goal
-    missed = [flow_name(each.model, each.class_name) for each in judged if not each.met]
+    goal = f"The objective of {summary.percentile:g}% on time"
+    scope = "Where there is data, t" + goal[1:] if summary.gaps else goal
+    missed = [flow_name(each.model, each.class_name) for each in evaluated if not each.met]
     return f"{scope} was missed for {', '.join(missed)}." if missed else f"{scope} was met."
 
 
-def caveats(account: Account, window: Window) -> Iterator[str]:
-    if account.gaps:
+def caveats(summary: GraphSummary, window: Window) -> Iterator[str]:
+    if summary.gaps:
         yield (
-            f"There is no data for {span(window.seconds - account.observed_seconds)} of "
+            f"There is no data for {span(window.seconds - summary.observed_seconds)} of "
             f"{span(window.seconds)}. Nothing is estimated for that time."
         )
-    longest = sorted(account.gaps, key=lambda gap: -gap.missing_seconds)[:_LISTED_GAPS]
+    longest = sorted(summary.gaps, key=lambda gap: -gap.missing_seconds)[:_LISTED_GAPS]
     for gap in sorted(longest, key=lambda gap: gap.start):
         between = f"between {_time(gap.start)} and {_time(gap.end)}"
         yield f"Missing: {span(gap.missing_seconds)} {between}."
-    if more := len(account.gaps) - len(longest):
+    if more := len(summary.gaps) - len(longest):
         yield f"Missing: {counted(more, 'more gap')}, which -o json lists."
-    if account.unreachable_seconds:
+    if summary.unreachable_seconds:
         yield (
-            f"A frontend was out of the operator's reach for {span(account.unreachable_seconds)}, "
+            f"A frontend was out of the operator's reach for {span(summary.unreachable_seconds)}, "
             "so some of its requests may be missing."
         )
-    if account.objective_changed:
+    if summary.objective_changed:
         yield (
             "The objective changed. A request counts as on time by the latencies of its moment, "
             "and the share is compared with the last percentile."
         )
 
 
-def tables(account: Account) -> list[Table]:
+def tables(summary: GraphSummary) -> list[Table]:
     """Those that have rows."""
-    classes = any(each.class_name for each in account.traffic)
-    whose = ["Model", "Class"] if classes else ["Model"]
+    classes = any(each.class_name for each in summary.traffic)
+    keys = ["Model", "Class"] if classes else ["Model"]
 
-    def names(each: Traffic) -> list[str]:
-        return [each.model, each.class_name or "-"][: len(whose)]
+    def names(each: TrafficFigures) -> list[str]:
+        return [each.model, each.class_name or "-"][: len(keys)]
 
     attainment = [
         [*names(each), _objective(each), *_requests(each), _result(each)]
-        for each in account.traffic
+        for each in summary.traffic
     ]
     causes = [
         [*names(each), cause, _part(count, each.refused), _CAUSES.get(cause, "-")]
-        for each in account.traffic
+        for each in summary.traffic
         for cause, count in each.refused_by.items()
     ]
     sizes = [
@@ -93,45 +99,45 @@ def tables(account: Account) -> list[Table]:
             f"{size.offered:,}" if size.offered else "unknown",
             _part(size.refused, size.offered or 0),
         ]
-        for each in account.traffic
+        for each in summary.traffic
         if any(size.refused for size in each.sizes)
         for size in each.sizes
     ]
     hours = [
         [_time(hour.start), *_requests(hour), ", ".join(map(_shortfall, hour.pools)) or "-"]
-        for hour in account.worst_hours
+        for hour in summary.worst_hours
     ]
     pools = [
         [need.component, _known(need.replicas), _known(need.needed), _hours_short(need)]
-        for need in account.pools
+        for need in summary.pools
     ]
     requests = ["Offered", "Refused", "Late", "On time"]
-    lower = f"Lower classes are left out: {', '.join(account.lower_classes)}."
+    lower = f"Lower classes are left out: {', '.join(summary.lower_classes)}."
     every = (
-        Table("Attainment", [*whose, "Objective", *requests, "Result"], attainment),
-        Table("Refusals by cause", [*whose, "Cause", "Refused", "Refused by"], causes),
-        Table("Refusals by prompt size", [*whose, "From tokens", "Offered", "Refused"], sizes),
+        Table("Attainment", [*keys, "Objective", *requests, "Result"], attainment),
+        Table("Refusals by cause", [*keys, "Cause", "Refused", "Refused by"], causes),
+        Table("Refusals by prompt size", [*keys, "From tokens", "Offered", "Refused"], sizes),
         Table(
             "Worst hours",
             ["Hour (UTC)", *requests, "Replicas"],
             hours,
-            lower if account.lower_classes else "",
+            lower if summary.lower_classes else "",
         ),
         Table(
             "Replicas that would have avoided the refusals",
             ["Pool", "Had", "Needed", "Hours short"],
             pools,
-            _about_replicas(account),
+            _about_replicas(summary),
         ),
     )
     return [table for table in every if table.rows]
 
 
-def _about_replicas(account: Account) -> str:
+def _about_replicas(summary: GraphSummary) -> str:
     sentences = ["Estimated at the peak of demand."]
-    if account.lower_classes:
+    if summary.lower_classes:
         sentences.append("A lower class is demand only with countsAsDemand.")
-    if all(_hours_short(need) == "0" for need in account.pools):
+    if all(_hours_short(need) == "0" for need in summary.pools):
         sentences.append("No pool was short, so look at the causes of the refusals.")
     return " ".join(sentences)
 
@@ -145,7 +151,7 @@ def _time(when: datetime) -> str:
     return f"{when:%Y-%m-%d %H:%M}"
 
 
-def _objective(traffic: Traffic) -> str:
+def _objective(traffic: TrafficFigures) -> str:
     halves = sorted(traffic.objective_seconds.items(), reverse=True)
     return ", ".join(f"{name.upper()} {_latency(value)}" for name, value in halves) or "unknown"
 
@@ -154,7 +160,7 @@ def _latency(seconds: float) -> str:
     return f"{seconds:g} s" if seconds >= 1 else f"{seconds * 1000:g} ms"
 
 
-def _requests(seen: Requests) -> list[str]:
+def _requests(seen: RequestFigures) -> list[str]:
     share = seen.on_time_share
     # Rounded down, so that a near miss never reads as the percentile itself.
     on_time = "-" if share is None else f"{math.floor(round(share * 1000, 6)) / 10:.1f}%"
@@ -165,15 +171,15 @@ def _part(count: int, whole: int) -> str:
     return f"{count:,} ({count / whole:.1%})" if count and whole else f"{count:,}"
 
 
-def _result(seen: Requests) -> str:
+def _result(seen: RequestFigures) -> str:
     return {True: "met", False: "missed", None: "-"}[seen.met]
 
 
-def _shortfall(need: Need) -> str:
+def _shortfall(need: ReplicaNeed) -> str:
     return f"{need.component} had {_known(need.replicas)} and needed {_known(need.needed)}"
 
 
-def _hours_short(need: Need) -> str:
+def _hours_short(need: ReplicaNeed) -> str:
     return _known(None if need.needed is None or need.replicas is None else need.hours_short)
 
 

@@ -57,9 +57,8 @@ class Api:
         self, kind: Kind, namespace: str | None, name: str, *, through: str | None = None
     ) -> Json | None:
         """`through` is an API version to read it in, in place of the usual one."""
-        like = {"apiVersion": through} if through else None
         try:
-            return await self._json("GET", await self._path(kind, namespace, name, like=like))
+            return await self._json("GET", await self._path(kind, namespace, name, through=through))
         except ApiError as error:
             if error.not_found:
                 return None
@@ -123,7 +122,7 @@ class Api:
 
     async def create(self, obj: Json, *, dry_run: bool = False) -> Json:
         kind = kind_of(obj)
-        path = await self._path(kind, obj["metadata"].get("namespace"), like=obj)
+        path = await self._path(kind, obj["metadata"].get("namespace"), through=obj["apiVersion"])
         if dry_run:
             return await self._json("POST", path, {"dryRun": "All"}, obj)
         return self._seen(kind, await self._json("POST", path, {"fieldManager": self.manager}, obj))
@@ -131,7 +130,7 @@ class Api:
     async def apply(self, obj: Json) -> Json:
         """Server-side apply, taking over any field that another manager has changed."""
         kind = kind_of(obj)
-        path = await self._path(kind, *key_of(obj), like=obj)
+        path = await self._path(kind, *key_of(obj), through=obj["apiVersion"])
         query = {"fieldManager": self.manager, "force": "true"}
         with self._writing(kind, key_of(obj)):
             result = await self._json("PATCH", path, query, obj, "application/apply-patch+yaml")
@@ -152,10 +151,8 @@ class Api:
 
         `through` is an API version to send it in. The result is in the usual one all the same.
         """
-        path = usual = await self._path(kind, namespace, name, subresource)
-        if through:
-            like = {"apiVersion": through}
-            path = await self._path(kind, namespace, name, subresource, like=like)
+        usual = await self._path(kind, namespace, name, subresource)
+        path = await self._path(kind, namespace, name, subresource, through=through)
         media_type = f"application/{'merge' if isinstance(patch, dict) else 'json'}-patch+json"
         if dry_run:
             return await self._json("PATCH", path, {"dryRun": "All"}, patch, media_type)
@@ -220,10 +217,10 @@ class Api:
         return any(resource["name"] == DGD.plural for resource in served["resources"])
 
     async def _path(
-        self, kind: Kind, namespace: str | None, *rest: str | None, like: Json | None = None
+        self, kind: Kind, namespace: str | None, *rest: str | None, through: str | None = None
     ) -> str:
-        api_version = like["apiVersion"] if like else kind.api_version
-        if kind == DGD and not like:
+        api_version = through or kind.api_version
+        if kind == DGD and not through:
             self.dgd_version = self.dgd_version or await self.served_dgd_version()
             api_version = f"{DGD_GROUP}/{self.dgd_version}"
         parts = [*(("namespaces", namespace) if namespace else ()), kind.plural, *rest]

@@ -157,10 +157,10 @@ class Script:
         if text is None or body is None or node.children[0].type != "while":
             return False
         condition = self._expand.between(node.children[0].end_byte, body.start_byte)
-        turns = read_fields(condition, text) if "IFS" not in scope.variables else None
-        if turns is None or _LEAVES_LOOP.search(self._expand.source(body)):
+        iterations = read_fields(condition, text) if "IFS" not in scope.variables else None
+        if iterations is None or _LEAVES_LOOP.search(self._expand.source(body)):
             return False
-        for fields in turns:
+        for fields in iterations:
             for name, value in fields.items():
                 scope.assign(name, (value,))
             self._run(body, scope)

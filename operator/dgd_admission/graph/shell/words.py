@@ -209,9 +209,9 @@ class Expander:
         """`${NAME:-default}` and its relatives."""
         sign = parts[0].type
         is_set = items is not None and (any(items) or not sign.startswith(":"))
-        doubtful = scope.incomplete if items is None else _may_be_empty("".join(items))
+        uncertain = scope.incomplete if items is None else _may_be_empty("".join(items))
         action = sign.removeprefix(":")
-        if action not in ("-", "=", "+", "?") or doubtful or (action == "?" and not is_set):
+        if action not in ("-", "=", "+", "?") or uncertain or (action == "?" and not is_set):
             yield UNKNOWN, how
         elif is_set == (action != "+"):
             yield from _items((items or ()) if is_set else ("",), how)

@@ -8,13 +8,13 @@ from typing import Any
 
 from dgd_admission.api.meta import FieldPath, format_path
 from dgd_admission.api.names import DGD_KIND, POLICY_KIND, POLICY_KINDS, Json
-from dgd_admission.manifests.documents import read_manifests
+from dgd_admission.manifests.documents import OUR_KINDS, read_manifests
 from dgd_admission.manifests.gitops import argo
 from dgd_admission.manifests.gitops.envsubst import Substitution, SubstitutionError, Variables
 from dgd_admission.manifests.gitops.model import (
     Delivery,
-    Doubt,
-    Kind,
+    DeliveryKind,
+    Remark,
     Remarks,
     mapping_at,
     text_at,
@@ -24,7 +24,6 @@ from dgd_admission.manifests.kustomize import Build, Built, Originals, take_orig
 from dgd_admission.manifests.mentions import OURS
 from dgd_admission.manifests.sources import Source, Unreadable, read_source
 
-_OUR_KINDS = (DGD_KIND, *POLICY_KINDS)
 _NAMESPACED = (DGD_KIND, POLICY_KIND, "ConfigMap", "Secret", "Kustomization", "Application")
 
 
@@ -52,7 +51,7 @@ class Applied(Build):
         for found in self._as_written() if self._is_verbatim else super().manifests():
             if isinstance(found, Unreadable):
                 yield found
-            elif self.delivery.kind == Kind.ARGO:
+            elif self.delivery.kind == DeliveryKind.ARGO:
                 yield self._in_destination(found)
             elif not self._is_skipped(built := self._with_metadata(self._substituted(found))):
                 yield built
@@ -95,16 +94,16 @@ class Applied(Build):
         ):
             return built
         what = f"{built.obj.get('kind')} {built.metadata('name')}"
-        is_ours = built.obj.get("kind") in _OUR_KINDS
+        is_ours = built.obj.get("kind") in OUR_KINDS
         try:
             substitution = Substitution(text, self._variables)
             obj = _only_object(substitution.result)
         except SubstitutionError as error:
             message = f"Flux cannot fill in the variables of {what}: {error}"
             if is_ours:
-                self.remarks.doubts.append(Doubt(built.place(), message))
+                self.remarks.unbuilt.append(Remark(built.place(), message))
             else:
-                self.remarks.notes.append(message + built.whereabouts.remark)
+                self.remarks.notes.append(message + built.file_place.remark)
             return built
         take_origin(obj, self.kustomization)
         if is_ours and substitution.unset:
@@ -113,7 +112,7 @@ class Applied(Build):
                 f"{what} uses {names}, for which `postBuild` has no value, so Flux fails or puts "
                 "in empty text; set a value, or write `$${NAME}` for a shell's own variable"
             )
-            self.remarks.unset.append(Doubt(built.place(), message))
+            self.remarks.unset.append(Remark(built.place(), message))
         if obj.get("kind") == DGD_KIND and (path := next(_unquoted(built.obj, obj, ()), None)):
             self.remarks.notes.append(
                 f"{built.place(path)}: Flux drops the quotes around a variable, so "

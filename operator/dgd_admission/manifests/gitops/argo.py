@@ -9,12 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from dgd_admission.api.names import Json
-from dgd_admission.manifests.bounds import Bounds, is_file, resolved
-from dgd_admission.manifests.documents import Manifest, read_manifests
-from dgd_admission.manifests.gitops.amend import amended, appended, with_images
+from dgd_admission.manifests.bounds import Boundary
+from dgd_admission.manifests.documents import Manifest, objects_in
+from dgd_admission.manifests.gitops.common import (
+    appended,
+    with_common_settings,
+    with_images,
+)
 from dgd_admission.manifests.gitops.model import (
     Delivery,
-    Kind,
+    DeliveryKind,
     Repository,
     is_of,
     list_at,
@@ -22,7 +26,7 @@ from dgd_admission.manifests.gitops.model import (
     repository_name,
     text_at,
 )
-from dgd_admission.manifests.sources import SUFFIXES, Source, read_source
+from dgd_admission.manifests.sources import SUFFIXES
 
 SKIP_MARK = "+argocd:skip-file-rendering"
 
@@ -43,14 +47,14 @@ def deliveries(manifest: Manifest) -> Iterator[Delivery]:
         cluster = text_at(spec, "destination", "name") or text_at(spec, "destination", "server")
         remote = None if cluster.rstrip("/") in _OWN_CLUSTER else cluster
         for repository, source in _sources(spec):
-            yield Delivery(Kind.ARGO, manifest, repository, source["path"], source, remote)
+            yield Delivery(DeliveryKind.ARGO, manifest, repository, source["path"], source, remote)
     elif is_of(manifest.obj, _GROUP, "ApplicationSet"):
         folders = list(_generated_folders(spec.get("generators"))) or ["*"]
         for repository, source in _sources(mapping_at(spec, "template", "spec")):
             head, *tail = _FOLDER_PARAMETER.split(source["path"], maxsplit=1)
             for path in [head + each + tail[0] for each in folders] if tail else [head]:
                 yield Delivery(
-                    Kind.ARGO_SET, manifest, repository, _PARAMETER.sub("*", path), source
+                    DeliveryKind.ARGO_SET, manifest, repository, _PARAMETER.sub("*", path), source
                 )
 
 
@@ -70,15 +74,12 @@ def _generated_folders(generators: Any) -> Iterator[str]:
             yield from _generated_folders(list_at(generator, key, "generators"))
 
 
-def with_overrides(delivery: Delivery, folder: Path, bounds: Bounds) -> Delivery:
+def with_overrides(delivery: Delivery, folder: Path, bounds: Boundary) -> Delivery:
     """Files in the folder override the Application's settings."""
     settings = delivery.settings
     for name in (".argocd-source.yaml", f".argocd-source-{delivery.name}.yaml"):
-        file = resolved(folder, name)
-        source = file and bounds.holds(file) and is_file(file) and read_source(str(file))
-        for found in read_manifests(source) if isinstance(source, Source) else ():
-            if isinstance(found, Manifest):
-                settings = _merged(settings, found.obj)
+        for found in objects_in(bounds.read(folder, name)):
+            settings = _merged(settings, found.obj)
     return replace(delivery, settings=settings)
 
 
@@ -95,9 +96,9 @@ def chosen_tool(delivery: Delivery) -> str | None:
     return "plugin" if isinstance(settings.get("plugin"), dict) else next(tools, None)
 
 
-def with_settings(spec: Json, delivery: Delivery, folder: Path, bounds: Bounds) -> Json:
+def with_settings(spec: Json, delivery: Delivery, folder: Path, bounds: Boundary) -> Json:
     settings = mapping_at(delivery.settings, "kustomize")
-    spec = amended(spec, settings, folder, bounds)
+    spec = with_common_settings(spec, settings, folder, bounds)
     if labels := mapping_at(settings, "commonLabels"):
         spec = appended(spec, "labels", [{"pairs": labels}])
         if own := mapping_at(spec, "commonLabels"):  # Kustomize applies these last.

@@ -10,13 +10,13 @@ from typing import NamedTuple
 from pathspec import GitIgnoreSpec
 
 from dgd_admission.api.names import Json
-from dgd_admission.manifests.bounds import Bounds, is_file, kustomization_file, resolved
+from dgd_admission.manifests.bounds import Boundary, kustomization_file
 from dgd_admission.manifests.documents import Manifest
-from dgd_admission.manifests.gitops.amend import amended, appended, with_images
-from dgd_admission.manifests.gitops.locate import Found
+from dgd_admission.manifests.gitops.common import appended, with_common_settings, with_images
+from dgd_admission.manifests.gitops.locate import RepositoryFolder
 from dgd_admission.manifests.gitops.model import (
     Delivery,
-    Kind,
+    DeliveryKind,
     Repository,
     is_of,
     list_at,
@@ -26,7 +26,6 @@ from dgd_admission.manifests.gitops.model import (
     value_at,
 )
 from dgd_admission.manifests.kustomizations import FLUX_GROUP
-from dgd_admission.manifests.sources import Source, read_source
 
 _BOOTSTRAP = "flux-system"
 _GIT = "GitRepository"
@@ -103,17 +102,17 @@ def deliveries(manifest: Manifest, sources: Sources) -> Iterator[Delivery]:
     if is_of(manifest.obj, FLUX_GROUP, "Kustomization") and spec:
         repository, path = sources.resolve(mapping_at(spec, "sourceRef"), text_at(spec, "path"))
         remote = json.dumps(spec["kubeConfig"], sort_keys=True) if spec.get("kubeConfig") else None
-        yield Delivery(Kind.FLUX, manifest, repository, path, spec, remote)
+        yield Delivery(DeliveryKind.FLUX, manifest, repository, path, spec, remote)
     elif is_of(manifest.obj, "helm.toolkit.fluxcd.io", "HelmRelease"):
         chart = mapping_at(spec, "chart", "spec")
         if text_at(chart, "sourceRef", "kind") == _GIT:
             repository = sources.repository(chart["sourceRef"])
-            yield Delivery(Kind.HELM, manifest, repository, text_at(chart, "chart"), spec)
+            yield Delivery(DeliveryKind.HELM, manifest, repository, text_at(chart, "chart"), spec)
 
 
-def with_settings(spec: Json, delivery: Delivery, folder: Path, bounds: Bounds) -> Json:
-    settings = delivery.settings
-    spec = amended(spec, settings | {"namespace": settings.get("targetNamespace")}, folder, bounds)
+def with_settings(spec: Json, delivery: Delivery, folder: Path, bounds: Boundary) -> Json:
+    settings = delivery.settings | {"namespace": delivery.settings.get("targetNamespace")}
+    spec = with_common_settings(spec, settings, folder, bounds)
     # Versions before v1 have these two, with each patch as data and not as text.
     merges = map(json.dumps, list_at(settings, "patchesStrategicMerge"))
     operations = (
@@ -124,7 +123,7 @@ def with_settings(spec: Json, delivery: Delivery, folder: Path, bounds: Bounds) 
     return with_images(spec, map(mapping_at, list_at(settings, "images")))
 
 
-def scan(found: Found, patterns: list[str], bounds: Bounds) -> Iterator[Path]:
+def scan(found: RepositoryFolder, patterns: list[str], bounds: Boundary) -> Iterator[Path]:
     """What Flux lists for a folder that has no kustomization."""
     ignore = _Ignore(found.root, patterns, bounds)
     for parent, folders, files in os.walk(found.folder):
@@ -142,7 +141,7 @@ def scan(found: Found, patterns: list[str], bounds: Bounds) -> Iterator[Path]:
 class _Ignore:
     """The source's defaults, each `.sourceignore` from the root down, and then its `ignore`."""
 
-    def __init__(self, root: Path, patterns: list[str], bounds: Bounds) -> None:
+    def __init__(self, root: Path, patterns: list[str], bounds: Boundary) -> None:
         self._root, self._bounds = root, bounds
         self._first, self._last = _compiled(() if patterns else _NEVER_FETCHED), _compiled(patterns)
         self._files: dict[Path, GitIgnoreSpec] = {}
@@ -160,9 +159,7 @@ class _Ignore:
 
     def _in(self, folder: Path) -> GitIgnoreSpec:
         if folder not in self._files:
-            file = resolved(folder, ".sourceignore")
-            source = file and self._bounds.holds(file) and is_file(file) and read_source(str(file))
-            lines = source.text.splitlines() if isinstance(source, Source) else ()
+            lines = self._bounds.read(folder, ".sourceignore").text.splitlines()
             self._files[folder] = _compiled(lines)
         return self._files[folder]
 

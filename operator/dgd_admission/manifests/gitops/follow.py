@@ -15,8 +15,8 @@ from dgd_admission.manifests.gitops import argo, flux
 from dgd_admission.manifests.gitops.applied import Applied
 from dgd_admission.manifests.gitops.locate import file_of
 from dgd_admission.manifests.gitops.loops import waiting_in_a_loop
-from dgd_admission.manifests.gitops.model import Delivery, Doubt, Kind, Remarks, list_at
-from dgd_admission.manifests.gitops.prepare import Prepared, Preparer, Scope
+from dgd_admission.manifests.gitops.model import Delivery, DeliveryKind, Remark, Remarks, list_at
+from dgd_admission.manifests.gitops.prepare import InputFiles, Prepared, Preparer
 from dgd_admission.manifests.gitops.variables import Stores
 from dgd_admission.manifests.kustomize import Builder, BuildError, Built, Originals
 from dgd_admission.manifests.sources import Unreadable
@@ -57,10 +57,10 @@ class _Step:
 
 
 def follow(
-    loose: Sequence[Manifest], scope: Scope, builder: Builder, originals: Originals
+    loose: Sequence[Manifest], files: InputFiles, builder: Builder, originals: Originals
 ) -> Followed:
     """`loose` are the input's objects as they would be without Flux and Argo CD."""
-    follower = _Follower(loose, scope, builder, originals)
+    follower = _Follower(loose, files, builder, originals)
     stores = Stores({})
     for _ in range(_MAX_PASSES):
         result = follower.run(stores)
@@ -75,10 +75,10 @@ def follow(
     return result
 
 
-def cluster_of(path: Path, scope: Scope) -> Path | None:
+def cluster_of(path: Path, files: InputFiles) -> Path | None:
     """By the convention that `clusters/NAME` holds what one cluster gets."""
     folders = (each for each in path.parents if each.parent.name == "clusters")
-    return next((each for each in folders if scope.bounds.holds(each)), None)
+    return next((each for each in folders if files.bounds.contains(each)), None)
 
 
 def home_of(manifest: Manifest) -> Path:
@@ -99,17 +99,17 @@ def _placed(loose: Sequence[Manifest], result: Followed) -> Iterator[tuple[Manif
 
 class _Follower:
     def __init__(
-        self, loose: Sequence[Manifest], scope: Scope, builder: Builder, originals: Originals
+        self, loose: Sequence[Manifest], files: InputFiles, builder: Builder, originals: Originals
     ) -> None:
-        self._scope, self._builder, self._originals = scope, builder, originals
+        self._files, self._builder, self._originals = files, builder, originals
         self._sources = flux.Sources(loose)
         self._tops = [each for manifest in loose for each in self._deliveries(manifest)]
-        self._preparer = Preparer(scope, self._sources, self._tops)
+        self._preparer = Preparer(files, self._sources, self._tops)
 
     def run(self, stores: Stores) -> Followed:
         trees = {each.manifest: Followed() for each in self._tops}
         steps = [
-            _Step(each, each.manifest, cluster_of(home_of(each.manifest), self._scope))
+            _Step(each, each.manifest, cluster_of(home_of(each.manifest), self._files))
             for each in self._tops
         ]
         copies: Counter[Hashable] = Counter()
@@ -135,7 +135,7 @@ class _Follower:
 
     def _deliveries(self, manifest: Manifest) -> list[Delivery]:
         found = [*flux.deliveries(manifest, self._sources), *argo.deliveries(manifest)]
-        return [each for each in found if not self._scope.leaves_out(file_of(each))]
+        return [each for each in found if not self._files.leaves_out(file_of(each))]
 
     def _apply(
         self, step: _Step, prepared: Prepared, stores: Stores, tree: Followed
@@ -149,7 +149,9 @@ class _Follower:
         text = None if prepared.is_verbatim else self._text(prepared, tree.remarks)
         if text is None and not prepared.is_verbatim:
             return []
-        variables = stores.variables(delivery, cluster) if delivery.kind == Kind.FLUX else None
+        variables = (
+            stores.variables(delivery, cluster) if delivery.kind == DeliveryKind.FLUX else None
+        )
         build = Applied(kustomization, text, self._originals, delivery, variables)
         build.cluster = delivery.destination or cluster
         build.family = step.top, build.cluster
@@ -175,7 +177,7 @@ class _Follower:
             return built
         message = f"{delivery} cannot be built, so its settings are not checked: {built}"
         if mentions.may_matter(kustomization):
-            remarks.doubts.append(Doubt(delivery.manifest.place(), message))
+            remarks.unbuilt.append(Remark(delivery.manifest.place(), message))
         else:
             remarks.notes.append(message)
         return None
@@ -187,17 +189,17 @@ def _may_enter(step: _Step, folder: Path, copies: Counter[Hashable], remarks: Re
     if folder in folders:
         chain = [each.name for each, _ in step.above[folders.index(folder) :]]
         # A bootstrap applies itself. In Argo CD, so may an app of apps by way of another.
-        if delivery.kind == Kind.FLUX and chain != [delivery.name]:
+        if delivery.kind == DeliveryKind.FLUX and chain != [delivery.name]:
             message = (
                 f"Flux Kustomizations apply each other in a loop: "
                 f"{' -> '.join([*chain, delivery.name])}; move one out of the other's path"
             )
-            remarks.loops.append(Doubt(delivery.manifest.place(("spec", "path")), message))
+            remarks.loops.append(Remark(delivery.manifest.place(("spec", "path")), message))
         return False
     copies[key := (step.top, delivery.manifest.file, folder)] += 1
     if copies[key] == MAX_COPIES + 1:
         message = f"{delivery} is applied over {MAX_COPIES} times, and the rest are not followed"
-        remarks.doubts.append(Doubt(delivery.manifest.place(), message))
+        remarks.unbuilt.append(Remark(delivery.manifest.place(), message))
     return copies[key] <= MAX_COPIES
 
 

@@ -9,31 +9,31 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from dgd_admission.manifests.bounds import Bounds, git_root, is_folder, resolved
-from dgd_admission.manifests.gitops.model import BOOTSTRAP, Delivery, Kind, Repository
+from dgd_admission.manifests.bounds import Boundary, git_root, is_folder, resolved
+from dgd_admission.manifests.gitops.model import BOOTSTRAP, Delivery, DeliveryKind, Repository
 
 
-class Found(NamedTuple):
+class RepositoryFolder(NamedTuple):
     root: Path
     folder: Path
 
 
-class Missed(NamedTuple):
+class NotLocated(NamedTuple):
     reason: str
     is_ours: bool = True
     """Whether the path seems to be meant for the input's repository."""
 
 
-_ELSEWHERE = Missed("is in another repository, which is not fetched", is_ours=False)
-_UNDECLARED = Missed(
+_ELSEWHERE = NotLocated("is in another repository, which is not fetched", is_ours=False)
+_UNDECLARED = NotLocated(
     "is in a source that is not known; add its GitRepository, or pipe the build in"
 )
-_OUTSIDE = Missed("is outside the input; name the root of the repository")
-_MISSING = Missed("is not in the input; correct it, or name the root of the repository")
+_OUTSIDE = NotLocated("is outside the input; name the root of the repository")
+_MISSING = NotLocated("is not in the input; correct it, or name the root of the repository")
 
 
 class Locator:
-    def __init__(self, bounds: Bounds, bootstrapped: set[str], known: Sequence[Delivery]) -> None:
+    def __init__(self, bounds: Boundary, bootstrapped: set[str], known: Sequence[Delivery]) -> None:
         """`bootstrapped` are the names of the repositories that Flux itself is installed from."""
         self._bounds, self._bootstrapped, self._known = bounds, bootstrapped, known
         self._named = sorted(filter(is_folder, bounds.named))
@@ -41,16 +41,16 @@ class Locator:
         self._sure_roots: set[Path] = set()
         self._sure_roots = {found.root for _, found in self._found()}
 
-    def locate(self, delivery: Delivery) -> Found | Missed:
+    def locate(self, delivery: Delivery) -> RepositoryFolder | NotLocated:
         path = _normal(delivery.path)
         if path.split("/")[0] == "..":
-            return Missed("leads out of its repository; correct it")
+            return NotLocated("leads out of its repository; correct it")
         if path == "." and not self._is_own(delivery.repository):  # Every repository has it.
             return _ELSEWHERE if delivery.repository.is_declared else _UNDECLARED
         found = self._find(delivery, path)
         if found != _MISSING or self._is_own(delivery.repository, proven=True):
             return found
-        is_near = isinstance(self._find(delivery, path.split("/")[0]), Found)
+        is_near = isinstance(self._find(delivery, path.split("/")[0]), RepositoryFolder)
         return _MISSING if is_near or not delivery.repository.is_declared else _ELSEWHERE
 
     def roots(self, delivery: Delivery) -> Iterator[Path]:
@@ -65,23 +65,23 @@ class Locator:
                         break
         yield from (each for each in self._named if not file.is_relative_to(each))
 
-    def _find(self, delivery: Delivery, path: str) -> Found | Missed:
+    def _find(self, delivery: Delivery, path: str) -> RepositoryFolder | NotLocated:
         top = self._git_root(file_of(delivery).parent)
         for root in self.roots(delivery):
-            if root != top and not self._bounds.holds(root / path):
+            if root != top and not self._bounds.contains(root / path):
                 continue
             folder = resolved(root, path)
-            if folder and not self._bounds.holds(folder):
+            if folder and not self._bounds.contains(folder):
                 if not folder.is_relative_to(root) or is_folder(folder):
                     return _OUTSIDE
             elif folder and is_folder(folder):
-                return Found(root, folder)
+                return RepositoryFolder(root, folder)
         return _MISSING
 
     def _is_foreign(self, delivery: Delivery) -> bool:
         repository = delivery.repository
         can_tell = self._bootstrapped and repository.is_git and repository.is_declared
-        return bool(can_tell and delivery.kind != Kind.ARGO) and (
+        return bool(can_tell and delivery.kind != DeliveryKind.ARGO) and (
             repository.name not in self._bootstrapped
         )
 
@@ -98,13 +98,13 @@ class Locator:
     def _own(self) -> set[str]:
         return self._bootstrapped | {each.repository.name for each, _ in self._found()}
 
-    def _found(self) -> Iterator[tuple[Delivery, Found]]:
+    def _found(self) -> Iterator[tuple[Delivery, RepositoryFolder]]:
         """The deliveries whose paths show that they mean the input."""
         for each in self._known:
             path = _normal(each.path)
             if each.repository.is_git and path.split("/")[0] not in (".", ".."):
                 found = self._find(each, path)
-                yield from [(each, found)] if isinstance(found, Found) else []
+                yield from [(each, found)] if isinstance(found, RepositoryFolder) else []
 
 
 def file_of(delivery: Delivery) -> Path:

@@ -3,15 +3,15 @@
 from collections.abc import Hashable, Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 
-from dgd_admission.manifests.gitops.model import Delivery, Doubt, Kind, list_at, text_at
+from dgd_admission.manifests.gitops.model import Delivery, DeliveryKind, Remark, list_at, text_at
 
 
-def waiting_in_a_loop(placed: Iterable[tuple[Delivery, Hashable]]) -> Iterator[Doubt]:
+def waiting_in_a_loop(placed: Iterable[tuple[Delivery, Hashable]]) -> Iterator[Remark]:
     """Each delivery comes with the cluster that holds its object."""
     by_key = {
         (cluster, each.manifest.metadata("namespace"), each.name): each
         for each, cluster in placed
-        if each.kind == Kind.FLUX
+        if each.kind == DeliveryKind.FLUX
     }
     waits = {
         (cluster, namespace, name): [
@@ -28,4 +28,4 @@ def waiting_in_a_loop(placed: Iterable[tuple[Delivery, Hashable]]) -> Iterator[D
             f"Flux Kustomizations wait for each other in a loop, so none is applied: "
             f"{' -> '.join(each.name for each in loop)}; remove one `dependsOn`"
         )
-        yield Doubt(loop[0].manifest.place(("spec", "dependsOn")), message)
+        yield Remark(loop[0].manifest.place(("spec", "dependsOn")), message)

@@ -10,7 +10,7 @@ from dgd_admission.api.names import Json
 from dgd_admission.manifests.documents import Manifest, Place
 
 
-class Kind(StrEnum):
+class DeliveryKind(StrEnum):
     FLUX = "Flux Kustomization"
     ARGO = "Argo CD Application"
     ARGO_SET = "Argo CD ApplicationSet"
@@ -33,7 +33,7 @@ BOOTSTRAP = Repository("GitRepository/flux-system", is_declared=False)
 
 @dataclass(frozen=True, eq=False)
 class Delivery:
-    kind: Kind
+    kind: DeliveryKind
     manifest: Manifest
     repository: Repository
     path: str
@@ -50,7 +50,7 @@ class Delivery:
         return f"{self.kind} {self.name}"
 
 
-class Doubt(NamedTuple):
+class Remark(NamedTuple):
     """Something that may hold a DGD or a policy, and is not built."""
 
     place: Place
@@ -59,14 +59,14 @@ class Doubt(NamedTuple):
 
 @dataclass
 class Remarks:
-    doubts: list[Doubt] = field(default_factory=list)
-    unset: list[Doubt] = field(default_factory=list)
+    unbuilt: list[Remark] = field(default_factory=list)
+    unset: list[Remark] = field(default_factory=list)
     """Variables that Flux finds no value for."""
-    loops: list[Doubt] = field(default_factory=list)
+    loops: list[Remark] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def extend(self, other: "Remarks") -> None:
-        self.doubts += other.doubts
+        self.unbuilt += other.unbuilt
         self.unset += other.unset
         self.loops += other.loops
         self.notes += other.notes

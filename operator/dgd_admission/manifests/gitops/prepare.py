@@ -10,18 +10,18 @@ from typing import NamedTuple
 
 from dgd_admission.api.names import Json
 from dgd_admission.manifests import mentions
-from dgd_admission.manifests.bounds import Bounds, is_file
+from dgd_admission.manifests.bounds import Boundary, is_file
 from dgd_admission.manifests.gitops import argo, flux
-from dgd_admission.manifests.gitops.locate import Found, Locator, Missed
-from dgd_admission.manifests.gitops.model import Delivery, Doubt, Kind, Remarks, text_at
+from dgd_admission.manifests.gitops.locate import Locator, NotLocated, RepositoryFolder
+from dgd_admission.manifests.gitops.model import Delivery, DeliveryKind, Remark, Remarks, text_at
 from dgd_admission.manifests.kustomizations import Kustomization, Kustomizations
-from dgd_admission.manifests.sources import KUSTOMIZATION_NAMES, Source, is_excluded, read_source
+from dgd_admission.manifests.sources import KUSTOMIZATION_NAMES, Source, is_excluded
 
 
-class Scope(NamedTuple):
+class InputFiles(NamedTuple):
     """The input."""
 
-    bounds: Bounds
+    bounds: Boundary
     exclude: Sequence[str]
     files: Mapping[str, Source]
     """By their real paths."""
@@ -46,39 +46,39 @@ class Prepared(NamedTuple):
 
 
 class Preparer:
-    def __init__(self, scope: Scope, sources: flux.Sources, known: Sequence[Delivery]) -> None:
-        self._scope, self._sources = scope, sources
-        self._locator = Locator(scope.bounds, sources.bootstrapped, known)
-        self._finder = Kustomizations(scope.bounds)
+    def __init__(self, files: InputFiles, sources: flux.Sources, known: Sequence[Delivery]) -> None:
+        self._input, self._sources = files, sources
+        self._locator = Locator(files.bounds, sources.bootstrapped, known)
+        self._finder = Kustomizations(files.bounds)
 
     def prepare(self, delivery: Delivery, remarks: Remarks) -> Prepared | None:
-        if delivery.kind == Kind.ARGO_SET:
-            self._doubt_set(delivery, remarks)
+        if delivery.kind == DeliveryKind.ARGO_SET:
+            self._report_set(delivery, remarks)
             return None
         found = self._locator.locate(delivery)
-        if isinstance(found, Missed):
+        if isinstance(found, NotLocated):
             written = text_at(delivery.settings, "path") or delivery.path or "."
             message = f"{delivery} is not followed: `{written}` {found.reason}"
-            is_ours = found.is_ours and delivery.kind != Kind.HELM
+            is_ours = found.is_ours and delivery.kind != DeliveryKind.HELM
             if is_ours or mentions.OURS.search(json.dumps(delivery.settings)):
-                remarks.doubts.append(Doubt(delivery.manifest.place(("spec", "path")), message))
+                remarks.unbuilt.append(Remark(delivery.manifest.place(("spec", "path")), message))
             else:
                 remarks.notes.append(message)
             return None
-        if self._scope.leaves_out(found.folder):
+        if self._input.leaves_out(found.folder):
             return None
-        if delivery.kind == Kind.HELM:
-            self._doubt_tool(delivery, found.folder, "Helm", remarks)
+        if delivery.kind == DeliveryKind.HELM:
+            self._report_tool(delivery, found.folder, "Helm", remarks)
             return None
-        if delivery.kind == Kind.ARGO:
-            delivery = argo.with_overrides(delivery, found.folder, self._scope.bounds)
+        if delivery.kind == DeliveryKind.ARGO:
+            delivery = argo.with_overrides(delivery, found.folder, self._input.bounds)
             return self._for_argo(delivery, found.folder, remarks)
         return self._for_flux(delivery, found)._replace(root=found.root)
 
-    def _for_flux(self, delivery: Delivery, found: Found) -> Prepared:
-        bounds, folder = self._scope.bounds, found.folder
+    def _for_flux(self, delivery: Delivery, found: RepositoryFolder) -> Prepared:
+        bounds, folder = self._input.bounds, found.folder
         if own := self._finder.at(folder):
-            return self._amended(
+            return self._with_spec(
                 delivery, own, flux.with_settings(own.spec, delivery, folder, bounds)
             )
         listed = self._listing(folder, flux.scan(found, self._sources.ignored(delivery), bounds))
@@ -88,64 +88,61 @@ class Preparer:
     def _for_argo(self, delivery: Delivery, folder: Path, remarks: Remarks) -> Prepared | None:
         chosen, own = argo.chosen_tool(delivery), self._finder.at(folder)
         if own and chosen in ("kustomize", None):
-            spec = argo.with_settings(own.spec, delivery, folder, self._scope.bounds)
-            return self._amended(delivery, own, spec)
+            spec = argo.with_settings(own.spec, delivery, folder, self._input.bounds)
+            return self._with_spec(delivery, own, spec)
         if chosen not in ("directory", None) or (not chosen and is_file(folder / "Chart.yaml")):
             tool = {"plugin": "a plugin", "kustomize": "a missing kustomization"}.get(chosen or "")
-            self._doubt_tool(delivery, folder, tool or "Helm", remarks)
+            self._report_tool(delivery, folder, tool or "Helm", remarks)
             return None
         spec = self._listing(folder, argo.scan(folder, delivery))
         listing = self._finder.made_of(folder / KUSTOMIZATION_NAMES[0], spec)
         if programs := [each for each in listing.resources if each.suffix == ".jsonnet"]:
             listing.resources = [each for each in listing.resources if each.suffix != ".jsonnet"]
-            sources = (read_source(str(each)) for each in programs)
-            if any(
-                isinstance(each, Source) and mentions.OURS.search(each.text) for each in sources
-            ):
-                remarks.doubts.append(_not_run(delivery, "Jsonnet"))
+            if mentions.in_files(programs):
+                remarks.unbuilt.append(_not_run(delivery, "Jsonnet"))
         return Prepared(delivery, listing, is_verbatim=True)
 
-    def _amended(self, delivery: Delivery, own: Kustomization, spec: Json) -> Prepared:
+    def _with_spec(self, delivery: Delivery, own: Kustomization, spec: Json) -> Prepared:
         return Prepared(delivery, own if own.problem else self._finder.made_of(own.file, spec))
 
     def _listing(self, folder: Path, paths: Iterable[Path]) -> Json:
-        kept = (each for each in paths if not self._scope.leaves_out(each))
+        kept = (each for each in paths if not self._input.leaves_out(each))
         return {"resources": [f"./{each.relative_to(folder).as_posix()}" for each in kept]}
 
-    def _doubt_tool(self, delivery: Delivery, folder: Path, tool: str, remarks: Remarks) -> None:
+    def _report_tool(self, delivery: Delivery, folder: Path, tool: str, remarks: Remarks) -> None:
         if folder in self._our_folders:
-            remarks.doubts.append(_not_run(delivery, tool))
+            remarks.unbuilt.append(_not_run(delivery, tool))
 
-    def _doubt_set(self, delivery: Delivery, remarks: Remarks) -> None:
+    def _report_set(self, delivery: Delivery, remarks: Remarks) -> None:
         pattern = posixpath.normpath(delivery.path)
         if any(
             folder.is_relative_to(root)
             and fnmatchcase(folder.relative_to(root).as_posix(), pattern)
             for root in self._locator.roots(delivery)
-            if pattern == "*" or self._scope.bounds.holds(root / pattern)
+            if pattern == "*" or self._input.bounds.contains(root / pattern)
             for folder in self._our_folders
         ):
             message = (
                 f"{delivery} is not expanded, so `{delivery.path}` is checked without its "
                 "settings; add what `argocd appset generate` prints, and --exclude this file"
             )
-            remarks.doubts.append(Doubt(delivery.manifest.place(), message))
+            remarks.unbuilt.append(Remark(delivery.manifest.place(), message))
 
     @cached_property
     def _our_folders(self) -> set[Path]:
         """Those with a DGD or a policy below them, or in their kustomization."""
         folders: set[Path] = set()
-        for name, source in self._scope.files.items():
+        for name, source in self._input.files.items():
             file = Path(name)
             own = self._finder.at(file.parent) if file.name in KUSTOMIZATION_NAMES else None
             if mentions.in_tree(own) if own else mentions.OURS.search(source.text):
-                folders.update(filter(self._scope.bounds.holds, file.parents))
+                folders.update(filter(self._input.bounds.contains, file.parents))
         return folders
 
 
-def _not_run(delivery: Delivery, tool: str) -> Doubt:
+def _not_run(delivery: Delivery, tool: str) -> Remark:
     message = (
         f"{delivery} makes a DGD or a policy from `{delivery.path}` with {tool}, which is not run; "
         "pipe its output into `check -`, and --exclude this file"
     )
-    return Doubt(delivery.manifest.place(), message)
+    return Remark(delivery.manifest.place(), message)

@@ -11,9 +11,9 @@ from dgd_admission.cli.compare.report.comparison import (
     Arm,
     Comparison,
     Difference,
-    Load,
-    judge,
-    turns,
+    LoadLevel,
+    run_order,
+    significance,
 )
 from dgd_admission.cli.compare.report.figures import Run, Workload
 from dgd_admission.cli.compare.report.page import render_page
@@ -26,7 +26,9 @@ def report(a, b, masked=None, name="none"):
     }
     arms = {"a": Arm(name, {"decode": {}}), "b": Arm("b.yaml", {"decode": {"requestLimit": 16}})}
     workload = Workload(256, 48, 5, 10, 1, 1.0, None)
-    return Comparison("prod", "chat", arms, workload, [Load("fixed", 4, runs), Load("above", 8)])
+    return Comparison(
+        "prod", "chat", arms, workload, [LoadLevel("fixed", 4, runs), LoadLevel("above", 8)]
+    )
 
 
 @pytest.mark.parametrize(
@@ -42,18 +44,18 @@ def report(a, b, masked=None, name="none"):
     ],
 )
 def test_a_difference_is_clear_only_beyond_the_spread(a, b, verdict):
-    assert judge(a, b) == verdict
+    assert significance(a, b) == verdict
 
 
 @pytest.mark.parametrize("repeats", [2, 3, 6])
 def test_equal_arms_are_told_apart_one_time_in_twenty(repeats):
     rng = random.Random(repeats)
     draws = ([[rng.gauss(10, 3) for _ in range(repeats)] for _ in "ab"] for _ in range(1000))
-    assert 30 <= sum(judge(*draw) != Difference.UNCLEAR for draw in draws) <= 70
+    assert 30 <= sum(significance(*draw) != Difference.UNCLEAR for draw in draws) <= 70
 
 
 def test_the_arms_take_turns_in_going_first():
-    assert turns(3) == [("a", 0), ("b", 0), ("b", 1), ("a", 1), ("a", 2), ("b", 2)]
+    assert run_order(3) == [("a", 0), ("b", 0), ("b", 1), ("a", 1), ("a", 2), ("b", 2)]
 
 
 def test_the_table_shows_spread_estimates_and_what_is_unknown():

@@ -6,14 +6,20 @@ import pytest
 
 from dgd_admission.cli.compare.aiperf import read_records
 from dgd_admission.cli.compare.report import saturation
-from dgd_admission.cli.compare.report.figures import Fate, Request, ServerView, Workload, summarise
+from dgd_admission.cli.compare.report.figures import (
+    Outcome,
+    Request,
+    ServerView,
+    Workload,
+    summarise,
+)
 from dgd_admission.cli.errors import CommandError
 
 WORKLOAD = Workload(256, 48, warmup=5, duration=10, seed=1, ttft=1.0, itl=0.1)
 
 
 def answered(due, ttft=0.2, itl=0.05, lag=0.0):
-    return Request(due, due + lag, due + lag + ttft + 1, Fate.ANSWERED, ttft, itl, 48, 256, 0)
+    return Request(due, due + lag, due + lag + ttft + 1, Outcome.ANSWERED, ttft, itl, 48, 256, 0)
 
 
 def test_arrivals_have_the_rate_asked_for_and_follow_the_seed():
@@ -29,8 +35,8 @@ def test_rejections_and_failures_stay_in_the_denominator_and_warm_up_stays_out()
         *(answered(6) for _ in range(3)),
         answered(7, ttft=1.1),
         answered(7, itl=0.2),
-        *(Request(8, 8, 8, Fate.REJECTED) for _ in range(4)),
-        Request(9, 9, 9, Fate.FAILED),
+        *(Request(8, 8, 8, Outcome.REJECTED) for _ in range(4)),
+        Request(9, 9, 9, Outcome.FAILED),
     ]
     figures = summarise(requests, WORKLOAD, ServerView()).figures
     expected = {"goodput": 0.3, "withinObjective": 0.3, "rejected": 0.4, "failed": 0.1}
@@ -45,7 +51,7 @@ def test_a_backlog_that_is_answered_after_the_run_is_not_throughput():
 
 
 def test_with_no_answer_latency_is_unknown_and_goodput_is_zero():
-    figures = summarise([Request(8, 8, 8, Fate.REJECTED)], WORKLOAD, ServerView()).figures
+    figures = summarise([Request(8, 8, 8, Outcome.REJECTED)], WORKLOAD, ServerView()).figures
     assert (figures["goodput"], figures["ttftP95"], figures["prefixCacheHits"]) == (0, None, None)
 
 
@@ -77,7 +83,7 @@ def test_records_tell_rejections_from_failures_whatever_the_overload_code():
     errors = [{"code": 529}, {"code": 503}, {"code": 418, "message": '{"type":"Overloaded"}'}]
     errors += [{"code": 500}, {"message": "timed out"}, None]
     sent = read_records([record(n, n, error) for n, error in enumerate(errors)], range(6))
-    assert [request.fate for request in sent.requests] == ["rejected"] * 3 + ["failed"] * 3
+    assert [request.outcome for request in sent.requests] == ["rejected"] * 3 + ["failed"] * 3
 
 
 def test_waiting_for_a_connection_is_the_clients_lag_and_not_the_servers_latency():

@@ -56,7 +56,7 @@ class Row:
 
 
 @dataclass
-class Load:
+class LoadLevel:
     name: str
     rate: float
     runs: dict[Side, list[Run]] = field(default_factory=lambda: {side: [] for side in SIDES})
@@ -80,7 +80,7 @@ class Load:
         for name in METRICS:
             for key in sorted(key for key in found if key.partition("/")[0] == name) or [name]:
                 a, b = ([pair[n].figures.get(key) for pair in self.pairs] for n in (0, 1))
-                verdict = Difference.MASKED if self.masked else judge(a, b)
+                verdict = Difference.MASKED if self.masked else significance(a, b)
                 rows[key] = Row(key, {"a": a, "b": b}, verdict)
         return rows
 
@@ -115,12 +115,12 @@ class Comparison:
     graph: str
     arms: Mapping[Side, Arm]
     workload: Workload
-    loads: list[Load] = field(default_factory=list)
+    loads: list[LoadLevel] = field(default_factory=list)
     images: Mapping[str, Sequence[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     @property
-    def finished(self) -> list[Load]:
+    def finished(self) -> list[LoadLevel]:
         return [load for load in self.loads if load.pairs]
 
     def conditions(self) -> str:
@@ -163,7 +163,7 @@ class Comparison:
         }
 
 
-def judge(a: Sequence[float | None], b: Sequence[float | None]) -> Difference:
+def significance(a: Sequence[float | None], b: Sequence[float | None]) -> Difference:
     """A paired t-test, since the two arms of a repeat had the same arrivals."""
     pairs = [(x, y) for x, y in zip(a, b, strict=True) if x is not None and y is not None]
     if not pairs:
@@ -179,12 +179,12 @@ def judge(a: Sequence[float | None], b: Sequence[float | None]) -> Difference:
     return Difference.B_HIGHER if gain > 0 else Difference.A_HIGHER
 
 
-def turns(repeats: int) -> list[tuple[Side, int]]:
+def run_order(repeats: int) -> list[tuple[Side, int]]:
     """A B, B A, A B: drift over time hits both alike, and half of the switches are saved."""
     return [(side, n) for n in range(repeats) for side in SIDES[:: -1 if n % 2 else 1]]
 
 
-def _load_json(load: Load) -> Json:
+def _load_json(load: LoadLevel) -> Json:
     figures = {
         key: {
             **{side: {"mean": row.mean(side), "runs": row.values[side]} for side in SIDES},

@@ -40,7 +40,7 @@ class Workload:
         return self.warmup <= moment < self.warmup + self.duration
 
 
-class Fate(StrEnum):
+class Outcome(StrEnum):
     ANSWERED = "answered"
     REJECTED = "rejected"
     FAILED = "failed"
@@ -52,7 +52,7 @@ class Request(NamedTuple):
     due: float
     sent: float
     ended: float
-    fate: Fate
+    outcome: Outcome
     ttft: float | None = None
     itl: float | None = None
     output_tokens: float = 0
@@ -76,24 +76,24 @@ class Run(NamedTuple):
 
 def summarise(requests: Sequence[Request], workload: Workload, server: ServerView) -> Run:
     offered = [request for request in requests if workload.measures(request.due)]
-    answered = [request for request in offered if request.fate == Fate.ANSWERED]
+    answered = [request for request in offered if request.outcome == Outcome.ANSWERED]
     # Counted by when they end: an overloaded server answers all of its backlog, but only later.
-    finished = [r for r in requests if r.fate == Fate.ANSWERED and workload.measures(r.ended)]
+    finished = [r for r in requests if r.outcome == Outcome.ANSWERED and workload.measures(r.ended)]
     ttfts = [request.ttft for request in answered if request.ttft is not None]
     itls = [request.itl for request in answered if request.itl is not None]
     reported = [request for request in answered if request.cached_tokens is not None]
     good = sum(_meets(request, workload) for request in answered)
 
-    def share(fate: Fate) -> float | None:
-        return _ratio(sum(request.fate == fate for request in offered), len(offered))
+    def share(outcome: Outcome) -> float | None:
+        return _ratio(sum(request.outcome == outcome for request in offered), len(offered))
 
     figures = {
         "goodput": good / workload.duration,
         "withinObjective": _ratio(good, len(offered)),
         "requestsPerSecond": len(finished) / workload.duration,
         "outputTokensPerSecond": sum(r.output_tokens for r in finished) / workload.duration,
-        "rejected": share(Fate.REJECTED),
-        "failed": share(Fate.FAILED),
+        "rejected": share(Outcome.REJECTED),
+        "failed": share(Outcome.FAILED),
         "ttftP50": percentile(ttfts, 50),
         "ttftP95": percentile(ttfts, 95),
         "itlP50": percentile(itls, 50),
@@ -104,7 +104,7 @@ def summarise(requests: Sequence[Request], workload: Workload, server: ServerVie
         ),
         "sendLagP95": percentile([request.sent - request.due for request in offered], 95),
     }
-    masked = _lagging(figures["sendLagP95"], workload) or _held_up(requests, workload, server)
+    masked = _lagging(figures["sendLagP95"], workload) or _proxy_lag(requests, workload, server)
     return Run({**figures, **server.figures}, masked)
 
 
@@ -133,7 +133,7 @@ def _lagging(lag: float | None, workload: Workload) -> str | None:
     return f"requests left the client up to {lag:.2f} s late (p95); give it more CPU or connections"
 
 
-def _held_up(requests: Sequence[Request], workload: Workload, server: ServerView) -> str | None:
+def _proxy_lag(requests: Sequence[Request], workload: Workload, server: ServerView) -> str | None:
     """A queue on the way, as in a proxy, shows as time that the frontend knows nothing of."""
     ttfts = [r.ttft for r in requests if r.ttft and workload.measures(r.sent + r.ttft)]
     if not ttfts or server.mean_ttft is None:

@@ -10,7 +10,7 @@ from dgd_admission.cli.compare.report.comparison import (
     SIDES,
     Comparison,
     Difference,
-    Load,
+    LoadLevel,
     Row,
     Side,
 )
@@ -52,7 +52,7 @@ def _arm(report: Comparison, side: Side) -> str:
     return f'<section class="arm {side}">{heading}{tags("p", arm.describe())}</section>'
 
 
-def _table(load: Load) -> str:
+def _table(load: LoadLevel) -> str:
     rows = (
         table_row(
             [title(key), row.cell("a"), row.cell("b"), row.verdict],
@@ -63,7 +63,7 @@ def _table(load: Load) -> str:
     return tags("h2", [load.title]) + table(["Figure", "A", "B", "Difference"], rows)
 
 
-def _plot(key: str, loads: Sequence[Load], objective: float | None) -> str:
+def _plot(key: str, loads: Sequence[LoadLevel], objective: float | None) -> str:
     metric, rows = metric_of(key), [load.rows()[key] for load in loads]
     values = [value for row in rows for side in SIDES for value in row.known(side)]
     ticks = ticks_to(metric.scaled(max([*values, objective or 0])))

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from dgd_admission.cli.report.account import account_of
 from dgd_admission.cli.report.command import as_text
 from dgd_admission.cli.report.plots import plots
-from dgd_admission.cli.report.record import DAY, HOUR, MINUTE, Flow, Record, Window
+from dgd_admission.cli.report.record import DAY, HOUR, MINUTE, FlowKey, Record, Window
+from dgd_admission.cli.report.summary import summarise
 
 WINDOW = Window(0, 2 * HOUR, MINUTE)
-FLOW = Flow("m", "")
+FLOW = FlowKey("m", "")
 
 
 def steady(value, steps=WINDOW.steps):
@@ -34,7 +34,7 @@ def record(on_time=99, late=1, steps=WINDOW.steps, **changes):
 
 
 def text(*args, **changes):
-    return as_text(WINDOW, [account_of(record(*args, **changes))])
+    return as_text(WINDOW, [summarise(record(*args, **changes))])
 
 
 @pytest.mark.parametrize(
@@ -54,8 +54,8 @@ def test_the_percentile_itself_is_met_and_a_near_miss_does_not_read_as_it():
 
 
 def test_late_requests_within_the_budget_make_no_worst_hour():
-    assert account_of(record(96, 4)).worst_hours == []
-    assert [hour.met for hour in account_of(record(90, 10)).worst_hours] == [False, False]
+    assert summarise(record(96, 4)).worst_hours == []
+    assert [hour.met for hour in summarise(record(90, 10)).worst_hours] == [False, False]
 
 
 def test_a_graph_that_refused_everything_has_not_met_its_objective():
@@ -70,9 +70,9 @@ def test_demand_counts_only_while_requests_are_refused_and_may_be_unknown():
         replicas={"decode": steady(2) | {120: 3}, "prefill": steady(1)},
         desired={"decode": {60: 4, 120: 4, HOUR: 9}},
     )
-    needs = [tuple(dict(need).values()) for need in account_of(refusing).pools]
+    needs = [tuple(dict(need).values()) for need in summarise(refusing).pools]
     assert needs == [("decode", 2, 4, 1), ("prefill", 1, None, 0)]
-    assert re.search(r"prefill +1 +unknown +unknown", as_text(WINDOW, [account_of(refusing)]))
+    assert re.search(r"prefill +1 +unknown +unknown", as_text(WINDOW, [summarise(refusing)]))
 
 
 def test_refusals_with_enough_replicas_point_to_their_cause():
@@ -83,7 +83,7 @@ def test_refusals_with_enough_replicas_point_to_their_cause():
 
 def test_a_changed_objective_is_named_and_the_last_one_is_shown():
     earlier = {"ttft": steady(0.3, WINDOW.steps[:9])}
-    shown = text(objectives={FLOW: earlier, Flow("", ""): {"ttft": steady(1) | {0: 2}}})
+    shown = text(objectives={FLOW: earlier, FlowKey("", ""): {"ttft": steady(1) | {0: 2}}})
     assert "The objective changed." in shown
     assert "TTFT 1 s" in shown
     assert "changed" not in text()
@@ -100,7 +100,7 @@ def test_of_many_gaps_the_longest_are_listed():
 def test_a_line_breaks_at_a_gap_and_does_not_dip_at_its_edge():
     steps = [step for step in WINDOW.steps if not 1800 <= step < HOUR]
     broken = record(steps=steps, offered={FLOW: steady(100, steps) | {1740: 0, HOUR: 0}})
-    _, requests = plots(broken, account_of(broken))
+    _, requests = plots(broken, summarise(broken))
     offered = re.search(r'<path class="first" d="(.*?)"', requests)[1]
     assert offered.count("M") == 2
     assert len(set(re.findall(r"[V ]([\d.]+)", offered))) == 1

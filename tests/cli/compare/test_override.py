@@ -6,8 +6,8 @@ import jsonpatch
 import pytest
 
 from dgd_admission.api.meta import Key
-from dgd_admission.cli.compare import loan
-from dgd_admission.cli.compare.loan import Loan
+from dgd_admission.cli.compare import override
+from dgd_admission.cli.compare.override import PolicyOverride
 from dgd_admission.clients.kube.api import ApiError
 
 KEY = Key("default", "chat")
@@ -63,14 +63,14 @@ class Server:
 
 @pytest.fixture
 async def lent(monkeypatch):
-    monkeypatch.setattr(loan, "_RETRY_SECONDS", 0)
-    lent = Loan(Server(), KEY, generation=1)
+    monkeypatch.setattr(override, "_RETRY_SECONDS", 0)
+    lent = PolicyOverride(Server(), KEY, generation=1)
     await lent.set(spec(2))
     return lent
 
 
 async def restore(server):
-    return await Loan(server, KEY, None, ours=True).give_back()
+    return await PolicyOverride(server, KEY, None, may_have_written=True).restore()
 
 
 async def test_restore_finishes_the_job_of_a_killed_comparison(lent):
@@ -87,7 +87,7 @@ async def test_restore_keeps_an_edit_that_came_after_the_kill(lent):
 
 async def test_an_edit_during_the_comparison_stays(lent):
     lent.api.edit(spec(9))
-    assert "as someone else changed it" in await lent.give_back()
+    assert "as someone else changed it" in await lent.restore()
     assert lent.api.state == (9, {}, False)
 
 
@@ -96,13 +96,13 @@ async def test_the_original_outlasts_the_loss_of_its_annotation(lent, switches_a
     lent.api.policy["metadata"]["annotations"] = {}
     if switches_again:
         await lent.set(spec(3))
-    await lent.give_back()
+    await lent.restore()
     assert lent.api.state == (1, {}, True)
 
 
 async def test_a_lost_answer_does_not_cut_the_restoration_short(lent):
     lent.api.loses_an_answer = True
-    assert await lent.give_back() == "Restored policy chat."
+    assert await lent.restore() == "Restored policy chat."
     assert lent.api.state == (1, {}, True)
 
 
@@ -110,13 +110,13 @@ async def test_a_switch_whose_answer_was_lost_is_taken_back(lent):
     lent.api.loses_an_answer = True
     with pytest.raises(ApiError):
         await lent.set(spec(3))
-    await lent.give_back()
+    await lent.restore()
     assert lent.api.state == (1, {}, True)
 
 
 async def test_a_temporary_policy_is_deleted_after_any_number_of_switches():
-    lent = Loan.of(Server(), KEY, current=None)
+    lent = PolicyOverride.of(Server(), KEY, current=None)
     for limit in (2, 3):
         await lent.set(spec(limit))
-    await lent.give_back()
+    await lent.restore()
     assert lent.api.policy is None

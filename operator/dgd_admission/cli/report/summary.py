@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from dgd_admission.cli.report.record import HOUR, Flow, Record, Values, latest, total
+from dgd_admission.cli.report.record import HOUR, FlowKey, Record, Values, latest, total
 
 _WORST_HOURS = 5
 
@@ -17,13 +17,13 @@ class _Figures(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, frozen=True)
 
 
-class Size(_Figures):
+class SizeFigures(_Figures):
     min_tokens: int
     offered: int | None
     refused: int
 
 
-class Requests(_Figures):
+class RequestFigures(_Figures):
     offered: int
     refused: int
     on_time: int
@@ -32,17 +32,17 @@ class Requests(_Figures):
     met: bool | None
 
 
-class Traffic(Requests):
+class TrafficFigures(RequestFigures):
     """Of one flow, over the whole window."""
 
     model: str
     class_name: str = Field(serialization_alias="class")
     objective_seconds: dict[str, float]
     refused_by: dict[str, int]
-    sizes: list[Size]
+    sizes: list[SizeFigures]
 
 
-class Need(_Figures):
+class ReplicaNeed(_Figures):
     """Of one pool, at the peak of its demand while requests were refused."""
 
     component: str
@@ -51,31 +51,31 @@ class Need(_Figures):
     hours_short: int
 
 
-class Hour(Requests):
+class HourFigures(RequestFigures):
     """Of all flows but those of lower classes."""
 
     start: datetime
-    pools: list[Need]
+    pools: list[ReplicaNeed]
 
 
-class Gap(_Figures):
+class DataGap(_Figures):
     start: datetime
     end: datetime
     missing_seconds: int
 
 
-class Account(_Figures):
+class GraphSummary(_Figures):
     namespace: str
     name: str
     percentile: float | None
     objective_changed: bool
     observed_seconds: int
     unreachable_seconds: int
-    gaps: list[Gap]
+    gaps: list[DataGap]
     lower_classes: list[str]
-    traffic: list[Traffic]
-    worst_hours: list[Hour]
-    pools: list[Need]
+    traffic: list[TrafficFigures]
+    worst_hours: list[HourFigures]
+    pools: list[ReplicaNeed]
 
 
 class Counts(NamedTuple):
@@ -90,9 +90,9 @@ class Counts(NamedTuple):
         return round(self.on_time / ended, 6) if ended else None
 
 
-def account_of(record: Record) -> Account:
+def summarise(record: Record) -> GraphSummary:
     objectives = [values for each in record.objectives.values() for values in each.values()]
-    return Account(
+    return GraphSummary(
         namespace=record.namespace,
         name=record.name,
         percentile=latest(record.percentile),
@@ -107,14 +107,14 @@ def account_of(record: Record) -> Account:
     )
 
 
-def flows_of(record: Record) -> list[Flow]:
+def flows_of(record: Record) -> list[FlowKey]:
     """Those with requests, lower classes last. The counters of a flow outlive it."""
     flows = (flow for flow in record.offered if any(counts(record, [flow], record.window.steps)))
     return sorted(flows, key=lambda f: (f.model, f.class_name in record.lower_classes, f))
 
 
-def counts(record: Record, flows: Sequence[Flow], steps: range) -> Counts:
-    def of(counter: Mapping[Flow, Values]) -> float:
+def counts(record: Record, flows: Sequence[FlowKey], steps: range) -> Counts:
+    def of(counter: Mapping[FlowKey, Values]) -> float:
         return total((counter.get(flow, {}) for flow in flows), steps)
 
     causes = (values for flow in flows for values in record.refused.get(flow, {}).values())
@@ -125,9 +125,9 @@ def moment(unix_time: int) -> datetime:
     return datetime.fromtimestamp(unix_time, UTC)
 
 
-def _requests(seen: Counts, percentile: float | None) -> Requests:
+def _requests(seen: Counts, percentile: float | None) -> RequestFigures:
     share = seen.on_time_share
-    return Requests(
+    return RequestFigures(
         offered=round(seen.offered),
         refused=round(seen.refused),
         on_time=round(seen.on_time),
@@ -137,20 +137,20 @@ def _requests(seen: Counts, percentile: float | None) -> Requests:
     )
 
 
-def _traffic(record: Record, flow: Flow) -> Traffic:
+def _traffic(record: Record, flow: FlowKey) -> TrafficFigures:
     steps = record.window.steps
 
-    def totals(counter: Mapping[Flow, Mapping[str, Values]]) -> dict[str, int]:
+    def totals(counter: Mapping[FlowKey, Mapping[str, Values]]) -> dict[str, int]:
         sums = {key: round(total([values], steps)) for key, values in counter.get(flow, {}).items()}
         return {key: count for key, count in sums.items() if count}
 
     # Before Dynamo 1.6 the router counts only what it refuses.
     offered, refused = totals(record.size_offered), totals(record.size_refused)
     sizes = (
-        Size(min_tokens=int(size), offered=offered.get(size), refused=refused.get(size, 0))
+        SizeFigures(min_tokens=int(size), offered=offered.get(size), refused=refused.get(size, 0))
         for size in offered | refused
     )
-    return Traffic(
+    return TrafficFigures(
         **dict(_requests(counts(record, [flow], steps), latest(record.percentile))),
         model=flow.model,
         class_name=flow.class_name,
@@ -160,29 +160,29 @@ def _traffic(record: Record, flow: Flow) -> Traffic:
     )
 
 
-def _objective(record: Record, flow: Flow) -> dict[str, float]:
+def _objective(record: Record, flow: FlowKey) -> dict[str, float]:
     """The last that applied: the flow's own, or else the policy's."""
     own = record.objectives.get(flow, {})
-    usual = {} if flow.class_name else record.objectives.get(Flow("", ""), {})
+    usual = {} if flow.class_name else record.objectives.get(FlowKey("", ""), {})
     last = max((step for each in (own, usual) for v in each.values() for step in v), default=0)
     in_force = [{k: v[last] for k, v in each.items() if last in v} for each in (own, usual)]
     return in_force[0] or in_force[1]
 
 
-def _gaps(record: Record) -> Iterator[Gap]:
+def _gaps(record: Record) -> Iterator[DataGap]:
     step = record.window.step
     missing = {start: step - record.observed.get(start, 0) for start in record.window.steps}
     for is_gap, run in groupby(missing, key=lambda start: missing[start] > 0):
         if is_gap:
             starts = list(run)
-            yield Gap(
+            yield DataGap(
                 start=moment(starts[0]),
                 end=moment(starts[-1] + step),
                 missing_seconds=round(sum(missing[start] for start in starts)),
             )
 
 
-def _worst_hours(record: Record) -> list[Hour]:
+def _worst_hours(record: Record) -> list[HourFigures]:
     """By the requests that were refused, or late beyond what the percentile allows."""
     flows = [flow for flow in record.offered if flow.class_name not in record.lower_classes]
     percentile = latest(record.percentile)
@@ -194,7 +194,7 @@ def _worst_hours(record: Record) -> list[Hour]:
 
     hours = sorted(record.window.split(HOUR), key=harm, reverse=True)[:_WORST_HOURS]
     return [
-        Hour(
+        HourFigures(
             **dict(_requests(counts(record, flows, steps), percentile)),
             start=moment(steps.start // HOUR * HOUR),
             pools=_needs(record, steps),
@@ -204,18 +204,18 @@ def _worst_hours(record: Record) -> list[Hour]:
     ]
 
 
-def _needs(record: Record, steps: range) -> list[Need]:
+def _needs(record: Record, steps: range) -> list[ReplicaNeed]:
     causes = [values for each in record.refused.values() for values in each.values()]
     refusing = [step for step in steps if any(values.get(step) for values in causes)]
     pools = sorted({*record.replicas, *record.desired})
     return [_need(record, pool, refusing) for pool in pools] if refusing else []
 
 
-def _need(record: Record, pool: str, steps: Sequence[int]) -> Need:
+def _need(record: Record, pool: str, steps: Sequence[int]) -> ReplicaNeed:
     had, desired = record.replicas.get(pool, {}), record.desired.get(pool, {})
     peak = max(steps, key=lambda step: (desired.get(step, -1), step in had, -had.get(step, 0)))
     short = (step for step in steps if step in had and desired.get(step, 0) > had[step])
-    return Need(
+    return ReplicaNeed(
         component=pool,
         replicas=round(had[peak]) if peak in had else None,
         needed=round(desired[peak]) if peak in desired else None,

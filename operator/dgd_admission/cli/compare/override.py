@@ -24,26 +24,26 @@ _RETRY_SECONDS = 3
 _MAX_NAME = 253
 
 
-def borrowed(policies: list[Json], graph: str) -> Json | None:
+def overridden_policy(policies: list[Json], graph: str) -> Json | None:
     """The policy that a comparison on `graph` has changed, and not yet given back."""
-    held = (each for each in policies if _note(each) is not None)
-    return next((each for each in held if each["spec"]["target"].get("name") == graph), None)
+    changed = (each for each in policies if _backup(each) is not None)
+    return next((each for each in changed if each["spec"]["target"].get("name") == graph), None)
 
 
 @dataclass
-class Loan:
+class PolicyOverride:
     api: Api
     key: Key
     generation: int | None
     """The policy's, as we last saw it. Any other is someone else's edit."""
-    ours: bool = False
+    may_have_written: bool = False
     """Whether a write may have been made."""
     _original: Json | None = None
     """Kept here too, since another writer can drop the annotation and leave the spec."""
     _writing: asyncio.Task[None] | None = None
 
     @classmethod
-    def of(cls, api: Api, graph: Key, current: Policy | None) -> "Loan":
+    def of(cls, api: Api, graph: Key, current: Policy | None) -> "PolicyOverride":
         """A policy that selects the graph serves others too, so one that names it is put on top."""
         if current and current.graph_name:
             key = Key(graph.namespace, current.metadata.name)
@@ -67,16 +67,16 @@ class Loan:
             write = self.api.create(new)
         else:
             live = await self.policy()
-            patch = [_test(live), {"op": "add", "path": "/spec", "value": spec}]
-            if _note(live) != {}:
+            patch = [_precondition(live), {"op": "add", "path": "/spec", "value": spec}]
+            if _backup(live) != {}:
                 found = {
                     "spec": live["spec"],
                     "managedFields": live["metadata"].get("managedFields"),
                 }
                 self._original = self._original or found
-                note = json.dumps(self._original | {"compared": spec})
-                marks = annotations_of(live) | {ORIGINAL_ANNOTATION: note}
-                patch.append({"op": "add", "path": "/metadata/annotations", "value": marks})
+                backup = json.dumps(self._original | {"compared": spec})
+                annotations = annotations_of(live) | {ORIGINAL_ANNOTATION: backup}
+                patch.append({"op": "add", "path": "/metadata/annotations", "value": annotations})
             write = self.api.patch(POLICY, *self.key, patch)
         # A write that Ctrl-C abandoned could reach the server after the restoration.
         self._writing = asyncio.create_task(self._record(write))
@@ -84,19 +84,19 @@ class Loan:
 
     async def _record(self, write: Awaitable[Json]) -> None:
         try:
-            self.ours, self.generation = True, (await write)["metadata"]["generation"]
+            self.may_have_written, self.generation = True, (await write)["metadata"]["generation"]
         except ApiError as error:
             if not 400 <= error.status < 500:  # It may have happened all the same.
-                self.ours, self.generation = True, None
+                self.may_have_written, self.generation = True, None
             raise
 
-    async def give_back(self) -> str | None:
+    async def restore(self) -> str | None:
         """Says what it did, if anything. It outlasts a short outage of the API server."""
         if self._writing:
             await asyncio.gather(self._writing, return_exceptions=True)
         for _ in range(_ATTEMPTS):
             try:
-                return await self._give_back() if self.ours else None
+                return await self._try_restore() if self.may_have_written else None
             except ApiError as error:
                 cause = error.message
                 await asyncio.sleep(_RETRY_SECONDS)
@@ -105,18 +105,20 @@ class Loan:
             "run `dgd-admission compare DGD --restore`"
         )
 
-    async def _give_back(self) -> str | None:
+    async def _try_restore(self) -> str | None:
         live = await self.api.get(POLICY, *self.key)
         if live is None:
             return None
-        note = _note(live)
-        if note == {}:
+        backup = _backup(live)
+        if backup == {}:
             await self.api.delete(POLICY, *self.key)
             return f"Deleted the temporary policy {self.key.name}."
-        original = self._original or note
+        original = self._original or backup
         if not original:
             return None
-        patch = [_test(live), *([{"op": "remove", "path": _ANNOTATION_PATH}] if note else [])]
+        patch = [_precondition(live)]
+        if backup:
+            patch.append({"op": "remove", "path": _ANNOTATION_PATH})
         # An attempt whose answer was lost may have put the spec back already.
         if live["spec"] != original["spec"] and self._was_edited(live):
             await self.api.patch(POLICY, *self.key, patch)
@@ -134,25 +136,25 @@ class Loan:
     def _was_edited(self, live: Json) -> bool:
         if self.generation is not None:
             return bool(live["metadata"]["generation"] != self.generation)
-        compared = (_note(live) or {}).get("compared")
+        compared = (_backup(live) or {}).get("compared")
         try:  # Through the model, because the API server has filled in defaults.
-            now, ours = (
+            now, written = (
                 PolicySpec.model_validate(s).model_dump() for s in (live["spec"], compared)
             )
         except ValidationError:
             return True
-        return now != ours
+        return now != written
 
 
-def _note(policy: Json) -> Json | None:
+def _backup(policy: Json) -> Json | None:
     """What to give back, and the spec `compared`. Empty for a policy that the comparison made."""
     try:
-        note = json.loads(annotations_of(policy).get(ORIGINAL_ANNOTATION) or "null")
+        backup = json.loads(annotations_of(policy).get(ORIGINAL_ANNOTATION) or "null")
     except ValueError:
         return None
-    return note if isinstance(note, dict) and (not note or "spec" in note) else None
+    return backup if isinstance(backup, dict) and (not backup or "spec" in backup) else None
 
 
-def _test(policy: Json) -> Json:
+def _precondition(policy: Json) -> Json:
     """Not the resource version, which the operator's status writes keep moving."""
     return {"op": "test", "path": "/metadata/generation", "value": policy["metadata"]["generation"]}

@@ -9,13 +9,13 @@ from collections.abc import Hashable, Sequence
 from pathlib import Path
 
 from dgd_admission.api.names import DGD_KIND, POLICY_KINDS
-from dgd_admission.cli.offline.builds import Plain, gap_notices
+from dgd_admission.cli.offline.builds import PlainBuilds, gap_notices
 from dgd_admission.cli.offline.deliveries import Delivered, delivered
 from dgd_admission.cli.offline.inputs import Inputs
-from dgd_admission.cli.offline.overlays import set_patches_aside, stale_references
-from dgd_admission.cli.offline.reach import shared_with
+from dgd_admission.cli.offline.overlays import skip_stray_patches, stale_references
+from dgd_admission.cli.offline.scopes import shared_with
 from dgd_admission.manifests import helm
-from dgd_admission.manifests.bounds import Bounds
+from dgd_admission.manifests.bounds import Boundary
 from dgd_admission.manifests.documents import Manifest, read_manifests
 from dgd_admission.manifests.kustomize import Build, Built, Originals
 from dgd_admission.manifests.mentions import OURS
@@ -35,33 +35,38 @@ def read_inputs(
         if isinstance(source, Unreadable):
             inputs.unreadable.append(source)
         else:
-            inputs.given[source.name if source.name == STDIN else os.path.realpath(source.name)] = (
-                source
-            )
-    bounds = Bounds.of(names)
-    plain = Plain(inputs.given, bounds, Originals(relative=not all(map(os.path.isabs, names))))
+            path = source.name if source.name == STDIN else os.path.realpath(source.name)
+            inputs.given[path] = source
+    bounds = Boundary.of(names)
+    originals = Originals(relative=not all(map(os.path.isabs, names)))
+    plain = PlainBuilds(inputs.given, bounds, originals)
     applied = delivered(plain, bounds, exclude, inputs)
     builds = plain.keep(applied.files, inputs) | applied.builds
     _add_files(plain, applied, list(builds), inputs, use_unlisted=use_unlisted)
     for build, found in builds.items():
         _add_build(build, found, applied, inputs)
     applied.add_namespaces(inputs)
-    set_patches_aside(inputs)
+    skip_stray_patches(inputs)
     inputs.notices = list(dict.fromkeys(inputs.notices))  # Builds share their bases.
     inputs.notes = list(dict.fromkeys(inputs.notes))
     return inputs
 
 
 def _add_files(
-    plain: Plain, applied: Delivered, builds: list[Build], inputs: Inputs, *, use_unlisted: bool
+    plain: PlainBuilds,
+    applied: Delivered,
+    builds: list[Build],
+    inputs: Inputs,
+    *,
+    use_unlisted: bool,
 ) -> None:
     users: dict[Path, list[Build]] = {}
     for build in builds:
         for each in build.kustomization.tree:
             users.setdefault(each.folder, []).append(build)
-    spoken_for = plain.spoken_for | set(map(str, applied.files))
+    built_files = plain.built_files | set(map(str, applied.files))
     for path, source in inputs.given.items():
-        if path in spoken_for:
+        if path in built_files:
             continue
         serves, policy_serves = shared_with(applied.cluster_of(path)), None
         folders = Path(path).parents if users or plain.unused else ()

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dgd_admission.api.names import Json
-from dgd_admission.manifests.bounds import Bounds, resolved
+from dgd_admission.manifests.bounds import Boundary, resolved
 from dgd_admission.manifests.gitops.model import list_at, text_at
 
 
-def amended(spec: Json, settings: Json, folder: Path, bounds: Bounds) -> Json:
+def with_common_settings(spec: Json, settings: Json, folder: Path, bounds: Boundary) -> Json:
     """A name or a namespace replaces the folder's own, where an overlay's would add to it."""
     names = ("namespace", "namePrefix", "nameSuffix")
     spec = spec | {key: settings[key] for key in names if text_at(settings, key)}
@@ -38,6 +38,6 @@ def with_images(spec: Json, images: Iterable[Json]) -> Json:
     return spec
 
 
-def _is_missing(folder: Path, text: str, bounds: Bounds) -> bool:
+def _is_missing(folder: Path, text: str, bounds: Boundary) -> bool:
     path = resolved(folder, text)
-    return path is not None and bounds.holds(path) and not os.path.lexists(path)
+    return path is not None and bounds.contains(path) and not os.path.lexists(path)

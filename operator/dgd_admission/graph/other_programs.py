@@ -53,7 +53,7 @@ def what_runs(words: Sequence[Value], is_mounted: Callable[[str], bool]) -> Runs
     return Runs.FILE if "/" in texts[0] and "-m" not in texts else Runs.OTHER_PROGRAM
 
 
-def marked(read: Sequence[tuple[Component, Runs | None]]) -> list[Component]:
+def mark_other_programs(read: Sequence[tuple[Component, Runs | None]]) -> list[Component]:
     """Beside a frontend that is known, one sign is enough: another program, or another image."""
     components = [component for component, _ in read]
     if not any(shown for _, shown in read):

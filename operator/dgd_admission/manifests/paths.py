@@ -1,0 +1,26 @@
+"""Finds values in parsed manifests by their field paths."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from dgd_admission.api.meta import FieldPath
+
+ABSENT = object()
+
+
+def field_at(value: Any, path: FieldPath) -> Any:
+    """Returns the value at `path`, or `ABSENT` if there is no such field."""
+    for step in path:
+        try:
+            value = value[step]
+        except (LookupError, TypeError):
+            return ABSENT
+    return value
+
+
+def walk(value: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, Any]]:
+    """Yields `value` and every value nested in it, each with its path."""
+    yield path, value
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from walk(item, (*path, key))
