@@ -70,7 +70,7 @@ async def test_an_older_frontend_names_its_workers_in_its_health(mock):
         lambda: web.Response(status=500),
     ],
 )
-async def test_a_reply_of_no_use_is_an_error_of_the_frontend(mock, reply):
+async def test_an_unusable_reply_raises_a_frontend_error(mock, reply):
     answering(mock, metrics=reply, busy_threshold=reply)
     async with Frontends() as client:
         with pytest.raises(FrontendError):
@@ -88,7 +88,7 @@ async def test_outside_the_cluster_no_pod_address_is_dialled(monkeypatch):
 
 
 @pytest.mark.parametrize(("gated", "running"), [(3, 3), (0, 5)], ids=["a gate", "no limit"])
-async def test_a_worker_says_how_many_requests_it_runs(monkeypatch, gated, running):
+async def test_a_worker_reports_how_many_requests_it_runs(monkeypatch, gated, running):
     page = (
         f"dynamo_backend_admission_engine_request_count {gated}\n"
         'dynamo_component_inflight_requests{dynamo_endpoint="generate"} 5\n'

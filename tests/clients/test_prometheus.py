@@ -47,7 +47,7 @@ async def gateway(tmp_path):
     await server.close()
 
 
-async def test_it_sends_tenant_headers_and_the_token_of_the_moment(gateway, tmp_path):
+async def test_queries_carry_the_tenant_headers_and_the_current_token(gateway, tmp_path):
     token = tmp_path / "token"
     reader = gateway.reader(f"--prometheus-token-file={token}", "--prometheus-header=X-Org=a=b")
     for text in ("first\n", "rotated"):
@@ -78,7 +78,7 @@ async def test_samples_that_are_not_numbers_are_left_out(gateway):
         (lambda: vector("1", isPartial=True), "partial"),
     ],
 )
-async def test_anything_short_of_a_whole_answer_is_an_error_after_one_try(gateway, reply, cause):
+async def test_an_incomplete_reply_is_an_error_and_is_not_retried(gateway, reply, cause):
     gateway.reply = reply
     with pytest.raises(PrometheusError, match=cause):
         await gateway.reader().instant("up", 1)

@@ -64,7 +64,7 @@ def test_a_limit_in_a_file_that_the_engine_does_not_read(engine, flags, name, fi
         ("vllm", "--config FILE", "engine-request-limit: 9", "flag-unsupported", "has no flag"),
     ],
 )
-def test_the_keys_of_a_file_are_judged_as_flags(engine, flags, text, rule, words):
+def test_the_keys_of_a_file_are_checked_as_flags(engine, flags, text, rule, words):
     plan = with_file(engine, flags, text)
     (error,) = plan.errors
     assert (error.rule, words in error.message) == (rule, True)
@@ -100,19 +100,19 @@ def test_tensorrt_llm_takes_its_overrides_in_one_way_at_a_time(flags, env, refus
         ("", "on", 2),
     ],
 )
-def test_the_last_switch_beats_its_variable(flags, variable, ranks):
+def test_the_last_switch_overrides_its_variable(flags, variable, ranks):
     env = {"DYN_TRTLLM_ENABLE_ATTENTION_DP": variable}
     assert pool_of(worker(f"--tensor-parallel-size 2 {flags}", "trtllm", env=env)).ranks == ranks
 
 
-def test_a_negated_switch_beats_vllms_file():
+def test_a_negated_switch_overrides_vllms_file():
     flags, text = "-dp 8 -dpl 2 --config FILE", "data-parallel-hybrid-lb: true"
     assert with_file("vllm", flags, text).pools[0].ranks == 2
     assert with_file("vllm", f"{flags} --no-data-parallel-hybrid-lb", text).pools[0].ranks == 8
 
 
 @pytest.mark.parametrize("files", [{"e.yaml": "max_batch_size: 99"}, {}])
-def test_a_flag_of_trtllm_serve_beats_its_file(files):
+def test_a_flag_of_trtllm_serve_overrides_its_file(files):
     line = "trtllm-serve m --extra_llm_api_options /c/e.yaml --max_batch_size=12"
     subject = beside_sidecar("trtllm", line, **mounted("/c"))
     assert gate_of(pool_of(subject, AUTO, {"config": files}))[0] == "12 derived"
@@ -143,7 +143,7 @@ def test_sglangs_capacity_must_give_each_rank_a_sequence(tag, rules, capacity):
 @pytest.mark.parametrize(
     ("tag", "rules"), [("v0.5.20", "invalid-limit!"), ("v1.0.1", "invalid-limit")]
 )
-def test_a_stock_sglang_is_judged_by_its_own_version(tag, rules):
+def test_a_stock_sglang_is_checked_against_its_own_version(tag, rules):
     line = "sglang serve --attn-dp-size 4 --max-running-requests 3"
     assert rules_of(beside_sidecar("sglang", line, image=f"lmsysorg/sglang:{tag}")) == [rules]
 

@@ -43,12 +43,12 @@ def test_the_model_card_does_not_follow_a_config_map():
 
 
 @pytest.mark.parametrize("text", ["x" * 70_000, "f() { f; }; f"], ids=["long", "endless"])
-def test_a_script_that_is_too_much_to_follow_counts_as_unread(text):
+def test_a_script_that_is_too_complex_counts_as_unread(text):
     plan = plan_of(scripted("bash /c/f", **mounted("/c")), None, {"config": {"f": text}})
     assert plan.pools[0].backend == "unknown"
 
 
-def test_no_flag_is_promised_where_only_a_config_map_shows_its_place():
+def test_no_flag_is_injected_into_a_command_that_comes_from_a_config_map():
     subject = scripted(". /c/f; $ENGINE", **mounted("/c"))
     plan = plan_of(subject, {"maxNumSeqs": 8}, {"config": {"f": f"ENGINE='{ENGINE}'"}})
     assert plan.pools[0].backend == "vllm"

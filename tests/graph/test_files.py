@@ -44,7 +44,7 @@ def test_a_value_in_a_file_that_the_script_reads_is_hand_written(script, text):
     assert not pool.injections[0].flags
 
 
-def test_a_sourced_variable_beats_the_policy():
+def test_a_sourced_variable_overrides_the_policy():
     (pool,) = beside(f"set -a; . /c/f; {ENGINE}", f"{REQUEST}=5", {"requestLimit": 9}).pools
     assert gate_of(pool) == ["5 manifest", "5 derived", "10 derived"]
 

@@ -36,6 +36,6 @@ def test_a_variable_with_no_value_is_empty_only_where_every_source_is_known():
     ["${}", "${A-b}", "${A[@]}", "${A:=b", "${A/b}", "${A:=" * 1000, "${BIG}" * 100],
     ids=lambda text: text[:8],
 )
-def test_what_flux_refuses_or_what_has_no_bound_is_an_error(text):
+def test_invalid_or_unbounded_substitutions_are_errors(text):
     with pytest.raises(SubstitutionError):
         Substitution(text, Variables({"BIG": "x" * 2**20}))

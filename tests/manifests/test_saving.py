@@ -1,4 +1,4 @@
-"""Files change all or none, and stay whose they were."""
+"""Either all files change or none does, and each keeps its owner and mode."""
 
 import os
 import resource

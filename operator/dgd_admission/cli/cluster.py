@@ -1,4 +1,4 @@
-"""What the commands that talk to a cluster share: kubectl's flags, with kubectl's defaults."""
+"""The kubectl-style flags and the connection that the commands on a cluster share."""
 
 import argparse
 import asyncio
@@ -19,9 +19,11 @@ _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("cluster")
-    group.add_argument("-n", "--namespace", help="default: the context's")
+    group.add_argument("-n", "--namespace", help="default: the namespace of the context")
     group.add_argument("--context", metavar="NAME", help="default: the current context")
-    group.add_argument("--kubeconfig", metavar="FILE", help="default: as kubectl finds it")
+    group.add_argument(
+        "--kubeconfig", metavar="FILE", help="default: $KUBECONFIG or ~/.kube/config"
+    )
 
 
 def with_cluster(args: argparse.Namespace, work: Callable[[Api, str], Awaitable[T]]) -> T:

@@ -24,11 +24,11 @@ COMMANDS = {
     ),
     "undo": ("live.undo", "go back to the limits that a DGD had before their last change"),
     "recommend": ("live.recommend", "show the limits that the tuner would choose, and why"),
-    "report": ("report.command", "show whether the objective held, and what was refused"),
+    "report": ("report.command", "show whether the objective was met, and what was refused"),
     "compare": ("compare.command", "run two settings on one graph under the same load, and report"),
     "run": ("live.run", "run the operator"),
     "ping": ("live.ping", "wait until the API server reaches the operator's webhook"),
-    "cleanup": ("live.cleanup", "give thresholds back and end holds, once the operator is gone"),
+    "cleanup": ("live.cleanup", "restore thresholds and remove drain labels after an uninstall"),
     "completion": ("completion", "print a shell's completion script"),
 }
 _WRITE_ERRORS = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
@@ -60,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         argcomplete.autocomplete(build_parser(os.environ.get("COMP_LINE", "").split()[1:]))
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # Manifests are not limited to the locale.
+        # A manifest may contain characters that the locale's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     words = sys.argv[1:] if argv is None else argv
     try:
@@ -79,11 +79,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         if error.errno not in _WRITE_ERRORS or error.filename:
             raise
-        if error.errno != errno.EPIPE:  # A reader such as `head` has what it wanted.
+        if error.errno != errno.EPIPE:  # A broken pipe, as from `head`, needs no message.
             with contextlib.suppress(OSError):
                 cause = os.strerror(error.errno).lower()
                 print(f"error: the output cannot be written: {cause}", file=sys.stderr)
-        for stream in (sys.stdout, sys.stderr):  # Or the flush at exit fails again.
+        for stream in (sys.stdout, sys.stderr):  # Otherwise the flush at exit fails again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         return EXIT_UNUSABLE
     return code

@@ -9,5 +9,5 @@ def add_output_argument(parser: argparse.ArgumentParser, *more_formats: str) -> 
         "--output",
         choices=["text", "json", *more_formats],
         default="text",
-        help="the format (default: text)",
+        help="the output format (default: text)",
     )

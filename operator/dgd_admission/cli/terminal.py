@@ -1,4 +1,4 @@
-"""Text for people: tables, and colour only where a person is looking."""
+"""Formats tables for the terminal, with colour only when the output is a terminal."""
 
 import os
 import re
@@ -17,19 +17,19 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def paint(text: str, style: TextStyle) -> str:
-    """`text` in a style if standard output is a terminal that wants colour."""
+    """Returns `text` in `style` if standard output is a terminal that allows colour."""
     if not sys.stdout.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
         return text
     return f"\x1b[{_CODES[style]}m{text}\x1b[0m"
 
 
 def printable(text: str) -> str:
-    """`text` on one line, unable to send commands to the terminal. For text from a manifest."""
+    """Escapes control characters, so that a manifest's text cannot command the terminal."""
     return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Left-aligned columns, as kubectl prints them. Cells may be painted."""
+    """Returns left-aligned columns, as kubectl prints them. Cells may be coloured."""
     lines = [[paint(cell, "bold") for cell in header], *rows]
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     return "\n".join(
@@ -47,11 +47,11 @@ def counted(number: int, noun: str) -> str:
 
 
 def confirm(question: str) -> None:
-    """Returns only on a yes. For a step that restarts pods."""
+    """Asks before a step that restarts pods. Raises `CommandError` unless the answer is yes."""
     if not sys.stdin.isatty():
         raise CommandError("there is no terminal to ask on; give --yes to restart the pods")
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    # asyncio's own handler would hold a Ctrl-C back until the line has been read.
+    # asyncio's own handler would delay a Ctrl-C until the line has been read.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise CommandError("not confirmed; nothing was changed")

@@ -1,4 +1,4 @@
-"""One frontend's admin API: the port that serves it, and the token threshold that it takes."""
+"""A client for one frontend's admin API, which finds its port and its token threshold's form."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ from dgd_admission.clients.frontend import (
 _LONGEST_PAUSE = 16
 """While neither port answers, the separate port is tried at least once in this many calls."""
 _UNREPORTED_BATCH_TOKENS = 10_000_000
-"""A frontend assumes this batch for a worker that reports none."""
+"""The batch size, in tokens, that a frontend assumes for a worker that reports none."""
 
 
 class AdminApi:
@@ -43,7 +43,7 @@ class AdminApi:
         self._first, self._failures = True, 0
 
     async def thresholds(self) -> dict[str, Thresholds]:
-        """By model. This call finds the port, so it comes before `set`."""
+        """Returns the thresholds by model. This call finds the port, so make it before `set`."""
         await self._find_port()
         try:
             found = await self._client.thresholds(self._root)
@@ -59,7 +59,7 @@ class AdminApi:
         return found
 
     async def set(self, model: str, thresholds: Thresholds, batch_tokens: float) -> Thresholds:
-        """Returns the thresholds in the form that the frontend now lists them."""
+        """Sets a model's thresholds, and returns them in the form that the frontend now lists."""
         if self._takes_tokens:
             with contextlib.suppress(InvalidRequestError):
                 if await self._client.set_thresholds(self._root, model, thresholds):
@@ -83,7 +83,7 @@ class AdminApi:
             self._probe = None
 
     async def _answers(self, root: URL) -> bool:
-        """Another program on that port gives no list of thresholds, and so gets no post."""
+        """Whether `root` lists thresholds. Another program on that port must never get a POST."""
         try:
             await self._client.thresholds(root)
         except FrontendError:

@@ -22,7 +22,7 @@ from dgd_admission.standalone import guard
 MAX_REPLY_BYTES = 8 * 2**20
 _TIMEOUT = aiohttp.ClientTimeout(total=2)
 _HEALTH_TIMEOUT = aiohttp.ClientTimeout(total=1.8, sock_connect=1.5)
-"""It ends before the second tick, and tells a connection that is never made from a silent one."""
+"""Ends before the second tick, and distinguishes a failed connection from a silent worker."""
 _TOKENS = "active_prefill_tokens_threshold"
 _JSON = {"Content-Type": "application/json"}
 
@@ -32,19 +32,19 @@ class FrontendError(Exception):
 
 
 class NotFoundError(FrontendError):
-    """It has no such route, or does not know the model yet."""
+    """The frontend has no such route, or does not know the model yet."""
 
 
 class InvalidRequestError(FrontendError):
-    """It does not accept the body of a request."""
+    """The frontend does not accept the body of a request."""
 
 
 class NoConnectionError(FrontendError):
-    """Nothing listens at its address."""
+    """Nothing listens at the frontend's address."""
 
 
 class HangError(FrontendError):
-    """It gave no answer in time."""
+    """The frontend did not answer in time."""
 
 
 _ERRORS = {400: InvalidRequestError, 404: NotFoundError, 422: InvalidRequestError}
@@ -84,11 +84,11 @@ def _has_route(url: URL) -> bool:
 
 
 class Frontends:
-    """Keeps connections open for as long as the block runs."""
+    """An HTTP client for frontends and workers. Connections stay open until its block ends."""
 
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(
-            # With a limit, frontends that hang would hold up the others.
+            # With a connection limit, frontends that hang would delay the others.
             # No certificate names a pod's address, so none is verified. We send nothing secret.
             connector=aiohttp.TCPConnector(limit=0, ssl=False),
             timeout=_TIMEOUT,
@@ -111,7 +111,7 @@ class Frontends:
             raise FrontendError(f"/metrics is not in Prometheus' format: {error}") from error
 
     async def body_bytes(self, admin: URL) -> float | None:
-        """Of the requests that a frontend's guard has seen admitted. None where no guard says."""
+        """Returns the total body size of the requests that a guard saw admitted, if it reports."""
         try:
             page = await self._request("GET", admin.with_path(guard.METRICS_PATH))
             found = parse_metrics(page, (guard.BYTES_COUNTER,), b"")
@@ -120,7 +120,7 @@ class Frontends:
         return found[0].value if found else None
 
     async def thresholds(self, root: URL) -> dict[str, Thresholds]:
-        """By the name of each model and adapter that the frontend lists."""
+        """Returns the thresholds of each model and adapter that the frontend lists, by name."""
         try:
             listing = _Listing.model_validate_json(
                 await self._request("GET", root / "busy_threshold")
@@ -139,7 +139,10 @@ class Frontends:
     async def set_thresholds(
         self, root: URL, model: str, thresholds: Thresholds, *, tokens: bool = True
     ) -> bool:
-        """Returns whether the frontend took the count of `tokens`. It ignores unknown fields."""
+        """Sets a model's thresholds, and returns whether the frontend took the token count.
+
+        A frontend ignores fields that it does not know, so only its reply shows this.
+        """
         body = {
             "model": model,
             "active_decode_blocks_threshold": thresholds.kv_share,
@@ -153,7 +156,7 @@ class Frontends:
             raise FrontendError("/busy_threshold did not confirm the thresholds") from error
 
     async def workers(self, root: URL) -> set[int]:
-        """Newer frontends show their routers' tables, and older ones what they have discovered."""
+        """Returns the workers in the frontend's routing table, or else those in `discovered`."""
         try:
             routed = {
                 int(series.labels["router_worker_id"])
@@ -165,7 +168,7 @@ class Frontends:
         return routed or await self.discovered(root)
 
     async def discovered(self, root: URL) -> set[int]:
-        """The workers that a frontend before 1.7 lists in its health."""
+        """Returns the workers that a frontend before Dynamo 1.7 lists at `/health`."""
         try:
             health = _Health.model_validate_json(await self._request("GET", root / "health"))
         except ValidationError as error:
@@ -173,7 +176,10 @@ class Frontends:
         return {found.instance_id for found in health.instances}
 
     async def running(self, worker: URL) -> float | None:
-        """The requests in a worker's engine. A gate that has no limit is off, and counts none."""
+        """Returns the number of requests in a worker's engine.
+
+        A gate that has no limit is off and counts nothing, so the handler's count is the fallback.
+        """
         at_gate = "backend_admission_engine_request_count"
         at_handler = "component_inflight_requests"
         page = await self.metrics(worker, (at_gate, at_handler), b"dynamo_")
@@ -186,7 +192,7 @@ class Frontends:
         return gated or handled if page else None
 
     async def health(self, worker: URL) -> Answer:
-        """Any reply will do, because only a process that runs can give one."""
+        """Probes a worker. Any HTTP status means alive, since only a running process replies."""
         if not _has_route(worker):
             return Answer.UNREACHABLE
         try:
@@ -230,7 +236,7 @@ class Frontends:
 
 
 async def known_workers(address: str, port: int, tls: bool = False) -> set[int]:
-    """Instance IDs. None at all from a frontend that we cannot reach, as under a NetworkPolicy."""
+    """Returns the instance IDs of a frontend's workers, or an empty set if it is unreachable."""
     try:
         async with Frontends() as frontends:
             return await frontends.workers(root_url(address, port, tls))

@@ -1,7 +1,7 @@
 """Picks series out of a page in Prometheus' text format.
 
 A page has a thousand lines and comes every second. So one pattern finds the wanted lines, and
-Prometheus' parser sees the name and labels of each only the first time.
+Prometheus' parser sees the name and labels of each series only the first time.
 """
 
 import functools

@@ -84,7 +84,7 @@ def _finite(samples: list[tuple[float, str]]) -> dict[float, float]:
 
 
 def _require_complete(response: requests.Response, **_: Any) -> None:
-    """Looks at the whole reply: the client drops the fields that mark partial data."""
+    """Rejects an incomplete reply. The client library drops the fields that mark partial data."""
     if response.is_redirect:
         # `requests` would pass the tenant headers on to whichever host this names.
         raise PrometheusError("it answers with a redirect; set the URL that serves its API")
@@ -107,7 +107,7 @@ def _require_complete(response: requests.Response, **_: Any) -> None:
 
 
 def _cause(error: BaseException) -> str:
-    """The innermost cause. The outer ones hold the query and object addresses, which vary."""
+    """Returns the innermost cause. Outer causes contain the query and memory addresses."""
     if isinstance(error, requests.Timeout):
         return f"no answer within {_TIMEOUT_SECONDS} s"
     while (inner := error.__cause__ or error.__context__) is not None:

@@ -1,4 +1,4 @@
-"""Where Prometheus is. The installer says so, never a policy, whose authors may be many."""
+"""How to connect to Prometheus. The installer sets this, and no author of a policy can."""
 
 import argparse
 import os
@@ -14,7 +14,7 @@ _HEADER = re.compile(r"([A-Za-z0-9_-]+)=([!-~](?:[ -~]*[!-~])?)")
 
 @dataclass(frozen=True)
 class PrometheusSettings:
-    """The address of a Prometheus API, and what it takes to be let in."""
+    """The address of a Prometheus API, and the credentials for it."""
 
     url: str
     token_file: Path | None = None
@@ -35,16 +35,16 @@ class PrometheusSettings:
 
     @property
     def address(self) -> str:
-        """The host and port, which unlike the URL can hold no password."""
+        """The host and port, which unlike the URL cannot contain a password."""
         return urlsplit(self.url).netloc.rpartition("@")[2]
 
     def request_headers(self) -> dict[str, str]:
-        """The token is read for each request, because the kubelet rotates it."""
+        """Returns the headers. The token is read each time, because the kubelet rotates it."""
         if self.token_file is None:
             return dict(self.headers)
         token = self.token_file.read_text(errors="replace").strip()
         if not re.fullmatch(r"[!-~]+", token):  # An HTTP library's own error would quote it.
-            raise OSError(f"{self.token_file} must hold one bearer token and nothing else")
+            raise OSError(f"{self.token_file} must contain one bearer token and nothing else")
         return {**self.headers, "Authorization": f"Bearer {token}"}
 
 
@@ -62,7 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--prometheus-token-file", type=Path, metavar="PATH", help="a file with a bearer token"
     )
     group.add_argument(
-        "--prometheus-ca-file", type=Path, metavar="PATH", help="the CA that signed its certificate"
+        "--prometheus-ca-file", type=Path, metavar="PATH", help="the CA of the server's certificate"
     )
     group.add_argument(
         "--prometheus-header",

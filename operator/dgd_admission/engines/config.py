@@ -33,7 +33,7 @@ class Config:
         self._scalars = {key.replace("-", "_"): text for key, text in self._written.items()}
         self.faults: tuple[Fault, ...] = ()
         self.hidden = source if nodes is None else None
-        """The flag that names this configuration, if it cannot be read."""
+        """The flag that names this configuration, if the configuration cannot be read."""
 
     @classmethod
     def from_file(
@@ -51,7 +51,7 @@ class Config:
         names: Mapping[str, str],
         flexible: Mapping[str, str] = {},
     ) -> "Config":
-        """The file after `--config`, which vLLM and SGLang look for by that very word."""
+        """Reads the file after `--config`. vLLM and SGLang accept only that exact spelling."""
         source = first(flags.all("--config"))
         if source is None:
             return cls()
@@ -67,7 +67,7 @@ class Config:
         return config
 
     def as_flags(self, names: Mapping[str, str], flexible: Mapping[str, str] = {}) -> "Config":
-        """For an engine that turns each `KEY` into `--KEY`, and hands that to its flag parser."""
+        """Reads the keys as an engine does that passes each `KEY` to its parser as `--KEY`."""
         if self._source is None:
             return self
         name, source = self._source
@@ -95,11 +95,11 @@ class Config:
         return self
 
     def as_json(self, text: str | None) -> "Config":
-        """For a program that reads this text as JSON, and exits on anything else, YAML included."""
+        """Checks the text for a program that exits on anything but JSON, even on YAML."""
         if self._source is None or not text or not Value(text, ()).known or "$(" in text:
             return self
         try:
-            problem = "" if isinstance(json.loads(text), dict) else "it is no object"
+            problem = "" if isinstance(json.loads(text), dict) else "it is not an object"
         except (ValueError, RecursionError) as error:
             problem = getattr(error, "msg", "it is too large")
         if not problem:
@@ -112,14 +112,14 @@ class Config:
         return refused
 
     def _lost(self, problem: str, fix: str) -> "Config":
-        """What is left of a file that the engine does not read: a fault for each limit in it."""
+        """For a file that the engine ignores, returns no settings and a fault for each limit."""
         lost = Config()
         limits = self.all(*map(config_key, LIMIT_FLAGS))
         lost.faults = tuple(Fault(limit, problem, fix) for limit in limits)
         return lost
 
     def has(self, key: str) -> bool:
-        """Whether it gives the key any value, also a list or a mapping."""
+        """Whether the key has a value of any type, including a list or a mapping."""
         return key in self._keys
 
     def all(self, *keys: str) -> tuple[Setting, ...]:
@@ -160,7 +160,7 @@ def _too_deep(text: str) -> bool:
 
 
 def _entries(root: yaml.Node) -> Iterator[tuple[str, yaml.Node]]:
-    """A mapping's entries with merge keys followed, the weakest first. No alias is expanded."""
+    """Yields a mapping's entries, merged entries first so that they lose. No alias is expanded."""
     mappings, pending, seen = [], [root], set()
     while pending:
         node = pending.pop()

@@ -25,7 +25,7 @@ _FRONTEND_NAMES = spellings(
     "--no-router-replica-sync",
 )
 _TLS_NAMES = spellings("--tls-ce[rt-path]", "--tls-cl[ient-ca-cert-path]")
-"""Read apart, so that a script which adds one in some branches casts no doubt on the router."""
+"""These are parsed separately, so that adding one conditionally does not hide the router mode."""
 _QUEUE_FLAGS = ("--router-policy-config", "--router-queue-threshold", "--router-queue-policy")
 _QUEUE_NAMES = spellings(
     "--router-po[licy-config]", "--router-queue-t[hreshold]", "--router-queue-p[olicy]"
@@ -55,7 +55,7 @@ _TEXT_SWITCHES = {
     "--video-generation-worker": "VIDEO_GENERATION_WORKER",
     "--realtime": "REALTIME",
 }
-"""Each with its variable, after `DYN_VLLM_` or `DYN_SGL_`."""
+"""Each switch, with the name of its variable after `DYN_VLLM_` or `DYN_SGL_`."""
 _OMNI_NAMES = spellings("--omni", "--no-omni")
 _VARIABLE_PREFIXES = {
     Backend.VLLM: ("VLLM",),
@@ -67,8 +67,10 @@ _WORKER_NAMES = spellings(
     *("--disable-log-stats", "--enable-metrics", "--kv-events-config"),
     *("--publish-metrics", "--publish-events-and-metrics"),
 )
-"""One that a script adds in only some branches hides the worker's flags, which keeps the kv router
-from its frontends. A change to this list can therefore restart those at an upgrade."""
+"""If a script adds one of these conditionally, the worker's flags count as hidden, and its
+frontends do not get the kv router. A change to this list can therefore restart frontends at an
+upgrade.
+"""
 
 
 class Tls(NamedTuple):
@@ -76,7 +78,7 @@ class Tls(NamedTuple):
 
     certificate: Value
     client_authority: Value | None = None
-    """With this, every client must show a certificate."""
+    """If this is set, every client must present a certificate."""
 
 
 class Listener(NamedTuple):
@@ -86,7 +88,7 @@ class Listener(NamedTuple):
     port: Value | None
     grpc: bool
     hidden: bool
-    """It may have flags that say otherwise."""
+    """Whether the frontend may have flags that cannot be read, and that override these values."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,18 +119,18 @@ class FrontendSettings:
 
 class WorkerSettings(NamedTuple):
     router_mode: Value | None = None
-    """The router that it asks the frontends to use for its pool."""
+    """The router that the worker asks the frontends to use for its pool."""
     request_plane: Value | None = None
     bypasses_gate: bool = False
     takes_text: str = ""
-    """The program, flag or variable by which it takes requests as they came, and not as tokens."""
+    """The program, flag or variable that makes the worker take raw requests, and not tokens."""
     may_take_text: bool = False
-    """Whether it has any engine's flag or variable for that, or flags that are hidden."""
+    """Whether the worker has any engine's setting for raw requests, or flags that are hidden."""
     kv_cache: KvCache = KvCache()
     bookings: Bookings = Bookings()
-    """Those of the router that it asks for."""
+    """The load tracking of the router that the worker asks for."""
     namespace: Value | None = None
-    """Its own choice of a Dynamo namespace."""
+    """The Dynamo namespace that the worker sets for itself, if any."""
 
     @property
     def off_tcp(self) -> bool:
@@ -222,7 +224,7 @@ def read_worker(launch: Launch, backend: Backend, program: Program | None) -> Wo
 
 
 def _joined_namespace(launch: Launch) -> Value | None:
-    """An endpoint, as in `dyn://namespace.component.name`, beats the namespace."""
+    """Returns the worker's namespace. An endpoint (`dyn://NAMESPACE.a.b`) takes precedence."""
     flags = Flags(launch.args, _JOINING_NAMES)
     endpoint = _option(flags, launch, "--endpoint")
     if endpoint and len(parts := endpoint.text.removeprefix("dyn://").split(".")) == 3:
@@ -231,7 +233,7 @@ def _joined_namespace(launch: Launch) -> Value | None:
 
 
 def _text_setting(flags: Flags, launch: Launch, backend: Backend) -> str:
-    """An engine ignores the variables of another."""
+    """Returns the setting that makes a worker take text. Other engines' variables do not count."""
     if backend in (Backend.TRTLLM, Backend.UNKNOWN):
         modality = _option(flags, launch, "--modality", "DYN_TRTLLM_MODALITY")
         if modality and "diffusion" in modality.text:

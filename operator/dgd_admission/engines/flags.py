@@ -46,7 +46,7 @@ def spellings(*flags: str) -> dict[str, str]:
 
 
 def config_key(flag: str) -> str:
-    """A flag as a configuration file names it: `--max-num-seqs` is `max_num_seqs`."""
+    """Returns a flag's key in a configuration file: `--max-num-seqs` gives `max_num_seqs`."""
     return flag[2:].replace("-", "_")
 
 
@@ -56,7 +56,7 @@ def variable_of(flag: str, prefix: str = "DYN") -> str:
 
 
 def limit_flags_in(words: Iterable[Value]) -> Iterator[Setting]:
-    """Each mention of a limit's flag, however it is written, under the flag's proper name."""
+    """Yields each mention of a limit's flag, however it is spelt, under the flag's proper name."""
     for word in words:
         for match in _ANY_LIMIT_FLAG.finditer(word.text):
             yield Setting("--" + match[1].replace("_", "-"), Value(match[0], word.path))
@@ -72,7 +72,7 @@ class Flags:
         flexible: Mapping[str, str] = {},
         apart: Container[str] = (),
     ) -> None:
-        """`names` and `flexible` come from `spellings`; the latter also take underscores.
+        """`names` and `flexible` come from `spellings`; `flexible` flags also take underscores.
 
         A script may add the flags in `apart` in some branches without hiding the others. A flag
         that we begin to read belongs there, or an upgrade would change what pods are given.
@@ -111,7 +111,7 @@ class Flags:
         self._values[name] = (Setting(name, value), *self.all(name)[:MAX_SHADOWED])
 
     def _add_optional(self, arg: Value) -> None:
-        """A flag that only some branches add has no value that holds for all."""
+        """Records flags that only some branches of a script add, whose values are thus unknown."""
         for name in filter(None, map(self.name_of, arg.text.split(OPTIONAL))):
             self._add(name, arg)
             if name not in self._apart:
@@ -137,7 +137,7 @@ class Flags:
         return names.get(written) or flexible.get(written.replace("_", "-"))
 
     def switch(self, *names: str) -> bool | None:
-        """Whether the last of `--NAME` and `--no-NAME` turns it on; None where neither is given."""
+        """Returns whether `--NAME` comes after `--no-NAME`, or None if neither is given."""
         on = max(self._positions.get(name, -1) for name in names)
         off = max(self._positions.get(f"--no-{name[2:]}", -1) for name in names)
         return None if on == off else on > off
@@ -161,7 +161,7 @@ class Flags:
         return next((names[form] for names in self._names for form in forms if form in names), None)
 
     def faults(self) -> tuple[Fault, ...]:
-        """What keeps a limit's flag from the engine."""
+        """Returns the mistakes that keep a limit's flag from taking effect in the engine."""
         faults = [
             Fault(Setting(name, word), "has no value", "put a number after it")
             for name, word in self._bare.items()
@@ -174,7 +174,7 @@ class Flags:
         return (*faults, *(fault for word in self._unread for fault in self._faults_in(word)))
 
     def _faults_in(self, word: Value) -> Iterator[Fault]:
-        """For a word that this parser takes for none of the flags that we read."""
+        """Yields the faults in a word that this parser does not recognise as a flag."""
         mentioned = list(limit_flags_in([word]))
         for flag in mentioned:
             if not (own := self._own(flag.name)):
@@ -205,7 +205,7 @@ def _misspelt(name: str, word: Value, own: str) -> Fault:
 
 
 def _likely_flag(text: str) -> str | None:
-    """The limit's flag that a word misses by a letter, or by the form of one of its parts."""
+    """Returns the limit's flag that `text` is probably a misspelling of, if any."""
     return _closest_flag(text) if _MAY_BE_A_LIMIT_FLAG.fullmatch(text) else None
 
 

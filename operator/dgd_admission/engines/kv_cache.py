@@ -1,4 +1,4 @@
-"""What a worker's flags say of its KV cache, and of what the frontends will learn about it."""
+"""Reads from a worker's flags how its KV cache is set up, and what it reports to the frontends."""
 
 from typing import NamedTuple
 
@@ -26,26 +26,26 @@ _TRTLLM_NAMES = spellings(*_PUBLISH_FLAGS, *(f"--no-{flag[2:]}" for flag in _PUB
 
 
 class KvCache(NamedTuple):
-    """The defaults stand where the flags are silent or cannot be read."""
+    """A worker's KV cache. The defaults apply if the flags are absent or cannot be read."""
 
     reports_use: bool = True
     """Whether the worker tells the frontends how full the cache is."""
     publishes: frozenset[str] | None = None
-    """For TensorRT-LLM, the switches that are on. Its release tells which of them reports."""
+    """TensorRT-LLM's enabled publish switches. Which of them reports use depends on the release."""
     publish_flags: tuple[tuple[str, Setting], ...] = ()
-    """Those of its flags that not every release takes, each with the argument that gives it."""
+    """The publish flags that not every release accepts, each with the argument that sets it."""
     silent_when_idle: bool = False
-    """It reports only while it works, so its last report can stand for good."""
+    """Whether the worker reports only while busy, so that its last report can stay stale."""
     sizeless: Value | None = None
-    """The setting that makes it register a cache of no blocks."""
+    """The setting that makes the worker register a cache of zero blocks."""
     blocks: int | None = None
-    """Of one rank."""
+    """The number of blocks of one rank."""
     reuses_prefixes: bool = True
     single_token_blocks: bool = False
 
 
 def read_kv_cache(launch: Launch, backend: Backend) -> KvCache:
-    if backend in (Backend.VLLM, Backend.MOCKER):  # The mocker has a part of vLLM's flags.
+    if backend in (Backend.VLLM, Backend.MOCKER):  # The mocker has a subset of vLLM's flags.
         return _of_vllm(launch)
     if backend == Backend.SGLANG:
         return _of_sglang(launch)

@@ -89,7 +89,7 @@ def read(launch: Launch) -> EngineSettings:
 
 
 def _budget_terms(flags: Flags) -> tuple[str, BudgetTerms]:
-    """With the flag that sets the budget: as SGLang, the mocker takes vLLM's and ignores it."""
+    """Returns the budget's flag and terms. In SGLang mode the mocker ignores vLLM's flag."""
     kind = first(flags.all("--engine-type"))
     if kind and kind.value.text.lower() == "sglang":
         page = flags.all("--block-size") + flags.all("--sglang-page-size")

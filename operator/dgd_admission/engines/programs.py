@@ -26,7 +26,7 @@ class Program(NamedTuple):
     kind: ProgramKind
     backend: Backend
     start: int
-    """The index of its first argument."""
+    """The index of the program's first argument."""
     passes_on: bool = False
     """Whether what follows `--` reaches the engine as flags, as under `vllm-rs serve`."""
     bypasses_gate: bool = False
@@ -61,7 +61,7 @@ _STOCK = {
     "tensorrt_llm.commands.serve": Backend.TRTLLM,
 }
 _NEED_SERVE = ("vllm", "vllm-rs", "sglang")
-# These take another command's text as data.
+# These commands take another command's text as data.
 _NOT_LAUNCHER = re.compile(
     r"echo|printf|logger|:|p?grep|pkill|which|type|test|pip3?|ls|cat|chmod|cp|mv|ln|sed|patch"
 )
@@ -72,7 +72,7 @@ _SIDECAR_NAMES = spellings("--disaggregation-mode")
 
 
 def recognise(words: Sequence[str]) -> Program | None:
-    """The program that a command runs, behind any launcher such as `numactl` or `mpirun`."""
+    """Returns the program that a command runs, behind any launcher such as `mpirun`."""
     if not may_launch(words):
         return None
     for index, word in enumerate(words):
@@ -83,7 +83,7 @@ def recognise(words: Sequence[str]) -> Program | None:
         if script := _DYNAMO_SCRIPT.search(word):
             return _dynamo(script[1], "", index + 1)
         if sidecar := _SIDECAR.fullmatch(name):
-            # The image that holds all sidecars has one program, which takes the engine's name.
+            # The image with all sidecars has one program, which takes the engine's name.
             engine = sidecar[1] or "".join(words[index + 1 : index + 2])
             if engine in _SIDECAR_ENGINES:
                 backend, start = _SIDECAR_ENGINES[engine], index + 1 + (not sidecar[1])

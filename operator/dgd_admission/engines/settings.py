@@ -1,4 +1,4 @@
-"""What an engine is started with, and what that amounts to."""
+"""An engine's launch (arguments, environment and files), and the settings that result from it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,12 +16,12 @@ class Launch(NamedTuple):
     args: tuple[Value, ...]
     env: Mapping[str, Value]
     read_file: Callable[[str], str | None]
-    """The text at a path in the container, or None where the input does not hold it."""
+    """The text at a path in the container, or None if the file is not in the input."""
     stock: bool = False
-    """The engine's own server, beside a Dynamo sidecar, and not `python -m dynamo.ENGINE`."""
+    """Whether this is the engine's own server beside a sidecar, not `python -m dynamo.ENGINE`."""
     node_gpus: int | None = 0
     """The GPUs of each node, where NVIDIA's operator spreads one command over several nodes.
-    None where it does so, and the DGD does not tell their number."""
+    None if the operator does so, and the DGD does not state the number of GPUs."""
 
     def variable(self, name: str) -> tuple[Setting, ...]:
         """The variable that stands in for a flag, if it is set."""
@@ -42,15 +42,15 @@ class Fault(NamedTuple):
     unsupported: bool = False
     """The flag belongs to another engine; `problem` and `fix` are then empty."""
     tolerated: bool = False
-    """Only a warning: NVIDIA's own recipes have this slip, and they must not be refused."""
+    """Only a warning: NVIDIA's own recipes have this mistake, and they must not be refused."""
 
 
 @dataclass(frozen=True)
 class EngineSettings:
-    """What a launch says about admission. The defaults describe an engine that is not known."""
+    """An engine's admission settings. The defaults describe an engine that is not known."""
 
     limits: Mapping[Limit, tuple[Setting, ...]] = field(default_factory=dict)
-    """Every setting of each limit, the one that wins first."""
+    """Every setting of each limit, in order of precedence."""
     flags: Mapping[Limit, str] = field(default_factory=dict)
     """The flag to write for each limit that this engine has."""
     ranks: int | None = None
@@ -64,25 +64,25 @@ class EngineSettings:
     gates: int | None = 1
     """The processes that Dynamo is told to put in front of the engine, each with its own gate."""
     tokenizer_workers: int | None = 1
-    """SGLang's. A Dynamo that has gateway processes starts one for each."""
+    """SGLang's tokenizer workers. A Dynamo with gateway processes starts one gateway for each."""
     hidden: Setting | None = None
-    """A file or variable that cannot be read, and may hold more settings."""
+    """A file or variable that cannot be read, and may contain more settings."""
     hidden_wins: bool = False
-    """Whether what is hidden would beat the capacity's flag at the end of the command."""
+    """Whether `hidden` would override a capacity flag at the end of the command."""
     faults: tuple[Fault, ...] = ()
     model_card: tuple[tuple[str, str], ...] = ()
     model_name: str | None = None
     """The name under which the model is served, where that is certain."""
 
     def overriding(self, limit: Limit) -> str:
-        """Why a flag for this limit would have no effect. Empty where it would have."""
+        """Returns why a flag for this limit would have no effect, or an empty string."""
         if limit == Limit.MAX_NUM_BATCHED_TOKENS:
             return self.budget.overridden
         return why_overridden(self.hidden) if self.hidden_wins else ""
 
 
 def why_overridden(hidden: Setting | None) -> str:
-    return f"{hidden.name} cannot be read, and would beat the flag" if hidden else ""
+    return f"{hidden.name} cannot be read, and would override the flag" if hidden else ""
 
 
 _ROLES = {
@@ -102,12 +102,12 @@ def first_value(settings: Sequence[Setting]) -> Value | None:
 
 
 def role_from(modes: Sequence[Setting]) -> Role | None:
-    """The role that the strongest `--disaggregation-mode` gives."""
+    """Returns the role from the `--disaggregation-mode` that takes precedence."""
     return _ROLES.get(modes[0].value.text.lower()) if modes else None
 
 
 def size_from(settings: Sequence[Setting], hidden: Setting | None = None) -> int | None:
-    """A parallel size: 1 unless it is set, or might be set where we cannot see."""
+    """Returns a parallel size. The default is 1, or None if a hidden setting may set the size."""
     if not settings:
         return None if hidden else 1
     return stated_number(settings)
@@ -118,12 +118,12 @@ def is_on(settings: Sequence[Setting]) -> bool:
 
 
 def switch_of(flag: bool | None, variable: Sequence[Setting]) -> bool | None:
-    """The variable is only the flag's default. None where neither is set."""
+    """Returns a switch's flag, or else its variable, or None if neither is set."""
     return is_on(variable) if flag is None and variable else flag
 
 
 def model_name(settings: Sequence[Setting], hidden: Setting | None) -> str | None:
-    """`settings`: those of the served name, and then those of the model."""
+    """Returns the served name, if certain. `settings` are the served name's, then the model's."""
     if hidden or not (settings and settings[0].value.known):
         return None
     name = settings[0].value.text
@@ -131,7 +131,7 @@ def model_name(settings: Sequence[Setting], hidden: Setting | None) -> str | Non
 
 
 def model_card(**entries: Sequence[Setting]) -> tuple[tuple[str, str], ...]:
-    """The strongest setting of each entry. What is unknown counts as it is written."""
+    """Returns the effective value of each entry. An unknown value counts as it is written."""
     card = {
         name: settings[0].value
         for name, settings in entries.items()

@@ -103,7 +103,10 @@ def read(launch: Launch) -> EngineSettings:
 
 
 def config_of(flags: Flags, launch: Launch, names: Mapping[str, str]) -> Config:
-    """`flags` must have `--config` and `CONFIG_NAMES`. The file is read for `names`."""
+    """Reads the settings in `names` from SGLang's configuration file.
+
+    `flags` must have been parsed with `--config` and `CONFIG_NAMES`.
+    """
     file = first(flags.all("--disagg-config") + launch.variable("DYN_SGL_DISAGG_CONFIG"))
     key = first(flags.all("--disagg-config-key") + launch.variable("DYN_SGL_DISAGG_CONFIG_KEY"))
     if file and key and not launch.stock:

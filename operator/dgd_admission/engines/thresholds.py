@@ -1,7 +1,7 @@
-"""What a frontend's settings say of its busy thresholds: their values, load, and the way to them.
+"""Reads a frontend's busy thresholds, its router's load tracking, and how to reach its API.
 
-Each group of flags is read apart, so that a script which adds one in some branches casts no doubt
-on the router.
+Each group of flags is parsed separately, so that a flag that a script adds conditionally does not
+hide the router mode.
 """
 
 from typing import NamedTuple
@@ -35,22 +35,22 @@ _SERVER_NAMES = spellings(
 
 
 class Bookings(NamedTuple):
-    """The settings by which a kv router leaves load uncounted. An unknown value may do so."""
+    """The settings that turn off a kv router's load tracking, or may, if their value is unknown."""
 
     no_tokens: Setting | None = None
     no_blocks: Setting | None = None
     shared_by_file: bool | None = None
-    """What the policy file says of replica sync, which beats the flag."""
+    """The policy file's setting for replica sync, which takes precedence over the flag."""
 
 
 class ThresholdSettings(NamedTuple):
-    """Of one command that starts a frontend."""
+    """The threshold settings of one command that starts a frontend."""
 
     start_values: dict[str, tuple[Setting, ...]]
-    """By flag, the one that wins first."""
+    """The settings of each threshold's flag, in order of precedence."""
     bookings: Bookings
     no_http: Setting | None
-    """What makes it serve gRPC or a terminal in place of HTTP."""
+    """The setting that makes the frontend serve gRPC or a terminal in place of HTTP."""
     host: Setting | None
     metrics_path: Setting | None
 
@@ -71,7 +71,7 @@ def read_thresholds(launch: Launch) -> ThresholdSettings:
 
 
 def read_bookings(launch: Launch) -> Bookings:
-    """The policy file beats `--load-aware`, which beats the flags and their variables."""
+    """Reads load tracking. The policy file overrides `--load-aware`, which overrides the flags."""
     flags = Flags(launch.args, _ROUTER_NAMES)
     source = first(flags.with_variable("--router-policy-config", launch))
     file = Config.from_file(source, launch, section="router")
@@ -89,7 +89,7 @@ def read_bookings(launch: Launch) -> Bookings:
 
 
 def _set_to(on: bool, flags: Flags, launch: Launch, flag: str) -> Setting | None:
-    """The flag or variable that gives a switch this state, or that may do so."""
+    """Returns the flag or variable that sets a switch to `on`, or that may do so."""
     name = flag if on else f"--no-{flag[2:]}"
     if (state := flags.switch(flag)) == on:
         return Setting(name, Value("", flags.word(name).path))

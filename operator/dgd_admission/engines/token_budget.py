@@ -1,4 +1,4 @@
-"""What a launch says about the tokens that its engine may compute in one step."""
+"""The settings that bound the tokens which an engine may compute in one step."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -25,11 +25,11 @@ class BudgetTerms(NamedTuple):
     context: int | None = None
     """The longest sequence, where it is stated."""
     default: int | None = None
-    """The budget of an engine that starts with one below its context, even with no chunks."""
+    """The engine's default budget, which works even without chunking and below the context."""
     prefill_only: bool = False
-    """Whether it bounds only prompt tokens, so that running sequences take none of it."""
+    """Whether the budget bounds only prompt tokens, so that running sequences use none of it."""
     shared_by: int | None = 1
-    """The ranks that divide it among them."""
+    """The number of ranks that share the budget."""
     page: int | None = 1
     """Each rank's part must be a multiple of this. None where the engine picks it."""
     smallest_chunk: int = 1
@@ -44,6 +44,6 @@ class BudgetTerms(NamedTuple):
 
 
 def stated_number(settings: Sequence[Setting]) -> int | None:
-    """The strongest setting, if it is a positive integer."""
+    """Returns the value of the setting that takes precedence, if it is a positive integer."""
     number = settings[0].value.integer if settings else None
     return number if number is not None and number > 0 else None

@@ -1,6 +1,6 @@
-"""TensorRT-LLM. Under Dynamo a file beats the flags, and overrides beat the file.
+"""TensorRT-LLM. Under Dynamo, overrides take precedence over the file, and the file over flags.
 
-Under `trtllm-serve` a flag beats the file.
+Under `trtllm-serve`, flags take precedence over the file.
 """
 
 from collections.abc import Iterator
@@ -87,7 +87,7 @@ def read(launch: Launch) -> EngineSettings:
         overrides = overrides.as_json(inline.value.text)
 
     def option(key: str, name: str) -> tuple[Setting, ...] | None:
-        """None where a source that cannot be read may beat all that we found."""
+        """Returns an option's settings, or None if an unreadable source may override them all."""
         if launch.stock:
             return flag(name) + file.all(key) or (None if file.hidden else ())
         found = flags.all(f"--trtllm.{key}") + overrides.all(key)
@@ -164,5 +164,5 @@ def _refused_overrides(launch: Launch, inline: Setting | None) -> Iterator[Fault
         if equals and name in _NAMES:
             yield Fault(Setting(name, word), "takes no `=`", "make the value the next argument")
     if dotted and inline and inline.value.text and inline.value.known:
-        problem = "stands beside a --trtllm.KEY flag, so the worker exits"
+        problem = "is combined with a --trtllm.KEY flag, so the worker exits"
         yield Fault(inline, problem, "give all overrides in one of the two ways")

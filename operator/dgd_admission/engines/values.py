@@ -1,4 +1,4 @@
-"""Text as a process will get it, with the place in the manifest that it came from."""
+"""A value as a process will receive it, with the place in the manifest that it came from."""
 
 import json
 import re
@@ -12,12 +12,12 @@ OPTIONAL = UNKNOWN + "\ue001"
 """Begins a word that stands for flags which only some branches of a script add. It lists their
 names, each after this mark."""
 ELIDED = "..."
-"""Stands for the manifest's own text where a value's way from there is not tracked."""
+"""Replaces the manifest's own text for a value whose origin is not tracked."""
 MAX_SHADOWED = 8
 """How many overridden settings of one name are kept for the rules to look at."""
 
 ENCRYPTED = "ENC[AES256_GCM,"
-"""How a value begins that SOPS has encrypted. The cluster gets it decrypted."""
+"""The prefix of a value that SOPS has encrypted. The cluster receives the value decrypted."""
 
 _PLACEHOLDER = re.compile(
     r"\$[{A-Za-z_]|\{\{|<[A-Za-z][\w -]{0,64}>|__[A-Z][A-Z_]{0,64}__|" + re.escape(ENCRYPTED)
@@ -31,7 +31,7 @@ class Value(NamedTuple):
     text: str
     path: FieldPath
     written: str = ""
-    """The manifest's own text, where expansion made `text` out of it."""
+    """The manifest's own text, if `text` is the result of expanding it."""
     quoted: bool = True
     """False for a YAML number or boolean in a field that Kubernetes wants as a string."""
     exported: bool = True
@@ -45,12 +45,12 @@ class Value(NamedTuple):
 
     @property
     def is_imported(self) -> bool:
-        """Whether it comes through `envFrom`, and so loses to any `env` entry."""
+        """Whether the value comes through `envFrom`, so that any `env` entry overrides it."""
         return self.path[-2:-1] == ("envFrom",)
 
     @property
     def is_shared(self) -> bool:
-        """Whether it is in the graph's `env` or under `envFrom`, and so may be meant for others."""
+        """Whether the value is in the graph's `env` or an `envFrom`, which may be shared."""
         return self.path[:2] in (("spec", "env"), ("spec", "envs")) or self.is_imported
 
     @property
@@ -62,7 +62,7 @@ class Value(NamedTuple):
             return None
 
     def __str__(self) -> str:
-        """For messages. What a variable expanded to may be a secret, so only numbers are shown."""
+        """Formats the value for messages. An expansion may be a secret, so only numbers show."""
         shown = self.text if _NUMBER_LIKE.fullmatch(self.text) else self.written or self.text
         shown = shown.replace(UNKNOWN, "")
         if shown.isascii() and shown.isdigit() and len(shown) < 40:

@@ -171,14 +171,14 @@ def _budget_doubt(launch: Launch, flags: Flags, option: _Option) -> str:
 
     runner = option("--runner")
     if any(map(has, _POOLING_FLAGS)) or (runner and runner[0].value.text == "pooling"):
-        return "some pooling models need a budget that holds their whole context"
+        return "some pooling models need a budget that fits their whole context"
     if has(_MULTIMODAL_FLAG) or has("--disable-chunked-mm-input"):
-        return "some multimodal models need a budget that holds their largest image or video"
+        return "some multimodal models need a budget that fits their largest image or video"
     return ""
 
 
 def token_count(value: Value) -> int | None:
-    """vLLM takes suffixes here: `1.5k` is 1,500, and `2K` is 2,048."""
+    """Parses a token count as vLLM does: `1.5k` is 1,500, and `2K` is 2,048."""
     match = _SUFFIXED.fullmatch(value.text)
     if not match:
         return value.integer

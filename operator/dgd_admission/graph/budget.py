@@ -15,7 +15,7 @@ _CHARACTERS_PER_STEP = 256
 class Budget:
     def __init__(self) -> None:
         self.path: FieldPath = ()
-        """What is being read, for a refusal to point at."""
+        """The field that is being read, which an error points at."""
         self._left = MAX_STEPS
 
     @property

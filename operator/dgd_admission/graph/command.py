@@ -26,7 +26,7 @@ class Process(NamedTuple):
     words: Sequence[Value]
     scope: Scope
     set_here: Mapping[str, Value]
-    """The variables that the command line or a script sets, over the container's."""
+    """The variables that the command line or a script sets, which override the container's."""
     slot: Slot | None
     depth: int = 0
 
@@ -60,7 +60,7 @@ class CommandReader:
         self.unclaimed: list[Value] = []
         """The arguments of the programs that we do not know."""
         self.unknown: list[Process] = []
-        """The commands that start those programs, each from its program on."""
+        """The commands that start unknown programs, without their launchers."""
         self.unpassed: list[Setting] = []
         """The variables that a script sets, but not for the worker that it starts."""
 
@@ -91,7 +91,7 @@ class CommandReader:
     def _script_in(
         self, process: Process, texts: list[str]
     ) -> tuple[Value, Sequence[Value], bool] | None:
-        """The script that a command runs, its arguments from `$0`, and whether it is inline."""
+        """Returns the script that a command runs, its arguments from `$0`, and if it is inline."""
         words = process.words
         if texts[:1] == ["eval"] and len(words) > 1:
             return (
@@ -177,7 +177,7 @@ class CommandReader:
 
 
 def _misassembled(words: Sequence[Value]) -> list[Fault]:
-    """The limits of a `command` and `args` that cannot start the engine that they are meant to."""
+    """Returns a fault for each limit's flag in a command that is too malformed to start."""
     first, second, third = [*(word.text for word in words[:3]), "", "", ""][:3]
     launcher = basename(first)
     head = f"{first} {second}" if _PYTHON.fullmatch(launcher) else first
@@ -193,7 +193,7 @@ def _misassembled(words: Sequence[Value]) -> list[Fault]:
 
 
 def _value(word: Word, script: Value) -> Value:
-    # A script that is itself the result of an expansion may hold what a message must not show.
+    # A script that is itself the result of an expansion may contain what a message must not show.
     is_original = not script.written or (word.written or word.text) in script.written
     return Value(word.text, script.path, word.written if is_original else ELIDED)
 
@@ -241,7 +241,7 @@ def _set_in(scope: Scope, script: Value) -> dict[str, Value]:
 
 
 def _apply_env_command(process: Process) -> Process:
-    """Takes in the assignments of `env NAME=value COMMAND`."""
+    """Applies the assignments of `env NAME=value COMMAND` to the process."""
     names = [basename(word.text) for word in process.words[:4]]
     if "env" not in names:
         return process

@@ -1,4 +1,4 @@
-"""Which ConfigMaps a DGD refers to, and which of them a reading has used."""
+"""Finds the ConfigMaps that a DGD refers to, and tracks whether reading the DGD used any."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -11,7 +11,7 @@ _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 
 
 def config_map_names(dgd: Json) -> list[str]:
-    """Those of its volumes and variables, in either API version. Any JSON will do."""
+    """Returns the ConfigMaps in a DGD's volumes and variables. The DGD may be malformed."""
     names: set[str] = set()
     pending = [dgd.get("spec")]
     while pending:
@@ -26,7 +26,7 @@ def config_map_names(dgd: Json) -> list[str]:
 
 
 class Consulted(Mapping[str, Mapping[str, str]]):
-    """ConfigMaps that note whether any of them was found."""
+    """A mapping of ConfigMaps that records whether any lookup succeeded."""
 
     def __init__(self, config_maps: ConfigMaps) -> None:
         self._config_maps = config_maps

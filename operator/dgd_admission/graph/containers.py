@@ -63,7 +63,7 @@ class ContainerReader:
         return [start for start in self._reader.starts if start.program.kind in kinds]
 
     def runs(self) -> Runs:
-        """For a container that is not known to start Dynamo's frontend."""
+        """Classifies what a container runs, if it is not known to start Dynamo's frontend."""
         mounts = self._fields.at("volumeMounts").items()
         points = tuple(f"{posixpath.normpath(m.at('mountPath').text())}/" for m in mounts)
 
@@ -77,7 +77,7 @@ class ContainerReader:
         return next((runs for runs in Runs if runs in found), Runs.MAYBE_FRONTEND)
 
     def entrypoint_start(self, backend: Backend) -> Start:
-        """The arguments, taken as those of a stock engine that is the image's entrypoint."""
+        """Treats the arguments as those of a stock engine that is the image's entrypoint."""
         return Start(Program(ProgramKind.STOCK, backend, 0), self._process)
 
     def launch(self, start: Start | None, node_gpus: int | None = 0) -> Launch:
@@ -91,7 +91,7 @@ class ContainerReader:
         )
 
     def container(self) -> Container:
-        """The environment is that of the container's most important program."""
+        """Returns the container, with the environment of its worker or else its first program."""
         env = dict(self._env.settings)
         starts = self.starts(ProgramKind.WORKER, ProgramKind.SIDECAR) or self._reader.starts[:1]
         for name in {name for start in starts for name in start.process.set_here}:
@@ -146,7 +146,7 @@ def _argument(item: Field) -> Value:
 
 
 def _slot(words: Sequence[Value]) -> Slot | None:
-    """After the last argument, in whichever of `command` and `args` holds it."""
+    """Returns the slot after the last argument, which is in either `command` or `args`."""
     if not words:
         return None
     *path, index = words[-1].path

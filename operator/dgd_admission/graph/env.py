@@ -19,9 +19,9 @@ _NAME = re.compile(r"[A-Z_][A-Z0-9_]*")
 
 class Environment(NamedTuple):
     settings: dict[str, tuple[Value, ...]]
-    """Every setting of each variable, the one that wins first."""
+    """Every setting of each variable, in order of precedence."""
     unread: tuple[Setting, ...]
-    """The ConfigMaps under `envFrom` that the input does not hold."""
+    """The ConfigMaps under `envFrom` that are not in the input."""
 
     def values(self) -> dict[str, Value]:
         return {name: values[0] for name, values in self.settings.items()}
@@ -30,7 +30,7 @@ class Environment(NamedTuple):
 def read_env(
     lists: Iterable[Field], env_from: Field, config_maps: ConfigMaps, budget: Budget
 ) -> Environment:
-    """Merges `env` lists, the weakest first, over `envFrom`."""
+    """Merges `env` lists over `envFrom`. Later lists take precedence."""
     imported, unread = _imported(env_from, config_maps)
     entries = [(entry.at("name").text(), entry) for entries in lists for entry in entries.items()]
     budget.spend(len(entries) + len(imported))
@@ -57,7 +57,7 @@ def read_env(
 
 
 def _undefined(name: str) -> str | None:
-    """The operator, or a Secret, may define a name that the DGD does not."""
+    """Expands a name that the DGD lacks. The operator or a Secret may define an upper-case name."""
     return UNKNOWN if _NAME.fullmatch(name) else None
 
 
@@ -83,7 +83,7 @@ def expand(value: Value, lookup: Callable[[str], str | None], budget: Budget) ->
 def offset_before_expansion(
     written: str, offset: int, lookup: Callable[[str], str | None]
 ) -> int | None:
-    """Where an offset into the expanded text lies in `written`; None inside a variable's value."""
+    """Maps an offset in the expanded text to `written`. Returns None inside a variable's value."""
     shift = 0
     for start, end, text in _replacements(written, lookup):
         if offset <= start + shift:

@@ -1,4 +1,4 @@
-"""Typed access to JSON that anybody may have written."""
+"""Typed access to JSON that has not been validated."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple

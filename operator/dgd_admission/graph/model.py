@@ -42,13 +42,13 @@ class Container:
     """Where the container is, or would be: a DGD need not spell out `main`."""
     image: str | None
     env: Mapping[str, tuple[Value, ...]]
-    """Every setting of each variable from the graph down to a script, the one that wins first."""
+    """Every setting of each variable, from the graph down to a script, in order of precedence."""
     env_from: tuple[Setting, ...] = ()
-    """The ConfigMaps under `envFrom` that the input does not hold."""
+    """The ConfigMaps under `envFrom` that are not in the input."""
     unpassed: tuple[Setting, ...] = ()
     """The variables that a script sets too late, or for another command than the worker."""
     limit_flags: tuple[Setting, ...] = ()
-    """The limits' flags that it gives to a frontend, a router or a program that is not known."""
+    """The limit flags that the container passes to a frontend, a router or an unknown program."""
 
 
 @dataclass(frozen=True)
@@ -72,9 +72,9 @@ class Pod:
 class Worker:
     role: Role
     ranks: int | None
-    """The data-parallel ranks behind one gate; None where the input does not tell."""
+    """The data-parallel ranks behind one gate; None if the input does not show them."""
     pods: tuple[Pod, ...]
-    """The leader first."""
+    """The worker's pod templates, the leader's first."""
     serves_model: bool = True
     """False for one of Dynamo's routers or planners that is declared as a worker."""
     gate_in_every_pod: bool = False
@@ -101,9 +101,11 @@ class Worker:
 
 @dataclass(frozen=True)
 class Component(FrontendSettings):
+    """One component of a DGD. The inherited fields describe the frontend that it runs, if any."""
+
     name: str
     type: str
-    """As NVIDIA's operator sees it: a `worker` of sub-type `decode` is `decode`. May be empty."""
+    """The type in NVIDIA's operator: a `worker` of sub-type `decode` is `decode`. May be empty."""
     path: FieldPath
     raw: Json = field(repr=False)
     replicas: int
@@ -113,13 +115,13 @@ class Component(FrontendSettings):
     is_frontend: bool
     worker: Worker | None
     containers: tuple[Container, ...] = ()
-    """Those of a component that is not a worker, `main` first."""
+    """The containers, `main` first. Empty for a worker, whose containers are in its pods."""
     gateless: bool = False
     """Whether it is certain that no container runs a gate."""
     thresholds: tuple[ThresholdSettings, ...] = ()
-    """One for each command that starts a frontend in its pods."""
+    """The threshold settings of each command that starts a frontend in the component's pods."""
     is_stranger: bool = False
-    """Whether it has the type `frontend`, and runs another program. See `graph.other_programs`."""
+    """Whether the component has the type `frontend`, but does not run Dynamo's frontend."""
 
     @property
     def runs_frontend(self) -> bool:
@@ -127,11 +129,11 @@ class Component(FrontendSettings):
 
 
 class Neighbour(NamedTuple):
-    """A component that may take text, as the frontends of other DGDs find it."""
+    """A worker that may take text in place of tokens, and that other DGDs' frontends discover."""
 
     namespace: str
     has_own_router: bool
-    """It asks the frontends for a router that can serve it."""
+    """Whether the worker asks the frontends for a router that can serve it."""
     scope: str
     """The Dynamo namespace that it joins."""
     graph: str
@@ -147,11 +149,11 @@ class Graph:
     shape: Shape
     components: tuple[Component, ...]
     bare: "Graph | None" = field(default=None, repr=False)
-    """What the DGD alone says, where ConfigMaps were read too. Edits go by that."""
+    """The graph as read without ConfigMaps, if any were used. Edits are based on this reading."""
     config_maps: ConfigMaps = field(default_factory=dict, repr=False, compare=False)
     enforced: Enforced = field(default=NONE, repr=False, compare=False)
-    """Which policies gave it what is in force."""
+    """The record of which policies set what is in force."""
     neighbour: Neighbour | None = None
-    """A worker of another DGD that its frontends find, and that the kv router would drop."""
+    """Another DGD's worker that this graph's frontends discover, and the kv router would drop."""
     held_routers: Mapping[str, str] = field(default_factory=dict)
-    """By running frontend, the router from `Live` that it keeps whatever `neighbour` is."""
+    """The router that `Live` gave each running frontend, which it keeps whatever `neighbour` is."""

@@ -1,7 +1,7 @@
-"""Tells the components that have the type `frontend` and run another program.
+"""Finds the components that have the type `frontend`, but run another program.
 
 People give a server that type to get a Service for it. But a script that we cannot read may start
-Dynamo's frontend, so a component counts as a stranger only on evidence.
+Dynamo's frontend, so a component is marked only on positive evidence.
 """
 
 import re
@@ -20,11 +20,11 @@ _INTERPRETER = re.compile(r"python[\d.]*|(ba|da|a|z|k)?sh|source|\.|eval")
 
 
 class Runs(Enum):
-    """What a command shows. Of a container's commands, the first of these counts."""
+    """What a command runs. If a container has several commands, the first member here counts."""
 
     MAYBE_FRONTEND = auto()
     SCRIPT = auto()
-    """A script that the input does not hold."""
+    """A script that is not in the input."""
     KNOWN_PROGRAM = auto()
     """A router, a planner or an engine."""
     FILE = auto()
@@ -33,7 +33,7 @@ class Runs(Enum):
 
 
 def what_runs(words: Sequence[Value], is_mounted: Callable[[str], bool]) -> Runs:
-    """For a command that starts no program which we know."""
+    """Classifies a command that starts no program which we know."""
     texts = [word.text for word in words]
     scripts = [text for text in texts if text.endswith((".sh", ".py"))]
     if _INTERPRETER.fullmatch(basename(texts[0])) and "-m" not in texts:
@@ -44,7 +44,7 @@ def what_runs(words: Sequence[Value], is_mounted: Callable[[str], bool]) -> Runs
         any(_LIKE_A_FRONTEND.search(name) for name in named)
         or any("dynamo.frontend" in text for text in texts)
         or not all(Value(text, ()).known for text in programs)
-        # What a ConfigMap holds must not decide this, because its change restarts no pod.
+        # A ConfigMap's contents must not decide this, because changing them restarts no pod.
         or any(map(is_mounted, [*scripts, *(text for text in texts[:1] if "/" in text)]))
     ):
         return Runs.MAYBE_FRONTEND
@@ -54,7 +54,7 @@ def what_runs(words: Sequence[Value], is_mounted: Callable[[str], bool]) -> Runs
 
 
 def mark_other_programs(read: Sequence[tuple[Component, Runs | None]]) -> list[Component]:
-    """Beside a frontend that is known, one sign is enough: another program, or another image."""
+    """Marks the components. If the graph has a real frontend, another program or image suffices."""
     components = [component for component, _ in read]
     if not any(shown for _, shown in read):
         return components
@@ -84,6 +84,6 @@ def mark_other_programs(read: Sequence[tuple[Component, Runs | None]]) -> list[C
 
 
 def _repository(image: str | None) -> str:
-    """The last part of its name. Empty for the bundled image, and for a placeholder."""
+    """Returns the last part of an image's name. Empty for the bundled image or a placeholder."""
     name = basename((image or "").partition("@")[0]).partition(":")[0]
     return name if Value(name, ()).known else ""

@@ -47,7 +47,7 @@ class PodReader:
         return tuple(container.container() for container in self._all)
 
     def frontend(self, declared: bool) -> FrontendSettings:
-        """Of the frontend that the pod runs, or that a `declared` one with no command gets."""
+        """Reads the pod's frontend. A `declared` frontend with no command runs Dynamo's default."""
         if frontend := self.running(ProgramKind.FRONTEND):
             return read_frontend(frontend.launch(frontend.starts(ProgramKind.FRONTEND)[0]))
         if declared and not self._main.has_command:
@@ -61,13 +61,13 @@ class PodReader:
         return (read_thresholds(self._main.launch(None)),) if declared else ()
 
     def runs(self) -> Runs | None:
-        """What `main` runs in place of Dynamo's frontend."""
+        """Classifies what `main` runs, or returns None if the pod runs Dynamo's frontend."""
         return (
             None if self.running(ProgramKind.FRONTEND) or self._main.is_blank else self._main.runs()
         )
 
     def pod(self, framework: Backend, node_gpus: int | None) -> Pod:
-        """`framework` is the DGD's word on the backend, which counts where there is no command."""
+        """Reads a worker's pod. The DGD's `framework` is the backend if there is no command."""
         named = {container.name: container for container in self._all}
         runtime = named[RUNTIME] if self.template.has_runtime_sidecar else None
         gate = self.running(ProgramKind.WORKER, ProgramKind.SIDECAR) or runtime or self._main
@@ -118,7 +118,7 @@ def _settings(backend: Backend, launch: Launch, start: Start) -> EngineSettings:
     settings = read_engine(backend, launch)
     if start.process.depth:
         return settings
-    # With no shell, `$NAME` of a variable that the container defines is a slip, not a placeholder.
+    # With no shell, `$NAME` of a variable that the container defines is a typo, not a placeholder.
     faults = tuple(
         Fault(flag, f"gets the text {flag.value}, which no shell expands", f"write $({name[1]})")
         for flags in settings.limits.values()
@@ -132,7 +132,7 @@ def _settings(backend: Backend, launch: Launch, start: Start) -> EngineSettings:
 
 
 def _agreed(readings: list[EngineSettings]) -> EngineSettings:
-    """What holds whichever of a script's engine commands runs."""
+    """Merges the readings of a script's engine commands. What differs between them is unknown."""
     if len(readings) < 2:
         return readings[0] if readings else EngineSettings()
     one = readings[0]
@@ -163,7 +163,7 @@ def _slot(starts: list[Start]) -> tuple[Slot | None, str]:
     if len(starts) > 1:
         return None, "the script starts the engine in more than one place"
     if any(arg.text == "--" for arg in starts[0].args):
-        return None, "the engine's arguments hold `--`"
+        return None, "the engine's arguments contain `--`"
     if starts[0].process.slot is None:
         return None, "the engine's command is not written out in a script that can be edited"
     return starts[0].process.slot, ""

@@ -28,7 +28,7 @@ def read_graph(dgd: Json, config_maps: ConfigMaps | None = None) -> Graph:
     consulted = Consulted(config_maps)
     try:
         graph = _read(dgd, consulted)
-    except GraphError:  # A ConfigMap that is too much to follow counts as one that is not there.
+    except GraphError:  # ConfigMaps that are too complex to follow count as absent.
         return _read(dgd, {})
     if not consulted.used:
         return graph
@@ -38,9 +38,9 @@ def read_graph(dgd: Json, config_maps: ConfigMaps | None = None) -> Graph:
 
 
 def _on_bare_layout(component: Component, bare: Component) -> Component:
-    """ConfigMaps give values. Where those are written, and the model card, rest on the DGD alone.
+    """Takes values from ConfigMaps, but the pod layout and the model card from the DGD alone.
 
-    Both go into a revision's id, which must not change with a ConfigMap.
+    The layout and the card go into a revision's id, which must not change with a ConfigMap.
     """
     if component.is_frontend != bare.is_frontend or (bare.worker and not component.worker):
         return bare
@@ -130,7 +130,7 @@ def _worker(
     ranks = settings.ranks
     if gpus == 1 and nodes == 1 and pods[0].backend != Backend.MOCKER:
         ranks = ranks or 1  # Every rank needs a GPU.
-    # An engine whose flags we read is what they say, whatever its component is called.
+    # If we can read an engine's flags, the component's name does not decide its role.
     role = settings.role or _declared_role(declared, "" if settings.flags else name)
     serves_model = bool(leader.running(ProgramKind.WORKER)) or not leader.main_runs(
         ProgramKind.SERVICE

@@ -20,7 +20,7 @@ class ContainerSpec(NamedTuple):
     name: str
     fields: Field
     env_lists: tuple[Field, ...]
-    """The weakest first."""
+    """The container's `env` lists. Later lists take precedence."""
 
 
 class Template(NamedTuple):
@@ -29,9 +29,9 @@ class Template(NamedTuple):
     role_name: str | None
     pod: Field
     containers: tuple[ContainerSpec, ...]
-    """`main` first, also where the DGD does not spell it out."""
+    """The containers, with `main` first even if the DGD does not list it."""
     resources: Json
-    """Those of `main`, as a pod has them."""
+    """The resources of `main`, in the form of a pod spec."""
 
     @property
     def gpus(self) -> int | None:
@@ -52,7 +52,10 @@ class Template(NamedTuple):
 
 
 def shape_of(dgd: Field) -> Shape:
-    """Goes by the content: with no conversion webhook, `apiVersion` is only what was asked for."""
+    """Returns the API version that the DGD's fields belong to.
+
+    With no conversion webhook, `apiVersion` is only the version that the client asked for.
+    """
     services, components = dgd.at("spec", "services"), dgd.at("spec", "components")
     if services.raw and components.raw:
         raise GraphError(services.path, "set `services` (v1alpha1) or `components`, not both")
@@ -108,7 +111,7 @@ def _pod_template(role_name: str | None, owner: Field, graph_env: Field) -> Temp
 
 
 def service_template(service: Field, graph_env: Field) -> Template:
-    """Of v1alpha1, where a service's own fields lie beneath those of its `mainContainer`."""
+    """Returns a v1alpha1 service's template, in which `mainContainer` overrides the service."""
     pod = service.at("extraPodSpec")
     fields = pod.at("mainContainer")
     main = ContainerSpec(MAIN, fields, (graph_env, service.at("envs"), fields.at("env")))

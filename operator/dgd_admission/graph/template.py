@@ -21,7 +21,7 @@ _DEFAULT_CACHE_PATH = "/root/.cache/vllm"
 
 
 def written_template(spec: Json, shape: Shape, component: Component) -> Json:
-    """Everything that the DGD's `spec` says about one component's pods. `main` comes first."""
+    """Returns the pod template that the DGD's `spec` gives one component, with `main` first."""
     raw = component.raw if shape == "v1beta1" else _from_v1alpha1(component.raw)
     template = raw.get("podTemplate") or {}
     metadata = template.get("metadata") or {}
@@ -68,7 +68,7 @@ def needs_gpu(pod: Json) -> bool:
 
 
 def merged_env(*layers: Iterable[Json] | None) -> list[Json]:
-    """One entry per name. The last wins and keeps its place, so its `$(VAR)`s still resolve."""
+    """Merges `env` lists. A name's last entry wins and keeps its place, so `$(VAR)` resolves."""
     entries: dict[str, Json] = {}
     for layer in layers:
         for entry in layer or ():

@@ -1,4 +1,4 @@
-"""Which files a path in a manifest may lead to."""
+"""Limits which files a path in a manifest may refer to."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -11,19 +11,19 @@ from dgd_admission.manifests.sources import KUSTOMIZATION_NAMES, STDIN, Source, 
 
 @dataclass(frozen=True)
 class Boundary:
-    """All paths are resolved, so that a link counts as where it leads."""
+    """The files and folders that may be read. Paths are resolved, so links are followed."""
 
     named: frozenset[Path]
     """The input: the files and folders of the command line."""
     bases: frozenset[Path] = frozenset()
-    """Where else a kustomization may have its bases."""
+    """The other folders in which a kustomization may have its bases."""
 
     @classmethod
     def of(cls, names: Sequence[str]) -> Self:
         return cls(frozenset(Path(os.path.realpath(name)) for name in names if name != STDIN))
 
     def with_bases(self) -> Self:
-        """Naming an overlay names its bases, as far as they are in its repository."""
+        """Returns a boundary that also allows an overlay's bases, within the same repository."""
         folders = {path if is_folder(path) else path.parent for path in self.named}
         return replace(self, bases=frozenset(map(_repository_of, folders)))
 
@@ -41,7 +41,7 @@ class Boundary:
 
 
 def resolved(folder: Path, text: str) -> Path | None:
-    """None where the text can be no path."""
+    """Returns the real path of `text` relative to `folder`, or None if it is not a valid path."""
     try:
         return Path(os.path.realpath(folder / text))
     except ValueError:
@@ -68,7 +68,7 @@ def _repository_of(folder: Path) -> Path:
     if root := git_root(folder):
         return root
     if any(map(kustomization_file, _upwards(folder))):
-        return Path(folder.anchor)  # Nothing tells where the repository of this overlay ends.
+        return Path(folder.anchor)  # Without `.git`, the overlay's repository has no known root.
     here = Path(os.path.realpath(os.curdir))
     return here if folder.is_relative_to(here) else folder
 

@@ -39,9 +39,9 @@ class Place(NamedTuple):
     template: str | None = None
     """The chart's template that Helm made the text from."""
     kustomization: str | None = None
-    """The folder whose build the file is a part of."""
+    """The folder of the kustomization that builds the file."""
     applier: str | None = None
-    """The object of Flux or Argo CD that applies that build."""
+    """The Flux or Argo CD object that applies that build."""
 
     def __str__(self) -> str:
         name = "<stdin>" if self.file == STDIN else self.file
@@ -49,7 +49,7 @@ class Place(NamedTuple):
 
     @property
     def remark(self) -> str:
-        """For the end of a message."""
+        """The suffix for a message, which names the applier, the kustomization or the template."""
         if self.applier:
             return f" (as applied by {self.applier})"
         if self.kustomization:
@@ -90,14 +90,14 @@ class Manifest:
     obj: Json
     document: Document
     path: FieldPath
-    """From the document's root, as `("items", 3)` in a List."""
+    """The object's path from the document's root, such as `("items", 3)` in a List."""
 
     @property
     def file(self) -> str:
         return self.document.source.name
 
     def line(self, path: FieldPath = (), near: str = "") -> int:
-        """The line of a field or, where it is a script, of the last `near` in it."""
+        """Returns the line of a field or, in a script, of the last occurrence of `near`."""
         index, node = tree(self.document).locate((*self.path, *path))
         if near and isinstance(node.value, str):
             index = max(index, self.document.text.rfind(near, node.start, node.end))
@@ -105,7 +105,7 @@ class Manifest:
 
     @property
     def file_place(self) -> Place:
-        """With no line, which takes a second parse to find."""
+        """The object's place without a line number, which would take a second parse to find."""
         return Place(self.file, template=self.document.template)
 
     def place(self, path: FieldPath = (), near: str = "") -> Place:
@@ -116,26 +116,26 @@ class Manifest:
         return Unreadable(place.file, place.line, message + place.remark)
 
     def metadata(self, key: str) -> str:
-        """Empty where it is absent."""
+        """Returns a field of `metadata` as text, or an empty string if it is absent."""
         metadata = self.obj.get("metadata")
         return str(metadata.get(key) or "") if isinstance(metadata, dict) else ""
 
 
 def parse(text: str, *, is_json: bool, composer: Composer | None = None) -> Node | None:
-    """The tree of one document's text."""
+    """Parses the text of one document. Returns None if it is empty."""
     if not is_json and (control := _CONTROL.search(text)):
         code = ord(control.group())
         raise ParseError(control.start(), f"YAML allows no control character U+{code:04X}")
     if directive := _DIRECTIVE.match(text):
         raise ParseError(directive.end(), "kubectl refuses a %YAML or %TAG directive; remove it")
-    # As kubectl does: stand-ins for bytes that are not UTF-8, and an end to the last line.
+    # Like kubectl, replace bytes that are not UTF-8, and terminate the last line.
     text = _NOT_UTF8.sub("\ufffd", text if text.endswith("\n") else f"{text}\n")
     return (composer or Composer()).compose(text, is_json=is_json)
 
 
 @lru_cache(maxsize=1)
 def tree(document: Document) -> Node:
-    """A readable document's tree. Trees are large and seldom needed, so they are built again."""
+    """Parses a readable document again. Trees are large and seldom needed, so only one is kept."""
     root = parse(document.text, is_json=document.is_json)
     assert root
     return root
@@ -177,7 +177,7 @@ def objects_in(source: Source | Unreadable) -> Iterator[Manifest]:
 
 
 def _excess(document: Document) -> str | None:
-    """The limit that a document is plainly past. Counting its values would take seconds."""
+    """Returns a size limit that the document exceeds. Counting its values would take seconds."""
     if document.end - document.start > MAX_DOCUMENT_LENGTH:
         return f"{MAX_DOCUMENT_LENGTH // 2**20} MiB"
     for sign, name in (("\n", "lines"), (",", "commas")):
@@ -187,7 +187,7 @@ def _excess(document: Document) -> str | None:
 
 
 def _overridden_kind(root: Node) -> Node | None:
-    """Files that are joined with no `---` read as one object: the last."""
+    """Finds a DGD or policy that is lost because files were joined with no `---` between them."""
     pairs = root.pairs() if isinstance(root.value, dict) else ()
     kinds = [value for key, value in pairs if key.value == "kind"]
     return next((kind for kind in kinds[:-1] if kind.value in OUR_KINDS), None)
@@ -214,7 +214,7 @@ def _split(source: Source) -> Iterator[Document | Unreadable]:
 
 def _explain(document: Document, error: ParseError) -> str:
     text = document.text
-    # A key that is not one is noticed only on the line after it.
+    # The parser notices a malformed key only on the next line.
     above = text.rfind("\n", 0, max(0, text.rfind("\n", 0, error.index))) + 1
     near = text[above : error.index] + text[error.index :].partition("\n")[0]
     hints = [hint for sign, hint in _HINTS.items() if sign in near]

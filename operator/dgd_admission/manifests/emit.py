@@ -1,4 +1,4 @@
-"""New YAML or JSON text that kubectl reads back as the same data."""
+"""Writes YAML or JSON text that kubectl reads back as the same data."""
 
 import io
 import json
@@ -15,14 +15,14 @@ _STRING = "tag:yaml.org,2002:str"
 
 @dataclass(frozen=True)
 class Style:
-    """The habits of a document, which new text follows."""
+    """The formatting conventions of a document, which new text follows."""
 
     is_json: bool = False
     indent: str = "  "
     indent_lists: bool = False
     literal_blocks: bool = True
     bare_placeholders: frozenset[str] = frozenset()
-    """Such as `replicas: ${N}`, where quotes would make `envsubst` produce a string."""
+    """Unquoted placeholders, as in `replicas: ${N}`. In quotes, `envsubst` would give a string."""
 
     def block(self, value: Any, *, quoted: bool = False) -> list[str]:
         """The lines of a mapping or list."""

@@ -1,4 +1,4 @@
-"""Telling a chart's templates from manifests."""
+"""Distinguishes a Helm chart's templates from manifests."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from dgd_admission.manifests.sources import STDIN, Source
 
 
 def chart_of(source: Source) -> str | None:
-    """The folder of the chart that `source` is a raw template of."""
+    """Returns the chart's folder if `source` is an unrendered template, and otherwise None."""
     if source.name == STDIN or "{{" not in source.text:
         return None
     for paths in (Path(source.name).parents, Path(source.name).resolve().parents):

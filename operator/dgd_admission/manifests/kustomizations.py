@@ -1,4 +1,4 @@
-"""Which files a kustomization is made of. What it makes of them is left to kustomize."""
+"""Finds the files that a kustomization consists of. Building it is left to kustomize."""
 
 import os
 from collections.abc import Iterator
@@ -29,33 +29,33 @@ _CHART_FIELDS = ("helmcharts", "helmchartinflationgenerator")
 
 
 class Gap(NamedTuple):
-    """An entry of a kustomization that kustomize is never shown."""
+    """An entry of a kustomization that is withheld from kustomize, such as a remote resource."""
 
     at: FieldPath
     message: str
     hides_objects: bool
-    """Whether it may stand for any objects, a DGD among them."""
+    """Whether the entry may produce objects of any kind, including a DGD."""
     is_fatal: bool = False
-    """Whether the rest is not worth building."""
+    """Whether the kustomization is not worth building without the entry."""
 
 
 @dataclass(eq=False)
 class Kustomization:
-    """All paths are resolved."""
+    """A kustomization and the files that it refers to. All paths are resolved."""
 
     file: Path
     spec: Json
     resources: list[Path] = field(default_factory=list)
     patches: list[Path] = field(default_factory=list)
-    """With the other files that hold no whole object, such as a generated ConfigMap's."""
+    """The patches, and other files that contain no whole object, such as a generator's data."""
     children: list["Kustomization"] = field(default_factory=list)
     links: dict[Reference, Path] = field(default_factory=dict)
-    """Where each entry leads that is no gap. That may be a missing file of its own folder."""
+    """The target of each entry that is not a gap. It may be a missing file in the same folder."""
     inline: list[Reference] = field(default_factory=list)
-    """The entries that hold their own text."""
+    """The entries that contain inline YAML in place of a path."""
     gaps: list[Gap] = field(default_factory=list)
     problem: str = ""
-    """Why its file cannot be read."""
+    """Why the kustomization file cannot be read. Empty if it can."""
 
     @property
     def folder(self) -> Path:
@@ -74,7 +74,7 @@ class Kustomization:
 
     @cached_property
     def tree(self) -> list["Kustomization"]:
-        """Itself, and all that it includes, the nearest first."""
+        """This kustomization and all that it includes, the nearest first."""
         found, seen = [self], {self}
         for each in found:
             found += [child for child in dict.fromkeys(each.children) if child not in seen]
@@ -98,7 +98,7 @@ class Kustomizations:
         self._above: dict[Path, list[Kustomization]] = {}
 
     def above(self, path: Path) -> list[Kustomization]:
-        """Those in the folders that hold a file, the nearest first."""
+        """Returns the kustomizations in the folders above a file, the nearest first."""
         folder = path.parent
         if folder not in self._above:
             own, further = self.at(folder), self.above(folder) if folder != path else []
@@ -114,7 +114,7 @@ class Kustomizations:
         return self._in[folder]
 
     def made_of(self, file: Path, spec: Json) -> Kustomization:
-        """As if `spec` were written in `file`."""
+        """Returns the kustomization that `file` would be if it contained `spec`."""
         self._fill(kustomization := Kustomization(file, spec))
         return kustomization
 
@@ -126,7 +126,7 @@ class Kustomizations:
             where = f"line {first.line}: " if first.line else ""
             return Kustomization(file, {}, problem=f"{where}{first.message}")
         spec = first.obj if first else {}
-        # Flux has a kind of this name, which people save under this name too.
+        # Flux's own kind Kustomization is often saved under this file name too.
         is_flux = str(spec.get("apiVersion")).startswith(f"{FLUX_GROUP}/")
         return None if is_flux else Kustomization(file, spec)
 
@@ -158,17 +158,17 @@ class Kustomizations:
         path = resolved(folder, reference.path)
         if reference.is_remote and not (self._may_load(path, folder) and _exists(path)):
             return gap(f"is remote, and nothing is fetched; {PIPE}", is_fatal=False)
-        outside = f"is outside the input; name the folder that holds both, or {PIPE}"
+        outside = f"is outside the input; name a folder that contains both, or {PIPE}"
         takes_folder = reference.use in (Use.OBJECTS, Use.PLUGINS)
         if path is None:
-            return gap("is no path; correct it")
+            return gap("is not a valid path; correct it")
         if not (
             self._may_load(path, folder) or (takes_folder and self._bounds.contains_base(path))
         ):
             return gap(outside)
         if takes_folder and is_folder(path):
             if not (child := self.at(path)):
-                return gap("holds no kustomization, so its objects are not known; add one")
+                return gap("has no kustomization, so its objects are not known; add one")
             kustomization.children.append(child)
         elif is_file(path):
             if not self._may_load(path, folder):
@@ -176,12 +176,12 @@ class Kustomizations:
             is_whole = reference.use is Use.OBJECTS
             (kustomization.resources if is_whole else kustomization.patches).append(path)
         elif not path.is_relative_to(folder) or (takes_folder and path.suffix not in SUFFIXES):
-            return gap("does not exist, so what it holds is not known; correct the path")
+            return gap("does not exist, so its contents are not known; correct the path")
         kustomization.links[reference] = path
         return None
 
     def _link_plugins(self, kustomization: Kustomization, reference: Reference) -> Gap | None:
-        """A plugin's own entries are not rewritten, so they must stay in the folder."""
+        """Checks an entry's plugins. Their paths are not rewritten, so must stay in the folder."""
         folder = kustomization.folder
         linked = kustomization.links.get(reference)
         child = self.at(linked) if linked and is_folder(linked) else None

@@ -28,7 +28,7 @@ _ORIGIN = "config.kubernetes.io/origin"
 
 
 class BuildError(Exception):
-    """With kustomize's own message."""
+    """A build has failed. The message is kustomize's own."""
 
 
 def command() -> list[str] | None:
@@ -50,7 +50,7 @@ class Originals:
         return os.path.relpath(path) if self._relative else str(path)
 
     def find(self, obj: Json, file: Path) -> Manifest | None:
-        """The object in `file` that `obj` is made from. Its name may have been lengthened."""
+        """Returns the object in `file` that `obj` was built from, allowing for name affixes."""
         if file not in self._objects:
             index = self._objects[file] = defaultdict[tuple[str, str], list[Manifest]](list)
             for found in objects_in(read_source(self.shown(file))):
@@ -68,11 +68,11 @@ class Build:
     """The objects that one kustomization makes."""
 
     applier: str | None = None
-    """The object of Flux or Argo CD that applies them."""
+    """The Flux or Argo CD object that applies the build."""
     cluster: Hashable = None
-    """Where they go, if the input tells."""
+    """The cluster that the objects go to, or None if the input does not show it."""
     family: Hashable = None
-    """The same for the builds that one such object leads to, in one cluster."""
+    """A key shared by the builds that one top-level applier leads to in one cluster."""
 
     def __init__(self, kustomization: Kustomization, text: str, originals: Originals) -> None:
         self.kustomization = kustomization
@@ -89,7 +89,7 @@ class Build:
                 yield Built(found.obj, found.document, found.path, self, origin)
 
     def after(self, edits: Mapping[Path, bytes]) -> "Build":
-        """The build as it would be, were its files edited."""
+        """Returns the build that would result if its files were edited."""
         other = copy.copy(self)
         other.source = Source(self.name, run(self.kustomization, edits))
         return other
@@ -97,11 +97,11 @@ class Build:
 
 @dataclass(frozen=True, eq=False)
 class Built(Manifest):
-    """An object as kustomize made it, which stands in no file."""
+    """An object as kustomize built it, which may differ from every file."""
 
     build: Build
     origin_file: Path | None
-    """None for what is generated."""
+    """The file that defines the object, or None if the object is generated."""
     unsubstituted: Json | None = None
     """The object before Flux filled in its variables."""
 
@@ -119,7 +119,7 @@ class Built(Manifest):
         return self.build.originals.find(obj, self.origin_file) if self.origin_file else None
 
     def place(self, path: FieldPath = (), near: str = "") -> Place:
-        """In the nearest patch that sets the field, or else in the file of the whole object."""
+        """Returns a field's place: the nearest patch that sets it, or else the source file."""
         obj = self.unsubstituted or self.obj
         writer, value = self.origin, field_at(obj, path)
         if value is not ABSENT and not (writer and field_at(writer.obj, path) == value):
@@ -157,7 +157,7 @@ def _attempt(kustomization: Kustomization) -> str | BuildError:
 
 
 def run(kustomization: Kustomization, edits: Mapping[Path, bytes] = {}) -> str:
-    """What kustomize prints, with each object's origin where that can be had."""
+    """Returns kustomize's output, with origin annotations if this kustomize supports them."""
     if broken := next((each for each in kustomization.tree if each.problem), None):
         raise BuildError(f"{broken.file}: {broken.problem}")
     if fatal := next((gap for gap in _gaps(kustomization) if gap.is_fatal), None):
@@ -185,7 +185,7 @@ def _run(kustomization: Kustomization, edits: Mapping[Path, bytes], more: Json) 
     if done.returncode:
         lines = done.stderr.decode(errors="replace").replace(str(scratch), "").splitlines()
         output = " ".join(line.strip() for line in lines if not line.startswith("#"))
-        raise BuildError(output or f"it ended with code {done.returncode}")
+        raise BuildError(output or f"it exited with code {done.returncode}")
     return done.stdout.decode(errors="surrogateescape")
 
 

@@ -14,12 +14,12 @@ _KEEPS_BLANK_LINES = re.compile(r"(?:[&!]\S*\s+)*[|>]\d?\+")
 
 @dataclass
 class TextEntry:
-    """A `key: value` or an item, and its fate. New entries are mappings or lists of one."""
+    """A `key: value` or an item, and its edit. Each new entry is a mapping or list of length 1."""
 
     start: int
     end: int
     becomes: list[Any] | None = None
-    """None to stay, nothing to go, or the entry that replaces it."""
+    """None keeps the entry, an empty list removes it, and otherwise this replaces it."""
     before: list[Any] = field(default_factory=list)
 
 
@@ -44,7 +44,7 @@ class TextLayout:
         return "".join([*parts, self.text[done:]])
 
     def can_express(self, node: Node, wanted: Any) -> bool:
-        """Not so an empty block collection, nor the mapping without braces in `[a: b]`."""
+        """False if a block collection would become empty, and for the braceless map in `[a: b]`."""
         return bool(wanted) if node.style == "block" else self.text[node.end - 1] in "]}"
 
     def entries(self, node: Node) -> list[TextEntry]:
@@ -60,7 +60,7 @@ class TextLayout:
         return entries
 
     def arrange(self, node: Node, entries: list[TextEntry], appended: list[Any]) -> None:
-        """Carries out the fate of each entry, and adds `appended` after the last."""
+        """Applies the edit of each entry, and adds `appended` after the last entry."""
         if not appended and all(entry.becomes is None and not entry.before for entry in entries):
             return
         quoted = isinstance(node.value, list) and all(item.style == '"' for item in node.children)

@@ -1,4 +1,4 @@
-"""Whether text that is not checked may hold a DGD or a policy."""
+"""Detects whether text that is not checked may contain a DGD or a policy."""
 
 import json
 import re
@@ -35,14 +35,14 @@ def in_files(files: Iterable[Path], pattern: re.Pattern[str] = OURS) -> bool:
 
 
 def may_matter(kustomization: Kustomization) -> bool:
-    """For one that cannot be built: whether a DGD or a policy may go unseen for it."""
+    """Whether a kustomization that cannot be built may hide a DGD or a policy."""
     tree = kustomization.tree
     is_open = any(each.problem or any(gap.hides_objects for gap in each.gaps) for each in tree)
     return is_open or in_tree(kustomization) or in_tree(kustomization, _FOLLOWED)
 
 
 def embedded(obj: Json) -> Iterator[tuple[FieldPath, str]]:
-    """The DGDs and policies inside an object of another kind, as values or as text."""
+    """Yields the path and kind of each DGD or policy inside another object, as data or as text."""
     for key, value in obj.items():
         if key not in ("metadata", "status", *_PATCHES):
             yield from _embedded(value, (key,))
@@ -56,7 +56,7 @@ def _embedded(value: Any, path: FieldPath) -> Iterator[tuple[FieldPath, str]]:
         for index, item in enumerate(value):
             yield from _embedded(item, (*path, index))
     elif isinstance(value, dict):
-        # A patch of a chart's output is all that shows of the DGD in that chart.
+        # A post-render patch is the only visible sign that a chart contains a DGD.
         is_patched = "postRenderers" in path and path[-1] == "target"
         if value.get("kind") in OUR_KINDS and ("spec" in value or is_patched):
             yield path, value["kind"]

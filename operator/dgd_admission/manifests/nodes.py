@@ -1,7 +1,7 @@
-"""One YAML or JSON document as a tree that knows where each value stands in the text.
+"""One YAML or JSON document as a tree that records the position of each value in the text.
 
 The tree is built from libyaml's events. PyYAML's loader would not do: it recurses without a
-bound, forgets where aliases stand, and resolves scalars and merge keys unlike kubectl.
+bound, forgets where aliases are, and resolves scalars and merge keys unlike kubectl.
 """
 
 import base64
@@ -51,7 +51,7 @@ class Node:
     body: int = 0
     """Where a collection's opening token ends, after any anchor and tag."""
     children: list["Node"] = field(default_factory=list)
-    """A sequence's items, or a mapping's keys and values in turn."""
+    """A sequence's items, or a mapping's keys and values, alternating."""
     anchored: bool = False
     target: "Node | None" = None
     """The node that an alias stands for."""
@@ -66,7 +66,7 @@ class Node:
         return zip(self.children[::2], self.children[1::2], strict=True)
 
     def locate(self, path: FieldPath) -> tuple[int, "Node"]:
-        """Where the field at `path` is written, and its value; or else its nearest ancestor's."""
+        """Returns the offset and node of the field at `path`, or else of its nearest ancestor."""
         node, index = self, self.start
         for step in path:
             if (found := node._child(step)) is None:
@@ -90,12 +90,12 @@ class Node:
 
 
 def merge_sources(node: Node) -> list[Node]:
-    """The mappings that the value of a `<<` key names, strongest first."""
+    """The mappings that the value of a `<<` key names, in order of precedence."""
     return node.children if isinstance(node.value, list) and not node.target else [node]
 
 
 class Composer:
-    """Builds trees. Its documents share one allowance for aliases, so use one for each file."""
+    """Builds trees. Use one composer per file, since it limits the file's total alias expansion."""
 
     def __init__(self) -> None:
         self._alias_bytes = 0
@@ -159,12 +159,12 @@ class Composer:
         if self._alias_bytes > MAX_ALIAS_BYTES:
             limit = MAX_ALIAS_BYTES // 2**20
             raise ParseError(start, f"aliases expand to more than the limit of {limit} MiB a file")
-        value = unshared_copy(target.value)  # An edit to one pool must not reach another.
+        value = unshared_copy(target.value)  # An edit to one pool must not change another.
         return Node(value, start, end, "*", target=target, size=target.size, height=target.height)
 
 
 def json_spans(text: str) -> list[tuple[int, int]]:
-    """Where each value of a JSON stream stands. Empty if `text` is not JSON objects or arrays."""
+    """Returns the span of each value in a stream of JSON objects or arrays, and otherwise `[]`."""
     decoder = json.JSONDecoder(parse_int=str)
     spans: list[tuple[int, int]] = []
     end = 0
@@ -180,7 +180,7 @@ def json_spans(text: str) -> list[tuple[int, int]]:
 
 
 def _json_events(text: str) -> Iterator[yaml.Event]:
-    """libyaml's events for valid JSON, of which it refuses some, such as escaped emoji."""
+    """Yields libyaml's events for valid JSON, since libyaml refuses some, such as escaped emoji."""
     for match in _JSON_TOKEN.finditer(text):
         token = match.group()
         marks: list[Any] = [yaml.Mark("", index, 0, 0, None, 0) for index in match.span()]

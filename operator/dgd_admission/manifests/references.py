@@ -13,9 +13,9 @@ class Use(Enum):
     OBJECTS = auto()
     """A file of whole objects, or a folder with a kustomization."""
     PLUGINS = auto()
-    """The same, for objects that configure plugins. They may also stand in its place."""
+    """A file, a folder or inline YAML, with objects that configure plugins."""
     PATCH = auto()
-    """A file. A patch may also stand in its place."""
+    """A patch, as a file or as inline YAML."""
     DATA = auto()
     """A generator's file, which may be given as `key=path`."""
     FILE = auto()

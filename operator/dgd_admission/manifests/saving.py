@@ -24,7 +24,7 @@ def save_all(texts: Mapping[Source, str]) -> None:
     except (OSError, SaveError, UnicodeEncodeError) as error:
         cause = (error.strerror if isinstance(error, OSError) else None) or str(error)
         stuck = ", ".join(_restore(begun))
-        state = f"{stuck} could not be put back" if stuck else "no file was changed"
+        state = f"{stuck} could not be restored" if stuck else "no file was changed"
         raise SaveError(f"{source.name} cannot be written: {cause.lower()}; {state}") from None
     except KeyboardInterrupt:
         _restore(begun)
@@ -32,14 +32,14 @@ def save_all(texts: Mapping[Source, str]) -> None:
 
 
 def _overwrite(path: Path, data: bytes) -> None:
-    # Cutting the file last keeps its blocks, so the old text fits again on a full disk.
+    # Truncating last keeps the file's blocks, so the old text fits again on a full disk.
     with path.open("r+b") as stream:
         stream.write(data)
         stream.truncate()
 
 
 def _restore(originals: Mapping[Path, bytes]) -> list[str]:
-    """Returns the files that stay changed. Last first, as two may be links to one."""
+    """Restores files, and returns those that failed. The order is reversed, for linked files."""
     stuck = []
     for path, data in reversed(list(originals.items())):
         try:

@@ -1,4 +1,4 @@
-"""What SOPS has encrypted. Nothing here decrypts."""
+"""Detects values that SOPS has encrypted. Nothing here decrypts."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -20,14 +20,14 @@ def encrypted_paths(value: Any, path: FieldPath = ()) -> Iterator[FieldPath]:
 
 
 def is_sealed(source: Source) -> bool:
-    """SOPS's checksum covers the plain values too, so that after any edit the file is refused."""
+    """Whether SOPS has encrypted a file. Any edit, even of a plain value, breaks its checksum."""
     return METADATA_KEY in source.text and (
         ENCRYPTED in source.text or any(METADATA_KEY in each.obj for each in objects_in(source))
     )
 
 
 def hidden_outline(dgd: Manifest) -> FieldPath | None:
-    """The first encrypted value that tells what runs, or which variables it is given."""
+    """Returns the path of the first encrypted value that hides a program or a variable's name."""
     if METADATA_KEY not in dgd.obj:
         return None
     paths = encrypted_paths(dgd.obj.get("spec"), ("spec",))

@@ -16,7 +16,7 @@ KUSTOMIZATION_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization
 
 
 class Unreadable(NamedTuple):
-    """A part of the input that cannot be used. The rest still is."""
+    """A part of the input that cannot be used. The rest of the input is still checked."""
 
     file: str
     line: int | None
@@ -27,20 +27,20 @@ class Unreadable(NamedTuple):
 class Source:
     name: str
     text: str
-    """Without its byte order mark. Bytes that are not UTF-8 are kept, as surrogates."""
+    """The text without its byte order mark. Bytes that are not UTF-8 are kept as surrogates."""
     encoding: str = "utf-8"
     in_folder: bool = False
-    """Whether the search of a folder finds it, so that it may be about anything."""
+    """Whether the file was found by searching a folder, and so may be unrelated to Dynamo."""
 
     def encode(self, text: str) -> bytes:
-        """`text` saved the way that this file was."""
+        """Returns `text` in this file's encoding."""
         return text.encode(self.encoding, "surrogateescape")
 
 
 def read_sources(
     names: Sequence[str], exclude: Sequence[str] = ()
 ) -> Iterator[Source | Unreadable]:
-    """Each file that `names` lead to, once."""
+    """Reads each file that `names` name or contain, once."""
     files: dict[str | Unreadable, str | Unreadable] = {}
     in_folders = set()
     for name in names:
@@ -91,7 +91,7 @@ def _files_in(folder: str, exclude: Sequence[str]) -> list[str | Unreadable]:
         return [name for name in shown if not is_excluded(f"{parent}/{name}", exclude)]
 
     for parent, folders, files in os.walk(folder, onerror=failed, followlinks=True):
-        if (identity := os.path.realpath(parent)) in entered:  # Links may lead in a circle.
+        if (identity := os.path.realpath(parent)) in entered:  # Links may form a cycle.
             folders.clear()
             continue
         entered.add(identity)
@@ -101,11 +101,11 @@ def _files_in(folder: str, exclude: Sequence[str]) -> list[str | Unreadable]:
             for name in wanted(parent, files)
             if name.lower().endswith(SUFFIXES) or name in KUSTOMIZATION_NAMES
         )
-    return found or [Unreadable(folder, None, f"holds no {', '.join(SUFFIXES)} file")]
+    return found or [Unreadable(folder, None, f"contains no {', '.join(SUFFIXES)} file")]
 
 
 def is_excluded(name: str, patterns: Sequence[str]) -> bool:
-    """A pattern matches whole parts of a path, wherever in it they stand."""
+    """Whether a pattern matches whole segments anywhere in the path."""
     return any(
         fnmatchcase(f"/{Path(name).as_posix()}/", f"*/{Path(pattern).as_posix().strip('/')}/*")
         for pattern in patterns

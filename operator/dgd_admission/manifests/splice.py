@@ -24,7 +24,7 @@ class SpliceError(Exception):
 
 
 def splice(text: str, wanted: Any, *, is_json: bool = False) -> str:
-    """`text`, one readable document, edited to mean `wanted`."""
+    """Returns `text`, which is one readable document, edited so that it parses to `wanted`."""
     newline = "\r\n" if "\r\n" in text else "\n"
     ending = "" if text.endswith("\n") else newline
     root = parse(text + ending, is_json=is_json)
@@ -121,7 +121,7 @@ class _Splicer:
     def _merge(
         self, entry: TextEntry, value: Node, wanted: dict[str, Any], written: set[str]
     ) -> dict[str, Any]:
-        """What a `<<` entry gives. It is removed if it brings what no later key can override."""
+        """Returns the keys of a `<<` entry, or removes the entry if they cannot be overridden."""
         sources = merge_sources(value)
         meanings = [self._meaning(source) if source.target else source.value for source in sources]
         if all(isinstance(meaning, dict) for meaning in meanings):

@@ -1,6 +1,6 @@
-"""A copy of a kustomization's files, which is all that kustomize gets to see.
+"""Copies a kustomization's files to a scratch folder, which is all that kustomize can read.
 
-Every path in the copy is written anew, from where its entry was found to lead. A file from outside
+Every path in the copy is rewritten to the target that its entry was resolved to. A file outside
 a kustomization's folder is put inside it. So kustomize keeps its own restriction on loading files,
 and still builds what Flux builds without one.
 """
@@ -24,7 +24,7 @@ _INLINE = ".inline-{}.yaml"
 
 
 def stage(root: Kustomization, scratch: Path, edits: Mapping[Path, bytes], more: Json) -> Path:
-    """Returns the folder to build. `more` are further fields for the kustomization there."""
+    """Makes the copy, and returns the folder to build. `more` adds fields to its kustomization."""
 
     def copied(path: Path) -> Path:
         copy = scratch.joinpath(*path.parts[1:])
@@ -45,7 +45,7 @@ def stage(root: Kustomization, scratch: Path, edits: Mapping[Path, bytes], more:
 
 
 def original(path: str) -> str:
-    """The file that a path of the copy stands for, given without the scratch folder."""
+    """Returns the original of a copied file. `path` is given without the scratch folder."""
     _, moved, rest = path.rpartition(f"/{_BROUGHT_IN}/")
     return f"/{rest}" if moved else path
 
@@ -61,15 +61,15 @@ def _rewritten(kustomization: Kustomization) -> Json:
     folder = kustomization.folder
     for reference, path in kustomization.links.items():
         target = _inside(path, folder) if is_file(path) else path
-        # With `./` before it, kustomize takes no name for that of a repository.
+        # The `./` keeps kustomize from reading the name as a remote repository.
         text = f"./{Path(os.path.relpath(target, folder)).as_posix()}"
         if reference.use is Use.DATA and not is_folder(path):
             text = f"{reference.key or Path(reference.path).name}={text}"
         field_at(spec, reference.at[:-1])[reference.at[-1]] = text
-    # Kustomize takes text for a path once it fails to parse it, so that text becomes a file.
+    # Kustomize treats inline text that fails to parse as a path, so inline text becomes a file.
     for index, reference in enumerate(kustomization.inline):
         field_at(spec, reference.at[:-1])[reference.at[-1]] = f"./{_INLINE.format(index)}"
-    # A patch or a replacement goes with its path. From the end, so that the indexes hold.
+    # A patch or replacement is removed with its path. Reverse order keeps the indexes valid.
     entries = {gap.at[:-1] if gap.at[-1] == "path" else gap.at for gap in kustomization.gaps}
     for at in sorted(entries, reverse=True, key=lambda at: [str(step).zfill(9) for step in at]):
         del field_at(spec, at[:-1])[at[-1]]

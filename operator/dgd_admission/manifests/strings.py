@@ -1,4 +1,4 @@
-"""Edits a string where it stands, so that a script keeps its quotes, folds and line breaks."""
+"""Edits a string in place, so that a script keeps its quotes, folds and line breaks."""
 
 import json
 import re
@@ -20,7 +20,7 @@ _BLANK_ESCAPE = re.compile(r"\\[\sntrvfNLP_]")
 
 
 def edit_string(text: str, node: Node, wanted: str, *, in_flow: bool, is_json: bool) -> str | None:
-    """The node's text, changed to mean `wanted`. None if its style cannot hold that."""
+    """Returns the node's text, edited to mean `wanted`. None if its style cannot express that."""
     if is_json:
         return json.dumps(wanted, ensure_ascii=False)
     written = text[node.start : node.end]
@@ -42,7 +42,7 @@ def edit_string(text: str, node: Node, wanted: str, *, in_flow: bool, is_json: b
 
 
 def _visible_spans(written: str, style: str) -> list[tuple[int, int]]:
-    """Where each character that is not white space is written. Styles differ only in the rest."""
+    """Returns the span of each non-blank character. YAML's styles differ only in white space."""
     properties = _PROPERTIES.match(written)
     start, end = properties.end() if properties else 0, len(written)
     if style in ("|", ">"):

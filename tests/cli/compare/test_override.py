@@ -1,4 +1,4 @@
-"""Giving a policy back after other writers, lost answers and a killed process."""
+"""Restoring a policy after other writers, lost responses and a killed process."""
 
 import copy
 
@@ -92,7 +92,7 @@ async def test_an_edit_during_the_comparison_stays(lent):
 
 
 @pytest.mark.parametrize("switches_again", [False, True])
-async def test_the_original_outlasts_the_loss_of_its_annotation(lent, switches_again):
+async def test_the_original_spec_is_restored_even_if_its_annotation_is_lost(lent, switches_again):
     lent.api.policy["metadata"]["annotations"] = {}
     if switches_again:
         await lent.set(spec(3))
@@ -100,13 +100,13 @@ async def test_the_original_outlasts_the_loss_of_its_annotation(lent, switches_a
     assert lent.api.state == (1, {}, True)
 
 
-async def test_a_lost_answer_does_not_cut_the_restoration_short(lent):
+async def test_a_lost_response_does_not_stop_the_restoration(lent):
     lent.api.loses_an_answer = True
     assert await lent.restore() == "Restored policy chat."
     assert lent.api.state == (1, {}, True)
 
 
-async def test_a_switch_whose_answer_was_lost_is_taken_back(lent):
+async def test_a_switch_whose_response_was_lost_is_reverted(lent):
     lent.api.loses_an_answer = True
     with pytest.raises(ApiError):
         await lent.set(spec(3))

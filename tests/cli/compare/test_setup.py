@@ -1,4 +1,4 @@
-"""What `compare` settles before it restarts a pod."""
+"""What `compare` checks before it restarts a pod."""
 
 import json
 
@@ -28,7 +28,7 @@ def graph(**annotations):
     return read_graph(dgd)
 
 
-def test_a_file_gives_only_its_limits_and_the_graph_keeps_its_way_of_rolling_out():
+def test_a_file_gives_only_its_limits_and_the_graph_keeps_its_rollout_settings():
     spec = "mode: Audit\n  tuning: {mode: Recommend, ttft: 1s}\n  decode: {requestLimit: 8}"
     current = policy("rollout: {allowDowntime: true}\n  defaults: {requestLimit: 1}")
     setting = arms.setting("b.yaml", policy(spec, target="{selector: {}}"), graph(), (current,))
@@ -50,7 +50,7 @@ def test_the_objective_is_that_of_the_model_and_the_strictest_class():
     assert prepare._objective(advising, graph(), "big") == Objective(2)
 
 
-def test_the_current_setting_holds_what_the_tuner_applied():
+def test_the_current_setting_includes_the_tuned_limits():
     current = policy("decode: {requestLimit: 8}\n  tuning: {mode: Apply, ttft: 1s}")
     tuned = graph(**{TUNED_ANNOTATION: json.dumps({"decode": {"requestLimit": 20}})})
     setting = arms.setting("current", None, tuned, (current,))
@@ -71,19 +71,19 @@ def test_a_selector_gives_no_limits_and_sheds_nothing_under_a_compared_setting()
 
 
 @pytest.mark.parametrize("tuning", ["{mode: Disabled}", "{mode: Apply, ttft: 1s}"])
-def test_the_current_setting_stays_exempt_from_a_weaker_objective(tuning):
+def test_the_current_setting_stays_exempt_from_a_lower_precedence_objective(tuning):
     lower = policy("tuning: {ttft: 1s}", target="{selector: {}}")
     setting = arms.setting("current", None, graph(), (policy(f"tuning: {tuning}"), lower))
     assert setting.spec["tuning"] == {"mode": "Disabled"}
 
 
-def test_no_setting_is_called_none_while_a_ceiling_holds_an_objective():
+def test_the_setting_none_is_refused_while_a_ceiling_requires_an_objective():
     ceiling = parse_policy(dgds.cluster_policy("ceiling", maximum={"ttft": "1s"}))
     with pytest.raises(CommandError, match="policy cdap/ceiling requires an objective"):
         arms.setting("none", None, graph(), (ceiling,))
 
 
-def test_a_weaker_policy_that_is_suspended_would_not_bring_its_limits_back():
+def test_a_suspended_policy_of_lower_precedence_is_refused():
     lower = policy("suspend: true\n  defaults: {requestLimit: 1}", target="{selector: {}}")
     with pytest.raises(CommandError, match="is suspended"):
         arms.setting("none", None, graph(), (policy("rollout: {}"), lower))
@@ -110,10 +110,10 @@ def test_a_graph_under_audit_is_refused():
 
 @pytest.mark.parametrize(
     ("text", "problem"),
-    [(samples.GRAPH, "must hold one policy"), (samples.policy("decod: {}"), ":6: .*`decode`")],
+    [(samples.GRAPH, "must contain one policy"), (samples.policy("decod: {}"), ":6: .*`decode`")],
     ids=["no-policy", "misspelt"],
 )
-def test_a_file_must_hold_one_valid_policy(tmp_path, text, problem):
+def test_a_file_must_contain_one_valid_policy(tmp_path, text, problem):
     (tmp_path / "b.yaml").write_text(text)
     with pytest.raises(CommandError, match=problem):
         arms.read_policy(str(tmp_path / "b.yaml"))
@@ -133,5 +133,5 @@ async def test_a_missing_or_failing_load_generator_is_explained():
     with pytest.raises(CommandError, match="`compare` extra"):
         find_program("/absent/aiperf")
     aiperf = Aiperf(find_program("echo"), "http://127.0.0.1:1", "m", "m", ["--extra"])
-    with pytest.raises(CommandError, match=r"recorded 0 of 2 requests. It said:\n.*--extra"):
+    with pytest.raises(CommandError, match=r"recorded 0 of 2 requests. Its log ends:\n.*--extra"):
         await aiperf.send(Workload(8, 8, 1, 1, 0, 1.0, None), [0.1, 1.2])

@@ -18,7 +18,7 @@ def namespaces(result):
     return [each["namespace"] for each in result.graphs]
 
 
-def test_a_destination_is_the_namespace_of_what_names_none(check, monkeypatch):
+def test_the_destination_namespace_applies_to_objects_that_name_none(check, monkeypatch):
     monkeypatch.setenv("PATH", "")  # A plain directory needs no kustomize.
     own = {"apps/own.yaml": graph(name="own", namespace="mine")}
     result = check(APP | own | {"a.yaml": application("apps")})
@@ -57,7 +57,7 @@ def test_a_file_in_the_folder_overrides_the_application(check):
         ({"recurse": True, "include": "graph.yaml"}, None),
     ],
 )
-def test_only_the_files_that_it_takes_protect(check, directory, wanted):
+def test_only_policies_in_the_files_that_argo_reads_protect_a_graph(check, directory, wanted):
     files = {
         "apps/graph.yaml": graph(),
         "apps/limits/p.yaml": limit("6", name="p, namespace: models"),
@@ -65,7 +65,7 @@ def test_only_the_files_that_it_takes_protect(check, directory, wanted):
     assert check(files | {"a.yaml": application("apps", directory=directory)}).limits() == [wanted]
 
 
-def test_the_sources_of_one_application_serve_each_other(check):
+def test_a_policy_applies_across_the_sources_of_one_application(check):
     sources = [{"repoURL": "https://example.org/deploy", "path": each} for each in ("one", "two")]
     files = {"one/a.yaml": graph(), "two/a.yaml": stream(graph(name="two"), limit(6))}
     assert check(files | {"a.yaml": application("", spec={"sources": sources})}).limits() == [
@@ -74,7 +74,7 @@ def test_the_sources_of_one_application_serve_each_other(check):
     ]
 
 
-def test_a_policy_for_one_destination_cluster_does_not_serve_another(check):
+def test_a_policy_for_one_destination_cluster_does_not_apply_in_another(check):
     def order(path, cluster):
         return application(path, cluster + path, spec={"destination": {"name": cluster}})
 
@@ -83,7 +83,7 @@ def test_a_policy_for_one_destination_cluster_does_not_serve_another(check):
     assert check(files).limits() == [6, None]
 
 
-def test_a_namespace_that_it_creates_has_its_labels(check):
+def test_a_namespace_that_argo_creates_has_its_labels(check):
     sync = {
         "syncOptions": ["CreateNamespace=true"],
         "managedNamespaceMetadata": {"labels": {"tier": "gold"}},
@@ -132,7 +132,7 @@ def application_set(path, *generators):
     ],
     ids=["plugin", "moved", "other-plugin", "remote", "chart", "jsonnet", "set", "other-set"],
 )
-def test_what_is_not_built_is_a_warning_where_it_may_hold_a_graph(check, files, rules):
+def test_an_unbuilt_source_is_a_warning_if_it_may_contain_a_graph(check, files, rules):
     assert check(APP | files).rules == rules
 
 

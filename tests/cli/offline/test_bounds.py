@@ -93,7 +93,7 @@ def test_nothing_is_fetched_or_run_and_the_rest_is_still_built(check, fields):
 
 
 @pytest.mark.parametrize("name", ["$(touch ran); x", "--help", "github.com", "a@b:c"])
-def test_an_odd_name_is_only_a_name(check, name):
+def test_an_odd_file_name_is_read_as_a_plain_path(check, name):
     files = {f"{name}/{name}.yaml": graph(), "f.yaml": flux(name, targetNamespace="eu")}
     result = check(files)
     assert (result.rules, result.graphs[0]["namespace"]) == ([], "eu")

@@ -7,7 +7,7 @@ from dgd_admission.api.parse import parse_policy
 from dgd_admission.cli.offline.catalog import Definition, InputCatalog
 from dgd_admission.graph.model import Graph
 
-REACHES = [("default", "a.yaml")]
+SCOPES = [("default", "a.yaml")]
 
 
 def catalog_of(selectors):
@@ -15,7 +15,7 @@ def catalog_of(selectors):
     for number, selector in enumerate(selectors):
         metadata = {"namespace": "default", "name": f"p{number}"}
         policy = parse_policy({"metadata": metadata, "spec": {"target": {"selector": selector}}})
-        catalog.add_policy(Definition(policy, None, REACHES))
+        catalog.add_policy(Definition(policy, None, SCOPES))
     return catalog
 
 
@@ -41,9 +41,9 @@ def test_no_policy_that_targets_a_graph_is_missed():
     for each in (graph(labels()) for _ in range(50)):
         expected = {d for d in catalog.definitions if targets(d.policy, each)}
         assert expected
-        assert expected <= {alike[0] for alike in catalog.policies_for(each, REACHES)}
+        assert expected <= {alike[0] for alike in catalog.policies_for(each, SCOPES)}
 
 
 def test_a_label_that_all_selectors_share_does_not_make_them_all_candidates():
     catalog = catalog_of({"matchLabels": {"app": "llm", "model": str(n)}} for n in range(500))
-    assert len(list(catalog.policies_for(graph({"app": "llm", "model": "7"}), REACHES))) <= 2
+    assert len(list(catalog.policies_for(graph({"app": "llm", "model": "7"}), SCOPES))) <= 2

@@ -156,10 +156,10 @@ LIMITS = f"[{{name: {REQUEST}, value: '8'}}]"
         (MERGED.partition("\n")[2], "apiVersion: must be nvidia.com/v1alpha1"),
         (GRAPH.replace("\nspec:", "\nSpec:"), "did you mean `spec`?"),
         (MERGED.replace("services:", "service:"), "did you mean `services`?"),
-        (GRAPH.replace("args:", "arg:"), "arg: holds dynamo.vllm, but is not read"),
+        (GRAPH.replace("args:", "arg:"), "arg: contains dynamo.vllm, but is not read"),
         (
             f"{MERGED}      env: {LIMITS}\n",
-            f":19: error: spec.services.decode.env: holds {REQUEST}",
+            f":19: error: spec.services.decode.env: contains {REQUEST}",
         ),
         (f"{MERGED}  env: {LIMITS}\n", "v1alpha1 calls this field `envs`"),
         (f"{GRAPH}  envs: {LIMITS}\n", "v1beta1 calls this field `env`"),
@@ -167,7 +167,7 @@ LIMITS = f"[{{name: {REQUEST}, value: '8'}}]"
     ids=lambda text: "" if "\n" in text else text,
 )
 @pytest.mark.parametrize("command", ["check", "render --workloads"])
-def test_a_slip_that_would_hide_a_graph_or_its_limits_exits_2(cli, command, content, problem):
+def test_a_mistake_that_would_hide_a_graph_or_its_limits_exits_2(cli, command, content, problem):
     result = cli(*command.split(), "-", stdin=content)
     assert (result.code, result.err.count(problem)) == (2, 1)
 
@@ -187,13 +187,13 @@ def test_a_graph_without_a_name_is_still_checked(cli):
     ],
     ids=["generated-name", "placeholder", "newer-field", "anchors"],
 )
-def test_what_hides_nothing_is_no_slip(cli, content):
+def test_an_unknown_field_that_hides_no_limit_is_accepted(cli, content):
     result = cli("check", "-", stdin=content)
     assert (result.code, result.err) == (0, "")
 
 
 @needs_corpus
-def test_nvidias_own_manifests_have_no_slip(cli):
+def test_nvidias_own_manifests_have_no_structural_problem(cli):
     result = cli("check", CORPUS)
     assert (result.code, result.err) == (0, "")
 
@@ -211,13 +211,13 @@ def test_input_that_is_absent_empty_or_too_large_exits_2(cli, monkeypatch):
     assert result.code == 2
     assert result.err.splitlines() == [
         "absent.yaml: error: cannot be read: no such file or directory",
-        "docs: error: holds no .yaml, .yml, .json file",
+        "docs: error: contains no .yaml, .yml, .json file",
         "<stdin>: error: is empty; did the command before the pipe fail?",
         "big.yaml: error: is larger than the limit of 1 MiB; split it",
     ]
 
 
-def test_a_folder_may_hold_other_things_and_a_file_counts_once(cli):
+def test_a_folder_may_contain_unrelated_files_and_a_file_counts_once(cli):
     files = {
         "a.yaml": GRAPH,
         "request.yaml": "apiVersion: nvidia.com/v1beta1\nkind: DynamoGraphDeploymentRequest\n",
@@ -261,7 +261,7 @@ def test_a_policy_that_applies_to_nothing_is_noted(cli):
     assert "from policy limits, and not from policy all" in cli("check", "-", stdin=beaten).err
 
 
-def test_github_annotations_escape_what_would_end_them(cli):
+def test_github_annotations_escape_their_delimiters(cli):
     files = {"a,b%.yaml": BROKEN, "c.yaml": "[\n"}
     out = cli("check", "-o", "github", *files, files=files).out
     assert "::error file=a%2Cb%25.yaml,line=21,title=active-cap-above-capacity::decode: " in out

@@ -26,7 +26,7 @@ def fleet(**spec):
     return dgds.cluster_policy(**{"defaults": {"requestLimit": "auto"}} | spec)
 
 
-def test_it_reaches_the_namespaces_that_have_its_labels(cli):
+def test_a_cluster_policy_applies_in_the_namespaces_that_it_selects(cli):
     files = {
         "platform/all.yaml": text(
             fleet(target=SELECTS, maximum={"requestLimit": 32}),
@@ -51,7 +51,7 @@ def test_explain_says_which_policy_gave_each_value(cli):
     assert "cdap/fleet: spec.maximum.queueLimit" in out
 
 
-def test_a_namespace_that_the_input_lacks_is_doubt_unless_its_name_decides(cli):
+def test_a_missing_namespace_is_reported_unless_it_is_selected_by_name(cli):
     result = cli("check", "-o", "json", "-", stdin=text(fleet(target=SELECTS), chat()))
     assert (result.code, result.rules) == (0, ["unknown-namespace"])
     assert cli("render", "-", stdin=text(fleet(target=SELECTS), chat())).code != 0
@@ -77,14 +77,14 @@ def test_a_number_above_the_ceiling_is_one_error(cli, above):
     assert (result.code, result.rules) == (1, ["limit-above-maximum"])
 
 
-def test_a_namespace_that_kustomize_gives_it_is_ignored_as_the_api_server_does(cli):
+def test_a_cluster_policys_namespace_is_ignored_as_the_api_server_does(cli):
     placed = fleet()
     placed["metadata"]["namespace"] = "other"
     assert cli("check", "-o", "json", "-", stdin=text(placed, chat())).limits() == [256]
 
 
 @pytest.mark.parametrize(
-    ("policy", "says"),
+    ("policy", "message_part"),
     [
         (fleet(maximum={"requestLimt": 4}), "did you mean `requestLimit`?"),
         (fleet(tuning={"mode": "Apply", "ttft": "1s"}), "use a policy in its namespace"),
@@ -95,13 +95,13 @@ def test_a_namespace_that_kustomize_gives_it_is_ignored_as_the_api_server_does(c
         (dgds.policy("chat", maximum={"requestLimit": 4}), "spec.maximum: unknown field"),
     ],
 )
-def test_a_slip_is_named(cli, policy, says):
+def test_a_mistake_in_a_cluster_policy_is_named(cli, policy, message_part):
     result = cli("check", "-", stdin=text(policy, chat()))
-    assert (result.code, says in result.err) == (2, True), result.err
+    assert (result.code, message_part in result.err) == (2, True), result.err
 
 
 @pytest.mark.parametrize(
-    ("config", "says"),
+    ("config", "message_part"),
     [
         ('{"backend": "vllm"}', "never adds a replica"),
         ('{"optimization_target": "latency"}', "under 40%"),
@@ -110,11 +110,11 @@ def test_a_slip_is_named(cli, policy, says):
         ('{"advisory": true}', None),
     ],
 )
-def test_a_planner_that_shedding_would_mislead_is_warned_of(cli, config, says):
+def test_a_planner_that_shedding_would_mislead_is_warned_of(cli, config, message_part):
     dgd = chat()
     main = dgds.container(["python3", "-m", "dynamo.planner"], ["--config", config])
     dgd["spec"]["components"].append(dgds.component("planner", "planner", main))
 
     findings = cli("check", "-o", "json", "-", stdin=text(dgd, fleet())).findings
-    assert [says in each["message"] for each in findings] == [True] * bool(says)
+    assert [message_part in each["message"] for each in findings] == [True] * bool(message_part)
     assert cli("check", "-o", "json", "-", stdin=text(dgd)).findings == []

@@ -56,14 +56,14 @@ def test_a_graph_is_checked_once_with_its_patches_and_namespace(check, listing):
     assert result.graphs[0]["appliedBy"] == "Flux Kustomization apps in clusters/eu/apps.yaml"
 
 
-def test_its_names_replace_the_folders_own_and_its_patches_come_last(check):
+def test_flux_names_replace_the_folders_own_and_flux_patches_come_last(check):
     own = kustomization("graph.yaml", namePrefix="a-", patches=[more_args("--max-num-seqs=1")])
     order = flux("apps", namePrefix="b-", nameSuffix="-c", patches=[more_args("--max-num-seqs=2")])
     result = check({"apps/graph.yaml": graph(), "apps/kustomization.yaml": own, "f.yaml": order})
     assert (names(result), result.limits("maxNumSeqs")) == (["default/b-chat-c"], [2])
 
 
-def test_its_images_decide_the_version_and_its_labels_the_policy(check):
+def test_flux_images_decide_the_version_and_flux_labels_the_policy(check):
     image = {"name": "example.org/vllm-runtime", "newTag": "1.4.0"}
     order = flux("apps", images=[image], commonMetadata={"labels": {"size": "s"}})
     selecting = limit(6, target="{selector: {matchLabels: {size: s}}}")
@@ -85,13 +85,13 @@ def test_a_component_protects_only_the_cluster_that_turns_it_on(check):
     assert (result.limits(), result.rules, result.err) == ([6, None], ["unprotected-pool"], "")
 
 
-def test_the_target_namespace_decides_which_cluster_policy_binds(check):
+def test_the_target_namespace_decides_which_cluster_policy_applies(check):
     files = {"apps/graph.yaml": graph(), "p.yaml": fleet(9, **{"kubernetes.io/metadata.name": "a"})}
     orders = stream(*(flux("apps", each, targetNamespace=each) for each in "ab"))
     assert check(files | {"f.yaml": orders}).limits() == [9, None]
 
 
-def test_a_policy_serves_the_whole_of_its_cluster_and_no_other(check):
+def test_a_policy_applies_in_the_whole_of_its_cluster_and_no_other(check):
     files = {
         "apps/graph.yaml": graph(),
         "other/all.yaml": stream(graph(name="other"), fleet(9)),
@@ -112,7 +112,7 @@ def test_one_clusters_ceiling_does_not_refuse_anothers_policy(check):
     assert (result.limits(), result.rules) == ([40, 2], [])
 
 
-def test_a_bootstrap_applies_itself_and_its_patches_reach_the_others(check):
+def test_a_bootstrap_applies_itself_and_patches_nested_kustomizations(check):
     operations = json.dumps([{"op": "add", "path": "/spec/targetNamespace", "value": "deep"}])
     outer = flux("./fleet", "fleet", patches=[{"target": {"name": "apps"}, "patch": operations}])
     files = APP | bootstrap("site") | {"site/fleet.yaml": outer, "fleet/apps.yaml": flux("./apps")}
@@ -153,7 +153,7 @@ def test_under_a_bootstrap_a_policy_that_nothing_applies_protects_nothing(check,
     ],
     ids=["json", "ignored", "nested-ignore", "source-ignore", "annotation"],
 )
-def test_a_policy_that_flux_passes_over_protects_nothing(check, files):
+def test_a_policy_that_flux_skips_protects_nothing(check, files):
     assert check(files | {"apps/graph.yaml": graph(), "f.yaml": flux("apps")}).limits() == [None]
 
 
@@ -194,7 +194,7 @@ def test_variables_come_from_another_build_of_the_same_cluster(check):
     assert result.limits("maxNumSeqs") == [12, 24, None]
 
 
-def test_flux_comes_before_the_shell_unless_the_graph_opts_out(check):
+def test_flux_substitutes_before_the_shell_unless_the_graph_opts_out(check):
     script = GRAPH.replace("128", "${SEQS:=200}")
     order = {"f.yaml": flux("apps", postBuild={"substitute": {"SEQS": "24"}})}
     mark = "  name: chat\n  labels: {kustomize.toolkit.fluxcd.io/substitute: disabled}\n"
@@ -203,7 +203,7 @@ def test_flux_comes_before_the_shell_unless_the_graph_opts_out(check):
     assert sizes == [[24], [200], [200]]
 
 
-def test_a_variable_alone_is_a_number_which_suits_a_policy_and_no_argument(check):
+def test_a_lone_variable_becomes_a_number_which_suits_a_policy_but_not_an_argument(check):
     order = {"f.yaml": flux("apps", postBuild={"substitute": {"SIZE": "7"}})}
     assert check(APP | order | {"apps/policy.yaml": limit("'${SIZE}'")}).limits() == [7]
     result = check({"apps/graph.yaml": graph("--max-num-seqs", "${SIZE}")})
@@ -213,7 +213,7 @@ def test_a_variable_alone_is_a_number_which_suits_a_policy_and_no_argument(check
 @pytest.mark.parametrize(
     ("written", "rule"), [("${MODEL}", "unset-variable"), ("${MODELS[0]}", "not-built")]
 )
-def test_a_shells_variable_that_flux_would_take_is_named(check, written, rule):
+def test_a_shell_variable_that_flux_would_substitute_is_named(check, written, rule):
     files = {"apps/graph.yaml": GRAPH.replace("'Qwen/Qwen3-0.6B'", f"x{written}")}
     result = check(files | {"f.yaml": flux("apps", postBuild={"substitute": {"A": "b"}})})
     assert (result.rules, "MODEL" in result.findings[0]["message"]) == ([rule], True)
@@ -270,14 +270,14 @@ def test_what_cannot_be_built_is_a_warning_and_is_checked_as_it_is_written(check
     assert check({}, "--strict").code == 1
 
 
-def test_without_kustomize_its_settings_are_said_to_be_unchecked(check, monkeypatch):
+def test_without_kustomize_flux_settings_are_reported_as_unchecked(check, monkeypatch):
     monkeypatch.setenv("PATH", "")
     result = check(APP | {"f.yaml": flux("apps")})
     assert (result.rules, result.limits()) == (["not-built"], [6])
 
 
 @pytest.mark.parametrize("path", ["./", "./apps", "./deploy"])
-def test_a_path_in_another_repository_is_not_taken_for_one_of_ours(check, path):
+def test_a_path_in_another_repository_is_not_resolved_in_the_input(check, path):
     tenant = stream(
         repository("shop", "https://example.org/shop/web"),
         flux(path, "shop", source="shop", targetNamespace="shop"),
@@ -328,7 +328,7 @@ def test_an_excluded_path_or_object_is_not_followed(check):
 
 
 @pytest.mark.parametrize("value", [None, 3, "x", [3, {"a": []}], {"a": [], "name": {}}, "a\0b"])
-def test_fields_of_the_wrong_type_end_in_a_verdict(check, value):
+def test_fields_of_the_wrong_type_do_not_crash_the_check(check, value):
     keys = ("sourceRef", "images", "postBuild", "commonMetadata", "dependsOn", "kubeConfig")
     more = ("patches", "components", "patchesJson6902", "targetNamespace")
     orders = (

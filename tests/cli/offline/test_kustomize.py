@@ -100,7 +100,7 @@ def test_a_generated_config_map_and_a_component_are_part_of_the_build(cli):
     ],
     ids=["hash", "prefix"],
 )
-def test_a_config_map_that_is_renamed_behind_a_graphs_back_is_named(cli, fields):
+def test_a_reference_to_a_config_map_that_kustomize_renames_is_reported(cli, fields):
     gate = f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: gate}}\ndata: {{{REQUEST}: '40'}}\n"
     files = base(f"{BASE}          envFrom: [configMapRef: {{name: gate}}]\n")
     files |= overlay("eu", **fields) | {"eu/gate.yaml": gate}
@@ -115,7 +115,7 @@ def test_one_overlays_policy_does_not_protect_another(cli):
 
 
 @pytest.mark.parametrize("listing", [{}, {"policies/kustomization.yaml": "resources: [all.yaml]"}])
-def test_policies_that_are_kept_apart_serve_every_build(cli, listing):
+def test_policies_in_a_build_of_their_own_apply_to_every_build(cli, listing):
     files = base() | overlay("prod") | {"policies/all.yaml": limit(7)} | listing
     assert cli("check", "-o", "json", ".", files=files).limits() == [7]
 
@@ -135,7 +135,7 @@ def test_a_renamed_graph_leaves_its_policy_without_a_target(cli, field, name):
     assert f"kustomize renames chat to {name}" in finding["message"]
 
 
-def test_a_build_that_fails_is_an_error_only_where_it_concerns_us(cli):
+def test_a_failed_build_is_an_error_only_if_it_mentions_a_dgd_or_policy(cli):
     files = {"web/kustomization.yaml": "resources: [gone.yaml]\n", "a.yaml": GRAPH}
     assert cli("check", "--strict", ".", files=files).code == 0
     result = cli("check", ".", files=base() | overlay("prod", resources=["../base", "absent.yaml"]))
@@ -149,7 +149,7 @@ def test_a_flux_kustomization_is_not_built(cli):
     assert cli("check", ".", files={"kustomization.yaml": flux, "a.yaml": BROKEN}).code == 1
 
 
-def test_without_the_program_it_says_what_was_not_checked(cli, monkeypatch):
+def test_without_kustomize_check_reports_what_was_not_checked(cli, monkeypatch):
     monkeypatch.setenv("PATH", "")
     files = base(BASE, limit(7)) | overlay("prod", arguments("--max-num-seqs", "96"))
     result = cli("check", "-o", "json", ".", files=files)
@@ -161,7 +161,7 @@ def test_without_the_program_it_says_what_was_not_checked(cli, monkeypatch):
 
 
 @pytest.mark.parametrize("patch", [REPLICAS, arguments("--max-num-seqs", "96")])
-def test_a_patch_that_no_kustomization_lists_is_not_judged_or_edited(cli, patch):
+def test_a_patch_that_no_kustomization_lists_is_not_checked_or_edited(cli, patch):
     files = {"a.yaml": stream(BASE, limit(7)), "flux/patch.yaml": patch}
     result = cli("check", "-o", "json", ".", files=files)
     assert (result.code, result.rules, result.limits()) == (0, ["not-checked"], [7])
@@ -170,7 +170,7 @@ def test_a_patch_that_no_kustomization_lists_is_not_judged_or_edited(cli, patch)
     assert REQUEST in Path("a.yaml").read_text()
 
 
-def test_a_dgd_with_no_command_is_no_patch_of_its_namesake_in_another_namespace(cli):
+def test_a_dgd_with_no_command_is_not_a_patch_of_a_dgd_in_another_namespace(cli):
     whole, bare = (
         each | {"metadata": {"name": "chat", "namespace": namespace}}
         for each, namespace in zip(map(yaml.safe_load, (BASE, REPLICAS)), "ab", strict=True)
@@ -217,7 +217,7 @@ def test_render_in_place_keeps_the_names_that_kustomize_will_hash(cli):
     assert "engine-" not in graph
 
 
-def test_render_in_place_takes_limits_out_of_the_base_again(cli):
+def test_render_in_place_removes_limits_from_the_base_again(cli):
     files = base() | overlay("us", own_policy=limit(7), commonAnnotations={"team": "ml"})
     assert cli("render", "-i", ".", files=files).err == "changed base/graph.yaml\n"
     assert (

@@ -1,4 +1,4 @@
-"""Repositories as people keep them: charts, links, encrypted values and unrelated files."""
+"""Real repositories: charts, links, encrypted values and unrelated files."""
 
 import subprocess
 from pathlib import Path
@@ -151,7 +151,7 @@ ONLY_ARGS = "{containers: [{name: main, args: [--max-num-seqs, '8']}]}"
     ],
     ids=["patch-of-replicas", "patch-of-args", "stray-template", "sealed-config-map"],
 )
-def test_a_file_that_is_not_all_that_it_seems_does_not_fail_its_folder(cli, text, rules):
+def test_an_odd_unrelated_file_does_not_fail_its_folder(cli, text, rules):
     files = {"mixed.yaml": text, "other.yaml": GRAPH.replace("name: chat", "name: b")}
     result = cli("check", "-o", "json", ".", files=files)
     assert (result.code, result.rules) == (0, rules)

@@ -56,7 +56,7 @@ def test_an_old_frontend_ignores_the_neighbours_own_router(check):
     assert RULE in check(files(LIVE, chat, other("chat-vectors", OWN_ROUTER))).rules
 
 
-def test_render_goes_by_names_except_for_standalone_mode(cli):
+def test_render_finds_neighbours_by_name_prefix_except_for_standalone_mode(cli):
     written = files(LIVE, CHAT, other("chat-vectors"))
     out = cli("render", ".", files=written).out
     assert ("round-robin" in out, "DYN_ROUTER_REPLICA_SYNC" in out) == (True, False)
@@ -66,7 +66,7 @@ def test_render_goes_by_names_except_for_standalone_mode(cli):
     assert (result.code, "DYN_ROUTER_REPLICA_SYNC" in result.out) == (0, False)
 
 
-def test_a_lookup_does_not_go_through_the_namespace():
+def test_finding_neighbours_does_not_scan_the_whole_namespace():
     looks = []
 
     class Scope(str):
@@ -83,23 +83,23 @@ def test_a_lookup_does_not_go_through_the_namespace():
 
 
 @pytest.mark.parametrize(
-    ("manifests", "said", "holds"),
+    ("manifests", "line", "protects"),
     [
         ([CHAT], "for which frontend gets the kv router", True),
-        ([CHAT, other("chat-vectors")], f"Live cannot hold `ttft` in worker [{RULE}]", False),
-        ([dgds.dgd("chat", worker())], "Live cannot hold the objective in any pool", False),
+        ([CHAT, other("chat-vectors")], f"Live cannot meet `ttft` in worker [{RULE}]", False),
+        ([dgds.dgd("chat", worker())], "Live cannot meet the objective in any pool", False),
         (
             [dgds.dgd("chat", frontend(envFrom=[{"configMapRef": {"name": "c"}}]), worker())],
-            "Live may be unable to hold `ttft` in worker",
+            "Live may be unable to meet `ttft` in worker",
             False,
         ),
         (
             [dgds.dgd("chat", frontend("--router-mode kv"), worker(), worker(TEXT, name="text"))],
-            "Live holds the objective in worker,",
+            "Live meets the objective in worker,",
             True,
         ),
     ],
 )
-def test_explain_says_what_live_holds_and_what_it_cannot(cli, manifests, said, contains):
+def test_explain_shows_which_objectives_live_can_meet(cli, manifests, line, protects):
     out = cli("explain", ".", files=files(LIVE, *manifests)).out
-    assert (said in out, "Live holds" in out) == (True, contains)
+    assert (line in out, "Live meets" in out) == (True, protects)

@@ -62,7 +62,7 @@ def test_a_later_render_updates_the_values_and_without_a_policy_restores_the_fil
     assert render("decode: {maxNumActiveSeqs: 16}") == first
     second = render("decode: {maxNumActiveSeqs: 24}")
     assert limits(cli, second) == limits(cli, second, "maxNumActiveSeqs") == [24]
-    assert "are taken out" in cli("render", "-i", "g.yaml").err
+    assert "are removed" in cli("render", "-i", "g.yaml").err
     assert Path("g.yaml").read_bytes() == saved
 
 

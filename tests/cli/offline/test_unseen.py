@@ -1,4 +1,4 @@
-"""Inputs in which a graph, a pool or a policy is not what it seems."""
+"""Inputs that could hide a graph, a pool or a policy from the check."""
 
 import json
 
@@ -33,7 +33,7 @@ def test_a_placeholder_in_a_policy_is_unknown_and_not_invalid(check, cli, spec):
     assert (check({}, "--require-limits").code, cli("render", ".").code) == (1, 1)
 
 
-def test_a_placeholder_excuses_no_other_mistake(check):
+def test_a_placeholder_does_not_hide_another_mistake(check):
     result = check({"a.yaml": policy("defaults: {requestLimit: $A, queueLimt: $B}")})
     assert (result.code, "did you mean `queueLimit`" in result.err) == (2, True)
 
@@ -60,7 +60,7 @@ METRICS = "spec:\n  resources:\n    - groupVersionKind: {kind: DynamoGraphDeploy
     ],
     ids=["values", "text", "policy", "patched", "argo", "values-from", "metrics", "reference"],
 )
-def test_a_graph_inside_another_object_is_said_to_be_unchecked(check, text, rules):
+def test_a_graph_inside_another_object_is_reported_as_unchecked(check, text, rules):
     result = check({"a.yaml": stream(graph(), limit(6)), "b.yaml": text}, "--strict")
     assert (result.code, result.rules) == (len(rules), rules)
 
@@ -127,7 +127,7 @@ def model(name, **labels):
     }
 
 
-def test_a_namespace_in_one_build_serves_the_others_unless_they_differ_on_it(check):
+def test_a_namespace_in_one_build_applies_to_others_unless_definitions_differ(check):
     result = check(model("a", tier="gold") | model("b") | {"p.yaml": fleet(9, tier="gold")})
     assert (result.limits(), result.rules) == ([9, 9], [])
     result = check(model("c", tier="tin"))
@@ -154,7 +154,7 @@ MORE_MEMORY = {"spec": {"containers": [{"name": "main", "resources": {}}]}}
     ],
     ids=["replicas", "frontend", "container", "whole", "another-worker"],
 )
-def test_a_merge_patch_that_takes_a_worker_away_is_named(check, components, rules):
+def test_a_merge_patch_that_removes_a_worker_is_named(check, components, rules):
     own = kustomization("../base", patches=[{"patch": merge_patch(*components)}])
     assert check(BASE | {"eu/kustomization.yaml": own}).rules == rules
 
@@ -201,7 +201,7 @@ def test_a_wildcard_among_namespaces_is_refused(check):
 @pytest.mark.parametrize(
     ("version", "fields", "cause"),
     [
-        ("v1beta1", {"type": "Prefill"}, "'Prefill' is no type, so Kubernetes refuses"),
+        ("v1beta1", {"type": "Prefill"}, "'Prefill' is not a type, so Kubernetes refuses"),
         ("v1beta1", {"type": "FRONTEND"}, "write `frontend`"),
         ("v1beta1", {"type": "aggregated"}, "the types are frontend, worker"),
         ("v1beta1", {"componentType": "worker"}, "v1beta1 calls this field `type`"),
@@ -211,7 +211,7 @@ def test_a_wildcard_among_namespaces_is_refused(check):
         ("v1alpha1", {"componentType": "default"}, None),
     ],
 )
-def test_a_slip_in_a_components_type_is_named(check, version, fields, cause):
+def test_a_mistake_in_a_components_type_is_named(check, version, fields, cause):
     spec = {"services": {"a": fields}}
     if version == "v1beta1":
         spec = {"components": [{"name": "a"} | fields]}
@@ -254,7 +254,7 @@ def test_overrides_that_are_not_json_stop_the_worker(check, text, is_refused):
         ),
     ],
 )
-def test_json_is_judged_as_the_shell_hands_it_over(check, script, is_refused):
+def test_json_is_checked_after_shell_expansion(check, script, is_refused):
     dgd = yaml.safe_load(graph(script))
     dgd["spec"]["components"][1]["podTemplate"]["spec"]["containers"][0]["command"] = ["sh", "-c"]
     assert ("is not JSON" in check({"a.yaml": yaml.safe_dump(dgd)}).out) == is_refused

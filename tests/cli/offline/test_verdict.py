@@ -30,7 +30,7 @@ def test_strict_fails_on_a_warning(cli):
     ],
     ids=["policy", "by-hand", "unknown", "rendered", "engine-queue"],
 )
-def test_a_limit_from_anywhere_protects(cli, text):
+def test_a_limit_from_any_source_protects_a_pool(cli, text):
     assert cli("check", "--require-limits", "-", stdin=text).code == 0
 
 
@@ -84,7 +84,7 @@ def test_what_is_missing_shows_in_every_format(cli, text, rule, words):
     assert cli("check", "--strict", "-", stdin=text).code == 1
 
 
-def test_a_typo_in_one_folder_is_not_hidden_by_a_namesake_in_another(cli):
+def test_a_typo_in_one_folder_is_not_hidden_by_the_same_name_in_another(cli):
     files = {"dev/g.yaml": GRAPH, "dev/p.yaml": policy(), "prod/g.yaml": GRAPH}
     files["prod/p.yaml"] = policy(target="{name: caht}")
     [finding] = cli("check", "-o", "json", ".", files=files).findings

@@ -17,13 +17,13 @@ from e2e.host.commands import free_port
         ("", "the name of a DGD"),
     ],
 )
-def test_a_bad_option_is_told_what_would_do(cli, capsysbinary, word, message):
+def test_a_bad_option_gets_an_example_of_a_valid_value(cli, capsysbinary, word, message):
     with pytest.raises(SystemExit, match="2"):
         cli("report", word)
     assert message in capsysbinary.readouterr().err.decode()
 
 
-def test_it_asks_for_a_prometheus(cli, monkeypatch):
+def test_the_report_requires_a_prometheus_url(cli, monkeypatch):
     monkeypatch.delenv("PROMETHEUS_URL", raising=False)
     code, _, err = cli("report", "-A")
     assert (code, "give --prometheus-url" in err) == (2, True)

@@ -47,7 +47,7 @@ def test_a_window_has_whole_steps_and_no_more_than_prometheus_allows(seconds, st
     assert len(window.steps) < 11_000
 
 
-def test_the_percentile_itself_is_met_and_a_near_miss_does_not_read_as_it():
+def test_exactly_the_percentile_is_met_and_a_near_miss_is_not_rounded_up():
     assert re.search(r"95\.0% +met", text(95, 5))
     assert re.search(r"99\.9% +met", text(99.9, 0.1, percentile=steady(99.9)))
     assert re.search(r"94\.9% +missed", text(94.99, 5.01))

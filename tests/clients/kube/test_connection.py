@@ -89,7 +89,7 @@ def tokens(server):
     return [each.headers["Authorization"].removeprefix("Bearer ") for each in server.requests]
 
 
-async def test_a_token_that_runs_out_is_renewed_before_it_is_sent(server, kubeconfig, plugin):
+async def test_an_expiring_token_is_renewed_before_it_is_sent(server, kubeconfig, plugin):
     plugin.issue("first", seconds=1)
     async with connect(kubeconfig(plugin.user)) as api:
         plugin.issue("second")
@@ -118,7 +118,7 @@ async def test_a_refused_token_is_renewed_and_the_request_repeated(server, kubec
     ],
     ids=["nothing", "another context", "another cluster", "a broken file"],
 )
-async def test_with_no_new_token_of_its_own_a_401_stands(server, kubeconfig, meanwhile):
+async def test_a_401_is_raised_if_the_token_cannot_be_renewed(server, kubeconfig, meanwhile):
     server.token = "second"
     async with connect(kubeconfig({"token": "first"})) as api:
         kubeconfig(**meanwhile)
@@ -136,7 +136,7 @@ async def test_with_no_new_token_of_its_own_a_401_stands(server, kubeconfig, mea
         ([BUSY | {"status": 403}], 1, True),
     ],
 )
-async def test_it_tries_again_when_the_server_asks(server, kubeconfig, answers, requests, fails):
+async def test_a_request_is_retried_after_retry_after(server, kubeconfig, answers, requests, fails):
     server.answers += answers
     async with connect(kubeconfig({})) as api:
         [result] = await asyncio.gather(get(api), return_exceptions=True)

@@ -39,7 +39,7 @@ def answer(code, message="no", **fields):
         ),
     ],
 )
-def test_an_answer_is_of_these_kinds_and_no_others(error, kinds):
+def test_each_error_response_has_exactly_the_expected_properties(error, kinds):
     assert {kind for kind in KINDS if getattr(error, kind)} == kinds
 
 

@@ -60,7 +60,7 @@ def replace_first(store):
     store.create("admin", SERVICE.new(Key("here", "second")))
 
 
-def test_it_goes_on_from_one_listing_until_the_resync(names, server, clock):
+def test_watches_continue_from_one_listing_until_the_resync(names, server, clock):
     replace_first(server.store)
     clock.advance(RESYNC - 1)
     assert (names.keys, names.listings) == ({("here", "second")}, 1)

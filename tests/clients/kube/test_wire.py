@@ -13,7 +13,7 @@ def test_one_absurdly_nested_item_leaves_the_others_readable():
     assert too_deep(deep)
 
 
-def test_the_depth_limit():
+def test_only_values_beyond_the_depth_limit_are_too_deep():
     assert not too_deep(decode(nested(MAX_DEPTH)))
     assert too_deep(decode(nested(MAX_DEPTH + 2)))
 

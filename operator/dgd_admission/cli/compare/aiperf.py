@@ -1,4 +1,4 @@
-"""NVIDIA's aiperf as the load generator. It replays our schedule, and we read its records."""
+"""Generates load with NVIDIA's aiperf, which replays our schedule and records each request."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ from dgd_admission.api.names import Json
 from dgd_admission.cli.compare.report.figures import Outcome, Request, Workload
 from dgd_admission.cli.errors import CommandError
 
-# 529 by default. The frontend can be set to send another, and some routers' rejections are 503.
+# A frontend rejects with 529 unless configured otherwise, and some routers reject with 503.
 _OVERLOADED = (429, 503, 529)
 _MIN_REQUEST_TIMEOUT = 120
 _START_AND_STOP_SECONDS = 900
@@ -27,7 +27,7 @@ _LOG_LINES = 15
 
 class Sent(NamedTuple):
     started: float
-    """The Unix time from which the requests' moments count."""
+    """The Unix time at which the run began. The requests' times are relative to it."""
     requests: list[Request]
 
 
@@ -61,12 +61,12 @@ class Aiperf:
             (folder / "trace.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
             deadline = arrivals[-1] + timeout + _START_AND_STOP_SECONDS
             await _run(self._command(folder, timeout), folder, deadline)
-            # Not the exit code: aiperf fails a run in which every request was rejected.
+            # The exit code is ignored: aiperf fails a run in which every request was rejected.
             exported = folder / "profile_export.jsonl"
             lines = exported.read_text().splitlines() if exported.exists() else []
             if len(lines) != len(arrivals):
                 log = (folder / "log").read_text(errors="replace").splitlines()[-_LOG_LINES:]
-                problem = f"aiperf recorded {len(lines)} of {len(arrivals)} requests. It said:"
+                problem = f"aiperf recorded {len(lines)} of {len(arrivals)} requests. Its log ends:"
                 raise CommandError("\n".join([problem, *log]))
         return read_records([json.loads(line) for line in lines], arrivals)
 
@@ -98,7 +98,7 @@ async def _run(command: Sequence[str], folder: Path, deadline: float) -> None:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(child.wait(), deadline)
     finally:
-        # Its services ignore SIGTERM, and the load must stop before the limits are put back.
+        # aiperf's services ignore SIGTERM, and the load must stop before the policy is restored.
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(child.pid, signal.SIGKILL)
         await child.wait()
@@ -125,7 +125,7 @@ def _request(record: Json, due: float, started: float) -> Request:
         return values[name] / 1000 if name in values else None
 
     times, error = record["metadata"], record.get("error")
-    # The wait for one of the client's own connections is not the server's doing.
+    # Time spent waiting for a connection in the client is not the server's latency.
     blocked = seconds("http_req_blocked") or 0
     sent = times["request_start_ns"] / 1e9 - started + blocked
     ended, ttft = times["request_end_ns"] / 1e9 - started, seconds("time_to_first_token")

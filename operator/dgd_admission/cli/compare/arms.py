@@ -1,4 +1,4 @@
-"""The two settings to compare, as policies for the one graph."""
+"""Turns each of the two settings to compare into a policy for the one graph."""
 
 from dataclasses import dataclass
 
@@ -25,29 +25,29 @@ class ArmSetting:
 
 
 def read_policy(name: str) -> Policy | None:
-    """The policy in a file. None for the two settings that need no file."""
+    """Reads the policy in a file. Returns None for `current` and `none`, which need no file."""
     if name in (CURRENT, NONE):
         return None
     inputs = read_inputs([name])
     if inputs.unreadable:
         raise CommandError("\n".join(f"{place(f, n)}: {why}" for f, n, why in inputs.unreadable))
     if len(inputs.policies) != 1:
-        raise CommandError(f"{name} must hold one policy, and holds {len(inputs.policies)}")
+        raise CommandError(f"{name} must contain one policy, and contains {len(inputs.policies)}")
     return inputs.policies[0]
 
 
 def setting(name: str, policy: Policy | None, graph: Graph, policies: Ranked) -> ArmSetting:
-    """A policy's limits, enforced on `graph` alone, with no tuner to move them."""
+    """Returns a policy's limits as a spec that targets only `graph`, with the tuner turned off."""
     if auditing := next((each for each in policies if each.audits), None):
         raise CommandError(
-            f"policy {auditing.ref} is in Audit, which would not take the compared "
-            "limits out again; set it to Enforce, or compare on a copy of the DGD"
+            f"policy {auditing.ref} is in Audit, so it would not remove the compared "
+            "limits afterwards; set it to Enforce, or compare on a copy of the DGD"
         )
     if suspended := next((each for each in policies if each.spec.suspend), None):
         raise CommandError(f"policy {suspended.ref} is suspended; resume it first")
     current = next(iter(policies), None)
     lower = policies[1:] if current and current.graph_name else policies
-    # The graph's own way of rolling out stays, unless the file has one.
+    # The graph keeps its `rollout` settings, unless the file has its own.
     spec = {key: value for key, value in _spec(current).items() if key == "rollout"}
     spec |= _spec(current if name == CURRENT else policy) | {"target": {"name": graph.name}}
 
@@ -64,7 +64,7 @@ def setting(name: str, policy: Policy | None, graph: Graph, policies: Ranked) ->
             pool_of(component).update({str(limit): each.value for limit, each in limits.items()})
     else:
         for pool in (pool for pool in plan_now().pools if pool.policy in lower):
-            pool_of(pool.component.name)  # An empty entry keeps the weaker policy's limits away.
+            pool_of(pool.component.name)  # An empty entry masks the lower-precedence policy.
     keeps_live = name == CURRENT and make_plan(graph, policies).objective is not None
     if not keeps_live and any(each.live for each in lower):
         spec.setdefault("tuning", {"mode": TuningMode.DISABLED.value})

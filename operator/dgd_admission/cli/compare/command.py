@@ -48,7 +48,7 @@ async def _restore(api: Api, graph: Key) -> int:
     done = (
         policy and await PolicyOverride(api, key_of(policy), None, may_have_written=True).restore()
     )
-    _log(done or f"No comparison holds a policy of {graph.name}.")
+    _log(done or f"No policy of {graph.name} is overridden by a comparison.")
     return EXIT_OK
 
 
@@ -71,11 +71,11 @@ async def _compare(api: Api, graph: Key, args: argparse.Namespace, page: Path) -
 
 
 async def _until_signalled(work: Coroutine[Any, Any, None]) -> bool:
-    """Whether `work` ran to its end. From here on, no signal cuts the restoration short."""
+    """Returns whether `work` ran to its end. Later signals cannot interrupt the restoration."""
     task = asyncio.create_task(work)
 
     def stop() -> None:
-        _log("Stopping. The policy is being put back; please wait.")
+        _log("Stopping. The policy is being restored; please wait.")
         if not task.cancelling():
             task.cancel()
 
@@ -136,6 +136,6 @@ def _arm_lines(report: Comparison) -> Iterator[str]:
 
 
 def _log(text: str) -> None:
-    # After a hang-up there is no terminal, and the policy must still be put back.
+    # After a hang-up there is no terminal, and the policy must still be restored.
     with contextlib.suppress(OSError):
         print(printable(text), file=sys.stderr)

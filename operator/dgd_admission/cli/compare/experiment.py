@@ -1,4 +1,4 @@
-"""Takes a graph through both settings in turn, and fills in the report as it goes."""
+"""Runs the load on a graph under each of the two settings, and records the results."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from dgd_admission.clients.prometheus import Prometheus, PrometheusError
 from dgd_admission.graph.model import Graph
 
 MIN_REQUESTS = 5
-"""In the measured part of a run."""
+"""The fewest requests that the measured part of a run may have."""
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Experiment:
             self.log(f"Looking for the saturation of A: {rate:g} req/s")
             run = await self._measure(rate, repeat=-1)
             if run.masked:
-                raise CommandError(f"the client gave out before the server did: {run.masked}")
+                raise CommandError(f"the client saturated before the server did: {run.masked}")
             shares[rate] = run.figures["withinObjective"] or 0
         if found := saturation.saturation(shares):
             return found

@@ -1,7 +1,7 @@
-"""Borrows a graph's policy, and gives it back.
+"""Overrides a graph's policy for the length of a comparison, and then restores it.
 
-What to give back is stored on the policy in the same write that changes it, so
-`compare --restore` can finish the job for a process that was killed.
+The write that changes the policy also stores the original spec in an annotation, so that `compare
+--restore` can finish the job for a process that was killed.
 """
 
 import asyncio
@@ -25,7 +25,7 @@ _MAX_NAME = 253
 
 
 def overridden_policy(policies: list[Json], graph: str) -> Json | None:
-    """The policy that a comparison on `graph` has changed, and not yet given back."""
+    """Returns the policy that a comparison on `graph` has changed and not yet restored."""
     changed = (each for each in policies if _backup(each) is not None)
     return next((each for each in changed if each["spec"]["target"].get("name") == graph), None)
 
@@ -35,23 +35,25 @@ class PolicyOverride:
     api: Api
     key: Key
     generation: int | None
-    """The policy's, as we last saw it. Any other is someone else's edit."""
+    """The policy's generation when we last saw it. Another generation means someone else's edit."""
     may_have_written: bool = False
-    """Whether a write may have been made."""
     _original: Json | None = None
-    """Kept here too, since another writer can drop the annotation and leave the spec."""
+    """A copy of the backup, since another writer can remove the annotation and leave the spec."""
     _writing: asyncio.Task[None] | None = None
 
     @classmethod
     def of(cls, api: Api, graph: Key, current: Policy | None) -> "PolicyOverride":
-        """A policy that selects the graph serves others too, so one that names it is put on top."""
+        """Overrides the policy that names the graph, or else plans a temporary policy.
+
+        A policy with a selector also governs other graphs, so it is never edited.
+        """
         if current and current.graph_name:
             key = Key(graph.namespace, current.metadata.name)
             return cls(api, key, current.metadata.generation)
         return cls(api, Key(graph.namespace, f"compare-{graph.name}"[:_MAX_NAME]), None)
 
     async def policy(self) -> Json:
-        """The policy as it is now, provided that it is still as we left it."""
+        """Returns the stored policy. Raises `CommandError` if someone else has changed it."""
         live = await self.api.get(POLICY, *self.key)
         if live is None or live["metadata"]["generation"] != self.generation:
             raise CommandError(
@@ -86,12 +88,12 @@ class PolicyOverride:
         try:
             self.may_have_written, self.generation = True, (await write)["metadata"]["generation"]
         except ApiError as error:
-            if not 400 <= error.status < 500:  # It may have happened all the same.
+            if not 400 <= error.status < 500:  # The write may have succeeded anyway.
                 self.may_have_written, self.generation = True, None
             raise
 
     async def restore(self) -> str | None:
-        """Says what it did, if anything. It outlasts a short outage of the API server."""
+        """Restores the policy, and returns a message on what was done. Retries for a minute."""
         if self._writing:
             await asyncio.gather(self._writing, return_exceptions=True)
         for _ in range(_ATTEMPTS):
@@ -119,7 +121,7 @@ class PolicyOverride:
         patch = [_precondition(live)]
         if backup:
             patch.append({"op": "remove", "path": _ANNOTATION_PATH})
-        # An attempt whose answer was lost may have put the spec back already.
+        # An attempt whose response was lost may have restored the spec already.
         if live["spec"] != original["spec"] and self._was_edited(live):
             await self.api.patch(POLICY, *self.key, patch)
             return (
@@ -129,7 +131,7 @@ class PolicyOverride:
         patch.append({"op": "add", "path": "/spec", "value": original["spec"]})
         await self.api.patch(POLICY, *self.key, patch)
         if owners := original.get("managedFields"):
-            # Else the fields stay ours, and the next `helm upgrade` of them is a conflict.
+            # Otherwise we would own the fields, and the next `helm upgrade` would conflict.
             await self.api.patch(POLICY, *self.key, {"metadata": {"managedFields": owners}})
         return f"Restored policy {self.key.name}."
 
@@ -137,7 +139,7 @@ class PolicyOverride:
         if self.generation is not None:
             return bool(live["metadata"]["generation"] != self.generation)
         compared = (_backup(live) or {}).get("compared")
-        try:  # Through the model, because the API server has filled in defaults.
+        try:  # Compared as models, because the API server has filled in defaults.
             now, written = (
                 PolicySpec.model_validate(s).model_dump() for s in (live["spec"], compared)
             )
@@ -147,7 +149,7 @@ class PolicyOverride:
 
 
 def _backup(policy: Json) -> Json | None:
-    """What to give back, and the spec `compared`. Empty for a policy that the comparison made."""
+    """Returns the original spec and the `compared` spec, or `{}` for a temporary policy."""
     try:
         backup = json.loads(annotations_of(policy).get(ORIGINAL_ANNOTATION) or "null")
     except ValueError:
@@ -156,5 +158,5 @@ def _backup(policy: Json) -> Json | None:
 
 
 def _precondition(policy: Json) -> Json:
-    """Not the resource version, which the operator's status writes keep moving."""
+    """Tests the generation, because each status write changes the resource version."""
     return {"op": "test", "path": "/metadata/generation", "value": policy["metadata"]["generation"]}

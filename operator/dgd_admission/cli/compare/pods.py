@@ -1,4 +1,4 @@
-"""Waits until a graph runs a setting, and tells which pods do."""
+"""Waits until a setting is in force in a graph, and lists the graph's ready pods."""
 
 import asyncio
 import time
@@ -18,12 +18,12 @@ from dgd_admission.in_force.pod_state import is_ready
 
 _POLL_SECONDS = 2
 _STALL_SECONDS = 60
-"""A stall may pass, as when a pod waits for the GPU of one that is leaving."""
+"""How long a rollout may stall, as when a pod waits for the GPU of a terminating pod."""
 
 
 @dataclass(frozen=True)
 class Pods:
-    """Those that serve, by component."""
+    """The ready pods of a graph, by component."""
 
     names: dict[str, list[str]]
     images: dict[str, list[str]]
@@ -31,7 +31,7 @@ class Pods:
     leaving: bool
 
     def differs_from(self, other: "Pods") -> str | None:
-        """What would make a comparison between two sets of pods unfair."""
+        """Returns the difference that would make a comparison on these two sets unfair, if any."""
         for component in sorted(self.names.keys() | other.names.keys()):
             now, before = (len(pods.names.get(component, ())) for pods in (self, other))
             if now != before:
@@ -65,7 +65,7 @@ async def list_pods(api: Api, graph: Graph) -> Pods:
 async def wait_in_force(
     override: PolicyOverride, graph: Graph, timeout: float, log: Callable[[str], None]
 ) -> tuple[GraphStatus, Pods]:
-    """The status holds only the pools that have replicas."""
+    """Waits for the override's rollout. The returned status omits pools with no replicas."""
     started = moving = time.monotonic()
     logged = ""
     while True:
@@ -75,7 +75,7 @@ async def wait_in_force(
             pods = await list_pods(override.api, graph)
             if not pods.leaving:
                 return status, pods
-            waiting = "old pods are still leaving"
+            waiting = "old pods are still terminating"
         now = time.monotonic()
         if not (status and ReadyReason(status.reason).stalled):
             moving = now
@@ -89,7 +89,7 @@ async def wait_in_force(
 
 
 def _status(policy: Json, graph: Graph) -> GraphStatus | None:
-    """The operator's word on the policy as it is now."""
+    """Returns the graph's status, or None until it reflects the policy's current generation."""
     current = policy["metadata"]["name"], policy["metadata"]["generation"]
     for entry in policy.get("status", {}).get("graphs", ()):
         status = GraphStatus.model_validate(entry)
@@ -103,7 +103,7 @@ def _status(policy: Json, graph: Graph) -> GraphStatus | None:
 
 def _waiting_for(status: GraphStatus | None) -> str:
     if status is None:
-        return "the operator has not taken up the policy yet"
+        return "the operator has not reconciled the policy yet"
     if not ReadyReason(status.reason).ready:
         return f"{status.reason}: {status.message}"
     for pool in status.pools:

@@ -1,4 +1,4 @@
-"""Everything that can be found wrong before a pod is restarted."""
+"""Sets up a comparison, and reports every problem that shows before a pod is restarted."""
 
 import argparse
 from collections.abc import Callable, Iterable
@@ -35,7 +35,7 @@ async def prepare(
         raise CommandError(f"there is no DGD {key.name} in namespace {key.namespace}")
     if busy := overridden_policy([p for ref, p in stored.items() if ref.namespace], key.name):
         raise CommandError(
-            f"another comparison holds policy {busy['metadata']['name']}; if it was killed, "
+            f"another comparison overrides policy {busy['metadata']['name']}; if it was killed, "
             f"run `dgd-admission compare {key.name} --restore`"
         )
     graph = await stored_graph(api, dgd)
@@ -59,7 +59,7 @@ async def prepare(
 
 
 def _objective(policy: Policy, graph: Graph, model: str | None) -> Objective:
-    """Of the strictest class, because a URL does not tell which frontend it leads to."""
+    """Returns the strictest class's objective, because a URL does not identify its frontend."""
     if not (tuning := policy.live):
         return Objective.stated_in(policy.spec.tuning) if policy.spec.tuning else Objective()
     if model:

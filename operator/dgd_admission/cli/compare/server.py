@@ -1,4 +1,4 @@
-"""What only the server knows of a run: its queues, its KV cache and its GPUs."""
+"""Reads a run's queue delay, KV cache use and GPU use from Prometheus."""
 
 from collections.abc import Sequence
 
@@ -40,7 +40,7 @@ async def server_view(
 def pool_queries(namespace: str, pods: Sequence[str], seconds: int) -> dict[str, str]:
     selector = queries.pods_selector(namespace, pods)
     gate = queries.pool(selector, seconds)
-    # DCGM's exporter names the pod that holds a GPU. Without `honorLabels`, Prometheus renames
+    # DCGM's exporter names the pod that uses a GPU. Without `honorLabels`, Prometheus renames
     # those labels, and gives the plain ones to the exporter's own pod.
     exported = "exported_" + selector.replace(",pod=~", ",exported_pod=~")
 

@@ -1,4 +1,4 @@
-"""The input's kustomizations as kustomize alone builds them, and what to say where it cannot."""
+"""Builds the input's kustomizations without Flux or Argo CD, and reports those that fail."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -14,7 +14,7 @@ from dgd_admission.manifests.sources import STDIN, Source, Unreadable
 
 
 class PlainBuilds:
-    """Each kustomization of the input that no other includes."""
+    """The builds of the input's top-level kustomizations, which no other kustomization includes."""
 
     def __init__(self, given: Mapping[str, Source], bounds: Boundary, originals: Originals) -> None:
         self.originals, self.builder = originals, Builder()
@@ -24,11 +24,11 @@ class PlainBuilds:
         parts = {
             each: {str(each.file), *map(str, each.patches)} for each in set().union(*above.values())
         }
-        # A patch means nothing alone, so naming one names its kustomization.
+        # A patch cannot be checked alone, so giving a patch as input builds its kustomization.
         wanted = dict.fromkeys(k for path in above for k in above[path] if path in parts[k])
         included = {child for each in wanted for child in each.tree[1:]}
         tops = [each for each in wanted if each not in included]
-        # Those that include each other are nobody's base.
+        # Kustomizations in an include cycle have no top, so one of them is built as the top.
         reached = {each for top in tops for each in top.tree}
         for each in wanted:
             if each not in reached and _is_in_loop(each):
@@ -37,7 +37,7 @@ class PlainBuilds:
         self._components = [each for each in tops if each.is_component]
         self._roots = [each for each in tops if not each.is_component]
         self.built_files = {path for each in wanted for path in parts[each]}
-        """The files that are not to be read as they are written."""
+        """The files that are checked through a build, and so not as they are written."""
         self.builds: dict[Build, list[Built | Unreadable]] = {}
         self._failures: dict[Kustomization, BuildError] = {}
         self._has_program = bool(self._roots and kustomize.command())
@@ -57,7 +57,7 @@ class PlainBuilds:
                 self.builds[build] = list(build.manifests())
 
     def keep(self, applied: set[Path], inputs: Inputs) -> dict[Build, list[Built | Unreadable]]:
-        """The builds that Flux and Argo CD do not replace. Reports on the other kustomizations."""
+        """Returns the builds that Flux and Argo CD do not replace, and reports failed builds."""
         for root in self._roots:
             if root.file not in applied and (root in self._failures or not self._has_program):
                 self._report(root, inputs)
@@ -90,7 +90,7 @@ class PlainBuilds:
             inputs.notes.append(f"{file} names no DGD or policy, and is skipped: {message}")
 
     def _has_ours_beside(self, root: Kustomization) -> bool:
-        """As where the file of a DGD has been renamed, and its entry has not."""
+        """Whether the folders of `root` contain a DGD or policy, as when its file was renamed."""
         folders = tuple(f"{each.folder}/" for each in root.tree)
         return any(
             path.startswith(folders) and mentions.OURS.search(source.text)
@@ -98,7 +98,7 @@ class PlainBuilds:
         )
 
     def _skip_unused(self, component: Kustomization, inputs: Inputs) -> None:
-        """Its policies reach no cluster. A DGD among its resources is checked as it is written."""
+        """Skips an unused component. A DGD among its resources is still checked as written."""
         files = set(map(str, component.files))
         self.unused.add(component.folder)
         self.only_in_unused |= files

@@ -1,4 +1,4 @@
-"""The input's policies, ConfigMaps and namespaces, and which of them a DGD sees.
+"""Indexes the input's policies, ConfigMaps and namespaces by the scopes in which they apply.
 
 Where one name is defined more than once, as in overlays, a DGD sees the nearest definition.
 """
@@ -14,11 +14,11 @@ from dgd_admission.graph.model import ConfigMaps, Graph
 from dgd_admission.manifests.documents import Manifest
 
 InputScope: TypeAlias = tuple[str, Hashable]
-"""A namespace or none, and a part of the input: a file, a folder, a build, or more."""
+"""A namespace (empty if cluster-wide) and a part of the input, such as a file, folder or build."""
 
 
 class _IndexKey(NamedTuple):
-    """What a DGD must have for a policy to target it. With no field set: nothing."""
+    """A name or label that a DGD needs for a policy to target it. An empty key matches any DGD."""
 
     name: str | None = None
     label: str | None = None
@@ -46,7 +46,8 @@ class InputCatalog:
         policy = definition.policy
         for scope in definition.scopes:
             self._policies[scope, policy.metadata.name].append(definition)
-            # Filed under its rarest condition: many selectors share a label such as `app`.
+            # A policy is indexed by its rarest condition, since many selectors share labels like
+            # `app`.
             keys = min(
                 _conditions(policy.spec.target),
                 key=lambda keys: sum(len(self._names.get((scope, each), ())) for each in keys),
@@ -58,7 +59,7 @@ class InputCatalog:
         nearest, *wider = scopes
         self._config_maps[nearest][name] = data
         for scope in wider:
-            # Which of two files gets applied is not known, so keep what they agree on.
+            # Which of two files gets applied is not known, so only the keys that agree are kept.
             other = self._config_maps[scope].get(name, data)
             self._config_maps[scope][name] = dict(data.items() & other.items())
 
@@ -71,17 +72,17 @@ class InputCatalog:
             self._disputed[scope].update(key for key, _ in labels.items() ^ other.items())
 
     def disputed_labels(self, scopes: Sequence[InputScope]) -> set[str]:
-        """The keys on which the nearest definitions of a namespace differ."""
+        """Returns the label keys on which the nearest definitions of a namespace differ."""
         return next((self._disputed[each] for each in scopes if each in self._namespaces), set())
 
     def namespace_labels(self, scopes: Sequence[InputScope]) -> Json | None:
-        """None if the input does not hold the namespace."""
+        """Returns a namespace's labels, or None if the input does not define the namespace."""
         return next((self._namespaces[each] for each in scopes if each in self._namespaces), None)
 
     def policies_for(
         self, graph: Graph, scopes: Sequence[InputScope]
     ) -> Iterator[list[Definition]]:
-        """For each name that may target a DGD, the nearest definitions, in the input's order."""
+        """Yields the nearest definitions of each policy that may target `graph`, in input order."""
         keys = list(_index_keys(graph.name, graph.labels))
         names = {
             name for scope in scopes for key in keys for name in self._names.get((scope, key), ())
@@ -94,7 +95,7 @@ class InputCatalog:
 
 
 def _conditions(target: Target) -> list[list[_IndexKey]]:
-    """A DGD that is targeted has a mark from each of these lists."""
+    """Returns a target's conditions. A targeted DGD has at least one key from each list."""
     if target.selector is None:
         return [[_IndexKey(name=target.name)]]
     selector = target.selector

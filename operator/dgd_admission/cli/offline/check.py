@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="fail unless every pool has a limit or `tuning.mode: Live`",
     )
-    parser.epilog = "Exit 0: no error. 1: an error finding. 2: input that cannot be read."
+    parser.epilog = "Exits with 1 on an error finding, 2 on unreadable input, and otherwise 0."
 
 
 def run(args: argparse.Namespace) -> int:

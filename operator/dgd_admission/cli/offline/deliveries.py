@@ -23,25 +23,25 @@ _NEEDED = re.compile("|".join((*_GROUPS, "ConfigMap", "Secret")))
 class Delivered:
     builds: dict[Build, list[Built | Unreadable]] = field(default_factory=dict)
     files: set[Path] = field(default_factory=set)
-    """Those that the builds stand for."""
+    """The files that are checked through these builds."""
     clusters: set[Hashable] = field(default_factory=set)
     bootstraps: dict[Hashable, Path] = field(default_factory=dict)
     namespaces: list[tuple[Build, str, dict[str, str]]] = field(default_factory=list)
-    """Those that Argo CD creates, with their labels."""
+    """The namespaces that Argo CD creates, with their labels."""
 
     def cluster_of(self, file: str) -> Path | None:
-        """For a file that nothing applies: the cluster in whose folder it lies."""
+        """Returns the cluster in whose folder a file lies, for a file that nothing applies."""
         folders = Path(file).parents if self.clusters else ()
         return next((each for each in folders if each in self.clusters), None)
 
     def served_by_policy(self, file: str) -> list[Hashable] | None:
-        """For a policy that nothing applies, in a repository from which Flux is bootstrapped."""
+        """Returns where an unapplied policy counts, or None outside Flux's bootstrap repository."""
         if not any(Path(file).is_relative_to(root) for root in set(self.bootstraps.values())):
             return None
         return shared_with_only(self.clusters - self.bootstraps.keys() - {None})
 
     def add_namespaces(self, inputs: Inputs) -> None:
-        """After those of the builds, because a Namespace in the source wins."""
+        """Adds the namespaces that Argo CD creates, unless a build already defines them."""
         for build, name, labels in self.namespaces:
             scopes = [(name, part) for part in (build, *shared_with(build.cluster))]
             if inputs.catalog.namespace_labels(scopes[:1]) is None:
@@ -54,7 +54,7 @@ def delivered(
     sources = (*inputs.given.values(), *(build.source for build in plain.builds))
     if not any(group in source.text for source in sources for group in _GROUPS):
         return Delivered()
-    # Only now, because these take a tenth of the time of a run on one file.
+    # Imported late, because these imports take a tenth of the time of a run on one file.
     from dgd_admission.manifests.gitops import argo
     from dgd_admission.manifests.gitops.follow import follow
     from dgd_admission.manifests.gitops.prepare import InputFiles

@@ -1,4 +1,4 @@
-"""The new text of each file that `render` changes, where kustomize may stand in between."""
+"""Computes the new text of each file that `render` changes, also through kustomize builds."""
 
 import copy
 import json
@@ -34,7 +34,7 @@ def _refusal(message: str) -> CommandError:
 
 
 def new_texts(changes: Iterable[tuple[Manifest, Json]]) -> dict[Source, str]:
-    """Only of the files that change."""
+    """Returns the new text of each file in which a DGD changes."""
     files: dict[Source, dict[Document, list[tuple[Manifest, Json]]]] = defaultdict(dict)
     for manifest, dgd in changes:
         if dgd != manifest.obj:
@@ -70,7 +70,7 @@ def _edited(document: Document, changes: list[tuple[Manifest, Json]]) -> str:
 
 
 def through_builds(rendered: list[Rendered], inputs: Inputs) -> dict[Source, str]:
-    """Edits the files of whole DGDs, such that every build comes out as it was rendered."""
+    """Edits the DGDs' source files, and verifies that each build then gives the rendered DGD."""
     wanted: dict[Manifest, Rendered] = {}
     builds: dict[Build, list[Rendered]] = defaultdict(list)
     for graph, dgd in rendered:
@@ -82,7 +82,7 @@ def through_builds(rendered: list[Rendered], inputs: Inputs) -> dict[Source, str
         if dgd != built.obj and not (origin and str(built.origin_file) in inputs.given):
             raise _refusal(
                 f"{graph.plan.graph.name} of {built.build.name} comes from {built.file}, which is "
-                f"not a file of this input; name the folder that holds both, or {_INSTEAD}"
+                f"not a file of this input; name a folder that contains both, or {_INSTEAD}"
             )
         if origin:
             edited = _rebased(origin.obj, built.obj, dgd)
@@ -114,7 +114,7 @@ def _overlay(graph: Reviewed) -> str:
 
 
 def _rebased(written: Any, old: Any, new: Any) -> Any:
-    """`written`, changed as `old` became `new`. A guess where they differ, so try it out."""
+    """Applies the change from `old` to `new` to `written`. It is a guess, so verify the result."""
     if old == new:
         return written
     if all(isinstance(each, dict) for each in (written, old, new)):
@@ -125,7 +125,7 @@ def _rebased(written: Any, old: Any, new: Any) -> Any:
                 result[key] = _rebased(written.get(key, empty), old.get(key, empty), new[key])
             elif key not in new:
                 result.pop(key, None)
-            # An overlay's own annotations outlast ours in the build, but not in the file.
+            # A mapping that only an overlay still fills would be left empty in the file.
             if result.get(key) == {} != written.get(key):
                 del result[key]
         return result
@@ -151,7 +151,7 @@ def _verify_build(build: Build, edits: dict[Path, bytes], graphs: list[Rendered]
     for graph, dgd in graphs:
         if by_name.get(_identity(dgd)) != dgd:
             raise _refusal(
-                f"{build.name} patches the fields of {graph.manifest.file} that would hold the "
+                f"{build.name} patches the fields of {graph.manifest.file} that would contain the "
                 f"limits of {graph.plan.graph.name}, so nothing is written; {_INSTEAD}"
             )
 

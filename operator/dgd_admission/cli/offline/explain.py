@@ -20,7 +20,7 @@ from dgd_admission.cli.terminal import counted, paint, printable, table
 def configure(parser: argparse.ArgumentParser) -> None:
     inputs.add_arguments(parser)
     add_output_argument(parser)
-    parser.epilog = "The exit code and the JSON are those of `check`."
+    parser.epilog = "The exit code and the JSON output are the same as for `check`."
 
 
 def run(args: argparse.Namespace) -> int:
@@ -52,12 +52,12 @@ def _live_lines(plan: Plan) -> Iterator[str]:
     routed = ", ".join(sorted(plan.routed))
     if not plan.obstacles:
         router = f", for which {routed} gets the kv router" if routed else ""
-        yield f"Live holds the objective by the frontends' thresholds{router}."
+        yield f"Live meets the objective through the frontends' thresholds{router}."
         return
     yield from dict.fromkeys(map(_shortfall, plan.obstacles))
     pools = serving_pools(plan.graph)
     if protected := [each.name for each in pools if can_protect(plan.graph, each, plan.obstacles)]:
-        yield f"Live holds the objective in {', '.join(protected)}, by the frontends' thresholds."
+        yield f"Live meets the objective in {', '.join(protected)}, by the frontends' thresholds."
     if routed:
         yield f"Live gives {routed} the kv router."
 
@@ -68,7 +68,7 @@ def _shortfall(obstacle: Obstacle) -> str:
     if not (obstacle.reported and obstacle.halves):
         return f"Live {cannot} protect {where} [{rule}]."
     what = f"`{min(obstacle.halves)}`" if len(obstacle.halves) == 1 else "the objective"
-    return f"Live {cannot} hold {what} in {where} [{rule}]."
+    return f"Live {cannot} meet {what} in {where} [{rule}]."
 
 
 def _objective_lines(plan: Plan) -> Iterator[str]:

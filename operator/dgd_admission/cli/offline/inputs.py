@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="PATTERN",
-        help="leave out files and folders, such as vendor or '*.tmpl.yaml'; may be repeated",
+        help="skip files and folders, such as vendor or '*.tmpl.yaml'; may be repeated",
     )
 
 
@@ -76,13 +76,13 @@ class Inputs:
     """The files that are read as they are written."""
     builds: dict[Build, list[Built]] = field(default_factory=dict)
     given: dict[str, Source] = field(default_factory=dict)
-    """Every file that the command's arguments lead to, by its real path."""
+    """Every file that the command's arguments name or contain, by its real path."""
     graphs: list[Manifest] = field(default_factory=list)
     catalog: InputCatalog = field(default_factory=InputCatalog)
     unlisted: dict[Source, str] = field(default_factory=dict)
-    """Files in the folder of a kustomization that leaves them out, with what to do about it."""
+    """Files that the kustomization of their folder does not list, each with advice for the user."""
     unapplied: set[Manifest] = field(default_factory=set)
-    """Policies that Flux leaves out, where the input shows all that it applies."""
+    """Policies that Flux does not apply, if the input shows everything that Flux applies."""
     unreadable: list[Unreadable] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -92,22 +92,22 @@ class Inputs:
         return [definition.policy for definition in self.catalog.definitions]
 
     def is_left_out(self, source: Source) -> bool:
-        """Whether applying the folder that was asked for would not apply this file of it."""
+        """Whether `source` was found in a folder whose kustomization does not list it."""
         return source.in_folder and source in self.unlisted
 
     def namespaced(self, obj: Json) -> Json:
-        """The object in the namespace that `kubectl apply` would put it in."""
+        """Returns the object with the namespace that `kubectl apply` would put it in."""
         metadata = obj.get("metadata")
         if not isinstance(metadata, dict) or metadata.get("namespace"):
             return obj
         return obj | {"metadata": metadata | {"namespace": self.namespace}}
 
     def seen_from(self, manifest: Manifest) -> list[InputScope]:
-        """Where a DGD looks for policies and ConfigMaps, the nearest first."""
+        """Returns the scopes in which a DGD finds policies and ConfigMaps, the nearest first."""
         return self._scopes(manifest, seen_by(manifest))
 
     def add(self, manifest: Manifest, serves: Sequence[Hashable]) -> None:
-        """A policy or ConfigMap serves its own file, folder or build, and the parts in `serves`."""
+        """Adds an object, which applies in its own file, folder or build, and in `serves`."""
         kind = manifest.obj.get("kind")
         if kind not in OUR_KINDS:
             # A kustomization may list a file that is excluded.
@@ -152,7 +152,7 @@ class Inputs:
             self._refuse(manifest, error.problems)
             return
         if problems := list(selector_problems(policy)):
-            # A DGD's label may hold the same placeholder, and then the two match.
+            # A DGD's label may contain the same placeholder, and then the two match.
             self._report(manifest, placeholders.split_problems(obj, problems)[1])
         self.catalog.add_policy(Definition(policy, manifest, scopes))
 
@@ -165,7 +165,7 @@ class Inputs:
         self.unreadable += (manifest.unreadable(each.path, str(each)) for each in problems)
 
     def _add_encrypted(self, manifest: Manifest) -> None:
-        """By default SOPS encrypts every value, the kind too. The keys still tell what it is."""
+        """Reports a DGD or policy whose `kind` SOPS has encrypted. Its keys still identify it."""
         spec = manifest.obj.get("spec")
         keys = spec.keys() if isinstance(spec, dict) else ()
         if "services" in keys or "components" in keys:
@@ -195,8 +195,8 @@ def _embedded(manifest: Manifest) -> Iterator[Notice]:
     holder = f"{manifest.obj.get('kind') or 'this file'} {manifest.metadata('name')}".strip()
     for path, kind in mentions.embedded(manifest.obj):
         message = (
-            f"{format_path(path)} of {holder} holds a {kind}, which is not checked; "
-            "pipe what is made of it into `check -`, and leave this file out with --exclude"
+            f"{format_path(path)} of {holder} contains a {kind}, which is not checked; "
+            "pipe the resulting manifests into `check -`, and leave this file out with --exclude"
         )
         yield Notice(InputRule.NOT_CHECKED, manifest.place(path), message)
 
@@ -206,13 +206,13 @@ def cluster_wide(scopes: Sequence[InputScope]) -> list[InputScope]:
 
 
 def _likely_kind(obj: Mapping[str, Any]) -> str | None:
-    """The kind that an object was meant to be. Skipping it would pass it unchecked."""
+    """Returns the kind that a misspelt object probably means, so that it is not skipped."""
     group, kind = str(obj.get("apiVersion")).partition("/")[0], obj.get("kind")
     if group == GROUP:
         return CLUSTER_POLICY_KIND if "cluster" in str(kind).lower() else POLICY_KIND
     if not kind:
         return DGD_KIND if group == DGD_GROUP else None
     ours = {name.lower(): name for name in OUR_KINDS}
-    # Above the likeness of NVIDIA's other kinds, such as DynamoGraphDeploymentRequest.
+    # The cutoff excludes NVIDIA's other kinds, such as DynamoGraphDeploymentRequest.
     close = difflib.get_close_matches(str(kind).lower()[:64], ours, n=1, cutoff=0.93)
     return ours[close[0]] if close else None

@@ -1,7 +1,7 @@
-"""From a command's arguments to its input, in a repository as people keep it.
+"""Loads the files and folders that a command names, which may be a whole GitOps repository.
 
-Kustomizations are built, and Flux and Argo CD are followed. Patches, a chart's templates and
-unrelated files are set aside.
+Kustomizations are built, and Flux and Argo CD objects are followed. Patches, chart templates and
+unrelated files are skipped.
 """
 
 import os
@@ -29,7 +29,7 @@ def read_inputs(
     *,
     use_unlisted: bool = False,
 ) -> Inputs:
-    """With `use_unlisted`, a policy that only lies in a kustomization's folder serves its build."""
+    """With `use_unlisted`, a policy in a kustomization's folder applies even if not listed."""
     inputs = Inputs(namespace, exclude)
     for source in read_sources(names, exclude):
         if isinstance(source, Unreadable):
@@ -127,8 +127,8 @@ def _add_build(
     if not build.applier:
         build.cluster = applied.cluster_of(file := str(build.kustomization.file))
         policy_serves = applied.served_by_policy(file)
-    # Overlays go to different clusters, so what is built beside a DGD serves no other.
-    # A Namespace is written once, though, in the folder of any one of its graphs.
+    # Overlays go to different clusters, so an object built with a DGD applies only in that build.
+    # A Namespace is the exception: it is written once, in the folder of any one of its graphs.
     is_shared = all(each.obj.get("kind") != DGD_KIND for each in objects)
     for each in objects:
         is_wide = is_shared or each.obj.get("kind") == "Namespace"

@@ -1,4 +1,4 @@
-"""Which DGDs of the input have workers that the frontends of another one will find."""
+"""Finds, for each DGD of the input, the workers of other DGDs that its frontends will discover."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
@@ -11,7 +11,7 @@ from dgd_admission.standalone.naming import scope_prefix
 
 
 def neighbours_in(graphs: Mapping[Manifest, Graph], standalone: bool) -> dict[Manifest, Found]:
-    """Unless the mode is known to be `standalone`, NVIDIA's prefix counts: it finds more."""
+    """Unless `standalone` is set, this assumes NVIDIA's namespace prefix, which matches more."""
     everywhere, by_cluster = Neighbourhood(), defaultdict[Hashable, Neighbourhood](Neighbourhood)
     for manifest, graph in graphs.items():
         for neighbour in as_neighbours(graph):

@@ -1,4 +1,4 @@
-"""Findings about the input as a whole, where a `Finding` is about one DGD."""
+"""Notices are findings about the input as a whole, whereas a `Finding` is about one DGD."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -30,9 +30,9 @@ POLICY_UNCERTAIN: frozenset[InputRule | Rule] = frozenset(
         Rule.UNRESOLVED_VALUE,
     }
 )
-"""With these, the cluster may give a pool other limits than the input shows."""
+"""After one of these notices, a pool's limits in the cluster may differ from those shown."""
 POOL_UNCERTAIN = frozenset({InputRule.NOT_CHECKED, InputRule.NO_POOL, InputRule.REPLACED_LIST})
-"""With these, a pool may be missing from the run."""
+"""After one of these notices, a pool may have gone unchecked."""
 
 
 class Notice(NamedTuple):

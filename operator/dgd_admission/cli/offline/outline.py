@@ -1,6 +1,6 @@
-"""Slips in a DGD's outline, with which it would pass while its limits go unchecked.
+"""Finds mistakes in a DGD's structure that would let it pass with its limits unchecked.
 
-This is no schema check. NVIDIA's CRD gains and loses fields, and templates hold placeholders.
+This is not a schema check: NVIDIA's CRD gains and loses fields, and templates have placeholders.
 """
 
 import difflib
@@ -29,7 +29,7 @@ _LIMIT_OR_ENGINE = re.compile(
 
 
 def outline_problems(dgd: Json, graph: Graph) -> Iterator[Problem]:
-    """`graph` is what `read_graph` has made of the DGD."""
+    """Yields the structural problems of `dgd`. `graph` is the result of `read_graph(dgd)`."""
     shape = graph.shape
     if dgd.get("apiVersion") not in _API_VERSIONS:
         yield Problem(("apiVersion",), f"must be {DGD_GROUP}/{shape}")
@@ -38,7 +38,7 @@ def outline_problems(dgd: Json, graph: Graph) -> Iterator[Problem]:
         yield Problem(("metadata", "name"), "is required; Kubernetes refuses a DGD without one")
     for problem in _unread_fields(dgd, shape):
         if lost := _LIMIT_OR_ENGINE.search(json.dumps(field_at(dgd, problem.path))):
-            yield Problem(problem.path, f"holds {lost[0]}, but is not read: {problem.message}")
+            yield Problem(problem.path, f"contains {lost[0]}, but is not read: {problem.message}")
     for component in graph.components:
         yield from _type_problems(component, shape)
 
@@ -54,17 +54,19 @@ def _type_problems(component: Component, shape: Shape) -> Iterator[Problem]:
                 and value in COMPONENT_TYPES
                 and _near(other, _TYPE_KEYS.values())
             ):
-                message = f"holds {value}, but is not read: {shape} calls this field `{key}`"
+                message = f"is {value}, but is not read: {shape} calls this field `{key}`"
                 yield Problem((*component.path, other), message)
     elif written and written not in COMPONENT_TYPES and Value(written, path).known:
         meant = _near(written, COMPONENT_TYPES)
         fix = f"write `{meant}`" if meant else f"the types are {', '.join(COMPONENT_TYPES)}"
         if shape == "v1beta1":
             yield Problem(
-                path, f"{written[:64]!r} is no type, so Kubernetes refuses the DGD; {fix}"
+                path, f"{written[:64]!r} is not a type, so Kubernetes refuses the DGD; {fix}"
             )
-        elif meant and is_hidden:  # This shape takes any word.
-            yield Problem(path, f"{written[:64]!r} is no type, so the component is left out; {fix}")
+        elif meant and is_hidden:  # v1alpha1 accepts any type.
+            yield Problem(
+                path, f"{written[:64]!r} is not a type, so the component is skipped; {fix}"
+            )
 
 
 def _near(word: str, known: Iterable[str]) -> str | None:
@@ -76,7 +78,7 @@ def _near(word: str, known: Iterable[str]) -> str | None:
 def _unread_fields(dgd: Json, shape: Shape) -> Iterator[Problem]:
     spec = dgd.get("spec") or {}
     if not (spec.get("services") or spec.get("components")):
-        # Beside a complete spec, such a field is a place to keep anchors.
+        # If the spec has components, an unknown top-level field is only a place for YAML anchors.
         yield from (unknown_field((key,), _TOP_LEVEL) for key in dgd if key not in _TOP_LEVEL)
     own, other = _GRAPH_ENV[shape]
     if other in spec:

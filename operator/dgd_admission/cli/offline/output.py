@@ -1,4 +1,4 @@
-"""A review as text for people, as JSON, and as GitHub's annotations."""
+"""Prints a review as text, as JSON, or as GitHub annotations."""
 
 import json
 import sys
@@ -75,7 +75,7 @@ def print_review(review: Review, form: str, lines: Callable[[Reviewed], Iterable
 
 
 def print_problems(review: Review) -> None:
-    """On standard error, which leaves standard output to the chosen format."""
+    """Prints unreadable input and notes to standard error, apart from the chosen format."""
     sys.stdout.flush()
     for file, line, message in review.unreadable:
         print(f"{place(file, line)}: error: {printable(message)}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""What overlays get wrong: a patch that stands alone, and a name that kustomize left behind."""
+"""Finds two mistakes in overlays: an unlisted patch, and a reference to a renamed ConfigMap."""
 
 import json
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from dgd_admission.manifests.paths import walk
 
 
 def skip_stray_patches(inputs: Inputs) -> None:
-    """Those that no kustomization here lists, such as one that Flux or Argo CD applies."""
+    """Skips each partial DGD that no kustomization lists, such as a patch that Flux applies."""
     partial = {each for each in inputs.graphs if not isinstance(each, Built) and _is_partial(each)}
     whole: dict[str, set[str]] = {}
     for each in (each for each in inputs.graphs if each not in partial):
@@ -27,7 +27,7 @@ def skip_stray_patches(inputs: Inputs) -> None:
         has_base = bool(there & {namespace, ""} if namespace else there)
         if each in partial and (has_base or each.document.source in inputs.unlisted):
             message = (
-                f"{name} has no command here, so this is taken for a patch, and is not checked; "
+                f"{name} has no command here, so it is treated as a patch, and is not checked; "
                 "list it in a kustomization, or pipe the patched DGD into `check -`"
             )
             inputs.notices.append(Notice(InputRule.NOT_CHECKED, each.place(), message))
@@ -41,18 +41,18 @@ def _is_partial(dgd: Manifest) -> bool:
 
 
 def has_command(part: Any) -> bool:
-    """Whether any container in this part of a DGD says what it runs."""
-    return any(_says_what_runs(each) for _, each in _mappings(part, ()))
+    """Whether any container in this part of a DGD specifies what it runs."""
+    return any(_specifies_program(each) for _, each in _mappings(part, ()))
 
 
-def _says_what_runs(container: Json) -> bool:
+def _specifies_program(container: Json) -> bool:
     args = container.get("args")
     by_args = args and (container.get("image") or "dynamo." in json.dumps(args))
     return bool(container.get("command") or by_args)
 
 
 def stale_references(build: Build, objects: list[Built]) -> Iterator[Notice]:
-    """Kustomize carries a ConfigMap's new name only into the kinds that it knows."""
+    """Reports references to a renamed ConfigMap, which kustomize updates only in kinds it knows."""
     config_maps = [each for each in objects if each.obj.get("kind") == "ConfigMap"]
     renamed = {name for each in build.kustomization.tree for name in each.generated}
     renamed |= {each.origin.metadata("name") for each in config_maps if each.origin}

@@ -1,4 +1,4 @@
-"""A policy's values that something fills in before the cluster sees them."""
+"""Finds placeholders in a policy: values that a tool substitutes before the cluster sees them."""
 
 from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.names import Json
@@ -13,7 +13,7 @@ def placeholder_at(obj: Json, path: FieldPath) -> Value | None:
 
 
 def split_problems(obj: Json, problems: list[Problem]) -> tuple[list[Value], list[Problem]]:
-    """The placeholders among the problems, and the problems that filling them in would leave."""
+    """Returns the placeholders that cause problems, and the problems that have another cause."""
     values = (placeholder_at(obj, p.path) for p in problems if not isinstance(p, UnknownField))
     found = {each.path: each for each in values if each}
     # A list whose only entry is refused is also reported as empty.

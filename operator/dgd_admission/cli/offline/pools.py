@@ -1,4 +1,4 @@
-"""Pools that a DGD was meant to have, and that no rule sees because they are gone."""
+"""Reports pools that a DGD has lost, as to a merge patch, and that no rule can therefore check."""
 
 from collections.abc import Iterator
 
@@ -20,13 +20,13 @@ def lost_pools(manifest: Manifest, plan: Plan) -> Iterator[Notice]:
     elif not plan.pools and (cause := _why_a_pool_is_expected(plan)):
         message = (
             f"{graph.name} has no pool, though {cause}; give each worker its type and command, "
-            "and mind that a merge patch replaces the whole list of components"
+            "and note that a merge patch replaces the whole list of components"
         )
         yield Notice(InputRule.NO_POOL, manifest.place(("spec",)), message)
 
 
 def _why_a_pool_is_expected(plan: Plan) -> str | None:
-    """A graph of frontends or routers alone is in order."""
+    """Returns why a graph should have a pool, or None: frontends or routers alone are valid."""
     for policy in plan.policies:
         if policy.graph_name and policy.spec.model_dump(
             include=_LIMIT_SECTIONS, exclude_defaults=True
@@ -39,7 +39,7 @@ def _why_a_pool_is_expected(plan: Plan) -> str | None:
 
 
 def _replaced(manifest: Manifest, graph: Graph) -> Iterator[Notice]:
-    """With no schema of a custom resource, kustomize does not merge its lists by name."""
+    """Reports workers lost to a patch: kustomize replaces the lists of a custom resource whole."""
     origin = manifest.origin if isinstance(manifest, Built) else None
     if not origin or origin.obj.get("spec") == manifest.obj.get("spec"):
         return

@@ -1,4 +1,4 @@
-"""`dgd-admission render`: the input with its limits written in, or the workloads that it means."""
+"""`dgd-admission render`: the input with its limits written in, or the workloads that it gives."""
 
 import argparse
 import sys
@@ -69,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
         if not graph.plan.policy and graph.dgd != graph.manifest.obj:
             result.notes.append(
                 f"no policy in this input targets {graph.plan.graph.name}, "
-                "so the limits from its last render are taken out"
+                "so the limits from its last render are removed"
             )
         for line in output.finding_lines(graph, colour=False):
             print(line, file=sys.stderr)
@@ -88,7 +88,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check_for_standalone(graph: Reviewed, result: Review, guard: GuardImage | None) -> None:
-    """What the API server, and then the webhook, would refuse in that mode alone."""
+    """Reports what the API server and the webhook would refuse only in standalone mode."""
     problems = structural_problems(graph.dgd)
     reported = {problem.path for problem in outline_problems(graph.dgd, graph.plan.graph)}
     result.unreadable += (
@@ -108,7 +108,7 @@ def _check_for_standalone(graph: Reviewed, result: Review, guard: GuardImage | N
 
 @contextmanager
 def _building_pods(graph: Reviewed) -> Iterator[None]:
-    """The builders expect pod specs that an API server has let in, and a file may hold anything."""
+    """Turns a builder's crash into an error. Builders expect pod specs that a server validated."""
     try:
         yield
     except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -140,7 +140,7 @@ def _as_text(obj: Json) -> str:
 
 
 def _texts(result: Review) -> Iterator[str]:
-    """Each file as it is written, and then each build."""
+    """Yields the rendered text of each plain file, and then of each object of a build."""
     rendered = {graph.manifest: _rendered(graph) for graph in result.graphs}
     changed = new_texts(each for each in rendered.items() if not isinstance(each[0], Built))
     for source in result.inputs.sources:
@@ -174,10 +174,10 @@ def _print(texts: Iterable[str]) -> None:
     first, *more = list(texts) or [""]
     stream = first
     if more:
-        # The first separator too: a stream that begins with `{` is JSON to older kubectl.
+        # Begin with a separator too: older kubectl reads a stream that begins with `{` as JSON.
         stream = "".join(
             ("" if text.startswith("---") else "---\n") + text.removesuffix("\n") + "\n"
             for text in (first, *more)
         )
-    # As bytes, so that line ends stay as they are and the locale has no say.
+    # Written as bytes, so that line endings are kept and the locale's encoding is not applied.
     sys.stdout.buffer.write(stream.encode("utf-8", "surrogateescape"))

@@ -38,7 +38,7 @@ from dgd_admission.manifests.kustomize import Built
 from dgd_admission.manifests.sources import Unreadable
 
 _MAX_HINTS = 20
-"""Each takes a pass over all DGDs."""
+"""The most unused policies that get a hint, since each hint searches all DGDs."""
 
 
 class Located(NamedTuple):
@@ -50,10 +50,10 @@ class Located(NamedTuple):
 class Reviewed:
     manifest: Manifest
     dgd: Json
-    """As its author wrote it: without the values that the plan puts in again."""
+    """The DGD as its author wrote it, without the injected values that the plan adds again."""
     plan: Plan
     policies: list[Definition]
-    """All that target it."""
+    """Every policy that targets the DGD."""
     findings: list[Located] = field(default_factory=list)
 
     def add(self, finding: Finding) -> None:
@@ -67,7 +67,7 @@ class Review:
     unreadable: list[Unreadable]
     notices: list[Notice]
     notes: list[str]
-    """What a person may have meant otherwise, though nothing is wrong."""
+    """Remarks on input that is valid, but may not be what the user meant."""
     strict: bool = False
 
     def count(self, severity: Severity) -> int:
@@ -93,12 +93,12 @@ class Review:
 def review(
     inputs: Inputs, runtime_version: str | None, *, rerender: bool = False, standalone: bool = False
 ) -> Review:
-    """With `rerender`, an earlier `render` is undone. To the cluster its values are the user's."""
+    """Plans every DGD. Values from an earlier `render` count as the user's, unless `rerender`."""
     result = Review(inputs, [], list(inputs.unreadable), list(inputs.notices), list(inputs.notes))
     used: set[Definition] = set()
     readable: dict[Manifest, tuple[Json, Graph]] = {}
     for manifest in inputs.graphs:
-        with suppress(GraphError):  # It is reported in its turn.
+        with suppress(GraphError):  # The loop below reports the error.
             readable[manifest] = _read(inputs, manifest, rerender)
     neighbours = neighbours_in({each: graph for each, (_, graph) in readable.items()}, standalone)
     for manifest in inputs.graphs:
@@ -119,7 +119,7 @@ def review(
                 result.unreadable.append(manifest.unreadable(error.path, str(error)))
             continue
         if hidden:
-            result.notices.append(_encrypted(manifest, hidden, "a limit may go unseen"))
+            result.notices.append(_encrypted(manifest, hidden, "a limit may be missed"))
         result.unreadable += (
             manifest.unreadable(p.path, str(p)) for p in outline_problems(dgd, graph)
         )
@@ -141,7 +141,7 @@ def review(
             if policy.ref.namespace or not winner.ref.namespace
         )
     result.notices += _above_ceilings(result)
-    if not result.unreadable:  # Or what is missing may be what cannot be read.
+    if not result.unreadable:  # Otherwise a missing DGD may be in the unreadable input.
         result.notices += _missing(result, used)
     return result
 
@@ -175,7 +175,7 @@ def _policies(
             used.add(asking)
             message = (
                 f"policy {asking.policy.ref} selects namespaces by their labels, and the input has "
-                f"no Namespace {graph.namespace}, so it is taken to have none; add it to the input"
+                f"no Namespace {graph.namespace}, so no labels are assumed; add the Namespace"
             )
             result.notices.append(Notice(InputRule.UNKNOWN_NAMESPACE, manifest.place(), message))
         for each in matching:
@@ -183,8 +183,8 @@ def _policies(
                 used.add(each)
                 message = (
                     f"policy {each.policy.ref} selects namespaces by {', '.join(sorted(keys))}, on "
-                    f"which the input's definitions of Namespace {graph.namespace} differ, so it "
-                    "is taken to be unset; make them agree, or give each its own run"
+                    f"which the input's definitions of Namespace {graph.namespace} differ, so the "
+                    "label is assumed unset; make the definitions agree, or check each separately"
                 )
                 result.notices.append(
                     Notice(InputRule.UNKNOWN_NAMESPACE, manifest.place(), message)
@@ -192,7 +192,7 @@ def _policies(
         matching = [each for each in matching if each.policy.reaches(graph.namespace, labels or {})]
         used.update(matching)
         last = same_name[-1]
-        # Within one file the last is applied last. Between files that is not known.
+        # Within one file the last definition wins. Between files the order is not known.
         per_file = {each.manifest.document.source: each for each in same_name}.values()
         differing = next((each for each in per_file if each.policy.spec != last.policy.spec), None)
         if matching and differing:
@@ -201,7 +201,7 @@ def _policies(
             message = (
                 f"policy {last.policy.ref} is defined differently in {one} and {other}, "
                 f"and which of them {graph.name} gets is not known, so the second is assumed; "
-                "give each its own run, or list them in kustomizations"
+                "check each separately, or list them in kustomizations"
             )
             result.notices.append(Notice(InputRule.AMBIGUOUS_POLICY, manifest.place(), message))
         if last in matching:
@@ -218,7 +218,7 @@ def _label_keys(definition: Definition) -> set[str]:
 
 
 def _above_ceilings(result: Review) -> Iterator[Notice]:
-    """As the webhook refuses them also where no DGD takes those numbers, as yet."""
+    """Reports limits above a ceiling, which the webhook refuses even if no DGD uses them."""
     catalog = result.inputs.catalog
     wide = [each for each in catalog.definitions if not each.policy.ref.namespace]
     findings = (located.finding for graph in result.graphs for located in graph.findings)
@@ -251,7 +251,7 @@ def _version_note(dgd: Json, graph: Graph) -> str | None:
     if dgd.get("apiVersion") != f"{DGD_GROUP}/{other}":
         return None
     return (
-        f"{graph.namespace}/{graph.name} says {other} but has the fields of {graph.shape}, which "
+        f"{graph.namespace}/{graph.name} declares {other} but has {graph.shape} fields, which "
         f"only standalone mode reads; for NVIDIA's operator write {DGD_GROUP}/{graph.shape}"
     )
 
@@ -268,7 +268,7 @@ def _missing(result: Review, used: set[Definition]) -> Iterator[Notice]:
         place = definition.manifest.place(("spec", "target"))
         yield Notice(InputRule.POLICY_WITHOUT_TARGET, place, message)
     if not result.graphs:
-        message = "no DGD was checked; give the files or folders that hold them, or pipe them in"
+        message = "no DGD was checked; give the files or folders that contain DGDs, or pipe them in"
         yield Notice(InputRule.NO_GRAPH, None, message)
 
 
@@ -306,9 +306,11 @@ def _near_miss(policy: Policy, graphs: list[Graph]) -> str | None:
         return None
     matching = [g for g in graphs if (selector.matches(g.labels) if selector else g.name == name)]
     if any(graph.namespace == policy.metadata.namespace for graph in matching):
-        return "the DGD that it would target uses another overlay's policies, or a nearer namesake"
+        return "its DGD uses another overlay's policies, or a nearer policy of the same name"
     if matching:
         graph = matching[0]
-        return f"{graph.name} is in namespace {graph.namespace}, and a policy scopes only its own"
+        return (
+            f"{graph.name} is in namespace {graph.namespace}, and a policy applies only in its own"
+        )
     close = difflib.get_close_matches(name, [graph.name for graph in graphs], n=1) if name else ()
     return f"did you mean `{close[0]}`?" if close else None

@@ -1,4 +1,4 @@
-"""The parts of the input: which of them a policy serves, and in which a DGD looks."""
+"""Scopes: the parts of the input in which a policy applies, and in which a DGD finds policies."""
 
 import os
 from collections.abc import Hashable, Iterable
@@ -6,14 +6,14 @@ from collections.abc import Hashable, Iterable
 from dgd_admission.manifests.documents import Manifest
 from dgd_admission.manifests.kustomize import Built
 
-# Tuples, so that no file can have their names.
+# These are tuples, so that they cannot collide with a file's name.
 _PLAIN_FILES = ("all plain files",)
 _BUILDS = ("all builds",)
 _UNPLACED = ("the builds whose cluster is not known",)
 
 
 def own_parts(manifest: Manifest) -> list[Hashable]:
-    """The nearest first."""
+    """Returns the file and folder, or the builds, that an object belongs to, the nearest first."""
     if not isinstance(manifest, Built):
         return [manifest.file, manifest.file.rpartition(os.sep)[0]]
     build = manifest.build
@@ -22,7 +22,10 @@ def own_parts(manifest: Manifest) -> list[Hashable]:
 
 
 def shared_with(cluster: Hashable) -> list[Hashable]:
-    """What an object serves that is kept apart from any DGD. The plain files come first."""
+    """Returns the parts in which an object applies if it is not built with a DGD.
+
+    The plain files come first.
+    """
     return [_PLAIN_FILES, _BUILDS] if cluster is None else shared_with_only([cluster])
 
 
@@ -31,7 +34,7 @@ def shared_with_only(clusters: Iterable[Hashable]) -> list[Hashable]:
 
 
 def seen_by(dgd: Manifest) -> list[Hashable]:
-    """Beyond its own parts."""
+    """Returns the parts, besides its `own_parts`, in which a DGD finds policies and ConfigMaps."""
     if not isinstance(dgd, Built):
         return [_PLAIN_FILES]
     cluster = dgd.build.cluster
@@ -39,10 +42,10 @@ def seen_by(dgd: Manifest) -> list[Hashable]:
 
 
 def are_apart(one: Manifest, other: Manifest) -> bool:
-    """Whether they are known to go to different clusters."""
+    """Whether two objects are known to go to different clusters."""
     return len({cluster_of(one), cluster_of(other)} - {None}) == 2
 
 
 def cluster_of(manifest: Manifest) -> Hashable:
-    """None where it is not known."""
+    """Returns the cluster that an object goes to, or None if that is not known."""
     return manifest.build.cluster if isinstance(manifest, Built) else None

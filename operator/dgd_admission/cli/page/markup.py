@@ -1,4 +1,4 @@
-"""The frame, text and tables of a page. Text is escaped here; `body` and `rows` are markup."""
+"""The frame, text and tables of a page. Text is escaped here, but `body` and `rows` are HTML."""
 
 from collections.abc import Iterable
 from html import escape

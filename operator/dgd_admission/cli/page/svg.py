@@ -38,7 +38,7 @@ class Canvas(NamedTuple):
 
 
 def ticks_to(highest: float) -> list[float]:
-    """At most five round steps from 0 that reach `highest`."""
+    """Returns the ticks of an axis from 0 to at least `highest`, in at most five round steps."""
     highest = highest or 1
     unit = 10 ** math.floor(math.log10(highest / 5))
     step = next(unit * factor for factor in (1, 2, 5, 10, 20) if unit * factor * 5 >= highest)

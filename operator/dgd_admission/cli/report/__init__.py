@@ -1,1 +1,1 @@
-"""`dgd-admission report`: what the operator's counters in Prometheus say of a span of time."""
+"""`dgd-admission report`: attainment over a period, from the operator's Prometheus counters."""

@@ -1,4 +1,4 @@
-"""`dgd-admission report`: whether the objective held, and what was refused."""
+"""`dgd-admission report`: whether the objective was met, and what was refused."""
 
 import argparse
 import asyncio
@@ -29,15 +29,21 @@ _LONGEST = 366 * DAY
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        "It reads the operator's metrics from Prometheus, and covers DGDs under Live. With -n or "
-        "-A it needs no kubeconfig."
+        "The report covers DGDs in Live mode, from the operator's metrics in Prometheus. "
+        "With -n or -A it needs no kubeconfig."
     )
     add = parser.add_argument
     add("name", nargs="?", type=_name, metavar="DGD", help="only this DGD (default: all)")
     add("-A", "--all-namespaces", action="store_true", help="look in every namespace")
-    add("--since", type=_duration, default="7d", metavar="DURATION", help="default: 7d")
-    add("--until", type=_time, metavar="TIME", help="where that period ends (default: now)")
-    add("--html", type=Path, metavar="FILE", help="also write a page with plots")
+    add(
+        "--since",
+        type=_duration,
+        default="7d",
+        metavar="DURATION",
+        help="how far back to look (default: 7d)",
+    )
+    add("--until", type=_time, metavar="TIME", help="when the period ends (default: now)")
+    add("--html", type=Path, metavar="FILE", help="also write an HTML page with plots")
     add_output_argument(parser)
     cluster.add_arguments(parser)
     prometheus_settings.add_arguments(parser)

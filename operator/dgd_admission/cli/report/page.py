@@ -13,9 +13,9 @@ from dgd_admission.cli.report.summary import GraphSummary
 
 def render_page(window: Window, graphs: Sequence[tuple[Record, GraphSummary]]) -> str:
     method = (
-        f"{wording.period(window)}. The share on time is of the admitted requests, and is "
-        "estimated from Dynamo's histograms. A point of a plot stands for "
-        f"{wording.span(point_seconds(window))}, and a grey band for a gap in the data."
+        f"{wording.period(window)}. The on-time share counts only admitted requests, and is "
+        "estimated from Dynamo's histograms. Each point of a plot covers "
+        f"{wording.span(point_seconds(window))}, and a grey band marks a gap in the data."
     )
     body = _faint(method) + "".join(_graph(*graph) for graph in graphs)
     style = files(__package__).joinpath("page.css").read_text("utf-8")

@@ -1,4 +1,4 @@
-"""A graph's record over time. A line breaks where there is no data."""
+"""Plots a graph's record over time. A line breaks where there is no data."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from html import escape
@@ -30,7 +30,7 @@ class _Line(NamedTuple):
 
 
 def point_seconds(window: Window) -> int:
-    """How much time one point of a plot stands for."""
+    """Returns how much time one point of a plot covers."""
     return _span(window, _MAX_POINTS)
 
 
@@ -77,7 +77,7 @@ class _Plotter:
             _Line("refused", "second", rates(*self._record.refused.get(flow, {}).values())),
         ]
         ticks = ticks_to(max(_known(lines), default=0))
-        return self._plot(f"Requests a second: {flow_name(*flow)}", lines, ticks)
+        return self._plot(f"Requests per second: {flow_name(*flow)}", lines, ticks)
 
     def replicas(self, pool: str) -> str:
         lines = [
@@ -87,7 +87,7 @@ class _Plotter:
         return self._plot(f"Replicas: {pool}", lines, ticks_to(max([3, *_known(lines)])))
 
     def _is_whole(self, start: int) -> bool:
-        """A step beside a gap has only some of its requests, or also those of the gap."""
+        """Whether a step's counts are exact. Beside a gap they may be too low or too high."""
         step, observed = self._window.step, self._record.observed
         near = (each for each in (start - step, start, start + step) if each in self._window.steps)
         return all(observed.get(each, 0) >= step for each in near)

@@ -15,7 +15,7 @@ _SLOWEST_SCRAPE = 90
 async def read_records(
     prometheus: Prometheus, window: Window, namespace: str | None, name: str | None
 ) -> list[Record]:
-    """Of each graph that was under `Live` in the window. None stands for any."""
+    """Reads a record for each graph in `Live` mode. A `namespace` or `name` of None matches any."""
     span = f"{_selector(namespace, name)}[{window.seconds}s]"
     found = await prometheus.instant(
         f"count by (namespace, graph) (count_over_time({_PERCENTILE}{span}))", window.end
@@ -33,9 +33,9 @@ def _selector(namespace: str | None, name: str | None, *more: str) -> str:
 
 
 def _growth(counter: str, step: int) -> str:
-    """What each series gained in a step.
+    """Returns the PromQL for the growth of each series of a counter in one step.
 
-    `increase` extrapolates, and so would miss or invent requests at each edge of a step. It serves
+    `increase` extrapolates, and so would miss or invent requests at each edge of a step. It is used
     only across a restart. A series that is new, or back after a gap, counts from its first sample.
     """
     last = f"last_over_time({counter}[{step}s])"
@@ -85,7 +85,7 @@ class _Reader:
         return f"{function}_over_time({metric}{self._graph}[{self._window.step}s])"
 
     def _sum(self, name: str, *labels: str) -> str:
-        """Over pods. One that two jobs or two Prometheus replicas scrape counts once."""
+        """Sums a counter over pods. A pod that two jobs or replicas scrape counts once."""
         by = ", ".join(("model", "class", *labels))
         growth = _growth(f"{_LIVE}{name}_requests_total{self._graph}", self._window.step)
         return f"sum by ({by}) (max by (pod, instance, {by}) ({growth}))"
@@ -110,7 +110,7 @@ class _Reader:
         }
 
     async def _seconds(self, condition: str) -> Values:
-        """For how long a query had a result in each step, to the minute."""
+        """Returns the seconds of each step for which a query had a result, to the minute."""
         # A second short, since Prometheus 2 includes both ends of a range.
         minutes = f"({condition})[{self._window.step - 1}s:{MINUTE}s]"
         return await self._one(f"{MINUTE} * count_over_time({minutes})")
@@ -119,7 +119,7 @@ class _Reader:
         return (await self._series(query)).get((), {})
 
     async def _series(self, query: str, *labels: str) -> dict[tuple[str, ...], Values]:
-        """A query looks back, so its value at the end of a step is that step's."""
+        """Runs a range query. A query looks back, so a value is filed under its step's start."""
         start, end, step = self._window
         return {
             tuple(each.labels.get(label, "") for label in labels): {

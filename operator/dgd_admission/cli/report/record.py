@@ -1,4 +1,4 @@
-"""What Prometheus holds of one graph, step by step."""
+"""The metrics that Prometheus has for one graph, for each step of a window."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,11 +9,11 @@ _STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR)
 _MAX_STEPS = 2200
 
 Values: TypeAlias = Mapping[int, float]
-"""By the Unix time at which a step starts. A step with no data is absent."""
+"""A series, keyed by the Unix time at which each step starts. A step with no data is absent."""
 
 
 class Window(NamedTuple):
-    """In Unix time. Both ends are multiples of the step, so no step straddles two hours."""
+    """A period in Unix time. Both ends are multiples of the step, so no step spans two hours."""
 
     start: int
     end: int
@@ -34,7 +34,7 @@ class Window(NamedTuple):
         return range(self.start, self.end, self.step)
 
     def split(self, seconds: int) -> list[range]:
-        """The steps of each hour, or other multiple of the step. The outer two may be short."""
+        """Groups the steps into periods of `seconds`. The first and the last may be shorter."""
         return [
             range(max(start, self.start), min(start + seconds, self.end), self.step)
             for start in range(self.start // seconds * seconds, self.end, seconds)
@@ -42,7 +42,7 @@ class Window(NamedTuple):
 
 
 class FlowKey(NamedTuple):
-    """The requests of one class for one model. The class is empty in a graph that has none."""
+    """Names a flow: one class's requests for one model. Without classes, the class is empty."""
 
     model: str
     class_name: str
@@ -50,31 +50,31 @@ class FlowKey(NamedTuple):
 
 @dataclass(frozen=True)
 class Record:
-    """A count is of the requests within a step, summed over the operator's pods."""
+    """One graph's series. Each count is the requests in a step, summed over the operator's pods."""
 
     namespace: str
     name: str
     window: Window
     observed: Values
-    """The seconds for which a leader was scraped that ran `Live` for the graph."""
+    """The seconds per step in which Prometheus scraped a leader running `Live` for the graph."""
     percentile: Values
     offered: Mapping[FlowKey, Values]
     on_time: Mapping[FlowKey, Values]
     late: Mapping[FlowKey, Values]
     refused: Mapping[FlowKey, Mapping[str, Values]]
-    """By cause."""
+    """The refused requests of each flow, by cause."""
     size_offered: Mapping[FlowKey, Mapping[str, Values]] = field(default_factory=dict)
     size_refused: Mapping[FlowKey, Mapping[str, Values]] = field(default_factory=dict)
-    """Both by a size's least tokens."""
+    """Both are keyed by flow, and then by the fewest tokens of each prompt size."""
     objectives: Mapping[FlowKey, Mapping[str, Values]] = field(default_factory=dict)
-    """Seconds by latency. The policy's own have neither a model nor a class."""
+    """Each flow's objective in seconds, by latency. The policy's has an empty model and class."""
     unreachable: Values = field(default_factory=dict)
     """The seconds for which the leader could not reach some frontend."""
     lower_classes: frozenset[str] = frozenset()
     replicas: Mapping[str, Values] = field(default_factory=dict)
-    """The fewest that each pool had within a step."""
+    """The fewest replicas that each pool had within a step."""
     desired: Mapping[str, Values] = field(default_factory=dict)
-    """The most that its load needed."""
+    """The most replicas that each pool's load needed within a step."""
 
 
 def total(series: Iterable[Values], steps: Sequence[int]) -> float:

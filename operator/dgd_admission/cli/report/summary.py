@@ -1,4 +1,4 @@
-"""The figures of a report, worked out from a record. They are also its JSON. None is unknown."""
+"""Computes a report's figures from a record. The models are also its JSON. None means unknown."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
@@ -33,7 +33,7 @@ class RequestFigures(_Figures):
 
 
 class TrafficFigures(RequestFigures):
-    """Of one flow, over the whole window."""
+    """The figures of one flow over the whole window."""
 
     model: str
     class_name: str = Field(serialization_alias="class")
@@ -43,7 +43,7 @@ class TrafficFigures(RequestFigures):
 
 
 class ReplicaNeed(_Figures):
-    """Of one pool, at the peak of its demand while requests were refused."""
+    """The replicas that a pool had and needed, at its peak demand while requests were refused."""
 
     component: str
     replicas: int | None
@@ -52,7 +52,7 @@ class ReplicaNeed(_Figures):
 
 
 class HourFigures(RequestFigures):
-    """Of all flows but those of lower classes."""
+    """The figures of one hour, summed over all flows except those of lower classes."""
 
     start: datetime
     pools: list[ReplicaNeed]
@@ -108,7 +108,7 @@ def summarise(record: Record) -> GraphSummary:
 
 
 def flows_of(record: Record) -> list[FlowKey]:
-    """Those with requests, lower classes last. The counters of a flow outlive it."""
+    """Returns the flows with requests, lower classes last. Counters remain after a flow ends."""
     flows = (flow for flow in record.offered if any(counts(record, [flow], record.window.steps)))
     return sorted(flows, key=lambda f: (f.model, f.class_name in record.lower_classes, f))
 
@@ -161,7 +161,7 @@ def _traffic(record: Record, flow: FlowKey) -> TrafficFigures:
 
 
 def _objective(record: Record, flow: FlowKey) -> dict[str, float]:
-    """The last that applied: the flow's own, or else the policy's."""
+    """Returns the flow's latest objective, or else the policy's, in seconds by latency."""
     own = record.objectives.get(flow, {})
     usual = {} if flow.class_name else record.objectives.get(FlowKey("", ""), {})
     last = max((step for each in (own, usual) for v in each.values() for step in v), default=0)
@@ -183,7 +183,7 @@ def _gaps(record: Record) -> Iterator[DataGap]:
 
 
 def _worst_hours(record: Record) -> list[HourFigures]:
-    """By the requests that were refused, or late beyond what the percentile allows."""
+    """Returns the hours with the most requests refused, or late beyond the percentile."""
     flows = [flow for flow in record.offered if flow.class_name not in record.lower_classes]
     percentile = latest(record.percentile)
     allowed = 1 - (percentile or 100) / 100

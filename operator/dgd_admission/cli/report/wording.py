@@ -1,4 +1,4 @@
-"""An account in sentences and tables, which the terminal and the page both show."""
+"""Puts a graph's summary into the sentences and tables that the terminal and the page show."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -65,18 +65,18 @@ def caveats(summary: GraphSummary, window: Window) -> Iterator[str]:
         yield f"Missing: {counted(more, 'more gap')}, which -o json lists."
     if summary.unreachable_seconds:
         yield (
-            f"A frontend was out of the operator's reach for {span(summary.unreachable_seconds)}, "
+            f"The operator could not reach a frontend for {span(summary.unreachable_seconds)}, "
             "so some of its requests may be missing."
         )
     if summary.objective_changed:
         yield (
-            "The objective changed. A request counts as on time by the latencies of its moment, "
-            "and the share is compared with the last percentile."
+            "The objective changed. Each request is measured against the objective of its time, "
+            "and the on-time share is compared with the latest percentile."
         )
 
 
 def tables(summary: GraphSummary) -> list[Table]:
-    """Those that have rows."""
+    """Returns the report's tables, without those that would be empty."""
     classes = any(each.class_name for each in summary.traffic)
     keys = ["Model", "Class"] if classes else ["Model"]
 
@@ -134,11 +134,11 @@ def tables(summary: GraphSummary) -> list[Table]:
 
 
 def _about_replicas(summary: GraphSummary) -> str:
-    sentences = ["Estimated at the peak of demand."]
+    sentences = ["The replicas are estimated at the peak of demand."]
     if summary.lower_classes:
-        sentences.append("A lower class is demand only with countsAsDemand.")
+        sentences.append("A lower class counts as demand only if it sets countsAsDemand.")
     if all(_hours_short(need) == "0" for need in summary.pools):
-        sentences.append("No pool was short, so look at the causes of the refusals.")
+        sentences.append("No pool was short of replicas, so look at the causes of the refusals.")
     return " ".join(sentences)
 
 

@@ -33,7 +33,7 @@ Patch: TypeAlias = Json | list[Json]
 
 
 class Observer(Protocol):
-    """Learns the result of each write before the writer does."""
+    """Is told the result of each write before the writer gets it."""
 
     def writing(self, kind: Kind, key: Key) -> AbstractContextManager[None]: ...
 
@@ -50,13 +50,13 @@ class Api:
     observer: Observer | None = None
     manager: str = MANAGER
     warn: Callable[[str], None] | None = None
-    """Told of each warning that the server sends, as a webhook's."""
+    """Called with each warning that the server sends, such as a webhook's."""
     dgd_version: str | None = field(default=None, init=False)
 
     async def get(
         self, kind: Kind, namespace: str | None, name: str, *, through: str | None = None
     ) -> Json | None:
-        """`through` is an API version to read it in, in place of the usual one."""
+        """Returns an object, or None. `through` is an API version in place of the default."""
         try:
             return await self._json("GET", await self._path(kind, namespace, name, through=through))
         except ApiError as error:
@@ -67,7 +67,7 @@ class Api:
     async def list(
         self, kind: Kind, namespace: str | None, *, label_selector: str | None = None
     ) -> Objects:
-        """The objects in a namespace, or with `None` in all of them."""
+        """Lists the objects in a namespace, or in all namespaces if `namespace` is None."""
         pages = self.pages(kind, namespace, label_selector=label_selector)
         return [item async for items, _ in pages for item in items]
 
@@ -79,7 +79,7 @@ class Api:
         label_selector: str | None = None,
         name: str | None = None,
     ) -> AsyncIterator[tuple[Objects, str]]:
-        """One consistent listing in pieces, each with the listing's resource version."""
+        """Yields the pages of one consistent listing, each with the listing's resource version."""
         path = await self._path(kind, namespace)
         query = {"limit": _PAGE_SIZE, **_selecting(label_selector, name)}
         while True:
@@ -102,7 +102,7 @@ class Api:
         label_selector: str | None = None,
         name: str | None = None,
     ) -> AsyncIterator[tuple[str, Json]]:
-        """Events after the resource version `since`, for `WATCH_SECONDS`."""
+        """Yields the events after the resource version `since`, for `WATCH_SECONDS`."""
         query = {
             "watch": "true",
             "allowWatchBookmarks": "true",
@@ -147,9 +147,9 @@ class Api:
         through: str | None = None,
         dry_run: bool = False,
     ) -> Json:
-        """A merge patch for a dict, a JSON patch for a list.
+        """Sends a dict as a merge patch, or a list as a JSON patch.
 
-        `through` is an API version to send it in. The result is in the usual one all the same.
+        `through` is an API version to send the patch in. The result is in the default version.
         """
         usual = await self._path(kind, namespace, name, subresource)
         path = await self._path(kind, namespace, name, subresource, through=through)
@@ -262,7 +262,7 @@ class Api:
         media_type: str = "application/json",
         timeout: float = REQUEST_TIMEOUT,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Tries again, as kubectl does, when the server asks for it or a token has run out."""
+        """Sends a request. Like kubectl, it retries on `Retry-After` and after renewing a token."""
         configuration = self.connection.configuration
         url = URL(configuration.host + path + _query_string(query or {}), encoded=True)
         retries, renewed = _RETRIES, False
@@ -312,7 +312,7 @@ async def connect(kubeconfig: str | None = None, context: str | None = None) -> 
 
 
 def _cause(error: Exception, timeout: float) -> str:
-    if isinstance(error, aiohttp.ClientHttpProxyError):  # Its text has the proxy's password.
+    if isinstance(error, aiohttp.ClientHttpProxyError):  # Its text contains the proxy's password.
         return f"the proxy answered {error.status} {error.message}"
     return str(error) or f"no answer in {timeout} s"
 

@@ -14,11 +14,11 @@ from dgd_admission.graph.config_maps import config_map_names
 from dgd_admission.graph.model import ConfigMaps
 
 MAX_CONFIG_MAPS = 32
-"""For one DGD. Each may hold a mebibyte."""
+"""The most ConfigMaps that are read for one DGD. Each may contain a mebibyte."""
 
 
 def referred_to(dgd: Json) -> list[str]:
-    """Most DGDs refer to none, which a search of their text shows many times faster."""
+    """Returns the ConfigMaps that a DGD names. Most name none, which a text search shows faster."""
     try:
         if b'"configMap' not in orjson.dumps(dgd.get("spec")):
             return []
@@ -28,7 +28,7 @@ def referred_to(dgd: Json) -> list[str]:
 
 
 async def read_config_maps(api: Api, dgd: Json) -> ConfigMaps:
-    """One that does not exist, or that we may not read, is left out. Raises `ApiError`."""
+    """Reads a DGD's ConfigMaps, omitting those that are absent or forbidden. Raises `ApiError`."""
     names = referred_to(dgd)
     if not names:
         return {}

@@ -1,4 +1,4 @@
-"""Reaches a cluster as kubectl does, where the `kubernetes` package alone would not."""
+"""Connects to a cluster as kubectl does, in the cases that the `kubernetes` package lacks."""
 
 import asyncio
 import ipaddress
@@ -30,7 +30,7 @@ _UNUSABLE = (config.ConfigException, OSError, yaml.YAMLError)
 
 
 class Connection:
-    """The server's address, how to trust it, and whom to be there."""
+    """The API server's address, its TLS settings, and our credentials."""
 
     def __init__(self, configuration: Configuration) -> None:
         # From Python 3.13 on, the default would refuse the CA of an older EKS cluster.
@@ -43,7 +43,7 @@ class Connection:
         return await self.configuration.get_api_key_with_prefix(_TOKEN)
 
     async def renew(self, stale: str | None) -> bool:
-        """Whether there is another Authorization header now than the one that was refused."""
+        """Renews the credentials, and returns whether the header now differs from `stale`."""
         return False
 
     def session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
@@ -59,7 +59,7 @@ class Connection:
 
 
 class _FromKubeconfig(Connection):
-    """Its token may come from a plugin or a file, and last only minutes."""
+    """A connection from a kubeconfig, whose token may come from a plugin and expire in minutes."""
 
     def __init__(self, path: str, context: str | None) -> None:
         super().__init__(Configuration())
@@ -91,18 +91,18 @@ class _FromKubeconfig(Connection):
             return await super().authorization() != stale
 
     async def _read_into(self, configuration: Configuration) -> Json:
-        """Returns the user's entry."""
+        """Loads the kubeconfig into `configuration`, and returns the user's entry."""
         loader = await config.load_kube_config(
             self._path, self._context, configuration, persist_config=False
         )
-        # Whoever switches the current context meanwhile does not mean this process.
+        # The context is pinned, so that a later `kubectl config use-context` does not affect us.
         self._context = loader.current_context["name"]
         self._expires = getattr(loader, "exec_plugin_expiry", None)
         return loader._user.value if loader._user else {}
 
 
 async def find_cluster(kubeconfig: str | None, context: str | None) -> Connection:
-    """The cluster that a kubeconfig names or, in a pod with none, the pod's own."""
+    """Connects to the kubeconfig's cluster or, in a pod with no kubeconfig, to the pod's own."""
     kubeconfig = kubeconfig or os.environ.get("KUBECONFIG")
     try:
         if not kubeconfig and not context and "KUBERNETES_SERVICE_HOST" in os.environ:
@@ -121,7 +121,7 @@ def no_cluster(cause: Exception) -> ApiError:
 
 
 def proxy_for(server: str) -> str | None:
-    """By HTTPS_PROXY and NO_PROXY. aiohttp's own reading of them knows no address ranges."""
+    """Returns the proxy by HTTPS_PROXY and NO_PROXY. aiohttp's own lookup ignores CIDR ranges."""
     url = URL(server)
     loopback = url.host == "localhost"
     with suppress(ValueError):

@@ -1,4 +1,4 @@
-"""Why a request failed. This is the only place that reads the API server's prose."""
+"""Classifies failed requests. This is the only place that parses the API server's messages."""
 
 from collections.abc import Sequence
 from http import HTTPStatus
@@ -48,7 +48,7 @@ class ApiError(Exception):
 
     @classmethod
     def from_response(cls, code: int, body: bytes) -> Self:
-        """A proxy in front of the API server answers with anything but a Status."""
+        """Reads an error response, which is not a Status if it comes from a proxy."""
         try:
             return cls.from_status(decode(body) | {"code": code})
         except (ValueError, KeyError, TypeError, AttributeError):
@@ -81,18 +81,18 @@ class ApiError(Exception):
 
     @property
     def transient(self) -> bool:
-        """The server is away, busy or failing. A write may have been made all the same."""
+        """The server is unreachable, busy or failing. A write may have succeeded anyway."""
         failing = self.status >= HTTPStatus.INTERNAL_SERVER_ERROR and not self.refused
         return failing or self.status in (0, HTTPStatus.TOO_MANY_REQUESTS)
 
     @property
     def namespace_terminating(self) -> bool:
-        """A kind of `refused`."""
+        """The namespace is being deleted. This implies `refused`."""
         return any(cause.reason == "NamespaceTerminating" for cause in self.causes)
 
     @property
     def webhook_down(self) -> bool:
-        """A kind of `transient`, though somebody's webhook can stay down for hours."""
+        """A webhook cannot be called. This implies `transient`, though it can last for hours."""
         return self._internal and _WEBHOOK_DOWN in self.message
 
     @property

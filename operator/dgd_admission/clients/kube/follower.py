@@ -16,7 +16,7 @@ RETRY_SECONDS = 2
 
 
 class Follower(ABC):
-    """Keeps up with the objects of one kind. A subclass says what becomes of them."""
+    """Lists and watches the objects of one kind. A subclass handles the events."""
 
     def __init__(
         self,
@@ -35,21 +35,21 @@ class Follower(ABC):
 
     @abstractmethod
     def on_object(self, obj: Json) -> None:
-        """It was listed, added or changed."""
+        """Called for an object that was listed, added or changed."""
 
     @abstractmethod
     def on_deleted(self, obj: Json) -> None: ...
 
     @abstractmethod
     def on_listed(self, keys: Collection[Key], version: str) -> None:
-        """A listing is complete. What it lacks was deleted while nobody was watching."""
+        """Called after a listing. An object that is not in `keys` was deleted between watches."""
 
     @abstractmethod
     def on_error(self, error: ApiError) -> None:
-        """A request has failed, and the loop will list again."""
+        """Called after a request has failed. The loop then lists again."""
 
     async def run(self) -> None:
-        """Never ends. After a call of `relist`, it goes on from that listing."""
+        """Lists and watches forever. If `relist` was called first, it starts from that listing."""
         while True:
             try:
                 if self._version is None:
@@ -78,7 +78,7 @@ class Follower(ABC):
             await self.watch_once()
 
     async def watch_once(self) -> None:
-        """Until the server ends the watch."""
+        """Handles events until the server ends the watch."""
         assert self._version is not None
         events = self.api.watch(self.kind, self.namespace, self._version, **self._selection)
         async for change, obj in events:

@@ -70,5 +70,5 @@ def kind_of(obj: Json) -> Kind:
 
 
 def policy_kind(key: tuple[str, str]) -> Kind:
-    """Of the policy with this namespace and name."""
+    """Returns the kind of the policy with this namespace and name."""
     return POLICY if key[0] else CLUSTER_POLICY

@@ -1,4 +1,4 @@
-"""JSON as it comes from the API server, which allows far deeper nesting than Python can walk."""
+"""Decodes JSON from the API server, which allows far deeper nesting than Python can walk."""
 
 import re
 from typing import Any
@@ -37,7 +37,7 @@ def _cut(data: bytes) -> bytes:
 
 
 def too_deep(value: Any) -> bool:
-    """Whether `value` is nested beyond `MAX_DEPTH`, as anything that `decode` cut still is."""
+    """Whether `value` is nested beyond `MAX_DEPTH`. That includes any value that `decode` cut."""
     level = [value]
     for _ in range(MAX_DEPTH):
         level = [

@@ -42,7 +42,7 @@ def _set(args: list[str], scope: Scope) -> None:
 
 
 def read_lines(words: Sequence[str], stdin: str | None, scope: Scope) -> None:
-    """`mapfile -t NAME`, where its input is known."""
+    """Runs `mapfile -t NAME`, if its input is known."""
     if stdin is not None and words[0] in ("mapfile", "readarray") and words[1:-1] == ["-t"]:
         scope.assign(words[-1], tuple(stdin.removesuffix("\n").split("\n")) if stdin else ())
 
@@ -60,7 +60,7 @@ def read_fields(command: str, stdin: str) -> list[dict[str, str]] | None:
 def write_files(
     words: Sequence[str], stdin: str | None, outputs: list[tuple[str, bool]], scope: Scope
 ) -> None:
-    """Notes what a command writes. `outputs` are its redirections: a path, and if it appends."""
+    """Records what a command writes. Each of `outputs` is a path, and whether it is appended to."""
     name, *args = words
     operands = [arg for arg in args if not arg.startswith("-")]
     if name == "tee":

@@ -17,17 +17,17 @@ class Word(NamedTuple):
 
     text: str
     written: str = ""
-    """The script's own text, if it holds an expansion."""
+    """The script's own text, if it contains an expansion."""
 
 
 @dataclass
 class Scope:
     variables: dict[str, tuple[str, ...]]
-    """A string is an array of one, as in bash. `@` holds the script's own arguments from `$0`."""
+    """A string is an array of one, as in bash. `@` is the script's own arguments from `$0`."""
     exported: set[str]
     directory: str
     incomplete: bool = False
-    """Whether a variable that we have not seen may be set all the same."""
+    """Whether a variable that we have not seen may still be set."""
     export_all: bool = False
     assigned: set[str] = field(default_factory=set)
     """The variables that the script has set or unset."""
@@ -62,7 +62,7 @@ class Scope:
         return posixpath.normpath(posixpath.join(self.directory, path))
 
     def merge(self, other: Self) -> None:
-        """Keeps what holds whichever of two branches ran."""
+        """Merges the scopes of two branches. What differs between them becomes unknown."""
         self.assigned |= other.assigned
         for name in (*self.assigned, "@"):
             ours, theirs = self.variables.get(name), other.variables.get(name)

@@ -27,7 +27,7 @@ _LOOPS = ("while_statement", "for_statement", "c_style_for_statement")
 _ARITHMETIC_TARGET = re.compile(r"\b([A-Za-z_]\w*) *(?:[-+*/%]?=(?!=)|\+\+|--)")
 _LEAVES_LOOP = re.compile(r"\b(break|continue|exit|return|read)\b")
 _SOURCE_DEPTH = 16
-"""What one `source` counts for, of the depth to which a script may nest."""
+"""How many levels of the nesting limit one `source` uses."""
 _LEADING_TABS = re.compile(r"^\t+", re.MULTILINE)
 
 
@@ -119,7 +119,7 @@ class Script:
             scope.merge(skipped)
 
     def _may_fail(self, node: Node) -> bool:
-        """A start-up script is read on the assumption that its plain set-up steps succeed."""
+        """Whether a step may fail. Assignments, `cd` and `mkdir` are assumed to succeed."""
         return node.type not in _ASSIGNMENTS and not self._expand.source(node).startswith(
             ("cd ", "mkdir ")
         )
@@ -143,7 +143,7 @@ class Script:
     def _loop(self, node: Node, scope: Scope) -> None:
         if variable := node.child_by_field_name("variable"):
             scope.assign(self._expand.source(variable), (UNKNOWN,))
-        # The first pass only finds out which variables a turn of the loop changes.
+        # The first pass only finds out which variables an iteration changes.
         count = len(self._commands)
         for _ in range(2):
             del self._commands[count:]
@@ -152,7 +152,7 @@ class Script:
             scope.merge(inner)
 
     def _read_loop(self, node: Node, scope: Scope, redirects: Sequence[Node]) -> bool:
-        """Runs `while read A B; do ...; done < FILE` line by line, if every turn runs whole."""
+        """Runs `while read A B; do ...; done < FILE` line by line, if no iteration is cut short."""
         text, body = self._input(redirects, scope), node.child_by_field_name("body")
         if text is None or body is None or node.children[0].type != "while":
             return False

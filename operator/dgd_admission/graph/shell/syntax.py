@@ -65,7 +65,7 @@ def flatten_list(node: Node) -> list[tuple[str, Node]]:
 
 
 def _mask(match: re.Match[bytes]) -> bytes:
-    """A stand-in of the same length, so that offsets hold."""
+    """A stand-in of the same length, so that offsets stay valid."""
     if match[0].startswith(b"`"):
         return b" " * len(match[0])
     return UNKNOWN.encode().ljust(len(match[0]), b"_")

@@ -125,7 +125,7 @@ class Expander:
     def _sequence(self, parts: list[Node], scope: Scope, bare: _Is = _Is.FIXED) -> _Pieces:
         dollar = False
         for part in parts:
-            # In `$A/$B/` the grammar parts the second dollar from its name.
+            # In `$A/$B/` the grammar separates the second dollar from its name.
             if dollar and (name := _NAME.match(self.source(part))):
                 yield from _variable(name[0], scope, _Is.SPLIT)
                 yield _unescape(_BARE_ESCAPE, name.string[name.end() :]), _Is.FIXED
@@ -138,7 +138,7 @@ class Expander:
             yield UNKNOWN, _Is.FIXED
 
     def _pieces(self, node: Node, scope: Scope, bare: _Is = _Is.FIXED) -> _Pieces:
-        """`bare` is what unquoted text is: inside `${X:-a b}` it is split."""
+        """Expands one node. `bare` is how its unquoted text splits, as inside `${X:-a b}`."""
         kind = node.type
         if kind in ("concatenation", "command_name"):
             yield from self._sequence(_parts(node), scope, bare)

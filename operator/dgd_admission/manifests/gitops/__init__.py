@@ -1,1 +1,1 @@
-"""What Flux and Argo CD will apply, as far as the input tells."""
+"""Works out what Flux and Argo CD will apply, as far as the input shows."""

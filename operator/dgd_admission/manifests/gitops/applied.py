@@ -1,4 +1,4 @@
-"""A folder's objects after what Flux or Argo CD does to them once they are built."""
+"""Applies the changes that Flux or Argo CD makes to a folder's objects after the build."""
 
 import copy
 from collections.abc import Iterator, Mapping
@@ -28,7 +28,7 @@ _NAMESPACED = (DGD_KIND, POLICY_KIND, "ConfigMap", "Secret", "Kustomization", "A
 
 
 class Applied(Build):
-    """With no `text`, the files are taken as they are written, as in Argo CD's plain directory."""
+    """A delivery's build. With no `text`, files are read as written, as in an Argo CD directory."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class Applied(Build):
         self.delivery = delivery
         self.applier = f"{delivery} in {delivery.manifest.file}"
         self.remarks = Remarks()
-        """Complete once `manifests` has ended."""
+        """Complete only after `manifests` has been iterated to its end."""
         self._variables = variables
         self._is_verbatim = text is None
         self._edits: Mapping[Path, bytes] = {}
@@ -78,14 +78,14 @@ class Applied(Build):
                     yield found
 
     def _in_destination(self, built: Built) -> Built:
-        """Unlike Flux's `targetNamespace`, a destination yields to the object's own namespace."""
+        """Sets Argo CD's destination namespace, which never overrides an object's own namespace."""
         namespace = text_at(self.delivery.manifest.obj, "spec", "destination", "namespace")
         if namespace and built.obj.get("kind") in _NAMESPACED and not built.metadata("namespace"):
             built.obj["metadata"] = mapping_at(built.obj, "metadata") | {"namespace": namespace}
         return built
 
     def _substituted(self, built: Built) -> Built:
-        """In the text, as Flux does it. So `${N}` alone becomes a number, however it was quoted."""
+        """Substitutes in the text, as Flux does, so even a quoted `${N}` becomes a number."""
         text = built.document.text
         if (
             not self._variables
@@ -128,7 +128,7 @@ class Applied(Build):
         return built
 
     def _is_skipped(self, built: Built) -> bool:
-        """A policy that Flux does not apply protects nothing. Such a DGD is still worth a check."""
+        """Whether Flux skips this policy. A DGD that Flux skips is still worth checking."""
         marks = (("reconcile", "disabled"), ("ssa", "ignore"))
         if built.obj.get("kind") in POLICY_KINDS and any(_is_marked(built.obj, *m) for m in marks):
             name = built.metadata("name")
@@ -159,5 +159,7 @@ def _is_marked(obj: Json, key: str, value: str) -> bool:
 def _only_object(text: str) -> Json:
     found = next(read_manifests(Source("", text)), None)
     if found is None or isinstance(found, Unreadable):
-        raise SubstitutionError(f"the result is no object: {found.message if found else 'empty'}")
+        raise SubstitutionError(
+            f"the result is not an object: {found.message if found else 'empty'}"
+        )
     return found.obj

@@ -1,4 +1,4 @@
-"""Argo CD's objects as deliveries, and what its repository server makes of a folder."""
+"""Reads Argo CD's objects as deliveries, and renders a folder as its repository server does."""
 
 import os
 import re
@@ -75,7 +75,7 @@ def _generated_folders(generators: Any) -> Iterator[str]:
 
 
 def with_overrides(delivery: Delivery, folder: Path, bounds: Boundary) -> Delivery:
-    """Files in the folder override the Application's settings."""
+    """Returns the delivery with the overrides of the folder's `.argocd-source*.yaml` files."""
     settings = delivery.settings
     for name in (".argocd-source.yaml", f".argocd-source-{delivery.name}.yaml"):
         for found in objects_in(bounds.read(folder, name)):
@@ -90,7 +90,7 @@ def _merged(old: Any, new: Any) -> Any:
 
 
 def chosen_tool(delivery: Delivery) -> str | None:
-    """None where Argo CD goes by the folder's files. It drops settings that are all empty."""
+    """Returns the tool with non-empty settings, or None if Argo CD detects it from the files."""
     settings = delivery.settings
     tools = (k for k in ("kustomize", "helm", "directory") if any(mapping_at(settings, k).values()))
     return "plugin" if isinstance(settings.get("plugin"), dict) else next(tools, None)
@@ -115,7 +115,7 @@ def _image(written: re.Match[str]) -> Json:
 
 
 def scan(folder: Path, delivery: Delivery) -> Iterator[Path]:
-    """The files of a plain directory."""
+    """Yields the files that Argo CD reads from a plain directory."""
     options = mapping_at(delivery.settings, "directory")
     include, exclude = (_patterns(text_at(options, key)) for key in ("include", "exclude"))
     for parent, folders, files in os.walk(folder):
@@ -127,7 +127,7 @@ def scan(folder: Path, delivery: Delivery) -> Iterator[Path]:
 
 
 def _patterns(glob: str) -> list[str]:
-    """With each `{a,b}` spelt out."""
+    """Expands each `{a,b}` of a glob into separate patterns."""
     done, pending = [], [glob] if glob else []
     for _ in range(_MAX_PATTERNS):
         if not pending:

@@ -10,7 +10,11 @@ from dgd_admission.manifests.gitops.model import list_at, text_at
 
 
 def with_common_settings(spec: Json, settings: Json, folder: Path, bounds: Boundary) -> Json:
-    """A name or a namespace replaces the folder's own, where an overlay's would add to it."""
+    """Returns `spec` with the settings applied.
+
+    A name prefix, suffix or namespace replaces the folder's own, whereas an overlay would add to
+    it.
+    """
     names = ("namespace", "namePrefix", "nameSuffix")
     spec = spec | {key: settings[key] for key in names if text_at(settings, key)}
     components = list_at(settings, "components")

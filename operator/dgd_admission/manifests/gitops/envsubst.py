@@ -1,6 +1,6 @@
 """Flux's substitution of variables in text, where some values may not be known.
 
-It looks like a shell's and is not: `$NAME` stays, `$$` is one `$`, and `:+` and `:?` give defaults.
+The syntax differs from a shell's: `$NAME` stays, `$$` is one `$`, and `:+` and `:?` give defaults.
 """
 
 import re
@@ -34,13 +34,13 @@ class SubstitutionError(Exception):
 @dataclass(frozen=True)
 class Variables:
     values: Mapping[str, str | None] = field(default_factory=dict)
-    """None for a value that is not known."""
+    """Each variable's value, or None if the value is not known."""
     are_all: bool = True
-    """False where a source that cannot be read may set others."""
+    """False if a source that cannot be read may set more variables."""
 
 
 class Substitution:
-    """Of one text. A variable whose value is not known is left as `${NAME}`, with no default."""
+    """Substitutes in one text. A variable of unknown value stays `${NAME}`, with no default."""
 
     def __init__(self, text: str, variables: Variables) -> None:
         self._text, self._variables = text, variables
@@ -50,7 +50,7 @@ class Substitution:
         self.result = self._until_end(0)
 
     def _until_end(self, depth: int) -> str:
-        """Up to the brace that closes a variable or, at the top, to the end of the text."""
+        """Substitutes up to the brace that closes a variable or, at depth 0, to the text's end."""
         parts = []
         while found := (_INSIDE if depth else _OUTSIDE).search(self._text, self._at):
             parts.append(self._text[self._at : found.start()])
@@ -70,7 +70,7 @@ class Substitution:
         if not head or depth > _MAX_DEPTH:
             written = self._text[self._at : self._at + 30].partition("}")[0].partition("\n")[0]
             raise SubstitutionError(
-                f"`${{{written}}}` is no variable to Flux; write `$${{` for `${{`"
+                f"`${{{written}}}` is not a valid Flux variable; write `$${{` for `${{`"
             )
         self._at = head.end()
         counts, name, operator = head.groups()

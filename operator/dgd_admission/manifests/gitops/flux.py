@@ -1,4 +1,4 @@
-"""Flux's objects as deliveries, and the kustomization that its controller writes for one."""
+"""Reads Flux's objects as deliveries, and writes the kustomization that its controller would."""
 
 import json
 import os
@@ -43,7 +43,7 @@ class _Copy(NamedTuple):
 
 
 class Sources:
-    """The input's GitRepositories, and the artifacts that are cut from them, by name."""
+    """The input's GitRepositories, and the artifacts that are generated from them, by name."""
 
     def __init__(self, manifests: Iterable[Manifest]) -> None:
         self._specs: dict[str, Json] = {}
@@ -68,7 +68,7 @@ class Sources:
                     self._copies[text_at(artifact, "name")].append(found)
 
     def resolve(self, reference: Json, path: str) -> tuple[Repository, str]:
-        """For a path in an artifact, the folder of the repository that is copied there."""
+        """Returns the repository and folder behind a path, following an artifact to its source."""
         wanted = PurePosixPath(path.lstrip("/"))
         if reference.get("kind") == "ExternalArtifact":
             copies = self._copies.get(text_at(reference, "name"), ())
@@ -79,7 +79,7 @@ class Sources:
             }
             if len(found) == 1:
                 return found.pop()
-            if copies:  # It is made of the input in a way that is not followed.
+            if copies:  # The artifact comes from the input, but its origin is ambiguous.
                 return Repository("ExternalArtifact", is_declared=False, is_git=False), "."
         return self.repository(reference), path
 
@@ -92,7 +92,7 @@ class Sources:
         return Repository(f"{kind}/{name}", is_declared=False)
 
     def ignored(self, delivery: Delivery) -> list[str]:
-        """The patterns of the files that its source leaves out."""
+        """Returns the `ignore` patterns of the delivery's source."""
         name = text_at(delivery.settings, "sourceRef", "name")
         return text_at(self._specs.get(name), "ignore").splitlines()
 
@@ -124,7 +124,7 @@ def with_settings(spec: Json, delivery: Delivery, folder: Path, bounds: Boundary
 
 
 def scan(found: RepositoryFolder, patterns: list[str], bounds: Boundary) -> Iterator[Path]:
-    """What Flux lists for a folder that has no kustomization."""
+    """Yields the resources that Flux lists for a folder that has no kustomization."""
     ignore = _Ignore(found.root, patterns, bounds)
     for parent, folders, files in os.walk(found.folder):
         folder = Path(parent)
@@ -139,7 +139,7 @@ def scan(found: RepositoryFolder, patterns: list[str], bounds: Boundary) -> Iter
 
 
 class _Ignore:
-    """The source's defaults, each `.sourceignore` from the root down, and then its `ignore`."""
+    """Flux's ignore rules: its defaults, each `.sourceignore` from the root down, then `ignore`."""
 
     def __init__(self, root: Path, patterns: list[str], bounds: Boundary) -> None:
         self._root, self._bounds = root, bounds

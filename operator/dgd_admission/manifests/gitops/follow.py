@@ -1,6 +1,6 @@
-"""Follows each delivery of the input, and those that it applies in turn.
+"""Follows each delivery of the input, and the deliveries that each one applies.
 
-An object that another applies counts only as that one makes it, with its patches and variables.
+A nested delivery counts only in the form that its parent gives it, after patches and variables.
 """
 
 from collections import Counter
@@ -22,7 +22,7 @@ from dgd_admission.manifests.kustomize import Builder, BuildError, Built, Origin
 from dgd_admission.manifests.sources import Unreadable
 
 MAX_COPIES = 256
-"""Of one object, as each tenant may have one. Nesting can double their number at each level."""
+"""The most copies of one delivery, such as one per tenant. Each nesting level can double them."""
 _MAX_PASSES = 4
 """A ConfigMap with variables may itself come from a build, which may need variables."""
 
@@ -31,12 +31,12 @@ _MAX_PASSES = 4
 class Followed:
     builds: dict[Applied, list[Built | Unreadable]] = field(default_factory=dict)
     files: set[Path] = field(default_factory=set)
-    """Those that the builds stand for, the kustomizations' own among them."""
+    """The files that are checked through these builds, including the kustomization files."""
     remarks: Remarks = field(default_factory=Remarks)
     placed: list[tuple[Delivery, Hashable]] = field(default_factory=list)
-    """Each delivery, with the cluster that holds its object."""
+    """Each delivery, with the cluster that contains its object."""
     bootstraps: dict[Hashable, Path] = field(default_factory=dict)
-    """The clusters for which the input shows all that Flux applies, with the repository's root."""
+    """The repository root of each cluster for which the input shows all that Flux applies."""
 
     def extend(self, other: "Followed") -> None:
         self.builds |= other.builds
@@ -51,15 +51,15 @@ class _Step:
     delivery: Delivery
     top: Manifest
     cluster: Hashable
-    """The one that holds its object."""
+    """The cluster that contains the delivery's object."""
     above: tuple[tuple[Delivery, Path], ...] = ()
-    """The deliveries that lead to it, with their folders."""
+    """The parent deliveries, outermost first, with their folders."""
 
 
 def follow(
     loose: Sequence[Manifest], files: InputFiles, builder: Builder, originals: Originals
 ) -> Followed:
-    """`loose` are the input's objects as they would be without Flux and Argo CD."""
+    """Builds every delivery. `loose` are the input's objects without Flux and Argo CD."""
     follower = _Follower(loose, files, builder, originals)
     stores = Stores({})
     for _ in range(_MAX_PASSES):
@@ -76,13 +76,13 @@ def follow(
 
 
 def cluster_of(path: Path, files: InputFiles) -> Path | None:
-    """By the convention that `clusters/NAME` holds what one cluster gets."""
+    """Returns a file's cluster, by the convention that `clusters/NAME` belongs to one cluster."""
     folders = (each for each in path.parents if each.parent.name == "clusters")
     return next((each for each in folders if files.bounds.contains(each)), None)
 
 
 def home_of(manifest: Manifest) -> Path:
-    """The file that has to be applied for the object to be: its own, or its kustomization."""
+    """Returns the file whose application creates the object: its own, or its kustomization."""
     if isinstance(manifest, Built):
         return manifest.build.kustomization.file
     return resolved(Path(), manifest.file) or Path()
@@ -204,7 +204,7 @@ def _may_enter(step: _Step, folder: Path, copies: Counter[Hashable], remarks: Re
 
 
 def _outermost(trees: dict[Manifest, Followed]) -> Followed:
-    """Without the trees of objects that are in another's. Of those in a loop, one stays."""
+    """Merges the trees, omitting those that another tree applies. One tree of a cycle is kept."""
     users = Counter(file for tree in trees.values() for file in tree.files)
 
     def is_inside(top: Manifest) -> bool:

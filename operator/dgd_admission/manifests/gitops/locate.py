@@ -1,6 +1,6 @@
-"""Which folder of the input a delivery's path means.
+"""Finds the folder of the input that a delivery's path refers to.
 
-A path starts at the root of some repository, and nothing in the input says which one it is.
+A path starts at the root of some repository, and the input does not state which repository.
 """
 
 import posixpath
@@ -21,7 +21,7 @@ class RepositoryFolder(NamedTuple):
 class NotLocated(NamedTuple):
     reason: str
     is_ours: bool = True
-    """Whether the path seems to be meant for the input's repository."""
+    """Whether the path appears to refer to the input's own repository."""
 
 
 _ELSEWHERE = NotLocated("is in another repository, which is not fetched", is_ours=False)
@@ -45,7 +45,8 @@ class Locator:
         path = _normal(delivery.path)
         if path.split("/")[0] == "..":
             return NotLocated("leads out of its repository; correct it")
-        if path == "." and not self._is_own(delivery.repository):  # Every repository has it.
+        # This path exists in every repository.
+        if path == "." and not self._is_own(delivery.repository):
             return _ELSEWHERE if delivery.repository.is_declared else _UNDECLARED
         found = self._find(delivery, path)
         if found != _MISSING or self._is_own(delivery.repository, proven=True):
@@ -54,14 +55,14 @@ class Locator:
         return _MISSING if is_near or not delivery.repository.is_declared else _ELSEWHERE
 
     def roots(self, delivery: Delivery) -> Iterator[Path]:
-        """What may be the root of its repository, the likeliest first."""
+        """Yields the candidates for the root of the delivery's repository, the likeliest first."""
         file = file_of(delivery)
         if not self._is_foreign(delivery):
             top = self._git_root(file.parent)
             for each in file.parents[::-1]:
                 if each.name != "clusters" and (not top or each.is_relative_to(top)):
                     yield each
-                    if each in self._sure_roots:  # A folder inside a repository is no other's root.
+                    if each in self._sure_roots:  # A repository's subfolders are not roots.
                         break
         yield from (each for each in self._named if not file.is_relative_to(each))
 
@@ -99,7 +100,7 @@ class Locator:
         return self._bootstrapped | {each.repository.name for each, _ in self._found()}
 
     def _found(self) -> Iterator[tuple[Delivery, RepositoryFolder]]:
-        """The deliveries whose paths show that they mean the input."""
+        """Yields the deliveries whose paths exist in the input, each with its folder."""
         for each in self._known:
             path = _normal(each.path)
             if each.repository.is_git and path.split("/")[0] not in (".", ".."):
@@ -112,5 +113,5 @@ def file_of(delivery: Delivery) -> Path:
 
 
 def _normal(path: str) -> str:
-    """Flux takes an absolute path from the repository's root too."""
+    """Makes a path relative: Flux resolves even an absolute path from the repository's root."""
     return posixpath.normpath(path.lstrip("/"))

@@ -1,4 +1,4 @@
-"""Flux Kustomizations that wait for each other, so that none is ever applied."""
+"""Finds Flux Kustomizations whose `dependsOn` form a cycle, so that none is ever applied."""
 
 from collections.abc import Hashable, Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
@@ -7,7 +7,7 @@ from dgd_admission.manifests.gitops.model import Delivery, DeliveryKind, Remark,
 
 
 def waiting_in_a_loop(placed: Iterable[tuple[Delivery, Hashable]]) -> Iterator[Remark]:
-    """Each delivery comes with the cluster that holds its object."""
+    """Reports one cycle. `placed` pairs each delivery with the cluster that contains its object."""
     by_key = {
         (cluster, each.manifest.metadata("namespace"), each.name): each
         for each, cluster in placed

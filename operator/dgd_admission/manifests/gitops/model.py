@@ -1,4 +1,4 @@
-"""An order to apply one folder, whichever tool's object gives it."""
+"""A delivery: a Flux or Argo CD object's instruction to apply one folder of a repository."""
 
 import re
 from collections.abc import Hashable
@@ -21,14 +21,14 @@ class Repository(NamedTuple):
     """Where a delivery takes its files from."""
 
     name: str
-    """The last part of its URL, which mirrors and protocols share, or else its object's name."""
+    """The last part of the URL, which mirrors and protocols share, or else the object's name."""
     is_declared: bool = True
-    """False for a source of Flux that the input does not hold, as a bootstrap's need not be."""
+    """False for a Flux source whose object is not in the input, which is usual for a bootstrap."""
     is_git: bool = True
 
 
 BOOTSTRAP = Repository("GitRepository/flux-system", is_declared=False)
-"""The one that Flux is installed from, where the input does not hold its object."""
+"""The repository that Flux is installed from, if its object is not in the input."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +38,9 @@ class Delivery:
     repository: Repository
     path: str
     settings: Json
-    """The part of the object that says how the folder is built."""
+    """The part of the object that configures how the folder is built."""
     destination: Hashable = None
-    """The cluster, where it is not the one that holds the object."""
+    """The target cluster, or None if that is the cluster that contains the object."""
 
     @property
     def name(self) -> str:
@@ -51,7 +51,7 @@ class Delivery:
 
 
 class Remark(NamedTuple):
-    """Something that may hold a DGD or a policy, and is not built."""
+    """A message about a delivery, with its place in the input."""
 
     place: Place
     message: str
@@ -81,7 +81,7 @@ def is_of(obj: Json, group: str, kind: str) -> bool:
 
 
 def value_at(value: Any, *keys: str) -> Any:
-    """These objects are for their own tools to validate, so a wrong type reads as absent."""
+    """Returns a nested value. A wrong type reads as absent: Flux and Argo CD do the validating."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value

@@ -1,4 +1,4 @@
-"""From a delivery to the kustomization that stands for it, or to why there is none."""
+"""Turns a delivery into an equivalent kustomization, or reports why it has none."""
 
 import json
 import posixpath
@@ -19,15 +19,15 @@ from dgd_admission.manifests.sources import KUSTOMIZATION_NAMES, Source, is_excl
 
 
 class InputFiles(NamedTuple):
-    """The input."""
+    """The files that the command was given, and the rules for reading more."""
 
     bounds: Boundary
     exclude: Sequence[str]
     files: Mapping[str, Source]
-    """By their real paths."""
+    """The files, by their real paths."""
 
     def leaves_out(self, path: Path) -> bool:
-        """Patterns are matched from the named folder on, wherever that is on the machine."""
+        """Whether `--exclude` matches a path. Folders above the named input are not matched."""
         tops = (each for each in (path, *path.parents) if each in self.bounds.named)
         top = next(tops, None) if self.exclude else None
         if top is None:
@@ -42,7 +42,7 @@ class Prepared(NamedTuple):
     kustomization: Kustomization
     is_verbatim: bool = False
     root: Path | None = None
-    """Of a Flux Kustomization's repository."""
+    """For a Flux Kustomization, the root of its repository."""
 
 
 class Preparer:
@@ -130,7 +130,7 @@ class Preparer:
 
     @cached_property
     def _our_folders(self) -> set[Path]:
-        """Those with a DGD or a policy below them, or in their kustomization."""
+        """The folders with a DGD or a policy below them, or in their kustomization."""
         folders: set[Path] = set()
         for name, source in self._input.files.items():
             file = Path(name)

@@ -1,4 +1,4 @@
-"""The variables of a Flux Kustomization, from the ConfigMaps that its cluster gets."""
+"""Collects a Flux Kustomization's variables from the ConfigMaps that are applied to its cluster."""
 
 import json
 from collections import defaultdict
@@ -39,14 +39,14 @@ class Stores:
         return cls(definitions)
 
     def variables(self, delivery: Delivery, cluster: Hashable) -> Variables | None:
-        """None where Flux substitutes nothing."""
+        """Returns the delivery's variables, or None if Flux substitutes nothing."""
         settings = mapping_at(delivery.settings, "postBuild")
         values: _Values = {}
         are_all = True
         for reference in list_at(settings, "substituteFrom"):
             key = text_at(reference, "kind"), text_at(reference, "name")
             found = self._values(key, delivery.manifest.metadata("namespace"), cluster)
-            if found is None:  # Even if it is optional: the cluster may have it all the same.
+            if found is None:  # Even an optional source may exist in the cluster.
                 values, are_all = dict.fromkeys(values), False
             values |= found or {}
         values |= {key: _value(value) for key, value in mapping_at(settings, "substitute").items()}
@@ -54,7 +54,7 @@ class Stores:
         return Variables(values, are_all) if is_on else None
 
     def _values(self, key: tuple[str, str], namespace: str, cluster: Hashable) -> _Values | None:
-        """Of several definitions, what they agree on."""
+        """Returns a source's values. A value is None where several definitions disagree."""
         alike = [
             each
             for each in self.definitions.get(key, ())

@@ -43,18 +43,18 @@ def report(a, b, masked=None, name="none"):
         ([None, 1], [1, None], Difference.UNKNOWN),
     ],
 )
-def test_a_difference_is_clear_only_beyond_the_spread(a, b, verdict):
+def test_a_difference_is_clear_only_beyond_the_confidence_interval(a, b, verdict):
     assert significance(a, b) == verdict
 
 
 @pytest.mark.parametrize("repeats", [2, 3, 6])
-def test_equal_arms_are_told_apart_one_time_in_twenty(repeats):
+def test_equal_arms_differ_clearly_one_time_in_twenty(repeats):
     rng = random.Random(repeats)
     draws = ([[rng.gauss(10, 3) for _ in range(repeats)] for _ in "ab"] for _ in range(1000))
     assert 30 <= sum(significance(*draw) != Difference.UNCLEAR for draw in draws) <= 70
 
 
-def test_the_arms_take_turns_in_going_first():
+def test_the_arms_alternate_in_going_first():
     assert run_order(3) == [("a", 0), ("b", 0), ("b", 1), ("a", 1), ("a", 2), ("b", 2)]
 
 

@@ -79,7 +79,7 @@ def record(index, sent, error=None, **metrics):
     }
 
 
-def test_records_tell_rejections_from_failures_whatever_the_overload_code():
+def test_rejections_are_told_from_failures_whatever_the_overload_code():
     errors = [{"code": 529}, {"code": 503}, {"code": 418, "message": '{"type":"Overloaded"}'}]
     errors += [{"code": 500}, {"message": "timed out"}, None]
     sent = read_records([record(n, n, error) for n, error in enumerate(errors)], range(6))

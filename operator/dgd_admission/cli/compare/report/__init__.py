@@ -1,1 +1,1 @@
-"""The pure half of a comparison: the load to send, its figures, and the report."""
+"""The part of a comparison that does no I/O: the load to send, its figures, and the report."""

@@ -1,4 +1,4 @@
-"""Two arms' runs side by side, with what may be concluded from them."""
+"""The runs of both arms side by side, and which of their differences are significant."""
 
 import math
 import statistics
@@ -15,7 +15,7 @@ Side: TypeAlias = Literal["a", "b"]
 SIDES: tuple[Side, Side] = ("a", "b")
 
 MIN_DIFFERENCE = 0.05
-# Student's t for a two-sided 95% interval, by degrees of freedom. Beyond them the last is cautious.
+# Student's t for a two-sided 95% interval, by degrees of freedom. Larger samples use the last.
 _T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262)
 _CACHE_GAP = 0.05
 
@@ -100,7 +100,7 @@ class LoadLevel:
 class Arm:
     name: str
     limits: Mapping[str, Mapping[str, int]]
-    """Those that are set, by pool."""
+    """The limits that are set, by pool."""
 
     def describe(self) -> list[str]:
         return [
@@ -164,7 +164,7 @@ class Comparison:
 
 
 def significance(a: Sequence[float | None], b: Sequence[float | None]) -> Difference:
-    """A paired t-test, since the two arms of a repeat had the same arrivals."""
+    """Compares the arms by a paired t-test, since both had the same arrivals in each repeat."""
     pairs = [(x, y) for x, y in zip(a, b, strict=True) if x is not None and y is not None]
     if not pairs:
         return Difference.UNKNOWN
@@ -180,7 +180,7 @@ def significance(a: Sequence[float | None], b: Sequence[float | None]) -> Differ
 
 
 def run_order(repeats: int) -> list[tuple[Side, int]]:
-    """A B, B A, A B: drift over time hits both alike, and half of the switches are saved."""
+    """Orders the runs A B, B A, A B, which evens out drift and saves half of the switches."""
     return [(side, n) for n in range(repeats) for side in SIDES[:: -1 if n % 2 else 1]]
 
 

@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import NamedTuple, TypeAlias
 
 Figures: TypeAlias = Mapping[str, float | None]
-"""By the keys of `metrics.METRICS`. None is unknown."""
+"""A run's figures, by the keys of `metrics.METRICS`. None means unknown."""
 
 _MIN_LAG_SECONDS = 0.1
 _LAG_SHARE = 0.2
@@ -16,7 +16,7 @@ _LAG_SHARE = 0.2
 
 @dataclass(frozen=True)
 class Workload:
-    """What both arms are given. Times are in seconds."""
+    """The load and the objective that both arms share. Times are in seconds."""
 
     input_tokens: int
     output_tokens: int
@@ -27,7 +27,7 @@ class Workload:
     itl: float | None
 
     def arrivals(self, rate: float, repeat: int) -> list[float]:
-        """Poisson arrivals, given their number, so that the measured rate is the one asked for."""
+        """Returns Poisson arrival times. Their count is fixed, so that the rate is exact."""
         rng = random.Random(f"{self.seed}/{rate}/{repeat}")
         spans = ((0.0, self.warmup), (self.warmup, self.duration))
         return sorted(
@@ -47,7 +47,7 @@ class Outcome(StrEnum):
 
 
 class Request(NamedTuple):
-    """Moments count from the start of the run. All times are in seconds."""
+    """One request, in seconds. `due`, `sent` and `ended` count from the start of the run."""
 
     due: float
     sent: float
@@ -62,7 +62,7 @@ class Request(NamedTuple):
 
 @dataclass(frozen=True)
 class ServerView:
-    """What Prometheus saw of the measured span."""
+    """The figures from Prometheus for the measured part of a run."""
 
     figures: Figures = field(default_factory=dict)
     mean_ttft: float | None = None
@@ -71,7 +71,7 @@ class ServerView:
 class Run(NamedTuple):
     figures: Figures
     masked: str | None
-    """Why the client's own queue, and not the server's, shaped this run."""
+    """Set if a queue on the client's side distorted this run. It describes that queue."""
 
 
 def summarise(requests: Sequence[Request], workload: Workload, server: ServerView) -> Run:
@@ -134,7 +134,7 @@ def _lagging(lag: float | None, workload: Workload) -> str | None:
 
 
 def _proxy_lag(requests: Sequence[Request], workload: Workload, server: ServerView) -> str | None:
-    """A queue on the way, as in a proxy, shows as time that the frontend knows nothing of."""
+    """Detects a queue in front of the frontend, as latency that only the client measures."""
     ttfts = [r.ttft for r in requests if r.ttft and workload.measures(r.sent + r.ttft)]
     if not ttfts or server.mean_ttft is None:
         return None
@@ -143,5 +143,5 @@ def _proxy_lag(requests: Sequence[Request], workload: Workload, server: ServerVi
         return None
     return (
         f"the first token took {client:.2f} s at the client but {server.mean_ttft:.2f} s at the "
-        "frontend; send the load from nearer, not through a port-forward"
+        "frontend; send the load from inside the cluster, not through a port-forward"
     )

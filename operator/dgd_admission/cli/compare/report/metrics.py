@@ -7,10 +7,10 @@ class Metric(NamedTuple):
     label: str
     unit: Literal["req/s", "tokens/s", "ms", "%"]
     estimate: bool = False
-    """From Prometheus' samples, rather than counted at the client."""
+    """Whether the figure comes from Prometheus' samples, and is not counted at the client."""
 
     def scaled(self, value: float) -> float:
-        """In the unit shown. Figures are in seconds, and shares run from 0 to 1."""
+        """Converts seconds, or a share from 0 to 1, to the unit that is shown."""
         return value * {"ms": 1000, "%": 100}.get(self.unit, 1)
 
     def show(self, value: float | None) -> str:
@@ -40,7 +40,7 @@ METRICS = {
 
 
 def title(key: str) -> str:
-    """A pool's own figure has a key such as `kvUse/decode`."""
+    """Returns a figure's heading. The key of a pool's figure is like `kvUse/decode`."""
     name, _, pool = key.partition("/")
     metric = METRICS[name]
     label = f"{metric.label}, {pool}" if pool else metric.label

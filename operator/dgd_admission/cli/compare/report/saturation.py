@@ -9,7 +9,7 @@ _CLOSE_ENOUGH = 1.2
 
 
 def next_probe(shares: Mapping[float, float], first: float) -> float | None:
-    """The rate to try, given the share of good requests at each rate so far. None when done."""
+    """Returns the next rate to try, or None when done. `shares` is the on-time share by rate."""
     if not shares:
         return first
     good, bad = _bracket(shares)
@@ -23,7 +23,7 @@ def next_probe(shares: Mapping[float, float], first: float) -> float | None:
 
 
 def saturation(shares: Mapping[float, float]) -> float | None:
-    """None unless the probes found both a rate that holds and a higher one that does not."""
+    """Returns the highest rate that met the objective, or None unless another rate missed it."""
     good, bad = _bracket(shares)
     return good if bad else None
 
