@@ -8,7 +8,7 @@ from dgd_admission.engines.flags import Flags, spellings, variable_of
 from dgd_admission.engines.kv_cache import KvCache, read_kv_cache
 from dgd_admission.engines.programs import Program
 from dgd_admission.engines.settings import Launch, first, first_value, is_on, switch_of
-from dgd_admission.engines.thresholds import Bookings, read_bookings
+from dgd_admission.engines.thresholds import Bookings, read_load_tracking
 from dgd_admission.engines.values import Setting, Value
 
 ROUND_ROBIN = "round-robin"
@@ -101,7 +101,7 @@ class FrontendSettings:
     """Whether the frontend has a router policy file and no `--router-mode`."""
     chooses_router: bool = True
     """False if the frontend certainly configures no router, and so runs the default router."""
-    shares_bookings: bool | None = None
+    shares_router_load: bool | None = None
     """The value of `--router-replica-sync`, or None if that is not set."""
     dynamo_namespace: tuple[str, ...] = ()
     """The settings that make the frontend look for workers outside its own graph."""
@@ -127,7 +127,7 @@ class WorkerSettings(NamedTuple):
     may_take_text: bool = False
     """Whether the worker has any engine's setting for raw requests, or flags that are hidden."""
     kv_cache: KvCache = KvCache()
-    bookings: Bookings = Bookings()
+    load_tracking: Bookings = Bookings()
     """The load tracking of the router that the worker asks for."""
     namespace: Value | None = None
     """The Dynamo namespace that the worker sets for itself, if any."""
@@ -144,7 +144,7 @@ def read_frontend(launch: Launch) -> FrontendSettings:
     listener = _listener(launch)
     common = FrontendSettings(
         migration_flag=first_value(flags.all("--migration-limit")),
-        shares_bookings=_switch(flags, launch, "--router-replica-sync"),
+        shares_router_load=_switch(flags, launch, "--router-replica-sync"),
         tls=_tls(launch),
         http_port=listener.port.integer if listener.port else None,
         router_queue=_router_queue(launch),
@@ -218,7 +218,7 @@ def read_worker(launch: Launch, backend: Backend, program: Program | None) -> Wo
         takes_text=(program.takes_text if program else "") or text,
         may_take_text=bool(_text_setting(flags, launch, Backend.UNKNOWN) or flags.hidden),
         kv_cache=read_kv_cache(launch, backend),
-        bookings=read_bookings(launch) if router else Bookings(),
+        load_tracking=read_load_tracking(launch) if router else Bookings(),
         namespace=_joined_namespace(launch),
     )
 

@@ -48,7 +48,7 @@ class ThresholdSettings(NamedTuple):
 
     start_values: dict[str, tuple[Setting, ...]]
     """The settings of each threshold's flag, in order of precedence."""
-    bookings: Bookings
+    load_tracking: Bookings
     no_http: Setting | None
     """The setting that makes the frontend serve gRPC or a terminal in place of HTTP."""
     host: Setting | None
@@ -63,14 +63,14 @@ def read_thresholds(launch: Launch) -> ThresholdSettings:
             flag: values.with_variable(flag, launch)
             for flag in (BLOCKS_THRESHOLD, TOKENS_THRESHOLD, BATCHES_THRESHOLD)
         },
-        read_bookings(launch),
+        read_load_tracking(launch),
         no_http=next(filter(None, modes), None),
         host=first(server.with_variable("--http-host", launch)),
         metrics_path=first(launch.variable(METRICS_PATH_VARIABLE)),
     )
 
 
-def read_bookings(launch: Launch) -> Bookings:
+def read_load_tracking(launch: Launch) -> Bookings:
     """Reads load tracking. The policy file overrides `--load-aware`, which overrides the flags."""
     flags = Flags(launch.args, _ROUTER_NAMES)
     source = first(flags.with_variable("--router-policy-config", launch))

@@ -35,7 +35,7 @@ class BudgetTerms(NamedTuple):
     smallest_chunk: int = 1
     draft_tokens: int = 0
     """What speculative decoding adds to each sequence in a step."""
-    doubt: str = ""
+    caveat: str = ""
     """Why the model may need a larger budget than any manifest shows."""
     overridden: str = ""
     """Why a flag at the end of the command would have no effect."""

@@ -160,12 +160,12 @@ def _budget_terms(launch: Launch, flags: Flags, option: _Option) -> BudgetTerms:
         how_to_chunk="leave chunked prefill on",
         context=context if context and context > 0 else None,
         draft_tokens=int(drafts[1]) if drafts else stated_number(option("--spec-tokens")) or 0,
-        doubt=_budget_doubt(launch, flags, option),
+        caveat=_budget_caveat(launch, flags, option),
         registered=True,
     )
 
 
-def _budget_doubt(launch: Launch, flags: Flags, option: _Option) -> str:
+def _budget_caveat(launch: Launch, flags: Flags, option: _Option) -> str:
     def has(flag: str) -> bool:
         return flag in flags or is_on(option(flag) + launch.variable(variable_of(flag, "DYN_VLLM")))
 

@@ -120,12 +120,12 @@ class Component(FrontendSettings):
     """Whether it is certain that no container runs a gate."""
     thresholds: tuple[ThresholdSettings, ...] = ()
     """The threshold settings of each command that starts a frontend in the component's pods."""
-    is_stranger: bool = False
+    runs_other_program: bool = False
     """Whether the component has the type `frontend`, but does not run Dynamo's frontend."""
 
     @property
     def runs_frontend(self) -> bool:
-        return self.is_frontend and not self.is_stranger
+        return self.is_frontend and not self.runs_other_program
 
 
 class Neighbour(NamedTuple):
@@ -155,5 +155,5 @@ class Graph:
     """The record of which policies set what is in force."""
     neighbour: Neighbour | None = None
     """Another DGD's worker that this graph's frontends discover, and the kv router would drop."""
-    held_routers: Mapping[str, str] = field(default_factory=dict)
+    pinned_routers: Mapping[str, str] = field(default_factory=dict)
     """The router that `Live` gave each running frontend, which it keeps whatever `neighbour` is."""

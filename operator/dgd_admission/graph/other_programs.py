@@ -64,7 +64,7 @@ def mark_other_programs(read: Sequence[tuple[Component, Runs | None]]) -> list[C
         for c in (*known, *(each for each in components if each.worker))
     }
 
-    def is_stranger(component: Component, shown: Runs | None) -> bool:
+    def runs_other_program(component: Component, shown: Runs | None) -> bool:
         if shown in (None, Runs.MAYBE_FRONTEND, Runs.KNOWN_PROGRAM):
             return shown == Runs.KNOWN_PROGRAM
         main = component.containers[0]
@@ -78,7 +78,9 @@ def mark_other_programs(read: Sequence[tuple[Component, Runs | None]]) -> list[C
         return bool(known) and shown == Runs.OTHER_PROGRAM
 
     return [
-        replace(component, is_stranger=True) if is_stranger(component, shown) else component
+        replace(component, runs_other_program=True)
+        if runs_other_program(component, shown)
+        else component
         for component, shown in read
     ]
 

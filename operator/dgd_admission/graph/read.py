@@ -92,8 +92,8 @@ def _component(
     gateless = is_frontend or kind in _GATELESS_TYPES
 
     frontend, thresholds = leader.frontend(is_frontend), leader.thresholds(is_frontend)
-    if thresholds and (shared := thresholds[0].bookings.shared_by_file) is not None:
-        frontend = replace(frontend, shares_bookings=shared)
+    if thresholds and (shared := thresholds[0].load_tracking.shared_by_file) is not None:
+        frontend = replace(frontend, shares_router_load=shared)
     if is_frontend and fields.mapping().get("globalDynamoNamespace"):
         frontend = replace(frontend, dynamo_namespace=("global", *frontend.dynamo_namespace))
     worker = None
