@@ -67,10 +67,8 @@ _WORKER_NAMES = spellings(
     *("--disable-log-stats", "--enable-metrics", "--kv-events-config"),
     *("--publish-metrics", "--publish-events-and-metrics"),
 )
-"""If a script adds one of these conditionally, the worker's flags count as hidden, and its
-frontends do not get the kv router. A change to this list can therefore restart frontends at an
-upgrade.
-"""
+"""If a script adds one of these conditionally, the worker's flags are hidden, and its frontends do
+not get the kv router. A change to this list can therefore restart frontends at an upgrade."""
 
 
 class Tls(NamedTuple):

@@ -152,7 +152,7 @@ class Flags:
         return self._values.get(name, ())
 
     def with_variable(self, name: str, launch: Launch, variable: str = "") -> tuple[Setting, ...]:
-        """Returns a flag's settings, then the variable that is its default: `DYN_` and its name."""
+        """Returns a flag's values, then its variable's. The default name is `variable_of(name)`."""
         return self.all(name) + launch.variable(variable or variable_of(name))
 
     def _own(self, flag: str) -> str | None:

@@ -64,7 +64,7 @@ def mark_other_programs(read: Sequence[tuple[Component, Runs | None]]) -> list[C
         for c in (*known, *(each for each in components if each.worker))
     }
 
-    def runs_other_program(component: Component, shown: Runs | None) -> bool:
+    def is_other(component: Component, shown: Runs | None) -> bool:
         if shown in (None, Runs.MAYBE_FRONTEND, Runs.KNOWN_PROGRAM):
             return shown == Runs.KNOWN_PROGRAM
         main = component.containers[0]
@@ -78,9 +78,7 @@ def mark_other_programs(read: Sequence[tuple[Component, Runs | None]]) -> list[C
         return bool(known) and shown == Runs.OTHER_PROGRAM
 
     return [
-        replace(component, runs_other_program=True)
-        if runs_other_program(component, shown)
-        else component
+        replace(component, runs_other_program=True) if is_other(component, shown) else component
         for component, shown in read
     ]
 

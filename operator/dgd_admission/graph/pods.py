@@ -62,9 +62,8 @@ class PodReader:
 
     def runs(self) -> Runs | None:
         """Classifies what `main` runs, or returns None if the pod runs Dynamo's frontend."""
-        return (
-            None if self.running(ProgramKind.FRONTEND) or self._main.is_blank else self._main.runs()
-        )
+        is_frontend = self.running(ProgramKind.FRONTEND) or self._main.is_blank
+        return None if is_frontend else self._main.runs()
 
     def pod(self, framework: Backend, node_gpus: int | None) -> Pod:
         """Reads a worker's pod. The DGD's `framework` is the backend if there is no command."""

@@ -24,8 +24,6 @@ class ContainerSpec(NamedTuple):
 
 
 class Template(NamedTuple):
-    """One pod template."""
-
     role_name: str | None
     pod: Field
     containers: tuple[ContainerSpec, ...]

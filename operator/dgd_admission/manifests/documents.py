@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.names import DGD_KIND, POLICY_KINDS, Json
 from dgd_admission.manifests.nodes import Composer, Node, ParseError, YamlSyntaxError, json_spans
+from dgd_admission.manifests.paths import mapping_at
 from dgd_admission.manifests.sources import STDIN, Source, Unreadable
 
 OUR_KINDS = (DGD_KIND, *POLICY_KINDS)
@@ -117,8 +118,7 @@ class Manifest:
 
     def metadata(self, key: str) -> str:
         """Returns a field of `metadata` as text, or an empty string if it is absent."""
-        metadata = self.obj.get("metadata")
-        return str(metadata.get(key) or "") if isinstance(metadata, dict) else ""
+        return str(mapping_at(self.obj, "metadata").get(key) or "")
 
 
 def parse(text: str, *, is_json: bool, composer: Composer | None = None) -> Node | None:

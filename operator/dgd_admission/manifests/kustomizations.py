@@ -1,9 +1,9 @@
 """Finds the files that a kustomization consists of. Building it is left to kustomize."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from os.path import lexists
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from dgd_admission.manifests.bounds import (
     resolved,
 )
 from dgd_admission.manifests.documents import Manifest, read_manifests
+from dgd_admission.manifests.paths import list_at
 from dgd_admission.manifests.references import Reference, Use
 from dgd_admission.manifests.sources import SUFFIXES, Source, Unreadable, read_source
 
@@ -68,9 +69,8 @@ class Kustomization:
     @property
     def generated(self) -> list[str]:
         """The ConfigMaps that it generates, by their names before any prefix or hash."""
-        generators = self.spec.get("configMapGenerator")
-        listed = generators if isinstance(generators, list) else ()
-        return [str(each.get("name")) for each in listed if isinstance(each, dict)]
+        generators = list_at(self.spec, "configMapGenerator")
+        return [str(each.get("name")) for each in generators if isinstance(each, dict)]
 
     @cached_property
     def tree(self) -> list["Kustomization"]:
@@ -156,7 +156,7 @@ class Kustomizations:
 
         folder = kustomization.folder
         path = resolved(folder, reference.path)
-        if reference.is_remote and not (self._may_load(path, folder) and _exists(path)):
+        if reference.is_remote and not (path and self._may_load(path, folder) and lexists(path)):
             return gap(f"is remote, and nothing is fetched; {PIPE}", is_fatal=False)
         outside = f"is outside the input; name a folder that contains both, or {PIPE}"
         takes_folder = reference.use in (Use.OBJECTS, Use.PLUGINS)
@@ -216,7 +216,3 @@ class Kustomizations:
 
 def _contents(source: Source | Unreadable) -> Iterator[Manifest | Unreadable]:
     return read_manifests(source) if isinstance(source, Source) else iter([source])
-
-
-def _exists(path: Path | None) -> bool:
-    return path is not None and os.path.lexists(path)

@@ -21,7 +21,7 @@ from dgd_admission.engines.config import YAML_LOADER
 from dgd_admission.manifests import staging
 from dgd_admission.manifests.documents import Manifest, Place, objects_in, read_manifests
 from dgd_admission.manifests.kustomizations import Gap, Kustomization
-from dgd_admission.manifests.paths import ABSENT, field_at
+from dgd_admission.manifests.paths import ABSENT, field_at, mapping_at
 from dgd_admission.manifests.sources import Source, Unreadable, read_source
 
 _ORIGIN = "config.kubernetes.io/origin"
@@ -158,23 +158,24 @@ def _attempt(kustomization: Kustomization) -> str | BuildError:
 
 def run(kustomization: Kustomization, edits: Mapping[Path, bytes] = {}) -> str:
     """Returns kustomize's output, with origin annotations if this kustomize supports them."""
+    if not (program := command()):
+        raise BuildError("neither `kustomize` nor `kubectl` is on PATH")
     if broken := next((each for each in kustomization.tree if each.problem), None):
         raise BuildError(f"{broken.file}: {broken.problem}")
     if fatal := next((gap for gap in _gaps(kustomization) if gap.is_fatal), None):
         raise BuildError(fatal.message)
     try:
-        return _run(kustomization, edits, {"buildMetadata": ["originAnnotations"]})
+        return _run(program, kustomization, edits, {"buildMetadata": ["originAnnotations"]})
     except BuildError:
-        return _run(kustomization, edits, {})  # Older kustomize has no such field.
+        return _run(program, kustomization, edits, {})  # Older kustomize has no such field.
 
 
-def _run(kustomization: Kustomization, edits: Mapping[Path, bytes], more: Json) -> str:
-    program = command() or ["kustomize", "build"]
+def _run(program: list[str], root: Kustomization, edits: Mapping[Path, bytes], more: Json) -> str:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name).resolve()
         try:
             done = subprocess.run(
-                [*program, staging.stage(kustomization, scratch, edits, more)],
+                [*program, staging.stage(root, scratch, edits, more)],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 env=os.environ | {"GIT_ALLOW_PROTOCOL": "none"},
@@ -191,8 +192,8 @@ def _run(kustomization: Kustomization, edits: Mapping[Path, bytes], more: Json) 
 
 def take_origin(obj: Json, root: Kustomization) -> Path | None:
     """Removes the annotation that `run` asked for, and returns the file that it names."""
-    annotations = field_at(obj, ("metadata", "annotations"))
-    if not isinstance(annotations, dict) or _ORIGIN not in annotations:
+    annotations = mapping_at(obj, "metadata", "annotations")
+    if _ORIGIN not in annotations:
         return None
     try:
         origin = yaml.load(str(annotations.pop(_ORIGIN)), YAML_LOADER)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dgd_admission.api.meta import FieldPath
+from dgd_admission.api.names import Json
 
 ABSENT = object()
 
@@ -16,6 +17,19 @@ def field_at(value: Any, path: FieldPath) -> Any:
         except (LookupError, TypeError):
             return ABSENT
     return value
+
+
+def mapping_at(value: Any, *keys: str) -> Json:
+    """Like `list_at` and `text_at`, reads a field of the wrong type as empty."""
+    return found if isinstance(found := field_at(value, keys), dict) else {}
+
+
+def list_at(value: Any, *keys: str) -> list[Any]:
+    return found if isinstance(found := field_at(value, keys), list) else []
+
+
+def text_at(value: Any, *keys: str) -> str:
+    return found if isinstance(found := field_at(value, keys), str) else ""
 
 
 def walk(value: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, Any]]:

@@ -7,11 +7,11 @@ import pytest
 
 from dgd_admission.cli.report.command import as_text
 from dgd_admission.cli.report.plots import plots
-from dgd_admission.cli.report.record import DAY, HOUR, MINUTE, FlowKey, Record, Window
+from dgd_admission.cli.report.record import DAY, HOUR, MINUTE, FlowId, Record, Window
 from dgd_admission.cli.report.summary import summarise
 
 WINDOW = Window(0, 2 * HOUR, MINUTE)
-FLOW = FlowKey("m", "")
+FLOW = FlowId("m", "")
 
 
 def steady(value, steps=WINDOW.steps):
@@ -83,7 +83,7 @@ def test_refusals_with_enough_replicas_point_to_their_cause():
 
 def test_a_changed_objective_is_named_and_the_last_one_is_shown():
     earlier = {"ttft": steady(0.3, WINDOW.steps[:9])}
-    shown = text(objectives={FLOW: earlier, FlowKey("", ""): {"ttft": steady(1) | {0: 2}}})
+    shown = text(objectives={FLOW: earlier, FlowId("", ""): {"ttft": steady(1) | {0: 2}}})
     assert "The objective changed." in shown
     assert "TTFT 1 s" in shown
     assert "changed" not in text()

@@ -45,9 +45,8 @@ def run(args: argparse.Namespace) -> int:
 
 async def _restore(api: Api, graph: Key) -> int:
     policy = overridden_policy(await api.list(POLICY, graph.namespace), graph.name)
-    done = (
-        policy and await PolicyOverride(api, key_of(policy), None, may_have_written=True).restore()
-    )
+    override = PolicyOverride(api, key_of(policy), None, may_have_written=True) if policy else None
+    done = override and await override.restore()
     _log(done or f"No policy of {graph.name} is overridden by a comparison.")
     return EXIT_OK
 

@@ -1,7 +1,7 @@
 """Overrides a graph's policy for the length of a comparison, and then restores it.
 
-The write that changes the policy also stores the original spec in an annotation, so that `compare
---restore` can finish the job for a process that was killed.
+The write that changes the policy also stores the original spec in an annotation, so that
+`compare --restore` can finish the job for a process that was killed.
 """
 
 import asyncio

@@ -52,7 +52,7 @@ def _live_lines(plan: Plan) -> Iterator[str]:
     routed = ", ".join(sorted(plan.routed))
     if not plan.obstacles:
         router = f", for which {routed} gets the kv router" if routed else ""
-        yield f"Live meets the objective through the frontends' thresholds{router}."
+        yield f"Live meets the objective by the frontends' thresholds{router}."
         return
     yield from dict.fromkeys(map(_shortfall, plan.obstacles))
     pools = serving_pools(plan.graph)

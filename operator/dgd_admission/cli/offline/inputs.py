@@ -31,6 +31,7 @@ from dgd_admission.engines.values import ENCRYPTED, Value
 from dgd_admission.manifests import mentions, sops
 from dgd_admission.manifests.documents import OUR_KINDS, Manifest
 from dgd_admission.manifests.kustomize import Build, Built
+from dgd_admission.manifests.paths import mapping_at
 from dgd_admission.manifests.sources import Source, Unreadable, is_excluded
 
 _POLICY_FIELDS = {each.alias for each in ClusterPolicySpec.model_fields.values()}
@@ -120,8 +121,7 @@ class Inputs:
         elif kind == CLUSTER_POLICY_KIND:
             self._add_policy(manifest, cluster_wide(self._scopes(manifest, serves)))
         elif kind == "Namespace" and (name := manifest.metadata("name")):
-            labels = manifest.obj["metadata"].get("labels")
-            pairs = labels.items() if isinstance(labels, dict) else ()
+            pairs = mapping_at(manifest.obj, "metadata", "labels").items()
             scopes = [(name, part) for _, part in self._scopes(manifest, serves)]
             self.catalog.add_namespace({str(key): str(value) for key, value in pairs}, scopes)
         elif kind == "ConfigMap" and isinstance(data := manifest.obj.get("data"), dict):
@@ -149,25 +149,21 @@ class Inputs:
         try:
             policy = parse_policy(self.namespaced(obj))
         except PolicyError as error:
-            self._refuse(manifest, error.problems)
+            unknown, rest = placeholders.split_problems(manifest.obj, error.problems)
+            self._report(manifest, rest)
+            self.notices += (_unresolved(manifest, value) for value in unknown)
             return
         if problems := list(selector_problems(policy)):
             # A DGD's label may contain the same placeholder, and then the two match.
             self._report(manifest, placeholders.split_problems(obj, problems)[1])
         self.catalog.add_policy(Definition(policy, manifest, scopes))
 
-    def _refuse(self, manifest: Manifest, problems: list[Problem]) -> None:
-        unknown, rest = placeholders.split_problems(manifest.obj, problems)
-        self._report(manifest, rest)
-        self.notices += (_unresolved(manifest, value) for value in unknown)
-
     def _report(self, manifest: Manifest, problems: list[Problem]) -> None:
         self.unreadable += (manifest.unreadable(each.path, str(each)) for each in problems)
 
     def _add_encrypted(self, manifest: Manifest) -> None:
         """Reports a DGD or policy whose `kind` SOPS has encrypted. Its keys still identify it."""
-        spec = manifest.obj.get("spec")
-        keys = spec.keys() if isinstance(spec, dict) else ()
+        keys = mapping_at(manifest.obj, "spec").keys()
         if "services" in keys or "components" in keys:
             rule, what = InputRule.NOT_CHECKED, "a DGD"
         elif "target" in keys and set(keys) <= _POLICY_FIELDS:

@@ -9,14 +9,14 @@ from dgd_admission.api.names import DGD_KIND, Json
 from dgd_admission.cli.offline.inputs import Inputs
 from dgd_admission.cli.offline.notices import InputRule, Notice
 from dgd_admission.graph.config_maps import REFERENCE_FIELDS
-from dgd_admission.manifests.documents import Manifest
 from dgd_admission.manifests.kustomize import Build, Built
 from dgd_admission.manifests.paths import walk
 
 
 def skip_stray_patches(inputs: Inputs) -> None:
     """Skips each partial DGD that no kustomization lists, such as a patch that Flux applies."""
-    partial = {each for each in inputs.graphs if not isinstance(each, Built) and _is_partial(each)}
+    plain = (each for each in inputs.graphs if not isinstance(each, Built))
+    partial = {each for each in plain if not has_command(each.obj.get("spec"))}
     whole: dict[str, set[str]] = {}
     for each in (each for each in inputs.graphs if each not in partial):
         whole.setdefault(each.metadata("name"), set()).add(each.metadata("namespace"))
@@ -34,10 +34,6 @@ def skip_stray_patches(inputs: Inputs) -> None:
         else:
             graphs.append(each)
     inputs.graphs = graphs
-
-
-def _is_partial(dgd: Manifest) -> bool:
-    return not has_command(dgd.obj.get("spec"))
 
 
 def has_command(part: Any) -> bool:

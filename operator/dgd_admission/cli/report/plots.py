@@ -5,16 +5,7 @@ from html import escape
 from typing import NamedTuple
 
 from dgd_admission.cli.page.svg import Canvas, text, ticks_to
-from dgd_admission.cli.report.record import (
-    DAY,
-    HOUR,
-    MINUTE,
-    FlowKey,
-    Record,
-    Values,
-    Window,
-    total,
-)
+from dgd_admission.cli.report.record import DAY, HOUR, MINUTE, FlowId, Record, Values, Window, total
 from dgd_admission.cli.report.summary import GraphSummary, counts, flows_of, moment
 from dgd_admission.cli.report.wording import flow_name
 
@@ -56,7 +47,7 @@ class _Plotter:
         self._record, self._summary, self._window = record, summary, record.window
         self._points = record.window.split(point_seconds(record.window))
 
-    def on_time(self, flow: FlowKey) -> str:
+    def on_time(self, flow: FlowId) -> str:
         shares = (counts(self._record, [flow], steps).on_time_share for steps in self._points)
         lines = [
             _Line("on time", "first", [None if share is None else 100 * share for share in shares]),
@@ -66,7 +57,7 @@ class _Plotter:
         ticks = [100 - tick for tick in reversed(below)]
         return self._plot(f"On time (%): {flow_name(*flow)}", lines, ticks)
 
-    def requests(self, flow: FlowKey) -> str:
+    def requests(self, flow: FlowId) -> str:
         def rates(*series: Values) -> list[float | None]:
             whole = ([step for step in steps if self._is_whole(step)] for steps in self._points)
             seconds = self._window.step

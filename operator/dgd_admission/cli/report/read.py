@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 
-from dgd_admission.cli.report.record import MINUTE, FlowKey, Record, Values, Window
+from dgd_admission.cli.report.record import MINUTE, FlowId, Record, Values, Window
 from dgd_admission.clients.prometheus import Prometheus
 
 _LIVE = "dgd_admission_live_"
@@ -90,17 +90,17 @@ class _Reader:
         growth = _growth(f"{_LIVE}{name}_requests_total{self._graph}", self._window.step)
         return f"sum by ({by}) (max by (pod, instance, {by}) ({growth}))"
 
-    async def _counts(self, name: str) -> dict[FlowKey, Values]:
+    async def _counts(self, name: str) -> dict[FlowId, Values]:
         found = await self._series(self._sum(name), "model", "class")
-        return {FlowKey(*key): values for key, values in found.items()}
+        return {FlowId(*key): values for key, values in found.items()}
 
-    async def _counts_by(self, name: str, label: str) -> dict[FlowKey, dict[str, Values]]:
+    async def _counts_by(self, name: str, label: str) -> dict[FlowId, dict[str, Values]]:
         return await self._flows_by(self._sum(name, label), label)
 
-    async def _flows_by(self, query: str, label: str) -> dict[FlowKey, dict[str, Values]]:
-        flows = defaultdict[FlowKey, dict[str, Values]](dict)
+    async def _flows_by(self, query: str, label: str) -> dict[FlowId, dict[str, Values]]:
+        flows = defaultdict[FlowId, dict[str, Values]](dict)
         for (*flow, part), values in (await self._series(query, "model", "class", label)).items():
-            flows[FlowKey(*flow)][part] = values
+            flows[FlowId(*flow)][part] = values
         return dict(flows)
 
     async def _pools(self, function: str, metric: str) -> dict[str, Values]:

@@ -41,7 +41,7 @@ class Window(NamedTuple):
         ]
 
 
-class FlowKey(NamedTuple):
+class FlowId(NamedTuple):
     """Names a flow: one class's requests for one model. Without classes, the class is empty."""
 
     model: str
@@ -58,15 +58,15 @@ class Record:
     observed: Values
     """The seconds per step in which Prometheus scraped a leader running `Live` for the graph."""
     percentile: Values
-    offered: Mapping[FlowKey, Values]
-    on_time: Mapping[FlowKey, Values]
-    late: Mapping[FlowKey, Values]
-    refused: Mapping[FlowKey, Mapping[str, Values]]
+    offered: Mapping[FlowId, Values]
+    on_time: Mapping[FlowId, Values]
+    late: Mapping[FlowId, Values]
+    refused: Mapping[FlowId, Mapping[str, Values]]
     """The refused requests of each flow, by cause."""
-    size_offered: Mapping[FlowKey, Mapping[str, Values]] = field(default_factory=dict)
-    size_refused: Mapping[FlowKey, Mapping[str, Values]] = field(default_factory=dict)
+    size_offered: Mapping[FlowId, Mapping[str, Values]] = field(default_factory=dict)
+    size_refused: Mapping[FlowId, Mapping[str, Values]] = field(default_factory=dict)
     """Both are keyed by flow, and then by the fewest tokens of each prompt size."""
-    objectives: Mapping[FlowKey, Mapping[str, Values]] = field(default_factory=dict)
+    objectives: Mapping[FlowId, Mapping[str, Values]] = field(default_factory=dict)
     """Each flow's objective in seconds, by latency. The policy's has an empty model and class."""
     unreachable: Values = field(default_factory=dict)
     """The seconds for which the leader could not reach some frontend."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from dgd_admission.cli.report.record import HOUR, FlowKey, Record, Values, latest, total
+from dgd_admission.cli.report.record import HOUR, FlowId, Record, Values, latest, total
 
 _WORST_HOURS = 5
 
@@ -17,13 +17,13 @@ class _Figures(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, frozen=True)
 
 
-class SizeFigures(_Figures):
+class SizeTotals(_Figures):
     min_tokens: int
     offered: int | None
     refused: int
 
 
-class RequestFigures(_Figures):
+class Totals(_Figures):
     offered: int
     refused: int
     on_time: int
@@ -32,17 +32,17 @@ class RequestFigures(_Figures):
     met: bool | None
 
 
-class TrafficFigures(RequestFigures):
+class FlowTotals(Totals):
     """The figures of one flow over the whole window."""
 
     model: str
     class_name: str = Field(serialization_alias="class")
     objective_seconds: dict[str, float]
     refused_by: dict[str, int]
-    sizes: list[SizeFigures]
+    sizes: list[SizeTotals]
 
 
-class ReplicaNeed(_Figures):
+class PoolNeed(_Figures):
     """The replicas that a pool had and needed, at its peak demand while requests were refused."""
 
     component: str
@@ -51,11 +51,11 @@ class ReplicaNeed(_Figures):
     hours_short: int
 
 
-class HourFigures(RequestFigures):
+class HourTotals(Totals):
     """The figures of one hour, summed over all flows except those of lower classes."""
 
     start: datetime
-    pools: list[ReplicaNeed]
+    pools: list[PoolNeed]
 
 
 class DataGap(_Figures):
@@ -73,9 +73,9 @@ class GraphSummary(_Figures):
     unreachable_seconds: int
     gaps: list[DataGap]
     lower_classes: list[str]
-    traffic: list[TrafficFigures]
-    worst_hours: list[HourFigures]
-    pools: list[ReplicaNeed]
+    traffic: list[FlowTotals]
+    worst_hours: list[HourTotals]
+    pools: list[PoolNeed]
 
 
 class Counts(NamedTuple):
@@ -107,14 +107,14 @@ def summarise(record: Record) -> GraphSummary:
     )
 
 
-def flows_of(record: Record) -> list[FlowKey]:
+def flows_of(record: Record) -> list[FlowId]:
     """Returns the flows with requests, lower classes last. Counters remain after a flow ends."""
     flows = (flow for flow in record.offered if any(counts(record, [flow], record.window.steps)))
     return sorted(flows, key=lambda f: (f.model, f.class_name in record.lower_classes, f))
 
 
-def counts(record: Record, flows: Sequence[FlowKey], steps: range) -> Counts:
-    def of(counter: Mapping[FlowKey, Values]) -> float:
+def counts(record: Record, flows: Sequence[FlowId], steps: range) -> Counts:
+    def of(counter: Mapping[FlowId, Values]) -> float:
         return total((counter.get(flow, {}) for flow in flows), steps)
 
     causes = (values for flow in flows for values in record.refused.get(flow, {}).values())
@@ -125,9 +125,9 @@ def moment(unix_time: int) -> datetime:
     return datetime.fromtimestamp(unix_time, UTC)
 
 
-def _requests(seen: Counts, percentile: float | None) -> RequestFigures:
+def _requests(seen: Counts, percentile: float | None) -> Totals:
     share = seen.on_time_share
-    return RequestFigures(
+    return Totals(
         offered=round(seen.offered),
         refused=round(seen.refused),
         on_time=round(seen.on_time),
@@ -137,20 +137,20 @@ def _requests(seen: Counts, percentile: float | None) -> RequestFigures:
     )
 
 
-def _traffic(record: Record, flow: FlowKey) -> TrafficFigures:
+def _traffic(record: Record, flow: FlowId) -> FlowTotals:
     steps = record.window.steps
 
-    def totals(counter: Mapping[FlowKey, Mapping[str, Values]]) -> dict[str, int]:
+    def totals(counter: Mapping[FlowId, Mapping[str, Values]]) -> dict[str, int]:
         sums = {key: round(total([values], steps)) for key, values in counter.get(flow, {}).items()}
         return {key: count for key, count in sums.items() if count}
 
     # Before Dynamo 1.6 the router counts only what it refuses.
     offered, refused = totals(record.size_offered), totals(record.size_refused)
     sizes = (
-        SizeFigures(min_tokens=int(size), offered=offered.get(size), refused=refused.get(size, 0))
+        SizeTotals(min_tokens=int(size), offered=offered.get(size), refused=refused.get(size, 0))
         for size in offered | refused
     )
-    return TrafficFigures(
+    return FlowTotals(
         **dict(_requests(counts(record, [flow], steps), latest(record.percentile))),
         model=flow.model,
         class_name=flow.class_name,
@@ -160,10 +160,10 @@ def _traffic(record: Record, flow: FlowKey) -> TrafficFigures:
     )
 
 
-def _objective(record: Record, flow: FlowKey) -> dict[str, float]:
+def _objective(record: Record, flow: FlowId) -> dict[str, float]:
     """Returns the flow's latest objective, or else the policy's, in seconds by latency."""
     own = record.objectives.get(flow, {})
-    usual = {} if flow.class_name else record.objectives.get(FlowKey("", ""), {})
+    usual = {} if flow.class_name else record.objectives.get(FlowId("", ""), {})
     last = max((step for each in (own, usual) for v in each.values() for step in v), default=0)
     in_force = [{k: v[last] for k, v in each.items() if last in v} for each in (own, usual)]
     return in_force[0] or in_force[1]
@@ -182,7 +182,7 @@ def _gaps(record: Record) -> Iterator[DataGap]:
             )
 
 
-def _worst_hours(record: Record) -> list[HourFigures]:
+def _worst_hours(record: Record) -> list[HourTotals]:
     """Returns the hours with the most requests refused, or late beyond the percentile."""
     flows = [flow for flow in record.offered if flow.class_name not in record.lower_classes]
     percentile = latest(record.percentile)
@@ -194,7 +194,7 @@ def _worst_hours(record: Record) -> list[HourFigures]:
 
     hours = sorted(record.window.split(HOUR), key=harm, reverse=True)[:_WORST_HOURS]
     return [
-        HourFigures(
+        HourTotals(
             **dict(_requests(counts(record, flows, steps), percentile)),
             start=moment(steps.start // HOUR * HOUR),
             pools=_needs(record, steps),
@@ -204,18 +204,18 @@ def _worst_hours(record: Record) -> list[HourFigures]:
     ]
 
 
-def _needs(record: Record, steps: range) -> list[ReplicaNeed]:
+def _needs(record: Record, steps: range) -> list[PoolNeed]:
     causes = [values for each in record.refused.values() for values in each.values()]
     refusing = [step for step in steps if any(values.get(step) for values in causes)]
     pools = sorted({*record.replicas, *record.desired})
     return [_need(record, pool, refusing) for pool in pools] if refusing else []
 
 
-def _need(record: Record, pool: str, steps: Sequence[int]) -> ReplicaNeed:
+def _need(record: Record, pool: str, steps: Sequence[int]) -> PoolNeed:
     had, desired = record.replicas.get(pool, {}), record.desired.get(pool, {})
     peak = max(steps, key=lambda step: (desired.get(step, -1), step in had, -had.get(step, 0)))
     short = (step for step in steps if step in had and desired.get(step, 0) > had[step])
-    return ReplicaNeed(
+    return PoolNeed(
         component=pool,
         replicas=round(had[peak]) if peak in had else None,
         needed=round(desired[peak]) if peak in desired else None,

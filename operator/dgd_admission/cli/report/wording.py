@@ -7,13 +7,7 @@ from typing import NamedTuple
 
 from dgd_admission.api.live_status import RefusalCause
 from dgd_admission.cli.report.record import DAY, HOUR, MINUTE, Window
-from dgd_admission.cli.report.summary import (
-    GraphSummary,
-    ReplicaNeed,
-    RequestFigures,
-    TrafficFigures,
-    moment,
-)
+from dgd_admission.cli.report.summary import FlowTotals, GraphSummary, PoolNeed, Totals, moment
 from dgd_admission.cli.terminal import counted
 
 _LISTED_GAPS = 5
@@ -80,7 +74,7 @@ def tables(summary: GraphSummary) -> list[Table]:
     classes = any(each.class_name for each in summary.traffic)
     keys = ["Model", "Class"] if classes else ["Model"]
 
-    def names(each: TrafficFigures) -> list[str]:
+    def names(each: FlowTotals) -> list[str]:
         return [each.model, each.class_name or "-"][: len(keys)]
 
     attainment = [
@@ -151,7 +145,7 @@ def _time(when: datetime) -> str:
     return f"{when:%Y-%m-%d %H:%M}"
 
 
-def _objective(traffic: TrafficFigures) -> str:
+def _objective(traffic: FlowTotals) -> str:
     halves = sorted(traffic.objective_seconds.items(), reverse=True)
     return ", ".join(f"{name.upper()} {_latency(value)}" for name, value in halves) or "unknown"
 
@@ -160,7 +154,7 @@ def _latency(seconds: float) -> str:
     return f"{seconds:g} s" if seconds >= 1 else f"{seconds * 1000:g} ms"
 
 
-def _requests(seen: RequestFigures) -> list[str]:
+def _requests(seen: Totals) -> list[str]:
     share = seen.on_time_share
     # Rounded down, so that a near miss never reads as the percentile itself.
     on_time = "-" if share is None else f"{math.floor(round(share * 1000, 6)) / 10:.1f}%"
@@ -171,15 +165,15 @@ def _part(count: int, whole: int) -> str:
     return f"{count:,} ({count / whole:.1%})" if count and whole else f"{count:,}"
 
 
-def _result(seen: RequestFigures) -> str:
+def _result(seen: Totals) -> str:
     return {True: "met", False: "missed", None: "-"}[seen.met]
 
 
-def _shortfall(need: ReplicaNeed) -> str:
+def _shortfall(need: PoolNeed) -> str:
     return f"{need.component} had {_known(need.replicas)} and needed {_known(need.needed)}"
 
 
-def _hours_short(need: ReplicaNeed) -> str:
+def _hours_short(need: PoolNeed) -> str:
     return _known(None if need.needed is None or need.replicas is None else need.hours_short)
 
 

@@ -1,7 +1,6 @@
 """Parses a script with tree-sitter's Bash grammar, which needs shielding from some input."""
 
 import re
-from typing import NamedTuple
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser, Point
@@ -20,13 +19,8 @@ _ESCAPE = re.compile(rb"\\.|\\\n(?=[ \t]*(?:\n|\Z))")
 _CHUNK = 128
 
 
-class Syntax(NamedTuple):
-    root: Node
-    source: bytes
-    """What the nodes' offsets refer to. It is as long as the script in UTF-8."""
-
-
-def parse(script: bytes, budget: Budget) -> Syntax:
+def parse(script: bytes, budget: Budget) -> tuple[Node, bytes]:
+    """Returns the tree, and the masked script that its offsets refer to, of equal length."""
     source = _MISREAD.sub(_mask, script)
     plain = _ESCAPE.sub(_keep_blank, source).translate(_TO_PLAIN)
 
@@ -40,7 +34,7 @@ def parse(script: bytes, budget: Budget) -> Syntax:
     root = Parser(_BASH).parse(read).root_node
     budget.spend(root.descendant_count // 4)
     budget.check_depth(depth_of(root))
-    return Syntax(root, source)
+    return root, source
 
 
 def depth_of(root: Node) -> int:

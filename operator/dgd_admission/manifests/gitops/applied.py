@@ -11,17 +11,11 @@ from dgd_admission.api.names import DGD_KIND, POLICY_KIND, POLICY_KINDS, Json
 from dgd_admission.manifests.documents import OUR_KINDS, read_manifests
 from dgd_admission.manifests.gitops import argo
 from dgd_admission.manifests.gitops.envsubst import Substitution, SubstitutionError, Variables
-from dgd_admission.manifests.gitops.model import (
-    Delivery,
-    DeliveryKind,
-    Remark,
-    Remarks,
-    mapping_at,
-    text_at,
-)
+from dgd_admission.manifests.gitops.model import Delivery, DeliveryKind, Remark, Remarks
 from dgd_admission.manifests.kustomizations import FLUX_GROUP, Kustomization
 from dgd_admission.manifests.kustomize import Build, Built, Originals, take_origin
 from dgd_admission.manifests.mentions import OURS
+from dgd_admission.manifests.paths import mapping_at, text_at
 from dgd_admission.manifests.sources import Source, Unreadable, read_source
 
 _NAMESPACED = (DGD_KIND, POLICY_KIND, "ConfigMap", "Secret", "Kustomization", "Application")

@@ -21,11 +21,9 @@ from dgd_admission.manifests.gitops.model import (
     DeliveryKind,
     Repository,
     is_of,
-    list_at,
-    mapping_at,
     repository_name,
-    text_at,
 )
+from dgd_admission.manifests.paths import list_at, mapping_at, text_at
 from dgd_admission.manifests.sources import SUFFIXES
 
 SKIP_MARK = "+argocd:skip-file-rendering"

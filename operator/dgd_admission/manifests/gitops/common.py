@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dgd_admission.api.names import Json
 from dgd_admission.manifests.bounds import Boundary, resolved
-from dgd_admission.manifests.gitops.model import list_at, text_at
+from dgd_admission.manifests.paths import list_at, text_at
 
 
 def with_common_settings(spec: Json, settings: Json, folder: Path, bounds: Boundary) -> Json:

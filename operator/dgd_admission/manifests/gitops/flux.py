@@ -19,13 +19,10 @@ from dgd_admission.manifests.gitops.model import (
     DeliveryKind,
     Repository,
     is_of,
-    list_at,
-    mapping_at,
     repository_name,
-    text_at,
-    value_at,
 )
 from dgd_admission.manifests.kustomizations import FLUX_GROUP
+from dgd_admission.manifests.paths import list_at, mapping_at, text_at
 
 _BOOTSTRAP = "flux-system"
 _GIT = "GitRepository"
@@ -116,8 +113,8 @@ def with_settings(spec: Json, delivery: Delivery, folder: Path, bounds: Boundary
     # Versions before v1 have these two, with each patch as data and not as text.
     merges = map(json.dumps, list_at(settings, "patchesStrategicMerge"))
     operations = (
-        {"target": value_at(each, "target"), "patch": json.dumps(value_at(each, "patch"))}
-        for each in list_at(settings, "patchesJson6902")
+        {"target": each.get("target"), "patch": json.dumps(each.get("patch"))}
+        for each in map(mapping_at, list_at(settings, "patchesJson6902"))
     )
     spec = appended(appended(spec, "patchesStrategicMerge", merges), "patchesJson6902", operations)
     return with_images(spec, map(mapping_at, list_at(settings, "images")))

@@ -8,17 +8,18 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dgd_admission.manifests import kustomize, mentions
+from dgd_admission.manifests import mentions
 from dgd_admission.manifests.bounds import resolved
 from dgd_admission.manifests.documents import Manifest
 from dgd_admission.manifests.gitops import argo, flux
 from dgd_admission.manifests.gitops.applied import Applied
 from dgd_admission.manifests.gitops.locate import file_of
 from dgd_admission.manifests.gitops.loops import waiting_in_a_loop
-from dgd_admission.manifests.gitops.model import Delivery, DeliveryKind, Remark, Remarks, list_at
+from dgd_admission.manifests.gitops.model import Delivery, DeliveryKind, Remark, Remarks
 from dgd_admission.manifests.gitops.prepare import InputFiles, Prepared, Preparer
 from dgd_admission.manifests.gitops.variables import Stores
-from dgd_admission.manifests.kustomize import Builder, BuildError, Built, Originals
+from dgd_admission.manifests.kustomize import Builder, Built, Originals
+from dgd_admission.manifests.paths import list_at
 from dgd_admission.manifests.sources import Unreadable
 
 MAX_COPIES = 256
@@ -122,10 +123,7 @@ class _Follower:
                     tree.placed.append((step.delivery, step.cluster))
                 elif _may_enter(step, prepared.kustomization.folder, copies, tree.remarks):
                     ready.append((step, prepared))
-            if kustomize.command():
-                self._builder.run_all(
-                    [each.kustomization for _, each in ready if not each.is_verbatim]
-                )
+            self._builder.run_all([each.kustomization for _, each in ready if not each.is_verbatim])
             steps = [
                 child
                 for step, prepared in ready
@@ -170,9 +168,7 @@ class _Follower:
 
     def _text(self, prepared: Prepared, remarks: Remarks) -> str | None:
         delivery, kustomization = prepared.delivery, prepared.kustomization
-        built: str | BuildError = BuildError("neither `kustomize` nor `kubectl` is on PATH")
-        if kustomize.command():
-            [built] = self._builder.run_all([kustomization])
+        [built] = self._builder.run_all([kustomization])
         if isinstance(built, str):
             return built
         message = f"{delivery} cannot be built, so its settings are not checked: {built}"

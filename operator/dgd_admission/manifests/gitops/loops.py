@@ -3,7 +3,8 @@
 from collections.abc import Hashable, Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 
-from dgd_admission.manifests.gitops.model import Delivery, DeliveryKind, Remark, list_at, text_at
+from dgd_admission.manifests.gitops.model import Delivery, DeliveryKind, Remark
+from dgd_admission.manifests.paths import list_at, text_at
 
 
 def waiting_in_a_loop(placed: Iterable[tuple[Delivery, Hashable]]) -> Iterator[Remark]:

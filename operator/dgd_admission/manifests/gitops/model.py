@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dgd_admission.api.names import Json
 from dgd_admission.manifests.documents import Manifest, Place
@@ -78,25 +78,3 @@ def repository_name(url: str) -> str:
 
 def is_of(obj: Json, group: str, kind: str) -> bool:
     return obj.get("kind") == kind and str(obj.get("apiVersion")).startswith(f"{group}/")
-
-
-def value_at(value: Any, *keys: str) -> Any:
-    """Returns a nested value. A wrong type reads as absent: Flux and Argo CD do the validating."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def mapping_at(value: Any, *keys: str) -> Json:
-    found = value_at(value, *keys)
-    return found if isinstance(found, dict) else {}
-
-
-def list_at(value: Any, *keys: str) -> list[Any]:
-    found = value_at(value, *keys)
-    return found if isinstance(found, list) else []
-
-
-def text_at(value: Any, *keys: str) -> str:
-    found = value_at(value, *keys)
-    return found if isinstance(found, str) else ""

@@ -13,8 +13,9 @@ from dgd_admission.manifests import mentions
 from dgd_admission.manifests.bounds import Boundary, is_file
 from dgd_admission.manifests.gitops import argo, flux
 from dgd_admission.manifests.gitops.locate import Locator, NotLocated, RepositoryFolder
-from dgd_admission.manifests.gitops.model import Delivery, DeliveryKind, Remark, Remarks, text_at
+from dgd_admission.manifests.gitops.model import Delivery, DeliveryKind, Remark, Remarks
 from dgd_admission.manifests.kustomizations import Kustomization, Kustomizations
+from dgd_admission.manifests.paths import text_at
 from dgd_admission.manifests.sources import KUSTOMIZATION_NAMES, Source, is_excluded
 
 

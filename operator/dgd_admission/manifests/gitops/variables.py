@@ -9,7 +9,8 @@ from typing import NamedTuple
 from dgd_admission.engines.values import ENCRYPTED
 from dgd_admission.manifests.documents import Manifest
 from dgd_admission.manifests.gitops.envsubst import Variables
-from dgd_admission.manifests.gitops.model import Delivery, list_at, mapping_at, text_at
+from dgd_admission.manifests.gitops.model import Delivery
+from dgd_admission.manifests.paths import list_at, mapping_at, text_at
 
 _Values = dict[str, str | None]
 
