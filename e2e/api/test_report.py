@@ -172,7 +172,7 @@ def test_time_with_no_scrape_or_no_leader_is_a_gap(graphs, report):
     ]
     text = report("-n", "prod").out
     assert "There is no data for 3 h 18 min of 7 d." in text
-    assert "out of the operator's reach for 7 min" in text
+    assert "could not reach a frontend for 7 min" in text
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,7 @@ def test_a_client_with_too_few_connections_is_found_out(compare, monkeypatch):
     command = [*with_settings(compare, "current", "none"), "--rate=4", "--duration=5s"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 2
-    assert "the client gave out before the server did" in result.stderr
+    assert "the client saturated before the server did" in result.stderr
 
 
 def test_beside_nvidias_crds_it_compares_pods_with_their_labels(

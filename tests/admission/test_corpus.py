@@ -37,7 +37,7 @@ def test_live_finds_no_error_and_no_stranger_and_only_the_obstacles_that_were_re
     plans = [plan_of(graph | {"spec": graph.get("spec")}, live) for graph in graphs().values()]
     rules = {obstacle.finding.rule for plan in plans for obstacle in plan.obstacles}
     assert not [error for plan in plans for error in plan.errors]
-    assert not [c.name for plan in plans for c in plan.graph.components if c.is_stranger]
+    assert not [c.name for plan in plans for c in plan.graph.components if c.runs_other_program]
     assert rules == {
         *("live-without-frontend", "live-on-old-dynamo"),
         *("live-without-kv-router", "live-without-kv-use"),

@@ -112,7 +112,7 @@ def given_routers(graph: Graph) -> dict[str, str]:
     Beside a neighbour that is Dynamo's default. It is written out, as the record that the frontend
     is not to be restarted when the neighbour leaves.
     """
-    fresh, held = ROUND_ROBIN if graph.neighbour else KV, graph.held_routers
+    fresh, held = ROUND_ROBIN if graph.neighbour else KV, graph.pinned_routers
     graph = graph.bare or graph  # A change to a ConfigMap must restart no frontend.
     free = (c.name for c in _undecided(graph) if not _may_lose_a_model(graph, c))
     return {name: held.get(name, fresh) for name in free}
@@ -159,7 +159,7 @@ def _undecided(graph: Graph) -> list[Component]:
 def _may_lose_a_model(graph: Graph, frontend: Component) -> str:
     """Why the kv router is no option. A DGD with workers that take text can come at any time."""
     workers = [(c.name, c.worker) for c in graph.components if c.worker and c.worker.serves_model]
-    if frontend.is_stranger:
+    if frontend.runs_other_program:
         return "it does not run Dynamo's frontend"
     if frontend.dynamo_namespace or not workers:
         return "it may serve the workers of other DGDs, and would drop a model that takes text"
@@ -176,7 +176,7 @@ def with_kv_router(graph: Graph, frontends: frozenset[str]) -> Graph:
     if not frontends:
         return graph
     components = (
-        replace(c, router_mode=KV, shares_bookings=c.shares_bookings is not False)
+        replace(c, router_mode=KV, shares_router_load=c.shares_router_load is not False)
         if c.name in frontends
         else c
         for c in graph.components

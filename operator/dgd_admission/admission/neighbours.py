@@ -115,4 +115,4 @@ class Neighbourhood:
 
 
 def keeping_routers(graph: Graph, routers: Mapping[str, str]) -> Graph:
-    return graph if routers == graph.held_routers else replace(graph, held_routers=routers)
+    return graph if routers == graph.pinned_routers else replace(graph, pinned_routers=routers)

@@ -104,7 +104,7 @@ def no_frontend(graph: Graph) -> Finding | None:
         return _warning(Rule.LIVE_WITHOUT_FRONTEND, picker, picker.path, message)
     if not frontends and graph.components:
         cause = "the DGD has no frontend component"
-        if stranger := next((c for c in graph.components if c.is_stranger), None):
+        if stranger := next((c for c in graph.components if c.runs_other_program), None):
             cause = f"{stranger.name} has the type frontend, but does not run Dynamo's frontend"
         message = f"{cause}, so Live has nowhere to set thresholds; set `requestLimit` instead"
         return Finding(Rule.LIVE_WITHOUT_FRONTEND, Severity.WARNING, "", ("spec",), message)
@@ -184,8 +184,10 @@ class _View:
     def bookings(self, pool: Component, pod: Pod) -> list[tuple[Component, Bookings]]:
         """A worker that chooses a router replaces all of the frontends' router settings."""
         if own_router(pool, self.versions.get(pool.name)):
-            return [(pool, pod.dynamo.bookings)]
-        return [(c, start.bookings) for c in frontends_of(self.graph) for start in c.thresholds]
+            return [(pool, pod.dynamo.load_tracking)]
+        return [
+            (c, start.load_tracking) for c in frontends_of(self.graph) for start in c.thresholds
+        ]
 
 
 def _unreachable(frontend: Component, view: _View) -> Iterator[Finding]:

@@ -16,7 +16,7 @@ def router_of(graph: Graph, pool: Component, runtime_version: str | None = None)
     modes = {
         frontends_router(component, runtime_version)
         for component in graph.components
-        if (component.is_frontend or component.router_mode) and not component.is_stranger
+        if (component.is_frontend or component.router_mode) and not component.runs_other_program
     }
     if ROUND_ROBIN in modes:
         return ROUND_ROBIN

@@ -29,7 +29,7 @@ def lowest_budget(
         settings, terms = pod.settings, pod.settings.budget
         if BUDGET not in settings.flags or pod.slot is None or settings.hidden:
             return None
-        if not terms.chunks or terms.doubt or terms.overridden or terms.shared_by is None:
+        if not terms.chunks or terms.caveat or terms.overridden or terms.shared_by is None:
             return None
         batch_tokens = tokens_of_a_full_batch(pool.limits, terms)
         page = terms.page or LARGEST_PAGE

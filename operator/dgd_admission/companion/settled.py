@@ -77,7 +77,7 @@ def only_surroundings_changed(base: Json, plan: Plan, held: Injected, inherited:
     # A note can be one edit behind when a ceiling arrives.
     graph = plan.graph
     if graph.bare and not noted:
-        graph = replace(graph.bare, neighbour=graph.neighbour, held_routers=graph.held_routers)
+        graph = replace(graph.bare, neighbour=graph.neighbour, pinned_routers=graph.pinned_routers)
     earlier = make_plan(graph, plan.policies, ceilings=False), make_plan(graph, plan.policies)
     records = (enforced_record(base, each, held, inherited) for each in earlier)
     return any(items_of(with_frontends_of(record, held)) == items_of(held) for record in records)

@@ -107,7 +107,7 @@ def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
             workers=sum(pool.component.replicas for pool in decoding),
             prefill_workers=sum(pool.component.replicas for pool in prefilling),
             ranks_per_worker=max((pool.ranks or 1 for pool in decoding), default=1),
-            shared_bookings=all(frontend.shares_bookings for frontend in frontends),
+            shared_bookings=all(frontend.shares_router_load for frontend in frontends),
             decode_sequences=_size(decoding, _sequences, registered),
             decode_kv_blocks=_size(decoding, _blocks, registered),
             token_budget=_size(decoding, _budget, registered),

@@ -143,7 +143,7 @@ def blueprints(dgd: Json, plan: Plan, restarts: Mapping[str, str] = {}) -> list[
         templates[name]["metadata"]["annotations"].setdefault(RESTART_ANNOTATION, restarts[name])
     added = {pool.component.name: pool.injections[0] for pool in plan.pools}
     live = {c.name for c in components if c.is_frontend and plan.live}
-    strangers = {c.name for c in (graph.bare or graph).components if c.is_stranger}
+    strangers = {c.name for c in (graph.bare or graph).components if c.runs_other_program}
     without_kv = withheld(graph) if live else ()
     return [
         Blueprint(

@@ -50,7 +50,7 @@ def release_that_routes_all(cluster):
 
     def read_then(*arguments):
         found = read_now(*arguments)
-        components = tuple(replace(each, is_stranger=False) for each in found.components)
+        components = tuple(replace(each, runs_other_program=False) for each in found.components)
         return replace(found, components=components)
 
     with earlier_release(cluster), pytest.MonkeyPatch.context() as patch:

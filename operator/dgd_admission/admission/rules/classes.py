@@ -122,9 +122,9 @@ def _why_unshared(frontend: Component, usual: Component) -> tuple[str, str] | No
     if router != KV:
         cause = f"its router is {router}, not kv" if router else "its router cannot be read"
         return cause, "set --router-mode kv --router-replica-sync, if every worker takes tokens"
-    if frontend.shares_bookings is False:
+    if frontend.shares_router_load is False:
         return "the DGD turns its replica sync off", "set --router-replica-sync"
-    if not frontend.shares_bookings:
+    if not frontend.shares_router_load:
         cause = "Live adds no replica sync to a router that the DGD chooses"
         return cause, "set --router-replica-sync"
     if frontend.dynamo_namespace != usual.dynamo_namespace:

@@ -29,7 +29,7 @@ _PUBLISHING = {PUBLISH_METRICS: Feature.PUBLISH_METRICS, PUBLISH_EVENTS: Feature
 
 
 def invalid_threshold(component: Component, version: str | None) -> Iterator[Finding]:
-    for start in () if component.is_stranger else component.thresholds:
+    for start in () if component.runs_other_program else component.thresholds:
         for flag, settings in start.start_values.items():
             release = release_in(component, version) if settings else None
             if Feature.THRESHOLD_VARIABLES.is_not_in(release):

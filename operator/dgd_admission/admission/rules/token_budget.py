@@ -121,9 +121,9 @@ def budget_splits_pages(case: Case) -> Iterator[Finding]:
 def budget_in_doubt(case: Case) -> Iterator[Finding]:
     terms, budget = case.resolution.pod.settings.budget, case.value(BUDGET)
     holds_anything = budget and terms.context and budget >= terms.context
-    if terms.doubt and _is_injected(case) and not holds_anything:
+    if terms.caveat and _is_injected(case) and not holds_anything:
         message = (
-            f"{case.describe(BUDGET)} cannot be proved to fit: {terms.doubt}, and vLLM crashes at "
+            f"{case.describe(BUDGET)} cannot be proved to fit: {terms.caveat}, and vLLM crashes at "
             "start-up with less; try it on one graph first"
         )
         yield case.warning(_RULE, BUDGET, message)
