@@ -113,7 +113,7 @@ def given_routers(graph: Graph) -> dict[str, str]:
     neighbour the router is Dynamo's default, and is set explicitly so that the frontend does not
     restart when the neighbour leaves.
     """
-    fresh, current = ROUND_ROBIN if graph.neighbour else KV, graph.held_routers
+    fresh, current = ROUND_ROBIN if graph.neighbour else KV, graph.pinned_routers
     graph = graph.bare or graph  # A change to a ConfigMap must restart no frontend.
     free = (c.name for c in _undecided(graph) if not _may_lose_a_model(graph, c))
     return {name: current.get(name, fresh) for name in free}
@@ -160,7 +160,7 @@ def _undecided(graph: Graph) -> list[Component]:
 def _may_lose_a_model(graph: Graph, frontend: Component) -> str:
     """Returns why the kv router could drop a model, even that of a DGD created later."""
     workers = [(c.name, c.worker) for c in graph.components if c.worker and c.worker.serves_model]
-    if frontend.is_stranger:
+    if frontend.runs_other_program:
         return "it does not run Dynamo's frontend"
     if frontend.dynamo_namespace or not workers:
         return "it may serve the workers of other DGDs, and would drop a model that takes text"
@@ -177,7 +177,7 @@ def with_kv_router(graph: Graph, frontends: frozenset[str]) -> Graph:
     if not frontends:
         return graph
     components = (
-        replace(c, router_mode=KV, shares_bookings=c.shares_bookings is not False)
+        replace(c, router_mode=KV, shares_router_load=c.shares_router_load is not False)
         if c.name in frontends
         else c
         for c in graph.components

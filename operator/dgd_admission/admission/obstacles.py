@@ -98,7 +98,7 @@ def no_frontend(graph: Graph) -> Finding | None:
         return warning(Rule.LIVE_WITHOUT_FRONTEND, message, picker)
     if not frontends and graph.components:
         cause = "the DGD has no frontend component"
-        if other := next((c for c in graph.components if c.is_stranger), None):
+        if other := next((c for c in graph.components if c.runs_other_program), None):
             cause = f"{other.name} has the type frontend, but does not run Dynamo's frontend"
         message = f"{cause}, so Live has nowhere to set thresholds; set `requestLimit` instead"
         return warning(Rule.LIVE_WITHOUT_FRONTEND, message)
@@ -178,8 +178,10 @@ class _VersionedGraph:
     def load_settings(self, pool: Component, pod: Pod) -> list[tuple[Component, Bookings]]:
         """Returns the settings for router load. A worker's own router replaces the frontends'."""
         if own_router(pool, self.versions.get(pool.name)):
-            return [(pool, pod.dynamo.bookings)]
-        return [(c, start.bookings) for c in frontends_of(self.graph) for start in c.thresholds]
+            return [(pool, pod.dynamo.load_tracking)]
+        return [
+            (c, start.load_tracking) for c in frontends_of(self.graph) for start in c.thresholds
+        ]
 
 
 def _unreachable(frontend: Component, view: _VersionedGraph) -> Iterator[Finding]:

@@ -46,7 +46,7 @@ def has_drifted(base: Json, plan: Plan, current: Injected, inherited: bool) -> b
     # `current` may have been injected without the ConfigMaps.
     graph = plan.graph
     if graph.bare and not stored:
-        graph = replace(graph.bare, neighbour=graph.neighbour, held_routers=graph.held_routers)
+        graph = replace(graph.bare, neighbour=graph.neighbour, pinned_routers=graph.pinned_routers)
     earlier = make_plan(graph, plan.policies, ceilings=False), make_plan(graph, plan.policies)
     records = (enforced_record(base, each, current, inherited) for each in earlier)
     return any(items_of(with_frontends_of(each, current)) == items_of(current) for each in records)

@@ -1,11 +1,12 @@
-"""What a worker's flags say of its KV cache, and of what the frontends will learn about it."""
+"""Reads from a worker's flags how its KV cache is set up, and what it reports to the frontends."""
 
 from typing import NamedTuple
 
 from dgd_admission.engines import Backend, sglang
 from dgd_admission.engines.config import Config
-from dgd_admission.engines.flags import Flags, config_key, spellings
-from dgd_admission.engines.settings import Launch, first, is_on, switch_of
+from dgd_admission.engines.flags import Flags, config_key, spellings, variable_of
+from dgd_admission.engines.settings import Launch, first_value, is_on, switch_of
+from dgd_admission.engines.token_budget import stated_number
 from dgd_admission.engines.values import Setting, Value
 
 CANARY_VARIABLE = "DYN_HEALTH_CHECK_ENABLED"
@@ -25,26 +26,26 @@ _TRTLLM_NAMES = spellings(*_PUBLISH_FLAGS, *(f"--no-{flag[2:]}" for flag in _PUB
 
 
 class KvCache(NamedTuple):
-    """The defaults stand where the flags are silent or cannot be read."""
+    """A worker's KV cache. The defaults apply if the flags are absent or cannot be read."""
 
     reports_use: bool = True
     """Whether the worker tells the frontends how full the cache is."""
     publishes: frozenset[str] | None = None
-    """For TensorRT-LLM, the switches that are on. Its release tells which of them reports."""
+    """TensorRT-LLM's enabled publish switches. Which of them reports use depends on the release."""
     publish_flags: tuple[tuple[str, Setting], ...] = ()
-    """Those of its flags that not every release takes, each with the argument that gives it."""
+    """The publish flags that not every release accepts, each with the argument that sets it."""
     silent_when_idle: bool = False
-    """It reports only while it works, so its last report can stand for good."""
+    """Whether the worker reports only while busy, so that its last report can stay stale."""
     sizeless: Value | None = None
-    """The setting that makes it register a cache of no blocks."""
+    """The setting that makes the worker register a cache of zero blocks."""
     blocks: int | None = None
-    """Of one rank."""
+    """The number of blocks of one rank."""
     reuses_prefixes: bool = True
     single_token_blocks: bool = False
 
 
 def read_kv_cache(launch: Launch, backend: Backend) -> KvCache:
-    if backend in (Backend.VLLM, Backend.MOCKER):  # The mocker has a part of vLLM's flags.
+    if backend in (Backend.VLLM, Backend.MOCKER):  # The mocker has a subset of vLLM's flags.
         return _of_vllm(launch)
     if backend == Backend.SGLANG:
         return _of_sglang(launch)
@@ -55,18 +56,17 @@ def _of_vllm(launch: Launch) -> KvCache:
     flags = Flags(launch.args, {}, flexible=_VLLM_NAMES)
     config = Config.from_config_flag(flags, launch, {}, _VLLM_NAMES)
 
-    def option(flag: str) -> Value | None:
-        return _value(flags.all(flag) + config.all(config_key(flag)))
+    def option(flag: str) -> tuple[Setting, ...]:
+        return flags.all(flag) + config.all(config_key(flag))
 
-    backend, size = option("--data-parallel-backend"), option("--block-size")
-    blocks = option("--num-gpu-blocks-override")
+    backend = first_value(option("--data-parallel-backend"))
     silent = "--disable-log-stats" in flags or is_on(config.all("disable_log_stats"))
     return KvCache(
         reports_use=not (silent or flags.is_uncertain("--disable-log-stats")),
         sizeless=backend if backend and backend.text == "ray" else None,
-        blocks=blocks.integer if blocks and (blocks.integer or 0) > 0 else None,
+        blocks=stated_number(option("--num-gpu-blocks-override")),
         reuses_prefixes=flags.switch("--enable-prefix-caching") is not False,
-        single_token_blocks=size is not None and size.integer == 1,
+        single_token_blocks=stated_number(option("--block-size")) == 1,
     )
 
 
@@ -80,7 +80,7 @@ def _of_sglang(launch: Launch) -> KvCache:
     unread = bool(flags.hidden or config.hidden)
     events = "--kv-events-config" in flags or config.has("kv_events_config")
     reports = has("--enable-metrics") and events
-    size = _value(flags.all("--page-size") + config.all("page_size"))
+    size = first_value(flags.all("--page-size") + config.all("page_size"))
     return KvCache(
         reports_use=reports or unread,
         # The canary's request is a prefill, and SGLang reports after each of those.
@@ -95,9 +95,7 @@ def _of_trtllm(launch: Launch) -> KvCache:
 
     def is_turned_on(flag: str) -> bool:
         """`PUBLISH_BOTH` stands for each of the others, as a flag and as a variable."""
-        variables = (
-            launch.variable(f"DYN_TRTLLM_{config_key(f).upper()}") for f in (flag, PUBLISH_BOTH)
-        )
+        variables = (launch.variable(variable_of(f, "DYN_TRTLLM")) for f in (flag, PUBLISH_BOTH))
         return bool(switch_of(flags.switch(flag, PUBLISH_BOTH), sum(variables, ())))
 
     newer = (
@@ -107,8 +105,3 @@ def _of_trtllm(launch: Launch) -> KvCache:
         publishes=None if flags.hidden else frozenset(filter(is_turned_on, _PUBLISH_FLAGS)),
         publish_flags=tuple((flag, Setting(name, flags.word(name))) for flag, name in newer),
     )
-
-
-def _value(settings: tuple[Setting, ...]) -> Value | None:
-    setting = first(settings)
-    return setting.value if setting else None

@@ -1,13 +1,13 @@
-"""What a frontend's settings say of its busy thresholds: their values, load, and the way to them.
+"""Reads a frontend's busy thresholds, its router's load tracking, and how to reach its API.
 
-Each group of flags is read apart, so that a script which adds one in some branches casts no doubt
-on the router.
+Each group of flags is parsed separately, so that a flag that a script adds conditionally does not
+hide the router mode.
 """
 
 from typing import NamedTuple
 
 from dgd_admission.engines.config import Config
-from dgd_admission.engines.flags import Flags, config_key, spellings
+from dgd_admission.engines.flags import Flags, config_key, spellings, variable_of
 from dgd_admission.engines.settings import Launch, first, is_on, switch_of
 from dgd_admission.engines.values import UNKNOWN, Setting, Value
 
@@ -35,22 +35,22 @@ _SERVER_NAMES = spellings(
 
 
 class Bookings(NamedTuple):
-    """The settings by which a kv router leaves load uncounted. An unknown value may do so."""
+    """The settings that turn off a kv router's load tracking, or may, if their value is unknown."""
 
     no_tokens: Setting | None = None
     no_blocks: Setting | None = None
     shared_by_file: bool | None = None
-    """What the policy file says of replica sync, which beats the flag."""
+    """The policy file's setting for replica sync, which takes precedence over the flag."""
 
 
 class ThresholdSettings(NamedTuple):
-    """Of one command that starts a frontend."""
+    """The threshold settings of one command that starts a frontend."""
 
     start_values: dict[str, tuple[Setting, ...]]
-    """By flag, the one that wins first."""
-    bookings: Bookings
+    """The settings of each threshold's flag, in order of precedence."""
+    load_tracking: Bookings
     no_http: Setting | None
-    """What makes it serve gRPC or a terminal in place of HTTP."""
+    """The setting that makes the frontend serve gRPC or a terminal in place of HTTP."""
     host: Setting | None
     metrics_path: Setting | None
 
@@ -60,20 +60,20 @@ def read_thresholds(launch: Launch) -> ThresholdSettings:
     modes = (_set_to(True, server, launch, f) for f in ("--kserve-grpc-server", "--interactive"))
     return ThresholdSettings(
         {
-            flag: _option(values, launch, flag)
+            flag: values.with_variable(flag, launch)
             for flag in (BLOCKS_THRESHOLD, TOKENS_THRESHOLD, BATCHES_THRESHOLD)
         },
-        read_bookings(launch),
+        read_load_tracking(launch),
         no_http=next(filter(None, modes), None),
-        host=first(_option(server, launch, "--http-host")),
+        host=first(server.with_variable("--http-host", launch)),
         metrics_path=first(launch.variable(METRICS_PATH_VARIABLE)),
     )
 
 
-def read_bookings(launch: Launch) -> Bookings:
-    """The policy file beats `--load-aware`, which beats the flags and their variables."""
+def read_load_tracking(launch: Launch) -> Bookings:
+    """Reads load tracking. The policy file overrides `--load-aware`, which overrides the flags."""
     flags = Flags(launch.args, _ROUTER_NAMES)
-    source = first(_option(flags, launch, "--router-policy-config"))
+    source = first(flags.with_variable("--router-policy-config", launch))
     file = Config.from_file(source, launch, section="router")
     preset = switch_of(flags.switch("--load-aware"), launch.variable("DYN_ROUTER_LOAD_AWARE"))
 
@@ -89,13 +89,13 @@ def read_bookings(launch: Launch) -> Bookings:
 
 
 def _set_to(on: bool, flags: Flags, launch: Launch, flag: str) -> Setting | None:
-    """The flag or variable that gives a switch this state, or that may do so."""
+    """Returns the flag or variable that sets a switch to `on`, or that may do so."""
     name = flag if on else f"--no-{flag[2:]}"
     if (state := flags.switch(flag)) == on:
         return Setting(name, Value("", flags.word(name).path))
     if flags.is_uncertain(flag) and (optional := first(flags.all(name))):
         return Setting(name, Value(UNKNOWN, optional.value.path))
-    variable = launch.variable(_variable_of(flag)) if state is None else ()
+    variable = launch.variable(variable_of(flag)) if state is None else ()
     if not variable or _is_withheld(variable[0].value):
         return None
     return variable[0] if is_on(variable) == on or not variable[0].value.known else None
@@ -104,11 +104,3 @@ def _set_to(on: bool, flags: Flags, launch: Launch, flag: str) -> Setting | None
 def _is_withheld(value: Value) -> bool:
     """Whether a script keeps the variable from the program."""
     return not value.exported or value.written.startswith(("unset ", "env -u "))
-
-
-def _option(flags: Flags, launch: Launch, flag: str) -> tuple[Setting, ...]:
-    return flags.all(flag) + launch.variable(_variable_of(flag))
-
-
-def _variable_of(flag: str) -> str:
-    return f"DYN_{config_key(flag).upper()}"

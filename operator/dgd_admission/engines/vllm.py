@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dgd_admission.api.limits import Limit
 from dgd_admission.engines import Role
 from dgd_admission.engines.config import Config
-from dgd_admission.engines.flags import GATE_FLAG, Flags, config_key, spellings
+from dgd_admission.engines.flags import GATE_FLAG, Flags, config_key, spellings, variable_of
 from dgd_admission.engines.settings import (
     EngineSettings,
     Launch,
@@ -78,6 +78,7 @@ _DYNAMO_NAMES = spellings(
     *(*_POOLING_FLAGS, _MULTIMODAL_FLAG),
 )
 _SUFFIXED = re.compile(r"\s*([0-9]{1,12}(?:\.[0-9]{1,12})?)([kmgtKMGT])\s*")
+_Option = Callable[[str], tuple[Setting, ...]]
 
 
 def read(launch: Launch) -> EngineSettings:
@@ -118,10 +119,7 @@ def read(launch: Launch) -> EngineSettings:
 
 
 def _ranks(
-    flags: Flags,
-    option: Callable[[str], tuple[Setting, ...]],
-    hidden: Setting | None,
-    node_gpus: int | None,
+    flags: Flags, option: _Option, hidden: Setting | None, node_gpus: int | None
 ) -> tuple[int | None, bool]:
     """The data-parallel ranks that one pod serves, and whether every node serves its own."""
 
@@ -147,9 +145,7 @@ def _ranks(
     return None if hybrid and ranks != 1 else ranks, hybrid
 
 
-def _budget_terms(
-    launch: Launch, flags: Flags, option: Callable[[str], tuple[Setting, ...]]
-) -> BudgetTerms:
+def _budget_terms(launch: Launch, flags: Flags, option: _Option) -> BudgetTerms:
     chunks = flags.switch(_CHUNKING)
     if flags.is_uncertain(_CHUNKING):
         chunks = None
@@ -164,28 +160,25 @@ def _budget_terms(
         how_to_chunk="leave chunked prefill on",
         context=context if context and context > 0 else None,
         draft_tokens=int(drafts[1]) if drafts else stated_number(option("--spec-tokens")) or 0,
-        doubt=_budget_doubt(launch, flags, option),
+        caveat=_budget_caveat(launch, flags, option),
         registered=True,
     )
 
 
-def _budget_doubt(
-    launch: Launch, flags: Flags, option: Callable[[str], tuple[Setting, ...]]
-) -> str:
+def _budget_caveat(launch: Launch, flags: Flags, option: _Option) -> str:
     def has(flag: str) -> bool:
-        variable = launch.variable(f"DYN_VLLM_{config_key(flag).upper()}")
-        return flag in flags or is_on(option(flag) + variable)
+        return flag in flags or is_on(option(flag) + launch.variable(variable_of(flag, "DYN_VLLM")))
 
     runner = option("--runner")
     if any(map(has, _POOLING_FLAGS)) or (runner and runner[0].value.text == "pooling"):
-        return "some pooling models need a budget that holds their whole context"
+        return "some pooling models need a budget that fits their whole context"
     if has(_MULTIMODAL_FLAG) or has("--disable-chunked-mm-input"):
-        return "some multimodal models need a budget that holds their largest image or video"
+        return "some multimodal models need a budget that fits their largest image or video"
     return ""
 
 
 def token_count(value: Value) -> int | None:
-    """vLLM takes suffixes here: `1.5k` is 1,500, and `2K` is 2,048."""
+    """Parses a token count as vLLM does: `1.5k` is 1,500, and `2K` is 2,048."""
     match = _SUFFIXED.fullmatch(value.text)
     if not match:
         return value.integer

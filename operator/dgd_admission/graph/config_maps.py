@@ -1,4 +1,4 @@
-"""Which ConfigMaps a DGD refers to, and which of them a reading has used."""
+"""Finds the ConfigMaps that a DGD refers to, and tracks whether reading the DGD used any."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from dgd_admission.api.names import Json
 from dgd_admission.graph.model import ConfigMaps
 
-_REFERENCES = ("configMap", "configMapRef", "configMapKeyRef")
+REFERENCE_FIELDS = ("configMap", "configMapRef", "configMapKeyRef")
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 
 
 def config_map_names(dgd: Json) -> list[str]:
-    """Those of its volumes and variables, in either API version. Any JSON will do."""
+    """Returns the ConfigMaps in a DGD's volumes and variables. The DGD may be malformed."""
     names: set[str] = set()
     pending = [dgd.get("spec")]
     while pending:
@@ -20,13 +20,13 @@ def config_map_names(dgd: Json) -> list[str]:
             pending += node
         elif isinstance(node, dict):
             pending += node.values()
-            references = (node[key] for key in _REFERENCES if isinstance(node.get(key), dict))
+            references = (node[key] for key in REFERENCE_FIELDS if isinstance(node.get(key), dict))
             names.update(str(reference.get("name") or "") for reference in references)
     return sorted(filter(_NAME.fullmatch, names))
 
 
 class Consulted(Mapping[str, Mapping[str, str]]):
-    """ConfigMaps that note whether any of them was found."""
+    """A mapping of ConfigMaps that records whether any lookup succeeded."""
 
     def __init__(self, config_maps: ConfigMaps) -> None:
         self._config_maps = config_maps

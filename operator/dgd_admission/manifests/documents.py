@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.names import DGD_KIND, POLICY_KINDS, Json
 from dgd_admission.manifests.nodes import Composer, Node, ParseError, YamlSyntaxError, json_spans
+from dgd_admission.manifests.paths import mapping_at
 from dgd_admission.manifests.sources import STDIN, Source, Unreadable
 
+OUR_KINDS = (DGD_KIND, *POLICY_KINDS)
 MAX_DOCUMENT_LENGTH = 32 * 2**20
 MAX_DOCUMENT_LINES = 1_000_000
 
@@ -38,9 +40,9 @@ class Place(NamedTuple):
     template: str | None = None
     """The chart's template that Helm made the text from."""
     kustomization: str | None = None
-    """The folder whose build the file is a part of."""
+    """The folder of the kustomization that builds the file."""
     applier: str | None = None
-    """The object of Flux or Argo CD that applies that build."""
+    """The Flux or Argo CD object that applies that build."""
 
     def __str__(self) -> str:
         name = "<stdin>" if self.file == STDIN else self.file
@@ -48,7 +50,7 @@ class Place(NamedTuple):
 
     @property
     def remark(self) -> str:
-        """For the end of a message."""
+        """The suffix for a message, which names the applier, the kustomization or the template."""
         if self.applier:
             return f" (as applied by {self.applier})"
         if self.kustomization:
@@ -89,52 +91,51 @@ class Manifest:
     obj: Json
     document: Document
     path: FieldPath
-    """From the document's root, as `("items", 3)` in a List."""
+    """The object's path from the document's root, such as `("items", 3)` in a List."""
 
     @property
     def file(self) -> str:
         return self.document.source.name
 
     def line(self, path: FieldPath = (), near: str = "") -> int:
-        """The line of a field or, where it is a script, of the last `near` in it."""
+        """Returns the line of a field or, in a script, of the last occurrence of `near`."""
         index, node = tree(self.document).locate((*self.path, *path))
         if near and isinstance(node.value, str):
             index = max(index, self.document.text.rfind(near, node.start, node.end))
         return self.document.line_at(index)
 
     @property
-    def whereabouts(self) -> Place:
-        """With no line, which takes a second parse to find."""
+    def file_place(self) -> Place:
+        """The object's place without a line number, which would take a second parse to find."""
         return Place(self.file, template=self.document.template)
 
     def place(self, path: FieldPath = (), near: str = "") -> Place:
-        return self.whereabouts._replace(line=self.line(path, near))
+        return self.file_place._replace(line=self.line(path, near))
 
     def unreadable(self, path: FieldPath, message: str) -> Unreadable:
         place = self.place(path)
         return Unreadable(place.file, place.line, message + place.remark)
 
     def metadata(self, key: str) -> str:
-        """Empty where it is absent."""
-        metadata = self.obj.get("metadata")
-        return str(metadata.get(key) or "") if isinstance(metadata, dict) else ""
+        """Returns a field of `metadata` as text, or an empty string if it is absent."""
+        return str(mapping_at(self.obj, "metadata").get(key) or "")
 
 
 def parse(text: str, *, is_json: bool, composer: Composer | None = None) -> Node | None:
-    """The tree of one document's text."""
+    """Parses the text of one document. Returns None if it is empty."""
     if not is_json and (control := _CONTROL.search(text)):
         code = ord(control.group())
         raise ParseError(control.start(), f"YAML allows no control character U+{code:04X}")
     if directive := _DIRECTIVE.match(text):
         raise ParseError(directive.end(), "kubectl refuses a %YAML or %TAG directive; remove it")
-    # As kubectl does: stand-ins for bytes that are not UTF-8, and an end to the last line.
+    # Like kubectl, replace bytes that are not UTF-8, and terminate the last line.
     text = _NOT_UTF8.sub("\ufffd", text if text.endswith("\n") else f"{text}\n")
     return (composer or Composer()).compose(text, is_json=is_json)
 
 
 @lru_cache(maxsize=1)
 def tree(document: Document) -> Node:
-    """A readable document's tree. Trees are large and seldom needed, so they are built again."""
+    """Parses a readable document again. Trees are large and seldom needed, so only one is kept."""
     root = parse(document.text, is_json=document.is_json)
     assert root
     return root
@@ -169,8 +170,14 @@ def read_manifests(source: Source) -> Iterator[Manifest | Unreadable]:
             yield Unreadable(source.name, line, "this is plain text, not a Kubernetes object")
 
 
+def objects_in(source: Source | Unreadable) -> Iterator[Manifest]:
+    """Yields the objects of a file that can be read, and skips the rest."""
+    found = read_manifests(source) if isinstance(source, Source) else ()
+    return (each for each in found if isinstance(each, Manifest))
+
+
 def _excess(document: Document) -> str | None:
-    """The limit that a document is plainly past. Counting its values would take seconds."""
+    """Returns a size limit that the document exceeds. Counting its values would take seconds."""
     if document.end - document.start > MAX_DOCUMENT_LENGTH:
         return f"{MAX_DOCUMENT_LENGTH // 2**20} MiB"
     for sign, name in (("\n", "lines"), (",", "commas")):
@@ -180,10 +187,10 @@ def _excess(document: Document) -> str | None:
 
 
 def _overridden_kind(root: Node) -> Node | None:
-    """Files that are joined with no `---` read as one object: the last."""
+    """Finds a DGD or policy that is lost because files were joined with no `---` between them."""
     pairs = root.pairs() if isinstance(root.value, dict) else ()
     kinds = [value for key, value in pairs if key.value == "kind"]
-    return next((kind for kind in kinds[:-1] if kind.value in (DGD_KIND, *POLICY_KINDS)), None)
+    return next((kind for kind in kinds[:-1] if kind.value in OUR_KINDS), None)
 
 
 def _split(source: Source) -> Iterator[Document | Unreadable]:
@@ -207,7 +214,7 @@ def _split(source: Source) -> Iterator[Document | Unreadable]:
 
 def _explain(document: Document, error: ParseError) -> str:
     text = document.text
-    # A key that is not one is noticed only on the line after it.
+    # The parser notices a malformed key only on the next line.
     above = text.rfind("\n", 0, max(0, text.rfind("\n", 0, error.index))) + 1
     near = text[above : error.index] + text[error.index :].partition("\n")[0]
     hints = [hint for sign, hint in _HINTS.items() if sign in near]

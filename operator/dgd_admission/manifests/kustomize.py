@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -20,16 +19,16 @@ from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.names import Json
 from dgd_admission.engines.config import YAML_LOADER
 from dgd_admission.manifests import staging
-from dgd_admission.manifests.documents import Manifest, Place, read_manifests
+from dgd_admission.manifests.documents import Manifest, Place, objects_in, read_manifests
 from dgd_admission.manifests.kustomizations import Gap, Kustomization
+from dgd_admission.manifests.paths import ABSENT, field_at, mapping_at
 from dgd_admission.manifests.sources import Source, Unreadable, read_source
 
 _ORIGIN = "config.kubernetes.io/origin"
-_ABSENT = object()
 
 
 class BuildError(Exception):
-    """With kustomize's own message."""
+    """A build has failed. The message is kustomize's own."""
 
 
 def command() -> list[str] | None:
@@ -51,15 +50,13 @@ class Originals:
         return os.path.relpath(path) if self._relative else str(path)
 
     def find(self, obj: Json, file: Path) -> Manifest | None:
-        """The object in `file` that `obj` is made from. Its name may have been lengthened."""
+        """Returns the object in `file` that `obj` was built from, allowing for name affixes."""
         if file not in self._objects:
             index = self._objects[file] = defaultdict[tuple[str, str], list[Manifest]](list)
-            source = read_source(self.shown(file))
-            for found in read_manifests(source) if isinstance(source, Source) else ():
-                if isinstance(found, Manifest):
-                    index[str(found.obj.get("kind")), found.metadata("name")].append(found)
-        kind, name = str(obj.get("kind")), str(_at(obj, ("metadata", "name")))[:253]
-        namespace = _at(obj, ("metadata", "namespace"))
+            for found in objects_in(read_source(self.shown(file))):
+                index[str(found.obj.get("kind")), found.metadata("name")].append(found)
+        kind, name = str(obj.get("kind")), str(field_at(obj, ("metadata", "name")))[:253]
+        namespace = field_at(obj, ("metadata", "namespace"))
         for length in range(len(name), 0, -1):
             for start in range(len(name) - length + 1):
                 if alike := self._objects[file].get((kind, name[start : start + length])):
@@ -71,11 +68,11 @@ class Build:
     """The objects that one kustomization makes."""
 
     applier: str | None = None
-    """The object of Flux or Argo CD that applies them."""
+    """The Flux or Argo CD object that applies the build."""
     cluster: Hashable = None
-    """Where they go, if the input tells."""
+    """The cluster that the objects go to, or None if the input does not show it."""
     family: Hashable = None
-    """The same for the builds that one such object leads to, in one cluster."""
+    """A key shared by the builds that one top-level applier leads to in one cluster."""
 
     def __init__(self, kustomization: Kustomization, text: str, originals: Originals) -> None:
         self.kustomization = kustomization
@@ -92,7 +89,7 @@ class Build:
                 yield Built(found.obj, found.document, found.path, self, origin)
 
     def after(self, edits: Mapping[Path, bytes]) -> "Build":
-        """The build as it would be, were its files edited."""
+        """Returns the build that would result if its files were edited."""
         other = copy.copy(self)
         other.source = Source(self.name, run(self.kustomization, edits))
         return other
@@ -100,11 +97,11 @@ class Build:
 
 @dataclass(frozen=True, eq=False)
 class Built(Manifest):
-    """An object as kustomize made it, which stands in no file."""
+    """An object as kustomize built it, which may differ from every file."""
 
     build: Build
     origin_file: Path | None
-    """None for what is generated."""
+    """The file that defines the object, or None if the object is generated."""
     unsubstituted: Json | None = None
     """The object before Flux filled in its variables."""
 
@@ -113,7 +110,7 @@ class Built(Manifest):
         return self.build.originals.shown(self.origin_file or self.build.kustomization.file)
 
     @property
-    def whereabouts(self) -> Place:
+    def file_place(self) -> Place:
         return Place(self.file, kustomization=self.build.name, applier=self.build.applier)
 
     @cached_property
@@ -122,13 +119,13 @@ class Built(Manifest):
         return self.build.originals.find(obj, self.origin_file) if self.origin_file else None
 
     def place(self, path: FieldPath = (), near: str = "") -> Place:
-        """In the nearest patch that sets the field, or else in the file of the whole object."""
+        """Returns a field's place: the nearest patch that sets it, or else the source file."""
         obj = self.unsubstituted or self.obj
-        writer, value = self.origin, _at(obj, path)
-        if value is not _ABSENT and not (writer and _at(writer.obj, path) == value):
+        writer, value = self.origin, field_at(obj, path)
+        if value is not ABSENT and not (writer and field_at(writer.obj, path) == value):
             files = (file for each in self.build.kustomization.tree for file in each.patches)
             patches = filter(None, (self.build.originals.find(obj, file) for file in files))
-            writer = next((each for each in patches if _at(each.obj, path) == value), writer)
+            writer = next((each for each in patches if field_at(each.obj, path) == value), writer)
         found = writer.place(path, near) if writer else Place(self.file)
         return found._replace(kustomization=self.build.name, applier=self.build.applier)
 
@@ -160,24 +157,25 @@ def _attempt(kustomization: Kustomization) -> str | BuildError:
 
 
 def run(kustomization: Kustomization, edits: Mapping[Path, bytes] = {}) -> str:
-    """What kustomize prints, with each object's origin where that can be had."""
+    """Returns kustomize's output, with origin annotations if this kustomize supports them."""
+    if not (program := command()):
+        raise BuildError("neither `kustomize` nor `kubectl` is on PATH")
     if broken := next((each for each in kustomization.tree if each.problem), None):
         raise BuildError(f"{broken.file}: {broken.problem}")
     if fatal := next((gap for gap in _gaps(kustomization) if gap.is_fatal), None):
         raise BuildError(fatal.message)
     try:
-        return _run(kustomization, edits, {"buildMetadata": ["originAnnotations"]})
+        return _run(program, kustomization, edits, {"buildMetadata": ["originAnnotations"]})
     except BuildError:
-        return _run(kustomization, edits, {})  # Older kustomize has no such field.
+        return _run(program, kustomization, edits, {})  # Older kustomize has no such field.
 
 
-def _run(kustomization: Kustomization, edits: Mapping[Path, bytes], more: Json) -> str:
-    program = command() or ["kustomize", "build"]
+def _run(program: list[str], root: Kustomization, edits: Mapping[Path, bytes], more: Json) -> str:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name).resolve()
         try:
             done = subprocess.run(
-                [*program, staging.stage(kustomization, scratch, edits, more)],
+                [*program, staging.stage(root, scratch, edits, more)],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 env=os.environ | {"GIT_ALLOW_PROTOCOL": "none"},
@@ -187,15 +185,15 @@ def _run(kustomization: Kustomization, edits: Mapping[Path, bytes], more: Json) 
             raise BuildError(f"{error.filename or program[0]}: {error.strerror}") from None
     if done.returncode:
         lines = done.stderr.decode(errors="replace").replace(str(scratch), "").splitlines()
-        said = " ".join(line.strip() for line in lines if not line.startswith("#"))
-        raise BuildError(said or f"it ended with code {done.returncode}")
+        output = " ".join(line.strip() for line in lines if not line.startswith("#"))
+        raise BuildError(output or f"it exited with code {done.returncode}")
     return done.stdout.decode(errors="surrogateescape")
 
 
 def take_origin(obj: Json, root: Kustomization) -> Path | None:
     """Removes the annotation that `run` asked for, and returns the file that it names."""
-    annotations = _at(obj, ("metadata", "annotations"))
-    if not isinstance(annotations, dict) or _ORIGIN not in annotations:
+    annotations = mapping_at(obj, "metadata", "annotations")
+    if _ORIGIN not in annotations:
         return None
     try:
         origin = yaml.load(str(annotations.pop(_ORIGIN)), YAML_LOADER)
@@ -207,12 +205,3 @@ def take_origin(obj: Json, root: Kustomization) -> Path | None:
         return None
     path = Path(staging.original(os.path.normpath(root.folder / str(origin["path"]))))
     return path if path in root.files else None
-
-
-def _at(value: Any, path: FieldPath) -> Any:
-    for step in path:
-        try:
-            value = value[step]
-        except (LookupError, TypeError):
-            return _ABSENT
-    return value

@@ -119,9 +119,9 @@ def budget_splits_pages(case: Case) -> Iterator[Finding]:
 def budget_in_doubt(case: Case) -> Iterator[Finding]:
     terms, budget = case.resolution.pod.settings.budget, case.value(BUDGET)
     fits_context = budget and terms.context and budget >= terms.context
-    if terms.doubt and _is_injected(case) and not fits_context:
+    if terms.caveat and _is_injected(case) and not fits_context:
         message = (
-            f"{case.describe(BUDGET)} may be too low: {terms.doubt}, and vLLM crashes at start-up "
+            f"{case.describe(BUDGET)} may be too low: {terms.caveat}, and vLLM crashes at start-up "
             "with less; try it on one graph first"
         )
         yield case.warning(_RULE, BUDGET, message)

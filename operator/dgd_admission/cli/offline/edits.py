@@ -1,4 +1,4 @@
-"""The new text of each file that `render` changes, where kustomize may stand in between."""
+"""Computes the new text of each file that `render` changes, also through kustomize builds."""
 
 import copy
 import json
@@ -16,6 +16,7 @@ from dgd_admission.cli.terminal import printable
 from dgd_admission.manifests import sops
 from dgd_admission.manifests.documents import Document, Manifest, Place, tree
 from dgd_admission.manifests.kustomize import Build, BuildError, Built
+from dgd_admission.manifests.paths import field_at
 from dgd_admission.manifests.sources import Source
 from dgd_admission.manifests.splice import SpliceError, splice
 from dgd_admission.manifests.strings import differences
@@ -33,7 +34,7 @@ def _refusal(message: str) -> CommandError:
 
 
 def new_texts(changes: Iterable[tuple[Manifest, Json]]) -> dict[Source, str]:
-    """Only of the files that change."""
+    """Returns the new text of each file in which a DGD changes."""
     files: dict[Source, dict[Document, list[tuple[Manifest, Json]]]] = defaultdict(dict)
     for manifest, dgd in changes:
         if dgd != manifest.obj:
@@ -58,10 +59,7 @@ def _edited(document: Document, changes: list[tuple[Manifest, Json]]) -> str:
     holder = [copy.deepcopy(tree(document).value)]
     for manifest, dgd in changes:
         *parents, last = 0, *manifest.path
-        parent: Any = holder
-        for step in parents:
-            parent = parent[step]
-        parent[last] = dgd
+        field_at(holder, tuple(parents))[last] = dgd
     try:
         return splice(document.text, holder[0], is_json=document.is_json)
     except SpliceError:
@@ -72,7 +70,7 @@ def _edited(document: Document, changes: list[tuple[Manifest, Json]]) -> str:
 
 
 def through_builds(rendered: list[Rendered], inputs: Inputs) -> dict[Source, str]:
-    """Edits the files of whole DGDs, such that every build comes out as it was rendered."""
+    """Edits the DGDs' source files, and verifies that each build then gives the rendered DGD."""
     wanted: dict[Manifest, Rendered] = {}
     builds: dict[Build, list[Rendered]] = defaultdict(list)
     for graph, dgd in rendered:
@@ -84,40 +82,39 @@ def through_builds(rendered: list[Rendered], inputs: Inputs) -> dict[Source, str
         if dgd != built.obj and not (origin and str(built.origin_file) in inputs.given):
             raise _refusal(
                 f"{graph.plan.graph.name} of {built.build.name} comes from {built.file}, which is "
-                f"not a file of this input; name the folder that holds both, or {_INSTEAD}"
+                f"not a file of this input; name a folder that contains both, or {_INSTEAD}"
             )
         if origin:
-            mine = _carried(origin.obj, built.obj, dgd)
-            if built.unsubstituted and json.dumps(mine).count("$") < json.dumps(origin.obj).count(
-                "$"
-            ):
+            edited = _rebased(origin.obj, built.obj, dgd)
+            before, after = (json.dumps(each).count("$") for each in (origin.obj, edited))
+            if built.unsubstituted and after < before:
                 raise _refusal(
                     f"the limits of {graph.plan.graph.name} go into text of {origin.place()} in "
                     f"which Flux fills in variables, so nothing is written; {_INSTEAD}"
                 )
-            other, theirs = wanted.setdefault(origin, Rendered(graph, mine))
-            if mine != theirs:
+            other, other_edit = wanted.setdefault(origin, Rendered(graph, edited))
+            if edited != other_edit:
                 raise _refusal(
-                    f"{origin.place()} is shared by {_user(other)} and {_user(graph)}, which need "
-                    f"different limits in it, so nothing is written; render each overlay alone: "
-                    f"{_INSTEAD}"
+                    f"{origin.place()} is shared by {_overlay(other)} and {_overlay(graph)}, "
+                    "which need different limits in it, so nothing is written; "
+                    f"render each overlay alone: {_INSTEAD}"
                 )
     texts = new_texts((manifest, each.dgd) for manifest, each in wanted.items())
     edits = {Path(os.path.realpath(each.name)): each.encode(text) for each, text in texts.items()}
     for build, graphs in builds.items():
         if any(dgd != graph.manifest.obj for graph, dgd in graphs):
-            _try_out(build, edits, graphs)
+            _verify_build(build, edits, graphs)
     return texts
 
 
-def _user(graph: Reviewed) -> str:
+def _overlay(graph: Reviewed) -> str:
     policies = " and ".join(f"policy in {each.manifest.file}" for each in graph.policies)
-    at = graph.manifest.whereabouts
+    at = graph.manifest.file_place
     return f"{at.applier or at.kustomization} ({policies or 'no policy'})"
 
 
-def _carried(written: Any, old: Any, new: Any) -> Any:
-    """`written`, changed as `old` became `new`. A guess where they differ, so try it out."""
+def _rebased(written: Any, old: Any, new: Any) -> Any:
+    """Applies the change from `old` to `new` to `written`. It is a guess, so verify the result."""
     if old == new:
         return written
     if all(isinstance(each, dict) for each in (written, old, new)):
@@ -125,10 +122,10 @@ def _carried(written: Any, old: Any, new: Any) -> Any:
         for key in old | new:
             if key in new and old.get(key) != new[key]:
                 empty: Json | None = {} if isinstance(new[key], dict) else None
-                result[key] = _carried(written.get(key, empty), old.get(key, empty), new[key])
+                result[key] = _rebased(written.get(key, empty), old.get(key, empty), new[key])
             elif key not in new:
                 result.pop(key, None)
-            # An overlay's own annotations outlast ours in the build, but not in the file.
+            # A mapping that only an overlay still fills would be left empty in the file.
             if result.get(key) == {} != written.get(key):
                 del result[key]
         return result
@@ -137,13 +134,13 @@ def _carried(written: Any, old: Any, new: Any) -> Any:
         changes = differences([repr(item) for item in old], [repr(item) for item in new])
         for start, end, new_start, new_end in reversed(list(changes)):
             added = new[new_start:new_end]
-            paired = list(map(_carried, written[start:end], old[start:end], added))
+            paired = list(map(_rebased, written[start:end], old[start:end], added))
             items[start:end] = paired + added[len(paired) :]
         return items
     return new
 
 
-def _try_out(build: Build, edits: dict[Path, bytes], graphs: list[Rendered]) -> None:
+def _verify_build(build: Build, edits: dict[Path, bytes], graphs: list[Rendered]) -> None:
     try:
         objects = list(build.after(edits).manifests())
     except BuildError as error:
@@ -154,7 +151,7 @@ def _try_out(build: Build, edits: dict[Path, bytes], graphs: list[Rendered]) -> 
     for graph, dgd in graphs:
         if by_name.get(_identity(dgd)) != dgd:
             raise _refusal(
-                f"{build.name} patches the fields of {graph.manifest.file} that would hold the "
+                f"{build.name} patches the fields of {graph.manifest.file} that would contain the "
                 f"limits of {graph.plan.graph.name}, so nothing is written; {_INSTEAD}"
             )
 

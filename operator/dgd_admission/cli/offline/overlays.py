@@ -1,4 +1,4 @@
-"""What overlays get wrong: a patch that stands alone, and a name that kustomize left behind."""
+"""Finds two mistakes in overlays: an unlisted patch, and a reference to a renamed ConfigMap."""
 
 import json
 from collections.abc import Iterator
@@ -8,15 +8,15 @@ from dgd_admission.api.meta import FieldPath
 from dgd_admission.api.names import DGD_KIND, Json
 from dgd_admission.cli.offline.inputs import Inputs
 from dgd_admission.cli.offline.notices import InputRule, Notice
-from dgd_admission.manifests.documents import Manifest
+from dgd_admission.graph.config_maps import REFERENCE_FIELDS
 from dgd_admission.manifests.kustomize import Build, Built
+from dgd_admission.manifests.paths import walk
 
-_CONFIG_MAP_FIELDS = ("configMap", "configMapRef", "configMapKeyRef")
 
-
-def set_patches_aside(inputs: Inputs) -> None:
-    """Those that no kustomization here lists, such as one that Flux or Argo CD applies."""
-    partial = {each for each in inputs.graphs if not isinstance(each, Built) and _is_partial(each)}
+def skip_stray_patches(inputs: Inputs) -> None:
+    """Skips each partial DGD that no kustomization lists, such as a patch that Flux applies."""
+    plain = (each for each in inputs.graphs if not isinstance(each, Built))
+    partial = {each for each in plain if not has_command(each.obj.get("spec"))}
     whole: dict[str, set[str]] = {}
     for each in (each for each in inputs.graphs if each not in partial):
         whole.setdefault(each.metadata("name"), set()).add(each.metadata("namespace"))
@@ -27,7 +27,7 @@ def set_patches_aside(inputs: Inputs) -> None:
         has_base = bool(there & {namespace, ""} if namespace else there)
         if each in partial and (has_base or each.document.source in inputs.unlisted):
             message = (
-                f"{name} has no command here, so this is taken for a patch, and is not checked; "
+                f"{name} has no command here, so it is treated as a patch, and is not checked; "
                 "list it in a kustomization, or pipe the patched DGD into `check -`"
             )
             inputs.notices.append(Notice(InputRule.NOT_CHECKED, each.place(), message))
@@ -36,30 +36,26 @@ def set_patches_aside(inputs: Inputs) -> None:
     inputs.graphs = graphs
 
 
-def _is_partial(dgd: Manifest) -> bool:
-    return not has_command(dgd.obj.get("spec"))
-
-
 def has_command(part: Any) -> bool:
-    """Whether any container in this part of a DGD says what it runs."""
-    return any(_says_what_runs(each) for _, each in _mappings(part, ()))
+    """Whether any container in this part of a DGD specifies what it runs."""
+    return any(_specifies_program(each) for _, each in _mappings(part, ()))
 
 
-def _says_what_runs(container: Json) -> bool:
+def _specifies_program(container: Json) -> bool:
     args = container.get("args")
     by_args = args and (container.get("image") or "dynamo." in json.dumps(args))
     return bool(container.get("command") or by_args)
 
 
 def stale_references(build: Build, objects: list[Built]) -> Iterator[Notice]:
-    """Kustomize carries a ConfigMap's new name only into the kinds that it knows."""
+    """Reports references to a renamed ConfigMap, which kustomize updates only in kinds it knows."""
     config_maps = [each for each in objects if each.obj.get("kind") == "ConfigMap"]
     renamed = {name for each in build.kustomization.tree for name in each.generated}
     renamed |= {each.origin.metadata("name") for each in config_maps if each.origin}
     renamed -= {each.metadata("name") for each in config_maps}
     for dgd in (each for each in objects if renamed and each.obj.get("kind") == DGD_KIND):
         for path, reference in _mappings(dgd.obj.get("spec"), ("spec",)):
-            if path[-1] in _CONFIG_MAP_FIELDS and (name := str(reference.get("name"))) in renamed:
+            if path[-1] in REFERENCE_FIELDS and (name := str(reference.get("name"))) in renamed:
                 message = (
                     f"kustomize renames ConfigMap {name}, but {dgd.metadata('name')} still asks "
                     "for that name, so its pods will not find it; tell kustomize of the field "
@@ -69,8 +65,4 @@ def stale_references(build: Build, objects: list[Built]) -> Iterator[Notice]:
 
 
 def _mappings(value: Any, path: FieldPath) -> Iterator[tuple[FieldPath, Json]]:
-    if isinstance(value, dict):
-        yield path, value
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _mappings(item, (*path, key))
+    return ((at, each) for at, each in walk(value, path) if isinstance(each, dict))

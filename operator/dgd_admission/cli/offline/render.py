@@ -1,4 +1,4 @@
-"""`dgd-admission render`: the input with its limits written in, or the workloads that it means."""
+"""`dgd-admission render`: the input with its limits written in, or the workloads that it gives."""
 
 import argparse
 import sys
@@ -14,9 +14,9 @@ from dgd_admission.api.parse import Problem
 from dgd_admission.cli.errors import EXIT_OK, CommandError
 from dgd_admission.cli.offline import inputs, output
 from dgd_admission.cli.offline.edits import Rendered, new_texts, through_builds
-from dgd_admission.cli.offline.gather import read_inputs
-from dgd_admission.cli.offline.notices import POLICY_IN_DOUBT
-from dgd_admission.cli.offline.outline import slips
+from dgd_admission.cli.offline.load import read_inputs
+from dgd_admission.cli.offline.notices import POLICY_UNCERTAIN
+from dgd_admission.cli.offline.outline import outline_problems
 from dgd_admission.cli.offline.review import Review, Reviewed, review
 from dgd_admission.cli.terminal import printable
 from dgd_admission.injection.wanted import injected
@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
         rerender=not args.workloads,
         standalone=args.workloads,
     )
-    result.make_errors(POLICY_IN_DOUBT)
+    result.make_errors(POLICY_UNCERTAIN)
     guard = guard_image.from_arguments(args)
     for graph in result.graphs:
         if args.workloads:
@@ -69,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
         if not graph.plan.policy and graph.dgd != graph.manifest.obj:
             result.notes.append(
                 f"no policy in this input targets {graph.plan.graph.name}, "
-                "so the limits from its last render are taken out"
+                "so the limits from its last render are removed"
             )
         for line in output.finding_lines(graph, colour=False):
             print(line, file=sys.stderr)
@@ -88,9 +88,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check_for_standalone(graph: Reviewed, result: Review, guard: GuardImage | None) -> None:
-    """What the API server, and then the webhook, would refuse in that mode alone."""
+    """Reports what the API server and the webhook would refuse only in standalone mode."""
     problems = structural_problems(graph.dgd)
-    reported = {slip.path for slip in slips(graph.dgd, graph.plan.graph)}
+    reported = {problem.path for problem in outline_problems(graph.dgd, graph.plan.graph)}
     result.unreadable += (
         graph.manifest.unreadable(each.path, str(each))
         for each in problems
@@ -108,7 +108,7 @@ def _check_for_standalone(graph: Reviewed, result: Review, guard: GuardImage | N
 
 @contextmanager
 def _building_pods(graph: Reviewed) -> Iterator[None]:
-    """The builders expect pod specs that an API server has let in, and a file may hold anything."""
+    """Turns a builder's crash into an error. Builders expect pod specs that a server validated."""
     try:
         yield
     except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -140,7 +140,7 @@ def _as_text(obj: Json) -> str:
 
 
 def _texts(result: Review) -> Iterator[str]:
-    """Each file as it is written, and then each build."""
+    """Yields the rendered text of each plain file, and then of each object of a build."""
     rendered = {graph.manifest: _rendered(graph) for graph in result.graphs}
     changed = new_texts(each for each in rendered.items() if not isinstance(each[0], Built))
     for source in result.inputs.sources:
@@ -174,10 +174,10 @@ def _print(texts: Iterable[str]) -> None:
     first, *more = list(texts) or [""]
     stream = first
     if more:
-        # The first separator too: a stream that begins with `{` is JSON to older kubectl.
+        # Begin with a separator too: older kubectl reads a stream that begins with `{` as JSON.
         stream = "".join(
             ("" if text.startswith("---") else "---\n") + text.removesuffix("\n") + "\n"
             for text in (first, *more)
         )
-    # As bytes, so that line ends stay as they are and the locale has no say.
+    # Written as bytes, so that line endings are kept and the locale's encoding is not applied.
     sys.stdout.buffer.write(stream.encode("utf-8", "surrogateescape"))

@@ -1,12 +1,12 @@
-"""A graph's record over time. A line breaks where there is no data."""
+"""Plots a graph's record over time. A line breaks where there is no data."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from html import escape
 from typing import NamedTuple
 
 from dgd_admission.cli.page.svg import Canvas, text, ticks_to
-from dgd_admission.cli.report.account import Account, counts, flows_of, moment
-from dgd_admission.cli.report.record import DAY, HOUR, MINUTE, Flow, Record, Values, Window, total
+from dgd_admission.cli.report.record import DAY, HOUR, MINUTE, FlowId, Record, Values, Window, total
+from dgd_admission.cli.report.summary import GraphSummary, counts, flows_of, moment
 from dgd_admission.cli.report.wording import flow_name
 
 _CANVAS = Canvas(width=540, height=190, left=40, top=10, bottom=166)
@@ -21,12 +21,12 @@ class _Line(NamedTuple):
 
 
 def point_seconds(window: Window) -> int:
-    """How much time one point of a plot stands for."""
+    """Returns how much time one point of a plot covers."""
     return _span(window, _MAX_POINTS)
 
 
-def plots(record: Record, account: Account) -> Iterator[str]:
-    plotter = _Plotter(record, account)
+def plots(record: Record, summary: GraphSummary) -> Iterator[str]:
+    plotter = _Plotter(record, summary)
     for flow in flows_of(record):
         yield plotter.on_time(flow)
         yield plotter.requests(flow)
@@ -43,11 +43,11 @@ def _known(lines: Iterable[_Line]) -> list[float]:
 
 
 class _Plotter:
-    def __init__(self, record: Record, account: Account) -> None:
-        self._record, self._account, self._window = record, account, record.window
+    def __init__(self, record: Record, summary: GraphSummary) -> None:
+        self._record, self._summary, self._window = record, summary, record.window
         self._points = record.window.split(point_seconds(record.window))
 
-    def on_time(self, flow: Flow) -> str:
+    def on_time(self, flow: FlowId) -> str:
         shares = (counts(self._record, [flow], steps).on_time_share for steps in self._points)
         lines = [
             _Line("on time", "first", [None if share is None else 100 * share for share in shares]),
@@ -57,7 +57,7 @@ class _Plotter:
         ticks = [100 - tick for tick in reversed(below)]
         return self._plot(f"On time (%): {flow_name(*flow)}", lines, ticks)
 
-    def requests(self, flow: Flow) -> str:
+    def requests(self, flow: FlowId) -> str:
         def rates(*series: Values) -> list[float | None]:
             whole = ([step for step in steps if self._is_whole(step)] for steps in self._points)
             seconds = self._window.step
@@ -68,7 +68,7 @@ class _Plotter:
             _Line("refused", "second", rates(*self._record.refused.get(flow, {}).values())),
         ]
         ticks = ticks_to(max(_known(lines), default=0))
-        return self._plot(f"Requests a second: {flow_name(*flow)}", lines, ticks)
+        return self._plot(f"Requests per second: {flow_name(*flow)}", lines, ticks)
 
     def replicas(self, pool: str) -> str:
         lines = [
@@ -78,7 +78,7 @@ class _Plotter:
         return self._plot(f"Replicas: {pool}", lines, ticks_to(max([3, *_known(lines)])))
 
     def _is_whole(self, start: int) -> bool:
-        """A step beside a gap has only some of its requests, or also those of the gap."""
+        """Whether a step's counts are exact. Beside a gap they may be too low or too high."""
         step, observed = self._window.step, self._record.observed
         near = (each for each in (start - step, start, start + step) if each in self._window.steps)
         return all(observed.get(each, 0) >= step for each in near)
@@ -108,7 +108,7 @@ class _Plotter:
         return f'<path class="{line.style}" d="{"".join(moves)}"/>'
 
     def _gaps(self) -> Iterator[str]:
-        for gap in self._account.gaps:
+        for gap in self._summary.gaps:
             left, right = self._x(gap.start.timestamp()), self._x(gap.end.timestamp())
             yield (
                 f'<rect class="gap" x="{left:.1f}" width="{max(right - left, 2):.1f}" '

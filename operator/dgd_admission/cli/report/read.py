@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 
-from dgd_admission.cli.report.record import MINUTE, Flow, Record, Values, Window
+from dgd_admission.cli.report.record import MINUTE, FlowId, Record, Values, Window
 from dgd_admission.clients.prometheus import Prometheus
 
 _LIVE = "dgd_admission_live_"
@@ -15,7 +15,7 @@ _SLOWEST_SCRAPE = 90
 async def read_records(
     prometheus: Prometheus, window: Window, namespace: str | None, name: str | None
 ) -> list[Record]:
-    """Of each graph that was under `Live` in the window. None stands for any."""
+    """Reads a record for each graph in `Live` mode. A `namespace` or `name` of None matches any."""
     span = f"{_selector(namespace, name)}[{window.seconds}s]"
     found = await prometheus.instant(
         f"count by (namespace, graph) (count_over_time({_PERCENTILE}{span}))", window.end
@@ -33,9 +33,9 @@ def _selector(namespace: str | None, name: str | None, *more: str) -> str:
 
 
 def _growth(counter: str, step: int) -> str:
-    """What each series gained in a step.
+    """Returns the PromQL for the growth of each series of a counter in one step.
 
-    `increase` extrapolates, and so would miss or invent requests at each edge of a step. It serves
+    `increase` extrapolates, and so would miss or invent requests at each edge of a step. It is used
     only across a restart. A series that is new, or back after a gap, counts from its first sample.
     """
     last = f"last_over_time({counter}[{step}s])"
@@ -56,8 +56,8 @@ class _Reader:
         scraped = f"max(count_over_time({_PERCENTILE}{self._graph}[{_SLOWEST_SCRAPE}s]))"
         unreachable = f"max({_LIVE}unreachable_frontends{self._graph}) > 0"
         objectives = " or ".join(
-            self._gauge("last", f"{_LIVE}{whose}objective_seconds")
-            for whose in ("", "model_", "class_")
+            self._gauge("last", f"{_LIVE}{level}objective_seconds")
+            for level in ("", "model_", "class_")
         )
         lower = _selector(*self._key, 'highest="false"')
         classes = f"count by (class) (count_over_time({_LIVE}frontend_class{lower}[{step}s]))"
@@ -85,22 +85,22 @@ class _Reader:
         return f"{function}_over_time({metric}{self._graph}[{self._window.step}s])"
 
     def _sum(self, name: str, *labels: str) -> str:
-        """Over pods. One that two jobs or two Prometheus replicas scrape counts once."""
+        """Sums a counter over pods. A pod that two jobs or replicas scrape counts once."""
         by = ", ".join(("model", "class", *labels))
         growth = _growth(f"{_LIVE}{name}_requests_total{self._graph}", self._window.step)
         return f"sum by ({by}) (max by (pod, instance, {by}) ({growth}))"
 
-    async def _counts(self, name: str) -> dict[Flow, Values]:
+    async def _counts(self, name: str) -> dict[FlowId, Values]:
         found = await self._series(self._sum(name), "model", "class")
-        return {Flow(*key): values for key, values in found.items()}
+        return {FlowId(*key): values for key, values in found.items()}
 
-    async def _counts_by(self, name: str, label: str) -> dict[Flow, dict[str, Values]]:
+    async def _counts_by(self, name: str, label: str) -> dict[FlowId, dict[str, Values]]:
         return await self._flows_by(self._sum(name, label), label)
 
-    async def _flows_by(self, query: str, label: str) -> dict[Flow, dict[str, Values]]:
-        flows = defaultdict[Flow, dict[str, Values]](dict)
+    async def _flows_by(self, query: str, label: str) -> dict[FlowId, dict[str, Values]]:
+        flows = defaultdict[FlowId, dict[str, Values]](dict)
         for (*flow, part), values in (await self._series(query, "model", "class", label)).items():
-            flows[Flow(*flow)][part] = values
+            flows[FlowId(*flow)][part] = values
         return dict(flows)
 
     async def _pools(self, function: str, metric: str) -> dict[str, Values]:
@@ -110,7 +110,7 @@ class _Reader:
         }
 
     async def _seconds(self, condition: str) -> Values:
-        """For how long a query had a result in each step, to the minute."""
+        """Returns the seconds of each step for which a query had a result, to the minute."""
         # A second short, since Prometheus 2 includes both ends of a range.
         minutes = f"({condition})[{self._window.step - 1}s:{MINUTE}s]"
         return await self._one(f"{MINUTE} * count_over_time({minutes})")
@@ -119,7 +119,7 @@ class _Reader:
         return (await self._series(query)).get((), {})
 
     async def _series(self, query: str, *labels: str) -> dict[tuple[str, ...], Values]:
-        """A query looks back, so its value at the end of a step is that step's."""
+        """Runs a range query. A query looks back, so a value is filed under its step's start."""
         start, end, step = self._window
         return {
             tuple(each.labels.get(label, "") for label in labels): {

@@ -33,7 +33,7 @@ Patch: TypeAlias = Json | list[Json]
 
 
 class Observer(Protocol):
-    """Learns the result of each write before the writer does."""
+    """Is told the result of each write before the writer gets it."""
 
     def writing(self, kind: Kind, key: Key) -> AbstractContextManager[None]: ...
 
@@ -50,16 +50,15 @@ class Api:
     observer: Observer | None = None
     manager: str = MANAGER
     warn: Callable[[str], None] | None = None
-    """Told of each warning that the server sends, as a webhook's."""
+    """Called with each warning that the server sends, such as a webhook's."""
     dgd_version: str | None = field(default=None, init=False)
 
     async def get(
         self, kind: Kind, namespace: str | None, name: str, *, through: str | None = None
     ) -> Json | None:
-        """`through` is an API version to read it in, in place of the usual one."""
-        like = {"apiVersion": through} if through else None
+        """Returns an object, or None. `through` is an API version in place of the default."""
         try:
-            return await self._json("GET", await self._path(kind, namespace, name, like=like))
+            return await self._json("GET", await self._path(kind, namespace, name, through=through))
         except ApiError as error:
             if error.not_found:
                 return None
@@ -68,7 +67,7 @@ class Api:
     async def list(
         self, kind: Kind, namespace: str | None, *, label_selector: str | None = None
     ) -> Objects:
-        """The objects in a namespace, or with `None` in all of them."""
+        """Lists the objects in a namespace, or in all namespaces if `namespace` is None."""
         pages = self.pages(kind, namespace, label_selector=label_selector)
         return [item async for items, _ in pages for item in items]
 
@@ -80,7 +79,7 @@ class Api:
         label_selector: str | None = None,
         name: str | None = None,
     ) -> AsyncIterator[tuple[Objects, str]]:
-        """One consistent listing in pieces, each with the listing's resource version."""
+        """Yields the pages of one consistent listing, each with the listing's resource version."""
         path = await self._path(kind, namespace)
         query = {"limit": _PAGE_SIZE, **_selecting(label_selector, name)}
         while True:
@@ -103,7 +102,7 @@ class Api:
         label_selector: str | None = None,
         name: str | None = None,
     ) -> AsyncIterator[tuple[str, Json]]:
-        """Events after the resource version `since`, for `WATCH_SECONDS`."""
+        """Yields the events after the resource version `since`, for `WATCH_SECONDS`."""
         query = {
             "watch": "true",
             "allowWatchBookmarks": "true",
@@ -123,7 +122,7 @@ class Api:
 
     async def create(self, obj: Json, *, dry_run: bool = False) -> Json:
         kind = kind_of(obj)
-        path = await self._path(kind, obj["metadata"].get("namespace"), like=obj)
+        path = await self._path(kind, obj["metadata"].get("namespace"), through=obj["apiVersion"])
         if dry_run:
             return await self._json("POST", path, {"dryRun": "All"}, obj)
         return self._seen(kind, await self._json("POST", path, {"fieldManager": self.manager}, obj))
@@ -131,7 +130,7 @@ class Api:
     async def apply(self, obj: Json) -> Json:
         """Server-side apply, taking over any field that another manager has changed."""
         kind = kind_of(obj)
-        path = await self._path(kind, *key_of(obj), like=obj)
+        path = await self._path(kind, *key_of(obj), through=obj["apiVersion"])
         query = {"fieldManager": self.manager, "force": "true"}
         with self._writing(kind, key_of(obj)):
             result = await self._json("PATCH", path, query, obj, "application/apply-patch+yaml")
@@ -148,14 +147,12 @@ class Api:
         through: str | None = None,
         dry_run: bool = False,
     ) -> Json:
-        """A merge patch for a dict, a JSON patch for a list.
+        """Sends a dict as a merge patch, or a list as a JSON patch.
 
-        `through` is an API version to send it in. The result is in the usual one all the same.
+        `through` is an API version to send the patch in. The result is in the default version.
         """
-        path = usual = await self._path(kind, namespace, name, subresource)
-        if through:
-            like = {"apiVersion": through}
-            path = await self._path(kind, namespace, name, subresource, like=like)
+        usual = await self._path(kind, namespace, name, subresource)
+        path = await self._path(kind, namespace, name, subresource, through=through)
         media_type = f"application/{'merge' if isinstance(patch, dict) else 'json'}-patch+json"
         if dry_run:
             return await self._json("PATCH", path, {"dryRun": "All"}, patch, media_type)
@@ -220,10 +217,10 @@ class Api:
         return any(resource["name"] == DGD.plural for resource in served["resources"])
 
     async def _path(
-        self, kind: Kind, namespace: str | None, *rest: str | None, like: Json | None = None
+        self, kind: Kind, namespace: str | None, *rest: str | None, through: str | None = None
     ) -> str:
-        api_version = like["apiVersion"] if like else kind.api_version
-        if kind == DGD and not like:
+        api_version = through or kind.api_version
+        if kind == DGD and not through:
             self.dgd_version = self.dgd_version or await self.served_dgd_version()
             api_version = f"{DGD_GROUP}/{self.dgd_version}"
         parts = [*(("namespaces", namespace) if namespace else ()), kind.plural, *rest]
@@ -265,7 +262,7 @@ class Api:
         media_type: str = "application/json",
         timeout: float = REQUEST_TIMEOUT,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Tries again, as kubectl does, when the server asks for it or a token has run out."""
+        """Sends a request. Like kubectl, it retries on `Retry-After` and after renewing a token."""
         configuration = self.connection.configuration
         url = URL(configuration.host + path + _query_string(query or {}), encoded=True)
         retries, renewed = _RETRIES, False
@@ -315,7 +312,7 @@ async def connect(kubeconfig: str | None = None, context: str | None = None) -> 
 
 
 def _cause(error: Exception, timeout: float) -> str:
-    if isinstance(error, aiohttp.ClientHttpProxyError):  # Its text has the proxy's password.
+    if isinstance(error, aiohttp.ClientHttpProxyError):  # Its text contains the proxy's password.
         return f"the proxy answered {error.status} {error.message}"
     return str(error) or f"no answer in {timeout} s"
 

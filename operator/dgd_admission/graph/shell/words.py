@@ -125,7 +125,7 @@ class Expander:
     def _sequence(self, parts: list[Node], scope: Scope, bare: _Is = _Is.FIXED) -> _Pieces:
         dollar = False
         for part in parts:
-            # In `$A/$B/` the grammar parts the second dollar from its name.
+            # In `$A/$B/` the grammar separates the second dollar from its name.
             if dollar and (name := _NAME.match(self.source(part))):
                 yield from _variable(name[0], scope, _Is.SPLIT)
                 yield _unescape(_BARE_ESCAPE, name.string[name.end() :]), _Is.FIXED
@@ -138,7 +138,7 @@ class Expander:
             yield UNKNOWN, _Is.FIXED
 
     def _pieces(self, node: Node, scope: Scope, bare: _Is = _Is.FIXED) -> _Pieces:
-        """`bare` is what unquoted text is: inside `${X:-a b}` it is split."""
+        """Expands one node. `bare` is how its unquoted text splits, as inside `${X:-a b}`."""
         kind = node.type
         if kind in ("concatenation", "command_name"):
             yield from self._sequence(_parts(node), scope, bare)
@@ -209,9 +209,9 @@ class Expander:
         """`${NAME:-default}` and its relatives."""
         sign = parts[0].type
         is_set = items is not None and (any(items) or not sign.startswith(":"))
-        doubtful = scope.incomplete if items is None else _may_be_empty("".join(items))
+        uncertain = scope.incomplete if items is None else _may_be_empty("".join(items))
         action = sign.removeprefix(":")
-        if action not in ("-", "=", "+", "?") or doubtful or (action == "?" and not is_set):
+        if action not in ("-", "=", "+", "?") or uncertain or (action == "?" and not is_set):
             yield UNKNOWN, how
         elif is_set == (action != "+"):
             yield from _items((items or ()) if is_set else ("",), how)

@@ -1,4 +1,4 @@
-"""A folder's objects after what Flux or Argo CD does to them once they are built."""
+"""Applies the changes that Flux or Argo CD makes to a folder's objects after the build."""
 
 import copy
 from collections.abc import Iterator, Mapping
@@ -8,28 +8,21 @@ from typing import Any
 
 from dgd_admission.api.meta import FieldPath, format_path
 from dgd_admission.api.names import DGD_KIND, POLICY_KIND, POLICY_KINDS, Json
-from dgd_admission.manifests.documents import read_manifests
+from dgd_admission.manifests.documents import OUR_KINDS, read_manifests
 from dgd_admission.manifests.gitops import argo
 from dgd_admission.manifests.gitops.envsubst import Substitution, SubstitutionError, Variables
-from dgd_admission.manifests.gitops.model import (
-    Delivery,
-    Doubt,
-    Kind,
-    Remarks,
-    mapping_at,
-    text_at,
-)
+from dgd_admission.manifests.gitops.model import Delivery, DeliveryKind, Remark, Remarks
 from dgd_admission.manifests.kustomizations import FLUX_GROUP, Kustomization
 from dgd_admission.manifests.kustomize import Build, Built, Originals, take_origin
 from dgd_admission.manifests.mentions import OURS
+from dgd_admission.manifests.paths import mapping_at, text_at
 from dgd_admission.manifests.sources import Source, Unreadable, read_source
 
-_OUR_KINDS = (DGD_KIND, *POLICY_KINDS)
 _NAMESPACED = (DGD_KIND, POLICY_KIND, "ConfigMap", "Secret", "Kustomization", "Application")
 
 
 class Applied(Build):
-    """With no `text`, the files are taken as they are written, as in Argo CD's plain directory."""
+    """A delivery's build. With no `text`, files are read as written, as in an Argo CD directory."""
 
     def __init__(
         self,
@@ -43,7 +36,7 @@ class Applied(Build):
         self.delivery = delivery
         self.applier = f"{delivery} in {delivery.manifest.file}"
         self.remarks = Remarks()
-        """Complete once `manifests` has ended."""
+        """Complete only after `manifests` has been iterated to its end."""
         self._variables = variables
         self._is_verbatim = text is None
         self._edits: Mapping[Path, bytes] = {}
@@ -52,7 +45,7 @@ class Applied(Build):
         for found in self._as_written() if self._is_verbatim else super().manifests():
             if isinstance(found, Unreadable):
                 yield found
-            elif self.delivery.kind == Kind.ARGO:
+            elif self.delivery.kind == DeliveryKind.ARGO:
                 yield self._in_destination(found)
             elif not self._is_skipped(built := self._with_metadata(self._substituted(found))):
                 yield built
@@ -79,14 +72,14 @@ class Applied(Build):
                     yield found
 
     def _in_destination(self, built: Built) -> Built:
-        """Unlike Flux's `targetNamespace`, a destination yields to the object's own namespace."""
+        """Sets Argo CD's destination namespace, which never overrides an object's own namespace."""
         namespace = text_at(self.delivery.manifest.obj, "spec", "destination", "namespace")
         if namespace and built.obj.get("kind") in _NAMESPACED and not built.metadata("namespace"):
             built.obj["metadata"] = mapping_at(built.obj, "metadata") | {"namespace": namespace}
         return built
 
     def _substituted(self, built: Built) -> Built:
-        """In the text, as Flux does it. So `${N}` alone becomes a number, however it was quoted."""
+        """Substitutes in the text, as Flux does, so even a quoted `${N}` becomes a number."""
         text = built.document.text
         if (
             not self._variables
@@ -95,16 +88,16 @@ class Applied(Build):
         ):
             return built
         what = f"{built.obj.get('kind')} {built.metadata('name')}"
-        is_ours = built.obj.get("kind") in _OUR_KINDS
+        is_ours = built.obj.get("kind") in OUR_KINDS
         try:
             substitution = Substitution(text, self._variables)
             obj = _only_object(substitution.result)
         except SubstitutionError as error:
             message = f"Flux cannot fill in the variables of {what}: {error}"
             if is_ours:
-                self.remarks.doubts.append(Doubt(built.place(), message))
+                self.remarks.unbuilt.append(Remark(built.place(), message))
             else:
-                self.remarks.notes.append(message + built.whereabouts.remark)
+                self.remarks.notes.append(message + built.file_place.remark)
             return built
         take_origin(obj, self.kustomization)
         if is_ours and substitution.unset:
@@ -113,7 +106,7 @@ class Applied(Build):
                 f"{what} uses {names}, for which `postBuild` has no value, so Flux fails or puts "
                 "in empty text; set a value, or write `$${NAME}` for a shell's own variable"
             )
-            self.remarks.unset.append(Doubt(built.place(), message))
+            self.remarks.unset.append(Remark(built.place(), message))
         if obj.get("kind") == DGD_KIND and (path := next(_unquoted(built.obj, obj, ()), None)):
             self.remarks.notes.append(
                 f"{built.place(path)}: Flux drops the quotes around a variable, so "
@@ -129,7 +122,7 @@ class Applied(Build):
         return built
 
     def _is_skipped(self, built: Built) -> bool:
-        """A policy that Flux does not apply protects nothing. Such a DGD is still worth a check."""
+        """Whether Flux skips this policy. A DGD that Flux skips is still worth checking."""
         marks = (("reconcile", "disabled"), ("ssa", "ignore"))
         if built.obj.get("kind") in POLICY_KINDS and any(_is_marked(built.obj, *m) for m in marks):
             name = built.metadata("name")
@@ -160,5 +153,7 @@ def _is_marked(obj: Json, key: str, value: str) -> bool:
 def _only_object(text: str) -> Json:
     found = next(read_manifests(Source("", text)), None)
     if found is None or isinstance(found, Unreadable):
-        raise SubstitutionError(f"the result is no object: {found.message if found else 'empty'}")
+        raise SubstitutionError(
+            f"the result is not an object: {found.message if found else 'empty'}"
+        )
     return found.obj

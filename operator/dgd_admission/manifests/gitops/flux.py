@@ -1,4 +1,4 @@
-"""Flux's objects as deliveries, and the kustomization that its controller writes for one."""
+"""Reads Flux's objects as deliveries, and writes the kustomization that its controller would."""
 
 import json
 import os
@@ -10,23 +10,19 @@ from typing import NamedTuple
 from pathspec import GitIgnoreSpec
 
 from dgd_admission.api.names import Json
-from dgd_admission.manifests.bounds import Bounds, is_file, kustomization_file, resolved
+from dgd_admission.manifests.bounds import Boundary, kustomization_file
 from dgd_admission.manifests.documents import Manifest
-from dgd_admission.manifests.gitops.amend import amended, appended, with_images
-from dgd_admission.manifests.gitops.locate import Found
+from dgd_admission.manifests.gitops.common import appended, with_common_settings, with_images
+from dgd_admission.manifests.gitops.locate import RepositoryFolder
 from dgd_admission.manifests.gitops.model import (
     Delivery,
-    Kind,
+    DeliveryKind,
     Repository,
     is_of,
-    list_at,
-    mapping_at,
     repository_name,
-    text_at,
-    value_at,
 )
 from dgd_admission.manifests.kustomizations import FLUX_GROUP
-from dgd_admission.manifests.sources import Source, read_source
+from dgd_admission.manifests.paths import list_at, mapping_at, text_at
 
 _BOOTSTRAP = "flux-system"
 _GIT = "GitRepository"
@@ -44,7 +40,7 @@ class _Copy(NamedTuple):
 
 
 class Sources:
-    """The input's GitRepositories, and the artifacts that are cut from them, by name."""
+    """The input's GitRepositories, and the artifacts that are generated from them, by name."""
 
     def __init__(self, manifests: Iterable[Manifest]) -> None:
         self._specs: dict[str, Json] = {}
@@ -69,7 +65,7 @@ class Sources:
                     self._copies[text_at(artifact, "name")].append(found)
 
     def resolve(self, reference: Json, path: str) -> tuple[Repository, str]:
-        """For a path in an artifact, the folder of the repository that is copied there."""
+        """Returns the repository and folder behind a path, following an artifact to its source."""
         wanted = PurePosixPath(path.lstrip("/"))
         if reference.get("kind") == "ExternalArtifact":
             copies = self._copies.get(text_at(reference, "name"), ())
@@ -80,7 +76,7 @@ class Sources:
             }
             if len(found) == 1:
                 return found.pop()
-            if copies:  # It is made of the input in a way that is not followed.
+            if copies:  # The artifact comes from the input, but its origin is ambiguous.
                 return Repository("ExternalArtifact", is_declared=False, is_git=False), "."
         return self.repository(reference), path
 
@@ -93,7 +89,7 @@ class Sources:
         return Repository(f"{kind}/{name}", is_declared=False)
 
     def ignored(self, delivery: Delivery) -> list[str]:
-        """The patterns of the files that its source leaves out."""
+        """Returns the `ignore` patterns of the delivery's source."""
         name = text_at(delivery.settings, "sourceRef", "name")
         return text_at(self._specs.get(name), "ignore").splitlines()
 
@@ -103,29 +99,29 @@ def deliveries(manifest: Manifest, sources: Sources) -> Iterator[Delivery]:
     if is_of(manifest.obj, FLUX_GROUP, "Kustomization") and spec:
         repository, path = sources.resolve(mapping_at(spec, "sourceRef"), text_at(spec, "path"))
         remote = json.dumps(spec["kubeConfig"], sort_keys=True) if spec.get("kubeConfig") else None
-        yield Delivery(Kind.FLUX, manifest, repository, path, spec, remote)
+        yield Delivery(DeliveryKind.FLUX, manifest, repository, path, spec, remote)
     elif is_of(manifest.obj, "helm.toolkit.fluxcd.io", "HelmRelease"):
         chart = mapping_at(spec, "chart", "spec")
         if text_at(chart, "sourceRef", "kind") == _GIT:
             repository = sources.repository(chart["sourceRef"])
-            yield Delivery(Kind.HELM, manifest, repository, text_at(chart, "chart"), spec)
+            yield Delivery(DeliveryKind.HELM, manifest, repository, text_at(chart, "chart"), spec)
 
 
-def with_settings(spec: Json, delivery: Delivery, folder: Path, bounds: Bounds) -> Json:
-    settings = delivery.settings
-    spec = amended(spec, settings | {"namespace": settings.get("targetNamespace")}, folder, bounds)
+def with_settings(spec: Json, delivery: Delivery, folder: Path, bounds: Boundary) -> Json:
+    settings = delivery.settings | {"namespace": delivery.settings.get("targetNamespace")}
+    spec = with_common_settings(spec, settings, folder, bounds)
     # Versions before v1 have these two, with each patch as data and not as text.
     merges = map(json.dumps, list_at(settings, "patchesStrategicMerge"))
     operations = (
-        {"target": value_at(each, "target"), "patch": json.dumps(value_at(each, "patch"))}
-        for each in list_at(settings, "patchesJson6902")
+        {"target": each.get("target"), "patch": json.dumps(each.get("patch"))}
+        for each in map(mapping_at, list_at(settings, "patchesJson6902"))
     )
     spec = appended(appended(spec, "patchesStrategicMerge", merges), "patchesJson6902", operations)
     return with_images(spec, map(mapping_at, list_at(settings, "images")))
 
 
-def scan(found: Found, patterns: list[str], bounds: Bounds) -> Iterator[Path]:
-    """What Flux lists for a folder that has no kustomization."""
+def scan(found: RepositoryFolder, patterns: list[str], bounds: Boundary) -> Iterator[Path]:
+    """Yields the resources that Flux lists for a folder that has no kustomization."""
     ignore = _Ignore(found.root, patterns, bounds)
     for parent, folders, files in os.walk(found.folder):
         folder = Path(parent)
@@ -140,9 +136,9 @@ def scan(found: Found, patterns: list[str], bounds: Bounds) -> Iterator[Path]:
 
 
 class _Ignore:
-    """The source's defaults, each `.sourceignore` from the root down, and then its `ignore`."""
+    """Flux's ignore rules: its defaults, each `.sourceignore` from the root down, then `ignore`."""
 
-    def __init__(self, root: Path, patterns: list[str], bounds: Bounds) -> None:
+    def __init__(self, root: Path, patterns: list[str], bounds: Boundary) -> None:
         self._root, self._bounds = root, bounds
         self._first, self._last = _compiled(() if patterns else _NEVER_FETCHED), _compiled(patterns)
         self._files: dict[Path, GitIgnoreSpec] = {}
@@ -160,9 +156,7 @@ class _Ignore:
 
     def _in(self, folder: Path) -> GitIgnoreSpec:
         if folder not in self._files:
-            file = resolved(folder, ".sourceignore")
-            source = file and self._bounds.holds(file) and is_file(file) and read_source(str(file))
-            lines = source.text.splitlines() if isinstance(source, Source) else ()
+            lines = self._bounds.read(folder, ".sourceignore").text.splitlines()
             self._files[folder] = _compiled(lines)
         return self._files[folder]
 

@@ -1,6 +1,6 @@
-"""Follows each delivery of the input, and those that it applies in turn.
+"""Follows each delivery of the input, and the deliveries that each one applies.
 
-An object that another applies counts only as that one makes it, with its patches and variables.
+A nested delivery counts only in the form that its parent gives it, after patches and variables.
 """
 
 from collections import Counter
@@ -8,21 +8,22 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dgd_admission.manifests import kustomize, mentions
+from dgd_admission.manifests import mentions
 from dgd_admission.manifests.bounds import resolved
 from dgd_admission.manifests.documents import Manifest
 from dgd_admission.manifests.gitops import argo, flux
 from dgd_admission.manifests.gitops.applied import Applied
 from dgd_admission.manifests.gitops.locate import file_of
 from dgd_admission.manifests.gitops.loops import waiting_in_a_loop
-from dgd_admission.manifests.gitops.model import Delivery, Doubt, Kind, Remarks, list_at
-from dgd_admission.manifests.gitops.prepare import Prepared, Preparer, Scope
+from dgd_admission.manifests.gitops.model import Delivery, DeliveryKind, Remark, Remarks
+from dgd_admission.manifests.gitops.prepare import InputFiles, Prepared, Preparer
 from dgd_admission.manifests.gitops.variables import Stores
-from dgd_admission.manifests.kustomize import Builder, BuildError, Built, Originals
+from dgd_admission.manifests.kustomize import Builder, Built, Originals
+from dgd_admission.manifests.paths import list_at
 from dgd_admission.manifests.sources import Unreadable
 
 MAX_COPIES = 256
-"""Of one object, as each tenant may have one. Nesting can double their number at each level."""
+"""The most copies of one delivery, such as one per tenant. Each nesting level can double them."""
 _MAX_PASSES = 4
 """A ConfigMap with variables may itself come from a build, which may need variables."""
 
@@ -31,12 +32,12 @@ _MAX_PASSES = 4
 class Followed:
     builds: dict[Applied, list[Built | Unreadable]] = field(default_factory=dict)
     files: set[Path] = field(default_factory=set)
-    """Those that the builds stand for, the kustomizations' own among them."""
+    """The files that are checked through these builds, including the kustomization files."""
     remarks: Remarks = field(default_factory=Remarks)
     placed: list[tuple[Delivery, Hashable]] = field(default_factory=list)
-    """Each delivery, with the cluster that holds its object."""
+    """Each delivery, with the cluster that contains its object."""
     bootstraps: dict[Hashable, Path] = field(default_factory=dict)
-    """The clusters for which the input shows all that Flux applies, with the repository's root."""
+    """The repository root of each cluster for which the input shows all that Flux applies."""
 
     def extend(self, other: "Followed") -> None:
         self.builds |= other.builds
@@ -51,16 +52,16 @@ class _Step:
     delivery: Delivery
     top: Manifest
     cluster: Hashable
-    """The one that holds its object."""
+    """The cluster that contains the delivery's object."""
     above: tuple[tuple[Delivery, Path], ...] = ()
-    """The deliveries that lead to it, with their folders."""
+    """The parent deliveries, outermost first, with their folders."""
 
 
 def follow(
-    loose: Sequence[Manifest], scope: Scope, builder: Builder, originals: Originals
+    loose: Sequence[Manifest], files: InputFiles, builder: Builder, originals: Originals
 ) -> Followed:
-    """`loose` are the input's objects as they would be without Flux and Argo CD."""
-    follower = _Follower(loose, scope, builder, originals)
+    """Builds every delivery. `loose` are the input's objects without Flux and Argo CD."""
+    follower = _Follower(loose, files, builder, originals)
     stores = Stores({})
     for _ in range(_MAX_PASSES):
         result = follower.run(stores)
@@ -75,14 +76,14 @@ def follow(
     return result
 
 
-def cluster_of(path: Path, scope: Scope) -> Path | None:
-    """By the convention that `clusters/NAME` holds what one cluster gets."""
+def cluster_of(path: Path, files: InputFiles) -> Path | None:
+    """Returns a file's cluster, by the convention that `clusters/NAME` belongs to one cluster."""
     folders = (each for each in path.parents if each.parent.name == "clusters")
-    return next((each for each in folders if scope.bounds.holds(each)), None)
+    return next((each for each in folders if files.bounds.contains(each)), None)
 
 
 def home_of(manifest: Manifest) -> Path:
-    """The file that has to be applied for the object to be: its own, or its kustomization."""
+    """Returns the file whose application creates the object: its own, or its kustomization."""
     if isinstance(manifest, Built):
         return manifest.build.kustomization.file
     return resolved(Path(), manifest.file) or Path()
@@ -99,17 +100,17 @@ def _placed(loose: Sequence[Manifest], result: Followed) -> Iterator[tuple[Manif
 
 class _Follower:
     def __init__(
-        self, loose: Sequence[Manifest], scope: Scope, builder: Builder, originals: Originals
+        self, loose: Sequence[Manifest], files: InputFiles, builder: Builder, originals: Originals
     ) -> None:
-        self._scope, self._builder, self._originals = scope, builder, originals
+        self._files, self._builder, self._originals = files, builder, originals
         self._sources = flux.Sources(loose)
         self._tops = [each for manifest in loose for each in self._deliveries(manifest)]
-        self._preparer = Preparer(scope, self._sources, self._tops)
+        self._preparer = Preparer(files, self._sources, self._tops)
 
     def run(self, stores: Stores) -> Followed:
         trees = {each.manifest: Followed() for each in self._tops}
         steps = [
-            _Step(each, each.manifest, cluster_of(home_of(each.manifest), self._scope))
+            _Step(each, each.manifest, cluster_of(home_of(each.manifest), self._files))
             for each in self._tops
         ]
         copies: Counter[Hashable] = Counter()
@@ -122,10 +123,7 @@ class _Follower:
                     tree.placed.append((step.delivery, step.cluster))
                 elif _may_enter(step, prepared.kustomization.folder, copies, tree.remarks):
                     ready.append((step, prepared))
-            if kustomize.command():
-                self._builder.run_all(
-                    [each.kustomization for _, each in ready if not each.is_verbatim]
-                )
+            self._builder.run_all([each.kustomization for _, each in ready if not each.is_verbatim])
             steps = [
                 child
                 for step, prepared in ready
@@ -135,7 +133,7 @@ class _Follower:
 
     def _deliveries(self, manifest: Manifest) -> list[Delivery]:
         found = [*flux.deliveries(manifest, self._sources), *argo.deliveries(manifest)]
-        return [each for each in found if not self._scope.leaves_out(file_of(each))]
+        return [each for each in found if not self._files.leaves_out(file_of(each))]
 
     def _apply(
         self, step: _Step, prepared: Prepared, stores: Stores, tree: Followed
@@ -149,7 +147,9 @@ class _Follower:
         text = None if prepared.is_verbatim else self._text(prepared, tree.remarks)
         if text is None and not prepared.is_verbatim:
             return []
-        variables = stores.variables(delivery, cluster) if delivery.kind == Kind.FLUX else None
+        variables = (
+            stores.variables(delivery, cluster) if delivery.kind == DeliveryKind.FLUX else None
+        )
         build = Applied(kustomization, text, self._originals, delivery, variables)
         build.cluster = delivery.destination or cluster
         build.family = step.top, build.cluster
@@ -168,14 +168,12 @@ class _Follower:
 
     def _text(self, prepared: Prepared, remarks: Remarks) -> str | None:
         delivery, kustomization = prepared.delivery, prepared.kustomization
-        built: str | BuildError = BuildError("neither `kustomize` nor `kubectl` is on PATH")
-        if kustomize.command():
-            [built] = self._builder.run_all([kustomization])
+        [built] = self._builder.run_all([kustomization])
         if isinstance(built, str):
             return built
         message = f"{delivery} cannot be built, so its settings are not checked: {built}"
         if mentions.may_matter(kustomization):
-            remarks.doubts.append(Doubt(delivery.manifest.place(), message))
+            remarks.unbuilt.append(Remark(delivery.manifest.place(), message))
         else:
             remarks.notes.append(message)
         return None
@@ -187,22 +185,22 @@ def _may_enter(step: _Step, folder: Path, copies: Counter[Hashable], remarks: Re
     if folder in folders:
         chain = [each.name for each, _ in step.above[folders.index(folder) :]]
         # A bootstrap applies itself. In Argo CD, so may an app of apps by way of another.
-        if delivery.kind == Kind.FLUX and chain != [delivery.name]:
+        if delivery.kind == DeliveryKind.FLUX and chain != [delivery.name]:
             message = (
                 f"Flux Kustomizations apply each other in a loop: "
                 f"{' -> '.join([*chain, delivery.name])}; move one out of the other's path"
             )
-            remarks.loops.append(Doubt(delivery.manifest.place(("spec", "path")), message))
+            remarks.loops.append(Remark(delivery.manifest.place(("spec", "path")), message))
         return False
     copies[key := (step.top, delivery.manifest.file, folder)] += 1
     if copies[key] == MAX_COPIES + 1:
         message = f"{delivery} is applied over {MAX_COPIES} times, and the rest are not followed"
-        remarks.doubts.append(Doubt(delivery.manifest.place(), message))
+        remarks.unbuilt.append(Remark(delivery.manifest.place(), message))
     return copies[key] <= MAX_COPIES
 
 
 def _outermost(trees: dict[Manifest, Followed]) -> Followed:
-    """Without the trees of objects that are in another's. Of those in a loop, one stays."""
+    """Merges the trees, omitting those that another tree applies. One tree of a cycle is kept."""
     users = Counter(file for tree in trees.values() for file in tree.files)
 
     def is_inside(top: Manifest) -> bool:

@@ -1,16 +1,16 @@
-"""An order to apply one folder, whichever tool's object gives it."""
+"""A delivery: a Flux or Argo CD object's instruction to apply one folder of a repository."""
 
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dgd_admission.api.names import Json
 from dgd_admission.manifests.documents import Manifest, Place
 
 
-class Kind(StrEnum):
+class DeliveryKind(StrEnum):
     FLUX = "Flux Kustomization"
     ARGO = "Argo CD Application"
     ARGO_SET = "Argo CD ApplicationSet"
@@ -21,26 +21,26 @@ class Repository(NamedTuple):
     """Where a delivery takes its files from."""
 
     name: str
-    """The last part of its URL, which mirrors and protocols share, or else its object's name."""
+    """The last part of the URL, which mirrors and protocols share, or else the object's name."""
     is_declared: bool = True
-    """False for a source of Flux that the input does not hold, as a bootstrap's need not be."""
+    """False for a Flux source whose object is not in the input, which is usual for a bootstrap."""
     is_git: bool = True
 
 
 BOOTSTRAP = Repository("GitRepository/flux-system", is_declared=False)
-"""The one that Flux is installed from, where the input does not hold its object."""
+"""The repository that Flux is installed from, if its object is not in the input."""
 
 
 @dataclass(frozen=True, eq=False)
 class Delivery:
-    kind: Kind
+    kind: DeliveryKind
     manifest: Manifest
     repository: Repository
     path: str
     settings: Json
-    """The part of the object that says how the folder is built."""
+    """The part of the object that configures how the folder is built."""
     destination: Hashable = None
-    """The cluster, where it is not the one that holds the object."""
+    """The target cluster, or None if that is the cluster that contains the object."""
 
     @property
     def name(self) -> str:
@@ -50,8 +50,8 @@ class Delivery:
         return f"{self.kind} {self.name}"
 
 
-class Doubt(NamedTuple):
-    """Something that may hold a DGD or a policy, and is not built."""
+class Remark(NamedTuple):
+    """A message about a delivery, with its place in the input."""
 
     place: Place
     message: str
@@ -59,14 +59,14 @@ class Doubt(NamedTuple):
 
 @dataclass
 class Remarks:
-    doubts: list[Doubt] = field(default_factory=list)
-    unset: list[Doubt] = field(default_factory=list)
+    unbuilt: list[Remark] = field(default_factory=list)
+    unset: list[Remark] = field(default_factory=list)
     """Variables that Flux finds no value for."""
-    loops: list[Doubt] = field(default_factory=list)
+    loops: list[Remark] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def extend(self, other: "Remarks") -> None:
-        self.doubts += other.doubts
+        self.unbuilt += other.unbuilt
         self.unset += other.unset
         self.loops += other.loops
         self.notes += other.notes
@@ -78,25 +78,3 @@ def repository_name(url: str) -> str:
 
 def is_of(obj: Json, group: str, kind: str) -> bool:
     return obj.get("kind") == kind and str(obj.get("apiVersion")).startswith(f"{group}/")
-
-
-def value_at(value: Any, *keys: str) -> Any:
-    """These objects are for their own tools to validate, so a wrong type reads as absent."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def mapping_at(value: Any, *keys: str) -> Json:
-    found = value_at(value, *keys)
-    return found if isinstance(found, dict) else {}
-
-
-def list_at(value: Any, *keys: str) -> list[Any]:
-    found = value_at(value, *keys)
-    return found if isinstance(found, list) else []
-
-
-def text_at(value: Any, *keys: str) -> str:
-    found = value_at(value, *keys)
-    return found if isinstance(found, str) else ""

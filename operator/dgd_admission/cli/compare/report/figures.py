@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import NamedTuple, TypeAlias
 
 Figures: TypeAlias = Mapping[str, float | None]
-"""By the keys of `metrics.METRICS`. None is unknown."""
+"""A run's figures, by the keys of `metrics.METRICS`. None means unknown."""
 
 _MIN_LAG_SECONDS = 0.1
 _LAG_SHARE = 0.2
@@ -16,7 +16,7 @@ _LAG_SHARE = 0.2
 
 @dataclass(frozen=True)
 class Workload:
-    """What both arms are given. Times are in seconds."""
+    """The load and the objective that both arms share. Times are in seconds."""
 
     input_tokens: int
     output_tokens: int
@@ -27,7 +27,7 @@ class Workload:
     itl: float | None
 
     def arrivals(self, rate: float, repeat: int) -> list[float]:
-        """Poisson arrivals, given their number, so that the measured rate is the one asked for."""
+        """Returns Poisson arrival times. Their count is fixed, so that the rate is exact."""
         rng = random.Random(f"{self.seed}/{rate}/{repeat}")
         spans = ((0.0, self.warmup), (self.warmup, self.duration))
         return sorted(
@@ -40,19 +40,19 @@ class Workload:
         return self.warmup <= moment < self.warmup + self.duration
 
 
-class Fate(StrEnum):
+class Outcome(StrEnum):
     ANSWERED = "answered"
     REJECTED = "rejected"
     FAILED = "failed"
 
 
 class Request(NamedTuple):
-    """Moments count from the start of the run. All times are in seconds."""
+    """One request, in seconds. `due`, `sent` and `ended` count from the start of the run."""
 
     due: float
     sent: float
     ended: float
-    fate: Fate
+    outcome: Outcome
     ttft: float | None = None
     itl: float | None = None
     output_tokens: float = 0
@@ -62,7 +62,7 @@ class Request(NamedTuple):
 
 @dataclass(frozen=True)
 class ServerView:
-    """What Prometheus saw of the measured span."""
+    """The figures from Prometheus for the measured part of a run."""
 
     figures: Figures = field(default_factory=dict)
     mean_ttft: float | None = None
@@ -71,29 +71,29 @@ class ServerView:
 class Run(NamedTuple):
     figures: Figures
     masked: str | None
-    """Why the client's own queue, and not the server's, shaped this run."""
+    """Set if a queue on the client's side distorted this run. It describes that queue."""
 
 
 def summarise(requests: Sequence[Request], workload: Workload, server: ServerView) -> Run:
     offered = [request for request in requests if workload.measures(request.due)]
-    answered = [request for request in offered if request.fate == Fate.ANSWERED]
+    answered = [request for request in offered if request.outcome == Outcome.ANSWERED]
     # Counted by when they end: an overloaded server answers all of its backlog, but only later.
-    finished = [r for r in requests if r.fate == Fate.ANSWERED and workload.measures(r.ended)]
+    finished = [r for r in requests if r.outcome == Outcome.ANSWERED and workload.measures(r.ended)]
     ttfts = [request.ttft for request in answered if request.ttft is not None]
     itls = [request.itl for request in answered if request.itl is not None]
     reported = [request for request in answered if request.cached_tokens is not None]
     good = sum(_meets(request, workload) for request in answered)
 
-    def share(fate: Fate) -> float | None:
-        return _ratio(sum(request.fate == fate for request in offered), len(offered))
+    def share(outcome: Outcome) -> float | None:
+        return _ratio(sum(request.outcome == outcome for request in offered), len(offered))
 
     figures = {
         "goodput": good / workload.duration,
         "withinObjective": _ratio(good, len(offered)),
         "requestsPerSecond": len(finished) / workload.duration,
         "outputTokensPerSecond": sum(r.output_tokens for r in finished) / workload.duration,
-        "rejected": share(Fate.REJECTED),
-        "failed": share(Fate.FAILED),
+        "rejected": share(Outcome.REJECTED),
+        "failed": share(Outcome.FAILED),
         "ttftP50": percentile(ttfts, 50),
         "ttftP95": percentile(ttfts, 95),
         "itlP50": percentile(itls, 50),
@@ -104,7 +104,7 @@ def summarise(requests: Sequence[Request], workload: Workload, server: ServerVie
         ),
         "sendLagP95": percentile([request.sent - request.due for request in offered], 95),
     }
-    masked = _lagging(figures["sendLagP95"], workload) or _held_up(requests, workload, server)
+    masked = _lagging(figures["sendLagP95"], workload) or _proxy_lag(requests, workload, server)
     return Run({**figures, **server.figures}, masked)
 
 
@@ -133,8 +133,8 @@ def _lagging(lag: float | None, workload: Workload) -> str | None:
     return f"requests left the client up to {lag:.2f} s late (p95); give it more CPU or connections"
 
 
-def _held_up(requests: Sequence[Request], workload: Workload, server: ServerView) -> str | None:
-    """A queue on the way, as in a proxy, shows as time that the frontend knows nothing of."""
+def _proxy_lag(requests: Sequence[Request], workload: Workload, server: ServerView) -> str | None:
+    """Detects a queue in front of the frontend, as latency that only the client measures."""
     ttfts = [r.ttft for r in requests if r.ttft and workload.measures(r.sent + r.ttft)]
     if not ttfts or server.mean_ttft is None:
         return None
@@ -143,5 +143,5 @@ def _held_up(requests: Sequence[Request], workload: Workload, server: ServerView
         return None
     return (
         f"the first token took {client:.2f} s at the client but {server.mean_ttft:.2f} s at the "
-        "frontend; send the load from nearer, not through a port-forward"
+        "frontend; send the load from inside the cluster, not through a port-forward"
     )

@@ -1,7 +1,7 @@
-"""Tells the components that have the type `frontend` and run another program.
+"""Finds the components that have the type `frontend`, but run another program.
 
 People give a server that type to get a Service for it. But a script that we cannot read may start
-Dynamo's frontend, so a component counts as a stranger only on evidence.
+Dynamo's frontend, so a component is marked only on positive evidence.
 """
 
 import re
@@ -20,11 +20,11 @@ _INTERPRETER = re.compile(r"python[\d.]*|(ba|da|a|z|k)?sh|source|\.|eval")
 
 
 class Runs(Enum):
-    """What a command shows. Of a container's commands, the first of these counts."""
+    """What a command runs. If a container has several commands, the first member here counts."""
 
     MAYBE_FRONTEND = auto()
     SCRIPT = auto()
-    """A script that the input does not hold."""
+    """A script that is not in the input."""
     KNOWN_PROGRAM = auto()
     """A router, a planner or an engine."""
     FILE = auto()
@@ -33,7 +33,7 @@ class Runs(Enum):
 
 
 def what_runs(words: Sequence[Value], is_mounted: Callable[[str], bool]) -> Runs:
-    """For a command that starts no program which we know."""
+    """Classifies a command that starts no program which we know."""
     texts = [word.text for word in words]
     scripts = [text for text in texts if text.endswith((".sh", ".py"))]
     if _INTERPRETER.fullmatch(basename(texts[0])) and "-m" not in texts:
@@ -44,7 +44,7 @@ def what_runs(words: Sequence[Value], is_mounted: Callable[[str], bool]) -> Runs
         any(_LIKE_A_FRONTEND.search(name) for name in named)
         or any("dynamo.frontend" in text for text in texts)
         or not all(Value(text, ()).known for text in programs)
-        # What a ConfigMap holds must not decide this, because its change restarts no pod.
+        # A ConfigMap's contents must not decide this, because changing them restarts no pod.
         or any(map(is_mounted, [*scripts, *(text for text in texts[:1] if "/" in text)]))
     ):
         return Runs.MAYBE_FRONTEND
@@ -53,8 +53,8 @@ def what_runs(words: Sequence[Value], is_mounted: Callable[[str], bool]) -> Runs
     return Runs.FILE if "/" in texts[0] and "-m" not in texts else Runs.OTHER_PROGRAM
 
 
-def marked(read: Sequence[tuple[Component, Runs | None]]) -> list[Component]:
-    """Beside a frontend that is known, one sign is enough: another program, or another image."""
+def mark_other_programs(read: Sequence[tuple[Component, Runs | None]]) -> list[Component]:
+    """Marks the components. If the graph has a real frontend, another program or image suffices."""
     components = [component for component, _ in read]
     if not any(shown for _, shown in read):
         return components
@@ -64,7 +64,7 @@ def marked(read: Sequence[tuple[Component, Runs | None]]) -> list[Component]:
         for c in (*known, *(each for each in components if each.worker))
     }
 
-    def is_stranger(component: Component, shown: Runs | None) -> bool:
+    def is_other(component: Component, shown: Runs | None) -> bool:
         if shown in (None, Runs.MAYBE_FRONTEND, Runs.KNOWN_PROGRAM):
             return shown == Runs.KNOWN_PROGRAM
         main = component.containers[0]
@@ -78,12 +78,12 @@ def marked(read: Sequence[tuple[Component, Runs | None]]) -> list[Component]:
         return bool(known) and shown == Runs.OTHER_PROGRAM
 
     return [
-        replace(component, is_stranger=True) if is_stranger(component, shown) else component
+        replace(component, runs_other_program=True) if is_other(component, shown) else component
         for component, shown in read
     ]
 
 
 def _repository(image: str | None) -> str:
-    """The last part of its name. Empty for the bundled image, and for a placeholder."""
+    """Returns the last part of an image's name. Empty for the bundled image or a placeholder."""
     name = basename((image or "").partition("@")[0]).partition(":")[0]
     return name if Value(name, ()).known else ""

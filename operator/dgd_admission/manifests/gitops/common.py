@@ -5,12 +5,16 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dgd_admission.api.names import Json
-from dgd_admission.manifests.bounds import Bounds, resolved
-from dgd_admission.manifests.gitops.model import list_at, text_at
+from dgd_admission.manifests.bounds import Boundary, resolved
+from dgd_admission.manifests.paths import list_at, text_at
 
 
-def amended(spec: Json, settings: Json, folder: Path, bounds: Bounds) -> Json:
-    """A name or a namespace replaces the folder's own, where an overlay's would add to it."""
+def with_common_settings(spec: Json, settings: Json, folder: Path, bounds: Boundary) -> Json:
+    """Returns `spec` with the settings applied.
+
+    A name prefix, suffix or namespace replaces the folder's own, whereas an overlay would add to
+    it.
+    """
     names = ("namespace", "namePrefix", "nameSuffix")
     spec = spec | {key: settings[key] for key in names if text_at(settings, key)}
     components = list_at(settings, "components")
@@ -38,6 +42,6 @@ def with_images(spec: Json, images: Iterable[Json]) -> Json:
     return spec
 
 
-def _is_missing(folder: Path, text: str, bounds: Bounds) -> bool:
+def _is_missing(folder: Path, text: str, bounds: Boundary) -> bool:
     path = resolved(folder, text)
-    return path is not None and bounds.holds(path) and not os.path.lexists(path)
+    return path is not None and bounds.contains(path) and not os.path.lexists(path)
