@@ -5,6 +5,9 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 E2E := $(BIN)/pytest --verbose --durations=10
 ARGS ?=
+# The processes that share the unit tests: a number, or auto for one on each core. 0 starts none.
+JOBS ?= auto
+UNIT := $(BIN)/pytest --numprocesses=$(JOBS) --maxprocesses=8 --dist=worksteal
 
 # The tests with nodes mostly wait, so `make test` shares them between two clusters. These go to the
 # second, and are chosen to take about as long as the rest.
@@ -18,7 +21,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help demo down test test-invariants lint format unit generate pins dist
+.PHONY: help demo down test test-invariants lint format unit sweeps generate pins dist
 .PHONY: e2e e2e-api e2e-api-1 e2e-api-2 e2e-nodes e2e-nodes-1 e2e-nodes-2
 
 help: ## List these targets
@@ -30,18 +33,22 @@ demo: $(INSTALLED) ## Watch real Dynamo pools shed overload; KEEP=1 leaves the c
 down: $(INSTALLED) ## Remove the clusters that KEEP=1 left up
 	@$(BIN)/python -m e2e.cluster.providers
 
+# The unit tests get one process here, which leaves the other cores to the e2e tests.
 test: $(INSTALLED) ## Run all that CI runs, in lanes
-	@$(BIN)/python -m hack.lanes $(NODE_LANES) e2e-api-1 e2e-api-2 lint,unit
+	@JOBS=0 $(BIN)/python -m hack.lanes $(NODE_LANES) e2e-api-1 e2e-api-2 lint,unit,sweeps
 
 lint: $(INSTALLED) ## Check style, types, layers, the chart, scripts, workflows and generated files
 	@$(BIN)/python -m hack.lint
 
-format: $(INSTALLED) ## Mend what ruff can
+format: $(INSTALLED) ## Format the code, and fix what ruff can
 	$(BIN)/ruff check --fix-only --quiet
 	$(BIN)/ruff format
 
-unit: $(INSTALLED) ## Run the tests that need no cluster; ARGS go to pytest
-	$(BIN)/pytest $(ARGS)
+unit: $(INSTALLED) ## Run the tests that need no cluster, without the sweeps; ARGS go to pytest
+	$(UNIT) -m "not sweep" $(ARGS)
+
+sweeps: $(INSTALLED) ## Run the further seeds and cases of the long unit tests
+	$(UNIT) -m sweep $(ARGS)
 
 e2e: $(INSTALLED) ## Run the e2e tests one after another, or those that ARGS name
 	$(E2E) -o testpaths=e2e $(ARGS)

@@ -1,8 +1,9 @@
-"""Runs every static check, also after one has failed."""
+"""Runs every static check, one on each core, and goes on after a failure."""
 
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from e2e.host.cache import REPOSITORY
@@ -11,12 +12,13 @@ from e2e.host.programs import program
 
 
 def checks() -> list[list[str | Path]]:
+    """Returns the commands. mypy is first, because the others can all run while it does."""
     scripts = [Path(".ci/run"), *(p for top in ("e2e", "hack") for p in Path(top).rglob("*.sh"))]
     installed = Path(sys.executable).parent
     return [
+        [installed / "mypy"],
         [installed / "ruff", "check"],
         [installed / "ruff", "format", "--check"],
-        [installed / "mypy"],
         [installed / "lint-imports"],
         [program("helm"), "lint", "--strict", "charts/dgd-admission"],
         [program("shellcheck"), "--external-sources", *scripts],
@@ -25,17 +27,21 @@ def checks() -> list[list[str | Path]]:
     ]
 
 
+def run(command: list[str | Path]) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
+    )
+
+
 def main() -> int:
     os.chdir(REPOSITORY)
-    failed = False
-    for command in checks():
-        say(f"==> {' '.join(Path(part).name for part in command[:3])}")
-        result = subprocess.run(
-            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
-        )
-        if result.returncode:
-            say(result.stdout)
-            failed = True
+    commands, failed = checks(), False
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for command, future in [(command, pool.submit(run, command)) for command in commands]:
+            say(f"==> {' '.join(Path(part).name for part in command[:3])}")
+            if (result := future.result()).returncode:
+                say(result.stdout)
+                failed = True
     return int(failed)
 
 

@@ -28,7 +28,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: make lint unit
+      - run: make lint unit sweeps
 
   e2e:
     runs-on: ubuntu-24.04

@@ -8,7 +8,7 @@ import asyncio
 import ssl
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Literal, Self
 
 from aiohttp import web
@@ -41,14 +41,20 @@ _OTHER_SERIES = "".join(
 """With these a page has the 1,000 lines and 120 kB of a real one."""
 
 
+@lru_cache(maxsize=4096)
 def _buckets(
-    name: str, label: str, seen: Counter[float], times: int, edges: Sequence[float | str] = _EDGES
-) -> list[str]:
-    counts = (sum(n for seconds, n in seen.items() if seconds <= float(edge)) for edge in edges)
-    return [
+    name: str,
+    label: str,
+    seen: tuple[tuple[float, int], ...],
+    times: int,
+    edges: tuple[float | str, ...],
+) -> str:
+    """Returns the bucket lines of a histogram, from pairs of a value and its count."""
+    counts = (sum(n for value, n in seen if value <= float(edge)) for edge in edges)
+    return "\n".join(
         f'{name}_bucket{{{label},le="{edge}"}} {times * count}'
         for edge, count in zip(edges, counts, strict=True)
-    ]
+    )
 
 
 class MockFrontend:
@@ -156,11 +162,12 @@ class MockFrontend:
             f"~worker_active_decode_blocks{{{rank}}} {16 * (self.active + self.booked_by_others)}",
             f"~worker_active_prefill_tokens{{{rank}}} 0",
         ]
+        ttfts, itls = tuple(self._ttfts.items()), tuple(self._itls.items())
         return [
             *(f"~{name}{{{label}}} {value}" for name, value in values.items()),
-            *_buckets("~time_to_first_token_seconds", label, self._ttfts, 1, _TTFT_EDGES),
-            *_buckets("~inter_token_latency_seconds", label, self._itls, 47),
-            *_buckets("~output_sequence_tokens", label, Counter({48: done}), 1, _LENGTH_EDGES),
+            _buckets("~time_to_first_token_seconds", label, ttfts, 1, _TTFT_EDGES),
+            _buckets("~inter_token_latency_seconds", label, itls, 47, _EDGES),
+            _buckets("~output_sequence_tokens", label, ((48, done),), 1, _LENGTH_EDGES),
             f"~router_worker_state{{{routed}}} 1",
             f"~requests_total{{{ended}}} {self._totals['done']}",
             f"~requests_total{{{failed}}} {self._totals['unavailable']}",

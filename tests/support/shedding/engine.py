@@ -59,7 +59,7 @@ ON_A_CPU = Engine(
 )
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Job:
     at: float
     prompt: int
@@ -93,6 +93,8 @@ class Rank:
         return len(self.queue) + len(self.prefilling) + len(self.decoding)
 
     def cached(self, job):
+        if not job.blocks:
+            return 0
         known = next((n for n, block in enumerate(job.blocks) if block not in self._cache), None)
         return min(BLOCK_TOKENS * (len(job.blocks) if known is None else known), job.prompt - 1)
 

@@ -160,7 +160,8 @@ class World:
 
     def _count(self, job, **counts):
         for meter in self._meters_of(job):
-            meter.counts.update(counts)
+            for name, count in counts.items():
+                meter.counts[name] += count
 
     def _part(self, pool, name):
         def own(jobs):
@@ -183,7 +184,8 @@ class World:
         size = next(size for size in reversed(self.sizes) if size.min_tokens <= uncached)
         fits = min(rank.backlog for rank in ranks) + self.phantom.backlog <= size.backlog
         for meter in self._meters_of(job):
-            meter.by_size.update({(size, "offered"): 1, (size, "refused"): not fits})
+            meter.by_size[size, "offered"] += 1
+            meter.by_size[size, "refused"] += not fits
         return fits
 
     def _disconnect(self, job):
