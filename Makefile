@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 E2E := $(BIN)/pytest --verbose --durations=10
 ARGS ?=
-# The processes that share the unit tests: a number, or auto for one on each core. 0 starts none.
+# How many processes share the unit tests. With 0, pytest runs the tests in its own process.
 JOBS ?= auto
 UNIT := $(BIN)/pytest --numprocesses=$(JOBS) --maxprocesses=8 --dist=worksteal
 
@@ -47,7 +47,7 @@ format: $(INSTALLED) ## Format the code, and fix what ruff can
 unit: $(INSTALLED) ## Run the tests that need no cluster, without the sweeps; ARGS go to pytest
 	$(UNIT) -m "not sweep" $(ARGS)
 
-sweeps: $(INSTALLED) ## Run the further seeds and cases of the long unit tests
+sweeps: $(INSTALLED) ## Run the further seeds of the long random tests
 	$(UNIT) -m sweep $(ARGS)
 
 e2e: $(INSTALLED) ## Run the e2e tests one after another, or those that ARGS name
