@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tests.support import dgds
+from tests.support import dgds, sweeps
 from tests.support.invariants import edits
 from tests.support.invariants.episode import MODES, Episode, Step, play, steps_of
 from tests.support.invariants.facts import component_of, place_of, router_file, uid_of
@@ -18,7 +18,7 @@ OF_GRAPHS = (edits.edit_pool, edits.edit_graph, edits.change_model, edits.scale,
 """Beside NVIDIA's operator, what these restart is its doing."""
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", sweeps.seeds(2, quick=1))
 @pytest.mark.parametrize("mode", MODES)
 def test_the_invariants_hold_and_the_cluster_converges(mode, seed):
     failure = play(mode, seed, steps_of(seed))
@@ -26,7 +26,7 @@ def test_the_invariants_hold_and_the_cluster_converges(mode, seed):
     assert not failure, f"{failure.violation}\nFor the shortest story: {replay}"
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", sweeps.seeds(2, quick=1))
 @pytest.mark.parametrize("mode", MODES)
 def test_the_restarts_that_are_announced_are_those_that_are_made(mode, seed):
     rng, restarts = random.Random(seed), 0

@@ -13,11 +13,13 @@ import pytest
 
 from dgd_admission.admission.objectives import GraphClass, Objective
 from e2e.rig.traffic import Arrival, Traffic
+from tests.support import sweeps
 from tests.support.shedding.engine import Engine
 from tests.support.shedding.scenes import arrivals, rerun, tally
 from tests.support.shedding.world import World, hold
 
-SEEDS = range(*map(int, os.environ.get("LAW_SEEDS", "0:25").split(":")))
+CHOSEN = os.environ.get("LAW_SEEDS")
+SEEDS = range(*map(int, CHOSEN.split(":"))) if CHOSEN else sweeps.seeds(25, quick=8)
 
 
 @dataclass
