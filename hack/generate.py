@@ -26,7 +26,7 @@ def manifest(*objects: Json) -> str:
 
 
 def section(path: str, text: str) -> str:
-    """A hand-written page, with `text` between its two markers."""
+    """Returns a page of the manual with `text` between its two markers."""
     start, end = f"<!-- {NOTICE} -->\n", "<!-- End of the generated part. -->\n"
     pattern = f"(?<={re.escape(start)}).*(?={re.escape(end)})"
     page, found = re.subn(pattern, lambda _: text, (REPOSITORY / path).read_text(), flags=re.DOTALL)

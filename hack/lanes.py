@@ -26,7 +26,7 @@ class Result(NamedTuple):
     output: Sequence[str]
 
     def summary(self) -> str:
-        """With pytest's closing lines, which another lane may have scrolled away."""
+        """Returns the verdict with pytest's last lines, which may have scrolled out of sight."""
         verdict = "FAILED" if self.code else "ok"
         counts = [line.strip("=\n") for line in self.output if line.startswith("====")][-1:]
         failures = [line for line in self.output if line.startswith(("FAILED ", "ERROR "))]

@@ -24,7 +24,7 @@ ENGINES = {
 
 
 def pin(name: str, wanted: list[str], *options: Argument) -> None:
-    """Versions that are already pinned stay, where they still fit."""
+    """Writes one requirements file. Versions that are already pinned stay if they still fit."""
     path = FOLDER / name
     run(
         *(sys.executable, "-m", "uv", "pip", "compile", "-", "--python-version=3.11"),
@@ -41,7 +41,7 @@ def main() -> None:
     needed = config["project"]["dependencies"]
     pin("build.txt", [*config["build-system"]["requires"], "installer"], "--universal", *upgrade)
     pin("operator.txt", needed, "--universal", *upgrade)
-    # The tests run against the same versions as the image holds.
+    # The tests run against the same versions as the image contains.
     development = needed + config["project"]["optional-dependencies"]["dev"]
     pin("dev.txt", development, "--universal", "--constraint", FOLDER / "operator.txt", *upgrade)
     for path, requirement in ENGINES.items():

@@ -20,7 +20,7 @@ class Result(NamedTuple):
 
     @property
     def findings(self):
-        """Those about the input, and then those of each graph."""
+        """The findings about the input, followed by the findings of each graph."""
         document = json.loads(self.out)
         return [f for each in (document, *self.graphs) for f in each.get("findings", ())]
 

@@ -1,4 +1,4 @@
-"""The judge of `make bench-classes`, on runs whose figures are known."""
+"""The scoring of `make bench-classes`, on runs whose figures are known."""
 
 import math
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ GOAL = Objective(ttft=2, itl=0.05)
 
 
 def done(at: float, ttft: float = 0.5, itl: float = 0.025, tokens: int = 21) -> Json:
-    """By default it is on time, and lasts for a second."""
+    """Returns an answered request, which by default is on time and lasts for a second."""
     lengths = {"input_tokens": 100, "output_tokens": tokens}
     return {"at": at, "outcome": "done", "ttft": ttft, "itl": itl, **lengths}
 
@@ -89,7 +89,7 @@ def test_settling_ends_where_a_whole_stretch_is_on_time(
     assert chat.settle_seconds((0, 60)) == seconds
 
 
-def test_chat_is_judged_from_the_floods_first_instant() -> None:
+def test_chat_is_scored_from_the_floods_first_instant() -> None:
     chat = account(unserved(at) if at < 25 else done(at) for at in range(130))
     assert judge(CASES["short"], chat, account([]))["top_on_time"] == pytest.approx(0.95)
 
@@ -116,7 +116,7 @@ def test_only_a_cases_headline_figures_count() -> None:
 
 
 @pytest.mark.parametrize("case", [*ON_A_GPUS_TIMINGS, *ON_VLLM], ids=lambda case: case.name)
-def test_each_class_offers_its_load_beyond_the_judged_seconds(case: Case) -> None:
+def test_each_class_offers_its_load_beyond_the_scored_seconds(case: Case) -> None:
     for part in case.parts:
         sender = part.sender(capacity=10, ends=case.steady[1], seed=1)
         arrivals = sender.workload.arrivals(seed=1)

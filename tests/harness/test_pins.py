@@ -21,7 +21,7 @@ def pins(path):
     found = [
         re.fullmatch(r"([\w-]+)==([\w.]+)( ;.*)?", line) for line in path.read_text().splitlines()
     ]
-    assert all(found), f"{path.name} may hold only names and exact versions"
+    assert all(found), f"{path.name} may contain only names and exact versions"
     return {match[1]: match[2] for match in found}
 
 
@@ -52,7 +52,7 @@ def test_the_tests_run_against_the_versions_in_the_image():
 
 
 @pytest.mark.parametrize("target", ["cpu", "gpu"])
-def test_the_engine_holds_the_version_that_the_rules_assume(target):
+def test_the_engine_image_has_the_version_that_the_rules_assume(target):
     assert set(re.findall("DYNAMO_VERSION=(.*)", ENGINE.dockerfile.read_text())) == {
         BUNDLED_VERSION
     }

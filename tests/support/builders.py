@@ -1,4 +1,4 @@
-"""The DGD `chat` from command lines, and short ways to ask what became of it."""
+"""Builds the DGD `chat` from command lines, and has shortcuts to the results of its plan."""
 
 import copy
 import shlex

@@ -22,14 +22,14 @@ needs_corpus = pytest.mark.skipif(
 
 @functools.cache
 def crd(plural):
-    """One of NVIDIA's CRDs. Do not change it."""
+    """Returns one of NVIDIA's CRDs. The result is cached, so do not change it."""
     text = (UPSTREAM_CRDS / f"nvidia.com_{plural}.yaml").read_bytes()
     return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 
 
 @functools.cache
 def graphs():
-    """Every DGD of the corpus as kubectl reads it, by file and line. Do not change them."""
+    """Returns every DGD of the corpus by file and line. The result is cached: do not change it."""
     return {
         f"{Path(found.file).relative_to(CORPUS)}:{found.line()}": found.obj
         for found in _manifests()
@@ -38,7 +38,10 @@ def graphs():
 
 
 def config_maps_beside(place):
-    """By name, those in the folder of one of `graphs`. Its own file has the last word."""
+    """Returns by name the ConfigMaps in the folder of a DGD, whose key in `graphs` is `place`.
+
+    A ConfigMap in the DGD's own file takes precedence.
+    """
     file = CORPUS / place.rpartition(":")[0]
     near = (each for each in _manifests() if Path(each.file).parent == file.parent)
     return {

@@ -25,7 +25,7 @@ FIELDS = (
 BATCH_TOKENS = 8192
 _EDGES = (0, 0.002, 0.005, 0.01, 0.02, 0.035, 0.064, 0.12, 0.22, 0.47, 1, 2.2, 4.7, 10, 22, "+Inf")
 _TTFT_EDGES = ("0", *(str(float(f"{1.3**n:.2g}")) for n in range(-25, 25)), "+Inf")
-"""As many as Live gives a frontend."""
+"""As many bucket edges as Live configures in a frontend."""
 _LENGTH_EDGES = (0, 100, 210, 430, 880, 1800, 3700, 7600, 16000, 32000, "+Inf")
 _IDLE_ITL = 0.025
 _OTHER_SERIES = "".join(
@@ -38,7 +38,7 @@ _OTHER_SERIES = "".join(
     )
     for family in range(50)
 )
-"""With these a page has the 1,000 lines and 120 kB of a real one."""
+"""These series pad a page to the 1,000 lines and 120 kB of a real frontend's page."""
 
 
 @lru_cache(maxsize=4096)
@@ -80,12 +80,12 @@ class MockFrontend:
         self.unavailable = 0
         """How many of the `offered` end with HTTP 503."""
         self.booked_by_others = 0
-        """The requests of other frontends, whose bookings it shares."""
+        """The requests of other frontends, which count in this frontend's router load."""
         self.separate_admin = False
         """Whether the admin API is on a port of its own, and no longer on the clients' port."""
         self.token_threshold: Literal["taken", "ignored", "refused"] = "taken"
         self.adapters: list[str] = []
-        """Of the first model."""
+        """The LoRA adapters of the first model."""
         self.kv_router, self.times_tokens, self.kv_blocks = True, True, 1280
         self.posts: list[Json] = []
         self._start = dict.fromkeys(FIELDS) | start
@@ -175,7 +175,7 @@ class MockFrontend:
         ]
 
     async def answer(self, method: str, path: str, body: Any) -> web.Response:
-        """As the clients' port does."""
+        """Answers a request to the clients' port."""
         if self.hangs:
             await asyncio.Event().wait()
         if path == "/metrics":

@@ -16,7 +16,7 @@ from e2e.host.cache import REPOSITORY
 
 PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md")])
 INVALID = "<!-- example: invalid -->"
-"""On the line before a manifest that is meant to be refused."""
+"""This comment stands on the line before a manifest that is meant to be refused."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Block:
 
     @property
     def resources(self):
-        """The whole DGDs and policies in it."""
+        """The complete DGDs and policies in the block."""
         return [
             obj
             for obj in yaml.safe_load_all(self.text)
@@ -92,7 +92,7 @@ def code_spans(page):
 
 
 def anchors(page):
-    """As GitHub makes them of headings."""
+    """Returns the anchors that GitHub generates for the page's headings."""
     return {
         re.sub(r"[^\w\- ]", "", text.content.lower()).replace(" ", "-")
         for opening, text in itertools.pairwise(_tokens(page))

@@ -42,7 +42,7 @@ class World:
         return self
 
     def run(self, seconds=3000, until=None):
-        """Until nothing has changed for a while, or a condition holds."""
+        """Runs until `until` is true or, without it, until nothing has changed for a minute."""
         quiet = 0
         for _ in range(seconds):
             before = self._state()
@@ -53,7 +53,7 @@ class World:
             quiet = quiet + 1 if before == self._state() else 0
             if until(self) if until else quiet > 60:
                 return self
-        assert not until, "the condition never held"
+        assert not until, "the condition never became true"
         return self
 
     def settle(self):
@@ -97,12 +97,12 @@ class World:
             self.lowest[pool] = min(count, self.lowest.get(pool, count))
 
     def _reconcile(self):
-        fleet = {}
+        by_component = {}
         for record, replicas in sorted(self.revisions.values(), key=lambda r: r[0].serial):
             pods = tuple(self._replica(pod) for pod in self.pods if pod.record.id == record.id)
-            fleet.setdefault(record.component, []).append(Revision(record, replicas, pods))
+            by_component.setdefault(record.component, []).append(Revision(record, replicas, pods))
         seconds_since_pod_left = float("inf") if self.left_at is None else self.now - self.left_at
-        self.step = next_step(self.desired, fleet, seconds_since_pod_left)
+        self.step = next_step(self.desired, by_component, seconds_since_pod_left)
         self.revisions = {r.record.id: (r.record, r.replicas) for r in self.step.revisions}
 
     def _replica(self, pod):

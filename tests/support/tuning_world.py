@@ -111,7 +111,7 @@ def _observation(done, gauges, offered, rejected):
 
 
 class Tuner:
-    """Looks at a world once a window. Like a restarted operator, it keeps only what is stored."""
+    """Evaluates a world once a window. Like a restarted operator, it keeps only stored state."""
 
     def __init__(self, world, cooldown=WINDOW, **pool):
         self.world, self.cooldown, self.pool = world, cooldown, pool

@@ -12,7 +12,7 @@ _TICK = 1e-6
 
 
 class Clock:
-    """While `run` runs, this is also `time.monotonic`."""
+    """A fake clock. During `run` it also replaces `time.monotonic`."""
 
     def __init__(self):
         self.seconds = 0.0
@@ -64,7 +64,7 @@ class _Jumping(selectors.SelectSelector):
 
 
 class _Loop(asyncio.SelectorEventLoop):
-    """It has no threads and no network, so that a run can be repeated exactly."""
+    """An event loop with no threads and no network, so that a run can be repeated exactly."""
 
     def run_in_executor(self, executor, func, *args):
         async def inline():

@@ -47,7 +47,7 @@ _ESTABLISHED = {"conditions": [{"type": "Established", "status": "True"}]}
 
 
 class Cluster:
-    """A `kind` is a `Kind` or its name. Objects that it returns must not be changed."""
+    """A `kind` argument is a `Kind` or its name. Do not change the objects that are returned."""
 
     def __init__(self, mode, gpus=GPUS, look=None, **settings):
         self.standalone = mode == "standalone"
@@ -120,7 +120,7 @@ class Cluster:
         return list(filter(is_ready, pods)) if ready else pods
 
     def apply(self, *manifests):
-        """On the client's side, as kubectl does by default."""
+        """Does a client-side apply, as kubectl does by default, and returns the warnings."""
         return [warning for each in manifests for warning in self._apply(_placed(each))]
 
     def create(self, manifest, actor=ADMIN):
@@ -133,7 +133,7 @@ class Cluster:
         return self.send(request_for(actor, "replace", _placed(manifest)))
 
     def patch(self, kind, name, patch, actor=ADMIN):
-        """A merge patch for a dict, a JSON patch for a list."""
+        """Sends a dict as a merge patch, and a list as a JSON patch."""
         return self.send(Request(actor, "patch", _name(kind), _key(kind, name), patch))
 
     def delete(self, kind, name, orphan=False):
@@ -141,7 +141,7 @@ class Cluster:
         return self.send(Request(ADMIN, "delete", _name(kind), _key(kind, name), options))
 
     def evict(self, pod):
-        """As if the webhook had not been reached."""
+        """Evicts a pod as if the API server could not reach the webhook."""
         self.nodes.evict(ADMIN, pod)
 
     def request_eviction(self, pod, dry_run=False):
@@ -158,12 +158,15 @@ class Cluster:
     # The operator.
 
     def writes(self):
-        """Its requests to write since the last call, but for the Lease."""
+        """Returns the operator's write requests since the last call, except for the Lease."""
         made, self.server.writes = self.server.writes, []
         return [each for each in made if each.actor == MANAGER and each.kind != "Lease"]
 
     def fail(self, kind=None, verbs=WRITES, error=None, times=math.inf, stored=False):
-        """Fails its requests, of one kind or of all but the Lease, until the result's `end()`."""
+        """Fails the operator's requests until `end()` is called on the result.
+
+        Without a `kind`, the requests for every kind except the Lease fail.
+        """
 
         def matches(request):
             concerned = request.kind == _name(kind) if kind else request.kind != "Lease"
@@ -174,7 +177,7 @@ class Cluster:
         return failure
 
     def start_operator(self):
-        """One more replica. The newest one answers the webhooks."""
+        """Starts another replica of the operator. The newest replica answers the webhooks."""
 
         async def start():
             self.add_replica()
@@ -183,7 +186,7 @@ class Cluster:
         return self.replicas[-1]
 
     def add_replica(self):
-        """As `start_operator`, for a callback on the clock."""
+        """Does what `start_operator` does, from inside a callback on the clock."""
         self.replicas.append(replica.Replica(self.server, self.settings))
 
     def stop_operator(self, kill=False):
@@ -210,7 +213,7 @@ class Cluster:
         return self.replace(merged | {"metadata": metadata})
 
     def _install(self):
-        """The CRDs, and the webhooks as the chart configures them."""
+        """Installs the CRDs, and the webhooks as the chart configures them."""
         theirs = {"versions": [{"name": DGD_VERSIONS[0], "served": True}]}
         for crd in _CRDS:
             spec = crd["spec"] if self.standalone else theirs

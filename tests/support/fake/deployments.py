@@ -64,7 +64,7 @@ class Deployments:
         return self._store.create(ACTOR, made | {"spec": {"template": template}})
 
     def _create_pod(self, replica_set):
-        """Returns why it could not."""
+        """Creates a pod, or returns the message with which the quota refuses the pod."""
         template, (namespace, name) = replica_set["spec"]["template"], key_of(replica_set)
         own = {"generateName": f"{name}-", "namespace": namespace}
         metadata = template["metadata"] | own | {"ownerReferences": owned_by(replica_set)}
@@ -104,7 +104,10 @@ class Deployments:
 
 
 def _least_useful(pods, keep):
-    """Those that a ReplicaSet gives up to keep so many: unplaced, unready, cheap, then young."""
+    """Returns the pods that a ReplicaSet deletes to scale down to `keep`.
+
+    Unscheduled pods go first, then unready pods, then by deletion cost, and then the newest.
+    """
 
     def worth(pod):
         annotations = pod["metadata"].get("annotations") or {}

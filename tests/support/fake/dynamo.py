@@ -1,4 +1,4 @@
-"""What a Dynamo 1.7 worker says of itself, judged by its container alone."""
+"""The log and the registration of a Dynamo 1.7 worker, derived from its container's spec."""
 
 from tests.support.builders import QUEUE, REQUEST, WAITING, env_of
 from tests.support.fake.store import owned_by
@@ -11,7 +11,7 @@ _LOGGED = {
 
 
 def gate_limits(container):
-    """By variable."""
+    """Returns the gate's limits by the name of their environment variable."""
     return {name: int(value) for name, value in env_of(container).items() if name in _LOGGED}
 
 
@@ -28,7 +28,7 @@ def log(pod):
 
 
 def registration(pod, **card):
-    """Its DynamoWorkerMetadata. `card` stands for what the pod reads from outside its spec."""
+    """Returns a pod's DynamoWorkerMetadata. `card` has values from outside the pod's spec."""
     main, metadata = pod["spec"]["containers"][0], pod["metadata"]
     if "dynamo.frontend" in (*main.get("command", ()), *main.get("args", ())):
         return None

@@ -1,4 +1,4 @@
-"""A model of the EndpointSlice controller, for the Services that list held workers."""
+"""A model of the EndpointSlice controller, for Services that select the drain label."""
 
 from dgd_admission.api.meta import key_of
 from dgd_admission.api.names import HELD_LABEL
@@ -14,8 +14,8 @@ class Endpoints:
         store.listeners.append(self._on_change)
 
     def _on_change(self, change):
-        held = (HELD_LABEL in labels_of(obj) for obj in (change.old, change.new) if obj)
-        if change.kind in ("Pod", "Service") and not self._due and any(held):
+        marked = (HELD_LABEL in labels_of(obj) for obj in (change.old, change.new) if obj)
+        if change.kind in ("Pod", "Service") and not self._due and any(marked):
             self._due = True
             self._store.clock.later(self.delay, self._sync)
 

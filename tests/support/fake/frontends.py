@@ -24,18 +24,18 @@ class Mocks:
     def __init__(self, store):
         self._store, self._by_address = store, {}
         self.start = {}
-        """The options of those that are yet to start."""
+        """The options of the mock frontends that start from now on."""
         self.separate_admin = False
-        """Whether those are of a release that serves the admin API on a port of its own."""
+        """Whether frontends that start from now on serve the admin API on a separate port."""
         self.tls = False
         """Whether every clients' port speaks TLS."""
         self.asked = set()
         self.running = None
-        """The requests that every worker says it runs. None: workers do not answer."""
+        """The number of running requests that every worker reports. With None, none answers."""
         self.frozen = set()
         """The addresses of the workers that answer no health check."""
         self.prefill_rate = None
-        """What calm traffic shows of every graph's workers. None: there is no such traffic."""
+        """The prefill rate that low load shows for every graph, or None without such load."""
         self.guard_was_read = False
 
     def of(self, pod):

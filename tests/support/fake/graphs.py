@@ -11,7 +11,7 @@ IMAGE = "example.com/dynamo:1.7.0"
 
 
 def graph(name="chat", *flags, replicas=2, image=IMAGE):
-    """A frontend, and the pool `aggregated` with a GPU for each pod."""
+    """Returns a DGD with a frontend and the pool `aggregated`, whose pods have a GPU each."""
     pool = dgds.mocker("aggregated", *flags, replicas=replicas, image=image)
     return dgds.dgd(name, dgds.frontend(image=IMAGE), pool)
 
@@ -29,7 +29,7 @@ def serving(cluster, request_limit=4, **options):
 
 
 def request_limits(cluster, name="chat", component="aggregated"):
-    """Of each ready pod. None stands for no limit."""
+    """Returns the request limit of each ready pod, with None for a pod that has no limit."""
     pods = cluster.pods(name, component, ready=True)
     return [gate_limits(pod["spec"]["containers"][0]).get(REQUEST) for pod in pods]
 
@@ -39,7 +39,7 @@ def pod_names(cluster, name="chat", component=None):
 
 
 def ready_counts(cluster, name="chat", component="aggregated"):
-    """A list that goes on growing: the number of ready pods after each change in the cluster."""
+    """Returns a list that gains the number of ready pods after each change in the cluster."""
     counts = []
     cluster.store.listeners.append(
         lambda _: counts.append(sum(map(is_ready, cluster.pods(name, component))))
@@ -48,7 +48,7 @@ def ready_counts(cluster, name="chat", component="aggregated"):
 
 
 def pod_spec(dgd, component="aggregated"):
-    """To be edited in place."""
+    """Returns a component's pod spec, which the caller may edit in place."""
     (found,) = (each for each in dgd["spec"]["components"] if each["name"] == component)
     return found["podTemplate"]["spec"]
 
@@ -59,7 +59,7 @@ def selecting(request_limit, name="all", labels=None, **spec):
 
 
 def started(cluster):
-    """A list that goes on growing: the component of each pod that is created from now on."""
+    """Returns a list that gains the component of each pod that is created from now on."""
     components = []
 
     def note(change):

@@ -12,7 +12,7 @@ from tests.support.fake.store import deleting, labels_of
 SCHEDULER, KUBELET = "scheduler", "kubelet"
 GPU = "nvidia.com/gpu"
 CRASHING, MISSING = "crashing", "missing"
-"""An image whose name holds one of these words never becomes ready."""
+"""A pod whose image name contains one of these words never becomes ready."""
 _DELAY = 0.05
 
 
@@ -21,12 +21,12 @@ class Node:
     gpus: int
     cordoned: bool = False
     skew: float = 0
-    """How far its clock is ahead."""
+    """The seconds by which the node's clock is ahead."""
 
 
 class Nodes:
     def __init__(self, store, gpus):
-        """`gpus` has the number on each node, by the node's name."""
+        """`gpus` maps each node's name to its number of GPUs."""
         self._store, self._clock = store, store.clock
         self.nodes = {name: Node(count) for name, count in gpus.items()}
         self.start_seconds, self.drain_seconds = 3, 4
@@ -44,13 +44,13 @@ class Nodes:
         self._reschedule()
 
     def flap(self, pods, seconds):
-        """Those that are ready are unready for so long."""
+        """Makes the ready pods among `pods` unready for that many seconds."""
         for pod in filter(is_ready, filter(None, map(self._current, pods))):
             self._set_ready(pod, False)
             self._clock.later(seconds, self._recover, pod)
 
     def evict(self, actor, pod):
-        """Raises a 429 where a disruption budget forbids it."""
+        """Evicts a pod, or raises a 429 if a disruption budget forbids the eviction."""
         for budget in self._store.all("PodDisruptionBudget") if is_ready(pod) else ():
             if _covers(budget, pod) and self._disruptions_allowed(budget) <= 0:
                 raise ApiError(429, "it would violate the pod's disruption budget")
@@ -97,12 +97,15 @@ class Nodes:
             if "nodeName" not in pod["spec"]:
                 obstacles = {name: self.obstacle(pod, name) for name in self.nodes}
                 if free := [name for name, obstacle in obstacles.items() if not obstacle]:
-                    self._bind(pod, min(free, key=lambda name: self._crowd(pod, name)))
+                    self._bind(pod, min(free, key=lambda name: self._cost(pod, name)))
                 else:
                     self._refuse(pod, Counter(obstacles.values()))
 
     def obstacle(self, pod, name, without=None):
-        """Why the pod cannot go to that node, even `without` another pod. Empty if it can."""
+        """Returns why the pod does not fit the node, or "" if the pod fits.
+
+        The GPUs of the pod `without` count as free.
+        """
         node, selector = self.nodes[name], pod["spec"].get("nodeSelector") or {}
         if node.cordoned:
             return "node(s) were unschedulable"
@@ -116,7 +119,7 @@ class Nodes:
     def _on(self, name):
         return [pod for pod in self._store.all("Pod") if pod["spec"].get("nodeName") == name]
 
-    def _crowd(self, pod, name):
+    def _cost(self, pod, name):
         return bool(self.nodes[name].gpus) and not gpus_of(pod), len(self._on(name))
 
     def _refuse(self, pod, obstacles):
@@ -195,5 +198,5 @@ def _covers(budget, pod):
     return near and budget["spec"]["selector"]["matchLabels"].items() <= labels_of(pod).items()
 
 
-def _condition(type_, holds, since):
-    return {"type": type_, "status": str(holds), "lastTransitionTime": since}
+def _condition(type_, is_true, since):
+    return {"type": type_, "status": str(is_true), "lastTransitionTime": since}

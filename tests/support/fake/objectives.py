@@ -1,4 +1,4 @@
-"""Policies with an objective for the fake cluster, and questions about what `Live` holds."""
+"""Policies with an objective for the fake cluster, and queries for the state of `Live`."""
 
 import argparse
 
@@ -16,7 +16,10 @@ def fleet(**spec):
 
 
 def change(cluster, *manifests):
-    """The warnings. A graph under `Live` never falls silent, so this waits a fixed time."""
+    """Applies the manifests, and returns the warnings.
+
+    The operator never stops writing for a graph under `Live`, so this waits for a fixed time.
+    """
     warnings = cluster.apply(*manifests)
     cluster.run(90)
     return "\n".join(warnings)
@@ -29,14 +32,14 @@ def undo(cluster, name="chat"):
 
 
 def kv_threshold(cluster, name="chat"):
-    """What the graph's frontend refuses by. None where that is nothing."""
+    """Returns the KV threshold of the graph's frontend, or None if it refuses nothing."""
     (pod,) = cluster.pods(name, "frontend")
     share = cluster.frontends.of(pod).kv_share()
     return share if share and share < 1 else None
 
 
 def held(cluster, name="chat"):
-    """The objective that the leader steers to, in seconds."""
+    """Returns the `ttft` and `itl` that the leader steers to, in seconds, or None."""
     setup = cluster.replicas[-1].operator.ctx.results.get(Key(NAMESPACE, name)).live
     objective = setup and not setup.audits and setup.objectives.default
     return (objective.ttft, objective.itl) if objective else None

@@ -57,7 +57,10 @@ def _carry_out(parent, operation):
 
 
 def applied(live, last, wanted, keys=_LIST_KEYS, field=None):
-    """What `last` stated and `wanted` does not is removed. What others have added stays."""
+    """Returns `live` after an apply of `wanted`.
+
+    A field that `last` stated and `wanted` omits is removed. Fields that others added stay.
+    """
     if isinstance(wanted, list) and isinstance(live, list) and (key := keys.get(field)):
         maps = ({item[key]: item for item in items or ()} for items in (live, last, wanted))
         return list(applied(*maps, keys).values())

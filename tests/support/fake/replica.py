@@ -46,7 +46,7 @@ def isolate(monkeypatch, clock, frontends, look=None):
 
 
 def _remembering(read_graph):
-    """Reading is pure, and would be a quarter of a run's time."""
+    """Adds a cache to `read_graph`, which is pure and would take a quarter of a run's time."""
     known = {}
 
     def remembered(dgd, config_maps):
@@ -65,7 +65,7 @@ class Replica:
     def __init__(self, server, settings):
         self._clock = clock = server.store.clock
         self.skew = 0
-        """How far its wall clock is ahead."""
+        """The seconds by which the replica's wall clock is ahead."""
         self.session = Session(server, MANAGER, dynamo.log)
         self.operator = app.Operator(self.session.api(), settings)
         self.operator.ctx.now = lambda: clock.now(self.skew)
@@ -80,7 +80,7 @@ class Replica:
         return not (self.session.cut_off or self._terminated.is_set())
 
     def terminate(self):
-        """As SIGTERM does: it hands the Lease over."""
+        """Stops the replica as SIGTERM does, so that the replica releases the Lease."""
         self._terminated.set()
 
     def kill(self):

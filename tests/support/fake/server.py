@@ -34,7 +34,7 @@ class Failure:
     error: ApiError
     times: float = math.inf
     stored: bool = False
-    """The write is made all the same, as when its answer is lost."""
+    """Whether the write is stored despite the error, as when the response is lost."""
 
     def end(self):
         self.times = 0
@@ -44,7 +44,7 @@ class Server:
     def __init__(self, store: Store):
         self.store = store
         self.writes = []
-        """Every request to write, also one that fails or changes nothing."""
+        """Every write request, including those that fail or change nothing."""
         self.failures = []
         self.mutators, self.validators = [], []
         """`async (request, old, new)`. A mutator returns the object, and either may raise."""
@@ -60,7 +60,7 @@ class Server:
         while True:
             old = self.store.get(request.kind, request.key)
             new = await self._admitted(request, old, self._requested(request, old))
-            # Somebody else may have written while a webhook was thinking.
+            # Somebody else may have written while a webhook was running.
             if self.store.get(request.kind, request.key) is old:
                 break
         result = new if request.dry_run else self._stored(request, old, new)

@@ -35,7 +35,7 @@ class Change(NamedTuple):
 
 
 class Store:
-    """Stored objects are shared, and never changed in place. Kinds go by their names."""
+    """Stored objects are shared, and never changed in place. A `kind` is the kind's name."""
 
     def __init__(self, clock):
         self.clock = clock
@@ -71,7 +71,7 @@ class Store:
         return self._commit(actor, None, obj)
 
     def update(self, actor, obj):
-        """Replaces all but the status."""
+        """Replaces an object, except for its status."""
         old = self._objects[obj["kind"]][key_of(obj)]
         metadata = {k: v for k, v in obj["metadata"].items() if k not in _SERVERS_OWN}
         metadata |= {k: old["metadata"][k] for k in _SERVERS_OWN if k in old["metadata"]}
@@ -88,7 +88,7 @@ class Store:
         return old if same else self._commit(actor, old, old | {"status": status})
 
     def delete(self, actor, obj, *, grace=0, orphan=False):
-        """With a grace period the object stays, marked, until it is deleted without one."""
+        """With a grace period this only marks the object. A delete without grace removes it."""
         old = self._objects[obj["kind"]][key_of(obj)]
         if grace:
             if "deletionTimestamp" in old["metadata"]:
@@ -150,7 +150,7 @@ def owners(obj):
 
 
 def owned_by(owner):
-    """The `ownerReferences` of what it controls."""
+    """Returns the `ownerReferences` for an object that `owner` controls."""
     named = {key: owner["metadata"][key] for key in ("name", "uid")}
     return [{"apiVersion": owner["apiVersion"], "kind": owner["kind"], **named, "controller": True}]
 
@@ -164,5 +164,8 @@ def deleting(obj):
 
 
 def _generational(obj):
-    """A Deployment's annotations count too, because its ReplicaSets inherit them."""
+    """Returns the fields whose change raises the generation.
+
+    A Deployment's annotations count too, because its ReplicaSets inherit them.
+    """
     return obj.get("spec"), obj["kind"] == "Deployment" and obj["metadata"].get("annotations")

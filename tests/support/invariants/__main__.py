@@ -1,4 +1,4 @@
-"""Plays many episodes, or tells the shortest story of one that fails."""
+"""Runs many episodes, or shrinks a failing episode and prints its events."""
 
 import argparse
 import gc
@@ -16,7 +16,7 @@ def main():
     parser = argparse.ArgumentParser(prog="make test-invariants ARGS=", description=__doc__)
     parser.add_argument("--steps", type=int, default=100_000, help="in all (default: 100000)")
     parser.add_argument("--first-seed", type=int, default=0, metavar="N")
-    parser.add_argument("--mode", choices=MODES, help="default: each in turn")
+    parser.add_argument("--mode", choices=MODES, help="default: the modes alternate")
     parser.add_argument("--jobs", type=int, metavar="N", help="default: one for each core")
     parser.add_argument("--replay", type=int, metavar="SEED", help="needs --mode")
     args = parser.parse_args()
@@ -57,7 +57,7 @@ def _one(mode, seed):
 
 def _replay(mode, seed):
     if not (failure := play(mode, seed, steps_of(seed))):
-        print("all holds")
+        print("no invariant was violated")
         return False
     failure = shrunk(mode, seed, failure)
     print(failure.story)

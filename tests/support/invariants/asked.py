@@ -16,14 +16,14 @@ from tests.support.invariants.facts import (
 )
 
 UNKNOWN = object()
-"""The graph keeps what it had, which the policies no longer tell."""
+"""The graph keeps its earlier settings, which cannot be derived from the stored policies."""
 
 
 class Asked(NamedTuple):
     policy: dict | None = None
     limits: dict = {}  # noqa: RUF012
     tuned: dict | None = None
-    """Those that take their place if the tuner's still count."""
+    """The tuner's limits, which override `limits` if they are still in force."""
 
     def is_met_by(self, limits):
         choices = (self.limits, *([self.limits | self.tuned] if self.tuned else []))
@@ -47,7 +47,7 @@ def _strays(world, dgd):
 
 
 def asked_of(world, dgd, component):
-    """A pool takes its limits from the strongest enforced policy that sets any for it."""
+    """Returns a pool's limits, from the enforced policy of highest precedence that sets any."""
     role = "aggregated" if component["type"] == "worker" else component["type"]
     ranked, tuned = targeting(world.applying(), dgd), _tuned(world, dgd, component)
     for policy in () if _strays(world, dgd) else ranked:
@@ -68,8 +68,8 @@ def asked_of(world, dgd, component):
 
 
 def _tuned(world, dgd, component):
-    giver = tuning_giver(world, dgd)
-    if not giver or not (is_preview(giver) or giver["spec"]["tuning"].get("mode") == "Apply"):
+    source = tuning_policy(world, dgd)
+    if not source or not (is_preview(source) or source["spec"]["tuning"].get("mode") == "Apply"):
         return None
     try:
         return json.loads(annotations_of(dgd)[TUNED_ANNOTATION])[component["name"]]
@@ -86,29 +86,29 @@ def _required(world, dgd):
     return {half: x for half, x in ceiling_of(world, dgd).items() if half in ("ttft", "itl")}
 
 
-def tuning_giver(world, dgd, previews=True):
+def tuning_policy(world, dgd, previews=True):
     """The enforced policy whose `tuning` counts, or a preview that may have kept its own."""
-    passed_over = ("Recommend", "Disabled") if _required(world, dgd) else ("Recommend",)
+    skipped = ("Recommend", "Disabled") if _required(world, dgd) else ("Recommend",)
     for policy in targeting(world.applying(), dgd):
         tuning = policy["spec"].get("tuning")
         if is_preview(policy):
             if previews and shown(policy) in world.once_enforced[name_of(dgd)]:
                 return policy
-        elif tuning and tuning.get("mode") not in passed_over:
+        elif tuning and tuning.get("mode") not in skipped:
             return policy
     return {}
 
 
 def has_enforced_objective(world, dgd):
-    return bool(tuning_giver(world, dgd, previews=False) or _required(world, dgd))
+    return bool(tuning_policy(world, dgd, previews=False) or _required(world, dgd))
 
 
 def objective_of(world, dgd):
-    """The `tuning` that `Live` must hold, which is empty where it must hold none."""
-    giver, required = tuning_giver(world, dgd), _required(world, dgd)
-    if _strays(world, dgd) or (giver and is_preview(giver)):
+    """Returns the `tuning` whose objective `Live` must meet, or {} if there is no objective."""
+    source, required = tuning_policy(world, dgd), _required(world, dgd)
+    if _strays(world, dgd) or (source and is_preview(source)):
         return UNKNOWN
-    tuning = giver["spec"]["tuning"] if giver else {}
+    tuning = source["spec"]["tuning"] if source else {}
     if tuning.get("mode", "Live") != "Live":
         return {}
     # The ceiling on `ttft` is the strictest there is, and every `itl` is the same.

@@ -1,4 +1,4 @@
-"""Once the faults stop, each graph runs what was last asked for, and the operator falls silent."""
+"""Once the faults stop, each graph runs what was last asked for, and the operator stops writing."""
 
 import copy
 import math
@@ -33,13 +33,13 @@ _AT_REST = ("Serving", "Applied", "Audited", "Overridden", "NoTarget", "PolicyCo
 
 
 def converge(world, records, check):
-    """`records` are those of the Deployments, as they were before any damage."""
+    """Ends the faults, and waits. `records` has each Deployment's record before any damage."""
     end_faults(world)
     deadline = world.now + _PATIENCE
     while problem := next(_problems(world), None) or _writes_in(world, _QUIET):
         if world.now > deadline:
             raise ViolationError(RULE, problem)
-        _mend(world, records)
+        _repair(world, records)
         _give_evidence(world.cluster)
         world.cluster.run(5)
         check()
@@ -79,8 +79,8 @@ def _give_evidence(cluster):
             mock.start_over()
 
 
-def _mend(world, records):
-    """What only a person can: a spec that cannot run, and what a status asks them to do."""
+def _repair(world, records):
+    """Does what needs a person: fixes a spec that cannot run, and does what a status asks for."""
     cluster = world.cluster
     reports = (*world.policies(), *world.dgds())
     reasons = {condition_of(each, "Ready").get("reason") for each in reports}
@@ -98,7 +98,7 @@ def _mend(world, records):
         if any(_needs_restart(each, graph.name) for each in reports):
             graph.restart = int(world.now)
         if graph != world.graphs[graph.name]:
-            world.tell(f"apply DGD {graph.name}, mended")
+            world.tell(f"apply DGD {graph.name}, fixed")
             world.put_graph(graph)
             continue
         ready = condition_of(dgd, "Ready")

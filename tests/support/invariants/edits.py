@@ -1,4 +1,4 @@
-"""What administrators do to DGDs and policies. Each step takes the world and its own dice."""
+"""What administrators do to DGDs and policies. Each step has its own random generator."""
 
 import copy
 
@@ -68,7 +68,7 @@ def rename_pool(world, rng):
 
 
 def declare_claim(world, rng):
-    """Both graphs use one name for it."""
+    """Declares or removes a volume claim, which has the same name in both graphs."""
     graph = some_graph(world, rng)
     claim = {"name": "weights", "size": rng.choice(["1Gi", "2Gi"]), "create": rng.random() < 0.7}
     graph.claims = [claim] if world.cluster.standalone and rng.random() < 0.8 else []
@@ -98,7 +98,7 @@ def back_up(world, rng):
 
 
 def restore(world, rng):
-    """Of what `kubectl get -o yaml` printed, in which the DGDs come first."""
+    """Restores a backup as `kubectl get -o yaml` prints it, with the DGDs first."""
     if not world.backup:
         return back_up(world, rng)
     graphs, objects = world.backup
@@ -210,11 +210,11 @@ def state_objective(world, rng):
 def show_prefill_rate(world, rng):
     """Traffic lets `Live` measure, or stops."""
     rate = world.cluster.frontends.prefill_rate = rng.choice([None, *RATES])
-    world.tell(f"calm traffic shows a prefill rate of {rate}")
+    world.tell(f"low load shows a prefill rate of {rate}")
 
 
 def admit_by_size(world, rng):
-    """With the time that it takes, which other steps seldom leave a graph."""
+    """Sets an objective and a prefill rate, and waits for the measurement. Few steps wait."""
     state_objective(world, rng)
     show_prefill_rate(world, rng)
     world.cluster.run(rng.choice([15, 30]))
@@ -232,7 +232,7 @@ def delete_policy(world, rng):
 
 
 def recreate_policy(world, rng):
-    """As `replace --force` or a prune does, at times under another name."""
+    """Deletes and recreates a policy as `replace --force` does, at times under another name."""
     if policy := some_policy(world, rng):
         name = name_of(policy)
         _delete_policy(world, policy)

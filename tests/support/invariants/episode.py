@@ -1,4 +1,4 @@
-"""One life of a cluster: random steps, the invariants after each, and convergence at the end."""
+"""One run of a cluster: random steps, a check of the invariants after each, then convergence."""
 
 import contextlib
 import logging
@@ -12,7 +12,6 @@ from dgd_admission.api.names import MANAGER
 from tests.support.fake.nodes import is_ready
 from tests.support.fake.store import deleting
 from tests.support.invariants import edits, faults, fleet
-from tests.support.invariants.brake import Brake
 from tests.support.invariants.convergence import converge
 from tests.support.invariants.deletes import Deletes
 from tests.support.invariants.facts import ViolationError, limits_of
@@ -20,6 +19,7 @@ from tests.support.invariants.pods_stay import PodsStay
 from tests.support.invariants.restarts import Restarts
 from tests.support.invariants.sizes import Sizes
 from tests.support.invariants.statuses import Statuses
+from tests.support.invariants.suspension import Suspension
 from tests.support.invariants.thresholds import Thresholds
 from tests.support.invariants.world import World
 from tests.support.invariants.writes import Writes
@@ -30,7 +30,7 @@ _PAUSES = (0, 0, 0.02, 0.1, 0.5, 1, 2, 3, 5, 8)
 
 
 class Step(NamedTuple):
-    """It throws its own dice, so that it does much the same when other steps are left out."""
+    """A step has its own seed, so that it does much the same when other steps are left out."""
 
     act: Callable
     seed: int
@@ -43,9 +43,9 @@ class Episode:
         self.world = world = World(mode, rng)
         self.deletes, self.restarts = Deletes(world), Restarts(world)
         self._statuses = Statuses(world)
-        self._thresholds, self._brake = Thresholds(world), Brake(world)
-        others = PodsStay(world), self._brake, Sizes(world), self._thresholds
-        self._judges = (
+        self._thresholds, self._suspension = Thresholds(world), Suspension(world)
+        others = PodsStay(world), self._suspension, Sizes(world), self._thresholds
+        self._checkers = (
             Writes(world),
             world.sizes,
             self.deletes,
@@ -73,7 +73,7 @@ class Episode:
     def check(self):
         if self.violation:
             raise self.violation
-        self._brake.check()
+        self._suspension.check()
         self._thresholds.check()
         self.restarts.check()
         self._statuses.check()
@@ -82,7 +82,7 @@ class Episode:
         self.world.cluster.close()
 
     def story(self):
-        """What was done to the cluster, and in brackets what became of it."""
+        """Returns a log of what was done to the cluster, with the effects in brackets."""
         events = ((change.time, _event(change)) for change in self.world.store.changes)
         lines = [*self.world.story, *((time, f"      [{text}]") for time, text in events if text)]
         return "\n".join(f"{time:8.2f} {text}" for time, text in sorted(lines, key=lambda x: x[0]))
@@ -90,8 +90,8 @@ class Episode:
     def _on_change(self, change):
         # An exception must not reach the writer, who would take it for the server's.
         try:
-            for judge in () if self.violation or change.kind == "Lease" else self._judges:
-                judge.on_change(change)
+            for checker in () if self.violation or change.kind == "Lease" else self._checkers:
+                checker.on_change(change)
         except Exception as error:
             self.world.tell(f"VIOLATED {error}")
             self.violation = error
@@ -111,12 +111,12 @@ def steps_of(seed, count=STEPS):
 class Failure(NamedTuple):
     violation: ViolationError
     steps: list[Step]
-    """Those that were taken."""
+    """The steps that were taken, up to the violation."""
     story: str
 
 
 def play(mode, seed, steps, excuses=None):
-    """None if all holds. `excuses` is a counter that gains the uses of each excuse."""
+    """Returns the first `Failure`, or None. The counter `excuses` gains each use of an excuse."""
     taken = []
     with _only_errors_logged(), contextlib.closing(Episode(mode, seed)) as episode:
         try:
@@ -128,7 +128,7 @@ def play(mode, seed, steps, excuses=None):
             return Failure(violation, taken, episode.story())
         except Exception as error:
             where = traceback.extract_tb(error.__traceback__)[-1]
-            crash = ViolationError("the judge crashed", f"{error!r} in {where.name}")
+            crash = ViolationError("a checker crashed", f"{error!r} in {where.name}")
             crash.__cause__ = error
             return Failure(crash, taken, episode.story())
         finally:
@@ -138,7 +138,7 @@ def play(mode, seed, steps, excuses=None):
 
 
 def shrunk(mode, seed, failure):
-    """The same rule broken with as few steps as leaving some out can reach."""
+    """Leaves out steps while the same rule is still violated, and returns the last failure."""
     size = max(len(failure.steps) // 2, 1)
     while size:
         at = 0

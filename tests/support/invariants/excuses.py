@@ -1,4 +1,4 @@
-"""What the judges let pass. An excuse has one cause and covers one graph, and each use counts."""
+"""Known exceptions to the invariants. Each has one cause, covers one graph, and is counted."""
 
 from collections import Counter
 
@@ -23,7 +23,7 @@ class Excuses:
         self._open -= {(cause, graph) for cause in causes}
 
     def covers(self, graph, *causes):
-        """Ask only where a rule is broken."""
+        """Whether an open excuse applies. This counts a use, so call it only for a violation."""
         cause = next((cause for cause in causes if (cause, graph) in self._open), None)
         if cause:
             self.use(cause)

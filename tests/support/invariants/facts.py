@@ -1,4 +1,4 @@
-"""What stored objects say, read without the operator's code."""
+"""Reads stored objects without the operator's code."""
 
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ class ViolationError(AssertionError):
 
 
 class Place(NamedTuple):
-    """A graph has one component of each type here, so this outlasts a change of its name."""
+    """Identifies a component across renames. Each graph here has one component of each type."""
 
     graph: str
     type: str
@@ -53,7 +53,7 @@ def template_of(obj):
 
 
 def place_of(obj):
-    """Of a pod or a Deployment."""
+    """Returns the place of a pod or a Deployment."""
     labels = labels_of(template_of(obj))
     return Place(labels.get(DYNAMO_GRAPH_LABEL), labels.get(DYNAMO_TYPE_LABEL))
 
@@ -63,7 +63,7 @@ def component_of(obj):
 
 
 def deployment_of(pod):
-    """Its name. None for a bare pod."""
+    """Returns the name of a pod's Deployment, or None for a bare pod."""
     return next(
         (o["name"].rpartition("-")[0] for o in pod["metadata"].get("ownerReferences", ())), None
     )
@@ -78,7 +78,7 @@ def workers_of(dgd):
 
 
 def limits_of(template):
-    """All that a policy sets here, by the names that they have in it."""
+    """Returns the limits in a pod template, by the names of the policy's fields."""
     main = template["spec"]["containers"][0]
     found = {_GATE[name]: value for name, value in gate_limits(main).items()}
     budget = flag(main, "--max-num-batched-tokens")
@@ -90,7 +90,10 @@ def request_limit(template):
 
 
 def same_but_for_ceilings(one, other):
-    """A pod that restarts anyway follows a ceiling that has come or gone."""
+    """Whether two sets of limits are equal, apart from values that a ceiling set.
+
+    A pod that restarts for another reason picks up a ceiling that was added or removed.
+    """
     pairs = ((name, one.get(name), other.get(name)) for name in one | other)
     return all(a == b or {a, b} & set(CEILINGS.get(name, ())) for name, a, b in pairs)
 
@@ -100,7 +103,7 @@ def router_file(template):
 
 
 def as_a_pod_sees(value):
-    """Two pod specs that mean the same come out equal."""
+    """Normalises a pod spec, so that two specs that mean the same are equal."""
     if isinstance(value, dict):
         return {key: as_a_pod_sees(inner) for key, inner in value.items() if inner not in ([], {})}
     return [as_a_pod_sees(item) for item in value] if isinstance(value, list) else str(value)
@@ -111,7 +114,7 @@ def is_preview(policy):
 
 
 def targeting(policies, dgd):
-    """The strongest first."""
+    """Returns the policies that target a DGD, with the highest precedence first."""
 
     def targets(policy):
         target = policy["spec"]["target"]

@@ -1,4 +1,4 @@
-"""What clusters, and careless people, do. Each step takes the world and its own dice."""
+"""Faults of the cluster and mistakes of its users. Each step has its own random generator."""
 
 from contextlib import suppress
 
@@ -47,7 +47,7 @@ def evict(world, rng):
 
 
 def use_up_gpus(world, rng):
-    """Other tenants take the spare ones, or give them back."""
+    """Lets other tenants take the free GPUs, or release them."""
     pods, spare = world.cluster.all("Pod"), rng.choice([0, 0, 0, 1, 8])
     world.tell(f"each node has {spare} spare GPUs")
     for node in GPU_NODES:
@@ -83,7 +83,10 @@ def damage_annotation(world, rng):
 
 
 def add_lookalike(world, rng):
-    """It has the labels of one of ours, as after `kubectl expose`, and at times its annotations."""
+    """Creates a foreign object with the labels of one of the operator's, as `kubectl expose` does.
+
+    At times the annotations are copied too.
+    """
     kind = rng.choice(["Service", "Service", "Deployment", "PodDisruptionBudget", "Pod"])
     models = [each for each in world.cluster.all(kind) if not name_of(each).startswith(FOREIGN)]
     if not models:
@@ -158,7 +161,7 @@ def restart_operator(world, rng):
 
 
 def crash_operator(world, rng):
-    """Between two of its next writes."""
+    """Kills the operator after one of its next writes, and starts another replica."""
     replica, writes = world.cluster.replicas[-1], rng.randint(1, 8)
 
     def after_write(request):

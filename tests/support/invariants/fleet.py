@@ -60,7 +60,7 @@ def switch_suspend(world, rng):
 
 
 def mistype_target(world, rng):
-    """And suspend the policy at once, if it is not already. Or else mend the target."""
+    """Mistypes a policy's target or fixes the typo, and then usually suspends the policy."""
     if not (policy := some_policy(world, rng)):
         return
     target = policy["spec"]["target"]

@@ -1,4 +1,4 @@
-"""Invariant 1: a pod that has served goes only for a successor, for room, or on request."""
+"""Invariant 1: a pod that has served goes only for a replacement, for room, or on request."""
 
 import math
 from collections import defaultdict
@@ -38,14 +38,14 @@ class PodsStay:
     def __init__(self, world):
         self._world, self._store, self._nodes = world, world.store, world.cluster.nodes
         self._first_ready, self._ready_since, self._served = {}, {}, set()
-        """By uid."""
+        """These three are keyed by the pod's uid."""
         self._ours = {}
         """By the name of a Deployment, whether its size is the operator's doing."""
         self._doomed = set()
-        self._succeeded = set()
+        self._replacements = set()
         """The pods that have taken another's place."""
         self._traded = defaultdict(int)
-        """By place, the pods that made room for a successor which is yet to serve."""
+        """By place, the pods that made room for a replacement which is yet to serve."""
         self._room_changed = -math.inf
         self._found_room = defaultdict(lambda: -math.inf)
         """By place, when a pod was last given a node."""
@@ -68,7 +68,7 @@ class PodsStay:
             self._on_pod(change)
 
     def _write_off(self, deployment):
-        """Its pods are about to go, also if we make another of its name."""
+        """Marks the pods of a deleted Deployment, which go even if the operator recreates it."""
         for pod in self._store.all("Pod"):
             if deployment_of(pod) == deployment:
                 self._doomed.add(uid_of(pod))
@@ -102,10 +102,10 @@ class PodsStay:
             return
         self._worked.discard((place_of(old), _namespace_of(old)))
         if uid in self._served and uid not in self._doomed:
-            self._judge(old)
+            self._verify(old)
 
     def _is_stranded(self, pod):
-        """Its Dynamo namespace has no partner, and none is on the way."""
+        """Whether the pod's Dynamo namespace has no pod of the other role, and will get none."""
         pods = (each for each in self._store.all("Deployment") if each["spec"]["replicas"])
         partner = Place(place_of(pod).graph, _PARTNERS.get(place_of(pod).type))
         coming = {
@@ -126,9 +126,9 @@ class PodsStay:
     def _repay(self, pod):
         if self._traded[place_of(pod)]:
             self._traded[place_of(pod)] -= 1
-            self._succeeded.add(uid_of(pod))
+            self._replacements.add(uid_of(pod))
 
-    def _judge(self, victim):
+    def _verify(self, victim):
         place = place_of(victim)
         left = [
             pod
@@ -141,8 +141,8 @@ class PodsStay:
             return
         if len(left) + 1 >= wanted:
             self._traded[place] = 0
-        if successor := next((pod for pod in left if self._succeeds(pod, victim)), None):
-            self._succeeded.add(uid_of(successor))
+        if replacement := next((pod for pod in left if self._replaces(pod, victim)), None):
+            self._replacements.add(uid_of(replacement))
         elif len(left) < wanted:
             if problem := self._no_trade(victim, left):
                 if self._is_stranded(victim):
@@ -152,19 +152,19 @@ class PodsStay:
                 raise ViolationError(RULE, f"{name_of(victim)} went, {has}, and {problem}")
             self._traded[place] += 1
 
-    def _succeeds(self, pod, victim):
+    def _replaces(self, pod, victim):
         other = (
             deployment_of(pod) != deployment_of(victim)
             or pod["spec"]["containers"] != victim["spec"]["containers"]
         )
         later = self._first_ready[uid_of(pod)] > self._first_ready[uid_of(victim)]
-        return other and later and uid_of(pod) not in self._succeeded
+        return other and later and uid_of(pod) not in self._replacements
 
     def _no_trade(self, victim, left):
-        """Why its going does not count as making room."""
+        """Returns why deleting the pod does not count as making room, or None if it does."""
         place = place_of(victim)
         if self._traded[place]:
-            return "the last pod that made room has no successor yet"
+            return "the last pod that made room has no replacement yet"
         policies = targeting(self._world.applying(), dgd_named(self._store, place.graph))
         once = self._world.once_enforced[place.graph]
         policies = [each for each in policies if not is_preview(each) or shown(each) in once]
@@ -197,5 +197,5 @@ class PodsStay:
         return [entry for entry in history if self._is_recent(entry[1])]
 
     def _is_recent(self, time):
-        """Too recent for the write that cost a pod to have known of it."""
+        """Whether a change is too recent for the operator to have seen before it deleted a pod."""
         return self._world.now - time < self._world.longest_lag + 0.6

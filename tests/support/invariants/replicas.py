@@ -1,4 +1,4 @@
-"""A pool's size is its adapter's, or the one that its DGD states, or else the one that it had."""
+"""A pool takes its size from its adapter or from its DGD, and otherwise keeps its last size."""
 
 from collections import defaultdict
 
@@ -8,7 +8,7 @@ from tests.support.fake.cluster import NAMESPACE
 from tests.support.fake.store import owners
 from tests.support.invariants.facts import Place, ViolationError, dgd_named, name_of, uid_of
 
-RULE = "sizes (a pool shrinks only when somebody says so)"
+RULE = "sizes (a pool shrinks only when somebody asks for that)"
 
 
 class PoolSizes:
@@ -24,7 +24,7 @@ class PoolSizes:
         return self._now.get(place, {0})
 
     def lately(self, place):
-        """With those that the operator may still take for right."""
+        """Returns the allowed sizes, and the earlier sizes that the operator may still act on."""
         world = self._world
         behind = world.longest_lag + 0.6
         since = (
@@ -36,12 +36,12 @@ class PoolSizes:
         if change.kind == ADAPTER_KIND:
             target = (change.new or change.old)["spec"]["dgdRef"]
             if change.verb == "create" and change.actor == MANAGER:
-                self._judge(change.new, target)
+                self._verify(change.new, target)
             self._follow(target["name"])
         elif change.kind == DGD_KIND:
             self._follow(change.key.name)
 
-    def _judge(self, adapter, target):
+    def _verify(self, adapter, target):
         dgd, size = dgd_named(self._world.store, target["name"]), adapter["spec"]["replicas"]
         for component in dgd["spec"]["components"] if dgd else ():
             place = Place(target["name"], component["type"])

@@ -43,7 +43,7 @@ class Restarts:
             self._written += [change] if change.old["spec"] != change.new["spec"] else []
 
     def check(self):
-        # A write of a DGD is judged only now, when its warnings have been heard.
+        # A write of a DGD is checked only now, when its warnings have been recorded.
         written, self._written = self._written, []
         for change in written:
             self._on_dgd(change)
@@ -55,7 +55,7 @@ class Restarts:
                 world.excuses.close(graph, UNHEARD, RACED, LOST_EVENT)
 
     def _at_rest(self, dgd):
-        """Whatever was announced has happened, so it excuses no later restart."""
+        """Whether every announced restart has happened, so that none excuses a later restart."""
         world = self._world
         policies = targeting(world.applying(), dgd)
         reports = [dgd] if world.cluster.standalone else policies
@@ -76,7 +76,7 @@ class Restarts:
             if place_of(each) == place and uid_of(each) != uid_of(new)
         ]
         running = [each for each in others if name_of(each) in serving and each["spec"]["replicas"]]
-        # Pods that have no readable record are never replaced, and their DGD's status says so.
+        # Pods that have no readable record are never replaced, and the DGD's status reports that.
         if not any(map(RevisionRecord.of, running)) or self._world.sizes.allowed(place) == {0}:
             return
         spec = _asked_for(template)
@@ -127,7 +127,10 @@ class Restarts:
             )
 
     def _heard(self, graph, names, losses_only=False):
-        """Under either name: a warning for a selector may not know of a rename just before it."""
+        """Returns the times at which a restart of these components was announced.
+
+        A component's old name counts too, because a warning may not reflect a recent rename.
+        """
         names = {name.removesuffix("-b") for name in names}
         return [
             time

@@ -1,4 +1,4 @@
-"""The router's policy file: a measurement is announced, and `suspend` and `Audit` hold it back."""
+"""The router's policy file: a measurement is announced, and `suspend` and `Audit` block it."""
 
 from dgd_admission.admission.sizes import policy_file, sizes_of
 from dgd_admission.api.meta import annotations_of
@@ -9,7 +9,7 @@ from tests.support.invariants.asked import (
     UNKNOWN,
     has_enforced_objective,
     objective_of,
-    tuning_giver,
+    tuning_policy,
 )
 from tests.support.invariants.excuses import LOST_EVENT, LOST_RECORD
 from tests.support.invariants.facts import (
@@ -45,14 +45,14 @@ class Sizes:
             if _rate(new) and _rate(new) != _rate(old):
                 self._on_measurement(new)
             before, after = (dgd["spec"]["components"][0]["podTemplate"] for dgd in (old, new))
-            self._judge(new, [before], after)
+            self._verify(new, [before], after)
         elif (change.kind, change.verb) == ("Deployment", "create"):
             dgd = dgd_named(self._store, place_of(new).graph)
             others = self._store.dependents(dgd, "Deployment") if dgd else ()
             had = [d["spec"]["template"] for d in others if place_of(d) == place_of(new)]
             had = [template for template in had if template is not new["spec"]["template"]]
             if all(map(RevisionRecord.of, others)):
-                self._judge(dgd, had, new["spec"]["template"])
+                self._verify(dgd, had, new["spec"]["template"])
 
     def _on_event(self, graph, message):
         world = self._world
@@ -73,13 +73,13 @@ class Sizes:
 
         world.clock.later(_EVENT_SECONDS, excuse_lost_event)
 
-    def _judge(self, dgd, had, new):
+    def _verify(self, dgd, had, new):
         if had and router_file(new) not in map(router_file, had):
             self._require_allowed(dgd, "the frontend gets another file")
 
     def _require_allowed(self, dgd, what):
         world = self._world
-        spec = tuning_giver(world, dgd).get("spec", {})
+        spec = tuning_policy(world, dgd).get("spec", {})
         if spec.get("mode") == "Audit" and has_enforced_objective(world, dgd):
             return  # Only the past tells which of the two is in force.
         if world.now - self._policies_changed <= world.longest_lag + 1:
@@ -101,7 +101,7 @@ def wrong_files(world, dgd, pods):
 
 
 def _files_allowed(world, dgd):
-    """Those that a frontend may have once all is at rest. None where any will do."""
+    """Returns the files that a settled frontend may have, or None if any file is allowed."""
     tuning = objective_of(world, dgd)
     if tuning is UNKNOWN or (not tuning and any(map(is_preview, targeting(world.applying(), dgd)))):
         return None

@@ -1,4 +1,4 @@
-"""Invariant 5, and the second half of 4: a status comes, and its `Ready` is true."""
+"""Invariant 5, and the second half of 4: every object gets a status, whose `Ready` is right."""
 
 from dgd_admission.api.meta import condition_of
 from dgd_admission.api.names import DGD_KIND, MANAGER, POLICY_KINDS
@@ -14,7 +14,7 @@ from tests.support.invariants.facts import (
 )
 from tests.support.invariants.restarts import LOSS_RULE
 
-RULE = "5 (every pass ends in a status)"
+RULE = "5 (every reconcile ends in a status)"
 _PATIENCE = 10
 
 
@@ -30,7 +30,7 @@ class Statuses:
             return
         if not old or old["metadata"]["generation"] != new["metadata"]["generation"]:
             self._since[uid_of(new)] = change.time
-        elif change.actor == MANAGER and not _says_ready(old) and change.time > world.excused_until:
+        elif change.actor == MANAGER and not _is_ready(old) and change.time > world.excused_until:
             self._require_true(new, known_for=world.longest_lag + 1)
 
     def check(self):
@@ -48,7 +48,7 @@ class Statuses:
             self._require_true(obj, known_for=_PATIENCE + world.longest_lag)
 
     def _require_true(self, obj, known_for):
-        if not _says_ready(obj):
+        if not _is_ready(obj):
             return
         world = self._world
         for dgd in world.dgds():
@@ -77,7 +77,7 @@ def _is_current(obj):
     return obj.get("status", {}).get("observedGeneration") == obj["metadata"]["generation"]
 
 
-def _says_ready(obj):
+def _is_ready(obj):
     return _is_current(obj) and condition_of(obj, "Ready").get("status") == "True"
 
 

@@ -21,7 +21,7 @@ class Thresholds:
         self._world = world
         self._given_back = []
         self._posts = {}
-        """By a pod's uid, how many posts it had had at the last look, and since when."""
+        """By a pod's uid, its number of posts at the last check, and when that number changed."""
 
     def on_change(self, change):
         old, new = change.old, change.new
@@ -30,7 +30,7 @@ class Thresholds:
             self._given_back += [new] if had and not has else []
 
     def check(self):
-        # Judged only now, when the warnings of the write have been heard.
+        # The pods are checked only now, when the warnings of the write have been recorded.
         pods, self._given_back, world = self._given_back, [], self._world
         for pod in pods:
             graph = place_of(pod).graph
@@ -73,7 +73,10 @@ def _posts(world, pod):
 
 
 def wrong_thresholds(world, dgd, pods):
-    """Once all is at rest. These frontends show no backlog, so only `itl` gives one that binds."""
+    """Yields a message for each frontend of a settled graph that has the wrong thresholds.
+
+    The mock frontends show no backlog, so only `itl` leads to a threshold that can refuse.
+    """
     objective = objective_of(world, dgd)
     for pod in pods if objective is not UNKNOWN else ():
         if place_of(pod).type == "frontend" and is_ready(pod):

@@ -1,4 +1,4 @@
-"""What an administrator means, and a record of what they did, were told and suffered."""
+"""The state that an administrator intends, and a record of their writes, warnings and faults."""
 
 import json
 import math
@@ -82,22 +82,22 @@ class World:
         )
         self.clock, self.store = self.cluster.clock, self.cluster.store
         self.graphs = {name: _first_graph(name, rng) for name in GRAPHS[: rng.choice((1, 1, 2))]}
-        """As last applied, also where the DGD has been deleted since."""
+        """Each graph as it was last applied, even if its DGD has been deleted since."""
         self.backup = None
         self.excuses, self.sizes = Excuses(), PoolSizes(self)
         self.once_enforced = defaultdict(set)
         """By graph, the policies that have targeted it outside `Audit`."""
         self.story = []
         self.announced = []
-        """With their times."""
+        """The announcements so far, each after its time."""
         self.edited = defaultdict(lambda: -math.inf)
         """By graph, when it or any policy was last written."""
         self.excused_until = 0
-        """Till when the operator may be away, or backing off from writes of a status."""
+        """Until this time the operator may be down, or backing off from status writes."""
         self.slowed_since = self.slowed_until = 0
-        """From when and till when it may be backing off from any write."""
+        """Between these times the operator may be backing off from any write."""
         self.longest_lag = 0.1
-        """How far its view of the cluster has been behind."""
+        """The most seconds by which the operator's watches have lagged."""
 
     @property
     def now(self):
@@ -116,7 +116,7 @@ class World:
         self.slowed_until = max(self.slowed_until, self.now + seconds)
 
     def write(self, verb, *arguments, graph=None, **options):
-        """Calls a verb of the cluster for one graph, or for a policy. Whether it was accepted."""
+        """Writes one graph or a policy, and returns whether the cluster accepted the write."""
         for name in [graph] if graph else self.graphs:
             self.edited[name] = self.now
         try:
@@ -140,7 +140,7 @@ class World:
         return [policy for kind in POLICY_KINDS for policy in self.store.all(kind)]
 
     def applying(self):
-        """The policies that reach the graphs' namespace."""
+        """Returns the policies whose scope includes the graphs' namespace."""
         labels = labels_of(self.cluster.get("Namespace", NAMESPACE))
         selectors = ((p, p["spec"]["target"].get("namespaceSelector")) for p in self.policies())
         return [

@@ -1,4 +1,4 @@
-"""Notes which graphs a write of somebody else concerns, for the judges that follow."""
+"""Records which graphs are affected by writes other than the operator's, for the checkers."""
 
 import math
 from collections import defaultdict
@@ -12,7 +12,7 @@ class Writes:
     def __init__(self, world):
         self._world = world
         self._policies = defaultdict(set)
-        """By graph, those that target it, each with its generation."""
+        """By graph, the uid and generation of each policy that targets the graph."""
         self._unwatched = defaultdict(lambda: -math.inf)
         """By graph, its last write that a webhook learns of only through its watch."""
 

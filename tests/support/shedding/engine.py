@@ -1,4 +1,4 @@
-"""A fast model of one rank of an inference engine. It shares no code with the law."""
+"""A fast model of one rank of an inference engine. It shares no code with the control law."""
 
 import math
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -110,7 +110,7 @@ class Rank:
             self._begin()
 
     def drop(self, job):
-        """Ends a job wherever it is."""
+        """Ends a job, whether it is queued, prefilling or decoding."""
         job.rank = None
         self._book(job, -1)
         if job in self.decoding:

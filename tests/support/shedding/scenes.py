@@ -70,7 +70,7 @@ def refused(counts):
 
 
 def rerun(world, **limits):
-    """The same engines and requests with no law, and with these limits at the gate."""
+    """Returns a world with the same engines and requests, and these limits at the gate."""
     pools = {}
     for rank in world.ranks:
         pools.setdefault(rank.role, []).append(rank.engine)

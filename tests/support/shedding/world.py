@@ -1,4 +1,4 @@
-"""A fast model of a frontend and its workers, for the law to act on."""
+"""A fast model of a frontend and its workers, for the control law to act on."""
 
 import bisect
 import heapq
@@ -18,7 +18,7 @@ _KINDS = ("offered", "refused")
 TTFT_EDGES = (0, 0.0022, 0.0047, 0.01, 0.022, 0.047, 0.1, 0.22, 0.47, 1, 2.2, 4.7, 10, 22, 48)
 ITL_EDGES = (0, 0.0018, 0.0033, 0.0059, 0.011, 0.02, 0.035, 0.064, 0.12, 0.21, 0.38, 0.69, 1.2, 2.3)
 LENGTH_EDGES = (0, 100, 210, 430, 880, 1800, 3700, 7600, 16000, 32000)
-"""Those of Dynamo's histograms."""
+"""The bucket edges of Dynamo's histograms."""
 
 
 def histogram(latencies, edges):
@@ -54,7 +54,7 @@ class World:
     def __init__(self, pools, *, router="kv", limits=None):
         self.kv_share, self.tokens = 1.0, math.inf
         self.by_class = {}
-        """The two thresholds of each class's frontend, in place of those."""
+        """The thresholds of each class's frontend, which override `kv_share` and `tokens`."""
         self.now, self.jobs, self.refused_after_prefill = 0.0, [], 0
         self.phantom = Bookings(0, 0)
         """What a frontend that has died left booked on each rank."""

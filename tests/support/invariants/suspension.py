@@ -4,7 +4,7 @@ from dgd_admission.api.meta import annotations_of
 from dgd_admission.api.names import DGD_KIND, MANAGER, POLICY_KINDS, TUNED_ANNOTATION
 from dgd_admission.standalone.revision import RevisionRecord
 from tests.support.invariants.announcements import Announcement
-from tests.support.invariants.asked import UNKNOWN, asked_of, tuning_giver
+from tests.support.invariants.asked import UNKNOWN, asked_of, tuning_policy
 from tests.support.invariants.facts import (
     ViolationError,
     component_of,
@@ -22,12 +22,12 @@ RULE = "suspend (no pod is replaced because of the policy)"
 _NOTED_SECONDS = 10
 
 
-class Brake:
+class Suspension:
     def __init__(self, world):
         self._world, self._store = world, world.store
         self._policies_changed = 0
-        self._gave = {}
-        """By a DGD's uid and a pool, the policy whose limits it was last seen to run, with them."""
+        self._sources = {}
+        """By DGD uid and pool, the limits that the pool last ran, after their policy's uid."""
 
     def on_change(self, change):
         old, new = change.old, change.new
@@ -38,7 +38,7 @@ class Brake:
             if _tuned(new) and _tuned(new) != _tuned(old):
                 self._on_tuner_step(new)
             for before, after in zip(workers_of(old), workers_of(new), strict=True):
-                self._judge(new, after["name"], [before["podTemplate"]], after["podTemplate"])
+                self._verify(new, after["name"], [before["podTemplate"]], after["podTemplate"])
         elif (change.kind, change.verb) == ("Deployment", "create"):
             dgd, name = dgd_named(self._store, place_of(new).graph), component_of(new)
             others = self._store.dependents(dgd, "Deployment") if dgd else ()
@@ -46,10 +46,10 @@ class Brake:
                 d["spec"]["template"] for d in others if d is not new and component_of(d) == name
             ]
             readable = all(map(RevisionRecord.of, others))
-            self._judge(dgd, name, had if readable else [], new["spec"]["template"])
+            self._verify(dgd, name, had if readable else [], new["spec"]["template"])
 
     def check(self):
-        """Notes which policy governs each pool that is at rest."""
+        """Records which policy governs each pool that has settled."""
         world = self._world
         for dgd in world.dgds():
             if world.now - max(world.edited[name_of(dgd)], world.slowed_until) < _NOTED_SECONDS:
@@ -58,11 +58,11 @@ class Brake:
                 asked, place = asked_of(world, dgd, pool), (uid_of(dgd), pool["name"])
                 has = [limits_of(pod) for pod in world.cluster.pods(name_of(dgd), pool["name"])]
                 if asked is not UNKNOWN and has and all(map(asked.is_met_by, has)):
-                    self._gave[place] = asked.limits and (uid_of(asked.policy), has[0])
+                    self._sources[place] = asked.limits and (uid_of(asked.policy), has[0])
 
     def _on_tuner_step(self, dgd):
         world, graph = self._world, name_of(dgd)
-        spec = tuning_giver(world, dgd, previews=False).get("spec", {})
+        spec = tuning_policy(world, dgd, previews=False).get("spec", {})
         allowed = spec.get("tuning", {}).get("mode") == "Apply" and not spec.get("suspend")
         if not allowed and self._is_known(dgd):
             raise ViolationError(RULE, f"the tuner changes {graph} under {spec}")
@@ -71,7 +71,7 @@ class Brake:
         for pool in workers_of(dgd):
             world.announced.append((world.now, Announcement(graph, pool["name"], False, "")))
 
-    def _judge(self, dgd, name, had, new):
+    def _verify(self, dgd, name, had, new):
         limits = limits_of(new)
         if not had or any(same_but_for_ceilings(limits, limits_of(each)) for each in had):
             return
@@ -83,21 +83,21 @@ class Brake:
         return self._world.now - known > self._world.longest_lag + 1
 
     def _is_suspended(self, dgd, name, had):
-        """Whether the policy that gives a pool its limits is, or the one that gave them."""
+        """Whether the policy that sets a pool's limits, or that last set them, is suspended."""
         world = self._world
         suspended = {uid_of(each) for each in world.policies() if each["spec"].get("suspend")}
-        giver, limits = self._gave.get((uid_of(dgd), name)) or (None, None)
-        stronger = [asked_of(world, dgd, p) for p in workers_of(dgd) if p["name"] == name]
-        givers = [each.policy for each in stronger if each is not UNKNOWN and each.policy]
-        if any(uid_of(each) in suspended for each in givers):
+        source, limits = self._sources.get((uid_of(dgd), name)) or (None, None)
+        asked = [asked_of(world, dgd, p) for p in workers_of(dgd) if p["name"] == name]
+        sources = [each.policy for each in asked if each is not UNKNOWN and each.policy]
+        if any(uid_of(each) in suspended for each in sources):
             return True
-        others = [each for each in world.policies() if uid_of(each) != giver]
+        others = [each for each in world.policies() if uid_of(each) != source]
         unrivalled = not any(is_rival(each, dgd) for each in others)
-        return giver in suspended and unrivalled and all(limits_of(each) == limits for each in had)
+        return source in suspended and unrivalled and all(limits_of(each) == limits for each in had)
 
 
 def is_rival(policy, dgd):
-    """One that may have taken the pool over, as a stronger policy does from a suspended one."""
+    """Whether a policy may take precedence over a suspended policy, and so take the pool over."""
     return policy["kind"] == POLICY_KINDS[0] and bool(targeting([policy], dgd))
 
 
