@@ -8,7 +8,7 @@ import asyncio
 import ssl
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Literal, Self
 
 from aiohttp import web
@@ -25,7 +25,7 @@ FIELDS = (
 BATCH_TOKENS = 8192
 _EDGES = (0, 0.002, 0.005, 0.01, 0.02, 0.035, 0.064, 0.12, 0.22, 0.47, 1, 2.2, 4.7, 10, 22, "+Inf")
 _TTFT_EDGES = ("0", *(str(float(f"{1.3**n:.2g}")) for n in range(-25, 25)), "+Inf")
-"""As many as Live gives a frontend."""
+"""As many bucket edges as Live configures in a frontend."""
 _LENGTH_EDGES = (0, 100, 210, 430, 880, 1800, 3700, 7600, 16000, 32000, "+Inf")
 _IDLE_ITL = 0.025
 _OTHER_SERIES = "".join(
@@ -38,17 +38,23 @@ _OTHER_SERIES = "".join(
     )
     for family in range(50)
 )
-"""With these a page has the 1,000 lines and 120 kB of a real one."""
+"""These series pad a page to the 1,000 lines and 120 kB of a real frontend's page."""
 
 
+@lru_cache(maxsize=4096)
 def _buckets(
-    name: str, label: str, seen: Counter[float], times: int, edges: Sequence[float | str] = _EDGES
-) -> list[str]:
-    counts = (sum(n for seconds, n in seen.items() if seconds <= float(edge)) for edge in edges)
-    return [
+    name: str,
+    label: str,
+    seen: tuple[tuple[float, int], ...],
+    times: int,
+    edges: tuple[float | str, ...],
+) -> str:
+    """Returns the bucket lines of a histogram, from pairs of a value and its count."""
+    counts = (sum(n for value, n in seen if value <= float(edge)) for edge in edges)
+    return "\n".join(
         f'{name}_bucket{{{label},le="{edge}"}} {times * count}'
         for edge, count in zip(edges, counts, strict=True)
-    ]
+    )
 
 
 class MockFrontend:
@@ -74,12 +80,12 @@ class MockFrontend:
         self.unavailable = 0
         """How many of the `offered` end with HTTP 503."""
         self.booked_by_others = 0
-        """The requests of other frontends, whose bookings it shares."""
+        """The requests of other frontends, which count in this frontend's router load."""
         self.separate_admin = False
         """Whether the admin API is on a port of its own, and no longer on the clients' port."""
         self.token_threshold: Literal["taken", "ignored", "refused"] = "taken"
         self.adapters: list[str] = []
-        """Of the first model."""
+        """The LoRA adapters of the first model."""
         self.kv_router, self.times_tokens, self.kv_blocks = True, True, 1280
         self.posts: list[Json] = []
         self._start = dict.fromkeys(FIELDS) | start
@@ -156,11 +162,12 @@ class MockFrontend:
             f"~worker_active_decode_blocks{{{rank}}} {16 * (self.active + self.booked_by_others)}",
             f"~worker_active_prefill_tokens{{{rank}}} 0",
         ]
+        ttfts, itls = tuple(self._ttfts.items()), tuple(self._itls.items())
         return [
             *(f"~{name}{{{label}}} {value}" for name, value in values.items()),
-            *_buckets("~time_to_first_token_seconds", label, self._ttfts, 1, _TTFT_EDGES),
-            *_buckets("~inter_token_latency_seconds", label, self._itls, 47),
-            *_buckets("~output_sequence_tokens", label, Counter({48: done}), 1, _LENGTH_EDGES),
+            _buckets("~time_to_first_token_seconds", label, ttfts, 1, _TTFT_EDGES),
+            _buckets("~inter_token_latency_seconds", label, itls, 47, _EDGES),
+            _buckets("~output_sequence_tokens", label, ((48, done),), 1, _LENGTH_EDGES),
             f"~router_worker_state{{{routed}}} 1",
             f"~requests_total{{{ended}}} {self._totals['done']}",
             f"~requests_total{{{failed}}} {self._totals['unavailable']}",
@@ -168,7 +175,7 @@ class MockFrontend:
         ]
 
     async def answer(self, method: str, path: str, body: Any) -> web.Response:
-        """As the clients' port does."""
+        """Answers a request to the clients' port."""
         if self.hangs:
             await asyncio.Event().wait()
         if path == "/metrics":

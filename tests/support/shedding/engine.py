@@ -1,4 +1,4 @@
-"""A fast model of one rank of an inference engine. It shares no code with the law."""
+"""A fast model of one rank of an inference engine. It shares no code with the control law."""
 
 import math
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -59,7 +59,7 @@ ON_A_CPU = Engine(
 )
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Job:
     at: float
     prompt: int
@@ -93,6 +93,8 @@ class Rank:
         return len(self.queue) + len(self.prefilling) + len(self.decoding)
 
     def cached(self, job):
+        if not job.blocks:
+            return 0
         known = next((n for n, block in enumerate(job.blocks) if block not in self._cache), None)
         return min(BLOCK_TOKENS * (len(job.blocks) if known is None else known), job.prompt - 1)
 
@@ -108,7 +110,7 @@ class Rank:
             self._begin()
 
     def drop(self, job):
-        """Ends a job wherever it is."""
+        """Ends a job, whether it is queued, prefilling or decoding."""
         job.rank = None
         self._book(job, -1)
         if job in self.decoding:

@@ -1,4 +1,4 @@
-"""A fast model of a frontend and its workers, for the law to act on."""
+"""A fast model of a frontend and its workers, for the control law to act on."""
 
 import bisect
 import heapq
@@ -18,7 +18,7 @@ _KINDS = ("offered", "refused")
 TTFT_EDGES = (0, 0.0022, 0.0047, 0.01, 0.022, 0.047, 0.1, 0.22, 0.47, 1, 2.2, 4.7, 10, 22, 48)
 ITL_EDGES = (0, 0.0018, 0.0033, 0.0059, 0.011, 0.02, 0.035, 0.064, 0.12, 0.21, 0.38, 0.69, 1.2, 2.3)
 LENGTH_EDGES = (0, 100, 210, 430, 880, 1800, 3700, 7600, 16000, 32000)
-"""Those of Dynamo's histograms."""
+"""The bucket edges of Dynamo's histograms."""
 
 
 def histogram(latencies, edges):
@@ -54,7 +54,7 @@ class World:
     def __init__(self, pools, *, router="kv", limits=None):
         self.kv_share, self.tokens = 1.0, math.inf
         self.by_class = {}
-        """The two thresholds of each class's frontend, in place of those."""
+        """The thresholds of each class's frontend, which override `kv_share` and `tokens`."""
         self.now, self.jobs, self.refused_after_prefill = 0.0, [], 0
         self.phantom = Bookings(0, 0)
         """The router load that a frontend which has died left on each rank."""
@@ -160,7 +160,8 @@ class World:
 
     def _count(self, job, **counts):
         for meter in self._meters_of(job):
-            meter.counts.update(counts)
+            for name, count in counts.items():
+                meter.counts[name] += count
 
     def _part(self, pool, name):
         def own(jobs):
@@ -183,7 +184,8 @@ class World:
         size = next(size for size in reversed(self.sizes) if size.min_tokens <= uncached)
         fits = min(rank.backlog for rank in ranks) + self.phantom.backlog <= size.backlog
         for meter in self._meters_of(job):
-            meter.by_size.update({(size, "offered"): 1, (size, "refused"): not fits})
+            meter.by_size[size, "offered"] += 1
+            meter.by_size[size, "refused"] += not fits
         return fits
 
     def _disconnect(self, job):

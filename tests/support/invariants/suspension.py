@@ -4,7 +4,7 @@ from dgd_admission.api.meta import annotations_of
 from dgd_admission.api.names import DGD_KIND, MANAGER, POLICY_KINDS, TUNED_ANNOTATION
 from dgd_admission.standalone.revision import RevisionRecord
 from tests.support.invariants.announcements import Announcement
-from tests.support.invariants.asked import UNKNOWN, asked_of, tuning_giver
+from tests.support.invariants.asked import UNKNOWN, asked_of, tuning_policy
 from tests.support.invariants.facts import (
     ViolationError,
     component_of,
@@ -22,11 +22,11 @@ RULE = "suspend (no pod is replaced because of the policy)"
 _NOTED_SECONDS = 10
 
 
-class Brake:
+class Suspension:
     def __init__(self, world):
         self._world, self._store = world, world.store
         self._policies_changed = 0
-        self._gave = {}
+        self._sources = {}
         """By a DGD's uid and a pool: the policy whose limits the pool was last seen to run, those
         limits, and the policies that it took precedence over then."""
 
@@ -39,7 +39,7 @@ class Brake:
             if _tuned(new) and _tuned(new) != _tuned(old):
                 self._on_tuner_step(new)
             for before, after in zip(workers_of(old), workers_of(new), strict=True):
-                self._judge(new, after["name"], [before["podTemplate"]], after["podTemplate"])
+                self._verify(new, after["name"], [before["podTemplate"]], after["podTemplate"])
         elif (change.kind, change.verb) == ("Deployment", "create"):
             dgd, name = dgd_named(self._store, place_of(new).graph), component_of(new)
             others = self._store.dependents(dgd, "Deployment") if dgd else ()
@@ -47,10 +47,10 @@ class Brake:
                 d["spec"]["template"] for d in others if d is not new and component_of(d) == name
             ]
             readable = all(map(RevisionRecord.of, others))
-            self._judge(dgd, name, had if readable else [], new["spec"]["template"])
+            self._verify(dgd, name, had if readable else [], new["spec"]["template"])
 
     def check(self):
-        """Notes which policy governs each pool that is at rest."""
+        """Records which policy governs each pool that has settled."""
         world = self._world
         for dgd in world.dgds():
             if world.now - max(world.edited[name_of(dgd)], world.slowed_until) < _NOTED_SECONDS:
@@ -60,11 +60,11 @@ class Brake:
                 has = [limits_of(pod) for pod in world.cluster.pods(name_of(dgd), pool["name"])]
                 if asked is not UNKNOWN and has and all(map(asked.is_met_by, has)):
                     beaten = _rivals(world, dgd)
-                    self._gave[place] = asked.limits and (uid_of(asked.policy), has[0], beaten)
+                    self._sources[place] = asked.limits and (uid_of(asked.policy), has[0], beaten)
 
     def _on_tuner_step(self, dgd):
         world, graph = self._world, name_of(dgd)
-        spec = tuning_giver(world, dgd, previews=False).get("spec", {})
+        spec = tuning_policy(world, dgd, previews=False).get("spec", {})
         allowed = spec.get("tuning", {}).get("mode") == "Apply" and not spec.get("suspend")
         if not allowed and self._is_known(dgd):
             raise ViolationError(RULE, f"the tuner changes {graph} under {spec}")
@@ -73,7 +73,7 @@ class Brake:
         for pool in workers_of(dgd):
             world.announced.append((world.now, Announcement(graph, pool["name"], False, "")))
 
-    def _judge(self, dgd, name, had, new):
+    def _verify(self, dgd, name, had, new):
         limits = limits_of(new)
         if not had or any(same_but_for_ceilings(limits, limits_of(each)) for each in had):
             return
@@ -85,16 +85,16 @@ class Brake:
         return self._world.now - known > self._world.longest_lag + 1
 
     def _is_suspended(self, dgd, name, had):
-        """Whether the policy that gives a pool its limits is, or the one that gave them."""
+        """Whether the policy that sets a pool's limits, or that last set them, is suspended."""
         world = self._world
         suspended = {uid_of(each) for each in world.policies() if each["spec"].get("suspend")}
-        giver, limits, beaten = self._gave.get((uid_of(dgd), name)) or (None, None, set())
-        stronger = [asked_of(world, dgd, p) for p in workers_of(dgd) if p["name"] == name]
-        givers = [each.policy for each in stronger if each is not UNKNOWN and each.policy]
-        if any(uid_of(each) in suspended for each in givers):
+        source, limits, beaten = self._sources.get((uid_of(dgd), name)) or (None, None, set())
+        asked = [asked_of(world, dgd, p) for p in workers_of(dgd) if p["name"] == name]
+        sources = [each.policy for each in asked if each is not UNKNOWN and each.policy]
+        if any(uid_of(each) in suspended for each in sources):
             return True
-        unrivalled = all(uid == giver for uid, _ in _rivals(world, dgd) - beaten)
-        return giver in suspended and unrivalled and all(limits_of(each) == limits for each in had)
+        unrivalled = all(uid == source for uid, _ in _rivals(world, dgd) - beaten)
+        return source in suspended and unrivalled and all(limits_of(each) == limits for each in had)
 
 
 def _rivals(world, dgd):
