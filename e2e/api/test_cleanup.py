@@ -3,7 +3,7 @@
 import pytest
 
 from dgd_admission.admission.live import POLICY_FILE_VARIABLE
-from dgd_admission.admission.router_file import Rate, RouterFile
+from dgd_admission.admission.router_file import MeasuredRate, RouterFile
 from dgd_admission.injection.edit import write
 from dgd_admission.injection.record import InjectedEntry, with_files
 from e2e.cluster import control_plane as bare
@@ -14,7 +14,7 @@ from e2e.harness.release import NAME
 from e2e.stand_in import nvidia
 from tests.support.builders import REQUEST, env_of
 
-FILE = RouterFile.of(1, Rate(prefill_rate=5000), by_header=False)
+FILE = RouterFile.of(1, MeasuredRate(prefill_rate=5000), by_header=False)
 RECORD = with_files({"prefill": InjectedEntry(env={REQUEST: "4"})}, {"frontend": FILE})
 
 

@@ -14,7 +14,7 @@ from dgd_admission.cli.compare.server import pool_queries
 from dgd_admission.clients.prometheus import Prometheus
 from dgd_admission.clients.prometheus_settings import PrometheusSettings
 from dgd_admission.controller.tuner.observe import observe
-from dgd_admission.tuning.subject import HoldError, Objective, Subject, TunedPool
+from dgd_admission.tuning.subject import SkipTuningError, Subject, TunedPool, TunerObjective
 from e2e.host.commands import background, free_port, run
 from e2e.host.programs import program, promtool
 from e2e.host.wait import wait_until
@@ -174,7 +174,9 @@ def prometheus(tmp_path_factory):
 def subject(front="front", *workers, age=AGE):
     pods = workers or ("work.a",)
     pool = TunedPool("worker", pods, len(pods), 1, None)
-    return Subject("team", "chat", Objective(1, 0.1), 60, (front,), None, None, pool, NOW - age)
+    return Subject(
+        "team", "chat", TunerObjective(1, 0.1), 60, (front,), None, None, pool, NOW - age
+    )
 
 
 @pytest.mark.parametrize(
@@ -299,13 +301,13 @@ async def test_after_a_change_of_load_only_what_followed_it_is_read(prometheus, 
 async def test_idle_and_unknown_are_told_apart_and_neither_is_zero(
     prometheus, graph, reason, cause
 ):
-    with pytest.raises(HoldError, match=cause) as hold:
+    with pytest.raises(SkipTuningError, match=cause) as hold:
         await observe(prometheus, graph, WINDOW, NOW)
     assert hold.value.reason == reason
 
 
 async def test_a_prometheus_that_refuses_the_connection_is_named():
     address = f"127.0.0.1:{free_port()}"
-    with pytest.raises(HoldError, match=f"{address}.*refused") as hold:
+    with pytest.raises(SkipTuningError, match=f"{address}.*refused") as hold:
         await observe(Prometheus(PrometheusSettings(f"http://{address}")), subject(), WINDOW, NOW)
     assert hold.value.reason == TuningReason.PROMETHEUS_UNAVAILABLE

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from dgd_admission.api.names import HELD_LABEL
+from dgd_admission.api.names import DRAIN_LABEL
 from e2e.harness import graphs, load, metrics, silencer
 from e2e.harness.graphs import DGD, POLICY
 from e2e.harness.release import NAME
@@ -265,12 +265,12 @@ def test_an_uninstall_ends_the_holds_blocks_nothing_and_a_reinstall_takes_over(
 ):
     module_kube.apply(IDLE | {"metadata": {"name": "doomed"}})
     wait_until(lambda: module_kube.list("deployments", graphs.selector("doomed")), "its workloads")
-    assert not module_kube.list("pods", HELD_LABEL)  # So a worker that crashes leaves discovery.
+    assert not module_kube.list("pods", DRAIN_LABEL)  # So a worker that crashes leaves discovery.
     operator.kube("scale", f"deployment/{NAME}", "--replicas=0")
     workers = graphs.selector("live", "aggregated")
-    module_kube("label", "pods", f"--selector={workers}", f"{HELD_LABEL}=true")
+    module_kube("label", "pods", f"--selector={workers}", f"{DRAIN_LABEL}=true")
     operator.uninstall()
-    assert not module_kube.list("pods", HELD_LABEL)
+    assert not module_kube.list("pods", DRAIN_LABEL)
     for kind in ("validatingwebhookconfiguration", "mutatingwebhookconfiguration"):
         assert not operator.kube.exists(kind, NAME)
     module_kube.delete(DGD, "doomed", "--timeout=60s")

@@ -6,7 +6,7 @@ import urllib.request
 
 import pytest
 
-from dgd_admission.standalone.guard import METRICS_PATH, REQUESTS_COUNTER, RETRY_AFTER, Layout
+from dgd_admission.standalone.guard import METRICS_PATH, REQUESTS_COUNTER, RETRY_AFTER, GuardLayout
 from e2e.harness import graphs, load, metrics, spellings
 from e2e.host.wait import wait_until
 
@@ -45,7 +45,7 @@ def test_clients_get_answers_and_refusals_but_no_thresholds(cluster, kube):
 
     with (
         cluster.expose(kube.namespace, "chat-frontend") as url,
-        cluster.expose_address(pod["status"]["podIP"], Layout.admin) as admin,
+        cluster.expose_address(pod["status"]["podIP"], GuardLayout.admin) as admin,
     ):
         load.wait_until_serving(url)
         assert spellings.answered(url, body) == []
@@ -66,4 +66,4 @@ def test_clients_get_answers_and_refusals_but_no_thresholds(cluster, kube):
     sockets = kube(
         "exec", pod["metadata"]["name"], "--container=main", "--", "cat", "/proc/net/tcp"
     )
-    assert f"0100007F:{Layout.frontend:04X} 00000000:0000 0A" in sockets
+    assert f"0100007F:{GuardLayout.frontend:04X} 00000000:0000 0A" in sockets

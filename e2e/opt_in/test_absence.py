@@ -6,7 +6,7 @@ import time
 import pytest
 
 from dgd_admission.api.meta import annotations_of
-from dgd_admission.api.names import HELD_LABEL, THRESHOLDS_ANNOTATION
+from dgd_admission.api.names import DRAIN_LABEL, THRESHOLDS_ANNOTATION
 from e2e.harness import graphs, load, release
 from e2e.harness.chart import CHART
 from e2e.harness.fleet import NAME, fleet, worker
@@ -90,7 +90,7 @@ def test_an_uninstall_under_overload_gives_all_back(cluster, chat, operator, sta
                 stop(operator)
             assert thresholds_at(admin).can_refuse
             # As a rollout leaves a worker when its operator dies at the wrong moment.
-            kube("label", "pods", f"--selector={WORKERS}", f"{HELD_LABEL}=true")
+            kube("label", "pods", f"--selector={WORKERS}", f"{DRAIN_LABEL}=true")
             start = time.monotonic()
             operator.uninstall()
             ended = time.monotonic()
@@ -101,7 +101,7 @@ def test_an_uninstall_under_overload_gives_all_back(cluster, chat, operator, sta
     assert not traffic.tally.lost, traffic.tally
     assert not [r for r in traffic.tally.of(load.Outcome.REJECTED) if r.started > ended + 2]
     assert chat.pods() == pods
-    assert not kube.list("pods", HELD_LABEL)
+    assert not kube.list("pods", DRAIN_LABEL)
     assert not any(THRESHOLDS_ANNOTATION in annotations_of(pod) for pod in kube.list("pods"))
     rights = "jobs,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings"
     assert not operator.kube.list(rights, f"app.kubernetes.io/instance={release.NAME}")

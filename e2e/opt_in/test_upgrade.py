@@ -7,9 +7,9 @@ import time
 import pytest
 
 from dgd_admission.api.meta import annotations_of
-from dgd_admission.api.names import HELD_LABEL, REPORT_ANNOTATION, TUNED_ANNOTATION
+from dgd_admission.api.names import DRAIN_LABEL, REPORT_ANNOTATION, TUNED_ANNOTATION
 from dgd_admission.api.parse import parse_policy
-from dgd_admission.controller.reconcile.holds import HOLD_SECONDS
+from dgd_admission.controller.reconcile.drain_marks import MARK_SECONDS
 from e2e.harness import graphs, load
 from e2e.harness.fleet import NAME, fleet, limits, worker
 from e2e.harness.release import Release, released_source
@@ -134,7 +134,7 @@ class TestWithLive:
                 upgrade(cluster)
                 # Only the new operator reports this share, and ends the release's lasting holds.
                 wait_until(lambda: self.model(chat)["onTimeShare"] is not None, "its report")
-                wait_until(lambda: not kube.list("pods", HELD_LABEL), "no hold", HOLD_SECONDS + 60)
+                wait_until(lambda: not kube.list("pods", DRAIN_LABEL), "no hold", MARK_SECONDS + 60)
                 traffic.wait_for_answers(100)
             after = self.model(chat)
 

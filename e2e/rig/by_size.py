@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dgd_admission.admission.objectives import DEFAULT_PERCENTILE
-from dgd_admission.admission.sizes import Size, policy_file, sizes_of
+from dgd_admission.admission.sizes import SizeBucket, policy_file, sizes_of
 from dgd_admission.api.names import Json
 from dgd_admission.shedding.sizing import Measurement
 from dgd_admission.standalone.guard import Sizing
@@ -94,7 +94,7 @@ async def _doors(
     return [pod.url for pod in guards or frontends], [pod.admin_url for pod in guards]
 
 
-def _for_the_nightly(file: Json, sizes: Sequence[Size]) -> Json:
+def _for_the_nightly(file: Json, sizes: Sequence[SizeBucket]) -> Json:
     """The nightly lets a header name a class too, but its default class must be in a family."""
     family = json.loads(policy_file(sizes[:1], by_header=False))
     default = family["policy_classes"][0] | {"name": "unnamed"}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dgd_admission.standalone import guard_scripts
-from dgd_admission.standalone.guard import LOOPBACK, RETRY_AFTER, Layout, Sizing, configuration
+from dgd_admission.standalone.guard import LOOPBACK, RETRY_AFTER, GuardLayout, Sizing, configuration
 from e2e.host.cache import CACHE, cached, locked
 from e2e.host.commands import HarnessError, free_port, run
 from e2e.host.programs import APT
@@ -20,7 +20,7 @@ _PACKAGES = ("haproxy", "liblua5.3-0", "libopentracing-c-wrapper0", "libopentrac
 class Guard(Pod):
     """Its `url` is the clients' port. `process.terminate()` drains it."""
 
-    layout: Layout
+    layout: GuardLayout
 
     @property
     def admin_url(self) -> str:
@@ -53,16 +53,16 @@ def install() -> Path:
     return cached("programs/haproxy", f"Unpacking Debian's haproxy into {CACHE}", unpack)
 
 
-def free_layout(frontend: int) -> Layout:
+def free_layout(frontend: int) -> GuardLayout:
     """On loopback, in front of that port."""
     ports: set[int] = set()
     while len(ports) < 3:
         ports |= {free_port()} - {frontend}
     clients, admin, frontend_admin = ports
-    return Layout(LOOPBACK, clients, admin, frontend, frontend_admin)
+    return GuardLayout(LOOPBACK, clients, admin, frontend, frontend_admin)
 
 
-def launch(layout: Layout, text: str) -> tuple[list[str], dict[str, str]]:
+def launch(layout: GuardLayout, text: str) -> tuple[list[str], dict[str, str]]:
     """The command and its variables. Killing the command's process ends HAProxy too."""
     env = {
         guard_scripts.CONFIGURATION_VARIABLE: text,

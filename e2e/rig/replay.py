@@ -18,12 +18,12 @@ from dgd_admission.admission.live import EVICTION, KV_ROUTER
 from dgd_admission.admission.objectives import DEFAULT_PERCENTILE, GraphClass, Objective, Objectives
 from dgd_admission.api.live_status import Thresholds
 from dgd_admission.api.names import Json
-from dgd_admission.clients.frontend import Frontends
-from dgd_admission.controller.shedder.graph import TICK_SECONDS, GraphShedder, Target
+from dgd_admission.clients.frontend import FrontendClient
+from dgd_admission.controller.shedder.graph import TICK_SECONDS, GraphShedder, TickInputs
 from dgd_admission.controller.shedder.link import Frontend
 from dgd_admission.shedding import figures, report, sizing
 from dgd_admission.shedding.ledger import Outcomes
-from dgd_admission.shedding.reading import Layout
+from dgd_admission.shedding.reading import PoolLayout
 from e2e.host.commands import HarnessError
 from e2e.rig.fixed import gate_variables
 from e2e.rig.graph import Env, RunningGraph
@@ -147,7 +147,7 @@ async def shedding(
     objectives = Objectives(
         Objective(rig.objective.ttft, rig.objective.itl), {}, classes, percentile
     )
-    target = Target(
+    target = TickInputs(
         objectives,
         tuple(
             Frontend(
@@ -158,7 +158,7 @@ async def shedding(
             )
             for url, admin in itertools.zip_longest(urls, guards)
         ),
-        Layout(sum(pool.replicas for pool in rig.pools) - prefill, prefill),
+        PoolLayout(sum(pool.replicas for pool in rig.pools) - prefill, prefill),
         by_header=bool(guards),
     )
 
@@ -173,7 +173,10 @@ async def shedding(
             if failures := [h.failure for h in shedder.health.values() if h.failure]:
                 raise HarnessError(f"the law fails with {failures[0]}")
             if state := shedder.states.get(model):
-                health, claims = shedder.health[model], report.claims_of(model, objectives, state)
+                health, claims = (
+                    shedder.health[model],
+                    report.class_states_of(model, objectives, state),
+                )
                 status = figures.model_of(model, state, health, claims)
                 latest = (ledger.latest for ledger in health.ledgers.values())
                 counted = functools.reduce(Outcomes.plus, latest)._asdict()
@@ -188,7 +191,7 @@ async def shedding(
                 journal.append({"at": now - began, **notes, **status.model_dump(exclude_none=True)})
             await asyncio.sleep(now + TICK_SECONDS - time.monotonic())
 
-    async with Frontends() as client, asyncio.TaskGroup() as tasks:
+    async with FrontendClient() as client, asyncio.TaskGroup() as tasks:
         running = tasks.create_task(loop(GraphShedder(client, record)))
         yield journal
         running.cancel()

@@ -3,7 +3,7 @@
 import pytest
 
 from dgd_admission.admission.findings import Finding
-from dgd_admission.admission.router_file import Rate, RouterFile, sized_ttft
+from dgd_admission.admission.router_file import MeasuredRate, RouterFile, sized_ttft
 from dgd_admission.admission.rules.sizes import Form, forms_of
 from dgd_admission.admission.sizes import policy_file, sizes_of
 from dgd_admission.graph.read import read_graph
@@ -89,20 +89,22 @@ def test_an_endless_objective_gives_numbers_that_the_router_can_read():
 def test_the_file_changes_with_the_objective_or_a_newer_rate_that_differs(
     ttft, rate, serial, expected
 ):
-    held = RouterFile.of(1, Rate(prefill_rate=5000, serial=2), by_header=False)
-    new = held.following(ttft, Rate(prefill_rate=rate, serial=serial), by_header=False)
+    held = RouterFile.of(1, MeasuredRate(prefill_rate=5000, serial=2), by_header=False)
+    new = held.following(ttft, MeasuredRate(prefill_rate=rate, serial=serial), by_header=False)
     assert (new.ttft, new.rate.prefill_rate) == expected
     assert new.text == policy_file(sizes_of(*expected), by_header=False)
 
 
 def test_the_header_form_needs_the_bytes_per_token_and_changes_with_them():
-    held = RouterFile.of(1, Rate(prefill_rate=5000), by_header=False)
+    held = RouterFile.of(1, MeasuredRate(prefill_rate=5000), by_header=False)
     assert held.following(1, None, by_header=True) is None
 
-    new = held.following(1, Rate(prefill_rate=5000, bytes_per_token=4, serial=1), by_header=True)
+    new = held.following(
+        1, MeasuredRate(prefill_rate=5000, bytes_per_token=4, serial=1), by_header=True
+    )
     assert new.text == policy_file(sizes_of(1, 5000), by_header=True)
     assert new.header_sizes == tuple(size.min_tokens for size in sizes_of(1, 5000))
 
-    wordier = Rate(prefill_rate=5000, bytes_per_token=7, serial=2)
+    wordier = MeasuredRate(prefill_rate=5000, bytes_per_token=7, serial=2)
     assert new.following(1, wordier, by_header=True).rate == wordier
     assert held.following(1, wordier, by_header=False) is held

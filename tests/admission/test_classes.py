@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from dgd_admission.admission.protection import is_protected
+from dgd_admission.admission.protection import is_nominally_protected
 from dgd_admission.admission.router_file import sized_ttft
 from dgd_admission.admission.served import served_models
 from dgd_admission.api.parse import parse_policy
@@ -221,7 +221,7 @@ def test_obstacles_count_for_a_latency_that_only_a_class_or_model_states(half, p
     def judged(*classes, **fields):
         written = wide("selector", tuning(*classes, **other, **fields))
         plan = plan_of(dgd(door("chat"), pool, serving("n")), written)
-        return [each.rule for each in plan.findings], is_protected(plan.pools[0], plan)
+        return [each.rule for each in plan.findings], is_nominally_protected(plan.pools[0], plan)
 
     assert judged(CHAT | {half: "1s"}) == judged(models={"m": {half: "1s"}}) == ([rule], False)
     assert judged(BATCH | {half: "1s"}) == judged(models={"n": {half: "1s"}}) == ([], True)
@@ -230,7 +230,7 @@ def test_obstacles_count_for_a_latency_that_only_a_class_or_model_states(half, p
 def test_a_pool_with_no_objective_is_not_protected():
     subject = graph(None, serving("m"), serving("n"))
     plan = plan_of(subject, live(ttft=None, models={"m": {"itl": "1s"}}))
-    assert [is_protected(pool, plan) for pool in plan.pools] == [True, False]
+    assert [is_nominally_protected(pool, plan) for pool in plan.pools] == [True, False]
 
 
 def ttfts(**models):

@@ -3,7 +3,7 @@
 import pytest
 
 from dgd_admission.admission.live import KV_ROUTER, POD_ADDRESS, admin_port, live_variables
-from dgd_admission.admission.protection import is_protected
+from dgd_admission.admission.protection import is_nominally_protected
 from dgd_admission.graph.read import read_graph
 from dgd_admission.injection.edit import inject, strip
 from tests.support.builders import as_v1alpha1, dgd, frontend, plan_of, policy, worker
@@ -124,7 +124,7 @@ def test_a_pool_is_protected_only_if_live_can_meet_both_latencies(
     front, pool, objective, protected
 ):
     plan = plan_of(dgd(front, pool), live(objective))
-    assert is_protected(plan.pools[0], plan) == protected
+    assert is_nominally_protected(plan.pools[0], plan) == protected
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 from dgd_admission.admission.live import ROUTER_VARIABLE, live_variables
-from dgd_admission.admission.protection import is_protected, unprotected_pools
+from dgd_admission.admission.protection import is_nominally_protected, unprotected_pools
 from dgd_admission.graph.read import read_graph
 from tests.support.builders import (
     as_v1alpha1,
@@ -69,7 +69,7 @@ def verdict(components, objective=BOTH, shape=dict, **options):
     plan = plan_of(shape(dgd(*components)), live(objective), FILES, **options)
     lost = {latency for each in plan.obstacles if each.reported for latency in each.latencies}
     rules = {finding.rule for finding in plan.findings}
-    return rules, lost, [is_protected(pool, plan) for pool in plan.pools]
+    return rules, lost, [is_nominally_protected(pool, plan) for pool in plan.pools]
 
 
 @shapes

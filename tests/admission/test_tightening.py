@@ -1,7 +1,7 @@
 import pytest
 
 from dgd_admission.admission.objectives import objectives_of
-from dgd_admission.admission.tightening import beyond_the_graph
+from dgd_admission.admission.tightening import tightening_warnings
 from dgd_admission.api.live_status import LiveModel
 from dgd_admission.api.policy import Tuning
 
@@ -18,7 +18,7 @@ def said(new, old=None, figures=BUSY):
         for each in (old, new)
     )
     model = LiveModel.model_validate({"name": "m", "kvThreshold": 1} | figures)
-    return [text.split(", so ")[0] for text in beyond_the_graph(before, after, [model])]
+    return [text.split(", so ")[0] for text in tightening_warnings(before, after, [model])]
 
 
 @pytest.mark.parametrize(

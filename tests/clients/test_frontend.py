@@ -6,13 +6,13 @@ import trustme
 from aiohttp import web
 
 from dgd_admission.clients.frontend import (
+    FrontendClient,
     FrontendError,
-    Frontends,
     known_workers,
     root_url,
 )
 from dgd_admission.clients.metrics_page import parse_metrics
-from dgd_admission.shedding.reading import Series
+from dgd_admission.shedding.reading import MetricSeries
 from tests.support.frontend import MockFrontend
 
 
@@ -37,7 +37,7 @@ def test_labels_are_read_as_prometheus_reads_them():
         b'dynamo_frontend_other{model="m"} 1\n'
     )
     assert parse_metrics(page, ("queued",)) == [
-        Series("queued_requests", {"model": 'a "b", c} 7'}, 3)
+        MetricSeries("queued_requests", {"model": 'a "b", c} 7'}, 3)
     ]
 
 
@@ -72,7 +72,7 @@ async def test_an_older_frontend_names_its_workers_in_its_health(mock):
 )
 async def test_an_unusable_reply_raises_a_frontend_error(mock, reply):
     answering(mock, metrics=reply, busy_threshold=reply)
-    async with Frontends() as client:
+    async with FrontendClient() as client:
         with pytest.raises(FrontendError):
             await client.metrics(mock.url, ("queued",))
         with pytest.raises(FrontendError):
@@ -81,7 +81,7 @@ async def test_an_unusable_reply_raises_a_frontend_error(mock, reply):
 
 async def test_outside_the_cluster_no_pod_address_is_dialled(monkeypatch):
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
-    async with Frontends() as client:
+    async with FrontendClient() as client:
         monkeypatch.setattr(client._session, "_request", lambda *_, **__: pytest.fail("dialled"))
         with pytest.raises(FrontendError, match="outside the cluster"):
             await client.thresholds(root_url("192.0.2.1", 8000))
@@ -94,5 +94,5 @@ async def test_a_worker_reports_how_many_requests_it_runs(monkeypatch, gated, ru
         'dynamo_component_inflight_requests{dynamo_endpoint="generate"} 5\n'
         'dynamo_component_inflight_requests{dynamo_endpoint="load_metrics"} 1\n'
     )
-    monkeypatch.setattr(Frontends, "_request", AsyncMock(return_value=page.encode()))
-    assert await Frontends().running(root_url("127.0.0.1", 9090)) == running
+    monkeypatch.setattr(FrontendClient, "_request", AsyncMock(return_value=page.encode()))
+    assert await FrontendClient().running(root_url("127.0.0.1", 9090)) == running

@@ -3,7 +3,7 @@
 import pytest
 
 from dgd_admission.admission.plan import make_plan
-from dgd_admission.admission.router_file import Rate, RouterFile
+from dgd_admission.admission.router_file import MeasuredRate, RouterFile
 from dgd_admission.api.names import LIMITS_MANAGER
 from dgd_admission.companion.conversion import with_owner, written_as_alpha
 from dgd_admission.graph.read import read_graph
@@ -66,7 +66,7 @@ def test_a_variable_from_a_field_of_the_pod_is_owned_with_its_source():
 
 def test_the_mount_and_the_variable_of_the_routers_file_are_owned_beside_the_users():
     graph = as_v1alpha1(dgd(frontend(env={"A": "1"}, **mounted("/files")), worker()))
-    file = RouterFile.of(1, Rate(prefill_rate=5000), by_header=False)
+    file = RouterFile.of(1, MeasuredRate(prefill_rate=5000), by_header=False)
     graph = write(graph, with_files({}, {"frontend": file}))
     main = MAIN | {"f:volumeMounts": {'k:{"mountPath":"/files"}': {}}}
     fields = {"f:frontend": {"f:extraPodSpec": {"f:mainContainer": main}}}

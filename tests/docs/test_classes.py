@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from dgd_admission.cli.main import main
-from dgd_admission.standalone.guard import Layout
+from dgd_admission.standalone.guard import GuardLayout
 from e2e.host.cache import REPOSITORY
 
 FOLDER = REPOSITORY / "manifests" / "classes"
@@ -48,5 +48,5 @@ def test_the_network_policy_covers_every_pod_and_lets_the_operator_in(workloads)
     for pod in pods:
         assert spec["podSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
     assert peers == {"from": [{"podSelector": spec["podSelector"]}]}
-    assert gateway["ports"] == [{"port": Layout.clients}]
-    assert {each["port"] for each in operator["ports"]} == declared | {Layout.admin}
+    assert gateway["ports"] == [{"port": GuardLayout.clients}]
+    assert {each["port"] for each in operator["ports"]} == declared | {GuardLayout.admin}

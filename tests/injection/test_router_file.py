@@ -2,7 +2,7 @@
 
 import pytest
 
-from dgd_admission.admission.router_file import Rate, RouterFile
+from dgd_admission.admission.router_file import MeasuredRate, RouterFile
 from dgd_admission.api.crds.conform import structural_problems
 from dgd_admission.api.names import ROUTER_POLICY_ANNOTATION
 from dgd_admission.companion.wanted import split
@@ -12,7 +12,7 @@ from dgd_admission.injection.edit import strip, write
 from dgd_admission.injection.record import files_of, read_record, with_files
 from tests.support.builders import as_v1alpha1, dgd, env_of, frontend, main_of, mounted, worker
 
-FILE = RouterFile.of(1, Rate(prefill_rate=5000), by_header=False)
+FILE = RouterFile.of(1, MeasuredRate(prefill_rate=5000), by_header=False)
 RECORD = with_files({}, {"frontend": FILE})
 
 

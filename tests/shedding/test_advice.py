@@ -7,7 +7,7 @@ import pytest
 from dgd_admission.admission.objectives import Objective
 from dgd_admission.api.live_status import BudgetAdvice, LiveModel, PromptSize
 from dgd_admission.cli.live.thresholds import models_table
-from dgd_admission.shedding.report import Situation, advice_of
+from dgd_admission.shedding.report import LoopSnapshot, advice_of
 from dgd_admission.shedding.setup import setup_of
 from e2e.rig.traffic import Traffic
 from tests.support.builders import dgd, frontend, plan_of, policy, worker
@@ -39,7 +39,7 @@ def setup(*pools):
     ids=["usual", "a large batch", "too large a batch", "no chunks", "two pools"],
 )
 def test_the_status_advises_only_a_budget_that_the_pool_takes(pools, advised):
-    situation = Situation({"m": stalled()}, {}, 1, False, stalled().at)
+    situation = LoopSnapshot({"m": stalled()}, {}, 1, False, stalled().at)
 
     (model,) = advice_of("chat", setup(*pools), situation).models
 

@@ -9,8 +9,8 @@ from dgd_admission.admission.objectives import Objective
 from dgd_admission.shedding import law
 from dgd_admission.shedding.choice import capacity_of
 from dgd_admission.shedding.floor import Floor
-from dgd_admission.shedding.law import State
-from dgd_admission.shedding.sample import Bookings, Latencies, Pool, Sample
+from dgd_admission.shedding.law import ControlState
+from dgd_admission.shedding.sample import Latencies, Pool, RouterLoad, Sample
 
 OBJECTIVE = Objective(ttft=1, itl=0.1)
 POOL = Pool(ranks=1, prefill_ranks=0, kv_tokens=100_000, sequences=256)
@@ -25,7 +25,7 @@ def second(requests, itl, refused=0, waiting=0, ttft=0.1, pool=POOL, answer=ANSW
         pool,
         active=requests * pool.ranks + waiting * bool(pool.prefill_ranks),
         waiting=waiting,
-        router_load=Bookings(requests * PROMPT / pool.kv_tokens, waiting * PROMPT),
+        router_load=RouterLoad(requests * PROMPT / pool.kv_tokens, waiting * PROMPT),
         offered=served + refused,
         refused=refused,
         ttft=Latencies(served, served * ttft),
@@ -38,7 +38,7 @@ def second(requests, itl, refused=0, waiting=0, ttft=0.1, pool=POOL, answer=ANSW
 
 
 def after(*samples, state=None, objective=OBJECTIVE):
-    state = state or State(at=0)
+    state = state or ControlState(at=0)
     for sample in samples:
         state = law.step(state, sample, objective, state.at + 1)
     return state
@@ -55,7 +55,7 @@ def overloaded(**options):
 def test_no_bound_disappears_at_once_while_requests_are_refused():
     before = after(*[second(20, 0.095, 10, waiting=4, ttft=0.6)] * 20, state=overloaded())
     # The estimate now shows that load costs nothing.
-    forgetful = replace(before, estimate=State().estimate)
+    forgetful = replace(before, estimate=ControlState().estimate)
     now = after(second(20, 0.095, refused=10), state=forgetful).choice
     assert now.allowed < 2 * before.choice.allowed
     assert now.timely < 2 * (before.choice.timely + PROMPT) < math.inf
@@ -187,7 +187,7 @@ def test_a_slow_gap_in_a_surge_lowers_the_capacity_unless_one_long_prefill_expla
 
 
 def test_the_waits_of_clients_that_gave_up_are_forgotten():
-    frozen = Sample(POOL, active=100, waiting=100, router_load=Bookings(0.5, 100_000))
+    frozen = Sample(POOL, active=100, waiting=100, router_load=RouterLoad(0.5, 100_000))
     low_load = second(20, 0.03, waiting=2, ttft=0.2)
     assert after(*idle(), *[frozen] * 40, *[low_load] * 60).thresholds.token_limit is None
 

@@ -8,7 +8,7 @@ import pytest
 from dgd_admission.admission.demand import desired_replicas
 from dgd_admission.admission.objectives import Objective
 from dgd_admission.shedding.demand import WINDOW_SECONDS, Demand, Work
-from dgd_admission.shedding.law import State
+from dgd_admission.shedding.law import ControlState
 from dgd_admission.shedding.traffic import Mean
 from e2e.rig.traffic import Traffic
 from tests.support.shedding.engine import LARGE_DENSE, MOCKER
@@ -35,7 +35,7 @@ def wanted(state, role, size=1):
 
 def autoscaled(engines, rates, **options):
     """For each period, the replicas by role and the share that was refused."""
-    sizes, state, log = dict.fromkeys(engines, 1), State(), []
+    sizes, state, log = dict.fromkeys(engines, 1), ControlState(), []
     for number, rate in enumerate(rates):
         world = World({role: [engines[role]] * size for role, size in sizes.items()}, **options)
         world.now = number * PERIOD

@@ -6,7 +6,7 @@ import pytest
 
 from dgd_admission.admission.objectives import Objective
 from dgd_admission.api.live_status import Thresholds
-from dgd_admission.shedding.sample import Bookings
+from dgd_admission.shedding.sample import RouterLoad
 from e2e.rig.traffic import Arrival, Traffic
 from tests.support.shedding.engine import LARGE_DENSE, MIXTURE_OF_EXPERTS, MOCKER, SMALL_DENSE
 from tests.support.shedding.scenes import (
@@ -133,7 +133,7 @@ def test_a_small_cache_at_prefill_does_not_refuse_what_decode_has_room_for():
     assert tally(world, 50)["met"] >= 0.75 * tally(rerun(world, decode=22), 50)["met"]
 
 
-@pytest.mark.parametrize("left", [Bookings(0.3, 0), Bookings(0, 3000), Bookings(0.25, 3000)])
+@pytest.mark.parametrize("left", [RouterLoad(0.3, 0), RouterLoad(0, 3000), RouterLoad(0.25, 3000)])
 def test_the_router_load_of_a_dead_frontend_soon_stops_causing_refusals(left):
     world = one_rank()
     state = play(world, (20, LOW_LOAD), (30, BURST))

@@ -12,9 +12,9 @@ from dgd_admission.admission.objectives import Objective
 from dgd_admission.api.live_status import Learned, LiveModel
 from dgd_admission.shedding import law, memory
 from dgd_admission.shedding.figures import model_of
-from dgd_admission.shedding.health import Health
-from dgd_admission.shedding.law import State
-from dgd_admission.shedding.sample import Bookings, Latencies, Pool, Sample
+from dgd_admission.shedding.health import ModelHealth
+from dgd_admission.shedding.law import ControlState
+from dgd_admission.shedding.sample import Latencies, Pool, RouterLoad, Sample
 from e2e.rig.traffic import Traffic
 from tests.support.shedding.engine import LARGE_DENSE, MOCKER, ON_A_CPU, SMALL_DENSE
 from tests.support.shedding.scenes import (
@@ -160,7 +160,7 @@ def test_several_ranks_share_an_overload():
 
 
 def test_thresholds_that_are_not_enforced_are_not_wound_up():
-    world, state = one_rank(limits={"aggregated": 8}), State()
+    world, state = one_rank(limits={"aggregated": 8}), ControlState()
     world.offer(arrivals(BURST, 0, 100))
     for second in range(100):
         world.run_until(second)
@@ -180,7 +180,7 @@ def test_with_no_traffic_a_threshold_stays_for_the_next_burst():
 
 def test_the_floors_and_the_lengths_outlive_the_leader():
     state = play(one_rank(), (40, LOW_LOAD), (20, BURST))
-    stored = model_of("m", state, Health()).model_dump_json(by_alias=True)
+    stored = model_of("m", state, ModelHealth()).model_dump_json(by_alias=True)
     recalled = memory.recall(LiveModel.model_validate_json(stored)).estimate
     for half in ("decode", "prefill"):
         floor = getattr(state.estimate, half).floor.seconds
@@ -192,7 +192,7 @@ def test_the_floors_and_the_lengths_outlive_the_leader():
 @pytest.mark.parametrize("seed", range(3))
 def test_the_cost_model_of_release_7f6e618_keeps_the_threshold_under_overload(seed):
     world, overload = World({"aggregated": [MOCKER, MOCKER]}), Traffic(20, 256, 48, 0)
-    before = play(world, (20, CALM), (30, overload), seed=seed).thresholds.kv_share
+    before = play(world, (20, LOW_LOAD), (30, overload), seed=seed).thresholds.kv_share
     values = {"promptTokens": 256, "outputTokens": 48, "prefillRate": 2460, "margin": 0.95}
     learned = Learned(step_cost=(0.02, 0.0006, 0.048, 0.014, 1.15), values=values)
     stored = LiveModel(name="m", kv_threshold=before, offered=20, shed_share=0.6, learned=learned)
@@ -216,7 +216,7 @@ def test_the_cost_model_of_release_7f6e618_keeps_the_threshold_under_overload(se
 def test_unusable_stored_values_give_a_fresh_start(learned):
     learned = Learned.model_validate(learned)
     report = LiveModel(name="m", kv_threshold=0.2, offered=0, shed_share=0, learned=learned)
-    assert memory.recall(report) == State()
+    assert memory.recall(report) == ControlState()
 
 
 counts = st.sampled_from([0, 1, 3, 50, 1e6])
@@ -232,7 +232,7 @@ samples = st.builds(
         st.sampled_from([16, 1e6, math.inf]),
         st.sampled_from([1, 64, math.inf]),
     ),
-    router_load=st.none() | st.builds(Bookings, st.sampled_from([0, 0.3, 9]), counts),
+    router_load=st.none() | st.builds(RouterLoad, st.sampled_from([0, 0.3, 9]), counts),
     ttft=latencies,
     itl=latencies,
     last_gap=st.sampled_from([0, 5]),
@@ -245,10 +245,10 @@ objectives = st.sampled_from([OBJECTIVE, Objective(1, None), Objective(None, 0.1
 @settings(derandomize=True, deadline=None, max_examples=150)
 @given(st.lists(samples, min_size=4, max_size=12), objectives)
 def test_any_samples_give_thresholds_that_can_be_posted_and_stored(sequence, objective):
-    state = State()
+    state = ControlState()
     for second, sample in enumerate(sequence):
         state = law.step(state, sample, objective, second)
-        stored = model_of("m", state, Health(state.thresholds)).model_dump_json(by_alias=True)
+        stored = model_of("m", state, ModelHealth(state.thresholds)).model_dump_json(by_alias=True)
         assert LiveModel.model_validate_json(stored).kv_threshold == pytest.approx(
             state.thresholds.kv_share, rel=0.01
         )

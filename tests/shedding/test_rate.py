@@ -109,7 +109,7 @@ def test_first_requests_that_are_slow_but_on_time_do_not_lower_the_first_rate():
 def test_the_measurement_starts_again_once_all_of_its_workers_have_gone():
     world = one_rank(LARGE_DENSE)
     world.offer(arrivals(CHAT, 0, 200))
-    state, rates = law.State(), []
+    state, rates = law.ControlState(), []
     for until, workers in ((150, "ab"), (160, "bc"), (170, "cd")):
         while world.now < until:
             sample = replace(world.sample(), prefillers=frozenset(workers))
@@ -197,7 +197,7 @@ def test_a_pool_with_a_rate_and_no_gap_between_tokens_has_a_capacity():
 
 
 def test_demand_stays_finite_after_a_day_of_cached_prompts():
-    state = law.State(Estimate(rate=RateEstimate(recent=Sums(requests=300, tokens=1e-310))))
+    state = law.ControlState(Estimate(rate=RateEstimate(recent=Sums(requests=300, tokens=1e-310))))
     sample = Sample(Pool(1, 0, 100_000, 256), offered=1, sizes=(SizeCount(500, 1, 0),))
 
     for now in (1, 2):

@@ -6,14 +6,22 @@ from dataclasses import replace
 import pytest
 
 from dgd_admission.shedding.catalog import catalog_of
-from dgd_admission.shedding.reading import LAST_GAP, LAST_TTFT, TTFT, Layout, Pair, Series, read
-from dgd_admission.shedding.sampling import View, observe
+from dgd_admission.shedding.reading import (
+    LAST_GAP,
+    LAST_TTFT,
+    TTFT,
+    MetricSeries,
+    PoolLayout,
+    ScrapePair,
+    read,
+)
+from dgd_admission.shedding.sampling import GraphScrapes, observe
 
-AGGREGATED, DISAGGREGATED = Layout(), Layout(1, 1)
+AGGREGATED, DISAGGREGATED = PoolLayout(), PoolLayout(1, 1)
 
 
 def of(name="m", **values):
-    return [Series(series, {"model": name}, value) for series, value in values.items()]
+    return [MetricSeries(series, {"model": name}, value) for series, value in values.items()]
 
 
 def card(name="m", blocks=1000, sequences=64, ready=True):
@@ -22,7 +30,7 @@ def card(name="m", blocks=1000, sequences=64, ready=True):
 
 
 def gauge(name, worker, value, role="decode"):
-    return [Series(name, {"worker_id": worker, "dp_rank": "0", "worker_type": role}, value)]
+    return [MetricSeries(name, {"worker_id": worker, "dp_rank": "0", "worker_type": role}, value)]
 
 
 def tracked(worker, blocks, role="decode"):
@@ -31,18 +39,18 @@ def tracked(worker, blocks, role="decode"):
 
 def routed(worker, model="m", role="decode", state="available"):
     labels = {"model": model, "router_worker_id": worker, "worker_type": role, "state": state}
-    return [Series("router_worker_state", labels, 1)]
+    return [MetricSeries("router_worker_state", labels, 1)]
 
 
 def ended(error, count):
     labels = {"model": "m", "endpoint": "completions", "status": "error", "error_type": error}
-    return [Series("requests_total", labels, count)]
+    return [MetricSeries("requests_total", labels, count)]
 
 
 def sample(*pages, earlier=(), model="m", layout=AGGREGATED):
-    pairs = [Pair(read(earlier), read(page)) for page in pages]
+    pairs = [ScrapePair(read(earlier), read(page)) for page in pages]
     catalog = catalog_of([pair.later for pair in pairs], pairs)
-    return observe(model, View(pairs, catalog, layout)).sample
+    return observe(model, GraphScrapes(pairs, catalog, layout)).sample
 
 
 def test_counts_are_what_the_tick_gained():
@@ -71,7 +79,10 @@ def test_a_refusal_counts_once_whichever_series_has_it(rejections):
         of(inflight_requests=9, queued_requests=3, awaiting_first_token_requests=4),
         of(active_requests=9, awaiting_first_token_requests=3),
         of(active_requests=9)
-        + [Series("stage_requests", {"stage": s}, 1) for s in ("preprocess", "route", "dispatch")],
+        + [
+            MetricSeries("stage_requests", {"stage": s}, 1)
+            for s in ("preprocess", "route", "dispatch")
+        ],
     ],
 )
 def test_open_and_waiting_requests_come_from_the_gauges_that_a_release_has(gauges):
@@ -116,8 +127,11 @@ def test_before_1_7_first_tokens_show_which_model_a_worker_serves():
 
 def test_which_model_a_worker_serves_is_remembered():
     page = read(two_models("mn"))
-    learned = catalog_of([page], [Pair(read(()), page)]).owners
-    assert catalog_of([page], [Pair(page, page)], owners=learned).owners == {"1": {"m"}, "2": {"n"}}
+    learned = catalog_of([page], [ScrapePair(read(()), page)]).owners
+    assert catalog_of([page], [ScrapePair(page, page)], owners=learned).owners == {
+        "1": {"m"},
+        "2": {"n"},
+    }
 
 
 def test_a_lone_model_keeps_its_workers_when_another_model_joins():
@@ -131,7 +145,7 @@ def beside_prefill(blocks):
 
 @pytest.mark.parametrize("registered", [200, 2000])
 def test_beside_a_prefill_pool_the_sizes_are_decodes_own(registered):
-    layout = Layout(1, 1, decode_sequences=256, decode_kv_blocks=2000)
+    layout = PoolLayout(1, 1, decode_sequences=256, decode_kv_blocks=2000)
     found = sample(beside_prefill(registered), layout=layout)
     assert (found.pool.sequences, found.pool.kv_tokens) == (256, 32000)
     assert found.router_load.kv_share == 0.05
@@ -162,17 +176,21 @@ def test_the_latest_gap_of_a_frontend_that_has_gone_quiet_does_not_count():
             card() + tracked("1", 10) + gauge("worker_last_inter_token_latency_seconds", "1", gap)
         )
 
-    pairs = [Pair(page(0.15), page(0.15)), Pair(page(0.03), page(0.02))]
+    pairs = [ScrapePair(page(0.15), page(0.15)), ScrapePair(page(0.03), page(0.02))]
     catalog = catalog_of([pair.later for pair in pairs], pairs)
-    assert observe("m", View(pairs, catalog, AGGREGATED)).sample.last_gap == 0.02
+    assert observe("m", GraphScrapes(pairs, catalog, AGGREGATED)).sample.last_gap == 0.02
 
 
 def sized(tokens, offered, refused, role="decode", model="m"):
     labels = {"model": model, "policy_class": f"tokens-{tokens}", "worker_type": role}
     return [
-        Series("router_admission_received_total", labels, offered),
-        Series("router_queue_backpressure_total", labels | {"reason": "request_limit"}, refused),
-        Series("router_queue_backpressure_total", labels | {"reason": "cached_token_limit"}, 0),
+        MetricSeries("router_admission_received_total", labels, offered),
+        MetricSeries(
+            "router_queue_backpressure_total", labels | {"reason": "request_limit"}, refused
+        ),
+        MetricSeries(
+            "router_queue_backpressure_total", labels | {"reason": "cached_token_limit"}, 0
+        ),
     ]
 
 
@@ -213,10 +231,12 @@ def test_a_model_gets_the_part_of_the_guards_bytes_that_its_tokens_explain():
         return replace(read(card() + card("b") + tokens), body_bytes=body_bytes)
 
     def body_bytes(pair):
-        return observe("m", View([pair], catalog_of([pair.later]), AGGREGATED)).sample.body_bytes
+        return observe(
+            "m", GraphScrapes([pair], catalog_of([pair.later]), AGGREGATED)
+        ).sample.body_bytes
 
-    assert body_bytes(Pair(reading(1, 1600), reading(2, 3200))) == 1200
-    assert body_bytes(Pair(reading(1, None), reading(2, 3200))) is None
+    assert body_bytes(ScrapePair(reading(1, 1600), reading(2, 3200))) == 1200
+    assert body_bytes(ScrapePair(reading(1, None), reading(2, 3200))) is None
 
 
 def test_the_quickest_request_is_one_of_this_tick_with_its_own_prompt():

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 from yarl import URL
 
-from dgd_admission.admission.sizes import CLASS_HEADER, Size
-from dgd_admission.clients.frontend import Frontends, NoConnectionError
+from dgd_admission.admission.sizes import CLASS_HEADER, SizeBucket
+from dgd_admission.clients.frontend import FrontendClient, NoConnectionError
 from dgd_admission.standalone import guard, guard_scripts
 from dgd_admission.standalone.guard import Sizing
 from e2e.harness import spellings
@@ -16,7 +16,7 @@ from e2e.harness.metrics import total
 from e2e.rig.processes import answers
 from tests.support.guarded import Backend, guarded
 
-SIZING = Sizing((Size(0, 9), Size(100, 5), Size(10_000, 1)), 2.5)
+SIZING = Sizing((SizeBucket(0, 9), SizeBucket(100, 5), SizeBucket(10_000, 1)), 2.5)
 CHAT = "/v1/chat/completions"
 
 
@@ -69,7 +69,7 @@ async def test_without_its_frontend_it_sends_clients_elsewhere_and_is_not_ready(
         assert (await response.json())["code"] == response.status == 503
         assert "Retry-After" in response.headers
         assert response.headers["Connection"] == "close"
-        async with Frontends() as operator:
+        async with FrontendClient() as operator:
             with pytest.raises(NoConnectionError):
                 await operator.metrics(URL(pod.url("")), ())
         while (await pod.session.get(pod.admin(guard.READY_PATH))).ok:
@@ -111,7 +111,7 @@ async def test_it_counts_admitted_inference_of_a_known_size(sizing, counted):
             await (await pod.session.post(pod.url(path), data=body)).read()
         page = await answers(pod.admin(guard.METRICS_PATH))
         assert (total(page, guard.BYTES_COUNTER), total(page, guard.REQUESTS_COUNTER)) == counted
-        async with Frontends() as client:
+        async with FrontendClient() as client:
             assert await client.body_bytes(URL(pod.admin(""))) == counted[0]
             assert await client.body_bytes(URL(pod.url(""))) is None
         assert guard.BYTES_COUNTER not in await answers(pod.url(guard.METRICS_PATH))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from dgd_admission.admission.sizes import Size
+from dgd_admission.admission.sizes import SizeBucket
 from dgd_admission.standalone.guard import Sizing
 from dgd_admission.standalone.guard_image import GuardImage
 from dgd_admission.standalone.guard_layout import unguarded
@@ -106,7 +106,9 @@ def test_a_frontend_that_the_guard_could_break_stays_as_it_is(written, why):
 
 def test_sizes_reach_the_guard_and_replace_the_pods():
     plain = blueprint_of(frontend(env={"DYN_METADATA_HEADER": "X-Mine-"}))
-    sized, denser = (replace(plain, sizing=Sizing((Size(0, 9), Size(10, 1)), n)) for n in (4, 3))
+    sized, denser = (
+        replace(plain, sizing=Sizing((SizeBucket(0, 9), SizeBucket(10, 1)), n)) for n in (4, 3)
+    )
 
     assert "policy-class" not in configuration_of(plain)
     assert "x-mine-policy-class tokens-0 if { var(txn.bytes) -m int lt 40 }" in configuration_of(
@@ -118,7 +120,7 @@ def test_sizes_reach_the_guard_and_replace_the_pods():
 def test_a_dgds_own_overload_code_is_a_refusal_and_its_text_gets_into_no_rule():
     own = {"DYN_HTTP_OVERLOAD_STATUS_CODE": "420", "DYN_METADATA_HEADER": "a\nbind :1"}
     text = configuration_of(
-        replace(blueprint_of(frontend(env=own)), sizing=Sizing([Size(0, 1)], 4))
+        replace(blueprint_of(frontend(env=own)), sizing=Sizing([SizeBucket(0, 1)], 4))
     )
     assert "{ status 420 429 503 529 }" in text
     assert "bind :1" not in text

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import aiohttp
 from aiohttp import web
 
-from dgd_admission.standalone.guard import LOOPBACK, METRICS_PATH, Layout, configuration
+from dgd_admission.standalone.guard import LOOPBACK, METRICS_PATH, GuardLayout, configuration
 from e2e.host.commands import free_port
 from e2e.rig import guard
 from e2e.rig.processes import answers
@@ -65,7 +65,7 @@ class Backend:
 
 @dataclass
 class Guarded:
-    layout: Layout
+    layout: GuardLayout
     process: subprocess.Popen
     backend: Backend
     session: aiohttp.ClientSession

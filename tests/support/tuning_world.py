@@ -15,10 +15,10 @@ from datetime import UTC, datetime, timedelta
 
 from dgd_admission.api.names import TUNED_ANNOTATION
 from dgd_admission.api.tuning_status import TuningReason
-from dgd_admission.tuning.observation import Observation, PoolSample, Sample
-from dgd_admission.tuning.state import State
-from dgd_admission.tuning.steps import Situation, decide, require_settled
-from dgd_admission.tuning.subject import GateLimits, Objective, Subject, TunedPool
+from dgd_admission.tuning.observation import GraphObservation, PoolSample, WindowSample
+from dgd_admission.tuning.state import TunerState
+from dgd_admission.tuning.steps import StepInputs, decide, require_settled
+from dgd_admission.tuning.subject import GateLimits, Subject, TunedPool, TunerObjective
 
 WINDOW = 300
 EDGES = (0.047, 0.1, 0.22, 0.47, 1, 2.2, 4.7, 10, 22, 48, math.inf)
@@ -33,7 +33,7 @@ class World:
     per_request: float = 0.0008
     prefill: float = 0.15
     tokens: int = 60
-    objective: Objective = Objective(ttft=1.0, itl=0.04)  # noqa: RUF009
+    objective: TunerObjective = TunerObjective(ttft=1.0, itl=0.04)  # noqa: RUF009
     capacity: int = 256
 
     def run(self, gate, seed=0):
@@ -87,7 +87,7 @@ def _observation(done, gauges, offered, rejected):
         admitted=completed,
         in_pod=mean(running) + mean(queued),
     )
-    sample = Sample(
+    sample = WindowSample(
         offered=offered / WINDOW,
         completed=completed,
         rejected=rejected / WINDOW,
@@ -99,7 +99,7 @@ def _observation(done, gauges, offered, rejected):
         pools={"worker": pool},
     )
     scrapes = [list(group) for _, group in itertools.groupby(done, lambda r: r.end // 5)]
-    return Observation(
+    return GraphObservation(
         window=WINDOW,
         current=sample,
         earlier=(),
@@ -130,9 +130,9 @@ class Tuner:
             cooldown=self.cooldown,
             serving_since=self.now.timestamp() - WINDOW,
         )
-        situation = Situation(
+        situation = StepInputs(
             subject,
-            State.read(self.annotations, self.reported),
+            TunerState.read(self.annotations, self.reported),
             self.annotations.get(TUNED_ANNOTATION, ""),
             may_apply=True,
             policy_generation=self.generation,

@@ -13,7 +13,7 @@ from dgd_admission.cli.live.recommend import text_of
 from dgd_admission.tuning.advise import advise
 from dgd_admission.tuning.observation import PoolSample
 from dgd_admission.tuning.queueing.points import Point
-from dgd_admission.tuning.subject import GateLimits, Objective, TunedPool
+from dgd_admission.tuning.subject import GateLimits, TunedPool, TunerObjective
 from tests.support.tuning_world import World
 
 BASELINE = World(rate=5).run(GateLimits(64, 0))[1]
@@ -26,7 +26,7 @@ def advice_for(world, gate=None, known=(), **pool):
 
 def disaggregated(router_mode):
     """Twice the load that decode can take, with every limit wide open."""
-    world = World(objective=Objective(1.0, 0.1), capacity=64)
+    world = World(objective=TunerObjective(1.0, 0.1), capacity=64)
     prefill = TunedPool("prefill", ("pod",), 1, 1, GateLimits(64, 128), highest=64)
     subject = dataclasses.replace(
         world.subject(), prefill=prefill, router_mode=router_mode, migration_limit=3
@@ -122,7 +122,7 @@ def test_capacity_is_asked_for_in_replicas_and_not_in_gates():
 
 @pytest.mark.parametrize(
     ("objective", "field"),
-    [(Objective(1, 0.005), "tuning.itl"), (Objective(0.02, 1), "tuning.ttft")],
+    [(TunerObjective(1, 0.005), "tuning.itl"), (TunerObjective(0.02, 1), "tuning.ttft")],
 )
 def test_an_objective_that_a_lone_request_misses_is_infeasible(objective, field):
     advice = advice_for(World(rate=1, objective=objective))
@@ -150,7 +150,7 @@ def test_a_legacy_gate_is_never_given_a_queue_that_it_cannot_have():
     assert advice_for(World(), shortest_queue=2).gates["worker"].queue >= 2
 
 
-@pytest.mark.parametrize("objective", [Objective(2, math.inf), Objective(math.inf, 0.04)])
+@pytest.mark.parametrize("objective", [TunerObjective(2, math.inf), TunerObjective(math.inf, 0.04)])
 def test_either_ttft_or_itl_is_enough_for_advice(objective):
     world = World(objective=objective)
     assert world.run(advice_for(world).gates["worker"])[0] > 5
@@ -165,7 +165,7 @@ def test_with_migration_a_disaggregated_graph_sheds_at_prefill():
 def test_the_kv_router_is_suggested_where_the_back_off_costs_goodput():
     def hints(router_mode):
         subject, seen = disaggregated(router_mode)
-        subject = dataclasses.replace(subject, objective=Objective(0.25, 0.1))
+        subject = dataclasses.replace(subject, objective=TunerObjective(0.25, 0.1))
         return " ".join(advise(subject, seen, {}).report.hints)
 
     assert "--router-mode kv" in hints("round-robin")

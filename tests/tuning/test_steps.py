@@ -7,16 +7,16 @@ import pytest
 
 from dgd_admission.api.names import TUNED_ANNOTATION, TUNER_STATE_ANNOTATION
 from dgd_admission.api.tuning_status import TuningReason
-from dgd_admission.tuning.state import State, tuned_text
-from dgd_admission.tuning.steps import Situation, decide, require_settled
-from dgd_admission.tuning.subject import GateLimits, HoldError, Objective
+from dgd_admission.tuning.state import TunerState, tuned_text
+from dgd_admission.tuning.steps import StepInputs, decide, require_settled
+from dgd_admission.tuning.subject import GateLimits, SkipTuningError, TunerObjective
 from tests.support.tuning_world import START, WINDOW, Tuner, World
 
 WORLDS = {
     "chat": World(),
-    "steep": World(rate=8, per_request=0.004, objective=Objective(2, 0.06), capacity=128),
+    "steep": World(rate=8, per_request=0.004, objective=TunerObjective(2, 0.06), capacity=128),
     "flat": World(rate=30, base=0.03, per_request=0.0001, tokens=200, capacity=512),
-    "first token": World(rate=24, prefill=0.4, objective=Objective(1, 0.2)),
+    "first token": World(rate=24, prefill=0.4, objective=TunerObjective(1, 0.2)),
 }
 
 
@@ -73,7 +73,7 @@ def test_one_step_changes_a_limit_only_by_a_bounded_factor():
     low = started_at(GateLimits(4, 0), WORLDS["flat"])
     low.look()
     assert 4 < low.gate.request <= 12
-    high = Tuner(World(objective=Objective(1, 0.01)))
+    high = Tuner(World(objective=TunerObjective(1, 0.01)))
     high.look()
     assert high.gate.request >= 200 // 16
 
@@ -99,7 +99,7 @@ def test_no_step_rests_on_a_short_window():
 @pytest.mark.parametrize("may_apply", [False, True])
 def test_changing_traffic_gets_no_advice_and_no_figure(may_apply):
     seen = dataclasses.replace(World().run(GateLimits(256, 512))[1], drift=2.0)
-    decision = decide(Situation(World().subject(), State(), "", may_apply, 1, START), seen)
+    decision = decide(StepInputs(World().subject(), TunerState(), "", may_apply, 1, START), seen)
     report = decision.report
     assert (report.reason, decision.annotations) == (TuningReason.NOT_ENOUGH_DATA, {})
     assert (report.pools, report.observed, report.predicted) == ((), None, None)
@@ -133,23 +133,23 @@ def test_lost_replicas_are_not_blamed_on_the_step(replicas, undone):
         pool = dataclasses.replace(subject.generating, gate_count=replicas)
         subject = dataclasses.replace(subject, generating=pool)
         tuned = state.last_step.tuned if state.last_step else ""
-        return decide(Situation(subject, state, tuned, True, 1, START), seen)
+        return decide(StepInputs(subject, state, tuned, True, 1, START), seen)
 
     seen = World(rate=60).run(GateLimits(20, 0))[1]
     twice = {name: 2 * getattr(seen.current, name) for name in ("completed", "streams")}
     of_two = dataclasses.replace(seen, current=dataclasses.replace(seen.current, **twice))
-    step = look(State(), GateLimits(20, 0), 2, of_two)
+    step = look(TunerState(), GateLimits(20, 0), 2, of_two)
     assert step.report.reason == TuningReason.APPLIED
     tried = GateLimits(step.report.pools[0].request_limit, step.report.pools[0].queue_limit)
     of_one = World(rate=60).run(tried)[1]
-    check = look(State.read(step.annotations), tried, replicas, of_one)
+    check = look(TunerState.read(step.annotations), tried, replicas, of_one)
     assert (check.report.reason == TuningReason.UNDONE) == undone
 
 
 def test_a_step_is_not_undone_for_an_objective_that_came_after_it():
     tuner = started_at(GateLimits(12, 0))
     assert tuner.look().reason == TuningReason.APPLIED
-    tuner.world, tuner.generation = World(objective=Objective(1, 0.03)), 2
+    tuner.world, tuner.generation = World(objective=TunerObjective(1, 0.03)), 2
     assert tuner.look().reason == TuningReason.APPLIED
 
 
@@ -166,7 +166,7 @@ def test_the_tuner_stops_after_reverted_steps_until_the_policy_is_edited(wiped):
         assert tuner.look().reason == TuningReason.APPLIED
         for key in wiped:
             del tuner.annotations[key]
-    with pytest.raises(HoldError, match="GitOps") as skip:
+    with pytest.raises(SkipTuningError, match="GitOps") as skip:
         tuner.look()
     assert skip.value.reason == TuningReason.STEPS_REVERTED
     tuner.generation += 1
@@ -183,13 +183,13 @@ def test_the_cooldown_outlasts_the_loss_of_the_annotations():
 def test_pods_from_before_a_step_are_not_evaluated():
     tuner = Tuner(World())
     tuner.look()
-    state, tuned = State.read(tuner.annotations), tuner.annotations[TUNED_ANNOTATION]
-    with pytest.raises(HoldError, match="has not reached the pods"):
-        require_settled(Situation(World().subject(), state, tuned, True, 1, tuner.now))
+    state, tuned = TunerState.read(tuner.annotations), tuner.annotations[TUNED_ANNOTATION]
+    with pytest.raises(SkipTuningError, match="has not reached the pods"):
+        require_settled(StepInputs(World().subject(), state, tuned, True, 1, tuner.now))
 
 
 def test_recommending_writes_nothing():
-    situation = Situation(World().subject(), State(), "", False, 1, START)
+    situation = StepInputs(World().subject(), TunerState(), "", False, 1, START)
     decision = decide(situation, World().run(GateLimits(256, 512))[1])
     assert (decision.report.reason, decision.annotations) == (TuningReason.RECOMMENDED, {})
 
@@ -211,7 +211,7 @@ def test_limits_written_by_hand_stop_a_step_but_not_the_advice():
 def test_evidence_is_dropped_when_the_workers_change():
     tuner = Tuner(World())
     tuner.look()
-    state = State.read(tuner.annotations)
+    state = TunerState.read(tuner.annotations)
     assert state.valid_for(state.lengths, state.engines).points
     assert not state.valid_for(state.lengths, "another image").points
 
@@ -221,7 +221,7 @@ def test_evidence_is_dropped_when_the_workers_change():
     ["", "[]", "{", '{"points":{"worker":[[0,1,1]]}}', '{"lengths":[NaN,1]}', '{"steps":-1}'],
 )
 def test_a_damaged_state_is_started_afresh(text):
-    assert State.read({TUNER_STATE_ANNOTATION: text}) == State()
+    assert TunerState.read({TUNER_STATE_ANNOTATION: text}) == TunerState()
 
 
 def test_stored_points_that_coincide_do_no_harm():
@@ -243,13 +243,13 @@ def test_after_scaling_two_minutes_suffice_if_the_limits_have_run_for_a_whole_wi
     world, now = World(), START.timestamp()
     since = {"serving_since": now - 150, "revision_since": now - limits_for}
     subject = dataclasses.replace(world.subject(), cooldown=1800, **since)
-    situation = Situation(subject, State.read({}, None), "", True, 1, START)
+    situation = StepInputs(subject, TunerState.read({}, None), "", True, 1, START)
     seen = dataclasses.replace(world.run(subject.generating.gate)[1], window=120)
     assert decide(situation, seen).report.reason == reason
 
 
 def test_tuned_limits_stop_at_a_ceiling_and_the_tuner_then_rests():
-    tuner = Tuner(World(objective=Objective(30, 0.1)), highest=12, longest_queue=1)
+    tuner = Tuner(World(objective=TunerObjective(30, 0.1)), highest=12, longest_queue=1)
     tuner.settle()
     assert (tuner.gate, tuner.steps) == (GateLimits(12, 1), 1)
 

@@ -8,7 +8,7 @@ from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, TUNED_ANNOTATION
 from dgd_admission.api.parse import parse_policy
 from dgd_admission.api.tuning_status import TuningReason
 from dgd_admission.tuning.state import tuned_text
-from dgd_admission.tuning.subject import GateLimits, HoldError, Reported, subject_of
+from dgd_admission.tuning.subject import GateLimits, Reported, SkipTuningError, subject_of
 from tests.support.builders import (
     NIGHTLY,
     REQUEST,
@@ -77,7 +77,7 @@ def test_the_back_off_is_that_of_the_prefill_pools_own_router(frontends, prefill
 
 def test_a_terminating_pod_blocks_the_tuner():
     old = pod("worker", "old", deletionTimestamp="1970-01-01T00:09:00Z")
-    with pytest.raises(HoldError, match="worker-old") as skip:
+    with pytest.raises(SkipTuningError, match="worker-old") as skip:
         subject(frontend(), worker(), pods=[pod("frontend"), pod("worker"), old])
     assert skip.value.reason == TuningReason.ROLLOUT_IN_PROGRESS
 
@@ -92,7 +92,7 @@ def test_a_terminating_pod_blocks_the_tuner():
     ],
 )
 def test_a_graph_that_cannot_be_tuned_gets_the_reason(components, cause):
-    with pytest.raises(HoldError, match=cause) as skip:
+    with pytest.raises(SkipTuningError, match=cause) as skip:
         subject(*components)
     assert skip.value.reason == TuningReason.NOT_TUNABLE
 

@@ -10,7 +10,7 @@ from dgd_admission.admission.rules.sizes import Form, awaits_rollout, forms_of
 
 
 @dataclass(frozen=True)
-class Frontends:
+class FrontendFiles:
     """What the operating mode knows of a graph's frontends, beyond the DGD and its policies."""
 
     measured: StoredRate | None
@@ -24,7 +24,10 @@ class Frontends:
 
 
 def sized(
-    plan: Plan, state: Frontends, frozen: Set[str] = frozenset(), restarting: Set[str] = frozenset()
+    plan: Plan,
+    state: FrontendFiles,
+    frozen: Set[str] = frozenset(),
+    restarting: Set[str] = frozenset(),
 ) -> Plan:
     """Returns the plan with a router policy file for each frontend that should have one.
 
@@ -63,7 +66,7 @@ def sized(
     return plan.with_sizes(BySize(files, by_header, tuple(awaited), announced, tuple(findings)))
 
 
-def foreseen(plan: Plan) -> Iterator[str]:
+def later_rollout_warnings(plan: Plan) -> Iterator[str]:
     """Yields a warning about the rollout that a measurement will cause later."""
     if names := ", ".join(plan.by_size.awaited):
         yield (

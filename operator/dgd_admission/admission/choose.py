@@ -63,12 +63,12 @@ def rank_policies(graph: Graph, policies: Iterable[Policy]) -> Ranked:
         # A policy that is not stored yet has no timestamp, and will be the youngest.
         created = policy.metadata.creation_timestamp
         age = created is None, created or "", policy.metadata.name
-        return not names.isdisjoint(stands_in), reach(policy), bool(stands_in), *age
+        return not names.isdisjoint(stands_in), scope_rank(policy), bool(stands_in), *age
 
     return tuple(sorted(applying, key=rank))
 
 
-def reach(policy: Policy) -> int:
+def scope_rank(policy: Policy) -> int:
     """Returns 0 for a policy that names its graph, 1 for a selector, and 2 for a cluster policy.
 
     A narrower policy is meant to override a wider policy. Two of equal scope are in conflict.
@@ -95,14 +95,14 @@ def limits_policy(
 ) -> Policy | None:
     """Returns the policy that sets a pool's limits. An empty entry in `components` counts."""
     for policy in policies:
-        if policy.audits and str(policy.ref) in givers_of(graph, pool.name):
+        if policy.audits and str(policy.ref) in limit_sources_of(graph, pool.name):
             return policy
         if (preview or not policy.audits) and _sets_limits(policy, pool):
             return policy
     return next((policy for policy in policies if _sets_limits(policy, pool)), None)
 
 
-def givers_of(graph: Graph, pool: str) -> tuple[str, ...]:
+def limit_sources_of(graph: Graph, pool: str) -> tuple[str, ...]:
     """Returns the policies that set a pool's limits. A new pool inherits from removed pools."""
     known = graph.enforced.pools
     if pool in known:
@@ -179,7 +179,7 @@ def overrides(graph: Graph, policies: Ranked, policy: Policy) -> list[Override]:
     ]
 
 
-def has_a_say(graph: Graph, policies: Ranked, policy: Policy) -> bool:
+def has_precedence(graph: Graph, policies: Ranked, policy: Policy) -> bool:
     """Whether the policy takes precedence for any setting, or sets a ceiling.
 
     The first policy always does, because it decides the settings that no policy states.

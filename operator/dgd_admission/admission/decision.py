@@ -13,7 +13,7 @@ from dgd_admission.api.policy import Policy
 from dgd_admission.api.reasons import Readiness, ReadyReason
 
 
-class Hold(Enum):
+class Deferral(Enum):
     """What the reconciler defers for now."""
 
     NOTHING = auto()
@@ -24,10 +24,10 @@ class Hold(Enum):
 
 
 WAITING = {
-    Hold.LIMITS: Readiness(
+    Deferral.LIMITS: Readiness(
         ReadyReason.WAITING_FOR_TURN, "other DGDs take the policy's change first"
     ),
-    Hold.RESTARTS: Readiness(
+    Deferral.RESTARTS: Readiness(
         ReadyReason.WAITING_FOR_CHANGES,
         "no pod is started for a moment, so that changes which belong together make one rollout",
     ),

@@ -3,7 +3,7 @@
 from collections.abc import Set
 
 from dgd_admission.admission.ceilings import recorded_ceilings
-from dgd_admission.admission.choose import givers_of, limits_policy
+from dgd_admission.admission.choose import limit_sources_of, limits_policy
 from dgd_admission.admission.objectives import Latency
 from dgd_admission.admission.plan import Plan
 from dgd_admission.admission.served import objective_of
@@ -19,7 +19,7 @@ def enforced_after(plan: Plan, effective: Plan, lagging: Set[str], was_live: boo
     # A conversion between API versions reorders the components, which is no cause for a write.
     for pool in sorted(plan.pools, key=lambda pool: pool.component.name):
         name = pool.component.name
-        sources = givers_of(plan.graph, name) if pool.audited or name in lagging else ()
+        sources = limit_sources_of(plan.graph, name) if pool.audited or name in lagging else ()
         gives = pool.wanted or limits_policy(plan.graph, plan.policies, pool.component)
         if pool.policy and gives and not pool.audited:
             sources = tuple(dict.fromkeys((str(pool.policy.ref), *sources)))

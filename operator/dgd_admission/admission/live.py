@@ -51,7 +51,7 @@ LIVE_VARIABLES = DEFERRABLE_VARIABLES | KV_ROUTER.keys() | {POLICY_FILE_VARIABLE
 
 def live_variables(graph: Graph) -> dict[str, dict[str, str]]:
     """Returns, by frontend, the variables that `Live` adds to its environment."""
-    routers, found = given_routers(graph), {}
+    routers, found = effective_routers(graph), {}
     graph = graph.bare or graph  # A change to a ConfigMap must restart no frontend.
     for frontend in frontends_of(graph):
         wanted = _admin_variables(frontend) if not behind_epp(graph) else {}
@@ -106,7 +106,7 @@ def _cache_variables(graph: Graph, frontend: Component) -> dict[str, str]:
     return {} if frontend.sets_index else EVICTION
 
 
-def given_routers(graph: Graph) -> dict[str, str]:
+def effective_routers(graph: Graph) -> dict[str, str]:
     """Returns the router that `Live` sets in each frontend that does not choose its own.
 
     Frontends for which the kv router would drop a model of their own DGD are left out. Beside a
@@ -121,12 +121,12 @@ def given_routers(graph: Graph) -> dict[str, str]:
 
 def routable(graph: Graph) -> frozenset[str]:
     """The frontends that get the kv router."""
-    return frozenset(name for name, router in given_routers(graph).items() if router == KV)
+    return frozenset(name for name, router in effective_routers(graph).items() if router == KV)
 
 
 def withheld(graph: Graph) -> frozenset[str]:
     """Returns the frontends that get no kv router only because there is, or was, a neighbour."""
-    return frozenset(name for name, router in given_routers(graph).items() if router != KV)
+    return frozenset(name for name, router in effective_routers(graph).items() if router != KV)
 
 
 def formerly_routable(graph: Graph) -> frozenset[str]:

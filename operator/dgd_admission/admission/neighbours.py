@@ -69,7 +69,7 @@ def cause_and_fix(neighbour: Neighbour) -> str:
     )
 
 
-class Found(tuple[Neighbour, ...]):
+class VisibleNeighbours(tuple[Neighbour, ...]):
     """A graph's first neighbour without a router of its own, and its first with such a router."""
 
     def beside(self, graph: Graph) -> Graph:
@@ -82,7 +82,7 @@ class Found(tuple[Neighbour, ...]):
         return replace(graph, neighbour=neighbour)
 
 
-NOBODY = Found()
+NO_NEIGHBOURS = VisibleNeighbours()
 
 
 class Neighbourhood:
@@ -97,10 +97,10 @@ class Neighbourhood:
     def remove(self, neighbour: Neighbour) -> None:
         del self._sorted[bisect_left(self._sorted, neighbour)]
 
-    def found_by(self, namespace: str, graph: str, prefix: str) -> Found:
+    def found_by(self, namespace: str, graph: str, prefix: str) -> VisibleNeighbours:
         runs = (self._under(Neighbour(namespace, own, prefix, "", "")) for own in (False, True))
         firsts = (next((each for each in run if each.graph != graph), None) for run in runs)
-        return Found(filter(None, firsts))
+        return VisibleNeighbours(filter(None, firsts))
 
     def _under(self, start: Neighbour) -> Iterator[Neighbour]:
         for index in range(bisect_left(self._sorted, start), len(self._sorted)):
@@ -110,5 +110,5 @@ class Neighbourhood:
             yield each
 
 
-def keeping_routers(graph: Graph, routers: Mapping[str, str]) -> Graph:
+def with_current_routers(graph: Graph, routers: Mapping[str, str]) -> Graph:
     return graph if routers == graph.pinned_routers else replace(graph, pinned_routers=routers)

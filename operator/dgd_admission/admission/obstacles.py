@@ -36,7 +36,7 @@ from dgd_admission.engines import Backend, Role
 from dgd_admission.engines.dynamo import DIRECT, KV
 from dgd_admission.engines.kv_cache import PUBLISH_BOTH, PUBLISH_EVENTS, PUBLISH_METRICS
 from dgd_admission.engines.settings import is_on
-from dgd_admission.engines.thresholds import Bookings
+from dgd_admission.engines.thresholds import LoadTracking
 from dgd_admission.engines.values import Setting
 from dgd_admission.graph.model import Component, Graph, Pod
 
@@ -175,7 +175,7 @@ class _VersionedGraph:
         path = (*frontend.containers[0].path, "image")
         return warning(Rule.LIVE_ON_OLD_DYNAMO, message, frontend, path)
 
-    def load_settings(self, pool: Component, pod: Pod) -> list[tuple[Component, Bookings]]:
+    def load_settings(self, pool: Component, pod: Pod) -> list[tuple[Component, LoadTracking]]:
         """Returns the settings for router load. A worker's own router replaces the frontends'."""
         if own_router(pool, self.versions.get(pool.name)):
             return [(pool, pod.dynamo.load_tracking)]

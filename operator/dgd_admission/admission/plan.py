@@ -51,7 +51,7 @@ _RULES = (
     token_budget.budget_below_batch,
     token_budget.budget_below_prompt,
     token_budget.budget_splits_pages,
-    token_budget.budget_in_doubt,
+    token_budget.budget_may_be_too_low,
     engine.capacity_below_ranks,
     engine.flag_not_written,
     engine.flag_over_unread_settings,

@@ -12,14 +12,14 @@ from dgd_admission.api.names import Json
 from dgd_admission.api.tuning_status import TuningReason, TuningStatus
 
 
-def is_protected(pool: PoolPlan, plan: Plan) -> bool:
+def is_nominally_protected(pool: PoolPlan, plan: Plan) -> bool:
     """Whether the manifests give the pool a limit, even one of unknown value, or `Live`."""
     plan = plan.as_deployed
     pool = next(each for each in plan.pools if each.component.name == pool.component.name)
     return can_refuse(pool.limits) or live_can_shed(pool, plan)
 
 
-def is_protected_as_given(pool: PoolPlan, plan: Plan, reports: Mapping[Key, Json]) -> bool:
+def is_effectively_protected(pool: PoolPlan, plan: Plan, reports: Mapping[Key, Json]) -> bool:
     """Whether the running pods have a limit, or the policy's status shows that `Live` works.
 
     `plan` has the effective limits, and `reports` are the stored policies with their statuses.
@@ -43,7 +43,7 @@ def live_can_shed(pool: PoolPlan, plan: Plan) -> bool:
 def unprotected_pools(plan: Plan) -> Iterator[Finding]:
     for pool in plan.pools:
         worker = pool.component.worker
-        if worker and worker.serves_model and not is_protected(pool, plan):
+        if worker and worker.serves_model and not is_nominally_protected(pool, plan):
             message = f"it has neither a limit nor `tuning.mode: Live`: {_cause(pool, plan)}"
             if _is_live(plan):
                 message = (

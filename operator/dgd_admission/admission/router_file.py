@@ -21,14 +21,14 @@ _ABOUT_THE_SAME = 1.25
 """Two measurements within this factor are not worth a rollout."""
 
 
-class Rate(Stored):
+class MeasuredRate(Stored):
     prefill_rate: float = Field(gt=0, le=MAX_RATE)
     """The uncached prompt tokens that one rank prefills in a second."""
     bytes_per_token: float | None = Field(default=None, gt=0, le=MAX_RATE)
     serial: int = 0
     """Numbers a graph's measurements, so that an old copy of the DGD cannot restore an old rate."""
 
-    def supersedes(self, old: "Rate", by_header: bool) -> bool:
+    def supersedes(self, old: "MeasuredRate", by_header: bool) -> bool:
         pairs = [(self.prefill_rate, old.prefill_rate)]
         if by_header and self.bytes_per_token:
             if not old.bytes_per_token:
@@ -42,7 +42,7 @@ class Rate(Stored):
 class StoredRate(Stored):
     """The value of `PREFILL_RATE_ANNOTATION`."""
 
-    rate: Rate
+    rate: MeasuredRate
     uid: str
     """The uid of the DGD that was measured. A copy of the DGD may run on other GPUs."""
     workers: str
@@ -55,13 +55,13 @@ class RouterFile(Stored):
     """A file with its inputs. A release that derives other numbers then replaces no frontend."""
 
     ttft: float = Field(gt=0, le=_LONGEST_TTFT)
-    rate: Rate
+    rate: MeasuredRate
     text: str
     header_sizes: tuple[int, ...] = ()
     """If a header names a request's size, the shortest prompt of each size bucket."""
 
     @classmethod
-    def of(cls, ttft: float, rate: Rate, by_header: bool) -> Self | None:
+    def of(cls, ttft: float, rate: MeasuredRate, by_header: bool) -> Self | None:
         """Builds the file. None if it needs a header, and the bytes per token are not yet known."""
         if by_header and not rate.bytes_per_token:
             return None
@@ -69,7 +69,7 @@ class RouterFile(Stored):
         starts = tuple(size.min_tokens for size in sizes if by_header)
         return cls(ttft=ttft, rate=rate, text=policy_file(sizes, by_header), header_sizes=starts)
 
-    def following(self, ttft: float, measured: Rate | None, by_header: bool) -> Self | None:
+    def following(self, ttft: float, measured: MeasuredRate | None, by_header: bool) -> Self | None:
         """Returns a new file if the new inputs would change the pod, and otherwise this file."""
         rate = measured if measured and measured.supersedes(self.rate, by_header) else self.rate
         if (ttft, rate, by_header) == (self.ttft, self.rate, bool(self.header_sizes)):

@@ -26,7 +26,7 @@ _LONG_BACKLOG = 0.45
 _FAMILY = "all"
 
 
-class Size(NamedTuple):
+class SizeBucket(NamedTuple):
     min_tokens: int
     """The tokens of the shortest prompt in this bucket."""
     backlog: int
@@ -43,13 +43,13 @@ def min_tokens_of(name: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def sizes_of(ttft: float, prefill_rate: float) -> tuple[Size, ...]:
+def sizes_of(ttft: float, prefill_rate: float) -> tuple[SizeBucket, ...]:
     """Returns the buckets, shortest first. `prefill_rate` is one rank's tokens per second."""
     room = ttft * prefill_rate
-    sizes: dict[int, Size] = {}
+    sizes: dict[int, SizeBucket] = {}
     for start, end in pairwise((*_BOUNDS, _FULL)):
         share = min(max(_SHORT_BACKLOG - _STEEPNESS * end, _LONG_BACKLOG), _FULL - end)
-        size = Size(_rounded(start * room), _rounded(share * room))
+        size = SizeBucket(_rounded(start * room), _rounded(share * room))
         sizes.setdefault(size.min_tokens, size)
     return tuple(sizes.values())
 
@@ -58,7 +58,7 @@ def _rounded(tokens: float) -> int:
     return round(float(f"{tokens:.2g}"))
 
 
-def policy_file(sizes: Sequence[Size], by_header: bool) -> str:
+def policy_file(sizes: Sequence[SizeBucket], by_header: bool) -> str:
     """Returns the file as one line of JSON, which is also YAML."""
     classes: list[Json] = [
         {

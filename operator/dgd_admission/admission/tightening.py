@@ -6,7 +6,7 @@ from dgd_admission.admission.objectives import Objective, Objectives
 from dgd_admission.api.live_status import LiveModel, LiveTraffic
 
 
-def beyond_the_graph(old: Objectives, new: Objectives, models: Sequence[LiveModel]) -> list[str]:
+def tightening_warnings(old: Objectives, new: Objectives, models: Sequence[LiveModel]) -> list[str]:
     """Returns warnings that compare the new and the achieved value, by model or by class."""
     found = []
     for model in models:

@@ -28,9 +28,9 @@ GRAPH_LABEL = f"{GROUP}/graph"
 ROLE_LABEL = f"{GROUP}/role"
 REVISION_LABEL = f"{GROUP}/revision"
 
-HELD_LABEL = f"{GROUP}/held"
+DRAIN_LABEL = f"{GROUP}/held"
 """The drain label, in both modes. It keeps a worker in discovery while its pod is being deleted."""
-HELD_ANNOTATION = f"{GROUP}/held-at"
+DRAIN_MARKED_ANNOTATION = f"{GROUP}/held-at"
 """On a worker with the drain label, when it was last marked for draining."""
 
 # Pods carry these whichever operator made them.

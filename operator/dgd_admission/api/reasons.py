@@ -68,7 +68,7 @@ class Readiness(NamedTuple):
         return self._replace(message=f"{name}: {self.message}")
 
 
-def gravest(*states: Readiness) -> Readiness:
+def most_severe(*states: Readiness) -> Readiness:
     """Returns the most severe state, or the first of several that are equally severe."""
     return max(states, key=lambda state: state.reason.severity)
 

@@ -7,8 +7,8 @@ from yarl import URL
 
 from dgd_admission.api.live_status import Thresholds
 from dgd_admission.clients.frontend import (
+    FrontendClient,
     FrontendError,
-    Frontends,
     InvalidRequestError,
     NotFoundError,
 )
@@ -27,7 +27,7 @@ class AdminApi:
     """
 
     def __init__(
-        self, client: Frontends, clients: URL, separate: URL | None, patience: float | None
+        self, client: FrontendClient, clients: URL, separate: URL | None, patience: float | None
     ) -> None:
         self._client, self._clients, self._separate = client, clients, separate
         self._patience = patience

@@ -15,8 +15,8 @@ from yarl import URL
 
 from dgd_admission.api.live_status import Thresholds
 from dgd_admission.clients.metrics_page import PREFIX, parse_metrics
-from dgd_admission.shedding.reading import Series
-from dgd_admission.shedding.unresponsive import Answer
+from dgd_admission.shedding.reading import MetricSeries
+from dgd_admission.shedding.unresponsive import CheckResult
 from dgd_admission.standalone import guard
 
 MAX_REPLY_BYTES = 8 * 2**20
@@ -83,7 +83,7 @@ def _has_route(url: URL) -> bool:
     return in_cluster or ipaddress.ip_address(url.host or "").is_loopback
 
 
-class Frontends:
+class FrontendClient:
     """An HTTP client for frontends and workers. Connections stay open until its block ends."""
 
     async def __aenter__(self) -> Self:
@@ -103,7 +103,7 @@ class Frontends:
 
     async def metrics(
         self, root: URL, names: tuple[str, ...], prefix: bytes = PREFIX
-    ) -> list[Series]:
+    ) -> list[MetricSeries]:
         page = await self._request("GET", root / "metrics")
         try:
             return parse_metrics(page, names, prefix)
@@ -191,10 +191,10 @@ class Frontends:
         )
         return gated or handled if page else None
 
-    async def health(self, worker: URL) -> Answer:
+    async def health(self, worker: URL) -> CheckResult:
         """Probes a worker. Any HTTP status means alive, since only a running process replies."""
         if not _has_route(worker):
-            return Answer.UNREACHABLE
+            return CheckResult.UNREACHABLE
         try:
             async with self._session.get(
                 worker / "live",
@@ -203,11 +203,11 @@ class Frontends:
                 timeout=_HEALTH_TIMEOUT,
                 allow_redirects=False,
             ):
-                return Answer.IDLE
+                return CheckResult.IDLE
         except aiohttp.ClientError:
-            return Answer.UNREACHABLE
+            return CheckResult.UNREACHABLE
         except TimeoutError:
-            return Answer.NONE
+            return CheckResult.NONE
 
     async def _request(self, method: str, url: URL, body: bytes | None = None) -> bytes:
         if not _has_route(url):
@@ -238,7 +238,7 @@ class Frontends:
 async def known_workers(address: str, port: int, tls: bool = False) -> set[int]:
     """Returns the instance IDs of a frontend's workers, or an empty set if it is unreachable."""
     try:
-        async with Frontends() as frontends:
+        async with FrontendClient() as frontends:
             return await frontends.workers(root_url(address, port, tls))
     except FrontendError:
         return set()

@@ -11,13 +11,13 @@ from collections.abc import Mapping
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from dgd_admission.shedding.reading import Series
+from dgd_admission.shedding.reading import MetricSeries
 
 PREFIX = b"dynamo_frontend_"
 _ALWAYS_THERE = b"disconnected_clients gauge"
 
 
-def parse_metrics(page: bytes, names: tuple[str, ...], usual: bytes = PREFIX) -> list[Series]:
+def parse_metrics(page: bytes, names: tuple[str, ...], usual: bytes = PREFIX) -> list[MetricSeries]:
     """The series whose names start with one of `names` after the frontend's prefix."""
     prefix = usual
     if (end := page.find(_ALWAYS_THERE)) >= 0:  # DYN_METRICS_PREFIX changes the prefix.
@@ -28,7 +28,7 @@ def parse_metrics(page: bytes, names: tuple[str, ...], usual: bytes = PREFIX) ->
             head, _, text = line.rpartition(b" ")
             name, labels = _identity(head)
             if 0 <= (value := float(text)) < math.inf:
-                found.append(Series(name, labels, value))
+                found.append(MetricSeries(name, labels, value))
     return found
 
 

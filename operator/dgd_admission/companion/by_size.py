@@ -2,7 +2,7 @@
 
 from collections.abc import Set
 
-from dgd_admission.admission.by_size import Frontends, sized
+from dgd_admission.admission.by_size import FrontendFiles, sized
 from dgd_admission.admission.live import KV_ROUTER
 from dgd_admission.admission.plan import Plan
 from dgd_admission.admission.router_file import stored_rate
@@ -31,7 +31,7 @@ def with_sizes(
     entering = bool(plan.routed and live.isdisjoint(KV_ROUTER)) or not (live or inherited)
     announced = entering or any(entry.announced for entry in current.values())
     return sized(
-        plan, Frontends(stored_rate(dgd), files_of(current), announced), frozen, restarting
+        plan, FrontendFiles(stored_rate(dgd), files_of(current), announced), frozen, restarting
     )
 
 

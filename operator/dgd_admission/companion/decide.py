@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
-from dgd_admission.admission.by_size import foreseen
+from dgd_admission.admission.by_size import later_rollout_warnings
 from dgd_admission.admission.choose import Ranked
 from dgd_admission.admission.decision import (
     WAITING,
     Decision,
-    Hold,
+    Deferral,
     PodChange,
     Restart,
     first_finding,
@@ -18,12 +18,12 @@ from dgd_admission.admission.decision import (
 from dgd_admission.admission.dialects import GATE_VARIABLES
 from dgd_admission.admission.enforced import enforced_after
 from dgd_admission.admission.live import POLICY_FILE_VARIABLE
-from dgd_admission.admission.neighbours import keeping_routers
+from dgd_admission.admission.neighbours import with_current_routers
 from dgd_admission.admission.overrides import suspension
 from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.limits import GATE_LIMITS, UNSET, Limit, Limits
 from dgd_admission.api.names import Json
-from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
+from dgd_admission.api.reasons import Readiness, ReadyReason, most_severe
 from dgd_admission.companion import nvidia
 from dgd_admission.companion.buckets import without_buckets
 from dgd_admission.companion.by_size import UNGUARDED, with_sizes
@@ -101,11 +101,11 @@ def decide_injection(
 
 
 def decide(
-    dgd: StoredDgd, policies: Ranked, observed: ObservedState, deferral: Hold = Hold.NOTHING
+    dgd: StoredDgd, policies: Ranked, observed: ObservedState, deferral: Deferral = Deferral.NOTHING
 ) -> CompanionDecision:
     base, current = split(dgd.stored)
     current, inherited = without_buckets(current), observed.inherited_live
-    graph = keeping_routers(dgd.graph, routers_in(current))
+    graph = with_current_routers(dgd.graph, routers_in(current))
     wanted = with_sizes(base, make_plan(graph, policies), current, inherited)
     wanted = replace(wanted, legacy_routers=legacy_routers(wanted, current))
     enforced, record = decide_injection(base, wanted, current, inherited)
@@ -154,11 +154,11 @@ def decide(
         wanted=wanted,
         effective=effective,
         enforced=enforced_after(wanted, effective, lagging, bool(live_frontends(current))),
-        readiness=gravest(Readiness(ReadyReason.APPLIED, "the DGD has its limits"), *states),
+        readiness=most_severe(Readiness(ReadyReason.APPLIED, "the DGD has its limits"), *states),
         findings=enforced.findings,
         restarts=restarts,
         risks=risks,
-        foreseen=[f"{text}: {UNGUARDED}" for text in foreseen(wanted)],
+        foreseen=[f"{text}: {UNGUARDED}" for text in later_rollout_warnings(wanted)],
         lost=_lost(observed.previous or dgd.stored, wanted, had, coming),
         changing=changing if due else {},
         goal=(revision_of(record), blocked is None),
@@ -181,7 +181,7 @@ def _written(base: Json, record: Injected, current: Injected) -> frozenset[Item]
     return items if items == items_of(current) else items_of(read_record(write(base, record)))
 
 
-def _waiting(rollout: nvidia.NvidiaRollout, deferral: Hold) -> Readiness | None:
+def _waiting(rollout: nvidia.NvidiaRollout, deferral: Deferral) -> Readiness | None:
     if rollout.rolling:
         message = f"{rollout.message}, and a write now could delete serving workers"
         return Readiness(ReadyReason.WAITING_FOR_ROLLOUT, message)

@@ -15,8 +15,8 @@ from dgd_admission.admission.live import (
     KV_ROUTER,
     POLICY_FILE_VARIABLE,
     ROUTER_VARIABLE,
+    effective_routers,
     formerly_routable,
-    given_routers,
     live_variables,
 )
 from dgd_admission.admission.plan import Plan
@@ -67,7 +67,7 @@ def routers_in(current: Injected) -> dict[str, str]:
 
 def rerouted(current: Injected, graph: Graph) -> Injected:
     """Updates the router of each frontend for which `Live` now chooses another one."""
-    chosen = given_routers(graph)
+    chosen = effective_routers(graph)
     stale = {key for key, has in routers_in(current).items() if chosen.get(key, has) != has}
     if not stale:
         return current

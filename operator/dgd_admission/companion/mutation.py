@@ -9,8 +9,12 @@ from collections.abc import Callable, Mapping
 
 from dgd_admission.admission.choose import Ranked
 from dgd_admission.admission.enforced import enforced_after
-from dgd_admission.admission.live import formerly_routable, given_routers
-from dgd_admission.admission.neighbours import NOBODY, Found, keeping_routers
+from dgd_admission.admission.live import effective_routers, formerly_routable
+from dgd_admission.admission.neighbours import (
+    NO_NEIGHBOURS,
+    VisibleNeighbours,
+    with_current_routers,
+)
 from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.meta import annotations_of
 from dgd_admission.api.names import (
@@ -63,7 +67,7 @@ def mutated(
     policies: Ranked | Policy | None,
     writer: str | None = None,
     config_maps: ConfigMaps | None = None,
-    found: Found = NOBODY,
+    found: VisibleNeighbours = NO_NEIGHBOURS,
 ) -> Json:
     """Returns the DGD to store. `old` is None on creation, and `writer` is the field manager."""
     stored, carried = read_record(old) if old else {}, read_record(new)
@@ -76,7 +80,7 @@ def mutated(
 
     def plan_of(base: Json, routers: Mapping[str, str]) -> Plan:
         graph = found.beside(read_graph(base, config_maps))
-        return make_plan(keeping_routers(graph, routers), policies)
+        return make_plan(with_current_routers(graph, routers), policies)
 
     if old is None:
         return _created(new, plan_of)
@@ -102,14 +106,14 @@ def mutated(
     edited = edited_frontends(old_base, old_graph, base, graph)
     # Only a frontend that is replaced anyway follows the DGDs that have come and gone.
     routers = {name: router for name, router in routers.items() if name not in edited}
-    graph = keeping_routers(graph, routers)
+    graph = with_current_routers(graph, routers)
     current = rerouted(current, graph)
     if edited or files_of(current):
         plan = make_plan(graph, policies)
         current = refitted(old, plan, renewed(current, plan, edited), edited)
     # The kv router would beat a router that the DGD now imports, or drop a model that takes text.
     legacy = (formerly_routable(graph) & formerly_routable(old_graph)) - edited
-    current = without_routers(current, but=given_routers(graph).keys() | legacy)
+    current = without_routers(current, but=effective_routers(graph).keys() | legacy)
     drifts = may_drift(old_base) or may_drift(base)
     if _engines(base, graph, drifts) != _engines(old_base, old_graph, drifts):
         plan = plan_of(base, routers)

@@ -15,7 +15,7 @@ from dgd_admission.clients.kube.api import Api, ApiError, NotLeaderError, connec
 from dgd_admission.clients.kube.kinds import DGD, POD
 from dgd_admission.controller.cache import watches
 from dgd_admission.controller.cache.store import Cache
-from dgd_admission.controller.context import Context, Mode
+from dgd_admission.controller.context import Context, ModeStrategy
 from dgd_admission.controller.reconcile import triggers
 from dgd_admission.controller.reconcile.companion import Companion
 from dgd_admission.controller.reconcile.drains import Drains
@@ -24,7 +24,7 @@ from dgd_admission.controller.reconcile.metrics import POOLS
 from dgd_admission.controller.reconcile.policy import reconcile_policy
 from dgd_admission.controller.reconcile.standalone.sync import Standalone
 from dgd_admission.controller.runtime import metrics, modes, server
-from dgd_admission.controller.runtime.health import Health
+from dgd_admission.controller.runtime.health import LoopHealth
 from dgd_admission.controller.runtime.lease import Election
 from dgd_admission.controller.runtime.queue import WorkQueue
 from dgd_admission.controller.runtime.settings import OperatingMode, Settings, SetupError
@@ -41,7 +41,10 @@ LeaderTask = Callable[[Context], Coroutine[Any, Any, None]]
 DRAIN_SECONDS = 5
 """After SIGTERM the Service still sends requests here for a moment."""
 _RETRY_SECONDS = 5
-MODES: dict[OperatingMode, Mode] = {Standalone.name: Standalone(), Companion.name: Companion()}
+MODES: dict[OperatingMode, ModeStrategy] = {
+    Standalone.name: Standalone(),
+    Companion.name: Companion(),
+}
 
 
 async def upgrade_crds(ctx: Context) -> None:
@@ -64,7 +67,7 @@ async def run(settings: Settings) -> None:
 
 class Operator:
     def __init__(self, api: Api, settings: Settings) -> None:
-        self.health = health = Health()
+        self.health = health = LoopHealth()
         self.election = Election(api, Key(settings.namespace, settings.name), health)
         self.graphs = WorkQueue("graphs", health, workers=8)
         # Every reconcile of a graph enqueues its policies, which are costly with many graphs.
@@ -85,7 +88,7 @@ class Operator:
         self._install_crds = partial(modes.install, api, settings.mode)
         self.certificates = Certificates(api, settings, self.ctx.now)
         self.crd = modes.CrdWatch(api)
-        self._leading_in: modes.View | None = None
+        self._leading_in: modes.CrdView | None = None
         self.synced = asyncio.Event()
         self.webhooks = Webhooks(self.ctx, self.synced, api)
         POOLS.results = lambda: self.ctx.results
@@ -167,7 +170,7 @@ class Operator:
             )
             await race(watching, self._until_change(view))
 
-    async def _until_change(self, view: modes.View) -> None:
+    async def _until_change(self, view: modes.CrdView) -> None:
         await self.crd.change_from(view)
         self.synced.clear()
 

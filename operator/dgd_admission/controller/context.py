@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 
 from dgd_admission.admission.choose import Ranked
 from dgd_admission.admission.decision import Decision
-from dgd_admission.admission.neighbours import Found, Neighbourhood, dynamo_namespace
+from dgd_admission.admission.neighbours import Neighbourhood, VisibleNeighbours, dynamo_namespace
 from dgd_admission.api.meta import Key, key_of, timestamp
 from dgd_admission.api.names import MANAGER, Json
 from dgd_admission.clients.kube.api import Api
@@ -18,8 +18,8 @@ from dgd_admission.clients.kube.kinds import DGD, EVENT
 from dgd_admission.controller.cache.config_maps import ConfigMapCache
 from dgd_admission.controller.cache.store import Cache
 from dgd_admission.controller.memory.results import GraphResult, Results
+from dgd_admission.controller.memory.rollout_slots import RolloutSlots
 from dgd_admission.controller.memory.timers import GraphMemory
-from dgd_admission.controller.memory.turns import Turns
 from dgd_admission.controller.runtime.settings import OperatingMode, Settings
 from dgd_admission.graph.model import Graph
 from dgd_admission.injection.stored import StoredDgd
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 _MAX_EVENT_MESSAGE = 1024
 
 
-class Mode(Protocol):
+class ModeStrategy(Protocol):
     """All that differs between standalone and companion mode."""
 
     name: OperatingMode
@@ -61,7 +61,7 @@ class Context:
     api: Api
     cache: Cache
     settings: Settings
-    mode: Mode
+    mode: ModeStrategy
     """The mode is chosen anew when another DGD CRD replaces ours."""
     enqueue_graph: Callable[[Key], None]
     enqueue_policy: Callable[[Key], None]
@@ -71,11 +71,11 @@ class Context:
     """For timers, which must not run out because somebody sets the clock."""
     results: Results = field(default_factory=Results)
     config_maps: ConfigMapCache = field(default_factory=ConfigMapCache)
-    turns: Turns = field(init=False)
+    turns: RolloutSlots = field(init=False)
     _memories: dict[Key, GraphMemory] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.turns = Turns(self.enqueue_graph)
+        self.turns = RolloutSlots(self.enqueue_graph)
 
     def memory(self, dgd: Json) -> GraphMemory:
         key, uid = key_of(dgd), dgd["metadata"]["uid"]
@@ -83,7 +83,7 @@ class Context:
             self._memories[key] = GraphMemory(uid)
         return self._memories[key]
 
-    def found_by(self, graph: Key, among: Neighbourhood | None = None) -> Found:
+    def found_by(self, graph: Key, among: Neighbourhood | None = None) -> VisibleNeighbours:
         """Returns the other DGDs' workers that a graph's frontends discover, by default cached."""
         prefix = scope_prefix(*graph) if self.mode.runs_pods else dynamo_namespace(*graph)
         return (among or self.cache.neighbours).found_by(graph.namespace, graph.name, prefix)
@@ -97,7 +97,7 @@ class Context:
 
     def forget(self) -> None:
         """Drops the leader's state, which is out of date once another replica has led."""
-        self.results, self.turns, self._memories = Results(), Turns(self.enqueue_graph), {}
+        self.results, self.turns, self._memories = Results(), RolloutSlots(self.enqueue_graph), {}
         self.config_maps.clear()
 
     async def annotate(

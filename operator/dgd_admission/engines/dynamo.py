@@ -8,7 +8,7 @@ from dgd_admission.engines.flags import Flags, spellings, variable_of
 from dgd_admission.engines.kv_cache import KvCache, read_kv_cache
 from dgd_admission.engines.programs import Program
 from dgd_admission.engines.settings import Launch, first, first_value, is_on, switch_of
-from dgd_admission.engines.thresholds import Bookings, read_load_tracking
+from dgd_admission.engines.thresholds import LoadTracking, read_load_tracking
 from dgd_admission.engines.values import Setting, Value
 
 ROUND_ROBIN = "round-robin"
@@ -125,7 +125,7 @@ class WorkerSettings(NamedTuple):
     may_take_text: bool = False
     """Whether the worker has any engine's setting for raw requests, or flags that are hidden."""
     kv_cache: KvCache = KvCache()
-    load_tracking: Bookings = Bookings()
+    load_tracking: LoadTracking = LoadTracking()
     """The load tracking of the router that the worker asks for."""
     namespace: Value | None = None
     """The Dynamo namespace that the worker sets for itself, if any."""
@@ -216,7 +216,7 @@ def read_worker(launch: Launch, backend: Backend, program: Program | None) -> Wo
         takes_text=(program.takes_text if program else "") or text,
         may_take_text=bool(_text_setting(flags, launch, Backend.UNKNOWN) or flags.hidden),
         kv_cache=read_kv_cache(launch, backend),
-        load_tracking=read_load_tracking(launch) if router else Bookings(),
+        load_tracking=read_load_tracking(launch) if router else LoadTracking(),
         namespace=_joined_namespace(launch),
     )
 

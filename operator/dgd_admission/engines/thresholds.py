@@ -34,7 +34,7 @@ _SERVER_NAMES = spellings(
 )
 
 
-class Bookings(NamedTuple):
+class LoadTracking(NamedTuple):
     """The settings that turn off a kv router's load tracking, or may, if their value is unknown."""
 
     no_tokens: Setting | None = None
@@ -48,7 +48,7 @@ class ThresholdSettings(NamedTuple):
 
     start_values: dict[str, tuple[Setting, ...]]
     """The settings of each threshold's flag, in order of precedence."""
-    load_tracking: Bookings
+    load_tracking: LoadTracking
     no_http: Setting | None
     """The setting that makes the frontend serve gRPC or a terminal in place of HTTP."""
     host: Setting | None
@@ -70,7 +70,7 @@ def read_thresholds(launch: Launch) -> ThresholdSettings:
     )
 
 
-def read_load_tracking(launch: Launch) -> Bookings:
+def read_load_tracking(launch: Launch) -> LoadTracking:
     """Reads load tracking. The policy file overrides `--load-aware`, which overrides the flags."""
     flags = Flags(launch.args, _ROUTER_NAMES)
     source = first(flags.with_variable("--router-policy-config", launch))
@@ -83,7 +83,7 @@ def read_load_tracking(launch: Launch) -> Bookings:
         return None if preset else _set_to(False, flags, launch, flag)
 
     sync = file.all("router_replica_sync")
-    return Bookings(
+    return LoadTracking(
         turned_off(_TRACK_TOKENS), turned_off(_TRACK_BLOCKS), is_on(sync) if sync else None
     )
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from dgd_admission.admission.neighbours import NOBODY, Found
+from dgd_admission.admission.neighbours import NO_NEIGHBOURS, VisibleNeighbours
 from dgd_admission.api.names import Json
 from dgd_admission.graph.model import ConfigMaps, Graph
 from dgd_admission.graph.read import read_graph
@@ -19,7 +19,7 @@ class StoredDgd(NamedTuple):
 
 
 def read_stored(
-    dgd: Json, config_maps: ConfigMaps | None = None, found: Found = NOBODY
+    dgd: Json, config_maps: ConfigMaps | None = None, found: VisibleNeighbours = NO_NEIGHBOURS
 ) -> StoredDgd:
     """Raises `GraphError`."""
     written = as_written(dgd)

@@ -6,8 +6,8 @@ from dgd_admission.admission.objectives import Objectives
 from dgd_admission.api.limits import GATE_LIMITS
 from dgd_admission.api.tuning_status import TuningReason
 from dgd_admission.shedding.figures import would_shed_share
-from dgd_admission.shedding.health import Health
-from dgd_admission.shedding.law import State
+from dgd_admission.shedding.health import ModelHealth
+from dgd_admission.shedding.law import ControlState
 from dgd_admission.shedding.ledger import LATENCY_SECONDS, Outcomes, together
 from dgd_admission.shedding.setup import ServingPool
 
@@ -23,7 +23,7 @@ _NEGLIGIBLE_SHARE = 0.01
 _PERCENTILE_STEP, _LOWEST_PERCENTILE = 5, 50
 
 
-def of_highest(health: Health, objectives: Objectives) -> Outcomes:
+def of_highest(health: ModelHealth, objectives: Objectives) -> Outcomes:
     """Returns the last minute's outcomes for the classes of the highest priority."""
     names = [each.name for each in objectives.classes if objectives.is_highest(each)]
     return together(health.ledgers_of(names or [""]), LATENCY_SECONDS)
@@ -61,7 +61,7 @@ def _gate_limits(pool: ServingPool) -> str:
     return listed and f"{listed} on {pool.component}"
 
 
-def shortfall(health: Mapping[str, Health], objectives: Objectives) -> list[str]:
+def shortfall(health: Mapping[str, ModelHealth], objectives: Objectives) -> list[str]:
     """Returns one sentence that names the models that missed the percentile, or no sentence."""
     percentile = objectives.percentile
     missed = ", ".join(m for m in health if of_highest(health[m], objectives).misses(percentile))
@@ -69,7 +69,7 @@ def shortfall(health: Mapping[str, Health], objectives: Objectives) -> list[str]
     return [f"{sentence} {missed}"] if missed else []
 
 
-def infeasibility(model: str, state: State, minute: Outcomes, percentile: float) -> str:
+def infeasibility(model: str, state: ControlState, minute: Outcomes, percentile: float) -> str:
     """Returns a message if too many requests are late and more refusals would not help."""
     if not (state.estimate.caution.exhausted and minute.misses(percentile)):
         return ""
@@ -84,7 +84,7 @@ def infeasibility(model: str, state: State, minute: Outcomes, percentile: float)
     )
 
 
-def preview(model: str, state: State, health: Health, percentile: float) -> str:
+def preview(model: str, state: ControlState, health: ModelHealth, percentile: float) -> str:
     """Describes what `Enforce` would refuse. The text is empty if that is nothing, or unknown."""
     tenths = round(10 * (would_shed_share(state, health, percentile) or 0))
     return f"about {10 * min(tenths, 9)}% of the requests for {model}" if tenths else ""

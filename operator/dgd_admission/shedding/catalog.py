@@ -13,8 +13,8 @@ from dgd_admission.shedding.reading import (
     OPEN,
     READY,
     TTFT,
-    Pair,
-    Reading,
+    Scrape,
+    ScrapePair,
 )
 
 Owners = Mapping[str, frozenset[str]]
@@ -22,7 +22,7 @@ Owners = Mapping[str, frozenset[str]]
 
 
 @dataclass(frozen=True)
-class Catalog:
+class ModelCatalog:
     names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """By model, the names that its requests count under: its own, and those of its adapters."""
     adapters: frozenset[str] = frozenset()
@@ -34,11 +34,11 @@ class Catalog:
 
 
 def catalog_of(
-    scrapes: Sequence[Reading],
-    pairs: Iterable[Pair] = (),
+    scrapes: Sequence[Scrape],
+    pairs: Iterable[ScrapePair] = (),
     written: Collection[str] = (),
     owners: Owners | None = None,
-) -> Catalog:
+) -> ModelCatalog:
     """Builds the catalog from scrapes, the models `written` in the DGD and the last `owners`."""
     served: set[str] = set()
     adapters: set[str] = set()
@@ -60,14 +60,14 @@ def catalog_of(
     for scrape in scrapes:
         for model, workers in scrape.workers.items():
             known |= dict.fromkeys(workers, frozenset([model]))
-    return Catalog(names, frozenset(adapters), known)
+    return ModelCatalog(names, frozenset(adapters), known)
 
 
-def booked_workers(scrape: Reading) -> frozenset[str]:
+def tracked_workers(scrape: Scrape) -> frozenset[str]:
     return frozenset(rank.worker for rank in scrape.ranks.get(BLOCKS, ()))
 
 
-def _served(scrape: Reading) -> list[str]:
+def _served(scrape: Scrape) -> list[str]:
     """Returns the names of the models and adapters that the frontend serves now."""
     # A block size marks a registered name, since clients can add other names to the metrics. The
     # block size outlasts a model's last worker, but the readiness series does not.
@@ -75,7 +75,7 @@ def _served(scrape: Reading) -> list[str]:
     return [name for name in registered if READY in scrape.totals[name]] or registered
 
 
-def _adapters(scrape: Reading, served: Sequence[str]) -> list[str]:
+def _adapters(scrape: Scrape, served: Sequence[str]) -> list[str]:
     """Returns the names with no worker in the router's table or, before 1.7, with no cache."""
     models = [
         name
@@ -85,7 +85,7 @@ def _adapters(scrape: Reading, served: Sequence[str]) -> list[str]:
     return [name for name in served if name not in models] if models else []
 
 
-def _narrow(owners: dict[str, frozenset[str]], pair: Pair, models: Sequence[str]) -> None:
+def _narrow(owners: dict[str, frozenset[str]], pair: ScrapePair, models: Sequence[str]) -> None:
     """Matches workers to models by their latencies, since no label does so before Dynamo 1.7."""
     firsts = {m: (pair.gained(m, f"{TTFT}_count"), pair.gained(m, f"{TTFT}_sum")) for m in models}
     active = frozenset(m for m in models if firsts[m][0] or any(r.value(m, OPEN) for r in pair))

@@ -15,7 +15,7 @@ from dgd_admission.shedding.sample import Sample
 _NEAR = 0.9
 
 
-class Suspects(NamedTuple):
+class RefusalClues(NamedTuple):
     """What this tick and the previous tick show about the cause of the refusals."""
 
     thresholds: bool = False
@@ -27,8 +27,8 @@ class Suspects(NamedTuple):
     foreign: bool = False
     """Whether another client had set thresholds."""
 
-    def either(self, other: "Suspects") -> "Suspects":
-        return Suspects(*(ours or theirs for ours, theirs in zip(self, other, strict=True)))
+    def either(self, other: "RefusalClues") -> "RefusalClues":
+        return RefusalClues(*(ours or theirs for ours, theirs in zip(self, other, strict=True)))
 
 
 def is_reached(thresholds: Thresholds, estimate: Estimate) -> bool:
@@ -39,7 +39,7 @@ def is_reached(thresholds: Thresholds, estimate: Estimate) -> bool:
     return backlog > thresholds.prefill_tokens or _NEAR * share > thresholds.kv_share
 
 
-def causes_of(sample: Sample, clues: Suspects) -> dict[RefusalCause, float]:
+def causes_of(sample: Sample, clues: RefusalClues) -> dict[RefusalCause, float]:
     found = dict.fromkeys(RefusalCause, 0.0)
     found[RefusalCause.SIZE] = sample.refused_by_size
     rest = sample.refused - sample.refused_by_size
@@ -48,7 +48,7 @@ def causes_of(sample: Sample, clues: Suspects) -> dict[RefusalCause, float]:
     return found
 
 
-def _likeliest(clues: Suspects) -> RefusalCause:
+def _likeliest(clues: RefusalClues) -> RefusalCause:
     if clues.foreign:
         return RefusalCause.FOREIGN
     if clues.thresholds and (clues.reached or not clues.gate):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from statistics import fmean
 
-from dgd_admission.shedding.reading import OPEN, STARTED, Pair
+from dgd_admission.shedding.reading import OPEN, STARTED, ScrapePair
 
 _FOLLOW = 0.2
 """The share of the way to the observed or expected load that a frontend's mean moves in a tick."""
@@ -28,7 +28,7 @@ Loads = Mapping[str, float]
 """By frontend, a moving mean of the requests that were open or arrived in a tick."""
 
 
-def step(loads: Loads, pairs: Mapping[str, Pair], unseen: Mapping[str, Unseen]) -> Loads:
+def step(loads: Loads, pairs: Mapping[str, ScrapePair], unseen: Mapping[str, Unseen]) -> Loads:
     """Updates each frontend's load. Clients keep their connections, so loads can stay unequal."""
     found = {}
     for name, pair in pairs.items():
@@ -46,12 +46,12 @@ def step(loads: Loads, pairs: Mapping[str, Pair], unseen: Mapping[str, Unseen]) 
     return found
 
 
-def carrying(loads: Loads, pairs: Mapping[str, Pair]) -> list[str]:
+def carrying(loads: Loads, pairs: Mapping[str, ScrapePair]) -> list[str]:
     """Returns the frontends that probably have traffic which this tick did not see."""
     return [name for name, load in loads.items() if name not in pairs and load > _NEGLIGIBLE]
 
 
-def scale(loads: Loads, pairs: Mapping[str, Pair]) -> float | None:
+def scale(loads: Loads, pairs: Mapping[str, ScrapePair]) -> float | None:
     """Returns the ratio of all traffic to the observed traffic, or None if too little was seen."""
     if not pairs:
         return None

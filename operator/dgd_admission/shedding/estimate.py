@@ -9,7 +9,7 @@ from dgd_admission.shedding.caution import Caution
 from dgd_admission.shedding.decode import Decode
 from dgd_admission.shedding.prefill import Prefill
 from dgd_admission.shedding.rate import RateEstimate
-from dgd_admission.shedding.sample import Bookings, Sample
+from dgd_admission.shedding.sample import RouterLoad, Sample
 from dgd_admission.shedding.traffic import Tick, Traffic
 
 
@@ -20,7 +20,7 @@ class Estimate:
     prefill: Prefill = field(default_factory=Prefill)
     rate: RateEstimate = field(default_factory=RateEstimate)
     stalls: Stalls = field(default_factory=Stalls)
-    leftover: Bookings = field(default_factory=Bookings)
+    leftover: RouterLoad = field(default_factory=RouterLoad)
     """Router load that belongs to no open request, such as that left by a frontend that died."""
     caution: Caution = field(default_factory=Caution)
     last: Sample | None = None
@@ -38,11 +38,11 @@ def step(
 ) -> tuple[Estimate, Tick]:
     leftover = state.leftover
     if tracked := sample.router_load:
-        leftover = Bookings(
+        leftover = RouterLoad(
             min(leftover.kv_share, tracked.kv_share) if sample.active else tracked.kv_share,
             min(leftover.backlog, tracked.backlog) if sample.waiting else tracked.backlog,
         )
-        real = Bookings(tracked.kv_share - leftover.kv_share, tracked.backlog - leftover.backlog)
+        real = RouterLoad(tracked.kv_share - leftover.kv_share, tracked.backlog - leftover.backlog)
         sample = replace(sample, router_load=real)
     tick = Tick(sample, state.last or sample, state.traffic.add(sample, seconds), now, seconds)
     if sample.idle and tick.before.idle:

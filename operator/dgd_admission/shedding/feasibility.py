@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dgd_admission.admission.objectives import GraphClass, Objective, Objectives
-from dgd_admission.shedding.claim import ClassState
+from dgd_admission.shedding.class_state import ClassState
 from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.floor import Floor
 

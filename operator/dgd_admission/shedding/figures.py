@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from dgd_admission.api.live_status import LiveClass, LiveModel, LiveTraffic, PromptSize
 from dgd_admission.shedding import memory, tally
-from dgd_admission.shedding.claim import ClassState
-from dgd_admission.shedding.health import Health
-from dgd_admission.shedding.law import State
+from dgd_admission.shedding.class_state import ClassState
+from dgd_admission.shedding.health import ModelHealth
+from dgd_admission.shedding.law import ControlState
 from dgd_admission.shedding.ledger import LATENCY_SECONDS, RATE_SECONDS, Ledger, together
 from dgd_admission.shedding.sample import SizeCount
 from dgd_admission.shedding.traffic import rounded
@@ -19,8 +19,8 @@ _LEAST_SERVED = 2 / 3
 
 def model_of(
     name: str,
-    state: State,
-    health: Health,
+    state: ControlState,
+    health: ModelHealth,
     classes: Sequence[ClassState] = (),
     audited: float | None = None,
 ) -> LiveModel:
@@ -59,7 +59,7 @@ def traffic_of(ledgers: Collection[Ledger]) -> LiveTraffic:
     )
 
 
-def capacity_of(state: State, health: Health, audited: float | None) -> float | None:
+def capacity_of(state: ControlState, health: ModelHealth, audited: float | None) -> float | None:
     """Returns the pool's capacity. Under `Audit`, a load that misses the percentile caps it."""
     minute = together(health.ledgers.values(), LATENCY_SECONDS)
     if health.is_failing or not (capacity := state.capacity):
@@ -69,11 +69,11 @@ def capacity_of(state: State, health: Health, audited: float | None) -> float | 
     return capacity
 
 
-def offered_rate(health: Health) -> float:
+def offered_rate(health: ModelHealth) -> float:
     return sum(ledger.offered_rate for ledger in health.ledgers.values())
 
 
-def would_shed_share(state: State, health: Health, percentile: float) -> float | None:
+def would_shed_share(state: ControlState, health: ModelHealth, percentile: float) -> float | None:
     """Returns the share that is offered beyond the pool's capacity, or None if that is unknown."""
     if not (offered := offered_rate(health)):
         return 0.0
@@ -81,7 +81,7 @@ def would_shed_share(state: State, health: Health, percentile: float) -> float |
     return None if capacity is None else max(1 - capacity / offered, 0)
 
 
-def pool_shares(classes: Sequence[ClassState], health: Health) -> Mapping[str, float]:
+def pool_shares(classes: Sequence[ClassState], health: ModelHealth) -> Mapping[str, float]:
     """Returns each class's share of the pool's use, or nothing while the pool is idle."""
     used = sum(class_.use for class_ in classes)
     if used < _IDLE_USE or not together(health.ledgers.values(), LATENCY_SECONDS).offered:
@@ -89,7 +89,7 @@ def pool_shares(classes: Sequence[ClassState], health: Health) -> Mapping[str, f
     return {class_.spec.name: class_.use / used for class_ in classes}
 
 
-def _classes(classes: Sequence[ClassState], health: Health) -> Iterator[LiveClass]:
+def _classes(classes: Sequence[ClassState], health: ModelHealth) -> Iterator[LiveClass]:
     shares = pool_shares(classes, health)
     for spec in (class_.spec for class_ in classes):
         thresholds, share = health.of_class(spec.name), shares.get(spec.name)

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from dgd_admission.api.live_status import Thresholds
-from dgd_admission.shedding.blind import MissingSignals
 from dgd_admission.shedding.ledger import RATE_SECONDS, Ledger, together
+from dgd_admission.shedding.signals import MissingSignals
 from dgd_admission.shedding.stuck import Stuck
 
 
 @dataclass(frozen=True, slots=True)
-class Health:
+class ModelHealth:
     thresholds: Thresholds = field(default_factory=Thresholds)
     """The thresholds to post: the control law's, or the last good ones during its warm-up."""
     stuck: Stuck = field(default_factory=Stuck)

@@ -20,7 +20,7 @@ from dgd_admission.shedding.traffic import Tick
 
 
 @dataclass(frozen=True, slots=True)
-class State:
+class ControlState:
     estimate: Estimate = field(default_factory=Estimate)
     choice: Choice = field(default_factory=Choice)
     """With classes, this is the choice for the highest class."""
@@ -54,13 +54,13 @@ class State:
 
 
 def step(
-    state: State,
+    state: ControlState,
     sample: Sample,
     objective: Objective,
     now: float,
     classes: Sequence[GraphClass] = (),
     percentile: float = DEFAULT_PERCENTILE,
-) -> State:
+) -> ControlState:
     """Adds a sample. `classes` start with the highest, and their objectives replace `objective`."""
     if state.at is None or now <= state.at:
         return replace(state, at=now)
@@ -78,7 +78,7 @@ def step(
     else:
         chosen, counted = choice.choose(state.choice, known, tick, objective), None
     same = shared.counted_names == state.sharing.counted_names
-    return State(
+    return ControlState(
         known,
         chosen,
         demand.step(state.demand if same else Demand(), known, chosen, tick, objective, counted),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from dgd_admission.admission.objectives import Objective
 from dgd_admission.api.live_status import RefusalCause
-from dgd_admission.shedding.causes import Suspects, causes_of
+from dgd_admission.shedding.causes import RefusalClues, causes_of
 from dgd_admission.shedding.late_answers import Gaps
 from dgd_admission.shedding.late_first_tokens import late_first_tokens
 from dgd_admission.shedding.sample import Sample
@@ -111,7 +111,7 @@ class Ledger:
         return self.last(RATE_SECONDS).offered / clamp(self.now - self.began, 1, RATE_SECONDS)
 
     def add(
-        self, sample: Sample, objective: Objective, ranks: float, clues: Suspects, now: float
+        self, sample: Sample, objective: Objective, ranks: float, clues: RefusalClues, now: float
     ) -> "Ledger":
         """Adds a tick. A request counts as on time or late when it ends."""
         gaps = self.gaps.add(sample, now)

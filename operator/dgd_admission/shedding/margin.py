@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from dgd_admission.admission.objectives import Objective
 from dgd_admission.shedding.choice import TTFT_AIM, UNDERUSE, Position, capacity_of
-from dgd_admission.shedding.claim import ClassState
+from dgd_admission.shedding.class_state import ClassState
 from dgd_admission.shedding.decode import load_of
 from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.pace import Pace

@@ -11,12 +11,12 @@ from dgd_admission.shedding.choice import Choice
 from dgd_admission.shedding.decode import Decode
 from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.floor import Floor
-from dgd_admission.shedding.law import State
+from dgd_admission.shedding.law import ControlState
 from dgd_admission.shedding.prefill import Prefill
 from dgd_admission.shedding.traffic import REQUESTS, Mean, Traffic, rounded
 
 
-def learned(state: State) -> Learned | None:
+def learned(state: ControlState) -> Learned | None:
     traffic = state.estimate.traffic
     lasting = {
         "promptTokens": traffic.prompt.value,
@@ -29,7 +29,7 @@ def learned(state: State) -> Learned | None:
     return Learned(values=values) if traffic.prompt.value else None
 
 
-def recall(model: LiveModel) -> State:
+def recall(model: LiveModel) -> ControlState:
     """Restores a model's state from its status. Absent or invalid values are learned again."""
     values = {key: v for key, v in _migrated(model.learned or Learned()).items() if v > 0}
     itl, ttft = (Floor(values.get(key, math.inf)) for key in ("itlFloor", "ttftFloor"))
@@ -37,7 +37,7 @@ def recall(model: LiveModel) -> State:
     if "promptTokens" in values and "outputTokens" in values:
         prompt, output = (Mean(values[key], REQUESTS) for key in ("promptTokens", "outputTokens"))
         traffic = Traffic(prompt, output)
-    return State(
+    return ControlState(
         Estimate(traffic, Decode(itl), Prefill(ttft)),
         Choice(scale=max(values.get("kvScale", 1), 1)),
     )

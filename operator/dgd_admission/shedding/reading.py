@@ -45,7 +45,7 @@ NAMES = (
 """The series that are read from a frontend's metrics, without their prefix."""
 
 
-class Series(NamedTuple):
+class MetricSeries(NamedTuple):
     name: str
     labels: Mapping[str, str]
     value: float
@@ -72,7 +72,7 @@ Cumulative = dict[float, float]
 
 
 @dataclass(frozen=True)
-class Reading:
+class Scrape:
     """One scrape of one frontend's metrics."""
 
     totals: Mapping[str, Totals] = field(default_factory=dict)
@@ -91,7 +91,7 @@ class Reading:
     def value(self, model: str, name: str) -> float:
         return self.totals.get(model, {}).get(name, 0.0)
 
-    def without(self, workers: Collection[str]) -> "Reading":
+    def without(self, workers: Collection[str]) -> "Scrape":
         ranks = {
             name: {rank: value for rank, value in values.items() if rank.worker not in workers}
             for name, values in self.ranks.items()
@@ -99,11 +99,11 @@ class Reading:
         return replace(self, ranks=ranks)
 
 
-class Pair(NamedTuple):
+class ScrapePair(NamedTuple):
     """The scrapes of one frontend process at the last tick and at this tick."""
 
-    earlier: Reading
-    later: Reading
+    earlier: Scrape
+    later: Scrape
 
     def gained(self, model: str, name: str) -> float:
         return max(self.later.value(model, name) - self.earlier.value(model, name), 0.0)
@@ -115,7 +115,7 @@ class Pair(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class PoolLayout:
     """What the DGD tells about a graph's pools, for use where the frontends' metrics do not."""
 
     workers: int = 1
@@ -132,7 +132,7 @@ class Layout:
     """The most tokens in a step, if the frontends' metrics show a different number."""
 
 
-def read(scrape: Iterable[Series]) -> Reading:
+def read(scrape: Iterable[MetricSeries]) -> Scrape:
     totals: dict[str, Totals] = defaultdict(dict)
     ranks: dict[str, dict[Rank, float]] = defaultdict(dict)
     workers: dict[str, dict[str, str]] = {}
@@ -161,20 +161,20 @@ def read(scrape: Iterable[Series]) -> Reading:
             own[key] = own.get(key, 0.0) + value
     _fill_in_retired_gauges(totals.values(), staged)
     _fill_in_started(totals.values())
-    return Reading(dict(totals), dict(ranks), workers, dict(sizes), dict(buckets))
+    return Scrape(dict(totals), dict(ranks), workers, dict(sizes), dict(buckets))
 
 
-def continues(earlier: Reading, later: Reading) -> bool:
+def continues(earlier: Scrape, later: Scrape) -> bool:
     """Whether both scrapes are of one process, so that the frontend has not restarted between."""
     return all(later.value(m, STARTED) >= earlier.value(m, STARTED) for m in earlier.totals)
 
 
-def sent_tokens(pairs: Iterable[Pair]) -> frozenset[str]:
+def sent_tokens(pairs: Iterable[ScrapePair]) -> frozenset[str]:
     """Returns the workers that have sent a token since the last tick."""
     return frozenset(r.worker for p in pairs for n in (LAST_GAP, LAST_TTFT) for r in p.changed(n))
 
 
-def gain(counted: Reading, scrape: Reading) -> tuple[Pair, Reading]:
+def gain(counted: Scrape, scrape: Scrape) -> tuple[ScrapePair, Scrape]:
     """Returns a pair that shows what `scrape` adds to `counted`, and the updated `counted`."""
     # A model whose count has fallen starts again. A model that `scrape` lacks may come back.
     gone = {
@@ -182,16 +182,16 @@ def gain(counted: Reading, scrape: Reading) -> tuple[Pair, Reading]:
     }
     same = {m for m in scrape.totals if scrape.value(m, STARTED) >= counted.value(m, STARTED)}
     kept = _only(counted, gone)
-    after = Reading(
+    after = Scrape(
         {**kept.totals, **scrape.totals},
         sizes={**kept.sizes, **scrape.sizes},
         buckets={**kept.buckets, **scrape.buckets},
     )
-    return Pair(_only(counted, same), scrape), after
+    return ScrapePair(_only(counted, same), scrape), after
 
 
-def _only(scrape: Reading, models: Collection[str]) -> Reading:
-    return Reading(
+def _only(scrape: Scrape, models: Collection[str]) -> Scrape:
+    return Scrape(
         {model: totals for model, totals in scrape.totals.items() if model in models},
         sizes={key: value for key, value in scrape.sizes.items() if key.model in models},
         buckets={key: value for key, value in scrape.buckets.items() if key[0] in models},

@@ -9,12 +9,12 @@ from dgd_admission.admission.token_budget import lowest_budget
 from dgd_admission.api.live_status import BudgetAdvice, LiveModel, Thresholds
 from dgd_admission.api.tuning_status import GraphAdvice, TuningReason
 from dgd_admission.shedding import attainment, feasibility, figures, unresponsive
-from dgd_admission.shedding.blind import MissingSignals
-from dgd_admission.shedding.claim import ClassState
-from dgd_admission.shedding.health import Health
-from dgd_admission.shedding.law import State
+from dgd_admission.shedding.class_state import ClassState
+from dgd_admission.shedding.health import ModelHealth
+from dgd_admission.shedding.law import ControlState
 from dgd_admission.shedding.ledger import RATE_SECONDS
 from dgd_admission.shedding.setup import ServingPool, Setup
+from dgd_admission.shedding.signals import MissingSignals
 from dgd_admission.shedding.stuck import diagnosis
 
 SHEDDING_SECONDS = 60
@@ -23,10 +23,10 @@ _STALE_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Situation:
+class LoopSnapshot:
     """What a graph's loop knows after a tick."""
 
-    states: Mapping[str, State]
+    states: Mapping[str, ControlState]
     """By model."""
     troubles: Mapping[str, str]
     """By frontend pod, why the operator has recently failed to reach it."""
@@ -34,21 +34,21 @@ class Situation:
     """The number of frontends that serve."""
     rolling_out: bool
     now: float
-    health: Mapping[str, Health] = field(default_factory=dict)
+    health: Mapping[str, ModelHealth] = field(default_factory=dict)
     """By model."""
     failure: str = ""
     """The type of the exception that has recently ended the graph's ticks."""
-    workers: Mapping[str, unresponsive.Vitals] = field(default_factory=dict)
+    workers: Mapping[str, unresponsive.Liveness] = field(default_factory=dict)
     """By pod."""
     waiting: str = ""
     """Why the frontends have not yet been replaced by frontends that take thresholds."""
 
-    def health_of(self, model: str) -> Health:
+    def health_of(self, model: str) -> ModelHealth:
         state = self.states[model]
-        return self.health.get(model) or Health(state.thresholds, by_class=state.by_class)
+        return self.health.get(model) or ModelHealth(state.thresholds, by_class=state.by_class)
 
 
-def advice_of(name: str, setup: Setup, snapshot: Situation) -> GraphAdvice:
+def advice_of(name: str, setup: Setup, snapshot: LoopSnapshot) -> GraphAdvice:
     reason, message = conclusion(setup, snapshot)
     models = tuple(_model(model, setup, snapshot) for model in snapshot.states)
     return GraphAdvice(
@@ -61,9 +61,9 @@ def advice_of(name: str, setup: Setup, snapshot: Situation) -> GraphAdvice:
     )
 
 
-def _model(name: str, setup: Setup, snapshot: Situation) -> LiveModel:
+def _model(name: str, setup: Setup, snapshot: LoopSnapshot) -> LiveModel:
     state = snapshot.states[name]
-    classes = claims_of(name, setup.objectives, state)
+    classes = class_states_of(name, setup.objectives, state)
     model = figures.model_of(name, state, snapshot.health_of(name), classes, _audited(setup))
     return model.model_copy(update={"advice": _budget_advice(name, setup, snapshot)})
 
@@ -72,7 +72,7 @@ def _audited(setup: Setup) -> float | None:
     return setup.objectives.percentile if setup.audits else None
 
 
-def claims_of(model: str, objectives: Objectives, state: State) -> list[ClassState]:
+def class_states_of(model: str, objectives: Objectives, state: ControlState) -> list[ClassState]:
     """Returns a state for each class in the policy, also if the control law has yet to see it."""
     known = state.sharing.classes
     return [
@@ -81,7 +81,7 @@ def claims_of(model: str, objectives: Objectives, state: State) -> list[ClassSta
     ]
 
 
-def _budget_advice(model: str, setup: Setup, snapshot: Situation) -> BudgetAdvice | None:
+def _budget_advice(model: str, setup: Setup, snapshot: LoopSnapshot) -> BudgetAdvice | None:
     """Advises a token budget that the engine accepts, if the model has exactly one pool."""
     pools = _pools_of(model, setup, snapshot)
     plan = pools[0].plan if len(pools) == 1 else None
@@ -95,11 +95,11 @@ def _budget_advice(model: str, setup: Setup, snapshot: Situation) -> BudgetAdvic
     return BudgetAdvice(max_num_batched_tokens=value, prefill_rate_cost=round(advice.cost, 2))
 
 
-def _pools_of(model: str, setup: Setup, snapshot: Situation) -> list[ServingPool]:
+def _pools_of(model: str, setup: Setup, snapshot: LoopSnapshot) -> list[ServingPool]:
     return [pool for pool in setup.pools if len(snapshot.states) == 1 or pool.model == model]
 
 
-def demand_of(setup: Setup, snapshot: Situation) -> dict[str, int]:
+def demand_of(setup: Setup, snapshot: LoopSnapshot) -> dict[str, int]:
     """Returns the replicas that each pool needs, where the frontends' metrics show that."""
     states = snapshot.states
     if setup.obstacle or snapshot.troubles or not snapshot.frontends:
@@ -128,7 +128,7 @@ def demand_of(setup: Setup, snapshot: Situation) -> dict[str, int]:
     return found
 
 
-def _would_shed(model: str, setup: Setup, snapshot: Situation) -> float | None:
+def _would_shed(model: str, setup: Setup, snapshot: LoopSnapshot) -> float | None:
     """Returns the share that `Enforce` would refuse, if an audit misses the percentile."""
     health, percentile = snapshot.health_of(model), _audited(setup)
     if not percentile or setup.objectives.classes:
@@ -137,7 +137,7 @@ def _would_shed(model: str, setup: Setup, snapshot: Situation) -> float | None:
     return figures.would_shed_share(snapshot.states[model], health, percentile) if missed else None
 
 
-def conclusion(setup: Setup, snapshot: Situation) -> tuple[TuningReason, str]:
+def conclusion(setup: Setup, snapshot: LoopSnapshot) -> tuple[TuningReason, str]:
     if setup.obstacle:
         return TuningReason.NOT_TUNABLE, setup.obstacle
     if snapshot.failure:
@@ -166,7 +166,7 @@ def conclusion(setup: Setup, snapshot: Situation) -> tuple[TuningReason, str]:
     return _compared_with_objective(setup, snapshot)
 
 
-def _compared_with_objective(setup: Setup, snapshot: Situation) -> tuple[TuningReason, str]:
+def _compared_with_objective(setup: Setup, snapshot: LoopSnapshot) -> tuple[TuningReason, str]:
     reason, message = _steering(setup, snapshot)
     for miss in sorted(_infeasible(setup, snapshot.states), key=lambda miss: not miss.governs):
         # A lower class's infeasible objective must not hide that the highest class is refused.
@@ -179,7 +179,7 @@ def _compared_with_objective(setup: Setup, snapshot: Situation) -> tuple[TuningR
     return reason, ". ".join([message, *attainment.shortfall(snapshot.health, setup.objectives)])
 
 
-def _preview(setup: Setup, snapshot: Situation) -> str:
+def _preview(setup: Setup, snapshot: LoopSnapshot) -> str:
     each = (
         attainment.preview(m, s, snapshot.health_of(m), setup.objectives.percentile)
         for m, s in snapshot.states.items()
@@ -200,7 +200,7 @@ def failing(what: str, error: str) -> tuple[TuningReason, str]:
     )
 
 
-def _fault(setup: Setup, snapshot: Situation) -> tuple[TuningReason, str] | None:
+def _fault(setup: Setup, snapshot: LoopSnapshot) -> tuple[TuningReason, str] | None:
     """Returns what keeps the thresholds from working, whatever the control law has chosen."""
     for model, health in snapshot.health.items():
         if health.failure:
@@ -244,24 +244,24 @@ def _missing_signal(missing: MissingSignals, objective: Objective, rolling_out: 
     return ". ".join(causes)
 
 
-def _infeasible(setup: Setup, states: Mapping[str, State]) -> Iterator[feasibility.Miss]:
+def _infeasible(setup: Setup, states: Mapping[str, ControlState]) -> Iterator[feasibility.Miss]:
     for model, state in states.items():
-        classes = claims_of(model, setup.objectives, state)
+        classes = class_states_of(model, setup.objectives, state)
         yield from feasibility.misses(model, setup.objectives, state.estimate, classes)
 
 
-def refused_classes(setup: Setup, snapshot: Situation, highest: bool) -> dict[str, list[str]]:
+def refused_classes(setup: Setup, snapshot: LoopSnapshot, highest: bool) -> dict[str, list[str]]:
     """Returns, by model, the recently refused classes of the highest priority, or of the rest."""
     objectives, since = setup.objectives, snapshot.now - SHEDDING_SECONDS
     found: dict[str, list[str]] = {}
     for model, state in snapshot.states.items():
-        for class_ in claims_of(model, objectives, state):
+        for class_ in class_states_of(model, objectives, state):
             if class_.refused_at > since and objectives.is_highest(class_.spec) == highest:
                 found.setdefault(model, []).append(class_.spec.name)
     return found
 
 
-def _steering(setup: Setup, snapshot: Situation) -> tuple[TuningReason, str]:
+def _steering(setup: Setup, snapshot: LoopSnapshot) -> tuple[TuningReason, str]:
     """Describes a loop that works. Refusals of a lower class alone do not count as shedding."""
     since, states = snapshot.now - SHEDDING_SECONDS, snapshot.states
     minutes = {m: attainment.of_highest(snapshot.health_of(m), setup.objectives) for m in states}

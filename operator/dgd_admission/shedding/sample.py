@@ -45,7 +45,7 @@ class Pool:
 
 
 @dataclass(frozen=True, slots=True)
-class Bookings:
+class RouterLoad:
     """The load that the kv router tracks for the mean rank, right now."""
 
     kv_share: float = 0.0
@@ -70,7 +70,7 @@ class Sample:
     """Requests that are open right now."""
     waiting: float = 0.0
     """Open requests that have no first token yet."""
-    router_load: Bookings | None = None
+    router_load: RouterLoad | None = None
     """None unless the kv router tracks every open request."""
     busy_ranks: float = 0.0
     """The ranks that have a backlog right now."""

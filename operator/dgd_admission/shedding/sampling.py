@@ -9,9 +9,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 from dgd_admission.shedding import reading as series
-from dgd_admission.shedding.catalog import Catalog
-from dgd_admission.shedding.reading import Layout, Pair, Rank, Reading, Totals, sent_tokens
-from dgd_admission.shedding.sample import Bookings, Bucket, Latencies, Pool, Sample, SizeCount
+from dgd_admission.shedding.catalog import ModelCatalog
+from dgd_admission.shedding.reading import PoolLayout, Rank, Scrape, ScrapePair, Totals, sent_tokens
+from dgd_admission.shedding.sample import Bucket, Latencies, Pool, RouterLoad, Sample, SizeCount
 
 _LEAST_TRACKED = 0.75
 """The share of the generating requests that must be tracked. A scrape is not atomic."""
@@ -19,19 +19,19 @@ _NO_POOL = Pool(1, 0, math.inf, math.inf)
 
 
 @dataclass(frozen=True)
-class View:
+class GraphScrapes:
     """The scrapes that one tick made of a graph."""
 
-    pairs: Sequence[Pair]
-    catalog: Catalog
-    layout: Layout
+    pairs: Sequence[ScrapePair]
+    catalog: ModelCatalog
+    layout: PoolLayout
     scale: float = 1.0
     """The ratio of all traffic to the traffic of `pairs`."""
-    others: Sequence[Reading] = ()
+    others: Sequence[Scrape] = ()
     """The latest scrapes of the frontends that carry the rest of the traffic."""
-    leaving: Sequence[Reading] = ()
+    leaving: Sequence[Scrape] = ()
     """The later scrapes of those `pairs` whose frontends get no new connections."""
-    classes: Mapping[str, tuple[Sequence[Pair], float]] = field(default_factory=dict)
+    classes: Mapping[str, tuple[Sequence[ScrapePair], float]] = field(default_factory=dict)
     """`pairs` and `scale` for the frontends of each class that was seen."""
     sized_ttft: float = 0.0
     misses_a_class: bool = False
@@ -54,7 +54,7 @@ class ModelObservation(NamedTuple):
     """Whether the workers registered a cache of no blocks."""
 
 
-def observe(model: str, view: View, enforced: bool = True) -> ModelObservation:
+def observe(model: str, view: GraphScrapes, enforced: bool = True) -> ModelObservation:
     """Builds a model's sample, with every count and sum scaled up to all frontends."""
     names, scrapes = view.catalog.names[model], [pair.later for pair in view.pairs]
     gained = _gained(names, view)
@@ -89,21 +89,21 @@ def observe(model: str, view: View, enforced: bool = True) -> ModelObservation:
     return ModelObservation(sample, workers, 0 in _sizes(model, view, series.CACHE))
 
 
-def counted_by(model: str, catalog: Catalog, pairs: Sequence[Pair]) -> Sample:
+def counted_by(model: str, catalog: ModelCatalog, pairs: Sequence[ScrapePair]) -> Sample:
     """Returns a sample with only these frontends' request counts, and nothing about the pool."""
     if model not in catalog.names:
         return Sample(_NO_POOL)
-    view = View(pairs, catalog, Layout())
+    view = GraphScrapes(pairs, catalog, PoolLayout())
     return _counted(model, view, _NO_POOL, _gained(catalog.names[model], view))
 
 
-def _unexplained(router_load: Bookings, seen: Sample) -> bool:
+def _unexplained(router_load: RouterLoad, seen: Sample) -> bool:
     return bool(
         (router_load.kv_share and not seen.active) or (router_load.backlog and not seen.waiting)
     )
 
 
-def _counted(model: str, view: View, pool: Pool, gained: Totals) -> Sample:
+def _counted(model: str, view: GraphScrapes, pool: Pool, gained: Totals) -> Sample:
     """Returns a sample with what the frontends count of their own requests."""
     names, scrapes = view.catalog.names[model], [pair.later for pair in view.pairs]
 
@@ -135,7 +135,7 @@ def _counted(model: str, view: View, pool: Pool, gained: Totals) -> Sample:
     )
 
 
-def _gained(names: Iterable[str], view: View) -> Totals:
+def _gained(names: Iterable[str], view: GraphScrapes) -> Totals:
     gained: Totals = defaultdict(float)
     for earlier, later in view.pairs:
         for name in names:
@@ -146,7 +146,7 @@ def _gained(names: Iterable[str], view: View) -> Totals:
     return gained
 
 
-def _size_counts(model: str, view: View) -> tuple[SizeCount, ...]:
+def _size_counts(model: str, view: GraphScrapes) -> tuple[SizeCount, ...]:
     gained: dict[int, Counter[tuple[str, bool]]] = defaultdict(Counter)
     for earlier, later in view.pairs:
         own = {key: value for key, value in later.sizes.items() if key.model == model}
@@ -166,7 +166,7 @@ def _size_counts(model: str, view: View) -> tuple[SizeCount, ...]:
     )
 
 
-def _quickest(view: View, ranks: Collection[Rank]) -> tuple[float, float]:
+def _quickest(view: GraphScrapes, ranks: Collection[Rank]) -> tuple[float, float]:
     latest = (
         (seconds, pair.later.ranks.get(series.LAST_PROMPT, {}).get(rank, 0.0))
         for pair in view.pairs
@@ -176,7 +176,7 @@ def _quickest(view: View, ranks: Collection[Rank]) -> tuple[float, float]:
     return min(latest, default=(math.inf, 0.0))
 
 
-def _body_bytes(view: View, prompt_tokens: float) -> float | None:
+def _body_bytes(view: GraphScrapes, prompt_tokens: float) -> float | None:
     """Returns a model's part of the guards' bytes, by its tokens, as guards know no models."""
     total = 0.0
     for earlier, later in view.pairs:
@@ -193,7 +193,7 @@ def _latencies(name: str, gained: Totals, buckets: tuple[Bucket, ...]) -> Latenc
     return Latencies(count, seconds, buckets) if count and seconds else Latencies()
 
 
-def _buckets(histogram: str, names: Iterable[str], view: View) -> tuple[Bucket, ...]:
+def _buckets(histogram: str, names: Iterable[str], view: GraphScrapes) -> tuple[Bucket, ...]:
     found: dict[tuple[float, float], float] = defaultdict(float)
     for name, pair in product(names, view.pairs):
         earlier, later = (scrape.buckets.get((name, histogram), {}) for scrape in pair)
@@ -207,7 +207,7 @@ def _buckets(histogram: str, names: Iterable[str], view: View) -> tuple[Bucket, 
 
 
 def _by_rank(
-    model: str, catalog: Catalog, scrapes: Iterable[Reading], name: str
+    model: str, catalog: ModelCatalog, scrapes: Iterable[Scrape], name: str
 ) -> dict[Rank, list[float]]:
     """Returns each frontend's value for each rank that is known to serve the model."""
     found: dict[Rank, list[float]] = {}
@@ -224,11 +224,11 @@ def _by_rank(
     return found
 
 
-def _open(model: str, view: View, scrape: Reading) -> float:
+def _open(model: str, view: GraphScrapes, scrape: Scrape) -> float:
     return sum(scrape.value(name, series.OPEN) for name in view.catalog.names[model])
 
 
-def _load_by_rank(model: str, view: View, name: str) -> dict[Rank, float]:
+def _load_by_rank(model: str, view: GraphScrapes, name: str) -> dict[Rank, float]:
     # A frontend that has left discovery no longer learns when the requests of its peers end.
     done = [id(scrape) for scrape in view.leaving if not _open(model, view, scrape)]
     scrapes = [pair.later for pair in view.pairs if id(pair.later) not in done]
@@ -238,7 +238,7 @@ def _load_by_rank(model: str, view: View, name: str) -> dict[Rank, float]:
     return {rank: view.scale * sum(values) for rank, values in found.items()}
 
 
-def _is_all_tracked(model: str, view: View, generating: float) -> bool:
+def _is_all_tracked(model: str, view: GraphScrapes, generating: float) -> bool:
     """Whether the router load includes every open request of the model."""
     scrapes = [*(pair.later for pair in view.pairs), *view.others]
     busy = [scrape for scrape in scrapes if _open(model, view, scrape)]
@@ -257,7 +257,7 @@ def _is_all_tracked(model: str, view: View, generating: float) -> bool:
 
 def _router_load(
     pool: Pool, cache: float, blocks: Mapping[Rank, float], tokens: Mapping[Rank, float]
-) -> Bookings | None:
+) -> RouterLoad | None:
     if all(rank.prefill for rank in blocks):
         return None
 
@@ -267,18 +267,18 @@ def _router_load(
             ranks or 1
         )
 
-    return Bookings(
+    return RouterLoad(
         kv_share=mean(blocks, prefill=False) / cache,
         backlog=mean(tokens, prefill=bool(pool.prefill_ranks)),
     )
 
 
-def _sizes(model: str, view: View, name: str) -> list[float]:
+def _sizes(model: str, view: GraphScrapes, name: str) -> list[float]:
     every = (pair.later.totals.get(model, {}).get(name) for pair in view.pairs)
     return [size for size in every if size is not None]
 
 
-def _pool(model: str, view: View, loaded: Iterable[Rank]) -> tuple[Pool, float]:
+def _pool(model: str, view: GraphScrapes, loaded: Iterable[Rank]) -> tuple[Pool, float]:
     """Returns the pool, and the blocks in the cache of a rank that decodes."""
     layout, models = view.layout, len(view.catalog.names)
     ranks = Counter(rank.prefill for rank in loaded)
@@ -309,7 +309,7 @@ def _pool(model: str, view: View, loaded: Iterable[Rank]) -> tuple[Pool, float]:
 
 
 def _workers(
-    view: View, router_load: Sequence[tuple[Rank, float]], timed: Iterable[Rank]
+    view: GraphScrapes, router_load: Sequence[tuple[Rank, float]], timed: Iterable[Rank]
 ) -> dict[str, WorkerActivity]:
     loaded = {rank.worker for rank, value in router_load if value}
     answered = sent_tokens(view.pairs)

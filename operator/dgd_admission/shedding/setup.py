@@ -20,7 +20,7 @@ from dgd_admission.engines import Backend, Role
 from dgd_admission.graph.model import Component
 from dgd_admission.graph.template import port_of, system_port, written_template
 from dgd_admission.in_force.worker_report import Registration
-from dgd_admission.shedding.reading import Layout
+from dgd_admission.shedding.reading import PoolLayout
 
 _DEGRADING_RULES = (Rule.LIVE_WITHOUT_KV_USE, Rule.LIVE_WORKER_MAY_STAY_BUSY)
 _SCALING_FIELDS = ("name", "replicas", "minAvailable", "scalingAdapter", "autoscaling")
@@ -58,7 +58,7 @@ class Measuring(NamedTuple):
 class Setup:
     policy: Policy
     objectives: Objectives
-    layout: Layout
+    layout: PoolLayout
     ports: Mapping[str, int]
     """The HTTP port of each frontend component."""
     obstacle: str = ""
@@ -102,7 +102,7 @@ def setup_of(dgd: Json, plan: Plan, registered: Registered) -> Setup | None:
     return Setup(
         policy,
         objectives_of(tuning, list(pods)),
-        Layout(
+        PoolLayout(
             workers=sum(pool.component.replicas for pool in decoding),
             prefill_workers=sum(pool.component.replicas for pool in prefilling),
             ranks_per_worker=max((pool.ranks or 1 for pool in decoding), default=1),

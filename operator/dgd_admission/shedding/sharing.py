@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from dgd_admission.admission.objectives import GraphClass, Objective, strictest
 from dgd_admission.shedding import margin, pace, tally
 from dgd_admission.shedding.choice import Choice, Position
-from dgd_admission.shedding.claim import BURST, ClassState, serving_order
+from dgd_admission.shedding.class_state import BURST, ClassState, serving_order
 from dgd_admission.shedding.demand import Counted
 from dgd_admission.shedding.estimate import Estimate
 from dgd_admission.shedding.pace import Pace, Shape

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from dgd_admission.shedding.law import State
+from dgd_admission.shedding.law import ControlState
 from dgd_admission.shedding.rate import RateEstimate
 from dgd_admission.shedding.traffic import rounded
 
@@ -29,7 +29,7 @@ class Measurement(NamedTuple):
 
 
 def due(
-    stored: Measurement | None, states: Mapping[str, State], now: float, by_header: bool
+    stored: Measurement | None, states: Mapping[str, ControlState], now: float, by_header: bool
 ) -> Measurement | None:
     """Returns the measurement to store now, if any.
 
@@ -64,7 +64,7 @@ def _bytes_per_token(rate: RateEstimate) -> float | None:
     return rate.bytes_per_token if enough else None
 
 
-def _has_low_load(state: State, now: float) -> bool:
+def _has_low_load(state: ControlState, now: float) -> bool:
     """Whether the highest classes have low load. A lower class may flood the pool for ever."""
     estimate, traffic, top = state.estimate, state.estimate.traffic, state.sharing.highest
     pressure = max((class_.choice.pressure for class_ in top), default=state.choice.pressure)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from dgd_admission.api.tuning_status import TuningReason
 from dgd_admission.shedding import reading as series
-from dgd_admission.shedding.reading import Pair, sent_tokens
+from dgd_admission.shedding.reading import ScrapePair, sent_tokens
 
 _SILENT_SECONDS = 2
 """How long a worker may send no token before its health is checked."""
@@ -27,7 +27,7 @@ _SLOWEST_PREFILL = 50
 _NAMED_PODS = 3
 
 
-class Answer(Enum):
+class CheckResult(Enum):
     """The result of a worker's health check."""
 
     IDLE = auto()
@@ -49,7 +49,7 @@ class Activity(NamedTuple):
     """Whether every frontend was scraped. Tokens that pass another frontend go unseen."""
 
 
-def activity_of(pairs: Collection[Pair], frontends: int) -> Activity:
+def activity_of(pairs: Collection[ScrapePair], frontends: int) -> Activity:
     requests = any(
         pair.gained(model, series.STARTED) or pair.later.value(model, series.OPEN)
         for pair in pairs
@@ -66,7 +66,7 @@ def activity_of(pairs: Collection[Pair], frontends: int) -> Activity:
 
 
 @dataclass(frozen=True, slots=True)
-class Vitals:
+class Liveness:
     """What tokens and health checks have shown about one worker process."""
 
     token_at: float = -math.inf
@@ -101,8 +101,12 @@ class Vitals:
 
 
 def step(
-    state: Vitals, instances: Collection[str], seen: Activity, result: Answer | None, now: float
-) -> Vitals:
+    state: Liveness,
+    instances: Collection[str],
+    seen: Activity,
+    result: CheckResult | None,
+    now: float,
+) -> Liveness:
     """Adds a tick. `result` comes from a health check that has ended since the last tick."""
     backlogs = [seen.backlogs[each] for each in instances if each in seen.backlogs]
     if result:
@@ -110,19 +114,21 @@ def step(
     if not seen.answered.isdisjoint(instances):
         # If a worker sends tokens but fails its checks, the fault is in the operator's network.
         reachable = state.reachable and not state.misses
-        return Vitals(now, state.asked_at, reachable)
+        return Liveness(now, state.asked_at, reachable)
     if state.busy_since is not None and not seen.complete:
         state = replace(state, busy_since=None)
     return replace(state, loaded=True) if backlogs and not state.loaded else state
 
 
-def _after(state: Vitals, result: Answer, backlogs: Collection[float], now: float) -> Vitals:
-    if result in (Answer.NONE, Answer.UNREACHABLE):
-        missed = result == Answer.NONE or state.misses or (state.reachable and state.loaded)
+def _after(
+    state: Liveness, result: CheckResult, backlogs: Collection[float], now: float
+) -> Liveness:
+    if result in (CheckResult.NONE, CheckResult.UNREACHABLE):
+        missed = result == CheckResult.NONE or state.misses or (state.reachable and state.loaded)
         return replace(state, asked_at=now, misses=state.misses + bool(missed))
-    alive = Vitals(state.token_at, now, reachable=True)
+    alive = Liveness(state.token_at, now, reachable=True)
     # A first request may take any time, and some workers' tokens are never timed.
-    if result == Answer.IDLE or state.token_at == -math.inf:
+    if result == CheckResult.IDLE or state.token_at == -math.inf:
         return alive
     if state.busy_since is not None:
         return replace(alive, busy_since=state.busy_since, backlog=state.backlog)
@@ -130,7 +136,7 @@ def _after(state: Vitals, result: Answer, backlogs: Collection[float], now: floa
     return replace(alive, busy_since=now, backlog=sum(backlogs)) if backlogs else alive
 
 
-def diagnosis(pods: Mapping[str, Vitals]) -> tuple[TuningReason, str] | None:
+def diagnosis(pods: Mapping[str, Liveness]) -> tuple[TuningReason, str] | None:
     if frozen := [name for name, state in pods.items() if state.frozen]:
         return TuningReason.WORKER_UNRESPONSIVE, (
             f"neither a token nor an answer to a health check comes from {_listed(frozen)}, so "

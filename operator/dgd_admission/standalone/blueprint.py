@@ -17,7 +17,7 @@ from dgd_admission.admission.live import (
 from dgd_admission.admission.plan import Plan
 from dgd_admission.admission.resolve import Injection
 from dgd_admission.admission.router_file import RouterFile
-from dgd_admission.admission.sizes import Size
+from dgd_admission.admission.sizes import SizeBucket
 from dgd_admission.api.limits import Limits
 from dgd_admission.api.meta import digest
 from dgd_admission.api.names import MODEL_REVISION_ANNOTATION, Json
@@ -125,7 +125,7 @@ def _sizing(file: RouterFile | None) -> Sizing | None:
     """The guard needs only the prompt length at which each size starts."""
     if not (file and file.header_sizes and file.rate.bytes_per_token):
         return None
-    return Sizing([Size(start, 0) for start in file.header_sizes], file.rate.bytes_per_token)
+    return Sizing([SizeBucket(start, 0) for start in file.header_sizes], file.rate.bytes_per_token)
 
 
 def blueprints(dgd: Json, plan: Plan, restarts: Mapping[str, str] = {}) -> list[Blueprint]:

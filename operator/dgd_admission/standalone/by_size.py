@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
-from dgd_admission.admission.by_size import Frontends, sized
+from dgd_admission.admission.by_size import FrontendFiles, sized
 from dgd_admission.admission.plan import Plan
 from dgd_admission.admission.router_file import stored_rate
 from dgd_admission.admission.rules.sizes import Form, forms_of
@@ -13,13 +13,13 @@ from dgd_admission.standalone.blueprint import Blueprint
 from dgd_admission.standalone.current import is_live
 from dgd_admission.standalone.guard_layout import layout_of
 from dgd_admission.standalone.revision import RevisionRecord
-from dgd_admission.standalone.rollout.targets import Fleet
+from dgd_admission.standalone.rollout.targets import RevisionsByComponent
 
 
 class Sizer(NamedTuple):
     """Adds the frontends' policy files to any plan of one graph."""
 
-    has: Frontends
+    has: FrontendFiles
     restarting: Set[str] = frozenset()
 
     def __call__(self, plan: Plan, frozen: Set[str] = frozenset()) -> Plan:
@@ -38,7 +38,7 @@ class Sizer(NamedTuple):
 def sizer_of(
     dgd: StoredDgd,
     plan: Plan,
-    revisions: Fleet,
+    revisions: RevisionsByComponent,
     versions: Mapping[str, str],
     all_readable: bool,
     blueprints_of: Callable[[Plan], Sequence[Blueprint]],
@@ -46,7 +46,7 @@ def sizer_of(
     latest = {name: own[-1].record for name, own in revisions.items()}
     # An unreadable record may belong to a frontend that is already under `Live`.
     entering = all_readable and not is_live(revisions)
-    has = Frontends(
+    has = FrontendFiles(
         stored_rate(dgd.stored),
         {name: record.router_file for name, record in latest.items() if record.router_file},
         entering or any(record.announced for record in latest.values()),

@@ -8,10 +8,10 @@ from dgd_admission.admission.router_file import RouterFile
 from dgd_admission.api.limits import Limits
 from dgd_admission.api.policy import Policy
 from dgd_admission.standalone.revision import RevisionRecord
-from dgd_admission.standalone.rollout.targets import Fleet
+from dgd_admission.standalone.rollout.targets import RevisionsByComponent
 
 
-def changing_components(plan: Plan, revisions: Fleet) -> dict[str, Policy | None]:
+def changing_components(plan: Plan, revisions: RevisionsByComponent) -> dict[str, Policy | None]:
     """Returns the existing components that have no revision with the plan's settings yet."""
     limits = {pool.component.name: pool.wanted for pool in plan.pools}
     files = plan.by_size.files
@@ -24,7 +24,7 @@ def changing_components(plan: Plan, revisions: Fleet) -> dict[str, Policy | None
     }
 
 
-def lagging_pools(plan: Plan, revisions: Fleet) -> set[str]:
+def lagging_pools(plan: Plan, revisions: RevisionsByComponent) -> set[str]:
     """Returns the pools that still have a revision with other limits, under any earlier name."""
     names = {component.name for component in plan.graph.components}
     return {
@@ -45,5 +45,5 @@ def _settings(limits: Limits, live: bool, file: RouterFile | None) -> Hashable:
     return values_of(limits), live, file.effect if file else None
 
 
-def is_live(revisions: Fleet) -> bool:
+def is_live(revisions: RevisionsByComponent) -> bool:
     return any(own[-1].record.live for own in revisions.values())

@@ -3,18 +3,18 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from dgd_admission.admission.by_size import foreseen
+from dgd_admission.admission.by_size import later_rollout_warnings
 from dgd_admission.admission.choose import Ranked
-from dgd_admission.admission.decision import WAITING, Decision, Hold, first_finding, unwritten
+from dgd_admission.admission.decision import WAITING, Decision, Deferral, first_finding, unwritten
 from dgd_admission.admission.dialects import engine_image_version
 from dgd_admission.admission.enforced import enforced_after
 from dgd_admission.admission.findings import Finding, Rule
-from dgd_admission.admission.neighbours import keeping_routers
+from dgd_admission.admission.neighbours import with_current_routers
 from dgd_admission.admission.overrides import CurrentLimits, suspension
 from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.limits import INJECTED_ORIGINS, Limit, Limits, Origin, Resolved
 from dgd_admission.api.names import Json
-from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
+from dgd_admission.api.reasons import Readiness, ReadyReason, most_severe
 from dgd_admission.api.status import DgdStatus
 from dgd_admission.graph.model import Graph
 from dgd_admission.injection.drift import pin_drifted
@@ -41,7 +41,7 @@ from dgd_admission.standalone.restarts import (
 from dgd_admission.standalone.revision import RevisionRecord, last_restarts
 from dgd_admission.standalone.rollout.desired import desired_of
 from dgd_admission.standalone.rollout.step import Desired, Step, next_step
-from dgd_admission.standalone.rollout.targets import Fleet, Targets
+from dgd_admission.standalone.rollout.targets import RevisionsByComponent, Targets
 from dgd_admission.standalone.unsupported import unsupported
 
 _SERVING = Readiness(ReadyReason.SERVING, "every pool serves")
@@ -49,10 +49,10 @@ _PAUSED = "the rollout is paused, and so is any edit of the DGD other than its r
 
 
 @dataclass(frozen=True)
-class Running:
+class Workloads:
     """A graph's workloads, and the operator's settings for new pods."""
 
-    revisions: Fleet
+    revisions: RevisionsByComponent
     engine_image: str
     unreadable: Mapping[str, Json] = field(default_factory=dict)
     """By name, the graph's Deployments whose record is missing or damaged."""
@@ -79,11 +79,11 @@ class StandaloneDecision(Decision):
 
 
 def decide(
-    dgd: StoredDgd, policies: Ranked, running: Running, deferral: Hold = Hold.NOTHING
+    dgd: StoredDgd, policies: Ranked, running: Workloads, deferral: Deferral = Deferral.NOTHING
 ) -> StandaloneDecision:
     revisions = running.revisions
     dgd = dgd._replace(graph=running.replicas(dgd.graph).in_graph())
-    dgd = dgd._replace(graph=keeping_routers(dgd.graph, current_routers(dgd, revisions)))
+    dgd = dgd._replace(graph=with_current_routers(dgd.graph, current_routers(dgd, revisions)))
     refused = [*unsupported(dgd.written, dgd.graph), *invalid_probes(dgd.graph)]
     versions = bundled_versions(dgd.graph, _bundled_images(dgd, running))
     wanted = make_plan(dgd.graph, policies, versions=versions)
@@ -98,10 +98,10 @@ def decide(
     states = list(unwritten(plan))
     plan = sized(current.under_suspension(plan), frozen=plan.suspended.keys() & revisions.keys())
     findings += plan.errors
-    pause, later = _pause(plan, revisions, sized), list(foreseen(plan))
+    pause, later = _pause(plan, revisions, sized), list(later_rollout_warnings(plan))
     usable, readiness = _usable(plan, refused, current)
     plan, changing = usable or wanted, changing_components(usable, revisions) if usable else {}
-    if usable and deferral == Hold.LIMITS:
+    if usable and deferral == Deferral.LIMITS:
         plan = _deferred(dgd, plan, current, running, sized)
         unavoidable = changing_components(plan, revisions)
         changing = {name: policy for name, policy in changing.items() if name not in unavoidable}
@@ -113,9 +113,9 @@ def decide(
 
     goal = [(blueprint.name, blueprint.spec, blueprint.card) for blueprint in desired.blueprints]
     guardless = list(unguarded(desired.blueprints))
-    if deferral == Hold.RESTARTS:
+    if deferral == Deferral.RESTARTS:
         desired = _scaling_only(desired, revisions)
-    if deferral == Hold.RESTARTS or (deferral == Hold.LIMITS and changing):
+    if deferral == Deferral.RESTARTS or (deferral == Deferral.LIMITS and changing):
         states.append(WAITING[deferral])
     step = running.step_towards(desired)
     restarts = restarts_of(revisions, desired, step)
@@ -134,7 +134,7 @@ def decide(
         wanted=replace(wanted, legacy_routers=legacy_routers(wanted, revisions)),
         effective=effective,
         enforced=enforced_after(wanted, effective, lagging_pools(wanted, revisions), current.live),
-        readiness=gravest(readiness, *filter(None, (pause, blocked)), *states),
+        readiness=most_severe(readiness, *filter(None, (pause, blocked)), *states),
         findings=list(dict.fromkeys([*findings, *guardless])),
         remarks=guardless,
         restarts=[*restarts, *unreadable],
@@ -148,7 +148,7 @@ def decide(
     )
 
 
-def _current_limits(dgd: StoredDgd, wanted: Plan, running: Running) -> CurrentLimits:
+def _current_limits(dgd: StoredDgd, wanted: Plan, running: Workloads) -> CurrentLimits:
     """Takes each pool's limits from its latest revision, or else from the DGD's status."""
     latest = {name: own[-1].record for name, own in running.revisions.items()}
     limits: dict[str, Limits] = {name: record.limits for name, record in latest.items()}
@@ -193,7 +193,7 @@ def _usable(
 
 
 def _deferred(
-    dgd: StoredDgd, plan: Plan, current: CurrentLimits, running: Running, sized: Sizer
+    dgd: StoredDgd, plan: Plan, current: CurrentLimits, running: Workloads, sized: Sizer
 ) -> Plan:
     """Pins each component until the graph gets its rollout slot.
 
@@ -210,7 +210,7 @@ def _deferred(
     return sized(current.pin(plan, but=restarting, frontends=True), frozen=current.roles.keys())
 
 
-def _pause(plan: Plan, revisions: Fleet, sizer: Sizer) -> Readiness | None:
+def _pause(plan: Plan, revisions: RevisionsByComponent, sizer: Sizer) -> Readiness | None:
     """Returns `Suspended` if a suspended policy's change has reached only some of the pods."""
 
     def is_half_way(name: str) -> bool:
@@ -221,7 +221,7 @@ def _pause(plan: Plan, revisions: Fleet, sizer: Sizer) -> Readiness | None:
     return suspension(plan, filter(is_half_way, plan.suspended), _PAUSED)
 
 
-def _desired(dgd: StoredDgd, plan: Plan, running: Running, rendered: bool) -> Desired:
+def _desired(dgd: StoredDgd, plan: Plan, running: Workloads, rendered: bool) -> Desired:
     if rendered:
         desired = desired_of(
             dgd.written, plan, running.engine_image, running.records, running.guard
@@ -231,7 +231,7 @@ def _desired(dgd: StoredDgd, plan: Plan, running: Running, rendered: bool) -> De
     return replace(desired, unreadable=running.unreadable.keys())
 
 
-def _scaling_only(desired: Desired, revisions: Fleet) -> Desired:
+def _scaling_only(desired: Desired, revisions: RevisionsByComponent) -> Desired:
     """Asks for no new revision. An empty pool stays empty, or its pods would soon be replaced."""
     empty = {
         blueprint.name: 0
@@ -242,7 +242,7 @@ def _scaling_only(desired: Desired, revisions: Fleet) -> Desired:
     return replace(desired, blueprints=(), replicas={**desired.replicas, **empty})
 
 
-def _sizer(dgd: StoredDgd, plan: Plan, running: Running, renderable: bool) -> Sizer:
+def _sizer(dgd: StoredDgd, plan: Plan, running: Workloads, renderable: bool) -> Sizer:
     image_of = _bundled_images(dgd, running)
     versions = {
         c.name: engine_image_version(image_of(c.name))
@@ -256,7 +256,7 @@ def _sizer(dgd: StoredDgd, plan: Plan, running: Running, renderable: bool) -> Si
     return sizer_of(dgd, plan, running.revisions, versions, not running.unreadable, blueprints_of)
 
 
-def _bundled_images(dgd: StoredDgd, running: Running) -> Callable[[str], str]:
+def _bundled_images(dgd: StoredDgd, running: Workloads) -> Callable[[str], str]:
     targets = Targets(running.revisions, running.engine_image)
     restarts = last_restarts(running.records)
     asked = ((dgd.written.get("spec") or {}).get("restart") or {}).get("id")
@@ -272,7 +272,7 @@ def bundled_versions(graph: Graph, image_of: Callable[[str], str]) -> dict[str, 
     }
 
 
-def _unreadable(running: Running, step: Step) -> Iterator[Readiness]:
+def _unreadable(running: Workloads, step: Step) -> Iterator[Readiness]:
     """Reports each unreadable record, unless the step wants that revision and so rewrites it."""
     rewritten = {revision.record.deployment_name for revision in step.revisions}
     for name in sorted(set(running.unreadable) - rewritten):

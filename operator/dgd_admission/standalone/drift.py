@@ -6,8 +6,8 @@ Both are found by rendering the DGD with what a revision has, and comparing the 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dgd_admission.admission.live import ROUTER_VARIABLE, formerly_routable, given_routers
-from dgd_admission.admission.neighbours import keeping_routers
+from dgd_admission.admission.live import ROUTER_VARIABLE, effective_routers, formerly_routable
+from dgd_admission.admission.neighbours import with_current_routers
 from dgd_admission.admission.overrides import values_of
 from dgd_admission.admission.plan import BySize, Plan, PoolPlan, make_plan
 from dgd_admission.admission.resolve import Injection
@@ -20,11 +20,11 @@ from dgd_admission.injection.stored import StoredDgd
 from dgd_admission.standalone.blueprint import Blueprint, blueprints
 from dgd_admission.standalone.revision import Revision, RevisionRecord, last_restarts
 from dgd_admission.standalone.rollout.desired import as_known
-from dgd_admission.standalone.rollout.targets import Fleet
+from dgd_admission.standalone.rollout.targets import RevisionsByComponent
 
 
 def drifted_pools(
-    dgd: Json, plan: Plan, wanted: Sequence[Blueprint], revisions: Fleet
+    dgd: Json, plan: Plan, wanted: Sequence[Blueprint], revisions: RevisionsByComponent
 ) -> dict[str, InjectedEntry]:
     """Returns the current injection of each pool that differs from `wanted` only by that injection.
 
@@ -68,10 +68,10 @@ def _same_wanted_limits(plan: Plan, pool: PoolPlan, record: RevisionRecord) -> b
     return values_of(alone.pools[0].wanted) == values_of(record.limits)
 
 
-def current_routers(dgd: StoredDgd, revisions: Fleet) -> dict[str, str]:
+def current_routers(dgd: StoredDgd, revisions: RevisionsByComponent) -> dict[str, str]:
     """Returns, by frontend, the router of the latest revision that still matches the DGD."""
     routers = {}
-    for name, wanted in given_routers(dgd.graph).items():
+    for name, wanted in effective_routers(dgd.graph).items():
         records = [r.record for r in reversed(revisions.get(name, ())) if _router(r.record)]
         if all(_router(record) == wanted for record in records):
             continue
@@ -80,7 +80,7 @@ def current_routers(dgd: StoredDgd, revisions: Fleet) -> dict[str, str]:
     return routers
 
 
-def legacy_routers(plan: Plan, revisions: Fleet) -> frozenset[str]:
+def legacy_routers(plan: Plan, revisions: RevisionsByComponent) -> frozenset[str]:
     """Returns the frontends that still run a kv router which a new revision would not get."""
     names = formerly_routable(plan.graph) & revisions.keys() if plan.live else ()
     return frozenset(name for name in names if _has_kv_router(revisions[name][-1].record))
@@ -95,14 +95,16 @@ def _router(record: RevisionRecord) -> str:
     return ROUND_ROBIN if record.withheld else KV if record.live and _has_kv_router(record) else ""
 
 
-def _matches(dgd: StoredDgd, record: RevisionRecord, revisions: Fleet) -> bool:
+def _matches(dgd: StoredDgd, record: RevisionRecord, revisions: RevisionsByComponent) -> bool:
     name = record.component
-    plan = make_plan(keeping_routers(dgd.graph, {name: _router(record)}), None, live=True)
+    plan = make_plan(with_current_routers(dgd.graph, {name: _router(record)}), None, live=True)
     plan = plan.with_sizes(BySize({name: record.router_file} if record.router_file else {}))
     return as_known(_blueprint_of(name, dgd.written, plan, revisions), [record]).spec == record.spec
 
 
-def _blueprint_of(component: str, dgd: Json, plan: Plan, revisions: Fleet) -> Blueprint:
+def _blueprint_of(
+    component: str, dgd: Json, plan: Plan, revisions: RevisionsByComponent
+) -> Blueprint:
     """Returns a component's blueprint under `plan`, for comparison with its revisions."""
     restarts = last_restarts(each.record for own in revisions.values() for each in own)
     return next(each for each in blueprints(dgd, plan, restarts) if each.name == component)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from dgd_admission.admission.live import ADMIN_PORT
-from dgd_admission.admission.sizes import CLASS_HEADER, Size
+from dgd_admission.admission.sizes import CLASS_HEADER, SizeBucket
 from dgd_admission.graph.template import HTTP_PORT
 
 LOOPBACK = "127.0.0.1"
@@ -35,13 +35,13 @@ _LONGEST_MEASURED_BODY = 2**20
 class Sizing(NamedTuple):
     """What lets the guard name a request's class by the size of its body."""
 
-    sizes: Sequence[Size]
+    sizes: Sequence[SizeBucket]
     """The size buckets, shortest first."""
     bytes_per_token: float
 
 
 @dataclass(frozen=True)
-class Layout:
+class GuardLayout:
     """The guard's address and ports, and the loopback ports of the frontend behind it."""
 
     host: str = "0.0.0.0"
@@ -53,7 +53,7 @@ class Layout:
 
 
 def configuration(
-    layout: Layout,
+    layout: GuardLayout,
     sizing: Sizing | None = None,
     *,
     class_header: str = CLASS_HEADER,
@@ -154,7 +154,7 @@ def _classifying(sizing: Sizing, header: str) -> Iterator[str]:
         yield f"http-request set-header {header} {size.name} if {below}"
 
 
-def _first_byte(size: Size, sizing: Sizing) -> int:
+def _first_byte(size: SizeBucket, sizing: Sizing) -> int:
     return math.ceil(size.min_tokens * sizing.bytes_per_token)
 
 
@@ -173,7 +173,7 @@ def _answering(refusals: Sequence[int], retry_after: range) -> Iterator[str]:
     yield "http-after-response set-header connection close if { status 503 }"
 
 
-def _admin(layout: Layout) -> Iterator[str]:
+def _admin(layout: GuardLayout) -> Iterator[str]:
     yield _bind(layout.host, layout.admin)
     page = "".join(
         rf"# TYPE {name} counter\n{name} %[var(proc.{variable})]\n"

@@ -5,7 +5,13 @@ from dgd_admission.api.names import Json
 from dgd_admission.engines.values import Value
 from dgd_admission.standalone import guard_scripts
 from dgd_admission.standalone.blueprint import Blueprint
-from dgd_admission.standalone.guard import METRICS_PATH, READY_PATH, REFUSALS, Layout, configuration
+from dgd_admission.standalone.guard import (
+    METRICS_PATH,
+    READY_PATH,
+    REFUSALS,
+    GuardLayout,
+    configuration,
+)
 from dgd_admission.standalone.guard_image import GuardImage
 from dgd_admission.standalone.guard_layout import CONTAINER
 
@@ -15,7 +21,7 @@ _METADATA_PREFIX = "x-dynamo-meta-"
 _HEADER_LETTERS = frozenset("abcdefghijklmnopqrstuvwxyz0123456789-_")
 
 
-def guard_container(blueprint: Blueprint, layout: Layout, image: GuardImage) -> Json:
+def guard_container(blueprint: Blueprint, layout: GuardLayout, image: GuardImage) -> Json:
     text = configuration(
         layout,
         blueprint.sizing,

@@ -13,26 +13,26 @@ from dgd_admission.graph.read import read_graph
 from dgd_admission.graph.shapes import MAIN
 from dgd_admission.graph.template import all_containers, port_of
 from dgd_admission.standalone.blueprint import Blueprint
-from dgd_admission.standalone.guard import LOOPBACK, Layout
+from dgd_admission.standalone.guard import LOOPBACK, GuardLayout
 
 CONTAINER = "guard"
 
 _EVERY_ADDRESS = {"0.0.0.0": "0.0.0.0", "::": "::", "[::]": "::"}
 _UNPRIVILEGED = range(1024, 2**16)
-_MOVED_FLAGS = {"--http-host": LOOPBACK, "--http-port": str(Layout.frontend)}
+_MOVED_FLAGS = {"--http-host": LOOPBACK, "--http-port": str(GuardLayout.frontend)}
 _MOVED_VARIABLES = {
     "DYN_HTTP_HOST": LOOPBACK,
-    "DYN_HTTP_PORT": str(Layout.frontend),
+    "DYN_HTTP_PORT": str(GuardLayout.frontend),
     ADMIN_HOST_VARIABLE: LOOPBACK,
-    ADMIN_PORT_VARIABLE: str(Layout.frontend_admin),
+    ADMIN_PORT_VARIABLE: str(GuardLayout.frontend_admin),
 }
 _FLAG_IN_TEXT = re.compile(r"""(--http-(?:host|port))([= ]+["']?)[][0-9.:]+""")
 
 
-def layout_of(blueprint: Blueprint) -> Layout | None:
+def layout_of(blueprint: Blueprint) -> GuardLayout | None:
     """Returns the guard's layout, or None if new pods of this blueprint get no guard."""
     found = _layout_or_obstacle(blueprint)
-    return found if isinstance(found, Layout) else None
+    return found if isinstance(found, GuardLayout) else None
 
 
 def unguarded(blueprints: Iterable[Blueprint]) -> Iterator[Finding]:
@@ -63,7 +63,7 @@ def _moved(words: list[object]) -> Iterator[object]:
             yield word
 
 
-def _layout_or_obstacle(blueprint: Blueprint) -> Layout | str | None:
+def _layout_or_obstacle(blueprint: Blueprint) -> GuardLayout | str | None:
     frontend, pod = blueprint.component, blueprint.template["spec"]
     if not (blueprint.guard and frontend.runs_frontend):
         return None
@@ -73,17 +73,17 @@ def _layout_or_obstacle(blueprint: Blueprint) -> Layout | str | None:
         return "its command does not show where it listens"
     if listener.grpc:
         return "it serves gRPC"
-    host = _EVERY_ADDRESS.get(listener.host.text) if listener.host else Layout.host
+    host = _EVERY_ADDRESS.get(listener.host.text) if listener.host else GuardLayout.host
     if not host:
         return "it chooses the address that it listens on"
     port = port_of(pod["containers"][0], "http")
     if listener.port and not listener.port.is_imported and listener.port.integer != port:
         return "its port is not written as a plain number"
-    layout = Layout(host, port)
+    layout = GuardLayout(host, port)
     return next(_conflicts(frontend, pod, layout), layout)
 
 
-def _conflicts(frontend: Component, pod: Json, layout: Layout) -> Iterator[str]:
+def _conflicts(frontend: Component, pod: Json, layout: GuardLayout) -> Iterator[str]:
     if pod.get("hostNetwork"):
         yield "it uses the node's network"
     for variable in (ADMIN_HOST_VARIABLE, ADMIN_PORT_VARIABLE):
@@ -118,4 +118,4 @@ def _listens_on_loopback(fields: str) -> bool:
     if not listener or listener.hidden:
         return False
     found = [value and value.text for value in (listener.host, listener.port)]
-    return found == [LOOPBACK, str(Layout.frontend)]
+    return found == [LOOPBACK, str(GuardLayout.frontend)]

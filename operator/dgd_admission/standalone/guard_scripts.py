@@ -2,7 +2,7 @@
 
 from dgd_admission.api.names import Json
 from dgd_admission.injection.drain import in_python
-from dgd_admission.standalone.guard import DRAINING_PATH, Layout
+from dgd_admission.standalone.guard import DRAINING_PATH, GuardLayout
 
 CONFIGURATION_VARIABLE = "GUARD_CONFIGURATION"
 
@@ -45,11 +45,11 @@ except (OSError, http.client.HTTPException):
 """
 
 
-def command(layout: Layout) -> list[str]:
+def command(layout: GuardLayout) -> list[str]:
     """Runs HAProxy on the configuration in `CONFIGURATION_VARIABLE`. It writes no file."""
     return ["/bin/sh", "-c", _RUN, "guard", f"{layout.frontend:04X}"]
 
 
-def frontend_hook(layout: Layout) -> Json:
+def frontend_hook(layout: GuardLayout) -> Json:
     """A `preStop` handler that keeps the frontend running until its guard has drained."""
     return in_python(_OUTLAST_GUARD, layout.admin, DRAINING_PATH)

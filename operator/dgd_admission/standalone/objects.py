@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dgd_admission.api.names import (
     ADAPTER_KIND,
     DGD_GROUP,
+    DRAIN_LABEL,
     DYNAMO_COMPONENT_LABEL,
     DYNAMO_GRAPH_LABEL,
     GRAPH_LABEL,
-    HELD_LABEL,
     MANAGED_BY_LABEL,
     MANAGER,
     RECORD_ANNOTATION,
@@ -148,9 +148,9 @@ def drain_service(dgd: Json) -> Json:
     graph = dgd["metadata"]["name"]
     spec = _LISTS_ALL_PODS | {
         "ports": [{"name": "system", "port": SYSTEM_PORT}],
-        "selector": {DYNAMO_GRAPH_LABEL: graph, HELD_LABEL: "true"},
+        "selector": {DYNAMO_GRAPH_LABEL: graph, DRAIN_LABEL: "true"},
     }
-    name, labels = naming.drain_service_name(graph), DISCOVERY_LABELS | {HELD_LABEL: "true"}
+    name, labels = naming.drain_service_name(graph), DISCOVERY_LABELS | {DRAIN_LABEL: "true"}
     return _object("v1", "Service", dgd, name, labels) | {"spec": spec}
 
 

@@ -8,13 +8,13 @@ from dgd_admission.graph.model import Component, Graph
 from dgd_admission.standalone.adapters import has_adapter, states_replicas
 from dgd_admission.standalone.blueprint import Blueprint
 from dgd_admission.standalone.revision import Revision
-from dgd_admission.standalone.rollout.targets import Fleet
+from dgd_admission.standalone.rollout.targets import RevisionsByComponent
 
 
 @dataclass(frozen=True)
 class Replicas:
     graph: Graph
-    revisions: Fleet
+    revisions: RevisionsByComponent
     scaled: Mapping[str, int]
     """By component, the replicas of its scaling adapter."""
     unreadable: Mapping[str, Json]

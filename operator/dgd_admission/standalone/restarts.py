@@ -19,7 +19,7 @@ from dgd_admission.standalone.naming import GLOBAL_SCOPE
 from dgd_admission.standalone.revision import RevisionRecord
 from dgd_admission.standalone.rollout.pool import PoolRollout
 from dgd_admission.standalone.rollout.step import Desired, Step
-from dgd_admission.standalone.rollout.targets import Fleet
+from dgd_admission.standalone.rollout.targets import RevisionsByComponent
 
 _LONG_REQUEST_SECONDS = 120
 _MOVE = PodChange("the graph moves to a new Dynamo namespace, as a change of model needs")
@@ -29,7 +29,7 @@ _UNREADABLE = PodChange(
 )
 
 
-def restarts_of(revisions: Fleet, desired: Desired, step: Step) -> list[Restart]:
+def restarts_of(revisions: RevisionsByComponent, desired: Desired, step: Step) -> list[Restart]:
     """Returns the running components for which the step starts another revision."""
     blueprints = {blueprint.name: blueprint for blueprint in desired.blueprints}
     running = [pool for pool in step.pools if any(r.replicas for r in revisions.get(pool.name, ()))]
@@ -54,7 +54,10 @@ def restarts_of(revisions: Fleet, desired: Desired, step: Step) -> list[Restart]
 
 
 def unreadable_restarts(
-    revisions: Fleet, unreadable: Mapping[str, Json], step: Step, known: Sequence[Restart]
+    revisions: RevisionsByComponent,
+    unreadable: Mapping[str, Json],
+    step: Step,
+    known: Sequence[Restart],
 ) -> Iterator[Restart]:
     """Yields the components that get new pods beside a Deployment whose record is unreadable."""
     running = [
@@ -72,7 +75,9 @@ def unreadable_restarts(
             yield Restart(pool.name, [_UNREADABLE])
 
 
-def lost_limits(revisions: Fleet, step: Step, unread: Mapping[str, Limits]) -> dict[str, Limits]:
+def lost_limits(
+    revisions: RevisionsByComponent, step: Step, unread: Mapping[str, Limits]
+) -> dict[str, Limits]:
     """Returns the limits that each pool loses. A new pool replaces a removed one of its role.
 
     `unread` has the current limits of the pools whose record is unreadable.
@@ -100,7 +105,9 @@ def _limits_with_ceiling(record: RevisionRecord) -> Limits:
     }
 
 
-def risks_of(restarts: Sequence[Restart], revisions: Fleet, desired: Desired) -> Iterator[str]:
+def risks_of(
+    restarts: Sequence[Restart], revisions: RevisionsByComponent, desired: Desired
+) -> Iterator[str]:
     blueprints: Mapping[str, Blueprint] = {b.name: b for b in desired.blueprints}
     for name in (restart.component for restart in restarts):
         grace = revisions[name][-1].record.template["spec"]["terminationGracePeriodSeconds"]
@@ -119,7 +126,7 @@ def risks_of(restarts: Sequence[Restart], revisions: Fleet, desired: Desired) ->
             )
 
 
-def _latest(revisions: Fleet) -> Iterator[RevisionRecord]:
+def _latest(revisions: RevisionsByComponent) -> Iterator[RevisionRecord]:
     return (own[-1].record for own in revisions.values())
 
 
@@ -158,7 +165,7 @@ def _live_change(old: RevisionRecord, blueprint: Blueprint) -> PodChange:
     return PodChange("its router and admin API, for tuning.mode", before, after, public=True)
 
 
-def _removal(pool: PoolRollout, revisions: Fleet, step: Step) -> PodChange:
+def _removal(pool: PoolRollout, revisions: RevisionsByComponent, step: Step) -> PodChange:
     role = pool.target.record.role
     for other in step.pools:
         if other.name not in revisions and other.target.record.role == role:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from dgd_admission.admission.demand import desired_replicas
 from dgd_admission.api.tuning_status import Evidence, GraphAdvice, PoolAdvice, Rates, TuningReason
-from dgd_admission.tuning.observation import Observation, Sample
+from dgd_admission.tuning.observation import GraphObservation, WindowSample
 from dgd_admission.tuning.queueing import search
 from dgd_admission.tuning.queueing.model import Gates, Prediction, QueueModel, fit, observed
 from dgd_admission.tuning.queueing.points import (
@@ -39,7 +39,7 @@ class Recommendation:
 
 def advise(
     subject: Subject,
-    seen: Observation,
+    seen: GraphObservation,
     known: Mapping[str, Sequence[Point]],
     dead_band: float = DEAD_BAND,
 ) -> Recommendation:
@@ -115,12 +115,12 @@ def _outlook(today: Prediction, predicted: Rates | None) -> str:
     )
 
 
-def _is_level(sample: Sample) -> bool:
+def _is_level(sample: WindowSample) -> bool:
     return all(pool.level for pool in sample.pools.values())
 
 
 def _points(
-    subject: Subject, seen: Observation, known: Mapping[str, Sequence[Point]]
+    subject: Subject, seen: GraphObservation, known: Mapping[str, Sequence[Point]]
 ) -> dict[str, tuple[Point, ...]]:
     shape = TrafficShape.of(seen.current)
     alike = [
@@ -238,7 +238,7 @@ def _pool_advice(model: QueueModel, pool: TunedPool, gates: Gates) -> PoolAdvice
     )
 
 
-def _evidence(seen: Observation) -> Evidence:
+def _evidence(seen: GraphObservation) -> Evidence:
     now = seen.current
     return Evidence(
         window_seconds=seen.window,

@@ -41,7 +41,7 @@ class PoolSample:
 
 
 @dataclass(frozen=True)
-class Sample:
+class WindowSample:
     """The means of one window. Rates are per second, latencies in seconds."""
 
     offered: float
@@ -57,10 +57,10 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Observation:
+class GraphObservation:
     window: int
-    current: Sample
-    earlier: tuple[Sample, ...]
+    current: WindowSample
+    earlier: tuple[WindowSample, ...]
     """Samples of the same pods in the earlier windows."""
     ttft_buckets: Mapping[float, float]
     """The cumulative rate of first tokens, by the upper edge of their latency."""

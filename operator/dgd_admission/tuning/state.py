@@ -35,7 +35,7 @@ class Before(Stored):
     replicas: dict[str, PositiveInt] = {}  # noqa: RUF012
 
 
-class State(Stored):
+class TunerState(Stored):
     last_step: LastStep | None = None
     before: Before | None = None
     engines: str = ""
@@ -61,7 +61,7 @@ class State(Stored):
     def text(self) -> str:
         return self.model_dump_json(by_alias=True, exclude_defaults=True)
 
-    def valid_for(self, shape: TrafficShape, engines: str) -> "State":
+    def valid_for(self, shape: TrafficShape, engines: str) -> "TunerState":
         """Drops the evidence if it comes from other workers or from traffic of another shape."""
         if (
             self.engines == engines
@@ -69,7 +69,7 @@ class State(Stored):
             and TrafficShape(*self.lengths).resembles(shape)
         ):
             return self
-        return State(last_step=self.last_step, engines=engines, lengths=shape)
+        return TunerState(last_step=self.last_step, engines=engines, lengths=shape)
 
 
 def tuned_text(gates: Mapping[str, GateLimits]) -> str:

@@ -12,7 +12,7 @@ _MOST_SLICES = 30
 _REQUESTS_PER_SLICE = 25
 
 
-class Change(NamedTuple):
+class TrafficChange(NamedTuple):
     """The sharpest difference between the traffic before some moment and after it."""
 
     drift: float
@@ -27,16 +27,18 @@ def slice_seconds(window: int, scrape_interval: float, offered: float) -> int:
     return min(math.ceil(wanted), window // 3)
 
 
-def sharpest_change(figures: Iterable[Mapping[float, float]]) -> Change:
+def sharpest_change(figures: Iterable[Mapping[float, float]]) -> TrafficChange:
     """Finds the sharpest change in any figure, such as a rate. Keys are the ends of slices."""
-    changes = [Change(1.0, 0.0)]
+    changes = [TrafficChange(1.0, 0.0)]
     for figure in figures:
         times = sorted(figure)
         values = [figure[at] for at in times]
         for cut in range(1, len(times)):
             low, high = sorted(map(statistics.fmean, (values[:cut], values[cut:])))
             weight = 2 * math.sqrt(cut * (len(times) - cut)) / len(times)
-            changes.append(Change((high / low) ** weight if low > 0 else math.inf, times[cut]))
+            changes.append(
+                TrafficChange((high / low) ** weight if low > 0 else math.inf, times[cut])
+            )
     return max(changes)
 
 

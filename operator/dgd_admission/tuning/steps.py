@@ -8,10 +8,10 @@ from dgd_admission.api.meta import timestamp
 from dgd_admission.api.names import TUNED_ANNOTATION, TUNER_STATE_ANNOTATION
 from dgd_admission.api.tuning_status import GraphAdvice, LastStep, TuningReason
 from dgd_admission.tuning.advise import DEAD_BAND, Recommendation, advise, describe
-from dgd_admission.tuning.observation import Observation
+from dgd_admission.tuning.observation import GraphObservation
 from dgd_admission.tuning.queueing.points import TrafficShape
-from dgd_admission.tuning.state import Before, State, tuned_text
-from dgd_admission.tuning.subject import HoldError, Subject
+from dgd_admission.tuning.state import Before, TunerState, tuned_text
+from dgd_admission.tuning.subject import SkipTuningError, Subject
 
 _WINDOW_RANGE = (60, 900)
 _AFTER_SCALING = 120
@@ -24,9 +24,9 @@ _WIDEST_DEAD_BAND = 4
 
 
 @dataclass(frozen=True)
-class Situation:
+class StepInputs:
     subject: Subject
-    state: State
+    state: TunerState
     tuned: str
     """The DGD's `TUNED_ANNOTATION`, or empty."""
     may_apply: bool
@@ -69,13 +69,13 @@ class StepDecision:
     """A merge patch for the DGD's annotations."""
 
 
-def require_settled(inputs: Situation) -> None:
+def require_settled(inputs: StepInputs) -> None:
     """Raises `SkipTuningError` if steps keep being reverted, or the pods lack the last step."""
     step = inputs.state.last_step
     if not (inputs.may_apply and step):
         return
     if inputs.reverts >= _MOST_REVERTS:
-        raise HoldError(
+        raise SkipTuningError(
             TuningReason.STEPS_REVERTED,
             f"something has reverted the tuned limits {inputs.reverts} times, so tuning has "
             f"stopped; make your GitOps tool keep the DGD's annotation {TUNED_ANNOTATION}, then "
@@ -83,12 +83,12 @@ def require_settled(inputs: Situation) -> None:
         )
     young = (inputs.now - step.time).total_seconds() < inputs.subject.cooldown
     if young and not inputs.reverted and inputs.subject.serving_since < step.time.timestamp():
-        raise HoldError(
+        raise SkipTuningError(
             TuningReason.ROLLOUT_IN_PROGRESS, "the last step has not reached the pods yet"
         )
 
 
-def decide(inputs: Situation, seen: Observation) -> StepDecision:
+def decide(inputs: StepInputs, seen: GraphObservation) -> StepDecision:
     subject = inputs.subject
     if not seen.steady:
         message = (
@@ -127,7 +127,7 @@ def decide(inputs: Situation, seen: Observation) -> StepDecision:
     return _step(inputs, state, tuned_text(advice.gates), before, report)
 
 
-def _still_valid(inputs: Situation, seen: Observation) -> State:
+def _still_valid(inputs: StepInputs, seen: GraphObservation) -> TunerState:
     state = inputs.state.valid_for(TrafficShape.of(seen.current), inputs.subject.engines)
     step = state.last_step
     # The policy may have a new objective, under which earlier results mean nothing.
@@ -137,7 +137,7 @@ def _still_valid(inputs: Situation, seen: Observation) -> State:
     return state.model_copy(update={"before": None}) if inputs.reverted else state
 
 
-def _blocked(inputs: Situation, state: State, advice: Recommendation) -> GraphAdvice | None:
+def _blocked(inputs: StepInputs, state: TunerState, advice: Recommendation) -> GraphAdvice | None:
     """Returns the report to give in place of a step, or None if the step may go ahead."""
     subject, step = inputs.subject, state.last_step
     if not advice.gates:
@@ -168,7 +168,9 @@ def _is_worse(subject: Subject, advice: Recommendation, offered: float, before: 
     return advice.goodput < _WORSE * before.goodput * min(1.0, offered / before.offered, *left)
 
 
-def _undo(inputs: Situation, state: State, advice: Recommendation, before: Before) -> StepDecision:
+def _undo(
+    inputs: StepInputs, state: TunerState, advice: Recommendation, before: Before
+) -> StepDecision:
     tried = {pool.component: pool.gate for pool in inputs.subject.pools if pool.gate}
     state = state.model_copy(update={"undone": (tried, *state.undone)[:_UNDONE_KEPT]})
     why = f"goodput went from {before.goodput:.2f} to {advice.goodput:.2f} requests a second"
@@ -180,7 +182,7 @@ def _undo(inputs: Situation, state: State, advice: Recommendation, before: Befor
 
 
 def _step(
-    inputs: Situation, state: State, tuned: str, before: Before | None, report: GraphAdvice
+    inputs: StepInputs, state: TunerState, tuned: str, before: Before | None, report: GraphAdvice
 ) -> StepDecision:
     step = LastStep(
         time=inputs.now.replace(microsecond=0),

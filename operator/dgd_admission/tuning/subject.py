@@ -25,7 +25,7 @@ _MOST_PER_POD = 4096
 """The search takes time in proportion to the requests in a pod, and a DGD can state any number."""
 
 
-class HoldError(Exception):
+class SkipTuningError(Exception):
     """Nothing can be concluded now, so the limits stay as they are."""
 
     def __init__(self, reason: TuningReason, message: str) -> None:
@@ -43,7 +43,7 @@ class GateLimits(NamedTuple):
         return f"{self.request}/{self.request}/{self.queue}"
 
 
-class Objective(NamedTuple):
+class TunerObjective(NamedTuple):
     """The longest latencies in seconds. A latency that the policy leaves out is infinite."""
 
     ttft: float
@@ -96,7 +96,7 @@ class TunedPool:
 class Subject:
     namespace: str
     name: str
-    objective: Objective
+    objective: TunerObjective
     cooldown: float
     frontends: tuple[str, ...]
     router_mode: str | None
@@ -127,9 +127,9 @@ def subject_of(
     prefill = [pool for pool in running if pool.role == Role.PREFILL]
     generating = [pool for pool in running if pool.role != Role.PREFILL]
     if not frontends:
-        raise HoldError(TuningReason.NOT_TUNABLE, "no frontend measures the latency")
+        raise SkipTuningError(TuningReason.NOT_TUNABLE, "no frontend measures the latency")
     if len(generating) != 1 or len(prefill) > 1:
-        raise HoldError(
+        raise SkipTuningError(
             TuningReason.NOT_TUNABLE,
             "the frontend's metrics name no pool, so tuning needs exactly one decode or aggregated "
             f"pool and at most one prefill pool, not {len(generating)} and {len(prefill)}",
@@ -146,7 +146,9 @@ def subject_of(
     return Subject(
         namespace=plan.graph.namespace,
         name=plan.graph.name,
-        objective=Objective(*(seconds(t) if t else math.inf for t in (tuning.ttft, tuning.itl))),
+        objective=TunerObjective(
+            *(seconds(t) if t else math.inf for t in (tuning.ttft, tuning.itl))
+        ),
         cooldown=seconds(tuning.cooldown),
         frontends=tuple(pod for component in frontends for pod in ready[component.name]),
         router_mode=router_of(plan.graph, prefill[0].component) if prefill else None,
@@ -186,11 +188,11 @@ def _tuned_pool(
 ) -> TunedPool:
     name = pool.component.name
     if pool.dialect == Dialect.NONE:
-        raise HoldError(
+        raise SkipTuningError(
             TuningReason.NOT_TUNABLE, f"the Dynamo of {name} has no gate; use 1.3 or later"
         )
     if pool.ranks is None or pool.ranks > _MOST_PER_POD:
-        raise HoldError(
+        raise SkipTuningError(
             TuningReason.NOT_TUNABLE,
             f"the data-parallel size of {name} cannot be read; write it as a number in the DGD",
         )
@@ -234,12 +236,12 @@ def _ready_pods(component: Component, pods: Sequence[Json]) -> dict[str, float]:
             continue
         if metadata.get("deletionTimestamp"):
             # The pod's last requests still count in the frontend's metrics.
-            raise HoldError(
+            raise SkipTuningError(
                 TuningReason.ROLLOUT_IN_PROGRESS, f"pod {metadata['name']} is still terminating"
             )
         if is_ready(pod):
             since = datetime.fromisoformat(condition_of(pod, "Ready")["lastTransitionTime"])
             ready[metadata["name"]] = since.timestamp()
     if not ready:
-        raise HoldError(TuningReason.NOT_ENOUGH_DATA, f"no pod of {component.name} is ready")
+        raise SkipTuningError(TuningReason.NOT_ENOUGH_DATA, f"no pod of {component.name} is ready")
     return dict(sorted(ready.items()))

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from dgd_admission.api.meta import Key, annotations_of, key_of
-from dgd_admission.api.names import HELD_LABEL, MANAGER, THRESHOLDS_ANNOTATION
+from dgd_admission.api.names import DRAIN_LABEL, MANAGER, THRESHOLDS_ANNOTATION
 from dgd_admission.cli.errors import CommandError
 from dgd_admission.cli.live.cleanup import clean_up
 from dgd_admission.clients.kube.kinds import DGD
@@ -33,12 +33,12 @@ def cleanup(cluster, *namespaces):
 
 
 def mark_for_draining(cluster, pod):
-    cluster.patch("Pod", key_of(pod).name, {"metadata": {"labels": {HELD_LABEL: "true"}}})
+    cluster.patch("Pod", key_of(pod).name, {"metadata": {"labels": {DRAIN_LABEL: "true"}}})
 
 
 def marked(cluster):
     pods = cluster.all("Pod")
-    notes = (HELD_LABEL, THRESHOLDS_ANNOTATION)
+    notes = (DRAIN_LABEL, THRESHOLDS_ANNOTATION)
     return [p for p in pods if any(n in labels_of(p) | annotations_of(p) for n in notes)]
 
 

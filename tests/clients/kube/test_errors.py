@@ -1,7 +1,7 @@
 import orjson
 import pytest
 
-from dgd_admission.clients.kube.errors import ApiError, Cause
+from dgd_admission.clients.kube.errors import ApiError, StatusCause
 
 KINDS = (
     "not_found",
@@ -46,7 +46,7 @@ def test_each_error_response_has_exactly_the_expected_properties(error, kinds):
 def test_the_reason_and_causes_are_kept():
     cause = {"reason": "FieldValueInvalid", "field": "spec.replicas", "message": "below 0"}
     error = answer(422, reason="Invalid", details={"causes": [cause]})
-    assert (error.reason, error.causes) == ("Invalid", (Cause(**cause),))
+    assert (error.reason, error.causes) == ("Invalid", (StatusCause(**cause),))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from dgd_admission.admission import router_file
-from dgd_admission.admission.by_size import Frontends
+from dgd_admission.admission.by_size import FrontendFiles
 from dgd_admission.admission.live import POLICY_FILE_VARIABLE
 from dgd_admission.admission.sizes import CLASS_HEADER, policy_file, sizes_of
 from dgd_admission.api.meta import annotations_of
@@ -102,7 +102,7 @@ def earlier_release(cluster):
     """Runs the block under an operator that writes no router file, and then upgrades it."""
 
     def unannounced(measured, files, announced, *more):
-        return Frontends(measured, files, False, *more)
+        return FrontendFiles(measured, files, False, *more)
 
     with pytest.MonkeyPatch.context() as patch:
         for mode in ("standalone", "companion"):

@@ -3,9 +3,9 @@
 import pytest
 
 from dgd_admission.api.meta import key_of
-from dgd_admission.api.names import DYNAMO_TYPE_LABEL, HELD_LABEL
+from dgd_admission.api.names import DRAIN_LABEL, DYNAMO_TYPE_LABEL
 from dgd_admission.clients.kube.errors import ApiError
-from dgd_admission.controller.reconcile.holds import HOLD_SECONDS
+from dgd_admission.controller.reconcile.drain_marks import MARK_SECONDS
 from dgd_admission.in_force.worker_report import offers_model
 from tests.support.fake import dynamo
 from tests.support.fake.graphs import IMAGE, deployments, graph, limiting, pod_spec, serving
@@ -151,10 +151,10 @@ def refused(standalone):
 
 
 def test_a_drain_mark_expires_without_a_deletion_unless_it_is_renewed(standalone, refused):
-    standalone.run(HOLD_SECONDS - 2)
+    standalone.run(MARK_SECONDS - 2)
     with pytest.raises(ApiError, match="disruption budget"):
         standalone.request_eviction(refused)
-    standalone.run(HOLD_SECONDS - 2)
+    standalone.run(MARK_SECONDS - 2)
     assert marked(standalone) == offering(standalone) == {name_of(refused)}
     standalone.run(3)
     assert not marked(standalone)
@@ -170,9 +170,9 @@ def test_the_permanent_drain_labels_of_an_earlier_release_are_removed(cluster):
     cluster.stop_operator()
     pods = {name_of(pod) for pod in cluster.pods("chat", "aggregated")}
     for name in pods:
-        cluster.patch("Pod", name, {"metadata": {"labels": {HELD_LABEL: "true"}}})
+        cluster.patch("Pod", name, {"metadata": {"labels": {DRAIN_LABEL: "true"}}})
     cluster.start_operator()
-    cluster.run(HOLD_SECONDS + 10)
+    cluster.run(MARK_SECONDS + 10)
     assert (marked(cluster), offering(cluster)) == (set(), pods)
 
 
@@ -241,7 +241,7 @@ def test_nvidias_pods_are_left_alone_without_a_drain(companion):
     companion.settle()
     companion.request_eviction(companion.pods("chat", "aggregated", ready=True)[0])
     companion.run(1)
-    assert not any(HELD_LABEL in labels_of(pod) for pod in companion.all("Pod"))
+    assert not any(DRAIN_LABEL in labels_of(pod) for pod in companion.all("Pod"))
     assert not companion.all("Service")
 
 
@@ -263,7 +263,7 @@ def test_a_copy_of_a_worker_is_not_marked(standalone):
 def test_a_new_installation_has_the_service_before_it_is_needed(cluster):
     cluster.stop_operator()
     for service in cluster.all("Service"):
-        if HELD_LABEL in labels_of(service):
+        if DRAIN_LABEL in labels_of(service):
             cluster.delete("Service", name_of(service))
     cluster.start_operator()
     cluster.run(30)

@@ -9,7 +9,7 @@ from dgd_admission.api.meta import Key
 from dgd_admission.api.names import TUNED_ANNOTATION
 from dgd_admission.api.status import LimitChange, PoolChange, TuningChange
 from dgd_admission.cli.errors import CommandError
-from dgd_admission.cli.live.undo import take_back
+from dgd_admission.cli.live.undo import undo_last_change
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import CLUSTER_POLICY, DGD, POLICY
 from dgd_admission.controller.memory.results import GraphResult
@@ -38,7 +38,9 @@ def values(entry, limit="requestLimit"):
 
 def undo(cluster, yes=True, dry_run=False):
     args = argparse.Namespace(yes=yes, dry_run=dry_run)
-    cluster.clock.run(take_back(Session(cluster.server, ADMIN).api(), Key(NAMESPACE, "chat"), args))
+    cluster.clock.run(
+        undo_last_change(Session(cluster.server, ADMIN).api(), Key(NAMESPACE, "chat"), args)
+    )
     cluster.settle()
 
 

@@ -6,7 +6,7 @@ import contextlib
 import pytest
 
 from dgd_admission.admission.live import KV_ROUTER, ROUTER_VARIABLE
-from dgd_admission.admission.neighbours import NOBODY
+from dgd_admission.admission.neighbours import NO_NEIGHBOURS
 from dgd_admission.api.meta import Key
 from dgd_admission.clients.kube.kinds import DGD, POLICY
 from dgd_admission.controller.cache.neighbours import NeighbourIndex
@@ -154,7 +154,7 @@ def test_removing_a_hand_written_default_router_gives_the_kv_router(either):
 @pytest.mark.parametrize("release", [contextlib.nullcontext, earlier_release])
 def test_an_upgrade_restarts_no_frontend_that_has_a_neighbour(either, release):
     with release(either), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Context, "found_by", lambda *_: NOBODY)
+        patch.setattr(Context, "found_by", lambda *_: NO_NEIGHBOURS)
         pods = running(either, vectors(), live(), graph())
         patch.undo()
     either.restart_operator()

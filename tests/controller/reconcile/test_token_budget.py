@@ -5,7 +5,7 @@ import argparse
 import pytest
 
 from dgd_admission.api.meta import Key, condition_of
-from dgd_admission.cli.live.undo import take_back
+from dgd_admission.cli.live.undo import undo_last_change
 from dgd_admission.clients.kube.kinds import DGD, POLICY
 from tests.support import dgds
 from tests.support.fake.cluster import ADMIN, NAMESPACE
@@ -43,7 +43,9 @@ def values(cluster):
 
 def undo(cluster):
     args = argparse.Namespace(yes=True, dry_run=False)
-    cluster.clock.run(take_back(Session(cluster.server, ADMIN).api(), Key(NAMESPACE, "chat"), args))
+    cluster.clock.run(
+        undo_last_change(Session(cluster.server, ADMIN).api(), Key(NAMESPACE, "chat"), args)
+    )
     cluster.settle()
 
 

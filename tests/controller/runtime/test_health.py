@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from dgd_admission.controller.runtime.health import DEAD_AFTER, UNREADY_AFTER, Health
+from dgd_admission.controller.runtime.health import DEAD_AFTER, UNREADY_AFTER, LoopHealth
 
 
 @pytest.fixture
@@ -12,7 +12,7 @@ def clock():
 
 @pytest.fixture
 def health(clock):
-    return Health(lambda: clock.now)
+    return LoopHealth(lambda: clock.now)
 
 
 def test_a_silent_watch_fails_readiness_and_then_liveness(health, clock):

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from dgd_admission.api.meta import Key
-from dgd_admission.controller.runtime.health import Health
+from dgd_admission.controller.runtime.health import LoopHealth
 from dgd_admission.controller.runtime.lease import DURATION, RENEW_DEADLINE, RETRY, Election
 from dgd_admission.controller.runtime.tasks import forever, race
 from tests.support.fake.server import Server
@@ -26,7 +26,7 @@ def join(server, fake_clock):
 
     def start():
         session, terms = Session(server, "replica"), []
-        election = Election(session.api(), KEY, Health(fake_clock), fake_clock)
+        election = Election(session.api(), KEY, LoopHealth(fake_clock), fake_clock)
 
         async def work():
             terms.append([fake_clock(), None])

@@ -3,14 +3,14 @@ import contextlib
 
 from dgd_admission.api.meta import Key
 from dgd_admission.controller.runtime import queue
-from dgd_admission.controller.runtime.health import Health
+from dgd_admission.controller.runtime.health import LoopHealth
 
 A, B = Key("team", "a"), Key("team", "b")
 
 
 @contextlib.asynccontextmanager
 async def running(reconcile, *keys, health=None):
-    work = queue.WorkQueue("test", health or Health(), workers=2)
+    work = queue.WorkQueue("test", health or LoopHealth(), workers=2)
     task = asyncio.create_task(work.run(reconcile, keys))
     try:
         async with asyncio.timeout(30):
@@ -57,9 +57,9 @@ async def test_a_key_that_crashes_is_retried_and_blocks_no_other(monkeypatch):
 
 
 async def test_a_reconcile_that_hangs_is_cut_off_and_retried(monkeypatch):
-    monkeypatch.setattr(queue, "PASS_TIMEOUT", 0.01)
+    monkeypatch.setattr(queue, "RECONCILE_TIMEOUT", 0.01)
     monkeypatch.setattr(queue, "FIRST_RETRY", 0.001)
-    passes, health = asyncio.Queue(), Health()
+    passes, health = asyncio.Queue(), LoopHealth()
 
     async def reconcile(key):
         passes.put_nowait(list(health.ages()))

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from dgd_admission.admission.objectives import Objective, Objectives
-from dgd_admission.clients.frontend import Frontends
-from dgd_admission.controller.shedder.graph import GraphShedder, Target
+from dgd_admission.clients.frontend import FrontendClient
+from dgd_admission.controller.shedder.graph import GraphShedder, TickInputs
 from dgd_admission.controller.shedder.link import Frontend
 from dgd_admission.shedding import law
 from tests.support.frontend import MockFrontend
@@ -42,13 +42,13 @@ class Loop:
     async def run(self, ticks, **changes):
         for _ in range(ticks):
             self.now += 1
-            target = Target(self.objectives, self.frontends)
+            target = TickInputs(self.objectives, self.frontends)
             await self.shedder.tick(replace(target, **changes), self.now)
 
 
 @pytest.fixture
 async def loop():
-    async with Frontends() as client:
+    async with FrontendClient() as client:
         made = Loop(client)
         yield made
         made.shedder.close()

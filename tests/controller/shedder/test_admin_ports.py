@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from dgd_admission.api.live_status import LiveModel, Thresholds
-from dgd_admission.clients.frontend import FrontendError, Frontends, root_url
+from dgd_admission.clients.frontend import FrontendClient, FrontendError, root_url
 from dgd_admission.controller.shedder.graph import GraphShedder
 from dgd_admission.controller.shedder.link import restore_thresholds
 from dgd_admission.controller.shedder.pods import _parsed
@@ -19,13 +19,13 @@ KV, TOKENS, BATCHES = FIELDS
 @pytest.fixture
 def asked(monkeypatch):
     """Returns the port of each request."""
-    ports, request = [], Frontends._request
+    ports, request = [], FrontendClient._request
 
     def spy(self, method, url, body=None):
         ports.append(url.port)
         return request(self, method, url, body)
 
-    monkeypatch.setattr(Frontends, "_request", spy)
+    monkeypatch.setattr(FrontendClient, "_request", spy)
     return ports
 
 

@@ -6,7 +6,7 @@ from dgd_admission.admission.objectives import GraphClass, Objective, Objectives
 from dgd_admission.api.live_status import LiveClass, LiveModel
 from dgd_admission.api.tuning_status import TuningStatus
 from dgd_admission.controller.shedder.graph import GraphShedder
-from dgd_admission.shedding.claim import PRESENT_SECONDS
+from dgd_admission.shedding.class_state import PRESENT_SECONDS
 from tests.support.frontend import FIELDS
 
 KV, TOKENS, _ = FIELDS

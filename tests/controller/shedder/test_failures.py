@@ -44,7 +44,7 @@ class Law:
 def stub(monkeypatch):
     made = Law()
     monkeypatch.setattr(law, "step", made.step)
-    monkeypatch.setattr(steering, "State", Counted)
+    monkeypatch.setattr(steering, "ControlState", Counted)
     return made
 
 

@@ -6,7 +6,7 @@ from dgd_admission.clients import frontend as client_module
 from dgd_admission.clients.frontend import FrontendError
 from dgd_admission.controller.shedder.graph import GraphShedder
 from dgd_admission.controller.shedder.link import restore_thresholds
-from dgd_admission.shedding.reading import Layout
+from dgd_admission.shedding.reading import PoolLayout
 from tests.support.frontend import FIELDS
 
 KV, TOKENS, BATCHES = FIELDS
@@ -23,9 +23,9 @@ async def test_every_frontend_gets_the_thresholds_of_every_model(loop):
 
 async def test_frontends_that_track_load_separately_share_the_token_threshold(loop):
     first, _ = await loop.add("a"), await loop.add("b")
-    await loop.run(4, layout=Layout(shared_load=False))
+    await loop.run(4, layout=PoolLayout(shared_load=False))
     first.offered, first.refused = 30, 27
-    await loop.run(4, layout=Layout(shared_load=False))
+    await loop.run(4, layout=PoolLayout(shared_load=False))
     assert first.thresholds["m"][TOKENS] == loop.shedder.states["m"].thresholds.token_limit // 2
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from dgd_admission.api.live_status import Thresholds
 from dgd_admission.controller.shedder.steering import Steering
-from dgd_admission.shedding.parting import reopened
+from dgd_admission.shedding.shutdown import reopened
 from tests.controller.shedder.test_by_class import add
 from tests.controller.shedder.test_loop import holding
 from tests.support.frontend import FIELDS

@@ -21,7 +21,7 @@ from dgd_admission.controller.app import MODES
 from dgd_admission.controller.cache.store import Cache
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.runtime.settings import OperatingMode, Settings
-from dgd_admission.controller.webhooks import judge
+from dgd_admission.controller.webhooks import preview
 from dgd_admission.controller.webhooks import review as protocol
 
 MANIFESTS = Path(__file__).parents[3] / "manifests"
@@ -151,7 +151,7 @@ async def test_scaling_alone_repeats_no_warning_and_hides_no_edit(client):
 
 
 async def test_a_bug_in_the_reader_allows_with_a_warning_and_is_counted(client, monkeypatch):
-    monkeypatch.setattr(judge, "read_stored", lambda dgd: 1 / 0)
+    monkeypatch.setattr(preview, "read_stored", lambda dgd: 1 / 0)
     before = crashes()
     response = await review(client, stored(DGD, SPECS[0]))
     assert response["allowed"]

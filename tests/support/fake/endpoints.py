@@ -1,7 +1,7 @@
 """A model of the EndpointSlice controller, for Services that select the drain label."""
 
 from dgd_admission.api.meta import key_of
-from dgd_admission.api.names import HELD_LABEL
+from dgd_admission.api.names import DRAIN_LABEL
 from tests.support.fake.store import labels_of, owned_by
 
 ACTOR = "endpointslice-controller"
@@ -14,14 +14,14 @@ class Endpoints:
         store.listeners.append(self._on_change)
 
     def _on_change(self, change):
-        marked = (HELD_LABEL in labels_of(obj) for obj in (change.old, change.new) if obj)
+        marked = (DRAIN_LABEL in labels_of(obj) for obj in (change.old, change.new) if obj)
         if change.kind in ("Pod", "Service") and not self._due and any(marked):
             self._due = True
             self._store.clock.later(self.delay, self._sync)
 
     def _sync(self):
         store, self._due = self._store, False
-        for service in (each for each in store.all("Service") if HELD_LABEL in labels_of(each)):
+        for service in (each for each in store.all("Service") if DRAIN_LABEL in labels_of(each)):
             namespace, name = key = key_of(service)
             selector = service["spec"]["selector"].items()
             pods = [key_of(pod) for pod in store.all("Pod") if selector <= labels_of(pod).items()]

@@ -6,14 +6,14 @@ import orjson
 
 from dgd_admission.admission.live import CLOSE_ADMIN_API_VARIABLE
 from dgd_admission.clients.frontend import (
+    FrontendClient,
     FrontendError,
-    Frontends,
     HangError,
     NoConnectionError,
     error_of,
 )
 from dgd_admission.shedding.sizing import DRIFT, Measurement
-from dgd_admission.shedding.unresponsive import Answer
+from dgd_admission.shedding.unresponsive import CheckResult
 from tests.support.frontend import MockFrontend
 
 _DEADLINE_SECONDS = 2
@@ -67,7 +67,7 @@ class Mocks:
         return _Client(self)
 
 
-class _Client(Frontends):
+class _Client(FrontendClient):
     def __init__(self, mocks):
         self._mocks = mocks
 
@@ -76,9 +76,9 @@ class _Client(Frontends):
 
     async def health(self, worker):
         if worker.host not in self._mocks.frozen:
-            return Answer.IDLE
+            return CheckResult.IDLE
         await asyncio.sleep(1.8)
-        return Answer.NONE
+        return CheckResult.NONE
 
     async def body_bytes(self, admin):
         self._mocks.guard_was_read = True

@@ -3,7 +3,7 @@
 import argparse
 
 from dgd_admission.api.meta import Key
-from dgd_admission.cli.live.undo import take_back
+from dgd_admission.cli.live.undo import undo_last_change
 from tests.support import dgds
 from tests.support.fake.cluster import ADMIN, NAMESPACE
 from tests.support.fake.session import Session
@@ -27,7 +27,9 @@ def change(cluster, *manifests):
 
 def undo(cluster, name="chat"):
     args = argparse.Namespace(yes=True, dry_run=False)
-    cluster.clock.run(take_back(Session(cluster.server, ADMIN).api(), Key(NAMESPACE, name), args))
+    cluster.clock.run(
+        undo_last_change(Session(cluster.server, ADMIN).api(), Key(NAMESPACE, name), args)
+    )
     cluster.run(90)
 
 

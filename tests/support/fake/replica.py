@@ -14,7 +14,7 @@ from dgd_admission.api.names import MANAGER
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.controller import app
 from dgd_admission.controller.cache import kopf_watch, watches
-from dgd_admission.controller.runtime.health import Health
+from dgd_admission.controller.runtime.health import LoopHealth
 from dgd_admission.controller.runtime.lease import Election
 from dgd_admission.controller.runtime.tasks import forever
 from dgd_admission.controller.shedder import loop as shedder
@@ -37,12 +37,12 @@ def isolate(monkeypatch, clock, frontends, look=None):
     monkeypatch.setattr(kopf_watch, "run", lambda *_: forever())
     monkeypatch.setattr(app, "LEADER_TASKS", (shedder.run, tuner.run) if look else (shedder.run,))
     monkeypatch.setattr(tuner, "evaluate", look or tuner.evaluate)
-    monkeypatch.setattr(shedder, "Frontends", frontends.client)
+    monkeypatch.setattr(shedder, "FrontendClient", frontends.client)
     monkeypatch.setattr(rate, "due", frontends.due)
     monkeypatch.setattr(read, "_read", _remembering(read._read))
-    monkeypatch.setattr(load, "Frontends", frontends.client)
+    monkeypatch.setattr(load, "FrontendClient", frontends.client)
     monkeypatch.setattr(app, "Election", partial(Election, clock=clock))
-    monkeypatch.setattr(app, "Health", partial(Health, clock))
+    monkeypatch.setattr(app, "LoopHealth", partial(LoopHealth, clock))
 
 
 def _remembering(read_graph):

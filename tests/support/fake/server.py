@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from dgd_admission.api.meta import Key, key_of
-from dgd_admission.clients.kube.errors import ApiError, Cause
+from dgd_admission.clients.kube.errors import ApiError, StatusCause
 from tests.support.fake import patches, validation
 from tests.support.fake.store import Store
 
@@ -99,7 +99,9 @@ class Server:
 
     def _first(self, request):
         if request.key.namespace in self.terminating:
-            cause = Cause("NamespaceTerminating", "metadata.namespace", "it is being terminated")
+            cause = StatusCause(
+                "NamespaceTerminating", "metadata.namespace", "it is being terminated"
+            )
             raise ApiError(403, "the namespace is being terminated", "Forbidden", [cause])
         # An apply's resource version is ignored where there is no object, and its uid is not.
         if request.verb == "apply" and request.body["metadata"].get("uid"):

@@ -1,6 +1,6 @@
 """The few of the API server's own checks that our writes can run into."""
 
-from dgd_admission.clients.kube.errors import ApiError, Cause
+from dgd_admission.clients.kube.errors import ApiError, StatusCause
 
 _IMMUTABLE = {
     "Deployment": ("selector",),
@@ -21,7 +21,7 @@ def check(verb, old, new):
 
 def invalid(obj, field, problem):
     message = f'{obj["kind"]} "{obj["metadata"]["name"]}" is invalid: {field}: {problem}'
-    return ApiError(422, message, "Invalid", [Cause("FieldValueInvalid", field, problem)])
+    return ApiError(422, message, "Invalid", [StatusCause("FieldValueInvalid", field, problem)])
 
 
 def _check_probes(verb, pod):

@@ -7,7 +7,7 @@ import io
 from dgd_admission.api.meta import Key
 from dgd_admission.api.names import ADAPTER_KIND, CLUSTER_POLICY_KIND
 from dgd_admission.cli.errors import CommandError
-from dgd_admission.cli.live.undo import take_back
+from dgd_admission.cli.live.undo import undo_last_change
 from dgd_admission.clients.kube.errors import ApiError
 from tests.support import dgds
 from tests.support.fake.cluster import ADMIN, NAMESPACE
@@ -90,7 +90,7 @@ def undo(world, rng):
     world.edited.update(dict.fromkeys(world.graphs, started))
     try:
         with contextlib.redirect_stdout(printed):
-            world.clock.run(take_back(api, Key(NAMESPACE, name), args))
+            world.clock.run(undo_last_change(api, Key(NAMESPACE, name), args))
     except (CommandError, ApiError) as error:
         world.tell(f"  refused: {error}")
         return

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from dgd_admission.admission.objectives import DEFAULT_PERCENTILE
 from dgd_admission.shedding import figures, law
-from dgd_admission.shedding.causes import Suspects, is_reached
-from dgd_admission.shedding.health import Health
+from dgd_admission.shedding.causes import RefusalClues, is_reached
+from dgd_admission.shedding.health import ModelHealth
 from dgd_admission.shedding.ledger import NOTHING, Ledger
 
 
@@ -16,8 +16,12 @@ class Accounting:
     def __init__(self, world, objective, percentile=DEFAULT_PERCENTILE, audits=False):
         self.world, self.objective, self.percentile = world, objective, percentile
         world.kv_share = math.inf
-        self.audits, self.state = audits, law.State()
-        self.ledger, self.total, self._suspects = Ledger(world.now, world.now), NOTHING, Suspects()
+        self.audits, self.state = audits, law.ControlState()
+        self.ledger, self.total, self._suspects = (
+            Ledger(world.now, world.now),
+            NOTHING,
+            RefusalClues(),
+        )
 
     def run(self, until):
         world = self.world
@@ -30,7 +34,7 @@ class Accounting:
                 self.state, sample, self.objective, world.now, (), self.percentile
             )
             ours, estimate = posted.can_refuse and not self.audits, self.state.estimate
-            suspects = Suspects(ours, is_reached(posted, estimate), sample.at_gate > 0)
+            suspects = RefusalClues(ours, is_reached(posted, estimate), sample.at_gate > 0)
             lately, self._suspects = suspects.either(self._suspects), suspects
             self.ledger = self.ledger.add(
                 sample, self.objective, sample.pool.ranks, lately, world.now
@@ -44,7 +48,7 @@ class Accounting:
 
     @property
     def status(self):
-        health = Health(self.state.thresholds, ledgers={"": self.ledger})
+        health = ModelHealth(self.state.thresholds, ledgers={"": self.ledger})
         return figures.model_of(
             "m", self.state, health, audited=self.percentile if self.audits else None
         )

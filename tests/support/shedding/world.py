@@ -11,7 +11,7 @@ from statistics import fmean
 
 from dgd_admission.admission.objectives import DEFAULT_PERCENTILE
 from dgd_admission.shedding import law
-from dgd_admission.shedding.sample import Bookings, Bucket, Latencies, Pool, Sample, SizeCount
+from dgd_admission.shedding.sample import Bucket, Latencies, Pool, RouterLoad, Sample, SizeCount
 from tests.support.shedding.engine import Job, Rank
 
 _KINDS = ("offered", "refused")
@@ -56,7 +56,7 @@ class World:
         self.by_class = {}
         """The thresholds of each class's frontend, which override `kv_share` and `tokens`."""
         self.now, self.jobs, self.refused_after_prefill = 0.0, [], 0
-        self.phantom = Bookings(0, 0)
+        self.phantom = RouterLoad(0, 0)
         """The router load that a frontend which has died left on each rank."""
         self.sizes = ()
         """Those of the router's policy file."""
@@ -106,7 +106,7 @@ class World:
 
     def sample(self, classes=()):
         engine, active = self._decode[0].engine, sum(rank.requests for rank in self.ranks)
-        router_load = Bookings(
+        router_load = RouterLoad(
             fmean(map(self._tracked_share, self._decode)),
             fmean(rank.backlog for rank in self._prefill or self._decode) + self.phantom.backlog,
         )
@@ -219,7 +219,7 @@ class World:
 
 def steer(world, objective, until, state=None, classes=(), percentile=DEFAULT_PERCENTILE):
     """Runs the law on the world once a second, and returns its state."""
-    state = state or law.State()
+    state = state or law.ControlState()
     while world.now < until:
         state = law.step(
             state,

@@ -10,10 +10,10 @@ from dgd_admission.tuning.queueing.curve import STEP_GROWTH, Curve
 from dgd_admission.tuning.queueing.model import fit
 from dgd_admission.tuning.queueing.points import Point, merged, points_of
 from dgd_admission.tuning.queueing.station import Engine, flow
-from dgd_admission.tuning.subject import GateLimits, Objective
+from dgd_admission.tuning.subject import GateLimits, TunerObjective
 from tests.support.tuning_world import World
 
-NO_OBJECTIVE = Objective(math.inf, math.inf)
+NO_OBJECTIVE = TunerObjective(math.inf, math.inf)
 
 
 def engine(seconds, ranks=1):

@@ -116,7 +116,7 @@ def budget_splits_pages(case: Case) -> Iterator[Finding]:
         yield case.warning(_RULE, BUDGET, message)
 
 
-def budget_in_doubt(case: Case) -> Iterator[Finding]:
+def budget_may_be_too_low(case: Case) -> Iterator[Finding]:
     terms, budget = case.resolution.pod.settings.budget, case.value(BUDGET)
     fits_context = budget and terms.context and budget >= terms.context
     if terms.caveat and _is_injected(case) and not fits_context:

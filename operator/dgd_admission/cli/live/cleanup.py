@@ -17,7 +17,7 @@ from dgd_admission.cli.errors import EXIT_OK, CommandError
 from dgd_admission.cli.live.leftovers import Leftover, leftovers
 from dgd_admission.cli.live.presence import presence_of
 from dgd_admission.cli.terminal import printable
-from dgd_admission.clients.frontend import FrontendError, Frontends
+from dgd_admission.clients.frontend import FrontendClient, FrontendError
 from dgd_admission.clients.kube.api import Api, ApiError
 from dgd_admission.graph.model import GraphError
 
@@ -45,7 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     async def work(api: Api, namespace: str) -> None:
-        async with Frontends() as client:
+        async with FrontendClient() as client:
             await clean_up(api, client, Key(namespace, args.name), args.namespaces, args.timeout)
 
     cluster.with_cluster(args, work)
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 async def clean_up(
-    api: Api, client: Frontends, lease: Key, namespaces: Sequence[str], seconds: float
+    api: Api, client: FrontendClient, lease: Key, namespaces: Sequence[str], seconds: float
 ) -> None:
     """Removes all leftovers. Each round lists again, so a pod that has gone blocks nothing."""
     deadline, find = time.monotonic() + seconds, partial(leftovers, api, client, namespaces)

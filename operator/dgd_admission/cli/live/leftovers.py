@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 from dgd_admission.api.meta import annotations_of, key_of
 from dgd_admission.api.names import (
+    DRAIN_LABEL,
     DYNAMO_GRAPH_LABEL,
-    HELD_LABEL,
     THRESHOLDS_ANNOTATION,
     Json,
 )
-from dgd_admission.clients.frontend import FrontendError, Frontends
+from dgd_admission.clients.frontend import FrontendClient, FrontendError
 from dgd_admission.clients.kube.api import Api, ApiError
 from dgd_admission.clients.kube.kinds import DGD, POD
 from dgd_admission.companion.conversion import ALPHA, written_as_alpha
 from dgd_admission.companion.leftovers import without_router_files
-from dgd_admission.controller.reconcile import holds
+from dgd_admission.controller.reconcile import drain_marks
 from dgd_admission.controller.shedder.link import Frontend, restore_thresholds
 from dgd_admission.controller.shedder.pods import changed_frontend
 from dgd_admission.graph.shapes import MAIN
@@ -31,7 +31,7 @@ class Leftover(NamedTuple):
     by_hand: str
 
 
-async def leftovers(api: Api, client: Frontends, namespaces: Sequence[str]) -> list[Leftover]:
+async def leftovers(api: Api, client: FrontendClient, namespaces: Sequence[str]) -> list[Leftover]:
     found = []
     for namespace in namespaces or (None,):
         async for pods, _ in api.pages(POD, namespace, label_selector=DYNAMO_GRAPH_LABEL):
@@ -40,18 +40,20 @@ async def leftovers(api: Api, client: Frontends, namespaces: Sequence[str]) -> l
     return found
 
 
-async def _of_pod(api: Api, client: Frontends, pod: Json) -> AsyncIterator[Leftover]:
+async def _of_pod(api: Api, client: FrontendClient, pod: Json) -> AsyncIterator[Leftover]:
     key, leaving = key_of(pod), pod["metadata"].get("deletionTimestamp")
     # A worker that withdrew its model cards needs the drain label to finish its queue.
-    if holds.is_marked(pod) and (not leaving or await holds.offering_metadata(api, pod)):
-        unmark = partial(api.patch, POD, *key, {"metadata": holds.UNMARK})
-        yield Leftover(f"pod {key}", "the drain label", unmark, f"remove its label {HELD_LABEL}")
+    if drain_marks.is_marked(pod) and (
+        not leaving or await drain_marks.offering_metadata(api, pod)
+    ):
+        unmark = partial(api.patch, POD, *key, {"metadata": drain_marks.UNMARK})
+        yield Leftover(f"pod {key}", "the drain label", unmark, f"remove its label {DRAIN_LABEL}")
     if not leaving and (frontend := changed_frontend(pod)):
         restore = partial(_restore, api, client, pod, frontend)
         yield Leftover(f"pod {key}", "Live's thresholds", restore, "delete that pod")
 
 
-async def _restore(api: Api, client: Frontends, pod: Json, frontend: Frontend) -> None:
+async def _restore(api: Api, client: FrontendClient, pod: Json, frontend: Frontend) -> None:
     try:
         await restore_thresholds(client, frontend)
     except FrontendError:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from dgd_admission.admission.choose import rank_policies
 from dgd_admission.admission.objectives import DEFAULT_PERCENTILE
 from dgd_admission.admission.plan import make_plan
-from dgd_admission.admission.protection import is_protected_as_given
+from dgd_admission.admission.protection import is_effectively_protected
 from dgd_admission.api.enforced import enforced_in
 from dgd_admission.api.limits import Limits
 from dgd_admission.api.meta import Key, condition_of, key_of
@@ -165,7 +165,7 @@ def _protected(
     current: dict[str, Limits] = {component.name: {} for component in graph.components}
     plan = make_plan(graph, rank_policies(graph, policies), pinned=current)
     return {
-        pool.component.name: is_protected_as_given(pool, plan, stored)
+        pool.component.name: is_effectively_protected(pool, plan, stored)
         for pool in plan.pools
         if pool.component.worker and pool.component.worker.serves_model
     }

@@ -60,11 +60,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    cluster.with_cluster(args, lambda api, space: take_back(api, Key(space, args.name), args))
+    cluster.with_cluster(
+        args, lambda api, space: undo_last_change(api, Key(space, args.name), args)
+    )
     return EXIT_OK
 
 
-async def take_back(api: Api, key: Key, args: argparse.Namespace) -> None:
+async def undo_last_change(api: Api, key: Key, args: argparse.Namespace) -> None:
     if not (dgd := await api.get(DGD, *key)):
         raise CommandError(f"there is no DGD {key.name} in namespace {key.namespace}")
     graph = await stored_graph(api, dgd)

@@ -18,7 +18,7 @@ _WEBHOOK_DOWN = "failed calling webhook"
 _MISTYPED_APPLY = "failed to create typed patch object"
 
 
-class Cause(NamedTuple):
+class StatusCause(NamedTuple):
     """An entry of a Status's `details.causes`."""
 
     reason: str
@@ -30,7 +30,7 @@ class ApiError(Exception):
     """A request that failed. `status` is the HTTP status, or 0 where there was no answer."""
 
     def __init__(
-        self, status: int, message: str, reason: str = "", causes: Sequence[Cause] = ()
+        self, status: int, message: str, reason: str = "", causes: Sequence[StatusCause] = ()
     ) -> None:
         super().__init__(message)
         self.status = status
@@ -41,7 +41,7 @@ class ApiError(Exception):
     @classmethod
     def from_status(cls, status: Json) -> Self:
         causes = [
-            Cause(*(cause.get(name, "") for name in Cause._fields))
+            StatusCause(*(cause.get(name, "") for name in StatusCause._fields))
             for cause in (status.get("details") or {}).get("causes") or ()
         ]
         return cls(status["code"], str(status["message"]), status.get("reason", ""), causes)

@@ -25,7 +25,7 @@ from dgd_admission.clients.kube import api
 from dgd_admission.clients.kube.api import Api
 from dgd_admission.clients.kube.kinds import DGD, POLICY
 from dgd_admission.controller.cache.store import Cache
-from dgd_admission.controller.runtime.health import Health
+from dgd_admission.controller.runtime.health import LoopHealth
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ async def run(
     client: Api,
     cache: Cache,
     namespaces: Sequence[str],
-    health: Health,
+    health: LoopHealth,
     gaps: Mapping[str, asyncio.Event],
 ) -> None:
     """Feeds the cache. A watch's event in `gaps` is set when it may have missed a deletion."""
@@ -75,7 +75,7 @@ class _Bridge:
         client: Api,
         cache: Cache,
         namespaces: Sequence[str],
-        health: Health,
+        health: LoopHealth,
         gaps: Mapping[str, asyncio.Event],
         stop: threading.Event,
     ) -> None:

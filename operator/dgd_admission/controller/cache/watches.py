@@ -26,7 +26,7 @@ from dgd_admission.clients.kube.kinds import (
 )
 from dgd_admission.controller.cache import kopf_watch
 from dgd_admission.controller.cache.store import Cache, version_of
-from dgd_admission.controller.runtime.health import Health
+from dgd_admission.controller.runtime.health import LoopHealth
 from dgd_admission.controller.runtime.settings import OperatingMode, Settings
 from dgd_admission.controller.runtime.tasks import forever, race, wait_for
 
@@ -44,7 +44,7 @@ _SELECTORS = {
 async def relist(api: Api, cache: Cache, kind: Kind, namespace: str | None) -> None:
     """Replaces the cached objects of a kind with a fresh listing."""
     try:
-        await _Feed(api, cache, kind, namespace, Health(), math.inf).relist()
+        await _Feed(api, cache, kind, namespace, LoopHealth(), math.inf).relist()
     except ApiError as error:
         if not (error.not_found and kind in _OPTIONAL):
             raise
@@ -59,7 +59,7 @@ class _Feed(Follower):
         cache: Cache,
         kind: Kind,
         namespace: str | None,
-        health: Health,
+        health: LoopHealth,
         resync_seconds: float,
     ) -> None:
         super().__init__(
@@ -110,7 +110,7 @@ async def watch(
     cache: Cache,
     settings: Settings,
     mode: OperatingMode,
-    health: Health,
+    health: LoopHealth,
     synced: asyncio.Event,
 ) -> None:
     """Keep the cache current, and set `synced` once it is complete."""

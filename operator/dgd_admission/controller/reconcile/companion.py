@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from dgd_admission.admission.choose import Ranked, identity_of, rank_policies, tuning_policy
-from dgd_admission.admission.decision import Decision, Hold
+from dgd_admission.admission.decision import Decision, Deferral
 from dgd_admission.api.meta import Key, annotations_of, key_of
 from dgd_admission.api.names import (
     DYNAMO_TYPE_LABEL,
@@ -17,7 +17,7 @@ from dgd_admission.api.names import (
     SETTLED_ANNOTATION,
     Json,
 )
-from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
+from dgd_admission.api.reasons import Readiness, ReadyReason, most_severe
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.companion.conversion import ALPHA, written_as_alpha
@@ -29,7 +29,7 @@ from dgd_admission.controller.memory.results import GraphResult
 from dgd_admission.controller.reconcile.annotations import update_annotations
 from dgd_admission.controller.reconcile.outcome import Outcome, soonest
 from dgd_admission.controller.reconcile.ownership import pods_of
-from dgd_admission.controller.reconcile.pacing import paced, settle_turn
+from dgd_admission.controller.reconcile.pacing import paced, settle_slots
 from dgd_admission.controller.reconcile.policy import stored_advice
 from dgd_admission.controller.reconcile.reading import read
 from dgd_admission.controller.reconcile.results import full_result
@@ -73,7 +73,7 @@ class Companion:
         ours = outcome.changing and (
             ctx.turns.holds(key_of(dgd)) or _inherits_slot(observed, outcome.decision, reports)
         )
-        settle_turn(ctx, key_of(dgd), outcome.decision, ours)
+        settle_slots(ctx, key_of(dgd), outcome.decision, ours)
         return full_result(dgd, outcome, reports), soonest(outcome.recheck, reports.recheck, reread)
 
     async def report(self, ctx: Context, dgd: Json, result: GraphResult) -> None:
@@ -100,9 +100,9 @@ async def _sync(ctx: Context, dgd: StoredDgd, policies: Ranked, observed: Observ
         return _outcome(decision, wait)
     answer = await _ask_webhook(ctx, dgd.stored, decision.record)
     if isinstance(answer, Readiness):
-        deferred = decide(dgd, policies, observed, Hold.RESTARTS)
+        deferred = decide(dgd, policies, observed, Deferral.RESTARTS)
         wait = _RETRY_SECONDS if answer.reason.stalled else _CACHE_LAG_SECONDS
-        return replace(_outcome(deferred, wait), readiness=gravest(answer, deferred.readiness))
+        return replace(_outcome(deferred, wait), readiness=most_severe(answer, deferred.readiness))
     message = f"one write was made to {decision.effect}"
     await ctx.event(answer, "Normal", ReadyReason.APPLIED, message)
     for risk in decision.risks:

@@ -10,11 +10,11 @@ import time
 from dataclasses import dataclass, field
 
 from dgd_admission.api.meta import Key, annotations_of, condition_of, key_of
-from dgd_admission.api.names import HELD_ANNOTATION, Json
+from dgd_admission.api.names import DRAIN_MARKED_ANNOTATION, Json
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import POD, WORKER_METADATA
 from dgd_admission.controller.context import Context
-from dgd_admission.controller.reconcile import holds
+from dgd_admission.controller.reconcile import drain_marks
 from dgd_admission.injection.drain import WITHDRAWAL
 from dgd_admission.standalone.objects import drain_service
 
@@ -46,13 +46,17 @@ class Drains:
             return None
         if pod["metadata"].get("deletionTimestamp"):
             return await self._drain(pod)
-        age = self._age(pod, (holds.is_marked(pod), annotations_of(pod).get(HELD_ANNOTATION)))
-        if age >= holds.HOLD_SECONDS:
+        age = self._age(
+            pod, (drain_marks.is_marked(pod), annotations_of(pod).get(DRAIN_MARKED_ANNOTATION))
+        )
+        if age >= drain_marks.MARK_SECONDS:
             await self._unmark(pod)
         if not self.ctx.mode.runs_pods:
             await self._provide_service(pod, is_new=not age)
         return (
-            holds.HOLD_SECONDS - age if holds.is_marked(pod) and age < holds.HOLD_SECONDS else None
+            drain_marks.MARK_SECONDS - age
+            if drain_marks.is_marked(pod) and age < drain_marks.MARK_SECONDS
+            else None
         )
 
     async def _drain(self, pod: Json) -> float | None:
@@ -63,24 +67,26 @@ class Drains:
             await self._unmark(pod)
             return None
         # If the webhook missed the deletion, mark the pod now: frontends may not have noticed.
-        if not (holds.is_marked(pod) or await holds.hold(self.ctx, api, [pod])):
+        if not (
+            drain_marks.is_marked(pod) or await drain_marks.mark_for_draining(self.ctx, api, [pod])
+        ):
             return None
-        for name in await holds.offering_metadata(api, pod):
+        for name in await drain_marks.offering_metadata(api, pod):
             await api.patch(WORKER_METADATA, key.namespace, name, WITHDRAWAL)
         return left
 
     async def _unmark(self, pod: Json) -> None:
         """Removes the drain label. The resource version protects a mark that was just renewed."""
-        if holds.is_marked(pod):
-            metadata = holds.UNMARK | {"resourceVersion": pod["metadata"]["resourceVersion"]}
+        if drain_marks.is_marked(pod):
+            metadata = drain_marks.UNMARK | {"resourceVersion": pod["metadata"]["resourceVersion"]}
             await self.ctx.api.patch(POD, *key_of(pod), {"metadata": metadata})
 
     async def _provide_service(self, pod: Json, is_new: bool) -> None:
         """Creates the drain Service, and again for each new mark: this mode watches no Services."""
-        if not (dgd := holds.draining_graph(self.ctx, pod)):
+        if not (dgd := drain_marks.draining_graph(self.ctx, pod)):
             return
         memory = self.ctx.memory(dgd)
-        if memory.has_drain_service and not (is_new and holds.is_marked(pod)):
+        if memory.has_drain_service and not (is_new and drain_marks.is_marked(pod)):
             return
         try:
             await self.ctx.api.create(drain_service(dgd))

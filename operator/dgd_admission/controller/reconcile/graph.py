@@ -15,7 +15,7 @@ from dgd_admission.controller.memory.results import GraphResult
 from dgd_admission.controller.reconcile.history import with_history
 from dgd_admission.controller.reconcile.protection import with_protection
 from dgd_admission.controller.reconcile.results import bare_result
-from dgd_admission.controller.runtime.queue import PASS_TIMEOUT
+from dgd_admission.controller.runtime.queue import RECONCILE_TIMEOUT
 from dgd_admission.graph.model import GraphError
 
 _QUIET_RACES = 3
@@ -33,7 +33,7 @@ async def reconcile_graph(ctx: Context, key: Key) -> float | None:
     if ctx.mode.runs_pods and dgd.get("status", {}).get("managedBy") != MANAGER:
         return 1  # Another CRD serves this DGD now, so the mode is about to change.
     try:
-        async with asyncio.timeout(PASS_TIMEOUT - _REPORTING_SECONDS):
+        async with asyncio.timeout(RECONCILE_TIMEOUT - _REPORTING_SECONDS):
             result, recheck = await ctx.mode.reconcile(ctx, dgd)
     except GraphError as error:
         ctx.turns.release(key)

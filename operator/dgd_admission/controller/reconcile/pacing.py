@@ -4,14 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from dgd_admission.admission.decision import Decision, Hold
+from dgd_admission.admission.decision import Decision, Deferral
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
 from dgd_admission.api.reasons import ReadyReason
 from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.controller.context import Context
+from dgd_admission.controller.memory.rollout_slots import RolloutQueue, lost_policy_queue, queue_of
 from dgd_admission.controller.memory.timers import GraphMemory
-from dgd_admission.controller.memory.turns import RolloutQueue, lost_policy_queue, queue_of
 from dgd_admission.controller.runtime.tasks import off_loop_if_large
 
 D = TypeVar("D", bound=Decision)
@@ -24,14 +24,14 @@ _FAILED = (ReadyReason.ROLLOUT_HALTED, ReadyReason.PODS_FAILING)
 
 
 async def paced(
-    ctx: Context, dgd: Json, decide: Callable[[Hold], D], expects_policy: bool = False
+    ctx: Context, dgd: Json, decide: Callable[[Deferral], D], expects_policy: bool = False
 ) -> tuple[D, float | None]:
     """Returns the decision to carry out now, and the seconds until a deferred one is retried.
 
     `expects_policy`: the graph has no pods and no policy yet, but the same apply may bring a
     policy.
     """
-    decision = await off_loop_if_large(dgd, partial(decide, Hold.NOTHING))
+    decision = await off_loop_if_large(dgd, partial(decide, Deferral.NOTHING))
     wait = ctx.memory(dgd).settling.remaining(decision.goal, ctx.steady(), bool(decision.lost))
     settling = wait and (decision.restarts or decision.changing or expects_policy)
     queue = None if settling else _claim_slots(ctx, dgd, decision)
@@ -40,11 +40,11 @@ async def paced(
         return decision, None
     if queue:
         wait = _FIRST_IN_QUEUE_SECONDS if first else _IN_QUEUE_SECONDS
-    hold = Hold.LIMITS if queue else Hold.RESTARTS
+    hold = Deferral.LIMITS if queue else Deferral.RESTARTS
     return await off_loop_if_large(dgd, partial(decide, hold)), wait
 
 
-def settle_turn(ctx: Context, graph: Key, decision: Decision, changing: bool) -> None:
+def settle_slots(ctx: Context, graph: Key, decision: Decision, changing: bool) -> None:
     """Keeps the graph's rollout slots while a change is on its way to the pods, then frees them."""
     if not changing:
         ctx.turns.release(graph)

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from dgd_admission.admission.choose import (
     Ranked,
-    has_a_say,
+    has_precedence,
     identity_of,
     overrides,
-    reach,
+    scope_rank,
     tuning_policy,
 )
 from dgd_admission.admission.enforced import lingering_policy
@@ -128,14 +128,14 @@ def _overridden(plan: Plan) -> Iterator[tuple[PolicyRef, tuple[Readiness, Policy
                 "Delete one of the two policies, or change its target"
             )
             yield policy.ref, (Readiness(ReadyReason.POLICY_CONFLICT, message), conflict.winner)
-        elif not has_a_say(plan.graph, plan.policies, policy):
+        elif not has_precedence(plan.graph, plan.policies, policy):
             winner = lost[0].winner if lost else plan.policies[0]
             message = f"policy {winner.ref} takes precedence for this DGD"
             yield policy.ref, (Readiness(ReadyReason.OVERRIDDEN, message), winner)
 
 
 def _are_in_conflict(winner: Policy, loser: Policy) -> bool:
-    return reach(winner) == reach(loser) and not loser.spec.stands_in_for
+    return scope_rank(winner) == scope_rank(loser) and not loser.spec.stands_in_for
 
 
 def _pool(

@@ -8,7 +8,7 @@ UNREADY_AFTER = 60.0
 DEAD_AFTER = 180.0
 
 
-class Health:
+class LoopHealth:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._beats: dict[str, float] = {}

@@ -18,7 +18,7 @@ from dgd_admission.api.meta import Key
 from dgd_admission.api.names import Json
 from dgd_admission.clients.kube.api import Api, ApiError
 from dgd_admission.clients.kube.kinds import LEASE
-from dgd_admission.controller.runtime.health import Health
+from dgd_admission.controller.runtime.health import LoopHealth
 from dgd_admission.controller.runtime.tasks import race
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ _ATTEMPT_TIMEOUT = 4
 
 class Election:
     def __init__(
-        self, api: Api, key: Key, health: Health, clock: Callable[[], float] = time.monotonic
+        self, api: Api, key: Key, health: LoopHealth, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self.identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
         self._api, self._key, self._health, self._clock = api, key, health, clock

@@ -19,20 +19,20 @@ log = logging.getLogger(__name__)
 DGD_CRD = f"{DGD.plural}.{DGD_GROUP}"
 
 
-class View(NamedTuple):
+class CrdView(NamedTuple):
     """What the DGD CRD means for the operator."""
 
     mode: OperatingMode
     version: str
 
 
-def view_of(crd: Json | None) -> View | None:
+def view_of(crd: Json | None) -> CrdView | None:
     """Returns None while the CRD is absent, or serves no version that we can read."""
     if crd is None or condition_of(crd, "Established").get("status") != "True":
         return None
     served = {version["name"] for version in crd["spec"]["versions"] if version["served"]}
     version = next((version for version in DGD_VERSIONS if version in served), None)
-    return View(_mode_of(crd), version) if version else None
+    return CrdView(_mode_of(crd), version) if version else None
 
 
 def contradiction(wanted: str, found: OperatingMode | None) -> str | None:
@@ -86,9 +86,9 @@ class CrdWatch(Follower):
     def __init__(self, api: Api) -> None:
         super().__init__(api, CRD, None, name=DGD_CRD)
         self._changed = asyncio.Event()
-        self.view: View | None = None
+        self.view: CrdView | None = None
 
-    async def change_from(self, view: View | None) -> None:
+    async def change_from(self, view: CrdView | None) -> None:
         while self.view == view:
             self._changed.clear()
             await self._changed.wait()

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dgd_admission.api.meta import Key
 from dgd_admission.clients.kube.api import ApiError, NotLeaderError
 from dgd_admission.controller.runtime import metrics
-from dgd_admission.controller.runtime.health import Health
+from dgd_admission.controller.runtime.health import LoopHealth
 from dgd_admission.controller.runtime.tasks import race
 
 log = logging.getLogger(__name__)
@@ -18,14 +18,14 @@ Reconciler = Callable[[Key], Awaitable[float | None]]
 
 FIRST_RETRY = 0.25
 LAST_RETRY = 60.0
-PASS_TIMEOUT = 60.0
+RECONCILE_TIMEOUT = 60.0
 _LONGEST_REST = 3.0
 
 
 class WorkQueue:
     """Duplicates of a waiting key collapse into one, and no key is reconciled twice at once."""
 
-    def __init__(self, name: str, health: Health, workers: int, pause: float = 0) -> None:
+    def __init__(self, name: str, health: LoopHealth, workers: int, pause: float = 0) -> None:
         """After a reconcile, its key rests `pause` times as long as the reconcile took."""
         self._name, self._health, self._workers, self._pause = name, health, workers, pause
         self._order: asyncio.Queue[Key] | None = None
@@ -97,7 +97,7 @@ class WorkQueue:
         started, result = time.monotonic(), "error"
         where = {"queue": self._name, "object": str(key)}
         try:
-            async with asyncio.timeout(PASS_TIMEOUT):
+            async with asyncio.timeout(RECONCILE_TIMEOUT):
                 delay = await reconcile(key)
         except (ApiError, NotLeaderError) as error:
             log.warning("the reconcile failed and will be repeated: %s", error, extra=where)

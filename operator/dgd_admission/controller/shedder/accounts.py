@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from dgd_admission.admission.objectives import Objectives
 from dgd_admission.controller.shedder.link import Link
-from dgd_admission.shedding.catalog import Catalog
-from dgd_admission.shedding.causes import Suspects, is_reached
+from dgd_admission.shedding.catalog import ModelCatalog
+from dgd_admission.shedding.causes import RefusalClues, is_reached
 from dgd_admission.shedding.estimate import Estimate
-from dgd_admission.shedding.law import State
+from dgd_admission.shedding.law import ControlState
 from dgd_admission.shedding.ledger import Ledger, Outcomes
 from dgd_admission.shedding.sample import SizeCount
 from dgd_admission.shedding.sampling import counted_by
@@ -31,7 +31,7 @@ class Accounts:
     def __init__(self) -> None:
         self.ledgers: dict[str, dict[str, Ledger]] = {}
         """By model and class."""
-        self._suspects: dict[tuple[str, str], Suspects] = {}
+        self._suspects: dict[tuple[str, str], RefusalClues] = {}
         self._foreign: dict[str, tuple[float, ...]] = {}
         self._now = -math.inf
 
@@ -42,8 +42,8 @@ class Accounts:
     def step(
         self,
         links: Sequence[Link],
-        catalog: Catalog,
-        states: Mapping[str, State],
+        catalog: ModelCatalog,
+        states: Mapping[str, ControlState],
         objectives: Objectives,
         now: float,
     ) -> list[CounterIncrement]:
@@ -62,7 +62,7 @@ class Accounts:
                 suspects[model, name] = found = _suspects(
                     model, own, state.estimate, sample.at_gate
                 )
-                lately = found.either(self._suspects.get((model, name), Suspects()))
+                lately = found.either(self._suspects.get((model, name), RefusalClues()))
                 added = ledger.add(sample, objective, ranks, lately, now)
                 # Counts that piled up while no frontend was read must not pass for recent load.
                 ledgers[model][name] = added if ledger.is_current(now) else Ledger(now, now)
@@ -74,9 +74,11 @@ class Accounts:
         return entries
 
 
-def _suspects(model: str, links: Sequence[Link], estimate: Estimate, at_gate: float) -> Suspects:
+def _suspects(
+    model: str, links: Sequence[Link], estimate: Estimate, at_gate: float
+) -> RefusalClues:
     ours = [link.posted_before[model] for link in links if model in link.posted_before]
-    return Suspects(
+    return RefusalClues(
         thresholds=any(each.can_refuse for each in ours),
         reached=any(is_reached(each, estimate) for each in ours),
         gate=at_gate > 0,

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from yarl import URL
 
-from dgd_admission.clients.frontend import FrontendError, Frontends
+from dgd_admission.clients.frontend import FrontendClient, FrontendError
 from dgd_admission.shedding import unresponsive
-from dgd_admission.shedding.unresponsive import Activity, Answer, Vitals
+from dgd_admission.shedding.unresponsive import Activity, CheckResult, Liveness
 
 
-class Worker(NamedTuple):
+class CheckedWorker(NamedTuple):
     pod: str
     container: str
     """The ID of the container that registered, which changes at each restart."""
@@ -23,13 +23,13 @@ class Worker(NamedTuple):
 
 
 class Checkup:
-    def __init__(self, client: Frontends) -> None:
+    def __init__(self, client: FrontendClient) -> None:
         self._client = client
-        self._vitals: dict[tuple[str, str, URL], Vitals] = {}
-        self._asking: dict[tuple[str, str, URL], asyncio.Task[Answer]] = {}
+        self._vitals: dict[tuple[str, str, URL], Liveness] = {}
+        self._asking: dict[tuple[str, str, URL], asyncio.Task[CheckResult]] = {}
 
     @property
-    def vitals(self) -> dict[str, Vitals]:
+    def vitals(self) -> dict[str, Liveness]:
         """By pod."""
         return {pod: vitals for (pod, *_), vitals in self._vitals.items()}
 
@@ -37,11 +37,11 @@ class Checkup:
         for task in self._asking.values():
             task.cancel()
 
-    def tick(self, workers: Iterable[Worker], seen: Activity, now: float) -> None:
+    def tick(self, workers: Iterable[CheckedWorker], seen: Activity, now: float) -> None:
         before, self._vitals = self._vitals, {}
         for worker in workers:
             key = worker.pod, worker.container, worker.url
-            vitals = before.get(key, Vitals())
+            vitals = before.get(key, Liveness())
             # An unready pod gets no requests, but a frozen pod is reported until it recovers.
             if not (worker.ready or vitals.misses):
                 continue
@@ -55,10 +55,10 @@ class Checkup:
         for key in self._asking.keys() - self._vitals.keys():
             self._asking.pop(key).cancel()
 
-    async def _ask(self, url: URL, count_requests: bool) -> Answer:
+    async def _ask(self, url: URL, count_requests: bool) -> CheckResult:
         answer = await self._client.health(url)
-        if answer == Answer.IDLE and count_requests:
+        if answer == CheckResult.IDLE and count_requests:
             # A busy Python interpreter can delay the metrics, so their absence proves nothing.
             with contextlib.suppress(FrontendError):
-                return Answer.BUSY if await self._client.running(url) else answer
+                return CheckResult.BUSY if await self._client.running(url) else answer
         return answer

@@ -7,18 +7,23 @@ from dataclasses import dataclass, field, replace
 from dgd_admission.admission.objectives import Objectives
 from dgd_admission.api.live_status import LiveModel, Thresholds
 from dgd_admission.api.policy import MAX_MODELS
-from dgd_admission.clients.frontend import FrontendError, Frontends, HangError, NoConnectionError
+from dgd_admission.clients.frontend import (
+    FrontendClient,
+    FrontendError,
+    HangError,
+    NoConnectionError,
+)
 from dgd_admission.controller.shedder.accounts import Accounts, CounterIncrement
 from dgd_admission.controller.shedder.link import Frontend, Link, Record
 from dgd_admission.controller.shedder.steering import Steering
 from dgd_admission.shedding import coverage
-from dgd_admission.shedding.catalog import Catalog, catalog_of
+from dgd_admission.shedding.catalog import ModelCatalog, catalog_of
 from dgd_admission.shedding.coverage import Loads, Unseen
-from dgd_admission.shedding.health import Health
-from dgd_admission.shedding.law import State
-from dgd_admission.shedding.parting import is_closed, reopened
-from dgd_admission.shedding.reading import STARTED, Layout, Pair
-from dgd_admission.shedding.sampling import View
+from dgd_admission.shedding.health import ModelHealth
+from dgd_admission.shedding.law import ControlState
+from dgd_admission.shedding.reading import STARTED, PoolLayout, ScrapePair
+from dgd_admission.shedding.sampling import GraphScrapes
+from dgd_admission.shedding.shutdown import is_closed, reopened
 
 TICK_SECONDS = 1.0
 _SHUTDOWN_SECONDS = 3
@@ -26,10 +31,10 @@ _SHUTDOWN_SECONDS = 3
 
 
 @dataclass(frozen=True)
-class Target:
+class TickInputs:
     objectives: Objectives
     frontends: tuple[Frontend, ...]
-    layout: Layout = field(default_factory=Layout)
+    layout: PoolLayout = field(default_factory=PoolLayout)
     enforce: bool = True
     models: frozenset[str] = frozenset()
     """The models that the DGD names, which are never mistaken for LoRA adapters."""
@@ -42,7 +47,7 @@ class Target:
 class GraphShedder:
     def __init__(
         self,
-        client: Frontends,
+        client: FrontendClient,
         record: Record,
         known: Iterable[LiveModel] = (),
         count: Callable[[Sequence[CounterIncrement]], None] = lambda _: None,
@@ -57,17 +62,17 @@ class GraphShedder:
         self._accounts = Accounts()
         self._links: dict[str, Link] = {}
         self._loads: Loads = {}
-        self._catalog = Catalog()
-        self._last_tick: tuple[Target, float] | None = None
+        self._catalog = ModelCatalog()
+        self._last_tick: tuple[TickInputs, float] | None = None
         self._last_open: dict[str, Thresholds] = {}
         """By model, the highest class's last thresholds that were not closed."""
 
     @property
-    def states(self) -> Mapping[str, State]:
+    def states(self) -> Mapping[str, ControlState]:
         return self._steering.states
 
     @property
-    def health(self) -> Mapping[str, Health]:
+    def health(self) -> Mapping[str, ModelHealth]:
         accounts = self._accounts
         return {
             model: replace(
@@ -79,7 +84,7 @@ class GraphShedder:
         }
 
     @property
-    def pairs(self) -> list[Pair]:
+    def pairs(self) -> list[ScrapePair]:
         return [link.pair for link in self._links.values() if link.pair]
 
     def close(self) -> None:
@@ -110,7 +115,7 @@ class GraphShedder:
         finally:
             self.close()
 
-    async def tick(self, target: Target, now: float) -> None:
+    async def tick(self, target: TickInputs, now: float) -> None:
         """Runs one tick. After an internal error it posts the last good thresholds, then raises."""
         self._last_tick = target, now
         links = self._follow(target.frontends)
@@ -158,7 +163,7 @@ class GraphShedder:
         return list(self._links.values())
 
     def _step(
-        self, target: Target, links: Sequence[Link], unread: Mapping[str, Exception], now: float
+        self, target: TickInputs, links: Sequence[Link], unread: Mapping[str, Exception], now: float
     ) -> None:
         readings = [link.latest for link in links if link.current]
         pairs = {link.frontend.name: link.pair for link in links if link.pair}
@@ -181,7 +186,7 @@ class GraphShedder:
             # At a frontend's first reading, its requests may have been running for a long time.
             others += [link.latest for link in links if link.current and not link.pair]
             leaving = [link.latest for link in links if link.pair and not link.frontend.serving]
-            view = View(
+            view = GraphScrapes(
                 list(pairs.values()),
                 self._catalog,
                 target.layout,
@@ -199,8 +204,8 @@ class GraphShedder:
             self._steering.step(model, seen, target.objectives, self._enforced(model, links), now)
 
     def _cover(
-        self, target: Target, pairs: Mapping[str, Pair], unseen: Mapping[str, Unseen]
-    ) -> tuple[dict[str, tuple[list[Pair], float]], bool]:
+        self, target: TickInputs, pairs: Mapping[str, ScrapePair], unseen: Mapping[str, Unseen]
+    ) -> tuple[dict[str, tuple[list[ScrapePair], float]], bool]:
         """Updates the frontends' loads. Returns the view's `classes` and `misses_a_class`.
 
         An unread frontend is estimated from the other frontends of its class, never from another
@@ -230,7 +235,7 @@ class GraphShedder:
             link.pair.gained(name, STARTED) for link in lacking if link.pair for name in names
         )
 
-    def _wanted(self, target: Target, class_name: str) -> dict[str, Thresholds]:
+    def _wanted(self, target: TickInputs, class_name: str) -> dict[str, Thresholds]:
         sharing = 1 if target.layout.shared_load else sum(f.serving for f in target.frontends)
         wanted = {}
         for model, health in self._steering.health.items():
@@ -242,7 +247,7 @@ class GraphShedder:
                 wanted[model] = thresholds
         return wanted
 
-    async def _post(self, link: Link, target: Target) -> None:
+    async def _post(self, link: Link, target: TickInputs) -> None:
         await link.post(self._wanted(target, link.frontend.class_name), self._record)
 
 

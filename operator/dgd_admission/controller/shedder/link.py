@@ -9,9 +9,17 @@ from yarl import URL
 
 from dgd_admission.api.live_status import Thresholds
 from dgd_admission.clients.admin_api import AdminApi
-from dgd_admission.clients.frontend import FrontendError, Frontends, HangError, NotFoundError
-from dgd_admission.shedding.catalog import booked_workers, catalog_of
-from dgd_admission.shedding.reading import BATCH_TOKENS, NAMES, Pair, Reading, continues, gain, read
+from dgd_admission.clients.frontend import FrontendClient, FrontendError, HangError, NotFoundError
+from dgd_admission.shedding.catalog import catalog_of, tracked_workers
+from dgd_admission.shedding.reading import (
+    BATCH_TOKENS,
+    NAMES,
+    Scrape,
+    ScrapePair,
+    continues,
+    gain,
+    read,
+)
 
 _PATIENCE_SECONDS = 0.2
 """How long the first tick of a frontend waits for its separate admin port."""
@@ -43,13 +51,13 @@ Record = Callable[[Frontend, Mapping[str, Thresholds]], Awaitable[None]]
 
 
 class Link:
-    def __init__(self, client: Frontends, frontend: Frontend) -> None:
+    def __init__(self, client: FrontendClient, frontend: Frontend) -> None:
         self.frontend = frontend
-        self.latest = Reading()
+        self.latest = Scrape()
         self.current = False
         """Whether `latest` is of this tick."""
-        self.pair: Pair | None = None
-        self.gain: Pair | None = None
+        self.pair: ScrapePair | None = None
+        self.gain: ScrapePair | None = None
         """Like `pair`, but it starts at the last page that was read, however long ago."""
         self.posted: dict[str, Thresholds] = {}
         """The thresholds that the frontend accepted in the last tick, by model."""
@@ -57,7 +65,7 @@ class Link:
         """The latest thresholds that it accepted in earlier ticks, by model."""
         self.overwritten: frozenset[str] = frozenset()
         """The models whose thresholds somebody else had set when the last tick posted."""
-        self._counted: Reading | None = None
+        self._counted: Scrape | None = None
         self._client = client
         self._admin = AdminApi(client, frontend.url, frontend.admin_url, _PATIENCE_SECONDS)
         self._probe: asyncio.Task[HangError | None] | None = None
@@ -93,7 +101,7 @@ class Link:
             gain(self._counted, reading) if self._counted else (None, reading)
         )
         if earlier and continues(earlier, reading):
-            self.pair = Pair(earlier, reading)
+            self.pair = ScrapePair(earlier, reading)
         else:
             self._admin.forget()
         self.latest, self.current = reading, True
@@ -131,9 +139,9 @@ class Link:
             return error if isinstance(error, HangError) else None
         return None
 
-    async def _without_departed(self, reading: Reading) -> Reading:
+    async def _without_departed(self, reading: Scrape) -> Scrape:
         """Drops departed workers, whose gauges can stay on the page for good before Dynamo 1.7."""
-        if reading.workers or len(listed := booked_workers(reading)) < 2:
+        if reading.workers or len(listed := tracked_workers(reading)) < 2:
             return reading
         self._ticks += 1
         if listed != self._listed or self._ticks % _DISCOVERY_TICKS == 0:
@@ -144,12 +152,12 @@ class Link:
         return reading.without(self._gone) if self._gone else reading
 
 
-async def restore_thresholds(client: Frontends, frontend: Frontend) -> None:
+async def restore_thresholds(client: FrontendClient, frontend: Frontend) -> None:
     """Restores the thresholds that a frontend had before `Live`."""
     admin = AdminApi(client, frontend.url, frontend.admin_url, patience=None)
     try:
         await admin.thresholds()
-        reading = Reading()
+        reading = Scrape()
         with contextlib.suppress(FrontendError):
             reading = read(await client.metrics(frontend.url, NAMES))
         # An earlier release's record can list a LoRA adapter, with values that were ours. Base

@@ -14,7 +14,7 @@ from dgd_admission.api.live_status import LiveModel
 from dgd_admission.api.meta import Key
 from dgd_admission.api.policy import Policy, PolicyRef
 from dgd_admission.api.tuning_status import MAX_REPORTS, GraphAdvice, TuningReason, TuningStatus
-from dgd_admission.clients.frontend import Frontends
+from dgd_admission.clients.frontend import FrontendClient
 from dgd_admission.clients.kube.kinds import DGD, policy_kind
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
@@ -23,8 +23,14 @@ from dgd_admission.controller.shedder import metrics, pods
 from dgd_admission.controller.shedder.counters import COUNTERS
 from dgd_admission.controller.shedder.graph import TICK_SECONDS
 from dgd_admission.controller.shedder.task import GraphTask, restore_frontends
-from dgd_admission.shedding import news, protection
-from dgd_admission.shedding.report import Situation, advice_of, conclusion, failing, refused_classes
+from dgd_admission.shedding import protection, status_writes
+from dgd_admission.shedding.report import (
+    LoopSnapshot,
+    advice_of,
+    conclusion,
+    failing,
+    refused_classes,
+)
 from dgd_admission.shedding.setup import Setup
 
 log = logging.getLogger(__name__)
@@ -32,7 +38,7 @@ log = logging.getLogger(__name__)
 _REOPEN_SECONDS = 1.5
 """The longest that a frontend may delay the handover of the Lease."""
 
-_Seen: TypeAlias = tuple[Key, Setup, Situation]
+_Seen: TypeAlias = tuple[Key, Setup, LoopSnapshot]
 
 
 class _Report(NamedTuple):
@@ -46,7 +52,7 @@ class _Report(NamedTuple):
 
 
 async def run(ctx: Context) -> None:
-    async with Frontends() as client:
+    async with FrontendClient() as client:
         shedders = _Shedders(ctx, client)
         metrics.COLLECTOR.graphs = shedders.graphs
         try:
@@ -60,7 +66,7 @@ async def run(ctx: Context) -> None:
 
 
 class _Shedders:
-    def __init__(self, ctx: Context, client: Frontends) -> None:
+    def __init__(self, ctx: Context, client: FrontendClient) -> None:
         self.graphs: dict[Key, GraphTask] = {}
         self._ctx, self._client = ctx, client
         self._tasks: dict[Key, asyncio.Task[None]] = {}
@@ -152,7 +158,7 @@ class _Shedders:
         for key, reason in reasons.items():
             if before := ctx.results.protection.get(key):
                 after = ctx.results.protection[key] = protection.step(before, reason, now)
-                if after.holds != before.holds:
+                if after.protects != before.protects:
                     ctx.enqueue_graph(key)
         # A refused lower class changes the message and not the reason.
         refuses_lower = any(refused_classes(setup, each, highest=False) for _, setup, each in seen)
@@ -175,13 +181,24 @@ class _Shedders:
             key: _advice(key, setup, situation, date, now).named_for(policy.ref, key)
             for key, setup, situation in seen
         }
-        changes = (news.is_news(old.get(key), graph) for key, graph in new.items())
-        if last and gist == last.gist and now - last.at < news.REFRESH_SECONDS and not any(changes):
-            return last._replace(next_check=now + news.LOOK_SECONDS)
-        new = {key: news.dated(old.get(key), graph) for key, graph in new.items()}
+        changes = (
+            status_writes.differs_significantly(old.get(key), graph) for key, graph in new.items()
+        )
+        if (
+            last
+            and gist == last.gist
+            and now - last.at < status_writes.REFRESH_SECONDS
+            and not any(changes)
+        ):
+            return last._replace(next_check=now + status_writes.COMPARE_SECONDS)
+        new = {
+            key: status_writes.reuse_if_unchanged(old.get(key), graph) for key, graph in new.items()
+        }
         status = _status(list(new.values()))
         same = last and last.status == status
-        pause = news.LOOK_SECONDS if same else news.pause_seconds(len(self.graphs))
+        pause = (
+            status_writes.COMPARE_SECONDS if same else status_writes.pause_seconds(len(self.graphs))
+        )
         return _Report(gist, new, status, now, now + pause)
 
 
@@ -190,7 +207,7 @@ def _is_current(setup: Setup, policy: Policy) -> bool:
     return setup.policy.metadata == policy.metadata or not setup.policy.metadata.generation
 
 
-def _reason(setup: Setup, situation: Situation) -> TuningReason:
+def _reason(setup: Setup, situation: LoopSnapshot) -> TuningReason:
     try:
         return conclusion(setup, situation)[0]
     except Exception:  # `_advice` meets the same fault, and logs it.
@@ -198,7 +215,7 @@ def _reason(setup: Setup, situation: Situation) -> TuningReason:
 
 
 def _advice(
-    key: Key, setup: Setup, situation: Situation, date: datetime, now: float
+    key: Key, setup: Setup, situation: LoopSnapshot, date: datetime, now: float
 ) -> GraphAdvice:
     """Returns a graph's advice, dated by the class whose last reading is the oldest."""
     read_at = max((state.sampled_at for state in situation.states.values()), default=-math.inf)
@@ -222,5 +239,5 @@ def _status(graphs: Sequence[GraphAdvice]) -> TuningStatus:
         return TuningStatus(reason=TuningReason.NOT_ENOUGH_DATA, message=message)
     ordered = sorted(graphs, key=lambda graph: (graph.reason.precedence, graph.name))
     return TuningStatus.of(ordered[:MAX_REPORTS]).model_copy(
-        update={"live": news.summary_of(graphs)}
+        update={"live": status_writes.summary_of(graphs)}
     )

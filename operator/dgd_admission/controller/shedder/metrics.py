@@ -13,7 +13,7 @@ from dgd_admission.api.meta import Key
 from dgd_admission.controller.shedder.task import GraphTask
 from dgd_admission.shedding.figures import pool_shares
 from dgd_admission.shedding.ledger import LATENCY_SECONDS, RATE_SECONDS, Ledger, together
-from dgd_admission.shedding.report import claims_of
+from dgd_admission.shedding.report import class_states_of
 
 _PREFIX = "dgd_admission_live_"
 _GRAPH = ("namespace", "graph")
@@ -91,7 +91,7 @@ def _classes(graph: GraphTask) -> Iterator[_Figures]:
     if not (situation := graph.situation):
         return
     for model, health in situation.health.items():
-        claims = claims_of(model, graph.setup.objectives, situation.states[model])
+        claims = class_states_of(model, graph.setup.objectives, situation.states[model])
         shares = pool_shares(claims, health)
         for spec in (claim.spec for claim in claims):
             labels, thresholds = (*graph.key, model, spec.name), health.of_class(spec.name)

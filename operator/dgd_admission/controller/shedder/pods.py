@@ -23,7 +23,7 @@ from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import POD
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.reconcile.ownership import pods_of
-from dgd_admission.controller.shedder.checkup import Worker
+from dgd_admission.controller.shedder.checkup import CheckedWorker
 from dgd_admission.controller.shedder.link import Frontend
 from dgd_admission.in_force.pod_state import container_statuses, is_ready
 from dgd_admission.in_force.worker_report import WorkerReport
@@ -55,7 +55,7 @@ def frontends_of(pods: Iterable[Json], setup: Setup) -> Iterator[Frontend]:
             yield replace(frontend, class_name=setup.objectives.class_of(name))
 
 
-def workers_of(pods: Iterable[Json], setup: Setup) -> Iterator[Worker]:
+def workers_of(pods: Iterable[Json], setup: Setup) -> Iterator[CheckedWorker]:
     """Yields the workers whose running container has been ready, and so has loaded its model."""
     for pod in pods:
         metadata, address = pod["metadata"], (pod.get("status") or {}).get("podIP")
@@ -69,7 +69,7 @@ def workers_of(pods: Iterable[Json], setup: Setup) -> Iterator[Worker]:
             for status in container_statuses(pod)
         ):
             url = root_url(address, port)
-            yield Worker(metadata["name"], container, url, instances, is_ready(pod))
+            yield CheckedWorker(metadata["name"], container, url, instances, is_ready(pod))
 
 
 @functools.lru_cache(maxsize=2**12)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 
 from dgd_admission.admission.live import POLICY_FILE_VARIABLE
-from dgd_admission.admission.router_file import MAX_RATE, Rate, StoredRate, stored_rate
+from dgd_admission.admission.router_file import MAX_RATE, MeasuredRate, StoredRate, stored_rate
 from dgd_admission.api.meta import Key, annotations_of
 from dgd_admission.api.names import ORIGINAL_ANNOTATION, PREFILL_RATE_ANNOTATION, Json
 from dgd_admission.api.policy import Policy
@@ -16,7 +16,7 @@ from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
 from dgd_admission.injection.stored import read_stored
-from dgd_admission.shedding.law import State
+from dgd_admission.shedding.law import ControlState
 from dgd_admission.shedding.setup import Measuring
 from dgd_admission.shedding.sizing import Measurement, due
 
@@ -35,7 +35,7 @@ class RateKeeper:
         self._writing: asyncio.Task[None] | None = None
         self._written_at = -math.inf
 
-    def tick(self, states: Mapping[str, State], now: float) -> None:
+    def tick(self, states: Mapping[str, ControlState], now: float) -> None:
         """Stores the rate when due, in the background so that the thresholds never wait for it."""
         if self._writing and not self._writing.done():
             return
@@ -107,7 +107,7 @@ class RateKeeper:
 def _new_rate(dgd: Json, measuring: Measuring, found: Measurement) -> StoredRate:
     old = stored_rate(dgd)
     return StoredRate(
-        rate=Rate(
+        rate=MeasuredRate(
             prefill_rate=min(found.prefill_rate, MAX_RATE),
             bytes_per_token=found.bytes_per_token and min(found.bytes_per_token, MAX_RATE),
             serial=max(measuring.serial, old.rate.serial if old else 0) + 1,

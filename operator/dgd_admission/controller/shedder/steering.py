@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 
 from dgd_admission.admission.objectives import Objectives
 from dgd_admission.api.live_status import LiveClass, LiveModel, Thresholds
-from dgd_admission.shedding import blind, law, memory, stuck
+from dgd_admission.shedding import law, memory, signals, stuck
 from dgd_admission.shedding.demand import Demand
-from dgd_admission.shedding.health import Health
-from dgd_admission.shedding.law import State
-from dgd_admission.shedding.parting import is_closed
-from dgd_admission.shedding.sampling import View, observe
+from dgd_admission.shedding.health import ModelHealth
+from dgd_admission.shedding.law import ControlState
+from dgd_admission.shedding.sampling import GraphScrapes, observe
+from dgd_admission.shedding.shutdown import is_closed
 from dgd_admission.shedding.traffic import clamp
 
 log = logging.getLogger(__name__)
@@ -27,27 +27,27 @@ _WARM_UP_TICKS = 5
 
 @dataclass
 class _Model:
-    health: Health = field(default_factory=Health)
+    health: ModelHealth = field(default_factory=ModelHealth)
     failures: int = 0
     failed_at: float = -math.inf
     warm_up: int = 0
     priorities: Mapping[str, int] = field(default_factory=dict)
     """By class, those for which `health.by_class` was chosen."""
-    ceiling: Health | None = None
+    ceiling: ModelHealth | None = None
     """The thresholds as they were when a class went out of sight, for as long as it is."""
 
 
 class Steering:
     def __init__(self, known: Iterable[LiveModel]) -> None:
-        self.states: dict[str, State] = {}
+        self.states: dict[str, ControlState] = {}
         """By each model that is served."""
-        self._absent: dict[str, State] = {}
+        self._absent: dict[str, ControlState] = {}
         self._models: dict[str, _Model] = {}
         for stored in known:
             self._recall(stored)
 
     @property
-    def health(self) -> dict[str, Health]:
+    def health(self) -> dict[str, ModelHealth]:
         return {name: self._models[name].health for name in self.states}
 
     def follow(self, served: Collection[str], registered: Collection[str] | None) -> None:
@@ -57,7 +57,7 @@ class Steering:
         """
         for name in served:
             if name not in self.states:
-                self.states[name] = self._absent.pop(name, State())
+                self.states[name] = self._absent.pop(name, ControlState())
                 self._models.setdefault(name, _Model())
         if registered is not None and served:
             for name in [name for name in self.states if name not in served]:
@@ -66,7 +66,12 @@ class Steering:
                 del self._absent[name], self._models[name]
 
     def step(
-        self, name: str, view: View | None, objectives: Objectives, enforced: bool, now: float
+        self,
+        name: str,
+        view: GraphScrapes | None,
+        objectives: Objectives,
+        enforced: bool,
+        now: float,
     ) -> None:
         """Without a `view` only the time passes."""
         model = self._models[name]
@@ -92,7 +97,7 @@ class Steering:
         self.states[name] = replace(self.states[name], demand=Demand())
 
     def _step(
-        self, name: str, view: View, objectives: Objectives, enforced: bool, now: float
+        self, name: str, view: GraphScrapes, objectives: Objectives, enforced: bool, now: float
     ) -> None:
         model = self._models[name]
         # During a warm-up, or under a ceiling, the frontends have other thresholds than the law's.
@@ -106,7 +111,7 @@ class Steering:
             thresholds, by_class = state.thresholds, state.by_class
         except Exception:
             if (model.failures + 1) % FAILURES == 0:
-                self.states[name], model.warm_up = State(), _WARM_UP_TICKS
+                self.states[name], model.warm_up = ControlState(), _WARM_UP_TICKS
             raise
         self.states[name] = state
         if seen.sample.offered or seen.sample.active:
@@ -117,11 +122,11 @@ class Steering:
         if model.ceiling and classes:
             by_class = _capped(by_class, model.ceiling, objectives)
             thresholds = by_class.get(classes[0].name, thresholds)
-        model.health = Health(
+        model.health = ModelHealth(
             health.thresholds if model.warm_up else thresholds,
             # A frontend that was not read may run what the workers seem to lack.
             stuck.step(health.stuck, seen) if view.scale == 1 else health.stuck,
-            blind.step(health.signals, seen, bool(view.leaving)),
+            signals.step(health.signals, seen, bool(view.leaving)),
             health.failure,
             health.by_class if model.warm_up else by_class,
         )
@@ -129,7 +134,7 @@ class Steering:
     def _recall(self, stored: LiveModel) -> None:
         """The stored thresholds bridge the ticks in which the estimate is learned again."""
         by_class = {each.name: _thresholds_in(each) for each in stored.classes or ()}
-        health = Health(_thresholds_in(stored), by_class=by_class)
+        health = ModelHealth(_thresholds_in(stored), by_class=by_class)
         limits = any(each != Thresholds() for each in (health.thresholds, *by_class.values()))
         priorities = {each.name: each.priority for each in stored.classes or ()}
         warm_up = _WARM_UP_TICKS * limits
@@ -138,7 +143,7 @@ class Steering:
 
 
 def _capped(
-    by_class: Mapping[str, Thresholds], ceiling: Health, objectives: Objectives
+    by_class: Mapping[str, Thresholds], ceiling: ModelHealth, objectives: Objectives
 ) -> dict[str, Thresholds]:
     """The law takes a class that it cannot see for gone, and would give its room to the others."""
     found = dict(by_class)

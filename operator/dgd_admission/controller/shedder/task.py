@@ -11,7 +11,7 @@ from functools import partial
 from dgd_admission.api.live_status import LiveModel
 from dgd_admission.api.meta import Key
 from dgd_admission.api.reasons import ReadyReason
-from dgd_admission.clients.frontend import FrontendError, Frontends
+from dgd_admission.clients.frontend import FrontendClient, FrontendError
 from dgd_admission.clients.kube.errors import NotLeaderError
 from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.controller.context import Context
@@ -19,11 +19,11 @@ from dgd_admission.controller.reconcile.ownership import pods_of
 from dgd_admission.controller.shedder import pods
 from dgd_admission.controller.shedder.checkup import Checkup
 from dgd_admission.controller.shedder.counters import COUNTERS
-from dgd_admission.controller.shedder.graph import TICK_SECONDS, GraphShedder, Target
+from dgd_admission.controller.shedder.graph import TICK_SECONDS, GraphShedder, TickInputs
 from dgd_admission.controller.shedder.link import restore_thresholds
 from dgd_admission.controller.shedder.rate import RateKeeper
 from dgd_admission.controller.shedder.steering import FAILURE_SECONDS, FAILURES
-from dgd_admission.shedding.report import Situation, demand_of
+from dgd_admission.shedding.report import LoopSnapshot, demand_of
 from dgd_admission.shedding.setup import Setup
 from dgd_admission.shedding.unresponsive import activity_of
 
@@ -37,12 +37,17 @@ _RESTORE_RETRY_SECONDS = 5
 
 class GraphTask:
     def __init__(
-        self, ctx: Context, client: Frontends, key: Key, setup: Setup, known: Iterable[LiveModel]
+        self,
+        ctx: Context,
+        client: FrontendClient,
+        key: Key,
+        setup: Setup,
+        known: Iterable[LiveModel],
     ) -> None:
         self.key, self.setup = key, setup
         record, count = partial(pods.write_record, ctx, key), partial(COUNTERS.add, key)
         self.shedder = GraphShedder(client, record, known, count)
-        self.situation: Situation | None = None
+        self.situation: LoopSnapshot | None = None
         """The graph's state as of the last tick."""
         self.excused: set[str] = set()
         """Frontends from before `Live` that await replacement. Their errors are not reported."""
@@ -83,7 +88,7 @@ class GraphTask:
         self._ctx.results.live_demand.pop(self.key, None)
         if failure := self._lasting_failure(now):
             states, health = dict(self.shedder.states), self.shedder.health
-            self.situation = Situation(states, {}, 0, False, now, health, failure)
+            self.situation = LoopSnapshot(states, {}, 0, False, now, health, failure)
 
     def _lasting_failure(self, now: float) -> str:
         lasts = self._failures >= FAILURES and now - self._failed_at < FAILURE_SECONDS
@@ -97,7 +102,7 @@ class GraphTask:
         models = frozenset(pool.model for pool in setup.pools if pool.model)
         by_header = bool(setup.measuring and setup.measuring.by_header)
         sized_ttft = setup.measuring.ttft if setup.measuring else 0.0
-        target = Target(
+        target = TickInputs(
             setup.objectives, frontends, setup.layout, enforce, models, by_header, sized_ttft
         )
         await self.shedder.tick(target, now)
@@ -108,7 +113,7 @@ class GraphTask:
         self.excused = {f.name for f in frontends if f.original is None} if delay else set()
         seen = activity_of(self.shedder.pairs, len(frontends))
         self._checkup.tick(pods.workers_of(found, setup), seen, now)
-        self.situation = Situation(
+        self.situation = LoopSnapshot(
             dict(self.shedder.states),
             self._lasting_troubles(serving - self.excused, now),
             len(serving),
@@ -157,13 +162,13 @@ _DELAYS: dict[ReadyReason | None, str] = {
 }
 
 
-async def restore_frontends(ctx: Context, client: Frontends, key: Key) -> None:
+async def restore_frontends(ctx: Context, client: FrontendClient, key: Key) -> None:
     """Restores the original thresholds, and retries until every frontend of the graph has them."""
     while not await _try_restore(ctx, client, key):
         await asyncio.sleep(_RESTORE_RETRY_SECONDS)
 
 
-async def _try_restore(ctx: Context, client: Frontends, key: Key) -> bool:
+async def _try_restore(ctx: Context, client: FrontendClient, key: Key) -> bool:
     done = True
     for frontend in list(pods.changed_frontends(ctx, key)):
         try:

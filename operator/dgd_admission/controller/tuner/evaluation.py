@@ -14,9 +14,9 @@ from dgd_admission.api.tuning_status import GraphAdvice, LastStep, TuningReason
 from dgd_admission.clients.prometheus import Prometheus
 from dgd_admission.controller.tuner.observe import observe
 from dgd_admission.injection import migration
-from dgd_admission.tuning.state import State
-from dgd_admission.tuning.steps import Situation, StepDecision, decide, require_settled
-from dgd_admission.tuning.subject import HoldError, Reported, subject_of
+from dgd_admission.tuning.state import TunerState
+from dgd_admission.tuning.steps import StepDecision, StepInputs, decide, require_settled
+from dgd_admission.tuning.subject import Reported, SkipTuningError, subject_of
 
 
 def applies(policy: Policy) -> bool:
@@ -27,10 +27,12 @@ def applies(policy: Policy) -> bool:
 def require_at_rest(result: GraphStatus) -> None:
     """Raises unless the pods run with the limits that `result` lists."""
     if not ReadyReason(result.reason).ready:
-        raise HoldError(TuningReason.ROLLOUT_IN_PROGRESS, f"the DGD is not ready: {result.reason}")
+        raise SkipTuningError(
+            TuningReason.ROLLOUT_IN_PROGRESS, f"the DGD is not ready: {result.reason}"
+        )
     for pool in result.pools:
         if pool.in_force.status == "False":
-            raise HoldError(
+            raise SkipTuningError(
                 TuningReason.NOT_TUNABLE,
                 f"{pool.component} does not run with its effective limits; see InForce",
             )
@@ -55,13 +57,13 @@ async def evaluate(
     policy, annotations = plan.tuning_policy, plan.graph.annotations
     assert policy is not None
     assert policy.spec.tuning is not None
-    state = State.read(annotations, last_step)
+    state = TunerState.read(annotations, last_step)
     try:
         if result:
             require_at_rest(result)
         subject = subject_of(plan, policy.spec.tuning, pods, _reported(result))
         subject = replace(subject, serving_since=max(subject.serving_since, pod_left))
-        situation = Situation(
+        situation = StepInputs(
             subject=replace(subject, migration_limit=migration.in_force(plan.graph, pods)),
             state=state,
             tuned=annotations.get(TUNED_ANNOTATION, ""),
@@ -71,7 +73,7 @@ async def evaluate(
         )
         require_settled(situation)
         seen = await observe(prometheus, situation.subject, situation.window, now.timestamp())
-    except HoldError as error:
+    except SkipTuningError as error:
         return skipped(plan.graph.name, error, state.last_step)
     # The search takes long enough to delay a webhook's answer.
     decision = await asyncio.to_thread(decide, situation, seen)
@@ -81,7 +83,7 @@ async def evaluate(
     )
 
 
-def skipped(name: str, error: HoldError, step: LastStep | None) -> StepDecision:
+def skipped(name: str, error: SkipTuningError, step: LastStep | None) -> StepDecision:
     report = GraphAdvice(name=name, reason=error.reason, message=str(error), last_step=step)
     return StepDecision(report, {})
 

@@ -25,7 +25,7 @@ from dgd_admission.controller.tuner.evaluation import applies, evaluate, require
 from dgd_admission.graph.read import read_graph
 from dgd_admission.injection.edit import as_written
 from dgd_admission.tuning.steps import StepDecision
-from dgd_admission.tuning.subject import HoldError
+from dgd_admission.tuning.subject import SkipTuningError
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +115,7 @@ async def tune(ctx: Context, key: Key, policy: Policy) -> bool:
 async def _tune_graph(ctx: Context, key: Key, policy: Policy, step: LastStep | None) -> GraphAdvice:
     try:
         if ctx.settings.prometheus is None:
-            raise HoldError(
+            raise SkipTuningError(
                 TuningReason.PROMETHEUS_NOT_CONFIGURED,
                 "the operator has no Prometheus to read; set the chart's value prometheus.url",
             )
@@ -138,7 +138,7 @@ async def _tune_graph(ctx: Context, key: Key, policy: Policy, step: LastStep | N
             decision = StepDecision(decision.report, {**decision.annotations, **owner})
         if decision.annotations:
             await _write(ctx, key, policy, dgd, decision)
-    except HoldError as error:
+    except SkipTuningError as error:
         return skipped(key.name, error, step).report
     return decision.report
 
@@ -163,9 +163,11 @@ def _at_rest(ctx: Context, key: Key, policy: Policy) -> tuple[Json, GraphResult]
         and policy in policies
         and result.tuned_as(policy.ref)
     ):
-        raise HoldError(TuningReason.ROLLOUT_IN_PROGRESS, "the DGD or its policy has just changed")
+        raise SkipTuningError(
+            TuningReason.ROLLOUT_IN_PROGRESS, "the DGD or its policy has just changed"
+        )
     if result.generation != dgd["metadata"]["generation"]:
-        raise HoldError(TuningReason.ROLLOUT_IN_PROGRESS, "the DGD has just changed")
+        raise SkipTuningError(TuningReason.ROLLOUT_IN_PROGRESS, "the DGD has just changed")
     require_at_rest(graph_status(result))
     return dgd, result
 
@@ -177,13 +179,15 @@ async def _write(
     dgd, _ = _at_rest(ctx, key, policy)
     metadata = dgd["metadata"]
     if any(metadata.get(f) != seen["metadata"].get(f) for f in ("generation", "annotations")):
-        raise HoldError(TuningReason.ROLLOUT_IN_PROGRESS, "the DGD has just changed")
+        raise SkipTuningError(TuningReason.ROLLOUT_IN_PROGRESS, "the DGD has just changed")
     try:
         await ctx.annotate(dgd, decision.annotations)
     except ApiError as error:
         if error.status == 409:
-            raise HoldError(TuningReason.ROLLOUT_IN_PROGRESS, "the DGD has just changed") from error
-        raise HoldError(
+            raise SkipTuningError(
+                TuningReason.ROLLOUT_IN_PROGRESS, "the DGD has just changed"
+            ) from error
+        raise SkipTuningError(
             TuningReason.NOT_TUNABLE, f"the API server refused the tuned limits: {error.message}"
         ) from error
     if TUNED_ANNOTATION in decision.annotations:

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dgd_admission.api.tuning_status import TuningReason
 from dgd_admission.clients.prometheus import Prometheus, PrometheusError
 from dgd_admission.tuning import histogram, queries, steadiness
-from dgd_admission.tuning.observation import Observation, PoolSample, Sample
-from dgd_admission.tuning.subject import HoldError, Subject
+from dgd_admission.tuning.observation import GraphObservation, PoolSample, WindowSample
+from dgd_admission.tuning.subject import SkipTuningError, Subject
 
 MIN_REQUESTS = 100
 _SHORTEST_WINDOW = 30
@@ -24,7 +24,9 @@ Table = dict[str, Mapping[float, float]]
 """Values by field, then by time."""
 
 
-async def observe(prometheus: Prometheus, subject: Subject, wanted: int, now: float) -> Observation:
+async def observe(
+    prometheus: Prometheus, subject: Subject, wanted: int, now: float
+) -> GraphObservation:
     """Observes the last `wanted` seconds: less after a change, and more if requests are few."""
     reader = _Reader(prometheus, subject, end=math.floor(now))
     available = int((now - subject.serving_since) * _SETTLED_SHARE)
@@ -33,13 +35,15 @@ async def observe(prometheus: Prometheus, subject: Subject, wanted: int, now: fl
             await prometheus.instant(
                 "vector(1)", now
             )  # An outage matters more, so report it first.
-            raise HoldError(TuningReason.NOT_ENOUGH_DATA, "its pods have only just become ready")
+            raise SkipTuningError(
+                TuningReason.NOT_ENOUGH_DATA, "its pods have only just become ready"
+            )
         window = await reader.window(min(wanted, available), min(available, _LONGEST_WINDOW))
         window, drift = await reader.steady_part(window)
         earlier = min(available // window - 1, _EARLIER_WINDOWS)
         return await reader.observation(window, drift, earlier)
     except PrometheusError as error:
-        raise HoldError(TuningReason.PROMETHEUS_UNAVAILABLE, str(error)) from error
+        raise SkipTuningError(TuningReason.PROMETHEUS_UNAVAILABLE, str(error)) from error
 
 
 class _Reader:
@@ -54,14 +58,14 @@ class _Reader:
         await self._scrape_interval(shortest)
         if not await self._frontend("offered", shortest):
             if await self._frontend("streams", shortest):
-                raise HoldError(
+                raise SkipTuningError(
                     TuningReason.NOT_ENOUGH_DATA, "requests are open, but none has begun"
                 )
-            raise HoldError(TuningReason.IDLE, "no request has arrived lately")
+            raise SkipTuningError(TuningReason.IDLE, "no request has arrived lately")
         window = shortest
         while not await self._has_enough(window):
             if window >= longest:
-                raise HoldError(
+                raise SkipTuningError(
                     TuningReason.NOT_ENOUGH_DATA,
                     f"its present pods have completed fewer than {MIN_REQUESTS} recent requests",
                 )
@@ -76,7 +80,7 @@ class _Reader:
             return window, change.drift
         return since, (await self._change(since))[0].drift
 
-    async def observation(self, window: int, drift: float, earlier: int) -> Observation:
+    async def observation(self, window: int, drift: float, earlier: int) -> GraphObservation:
         interval = await self._scrape_interval(window)
         start = self._end - earlier * window
         frontend = await self._table(queries.frontend(self._frontends, window), start, window)
@@ -90,15 +94,18 @@ class _Reader:
         }
         current = _sample(frontend, pools, self._end)
         if isinstance(current, str):
-            raise HoldError(TuningReason.NOT_ENOUGH_DATA, f"Prometheus has no value for {current}")
+            raise SkipTuningError(
+                TuningReason.NOT_ENOUGH_DATA, f"Prometheus has no value for {current}"
+            )
         past = [_sample(frontend, pools, at) for at in sorted(frontend["offered"])[:-1]]
-        return Observation(
+        return GraphObservation(
             window=window,
             current=current,
             earlier=tuple(
                 sample
                 for sample in past
-                if isinstance(sample, Sample) and sample.completed * window >= MIN_REQUESTS / 2
+                if isinstance(sample, WindowSample)
+                and sample.completed * window >= MIN_REQUESTS / 2
             ),
             ttft_buckets=await self._ttft_buckets(window),
             itl_moments=await self._itl_moments(window, interval),
@@ -122,7 +129,7 @@ class _Reader:
             whole = {pod: values for pod, values in found.items() if len(values) == slices}
             if len(whole) < needed:  # A pod that has no gate has no metrics.
                 pod = min(set(pods) - whole.keys())
-                raise HoldError(
+                raise SkipTuningError(
                     TuningReason.NOT_ENOUGH_DATA,
                     f"the samples of pod {pod} are stale or have gaps"
                     if pod in found
@@ -135,7 +142,7 @@ class _Reader:
     async def _has_enough(self, window: int) -> bool:
         return (await self._frontend("completed", window) or 0) * window >= MIN_REQUESTS
 
-    async def _change(self, window: int) -> tuple[steadiness.Change, bool]:
+    async def _change(self, window: int) -> tuple[steadiness.TrafficChange, bool]:
         """Returns the sharpest change in a window, and whether the window counts as steady."""
         offered = await self._frontend("offered", window) or MIN_REQUESTS / window
         interval = await self._scrape_interval(window)
@@ -156,7 +163,7 @@ class _Reader:
                 series.value
             )
         if not (buckets := histogram.summed(by_pod.values())):
-            raise HoldError(TuningReason.NOT_ENOUGH_DATA, "Prometheus has no buckets of TTFT")
+            raise SkipTuningError(TuningReason.NOT_ENOUGH_DATA, "Prometheus has no buckets of TTFT")
         return buckets
 
     async def _itl_moments(self, window: int, interval: float) -> tuple[tuple[float, float], ...]:
@@ -172,7 +179,7 @@ class _Reader:
             if count and table["sum"].get(at)
         )
         if not moments:
-            raise HoldError(
+            raise SkipTuningError(
                 TuningReason.NOT_ENOUGH_DATA, "Prometheus has no recent inter-token latency"
             )
         return moments
@@ -205,13 +212,13 @@ _POSITIVE = {
 """The fields that cannot be zero while requests are served."""
 
 
-def _sample(frontend: Table, pools: Mapping[str, Table], at: float) -> Sample | str:
+def _sample(frontend: Table, pools: Mapping[str, Table], at: float) -> WindowSample | str:
     """Returns the sample at a time, or else the name of the value that is missing."""
     for owner, table in (("the frontend", frontend), *pools.items()):
         for field, values in table.items():
             if at not in values or (field in _POSITIVE and values[at] <= 0):
                 return f"`{field}` of {owner}"
-    return Sample(
+    return WindowSample(
         **{field: values[at] for field, values in frontend.items()},
         pools={
             name: PoolSample(**{field: values[at] for field, values in table.items()})

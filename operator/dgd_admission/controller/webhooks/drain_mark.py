@@ -6,7 +6,7 @@ from dgd_admission.clients.kube.api import Api
 from dgd_admission.clients.kube.kinds import POD
 from dgd_admission.controller.cache.store import graph_of
 from dgd_admission.controller.context import Context
-from dgd_admission.controller.reconcile import holds
+from dgd_admission.controller.reconcile import drain_marks
 
 
 async def mark_before_removal(ctx: Context, api: Api, request: Json) -> None:
@@ -21,5 +21,5 @@ async def mark_before_removal(ctx: Context, api: Api, request: Json) -> None:
         return
     if request.get("dryRun") or options.get("dryRun") or options.get("gracePeriodSeconds") == 0:
         return
-    if await holds.hold(ctx, api, [pod]) or holds.is_marked(pod):
-        await holds.until_listed(api, graph, [key_of(pod)])
+    if await drain_marks.mark_for_draining(ctx, api, [pod]) or drain_marks.is_marked(pod):
+        await drain_marks.until_listed(api, graph, [key_of(pod)])

@@ -11,7 +11,7 @@ from dgd_admission.admission.plan import PoolPlan
 from dgd_admission.api.limits import Limit
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, Json
-from dgd_admission.clients.frontend import FrontendError, Frontends, root_url
+from dgd_admission.clients.frontend import FrontendClient, FrontendError, root_url
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.reconcile.ownership import pods_of
 from dgd_admission.graph.template import system_port
@@ -51,7 +51,7 @@ async def below_load(ctx: Context, limits: Sequence[Lowered]) -> list[str]:
     """Returns a warning for each limit below its pool's load, if the pool answers in time."""
     warnings: dict[Lowered, str] = {}
 
-    async def compare(client: Frontends, new: Lowered) -> None:
+    async def compare(client: FrontendClient, new: Lowered) -> None:
         pods = [
             pod
             for pod in pods_of(ctx, new.graph)
@@ -68,12 +68,12 @@ async def below_load(ctx: Context, limits: Sequence[Lowered]) -> list[str]:
 
     if limits:
         with suppress(TimeoutError):
-            async with Frontends() as client, asyncio.timeout(_SECONDS):
+            async with FrontendClient() as client, asyncio.timeout(_SECONDS):
                 await asyncio.gather(*(compare(client, each) for each in limits[:_MOST_POOLS]))
     return [warnings[each] for each in limits if each in warnings]
 
 
-async def _running(client: Frontends, pod: Json, port: int) -> float | None:
+async def _running(client: FrontendClient, pod: Json, port: int) -> float | None:
     with suppress(FrontendError):
         return await client.running(root_url(pod["status"]["podIP"], port))
     return None

@@ -1,12 +1,12 @@
 """The mutating webhook's response to a write of a DGD."""
 
 from dgd_admission.admission.choose import Ranked
-from dgd_admission.admission.neighbours import NOBODY, Found
+from dgd_admission.admission.neighbours import NO_NEIGHBOURS, VisibleNeighbours
 from dgd_admission.api.names import Json
 from dgd_admission.clients.kube.wire import too_deep
 from dgd_admission.companion.conversion import with_owner
 from dgd_admission.companion.mutation import mutated
-from dgd_admission.controller.webhooks.judge import AdmissionResponse
+from dgd_admission.controller.webhooks.preview import AdmissionResponse
 from dgd_admission.graph.model import ConfigMaps, GraphError
 from dgd_admission.injection.record import read_record
 
@@ -14,7 +14,10 @@ _EDITED = (("spec",), ("metadata", "annotations"), ("metadata", "managedFields")
 
 
 def mutate(
-    request: Json, policies: Ranked, config_maps: ConfigMaps | None = None, found: Found = NOBODY
+    request: Json,
+    policies: Ranked,
+    config_maps: ConfigMaps | None = None,
+    found: VisibleNeighbours = NO_NEIGHBOURS,
 ) -> AdmissionResponse:
     """Has no side effect, so a dry run gets the same response."""
     new, old = request["object"], request.get("oldObject")

@@ -7,7 +7,7 @@ from dgd_admission.admission.rules.live import dropped_model
 from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.runtime.tasks import off_loop_if_large
-from dgd_admission.controller.webhooks.judge import Judge
+from dgd_admission.controller.webhooks.preview import Previewer
 from dgd_admission.graph.model import Graph
 
 _MAX_HOSTS = 10
@@ -20,7 +20,7 @@ async def dropped_by_others(ctx: Context, graph: Graph) -> list[str]:
     for key in ctx.cache.neighbours.hosts_of(own)[:_MAX_HOSTS]:
         if not ((found := ctx.found_by(key, alone)) and (host := ctx.cache.get(DGD, key))):
             continue
-        judge = (await Judge.of(ctx, host, None))._replace(found=found)
+        judge = (await Previewer.of(ctx, host, None))._replace(found=found)
         preview = await off_loop_if_large(host, partial(judge.preview, host, judge.policies))
         if preview.decision and (plan := preview.decision.effective).live:
             warnings += map(str, dropped_model(plan.graph, other=graph))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from dgd_admission.admission.choose import identity_of, tuning_policy
 from dgd_admission.admission.plan import Plan
 from dgd_admission.admission.served import objectives_in
-from dgd_admission.admission.tightening import beyond_the_graph
+from dgd_admission.admission.tightening import tightening_warnings
 from dgd_admission.api.live_status import LiveModel
 from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import Json
@@ -49,7 +49,7 @@ def tightened(achieved: Achieved | None, plan: Plan, written: Policy | None) -> 
         return []
     old, new = (objectives_in(plan.graph, each) for each in (achieved.tuning, tuning))
     audit = "in Audit: " if plan.tuning_audited else ""
-    return [audit + text for text in beyond_the_graph(old, new, achieved.models)]
+    return [audit + text for text in tightening_warnings(old, new, achieved.models)]
 
 
 def bounded(by_graph: Sequence[Sequence[str]]) -> list[str]:

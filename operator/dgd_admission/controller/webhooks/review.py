@@ -27,11 +27,11 @@ from dgd_admission.controller.runtime import metrics
 from dgd_admission.controller.runtime.tasks import off_loop_if_large, wait_for
 from dgd_admission.controller.webhooks.config_maps import config_maps_of
 from dgd_admission.controller.webhooks.drain_mark import mark_before_removal
-from dgd_admission.controller.webhooks.judge import AdmissionResponse
 from dgd_admission.controller.webhooks.keep import keep_tuning
 from dgd_admission.controller.webhooks.load import below_load
 from dgd_admission.controller.webhooks.mutate import mutate
 from dgd_admission.controller.webhooks.pending_policies import RecentPolicies
+from dgd_admission.controller.webhooks.preview import AdmissionResponse
 from dgd_admission.controller.webhooks.validate import review_graph
 from dgd_admission.controller.webhooks.validate_policy import review_namespace, review_policy
 

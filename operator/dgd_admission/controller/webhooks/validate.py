@@ -13,9 +13,9 @@ from dgd_admission.companion.mutation import without_replicas
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.runtime.tasks import off_loop_if_large
 from dgd_admission.controller.webhooks.announce import announcements, unprotected_by_audit
-from dgd_admission.controller.webhooks.judge import AdmissionResponse, Judge, Preview
 from dgd_admission.controller.webhooks.load import lowered
 from dgd_admission.controller.webhooks.neighbours import dropped_by_others
+from dgd_admission.controller.webhooks.preview import AdmissionResponse, Preview, Previewer
 from dgd_admission.controller.webhooks.scaling import scaling_warnings
 
 
@@ -25,7 +25,7 @@ async def review_graph(ctx: Context, old: Json | None, new: Json) -> AdmissionRe
     if old and not edited and old.get("spec") != new.get("spec"):
         # Autoscalers write often, and no rule depends on the replicas.
         return AdmissionResponse(warnings=scaling)
-    judge = await Judge.of(ctx, new, old)
+    judge = await Previewer.of(ctx, new, old)
     after = await off_loop_if_large(new, partial(judge.preview, new, judge.policies))
     verdict = await off_loop_if_large(new, partial(_graph_effect, judge, after, old, new, edited))
     if after.decision and not verdict.denials and (edited or not old):
@@ -35,7 +35,7 @@ async def review_graph(ctx: Context, old: Json | None, new: Json) -> AdmissionRe
 
 
 def _graph_effect(
-    judge: Judge, after: Preview, old: Json | None, new: Json, edited: bool
+    judge: Previewer, after: Preview, old: Json | None, new: Json, edited: bool
 ) -> AdmissionResponse:
     errors = new_errors((), after.findings)
     compares = old and (errors or (edited and judge.has_pods))

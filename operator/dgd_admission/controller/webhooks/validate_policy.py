@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from dgd_admission.admission.ceilings import above_maximum
-from dgd_admission.admission.choose import has_a_say, identity_of, overrides, retains
+from dgd_admission.admission.choose import has_precedence, identity_of, overrides, retains
 from dgd_admission.admission.decision import Decision
 from dgd_admission.admission.enforced import describe
 from dgd_admission.admission.findings import Finding, Rule, new_errors
@@ -24,9 +24,9 @@ from dgd_admission.clients.kube.wire import too_deep
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.runtime.tasks import off_loop_if_large
 from dgd_admission.controller.webhooks.announce import announcements
-from dgd_admission.controller.webhooks.judge import AdmissionResponse, Judge
 from dgd_admission.controller.webhooks.load import Lowered, lowered
 from dgd_admission.controller.webhooks.objective import Achieved, Achievements, bounded, tightened
+from dgd_admission.controller.webhooks.preview import AdmissionResponse, Previewer
 
 _SELECTION_SECONDS = 2
 """A selector can match more graphs than there is time to plan."""
@@ -121,7 +121,7 @@ async def _review(
     for key, dgd in graphs.items():
         if effects and time.monotonic() > deadline:
             break
-        judge = await Judge.of(ctx, dgd, None)
+        judge = await Previewer.of(ctx, dgd, None)
         work = partial(_effect, judge, dgd, policies_after(key), policy, achievements.of(dgd))
         effects.append(effect := await off_loop_if_large(dgd, work))
         about = f"{DGD.kind} {key if wide else key.name}: "
@@ -159,7 +159,7 @@ def _extent(affected: int, effects: Sequence[_Effect], policy: Policy | None) ->
 
 
 def _effect(
-    judge: Judge,
+    judge: Previewer,
     dgd: Json,
     policies: Sequence[Policy],
     policy: Policy | None,
@@ -200,7 +200,7 @@ def _overrides_of(decision: Decision, policy: Policy) -> list[str]:
         return []  # A cluster's defaults are there to be overridden.
     graph, policies = decision.wanted.graph, decision.wanted.policies
     lost = overrides(graph, policies, policy)
-    if has_a_say(graph, policies, policy):
+    if has_precedence(graph, policies, policy):
         return [f"this DGD takes {what} from policy {winner.ref}" for what, winner in lost]
     winner = lost[0].winner if lost else policies[0]
     return [f"policy {winner.ref} takes precedence, so this policy has no effect on the DGD"]

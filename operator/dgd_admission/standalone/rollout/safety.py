@@ -8,14 +8,16 @@ from collections.abc import Sequence
 
 from dgd_admission.standalone.revision import Revision
 from dgd_admission.standalone.rollout.pool import PoolRollout
-from dgd_admission.standalone.rollout.targets import Fleet
+from dgd_admission.standalone.rollout.targets import RevisionsByComponent
 
 
 class UnsafeStepError(Exception):
     """A bug in the rollout would have removed a pod that is needed. Nothing is written."""
 
 
-def check_step(existing: Fleet, pools: Sequence[PoolRollout], kept: Sequence[Revision]) -> None:
+def check_step(
+    existing: RevisionsByComponent, pools: Sequence[PoolRollout], kept: Sequence[Revision]
+) -> None:
     """Raises `UnsafeStepError` unless `existing` can safely become `pools` and `kept`."""
     before = {r.record.id: r for revisions in existing.values() for r in revisions}
     kept_ids = {revision.record.id for revision in kept}

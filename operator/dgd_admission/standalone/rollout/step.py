@@ -20,7 +20,12 @@ from dgd_admission.standalone.rollout.pool import PoolRollout
 from dgd_admission.standalone.rollout.progress import PoolProgress, progress_of
 from dgd_admission.standalone.rollout.safety import check_step
 from dgd_admission.standalone.rollout.scarcity import Scarcity
-from dgd_admission.standalone.rollout.targets import Fleet, Targets, graph_prefix, most_recent
+from dgd_admission.standalone.rollout.targets import (
+    RevisionsByComponent,
+    Targets,
+    graph_prefix,
+    most_recent,
+)
 
 READY_SECONDS = 3600
 
@@ -55,7 +60,7 @@ class Step:
 
 def next_step(
     desired: Desired,
-    existing: Fleet,
+    existing: RevisionsByComponent,
     seconds_since_pod_left: float = float("inf"),
     nodes: Mapping[str, Json] = {},
 ) -> Step:

@@ -12,13 +12,13 @@ from dgd_admission.standalone.pod import pod_template, with_guard
 from dgd_admission.standalone.revision import Revision, RevisionRecord, restart_id
 from dgd_admission.standalone.rollout.pool import PoolRollout
 
-Fleet: TypeAlias = Mapping[str, Sequence[Revision]]
+RevisionsByComponent: TypeAlias = Mapping[str, Sequence[Revision]]
 """The revisions that exist, by component, the most recent last."""
 
 
 @dataclass(frozen=True)
 class Targets:
-    existing: Fleet
+    existing: RevisionsByComponent
     engine_image: str
     unreadable: Set[str] = frozenset()
 

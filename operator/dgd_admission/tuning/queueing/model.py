@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from dgd_admission.tuning.histogram import NORMAL
-from dgd_admission.tuning.observation import Observation
+from dgd_admission.tuning.observation import GraphObservation
 from dgd_admission.tuning.queueing.points import Point, itl_variation, variation_at
 from dgd_admission.tuning.queueing.station import Delay, Engine, PodFlow, flow
 from dgd_admission.tuning.subject import GateLimits, Subject, TunedPool
@@ -129,7 +129,9 @@ class QueueModel:
         return _share_within(self.subject.objective.itl, stage.itl, variation)
 
 
-def fit(subject: Subject, seen: Observation, points: Mapping[str, Sequence[Point]]) -> QueueModel:
+def fit(
+    subject: Subject, seen: GraphObservation, points: Mapping[str, Sequence[Point]]
+) -> QueueModel:
     """Builds a model from each pool's points, and calibrates it on the current limits' results."""
     now = seen.current
     engines = {
@@ -164,7 +166,7 @@ def fit(subject: Subject, seen: Observation, points: Mapping[str, Sequence[Point
     return replace(model, dispersion=dispersion)
 
 
-def observed(subject: Subject, seen: Observation) -> Prediction:
+def observed(subject: Subject, seen: GraphObservation) -> Prediction:
     """Estimates the current goodput, which no metric has: TTFT and ITL are separate histograms."""
     now, objective = seen.current, subject.objective
     within_ttft = seen.ttft_share(objective.ttft)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from dgd_admission.api.policy import MAX_LIMIT
-from dgd_admission.tuning.observation import Observation, Sample
+from dgd_admission.tuning.observation import GraphObservation, WindowSample
 from dgd_admission.tuning.subject import Subject
 
 _SAME_SHAPE = 1.2
@@ -23,7 +23,7 @@ class TrafficShape(NamedTuple):
     output_tokens: float
 
     @classmethod
-    def of(cls, sample: Sample) -> "TrafficShape":
+    def of(cls, sample: WindowSample) -> "TrafficShape":
         return cls(sample.input_tokens, sample.output_tokens)
 
     def resembles(self, other: "TrafficShape") -> bool:
@@ -49,7 +49,7 @@ class Point(NamedTuple):
     """
 
 
-def points_of(sample: Sample, subject: Subject) -> dict[str, Point]:
+def points_of(sample: WindowSample, subject: Subject) -> dict[str, Point]:
     """Returns one point for each pool."""
     points, before = {}, 0.0
     if subject.prefill:
@@ -63,7 +63,7 @@ def points_of(sample: Sample, subject: Subject) -> dict[str, Point]:
     return points
 
 
-def newest_points(seen: Observation, subject: Subject) -> dict[str, Point]:
+def newest_points(seen: GraphObservation, subject: Subject) -> dict[str, Point]:
     points, name = points_of(seen.current, subject), subject.generating.component
     shedding = seen.current.rejected > seen.current.offered / 5
     if shedding:
@@ -72,7 +72,7 @@ def newest_points(seen: Observation, subject: Subject) -> dict[str, Point]:
     return points
 
 
-def itl_variation(seen: Observation, subject: Subject) -> float:
+def itl_variation(seen: GraphObservation, subject: Subject) -> float:
     """Estimates the variation of ITL between requests from its variation over time.
 
     Concurrent requests share their steps. The frontend's mean over pods and a scrape smooths it.
@@ -82,7 +82,7 @@ def itl_variation(seen: Observation, subject: Subject) -> float:
     return seen.itl_variation * math.sqrt(pool.gate_count * lives)
 
 
-def _generating(sample: Sample, subject: Subject, before: float) -> Point:
+def _generating(sample: WindowSample, subject: Subject, before: float) -> Point:
     tuned = subject.generating
     pool = sample.pools[tuned.component]
     first = sample.ttft - before - pool.wait

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from dgd_admission.tuning.queueing.curve import FIRST_TOKEN_GROWTH, STEP_GROWTH, Curve
 from dgd_admission.tuning.queueing.points import Point
-from dgd_admission.tuning.subject import GateLimits, Objective
+from dgd_admission.tuning.subject import GateLimits, TunerObjective
 
 _QUEUE_CLASSES = 6
 _NEAR = 1.25
@@ -25,7 +25,7 @@ class Engine:
     """How fast a pod of one pool is, by the number of requests in it."""
 
     def __init__(
-        self, points: Sequence[Point], ranks: int, output_tokens: float, objective: Objective
+        self, points: Sequence[Point], ranks: int, output_tokens: float, objective: TunerObjective
     ) -> None:
         newest, *older = points
         self.points = points

@@ -28,7 +28,7 @@ from dgd_admission.controller.reconcile.standalone.writes import (
     refusals,
     title,
 )
-from dgd_admission.standalone.decide import Running
+from dgd_admission.standalone.decide import Workloads
 from dgd_admission.standalone.naming import peers_service_name
 from dgd_admission.standalone.revision import RevisionRecord
 
@@ -39,7 +39,7 @@ _RETRY_SECONDS = 60
 
 
 async def converge(
-    ctx: Context, dgd: Json, wanted: Sequence[Json], running: Running
+    ctx: Context, dgd: Json, wanted: Sequence[Json], running: Workloads
 ) -> list[Setback]:
     """Creates, then updates, then deletes, so that a refusal comes before anything is lost."""
     setbacks: list[Setback] = []
@@ -67,7 +67,7 @@ async def converge(
 
 
 async def _delete_surplus(
-    ctx: Context, dgd: Json, surplus: Mapping[tuple[Kind, Key], Json], running: Running
+    ctx: Context, dgd: Json, surplus: Mapping[tuple[Kind, Key], Json], running: Workloads
 ) -> None:
     """Deletes only what the graph owns, and only a Deployment whose record the step has seen."""
     seen = {record.deployment_name for record in running.records}

@@ -14,12 +14,12 @@ from dgd_admission.controller.reconcile.workers import Reports
 from dgd_admission.in_force.pod_state import is_ready, refused_replica
 from dgd_admission.in_force.worker_report import WorkerReport
 from dgd_admission.injection.stored import StoredDgd
-from dgd_admission.standalone.decide import Running
+from dgd_admission.standalone.decide import Workloads
 from dgd_admission.standalone.revision import Revision, RevisionRecord
-from dgd_admission.standalone.rollout.targets import Fleet
+from dgd_admission.standalone.rollout.targets import RevisionsByComponent
 
 
-async def observe(ctx: Context, dgd: StoredDgd, reports: Reports) -> Running:
+async def observe(ctx: Context, dgd: StoredDgd, reports: Reports) -> Workloads:
     key, memory = key_of(dgd.stored), ctx.memory(dgd.stored)
     known, unreadable = _deployments(ctx, key, dgd.stored["metadata"]["uid"])
     ids = {record.deployment_name: record.id for record, _ in known}
@@ -48,7 +48,7 @@ async def observe(ctx: Context, dgd: StoredDgd, reports: Reports) -> Running:
         revision = Revision(record, deployment["spec"]["replicas"], replicas)
         by_component.setdefault(record.component, []).append(revision)
     leaving = any(revision.leaving for revisions in by_component.values() for revision in revisions)
-    return Running(
+    return Workloads(
         by_component,
         ctx.settings.engine_image,
         unreadable,
@@ -59,7 +59,7 @@ async def observe(ctx: Context, dgd: StoredDgd, reports: Reports) -> Running:
     )
 
 
-def revisions_only(ctx: Context, dgd: Json) -> Running:
+def revisions_only(ctx: Context, dgd: Json) -> Workloads:
     """Observes revisions without their pods, which is enough to tell what a change restarts."""
     known, unreadable = _deployments(ctx, key_of(dgd), dgd["metadata"].get("uid"))
     by_component: dict[str, list[Revision]] = {}
@@ -67,7 +67,7 @@ def revisions_only(ctx: Context, dgd: Json) -> Running:
         revision = Revision(record, deployment["spec"]["replicas"])
         by_component.setdefault(record.component, []).append(revision)
     settings, scaled = ctx.settings, adapters.scaled(ctx, dgd)
-    return Running(
+    return Workloads(
         by_component, settings.engine_image, unreadable, scaled=scaled, guard=settings.guard
     )
 
@@ -93,7 +93,9 @@ def _age(pod: Json) -> tuple[str, str]:
     return pod["metadata"].get("creationTimestamp", ""), pod["metadata"]["name"]
 
 
-async def _nodes(ctx: Context, by_component: Fleet, replacing: bool) -> dict[str, Json]:
+async def _nodes(
+    ctx: Context, by_component: RevisionsByComponent, replacing: bool
+) -> dict[str, Json]:
     """Fetches the pods' nodes, but only while an old pod may have to make room for a new pod."""
     pods = [pod for revisions in by_component.values() for each in revisions for pod in each.pods]
     nodes = {}

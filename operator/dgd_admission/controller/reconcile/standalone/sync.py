@@ -4,17 +4,17 @@ from collections.abc import Callable
 from functools import partial
 
 from dgd_admission.admission.choose import Ranked
-from dgd_admission.admission.decision import Decision, Hold
+from dgd_admission.admission.decision import Decision, Deferral
 from dgd_admission.api.meta import key_of
 from dgd_admission.api.names import Json
-from dgd_admission.api.reasons import Readiness, ReadyReason, gravest
+from dgd_admission.api.reasons import Readiness, ReadyReason, most_severe
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
-from dgd_admission.controller.reconcile import holds
+from dgd_admission.controller.reconcile import drain_marks
 from dgd_admission.controller.reconcile.annotations import update_annotations
 from dgd_admission.controller.reconcile.outcome import Outcome, soonest
 from dgd_admission.controller.reconcile.ownership import deployment_of, pods_of
-from dgd_admission.controller.reconcile.pacing import paced, settle_turn
+from dgd_admission.controller.reconcile.pacing import paced, settle_slots
 from dgd_admission.controller.reconcile.reading import read
 from dgd_admission.controller.reconcile.results import full_result
 from dgd_admission.controller.reconcile.standalone import adapters, claims
@@ -29,7 +29,7 @@ from dgd_admission.in_force.pod_state import Phase, is_ready
 from dgd_admission.injection.stored import StoredDgd
 from dgd_admission.standalone.adapters import adapted
 from dgd_admission.standalone.current import policy_settings
-from dgd_admission.standalone.decide import Running, StandaloneDecision, decide
+from dgd_admission.standalone.decide import StandaloneDecision, Workloads, decide
 from dgd_admission.standalone.objects import adapters_of, objects_of
 from dgd_admission.standalone.replicas import Replicas
 from dgd_admission.standalone.rollout.step import Step
@@ -53,7 +53,7 @@ class Standalone:
         reports = await gather_reports(ctx, key_of(dgd), stored.graph)
         outcome = await _sync(ctx, stored, policies, reports)
         await update_annotations(ctx, dgd, outcome.decision)
-        settle_turn(ctx, key_of(dgd), outcome.decision, outcome.changing)
+        settle_slots(ctx, key_of(dgd), outcome.decision, outcome.changing)
         await adapters.follow(ctx, stored)
         return full_result(dgd, outcome, reports), soonest(outcome.recheck, reports.recheck, reread)
 
@@ -80,7 +80,7 @@ async def _sync(ctx: Context, dgd: StoredDgd, policies: Ranked, reports: Reports
         refusal = Setback(error.readiness, _RETRY_SECONDS)
     # What runs is still scaled and repaired.
     running = await observe(ctx, dgd, reports)
-    decision = decide(dgd, policies, running, Hold.RESTARTS)
+    decision = decide(dgd, policies, running, Deferral.RESTARTS)
     try:
         return _outcome(decision, [refusal, *await _write_step(ctx, dgd, decision.step, running)])
     except (NotYetError, RefusedError):
@@ -89,13 +89,13 @@ async def _sync(ctx: Context, dgd: StoredDgd, policies: Ranked, reports: Reports
 
 async def _decide(
     ctx: Context, dgd: StoredDgd, policies: Ranked, reports: Reports
-) -> tuple[Running, StandaloneDecision, float | None]:
+) -> tuple[Workloads, StandaloneDecision, float | None]:
     running = await observe(ctx, dgd, reports)
     decider = partial(decide, dgd, policies, running)
     return running, *await paced(ctx, dgd.stored, decider, not (policies or running.revisions))
 
 
-async def _mark_for_draining(ctx: Context, dgd: StoredDgd, step: Step, running: Running) -> bool:
+async def _mark_for_draining(ctx: Context, dgd: StoredDgd, step: Step, running: Workloads) -> bool:
     """Marks for draining all ready pods of each Deployment that shrinks: Kubernetes picks which go.
 
     The webhook would mark a deleted pod, but a deletion goes ahead if the webhook does not answer.
@@ -110,12 +110,14 @@ async def _mark_for_draining(ctx: Context, dgd: StoredDgd, step: Step, running: 
     for name in shrinking:
         ready = [pod for pod in pods if deployment_of(pod) == name and is_ready(pod)]
         candidates += ready if len(ready) > sizes.get(name, 0) else ()  # The unready ones go first.
-    if marked := await holds.hold(ctx, ctx.api, candidates):
-        await holds.until_listed(ctx.api, graph, marked)
+    if marked := await drain_marks.mark_for_draining(ctx, ctx.api, candidates):
+        await drain_marks.until_listed(ctx.api, graph, marked)
     return bool(marked)
 
 
-async def _write_step(ctx: Context, dgd: StoredDgd, step: Step, running: Running) -> list[Setback]:
+async def _write_step(
+    ctx: Context, dgd: StoredDgd, step: Step, running: Workloads
+) -> list[Setback]:
     if not (running.revisions or step.revisions):
         return []
     replicas = {pool.name: pool.replicas for pool in step.pools}
@@ -135,7 +137,7 @@ def _outcome(
     variants = {(r.record.component, policy_settings(r.record)) for r in step.revisions}
     return Outcome(
         decision,
-        gravest(decision.readiness, *(setback.readiness for setback in setbacks)),
+        most_severe(decision.readiness, *(setback.readiness for setback in setbacks)),
         step.progress,
         changing=len(variants) > len({component for component, _ in variants}),
         notes=[each.readiness.message for each in setbacks if each.readiness.reason.ready],

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dgd_admission.api.live_status import LiveClass, LiveModel
 from dgd_admission.api.tuning_status import GraphAdvice, LiveSummary
 
-LOOK_SECONDS = 3
+COMPARE_SECONDS = 3
 """How often the figures are compared with those in the status."""
 REFRESH_SECONDS = 60
 """How long a small change, or a newly learned value, waits before it is written."""
@@ -21,17 +21,17 @@ _NUMBER = re.compile(r"[0-9.]+")
 
 def pause_seconds(graphs: int) -> float:
     """Returns the time between two writes for one policy, with that many graphs under `Live`."""
-    return min(max(graphs / _GRAPHS_A_SECOND, LOOK_SECONDS), REFRESH_SECONDS)
+    return min(max(graphs / _GRAPHS_A_SECOND, COMPARE_SECONDS), REFRESH_SECONDS)
 
 
-def is_news(old: GraphAdvice | None, new: GraphAdvice) -> bool:
+def differs_significantly(old: GraphAdvice | None, new: GraphAdvice) -> bool:
     """Whether `new` differs so much that a reader of `old` would be misled."""
     if old is None or _headline(old) != _headline(new):
         return True
     return any(map(_figures_differ, _parts(old), _parts(new)))
 
 
-def dated(old: GraphAdvice | None, new: GraphAdvice) -> GraphAdvice:
+def reuse_if_unchanged(old: GraphAdvice | None, new: GraphAdvice) -> GraphAdvice:
     """Returns `old` if only the timestamp differs, so that an idle graph causes no write."""
     if old and old.measured_at and old == new.model_copy(update={"measured_at": old.measured_at}):
         return old

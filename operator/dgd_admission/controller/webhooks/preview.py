@@ -7,7 +7,7 @@ from typing import NamedTuple
 from dgd_admission.admission.choose import Ranked, identity_of, rank_policies
 from dgd_admission.admission.decision import Decision
 from dgd_admission.admission.findings import Finding, Severity
-from dgd_admission.admission.neighbours import Found
+from dgd_admission.admission.neighbours import VisibleNeighbours
 from dgd_admission.api.meta import key_of
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy
@@ -43,7 +43,7 @@ class Preview(NamedTuple):
         return [f"in Audit: {finding}" for finding in wanted if finding not in self.findings]
 
 
-class Judge(NamedTuple):
+class Previewer(NamedTuple):
     """A snapshot of the cache for one graph, so that a thread can preview a large graph."""
 
     decide: Callable[[StoredDgd, Ranked], Decision]
@@ -51,10 +51,10 @@ class Judge(NamedTuple):
     runs_pods: bool
     config_maps: ConfigMaps
     has_pods: bool
-    found: Found
+    found: VisibleNeighbours
 
     @classmethod
-    async def of(cls, ctx: Context, dgd: Json, previous: Json | None) -> "Judge":
+    async def of(cls, ctx: Context, dgd: Json, previous: Json | None) -> "Previewer":
         config_maps = await config_maps_of(ctx, dgd)
         decide = ctx.mode.preview(ctx, dgd, previous)
         key = key_of(dgd)

@@ -27,7 +27,7 @@ def queue_of(graph: Key, policy: Policy | None) -> RolloutQueue | None:
     return None if policy.graph_name else RolloutQueue(policy.ref, concurrency)
 
 
-class Turns:
+class RolloutSlots:
     """Tracks slots and queues. A free slot wakes only the first graph: a thousand may wait."""
 
     def __init__(self, wake: Callable[[Key], None]) -> None:

@@ -13,9 +13,9 @@ from datetime import datetime
 
 from dgd_admission.api.meta import Key, annotations_of, condition_of, key_of, timestamp
 from dgd_admission.api.names import (
+    DRAIN_LABEL,
+    DRAIN_MARKED_ANNOTATION,
     DYNAMO_TYPE_LABEL,
-    HELD_ANNOTATION,
-    HELD_LABEL,
     INJECTED_ANNOTATION,
     RENDERED_ANNOTATION,
     Json,
@@ -34,9 +34,9 @@ from dgd_admission.standalone.naming import drain_service_name
 
 log = logging.getLogger(__name__)
 
-HOLD_SECONDS = 20
+MARK_SECONDS = 20
 """A drain mark is removed if its pod has not been deleted within this time."""
-UNMARK: Json = {"labels": {HELD_LABEL: None}, "annotations": {HELD_ANNOTATION: None}}
+UNMARK: Json = {"labels": {DRAIN_LABEL: None}, "annotations": {DRAIN_MARKED_ANNOTATION: None}}
 """The patch of a pod's metadata that removes its drain mark."""
 _FRESH_SECONDS = 5
 """A younger mark is not renewed, because each write of a pod has its deletion reviewed again."""
@@ -47,7 +47,7 @@ _FAILOVER_ENGINE = re.compile(r"engine-[0-9]+")
 
 
 def is_marked(pod: Json) -> bool:
-    return HELD_LABEL in (pod["metadata"].get("labels") or {})
+    return DRAIN_LABEL in (pod["metadata"].get("labels") or {})
 
 
 def draining_graph(ctx: Context, pod: Json) -> Json | None:
@@ -67,7 +67,7 @@ def draining_graph(ctx: Context, pod: Json) -> Json | None:
     return dgd if any(entry.pre_stop or entry.grace_period for entry in entries) else None
 
 
-async def hold(ctx: Context, api: Api, pods: Iterable[Json]) -> list[Key]:
+async def mark_for_draining(ctx: Context, api: Api, pods: Iterable[Json]) -> list[Key]:
     """Marks each pod that can drain and has no fresh mark, and returns the keys of those pods."""
     due = [pod for pod in pods if _can_drain(ctx, pod) and not _is_fresh(pod, ctx.now())]
     labelled = []
@@ -117,7 +117,7 @@ def _can_drain(ctx: Context, pod: Json) -> bool:
 
 def _is_fresh(pod: Json, now: datetime) -> bool:
     try:
-        since = datetime.fromisoformat(annotations_of(pod)[HELD_ANNOTATION])
+        since = datetime.fromisoformat(annotations_of(pod)[DRAIN_MARKED_ANNOTATION])
         return is_marked(pod) and abs((now - since).total_seconds()) < _FRESH_SECONDS
     except (KeyError, TypeError, ValueError):
         return False
@@ -125,7 +125,10 @@ def _is_fresh(pod: Json, now: datetime) -> bool:
 
 async def _label(ctx: Context, api: Api, pod: Json) -> list[Key]:
     key = key_of(pod)
-    mark = {"labels": {HELD_LABEL: "true"}, "annotations": {HELD_ANNOTATION: timestamp(ctx.now())}}
+    mark = {
+        "labels": {DRAIN_LABEL: "true"},
+        "annotations": {DRAIN_MARKED_ANNOTATION: timestamp(ctx.now())},
+    }
     try:
         # With no model card to withdraw, a marked pod would get requests until it is killed.
         if not await offering_metadata(api, pod):
