@@ -107,6 +107,15 @@ async def test_a_frontend_gets_back_what_it_started_with(loop):
     assert mock.thresholds["m"] == {KV: 0.85, TOKENS: 2**53, BATCHES: 1e9}
 
 
+async def test_a_lost_record_is_written_again_with_the_original_thresholds(loop):
+    mock = await loop.add("a", **{KV: 0.85})
+    await loop.run(4)
+    loop.originals.clear()
+    await loop.run(1)
+    await restore_thresholds(loop.client, *loop.frontends)
+    assert mock.kv_share() == 0.85
+
+
 async def test_a_reply_that_is_too_large_is_dropped(loop, monkeypatch):
     await loop.add("a")
     monkeypatch.setattr(client_module, "MAX_REPLY_BYTES", 1000)

@@ -252,6 +252,21 @@ def test_another_port_or_scheme_is_used_to_set_and_to_restore_thresholds(either,
     assert mock.kv_share() == 0.85
 
 
+def test_a_new_leader_does_not_take_our_thresholds_for_those_of_a_damaged_record(either):
+    mock = holding(either, live(), graph())
+    (pod,) = either.pods("chat", "frontend")
+    either.stop_operator(kill=True)
+    damage = {"metadata": {"annotations": {THRESHOLDS_ANNOTATION: "{"}}}
+    either.patch("Pod", pod["metadata"]["name"], damage)
+    either.start_operator()
+    either.run(30)
+    assert mock.kv_share() < 1
+
+    either.apply(dgds.policy("chat", tuning={"mode": "Disabled"}))
+    either.run(3)
+    assert mock.kv_share() == 1
+
+
 def test_audit_reports_thresholds_and_changes_nothing(either):
     either.apply(graph())
     either.settle()

@@ -40,6 +40,8 @@ class Frontend:
     """Where newer Dynamo releases serve the admin API. With None, only `url` is tried."""
     class_name: str = ""
     """Empty where the graph has no classes."""
+    record_damaged: bool = False
+    """Whether the pod's record of `original` is unreadable. Its thresholds are then ours."""
 
     @property
     def urls(self) -> tuple[URL, URL | None]:
@@ -65,6 +67,7 @@ class Link:
         """The latest thresholds that it accepted in earlier ticks, by model."""
         self.overwritten: frozenset[str] = frozenset()
         """The models whose thresholds somebody else had set when the last tick posted."""
+        self._original: dict[str, Thresholds] = {}
         self._counted: Scrape | None = None
         self._client = client
         self._admin = AdminApi(client, frontend.url, frontend.admin_url, _PATIENCE_SECONDS)
@@ -121,9 +124,12 @@ class Link:
         found = await self._admin.thresholds()
         models = [m for m in wanted if m in found or (self.current and m in self.latest.totals)]
         original = self.frontend.original or {}
-        if new := {m: found.get(m, Thresholds()) for m in models if m not in original}:
+        # If the record is lost, our own thresholds must not be recorded as the original ones.
+        own = ({} if self.frontend.record_damaged else found) | self._original
+        if new := {m: own.get(m, Thresholds()) for m in models if m not in original}:
             original = {**original, **new}
             await record(self.frontend, original)
+        self._original |= original
         # A restart, or a rollout's new workers, bring the original values back.
         known = [model for model in models if model in posted and model in found]
         self.overwritten = frozenset(m for m in known if found[m] not in (posted[m], original[m]))

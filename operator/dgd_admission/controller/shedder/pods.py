@@ -122,6 +122,7 @@ def _frontend(pod: Json, port: int, tls: bool, admin_port: int | None) -> Fronte
         serving=ready and not pod["metadata"].get("deletionTimestamp"),
         original=record.models if record else None,
         admin_url=root_url(status["podIP"], admin_port) if admin_port else None,
+        record_damaged=not record and THRESHOLDS_ANNOTATION in annotations_of(pod),
     )
 
 
