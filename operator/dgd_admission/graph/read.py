@@ -1,5 +1,7 @@
 """From a DGD of either API version to a `Graph`."""
 
+import functools
+import marshal
 import re
 from dataclasses import replace
 
@@ -18,6 +20,7 @@ from dgd_admission.graph.shapes import MAIN, components_of, shape_of, templates_
 _WORKER_TYPES = ("worker", "prefill", "decode", "lpx")
 _GATELESS_TYPES = ("frontend", "planner", "epp")
 _FRAMEWORKS = {backend.value: backend for backend in Backend}
+_LARGEST_CACHED_BYTES = 20_000
 _ROLE_IN_NAME = re.compile("prefill|decode|encode")
 
 
@@ -63,21 +66,43 @@ def _with_bare_layout(pod: Pod, bare: Pod | None) -> Pod:
 
 def _read(dgd: Json, config_maps: ConfigMaps) -> Graph:
     root = Field(dgd)
-    metadata, spec, shape = root.at("metadata"), root.at("spec"), shape_of(root)
-    budget = Budget()
-    read = [
-        _component(name, fields, spec, shape, config_maps, budget)
-        for name, fields in components_of(spec, shape)
-    ]
+    metadata, shape = root.at("metadata"), shape_of(root)
+    key = b"" if config_maps else _cache_key(dgd)
+    components = _cached_components(key, shape) if key else _components(root, shape, config_maps)
     return Graph(
         namespace=metadata.at("namespace").text() or "default",
         name=metadata.at("name").text(),
         labels={key: value.text() for key, value in metadata.at("labels").entries()},
         annotations={key: value.text() for key, value in metadata.at("annotations").entries()},
         shape=shape,
-        components=_pair_with_prefill(mark_other_programs(read)),
+        components=components,
         enforced=enforced_in(dgd),
     )
+
+
+def _cache_key(dgd: Json) -> bytes:
+    """Returns the DGD's name and spec as bytes, or nothing for a DGD that is too large to keep."""
+    try:
+        # Later versions of the format depend on which objects are shared.
+        key = marshal.dumps((Field(dgd).at("metadata", "name").text(), dgd.get("spec")), 2)
+    except ValueError:  # Nested too deeply, or a YAML date.
+        return b""
+    return key if len(key) <= _LARGEST_CACHED_BYTES else b""
+
+
+@functools.lru_cache(maxsize=256)
+def _cached_components(key: bytes, shape: Shape) -> tuple[Component, ...]:
+    """The webhook, the watch and each reconcile all read the same spec."""
+    return _components(Field({"spec": marshal.loads(key)[1]}), shape, {})
+
+
+def _components(root: Field, shape: Shape, config_maps: ConfigMaps) -> tuple[Component, ...]:
+    spec, budget = root.at("spec"), Budget()
+    read = [
+        _component(name, fields, spec, shape, config_maps, budget)
+        for name, fields in components_of(spec, shape)
+    ]
+    return _pair_with_prefill(mark_other_programs(read))
 
 
 def _component(

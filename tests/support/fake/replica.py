@@ -2,14 +2,12 @@
 
 import asyncio
 from base64 import b64decode
-from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
 import orjson
 from aiohttp import web
 
-from dgd_admission.api.enforced import enforced_in
 from dgd_admission.api.names import MANAGER
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.controller import app
@@ -21,11 +19,8 @@ from dgd_admission.controller.shedder import loop as shedder
 from dgd_admission.controller.shedder import rate
 from dgd_admission.controller.tuner import loop as tuner
 from dgd_admission.controller.webhooks import load
-from dgd_admission.graph import read
 from tests.support.fake import dynamo, patches
 from tests.support.fake.session import Session
-
-_READ_METADATA = ("name", "namespace", "labels", "annotations")
 
 
 def isolate(monkeypatch, clock, frontends, look=None):
@@ -39,26 +34,9 @@ def isolate(monkeypatch, clock, frontends, look=None):
     monkeypatch.setattr(tuner, "evaluate", look or tuner.evaluate)
     monkeypatch.setattr(shedder, "FrontendClient", frontends.client)
     monkeypatch.setattr(rate, "due", frontends.due)
-    monkeypatch.setattr(read, "_read", _remembering(read._read))
     monkeypatch.setattr(load, "FrontendClient", frontends.client)
     monkeypatch.setattr(app, "Election", partial(Election, clock=clock))
     monkeypatch.setattr(app, "LoopHealth", partial(LoopHealth, clock))
-
-
-def _remembering(read_graph):
-    """Adds a cache to `read_graph`, which is pure and would take a quarter of a run's time."""
-    known = {}
-
-    def remembered(dgd, config_maps):
-        if config_maps:
-            return read_graph(dgd, config_maps)
-        metadata = {k: v for k, v in dgd["metadata"].items() if k in _READ_METADATA}
-        text = orjson.dumps({"metadata": metadata, "spec": dgd.get("spec")})
-        if text not in known:
-            known[text] = read_graph(dgd | orjson.loads(text), {})
-        return replace(known[text], enforced=enforced_in(dgd))
-
-    return remembered
 
 
 class Replica:
