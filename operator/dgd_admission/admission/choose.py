@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 from dgd_admission.admission.required import bounded, required_objective, requiring
 from dgd_admission.admission.wanted import wanted_limits
 from dgd_admission.api.cluster_policy import ClusterPolicy
-from dgd_admission.api.enforced import enforced_in
+from dgd_admission.api.enforced import enforced_in, tuning_digest
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy, Tuning, TuningMode
 from dgd_admission.graph.model import Component, Graph
@@ -127,8 +127,22 @@ def tuning_policy(
             if pinned.acts or not required:
                 return bounded(policy, required)
         elif (tuning := policy.spec.tuning) and (tuning.acts or _disables(tuning, bool(required))):
+            if ceilings and not preview and audited_bounds(graph, policies, policy):
+                policy = policy.with_tuning(_pinned_tuning(graph, policy) or tuning)
             return bounded(policy, required)
     return requiring(policies, required) if required else adviser(policies)
+
+
+def audited_bounds(graph: Graph, policies: Sequence[Policy], policy: Policy) -> list[str]:
+    """Returns the policies under `Audit` whose ceiling still bounds this policy's objective.
+
+    Such a ceiling was enforced before, and lasts until the bounded policy's `tuning` is edited.
+    """
+    record, tuning = graph.enforced.tuning, policy.spec.tuning
+    if not (record and record.stated and tuning and graph.enforced.gave_tuning(policy.ref)):
+        return []
+    audited = {str(each.ref) for each in policies if each.audits} & set(record.bounded_by)
+    return sorted(audited) if record.stated == tuning_digest(tuning) else []
 
 
 def adviser(policies: Sequence[Policy]) -> Policy | None:

@@ -3,12 +3,19 @@
 from collections.abc import Set
 
 from dgd_admission.admission.ceilings import recorded_ceilings
-from dgd_admission.admission.choose import limit_sources_of, limits_policy
+from dgd_admission.admission.choose import audited_bounds, limit_sources_of, limits_policy
 from dgd_admission.admission.objectives import Latency
 from dgd_admission.admission.plan import Plan
+from dgd_admission.admission.required import required_objective
 from dgd_admission.admission.served import objective_of
 from dgd_admission.api.cluster_policy import ClusterPolicy
-from dgd_admission.api.enforced import Enforced, EnforcedCeiling, EnforcedRollout, EnforcedTuning
+from dgd_admission.api.enforced import (
+    Enforced,
+    EnforcedCeiling,
+    EnforcedRollout,
+    EnforcedTuning,
+    tuning_digest,
+)
 from dgd_admission.api.limits import can_refuse
 from dgd_admission.api.policy import Policy, PolicyRef, Tuning, TuningMode
 
@@ -87,7 +94,16 @@ def _tuning(plan: Plan) -> EnforcedTuning | None:
     if policy.audits:
         record = plan.graph.enforced
         return record.tuning if record.gave_tuning(policy.ref) else None
-    return None if tuning.mode == TuningMode.RECOMMEND else EnforcedTuning.of(policy.ref, tuning)
+    if tuning.mode == TuningMode.RECOMMEND:
+        return None
+    record = EnforcedTuning.of(policy.ref, tuning)
+    stored = next(each for each in plan.policies if each.ref == policy.ref)
+    stated = tuning_digest(stored.spec.tuning or tuning)
+    if stated == tuning_digest(tuning):
+        return record
+    enforcing = {str(each.policy.ref) for each in required_objective(plan.policies).values()}
+    bounds = tuple(sorted(enforcing.union(audited_bounds(plan.graph, plan.policies, stored))))
+    return record.model_copy(update={"bounded_by": bounds, "stated": stated})
 
 
 def _lingers(plan: Plan, frontends_are_live: bool) -> bool:

@@ -148,6 +148,17 @@ def test_a_ceiling_that_a_graph_breaks_still_announces_its_frontends_restart(sta
     assert "this change restarts the pods of frontend" in warnings
 
 
+@pytest.mark.parametrize("own", [{"itl": "80ms"}, {"ttft": "5s", "itl": "80ms"}])
+def test_a_ceiling_under_audit_bounds_an_objective_until_that_is_edited(either, own):
+    change(either, dgds.policy("chat", tuning=own), chat())
+    change(either, ceiling(**OBJECTIVE))
+    assert "Live stops" not in change(either, audited_ceiling(**OBJECTIVE))
+    assert held(either) == (1, 0.08)
+
+    change(either, dgds.policy("chat", tuning={"ttft": "3s", "itl": "80ms"}))
+    assert held(either) == (3, 0.08)
+
+
 def test_a_ceiling_that_audits_requires_nothing(either):
     change(either, dgds.cluster_policy(mode="Audit", maximum=LIMITS | OBJECTIVE), chat())
     assert (held(either), gate_limits(worker(either))) == (None, {})
