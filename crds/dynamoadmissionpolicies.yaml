@@ -84,9 +84,9 @@ spec:
                     maxLength: 253
                   selector:
                     type: object
-                    description: 'A label selector over DGDs. A pool takes its limits from the strongest
-                      policy that sets any for it: one that names the DGD, then the oldest that selects
-                      it.'
+                    description: A label selector for DGDs. If several policies set limits for a pool,
+                      a policy that names the DGD takes precedence, and then the oldest policy that selects
+                      it.
                     properties:
                       matchLabels:
                         type: object
@@ -95,17 +95,17 @@ spec:
                           type: string
                       matchExpressions:
                         type: array
-                        description: Conditions that must all hold.
+                        description: Requirements that must all be met.
                         items:
                           type: object
-                          description: One condition on a label.
+                          description: A requirement that one label must meet.
                           required:
                           - key
                           - operator
                           properties:
                             key:
                               type: string
-                              description: The label's key.
+                              description: The key of the label.
                             operator:
                               type: string
                               description: How the label relates to `values`.
@@ -128,21 +128,22 @@ spec:
                   message: set exactly one of `name` and `selector`
               mode:
                 type: string
-                description: '`Audit` reports what would change and changes nothing: the limits and the
-                  objective that were in force stay in force.'
+                description: '`Enforce` applies the policy. `Audit` only reports what would change: the
+                  limits and the objective that were in force stay in force.'
                 enum:
                 - Enforce
                 - Audit
                 default: Enforce
               suspend:
                 type: boolean
-                description: 'Replace no pod because of this policy: a rollout of its limits stops where
-                  it is, and the tuner takes no step. Repairs, scaling and the thresholds of `Live` go
-                  on. It keeps the DGDs that it governed, even if `target` no longer matches them.'
+                description: 'Stops this policy from replacing pods: a rollout of its limits pauses, and
+                  the tuner changes no limit. Repairs, scaling and load shedding under `Live` continue.
+                  The policy keeps the DGDs that it governed, even if `target` no longer matches them.'
               standsInFor:
                 type: array
-                description: 'Set by `undo`: the policies that are gone, and whose settings this one repeats.
-                  Once one of them targets the DGD again, this policy is the weakest of all.'
+                description: 'Set by `dgd-admission undo`: the policies that no longer apply, and whose
+                  settings this policy restores. Once any of them targets the DGD again, this policy has
+                  the lowest precedence.'
                 maxItems: 16
                 items:
                   type: string
@@ -152,23 +153,25 @@ spec:
                 description: Limits for every prefill, decode and aggregated pool.
                 properties:
                   requestLimit:
-                    description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
-                      cap and the engine''s capacity.'
+                    description: How many requests Dynamo's admission gate lets into the engine at once,
+                      per data-parallel rank. With `auto`, or if only other limits on requests are set,
+                      it is the smaller of `maxNumActiveSeqs` and the engine's capacity.
                     pattern: ^(auto)$
                     minimum: 1
                     maximum: 1000000
                     x-kubernetes-int-or-string: true
                   waitingLimit:
-                    description: 'Admitted requests that may be waiting for their first token, per rank.
-                      `auto`, or unset beside another limit: the request limit.'
+                    description: How many admitted requests may wait for their first token, per rank.
+                      With `auto`, or if only other limits on requests are set, it equals the request
+                      limit.
                     pattern: ^(auto)$
                     minimum: 1
                     maximum: 1000000
                     x-kubernetes-int-or-string: true
                   queueLimit:
-                    description: 'Requests that may queue at the gate, per rank; the next gets HTTP 529.
-                      0 means no queue. `auto`, or unset beside another limit: twice the request limit.'
+                    description: How many requests may queue at the gate, per rank. Further requests get
+                      HTTP 529, and 0 means no queue. With `auto`, or if only other limits on requests
+                      are set, it is twice the request limit.
                     pattern: ^(auto)$
                     minimum: 0
                     maximum: 1000000
@@ -176,27 +179,28 @@ spec:
                   maxNumSeqs:
                     type: integer
                     description: 'The engine''s capacity in sequences: `--max-num-seqs` or its equivalent,
-                      counted as that engine counts it. Unset: the engine''s own.'
+                      counted as that engine counts it. Unset: the engine''s default.'
                     minimum: 1
                     maximum: 1000000
                   maxNumActiveSeqs:
                     type: integer
-                    description: 'vLLM 0.31 or later: sequences that run at once, per engine. It must
-                      not exceed `maxNumSeqs`. Unset: no cap.'
+                    description: 'The active cap: how many sequences run at once, per engine. It needs
+                      vLLM 0.31 or later, and must not exceed `maxNumSeqs`. Unset: no cap.'
                     minimum: 1
                     maximum: 1000000
                   maxNumQueuedReqs:
                     type: integer
-                    description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
-                      its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    description: 'How many requests one vLLM API server takes, running or waiting, across
+                      its ranks. Further requests get HTTP 500. It needs vLLM 0.30 or later. Unset: no
+                      cap.'
                     minimum: 1
                     maximum: 1000000
                   maxNumBatchedTokens:
                     type: integer
                     description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
                       or its equivalent, counted as that engine counts it. It bounds how long a prefill
-                      stalls running answers. It refuses no request, and no other limit follows from it.
-                      Unset: the engine''s own.'
+                      stalls running responses. It refuses no request, and no other limit is derived from
+                      it. Unset: the engine''s default.'
                     minimum: 1
                     maximum: 1000000
               prefill:
@@ -204,23 +208,25 @@ spec:
                 description: Limits for prefill pools.
                 properties:
                   requestLimit:
-                    description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
-                      cap and the engine''s capacity.'
+                    description: How many requests Dynamo's admission gate lets into the engine at once,
+                      per data-parallel rank. With `auto`, or if only other limits on requests are set,
+                      it is the smaller of `maxNumActiveSeqs` and the engine's capacity.
                     pattern: ^(auto)$
                     minimum: 1
                     maximum: 1000000
                     x-kubernetes-int-or-string: true
                   waitingLimit:
-                    description: 'Admitted requests that may be waiting for their first token, per rank.
-                      `auto`, or unset beside another limit: the request limit.'
+                    description: How many admitted requests may wait for their first token, per rank.
+                      With `auto`, or if only other limits on requests are set, it equals the request
+                      limit.
                     pattern: ^(auto)$
                     minimum: 1
                     maximum: 1000000
                     x-kubernetes-int-or-string: true
                   queueLimit:
-                    description: 'Requests that may queue at the gate, per rank; the next gets HTTP 529.
-                      0 means no queue. `auto`, or unset beside another limit: twice the request limit.'
+                    description: How many requests may queue at the gate, per rank. Further requests get
+                      HTTP 529, and 0 means no queue. With `auto`, or if only other limits on requests
+                      are set, it is twice the request limit.
                     pattern: ^(auto)$
                     minimum: 0
                     maximum: 1000000
@@ -228,27 +234,28 @@ spec:
                   maxNumSeqs:
                     type: integer
                     description: 'The engine''s capacity in sequences: `--max-num-seqs` or its equivalent,
-                      counted as that engine counts it. Unset: the engine''s own.'
+                      counted as that engine counts it. Unset: the engine''s default.'
                     minimum: 1
                     maximum: 1000000
                   maxNumActiveSeqs:
                     type: integer
-                    description: 'vLLM 0.31 or later: sequences that run at once, per engine. It must
-                      not exceed `maxNumSeqs`. Unset: no cap.'
+                    description: 'The active cap: how many sequences run at once, per engine. It needs
+                      vLLM 0.31 or later, and must not exceed `maxNumSeqs`. Unset: no cap.'
                     minimum: 1
                     maximum: 1000000
                   maxNumQueuedReqs:
                     type: integer
-                    description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
-                      its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    description: 'How many requests one vLLM API server takes, running or waiting, across
+                      its ranks. Further requests get HTTP 500. It needs vLLM 0.30 or later. Unset: no
+                      cap.'
                     minimum: 1
                     maximum: 1000000
                   maxNumBatchedTokens:
                     type: integer
                     description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
                       or its equivalent, counted as that engine counts it. It bounds how long a prefill
-                      stalls running answers. It refuses no request, and no other limit follows from it.
-                      Unset: the engine''s own.'
+                      stalls running responses. It refuses no request, and no other limit is derived from
+                      it. Unset: the engine''s default.'
                     minimum: 1
                     maximum: 1000000
               decode:
@@ -256,23 +263,25 @@ spec:
                 description: Limits for decode pools.
                 properties:
                   requestLimit:
-                    description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
-                      cap and the engine''s capacity.'
+                    description: How many requests Dynamo's admission gate lets into the engine at once,
+                      per data-parallel rank. With `auto`, or if only other limits on requests are set,
+                      it is the smaller of `maxNumActiveSeqs` and the engine's capacity.
                     pattern: ^(auto)$
                     minimum: 1
                     maximum: 1000000
                     x-kubernetes-int-or-string: true
                   waitingLimit:
-                    description: 'Admitted requests that may be waiting for their first token, per rank.
-                      `auto`, or unset beside another limit: the request limit.'
+                    description: How many admitted requests may wait for their first token, per rank.
+                      With `auto`, or if only other limits on requests are set, it equals the request
+                      limit.
                     pattern: ^(auto)$
                     minimum: 1
                     maximum: 1000000
                     x-kubernetes-int-or-string: true
                   queueLimit:
-                    description: 'Requests that may queue at the gate, per rank; the next gets HTTP 529.
-                      0 means no queue. `auto`, or unset beside another limit: twice the request limit.'
+                    description: How many requests may queue at the gate, per rank. Further requests get
+                      HTTP 529, and 0 means no queue. With `auto`, or if only other limits on requests
+                      are set, it is twice the request limit.
                     pattern: ^(auto)$
                     minimum: 0
                     maximum: 1000000
@@ -280,27 +289,28 @@ spec:
                   maxNumSeqs:
                     type: integer
                     description: 'The engine''s capacity in sequences: `--max-num-seqs` or its equivalent,
-                      counted as that engine counts it. Unset: the engine''s own.'
+                      counted as that engine counts it. Unset: the engine''s default.'
                     minimum: 1
                     maximum: 1000000
                   maxNumActiveSeqs:
                     type: integer
-                    description: 'vLLM 0.31 or later: sequences that run at once, per engine. It must
-                      not exceed `maxNumSeqs`. Unset: no cap.'
+                    description: 'The active cap: how many sequences run at once, per engine. It needs
+                      vLLM 0.31 or later, and must not exceed `maxNumSeqs`. Unset: no cap.'
                     minimum: 1
                     maximum: 1000000
                   maxNumQueuedReqs:
                     type: integer
-                    description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
-                      its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    description: 'How many requests one vLLM API server takes, running or waiting, across
+                      its ranks. Further requests get HTTP 500. It needs vLLM 0.30 or later. Unset: no
+                      cap.'
                     minimum: 1
                     maximum: 1000000
                   maxNumBatchedTokens:
                     type: integer
                     description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
                       or its equivalent, counted as that engine counts it. It bounds how long a prefill
-                      stalls running answers. It refuses no request, and no other limit follows from it.
-                      Unset: the engine''s own.'
+                      stalls running responses. It refuses no request, and no other limit is derived from
+                      it. Unset: the engine''s default.'
                     minimum: 1
                     maximum: 1000000
               aggregated:
@@ -308,23 +318,25 @@ spec:
                 description: Limits for pools that do both prefill and decode.
                 properties:
                   requestLimit:
-                    description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
-                      cap and the engine''s capacity.'
+                    description: How many requests Dynamo's admission gate lets into the engine at once,
+                      per data-parallel rank. With `auto`, or if only other limits on requests are set,
+                      it is the smaller of `maxNumActiveSeqs` and the engine's capacity.
                     pattern: ^(auto)$
                     minimum: 1
                     maximum: 1000000
                     x-kubernetes-int-or-string: true
                   waitingLimit:
-                    description: 'Admitted requests that may be waiting for their first token, per rank.
-                      `auto`, or unset beside another limit: the request limit.'
+                    description: How many admitted requests may wait for their first token, per rank.
+                      With `auto`, or if only other limits on requests are set, it equals the request
+                      limit.
                     pattern: ^(auto)$
                     minimum: 1
                     maximum: 1000000
                     x-kubernetes-int-or-string: true
                   queueLimit:
-                    description: 'Requests that may queue at the gate, per rank; the next gets HTTP 529.
-                      0 means no queue. `auto`, or unset beside another limit: twice the request limit.'
+                    description: How many requests may queue at the gate, per rank. Further requests get
+                      HTTP 529, and 0 means no queue. With `auto`, or if only other limits on requests
+                      are set, it is twice the request limit.
                     pattern: ^(auto)$
                     minimum: 0
                     maximum: 1000000
@@ -332,56 +344,58 @@ spec:
                   maxNumSeqs:
                     type: integer
                     description: 'The engine''s capacity in sequences: `--max-num-seqs` or its equivalent,
-                      counted as that engine counts it. Unset: the engine''s own.'
+                      counted as that engine counts it. Unset: the engine''s default.'
                     minimum: 1
                     maximum: 1000000
                   maxNumActiveSeqs:
                     type: integer
-                    description: 'vLLM 0.31 or later: sequences that run at once, per engine. It must
-                      not exceed `maxNumSeqs`. Unset: no cap.'
+                    description: 'The active cap: how many sequences run at once, per engine. It needs
+                      vLLM 0.31 or later, and must not exceed `maxNumSeqs`. Unset: no cap.'
                     minimum: 1
                     maximum: 1000000
                   maxNumQueuedReqs:
                     type: integer
-                    description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
-                      its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    description: 'How many requests one vLLM API server takes, running or waiting, across
+                      its ranks. Further requests get HTTP 500. It needs vLLM 0.30 or later. Unset: no
+                      cap.'
                     minimum: 1
                     maximum: 1000000
                   maxNumBatchedTokens:
                     type: integer
                     description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
                       or its equivalent, counted as that engine counts it. It bounds how long a prefill
-                      stalls running answers. It refuses no request, and no other limit follows from it.
-                      Unset: the engine''s own.'
+                      stalls running responses. It refuses no request, and no other limit is derived from
+                      it. Unset: the engine''s default.'
                     minimum: 1
                     maximum: 1000000
               components:
                 type: object
-                description: Limits by component name. They beat the role's, which beat `defaults`.
+                description: Limits by component name. They take precedence over the limits for the pool's
+                  role, which take precedence over `defaults`.
                 additionalProperties:
                   type: object
-                  description: The limits of a worker pool. Changing any of them restarts that pool's
-                    pods.
+                  description: The limits of a worker pool. Changing any limit restarts that pool's pods.
                   properties:
                     requestLimit:
-                      description: 'Requests that the gate lets into the engine at once, per data-parallel
-                        rank. `auto`, or unset beside another limit on requests: the smaller of the active
-                        cap and the engine''s capacity.'
+                      description: How many requests Dynamo's admission gate lets into the engine at once,
+                        per data-parallel rank. With `auto`, or if only other limits on requests are set,
+                        it is the smaller of `maxNumActiveSeqs` and the engine's capacity.
                       pattern: ^(auto)$
                       minimum: 1
                       maximum: 1000000
                       x-kubernetes-int-or-string: true
                     waitingLimit:
-                      description: 'Admitted requests that may be waiting for their first token, per rank.
-                        `auto`, or unset beside another limit: the request limit.'
+                      description: How many admitted requests may wait for their first token, per rank.
+                        With `auto`, or if only other limits on requests are set, it equals the request
+                        limit.
                       pattern: ^(auto)$
                       minimum: 1
                       maximum: 1000000
                       x-kubernetes-int-or-string: true
                     queueLimit:
-                      description: 'Requests that may queue at the gate, per rank; the next gets HTTP
-                        529. 0 means no queue. `auto`, or unset beside another limit: twice the request
-                        limit.'
+                      description: How many requests may queue at the gate, per rank. Further requests
+                        get HTTP 529, and 0 means no queue. With `auto`, or if only other limits on requests
+                        are set, it is twice the request limit.
                       pattern: ^(auto)$
                       minimum: 0
                       maximum: 1000000
@@ -389,27 +403,28 @@ spec:
                     maxNumSeqs:
                       type: integer
                       description: 'The engine''s capacity in sequences: `--max-num-seqs` or its equivalent,
-                        counted as that engine counts it. Unset: the engine''s own.'
+                        counted as that engine counts it. Unset: the engine''s default.'
                       minimum: 1
                       maximum: 1000000
                     maxNumActiveSeqs:
                       type: integer
-                      description: 'vLLM 0.31 or later: sequences that run at once, per engine. It must
-                        not exceed `maxNumSeqs`. Unset: no cap.'
+                      description: 'The active cap: how many sequences run at once, per engine. It needs
+                        vLLM 0.31 or later, and must not exceed `maxNumSeqs`. Unset: no cap.'
                       minimum: 1
                       maximum: 1000000
                     maxNumQueuedReqs:
                       type: integer
-                      description: 'vLLM 0.30 or later: running plus waiting requests per API server,
-                        across its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                      description: 'How many requests one vLLM API server takes, running or waiting, across
+                        its ranks. Further requests get HTTP 500. It needs vLLM 0.30 or later. Unset:
+                        no cap.'
                       minimum: 1
                       maximum: 1000000
                     maxNumBatchedTokens:
                       type: integer
                       description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
                         or its equivalent, counted as that engine counts it. It bounds how long a prefill
-                        stalls running answers. It refuses no request, and no other limit follows from
-                        it. Unset: the engine''s own.'
+                        stalls running responses. It refuses no request, and no other limit is derived
+                        from it. Unset: the engine''s default.'
                       minimum: 1
                       maximum: 1000000
               rollout:
@@ -418,44 +433,45 @@ spec:
                 properties:
                   allowDowntime:
                     type: boolean
-                    description: 'Standalone mode: replace a pool''s only pod when there is no spare GPU
-                      for its successor. The model is unavailable until the new pod is ready.'
+                    description: In standalone mode, replaces a pool's only pod even when no GPU is free
+                      for the new pod. The model is unavailable until the new pod is ready.
                     default: false
                   drain:
                     type: boolean
-                    description: 'Companion mode and `render`: also drain workers, by a preStop hook and
-                      a grace period in the DGD, which restarts them once. Standalone mode always drains.'
+                    description: In companion mode and for `render`, adds a preStop hook and a grace period
+                      to the DGD so that workers drain. This restarts the workers once. Standalone mode
+                      always drains.
                     default: false
                   together:
                     type: boolean
-                    description: 'Standalone mode: on any change to a worker, start a second copy of the
-                      whole graph and switch the frontends over, as a change of model does. It needs GPUs
-                      for that copy.'
+                    description: 'In standalone mode, handles any change to a worker like a change of
+                      model: a second copy of the whole graph starts, and the frontends switch to it.
+                      That copy needs GPUs.'
                     default: false
                   readyTimeout:
                     type: string
-                    description: 'Standalone mode: how long a new pod may take to serve before its rollout
-                      is halted. Unset: one hour, or what the DGD''s own startup probe allows if that
-                      is longer.'
+                    description: 'In standalone mode, how long a new pod may take to serve before its
+                      rollout is halted. Unset: one hour, or the time that the DGD''s startup probe allows
+                      if that is longer.'
                     pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
                     maxLength: 32
                   maxConcurrentGraphs:
                     type: integer
-                    description: How many of the selected DGDs take a policy change at one time.
+                    description: How many of the targeted DGDs roll out a policy change at once.
                     minimum: 1
                     maximum: 1000000
                     default: 1
               tuning:
                 type: object
-                description: A latency objective to hold.
+                description: A latency objective, and how the operator meets it.
                 properties:
                   mode:
                     type: string
-                    description: '`Live` holds the objective by the frontends'' thresholds, and restarts
-                      no worker. `Recommend` reports limits in the status, and leaves a weaker policy''s
-                      `Live` in force. `Apply` also sets them, which restarts pods, and needs `target.name`.
-                      These two need Prometheus. `Disabled` lifts the thresholds at once, also those of
-                      a weaker policy.'
+                    description: '`Live` meets the objective by shedding load at the frontends, and restarts
+                      no worker. `Recommend` reports better limits in the status, and leaves `Live` in
+                      force if a policy of lower precedence sets it. `Apply` also sets those limits, which
+                      restarts pods, and needs `target.name`. Both need Prometheus. `Disabled` stops `Live`
+                      at once, even if a policy of lower precedence sets it.'
                     enum:
                     - Disabled
                     - Recommend
@@ -474,18 +490,20 @@ spec:
                     maxLength: 32
                   percentile:
                     type: number
-                    description: '`Live`: the percentage of admitted requests that must meet both `ttft`
-                      and `itl`. A higher one refuses more. Changing it restarts nothing. Unset: 95.'
+                    description: 'Under `Live`, the percentage of admitted requests that must meet both
+                      `ttft` and `itl`. A higher value refuses more requests. Changing it restarts nothing.
+                      Unset: 95.'
                     minimum: 50
                     maximum: 99.9
                   models:
                     type: object
-                    description: '`Live`: objectives by the name under which a model is served. They beat
-                      `ttft` and `itl`.'
+                    description: Under `Live`, objectives for single models, by served model name. They
+                      take precedence over `ttft` and `itl`.
                     maxProperties: 64
                     additionalProperties:
                       type: object
-                      description: The objective of one model. What it leaves unset is the policy's.
+                      description: The objective of one model. A latency that is unset here comes from
+                        `tuning`.
                       properties:
                         ttft:
                           type: string
@@ -504,8 +522,8 @@ spec:
                           out
                   classes:
                     type: array
-                    description: '`Live`: who is served first, by the frontend that takes the request.
-                      Changing a priority or a weight restarts nothing.'
+                    description: Under `Live`, which traffic is served first. A request's class is that
+                      of the frontend that receives it. Changing a priority or a weight restarts nothing.
                     maxItems: 16
                     items:
                       type: object
@@ -516,48 +534,50 @@ spec:
                       properties:
                         name:
                           type: string
-                          description: Its name in the status and in metrics.
+                          description: The name of the class in the status and in metrics.
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           maxLength: 63
                         frontends:
                           type: array
-                          description: The names of its frontend components. A frontend that no class
-                            lists belongs to the highest class.
+                          description: The names of the frontend components whose requests are in this
+                            class. A frontend that no class lists belongs to the class of the highest
+                            priority.
                           minItems: 1
                           maxItems: 16
                           items:
                             type: string
                         priority:
                           type: integer
-                          description: A higher priority is served first, and a lower one gets what is
-                            left.
+                          description: A class of higher priority is served first. Lower classes get what
+                            is left.
                           minimum: -1000000
                           maximum: 1000000
                           default: 0
                         weight:
                           type: integer
-                          description: Classes of one priority share the pool's time in proportion to
-                            their weights. What one of them leaves unused, the others take.
+                          description: Classes of equal priority share the pool's time in proportion to
+                            their weights. Time that one class leaves unused goes to the others.
                           minimum: 1
                           maximum: 1000000
                           default: 1
                         ttft:
                           type: string
-                          description: 'Its longest time to first token. Unset: the model''s, or else
-                            the policy''s.'
+                          description: 'The longest time to first token. Unset: the model''s `ttft`, or
+                            else `tuning.ttft`.'
                           pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
                           maxLength: 32
                         itl:
                           type: string
-                          description: 'Its longest mean inter-token latency. Unset: the model''s, or
-                            else the policy''s. All classes share one step time, so the strictest with
-                            traffic governs.'
+                          description: 'The longest mean inter-token latency of a request. Unset: the
+                            model''s `itl`, or else `tuning.itl`. All classes share the engine''s steps,
+                            so the strictest `itl` among the classes that have traffic applies to all
+                            of them.'
                           pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
                           maxLength: 32
                         countsAsDemand:
                           type: boolean
-                          description: Also ask autoscalers for replicas for this class. Classes of the
-                            highest priority always count.
+                          description: Counts the load of this class in the replicas that autoscalers
+                            are asked for. Classes of the highest priority always count.
                       x-kubernetes-validations:
                       - rule: (!has(self.ttft) || duration(self.ttft) > duration('0s')) && (!has(self.itl)
                           || duration(self.itl) > duration('0s'))
@@ -565,13 +585,13 @@ spec:
                           out
                   bySize:
                     type: boolean
-                    description: '`Live` with a `ttft`: also admit by prompt size, which replaces the
-                      frontends once the prefill rate is measured, and when `ttft` or that rate changes.
-                      Unset: on, but frontends that an earlier release put under `Live` wait for their
-                      next rollout.'
+                    description: 'Under `Live` with a `ttft`, also admits requests by prompt size, so
+                      that long prompts are refused first. The frontend pods are replaced once the prefill
+                      rate is measured, and when `ttft` or that rate changes. Unset: on, but frontends
+                      that an earlier release of the operator set up for `Live` wait for their next rollout.'
                   cooldown:
                     type: string
-                    description: The shortest time between two steps of `Apply`.
+                    description: Under `Apply`, the shortest time between two changes of limits.
                     pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
                     maxLength: 32
                     default: 30m
@@ -590,7 +610,7 @@ spec:
                             maximum: 1000000
                           maxRequestLimit:
                             type: integer
-                            description: 'The highest request limit, per rank. Unset: the capacity.'
+                            description: 'The highest request limit, per rank. Unset: the engine''s capacity.'
                             minimum: 1
                             maximum: 1000000
                         x-kubernetes-validations:
@@ -608,7 +628,7 @@ spec:
                             maximum: 1000000
                           maxRequestLimit:
                             type: integer
-                            description: 'The highest request limit, per rank. Unset: the capacity.'
+                            description: 'The highest request limit, per rank. Unset: the engine''s capacity.'
                             minimum: 1
                             maximum: 1000000
                         x-kubernetes-validations:
@@ -626,7 +646,7 @@ spec:
                             maximum: 1000000
                           maxRequestLimit:
                             type: integer
-                            description: 'The highest request limit, per rank. Unset: the capacity.'
+                            description: 'The highest request limit, per rank. Unset: the engine''s capacity.'
                             minimum: 1
                             maximum: 1000000
                         x-kubernetes-validations:
@@ -642,7 +662,7 @@ spec:
                 - rule: self.mode in ['Disabled', 'Live'] || has(self.ttft) || has(self.itl) || !((has(self.models)
                     && self.models.exists(m, has(self.models[m].ttft) || has(self.models[m].itl))) ||
                     (has(self.classes) && self.classes.exists(c, has(c.ttft) || has(c.itl))))
-                  message: 'only `Live` holds the objectives of `classes` and `models`; set `mode: Live`'
+                  message: 'only `Live` reads the objectives of `classes` and `models`; set `mode: Live`'
                 - rule: '!has(self.classes) || self.classes.all(a, self.classes.exists_one(b, a.name ==
                     b.name))'
                   message: two of `classes` have the same name; rename one
@@ -651,14 +671,14 @@ spec:
               message: '`tuning.mode: Apply` tunes one DGD; set `target.name`'
           status:
             type: object
-            description: What the policy has brought about.
+            description: The observed state of the policy and of its DGDs.
             properties:
               observedGeneration:
                 type: integer
                 description: The generation that this status describes.
               conditions:
                 type: array
-                description: As kstatus defines them.
+                description: Conditions that follow kstatus.
                 items:
                   type: object
                   description: A Kubernetes condition.
@@ -671,29 +691,29 @@ spec:
                       description: The cause, as one word.
                     message:
                       type: string
-                      description: The cause, and what to do, for people.
+                      description: The cause and the fix, in plain text.
                     type:
                       type: string
                       description: '`Ready`, `Reconciling`, `Stalled`, `InForce` or `Tuning`.'
                     observedGeneration:
                       type: integer
-                      description: The generation that it describes.
+                      description: The generation that the condition describes.
                     lastTransitionTime:
                       type: string
                       description: When `status` last changed.
               summary:
                 type: object
-                description: The gist, for `kubectl get`.
+                description: The columns of `kubectl get`.
                 properties:
                   graphs:
                     type: string
-                    description: Ready DGDs out of the targeted ones, such as `2/3`.
+                    description: Ready DGDs out of all targeted DGDs, such as `2/3`.
                   limits:
                     type: string
                     description: Request, waiting and queue limits by pool.
               graphs:
                 type: array
-                description: Up to 20 targeted DGDs, those in trouble first.
+                description: Up to 20 targeted DGDs, the most severe state first.
                 items:
                   type: object
                   description: The result for one DGD.
@@ -703,25 +723,25 @@ spec:
                       description: The DGD's name.
                     namespace:
                       type: string
-                      description: Given by a cluster's policy.
+                      description: The DGD's namespace, under a cluster policy.
                     observedGeneration:
                       type: integer
                       description: The DGD's generation.
                     policy:
                       type: string
-                      description: The policy that governs it.
+                      description: The policy that governs the DGD.
                     policyGeneration:
                       type: integer
                       description: That policy's generation.
                     reason:
                       type: string
-                      description: Where the graph stands, as one word.
+                      description: The state of the DGD, as one word.
                     message:
                       type: string
-                      description: The same, for people.
+                      description: The state of the DGD, in plain text.
                     pools:
                       type: array
-                      description: Its worker pools.
+                      description: The DGD's worker pools.
                       items:
                         type: object
                         description: A worker pool's limits, and whether its pods run with them.
@@ -737,53 +757,56 @@ spec:
                             description: Which gate variables the runtime reads.
                           policy:
                             type: string
-                            description: The policy that gives it its limits.
+                            description: The policy that sets the pool's limits.
                           protected:
                             type: boolean
-                            description: Whether a limit can refuse its requests, or `Live` can and has
-                              its thresholds in force. Absent for a router.
+                            description: Whether the pool can shed load, by a limit or by thresholds of
+                              `Live` that are in force. Absent for a router component.
                           limits:
                             type: object
-                            description: The limits that pods are given.
+                            description: The pool's effective limits.
                             additionalProperties:
                               type: object
                               description: One limit of a pool.
                               properties:
                                 value:
                                   type: integer
-                                  description: Absent where unknown or unlimited.
+                                  description: The limit's value. Absent if it is unknown or unlimited.
                                 origin:
                                   type: string
-                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                  description: 'Its source: `manifest`, `tuned`, `policy`, `derived` or
+                                    `default`.'
                           pendingLimits:
                             type: object
-                            description: The limits that the policy asks for, while they are held back.
+                            description: The limits that the policy asks for, while they are deferred
+                              or only audited.
                             additionalProperties:
                               type: object
                               description: One limit of a pool.
                               properties:
                                 value:
                                   type: integer
-                                  description: Absent where unknown or unlimited.
+                                  description: The limit's value. Absent if it is unknown or unlimited.
                                 origin:
                                   type: string
-                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                  description: 'Its source: `manifest`, `tuned`, `policy`, `derived` or
+                                    `default`.'
                           rollout:
                             type: object
                             description: The state of the pool's pods.
                             properties:
                               reason:
                                 type: string
-                                description: Where the pool stands, as one word.
+                                description: The state of the pool, as one word.
                               message:
                                 type: string
-                                description: What it waits for, or what went wrong.
+                                description: What the pool waits for, or what went wrong.
                               replicas:
                                 type: integer
-                                description: Pods wanted.
+                                description: The desired number of pods.
                               updated:
                                 type: integer
-                                description: Serving pods that have the wanted spec and limits.
+                                description: Serving pods that have the desired spec and limits.
                               serving:
                                 type: integer
                                 description: Serving pods of any revision.
@@ -799,7 +822,7 @@ spec:
                                 description: The cause, as one word.
                               message:
                                 type: string
-                                description: The cause, and what to do, for people.
+                                description: The cause and the fix, in plain text.
                           imageDigests:
                             type: array
                             description: The images that the ready workers run.
@@ -815,7 +838,7 @@ spec:
                         type: string
               tuning:
                 type: object
-                description: What the tuner advises.
+                description: What `Live` or the tuner reports.
                 properties:
                   reason:
                     type: string
@@ -828,14 +851,14 @@ spec:
                     description: One entry for each DGD.
                     items:
                       type: object
-                      description: The tuner's view of one DGD.
+                      description: What `Live` or the tuner reports for one DGD.
                       properties:
                         name:
                           type: string
                           description: The DGD's name.
                         namespace:
                           type: string
-                          description: Given by a cluster's policy.
+                          description: The DGD's namespace, under a cluster policy.
                         reason:
                           type: string
                           description: The conclusion, in one word.
@@ -851,7 +874,7 @@ spec:
                               description: How much history was read.
                             offered:
                               type: number
-                              description: Requests a second, rejected ones included.
+                              description: Requests per second, including rejected requests.
                             meanTtftSeconds:
                               type: number
                               description: Mean time to first token.
@@ -866,21 +889,22 @@ spec:
                               description: Mean output length.
                         observed:
                           type: object
-                          description: The result of today's limits.
+                          description: The outcomes under the current limits.
                           properties:
                             goodput:
                               type: number
-                              description: Requests a second that meet the objective; an estimate.
+                              description: The estimated requests per second that meet the objective.
                             rejectedShare:
                               type: number
                               description: The share of requests that is rejected, 0 to 1.
                         predicted:
                           type: object
-                          description: The result expected of `pools`, if measured near them.
+                          description: The expected outcomes under the recommended limits, if similar
+                            limits have been measured.
                           properties:
                             goodput:
                               type: number
-                              description: Requests a second that meet the objective; an estimate.
+                              description: The estimated requests per second that meet the objective.
                             rejectedShare:
                               type: number
                               description: The share of requests that is rejected, 0 to 1.
@@ -923,17 +947,17 @@ spec:
                           properties:
                             time:
                               type: string
-                              description: When it was made.
+                              description: When the change was made.
                               format: date-time
                             tuned:
                               type: string
-                              description: The value that it gave the DGD's `tuned` annotation.
+                              description: The value that the tuner wrote to the DGD's `tuned` annotation.
                             policyGeneration:
                               type: integer
                               description: The generation of the policy at that time.
                             revertedBefore:
                               type: integer
-                              description: Earlier steps that something else took back.
+                              description: How many earlier changes something else reverted.
                         models:
                           type: array
                           description: Under `Live`, each model's thresholds and traffic.
@@ -943,136 +967,147 @@ spec:
                             properties:
                               offered:
                                 type: number
-                                description: Requests a second in the last 15 seconds, refused ones included.
+                                description: Requests per second in the last 15 seconds, including refused
+                                  requests.
                               shedShare:
                                 type: number
-                                description: The share of them that was refused, 0 to 1.
+                                description: The share of offered requests that was refused, 0 to 1.
                               refusedBy:
                                 type: object
-                                description: 'The share of those refusals by cause: `objective` (Live''s
-                                  thresholds), `size` (the router''s sizes), `limit` (a worker''s gate),
-                                  `foreign` (somebody else''s thresholds) or `other`. Absent where there
-                                  were none.'
+                                description: 'The share of the refusals by cause: `objective` (Live''s
+                                  thresholds), `size` (the router''s size buckets), `limit` (a worker''s
+                                  gate), `foreign` (thresholds that somebody else set) or `other`. Absent
+                                  if no request was refused.'
                                 additionalProperties:
                                   type: number
                               onTimeShare:
                                 type: number
-                                description: Of the admitted requests that ended in the last minute, the
-                                  share that met the objective, 0 to 1. An estimate. Absent where none
+                                description: The estimated share of admitted requests that met the objective,
+                                  0 to 1, among those that ended in the last minute. Absent if no request
                                   ended.
                               meanTtftSeconds:
                                 type: number
-                                description: Of the last minute. Absent where no answer began.
+                                description: The mean time to first token in the last minute. Absent if
+                                  no response began.
                               meanItlSeconds:
                                 type: number
-                                description: The same.
+                                description: The mean inter-token latency in the last minute.
                               name:
                                 type: string
                                 description: The model's name, as clients send it.
                               kvThreshold:
                                 type: number
-                                description: The share of a rank's KV cache above which it takes no request.
-                                  With classes, this and the next threshold are the highest class's.
+                                description: The share of a rank's KV cache in use above which the rank
+                                  gets no request. With classes, this and `prefillTokensThreshold` are
+                                  those of the highest class.
                               prefillTokensThreshold:
                                 type: integer
-                                description: The prompt tokens waiting at a rank above which it takes
-                                  no request. Absent where there is no such limit.
+                                description: The number of waiting prompt tokens above which a rank gets
+                                  no request. Absent if there is no such threshold.
                               wouldShedShare:
                                 type: number
-                                description: Under `Audit`, the share of the offered requests that Live
-                                  would refuse, 0 to 1. An estimate.
+                                description: Under `Audit`, the estimated share of offered requests that
+                                  Live would refuse, 0 to 1.
                               idleTtftSeconds:
                                 type: number
-                                description: The lowest time to first token seen, as on an idle pool.
+                                description: 'The latency floor for `ttft`: the lowest time to first token
+                                  seen, as on an idle pool.'
                               idleItlSeconds:
                                 type: number
-                                description: The lowest inter-token latency seen, as on an idle pool.
+                                description: 'The latency floor for `itl`: the lowest inter-token latency
+                                  seen, as on an idle pool.'
                               capacity:
                                 type: number
-                                description: How many requests like the recent ones the pool can serve
-                                  in a second within the objective. An estimate, which is rough until
-                                  the pool has been full.
+                                description: The estimated requests per second that the pool can serve
+                                  within the objective, for traffic like the recent traffic. The estimate
+                                  is rough until the pool has been full.
                               prefillRate:
                                 type: integer
-                                description: The uncached prompt tokens that a rank prefills in a second.
+                                description: The uncached prompt tokens that a rank prefills per second.
                               sizes:
                                 type: array
-                                description: Absent unless the frontends admit by size.
+                                description: The router's size buckets. Absent unless the frontends admit
+                                  by size.
                                 items:
                                   type: object
-                                  description: One of the sizes by which the router admits prompts.
+                                  description: One of the size buckets by which the router admits prompts.
                                   properties:
                                     minTokens:
                                       type: integer
-                                      description: The shortest prompt of this size.
+                                      description: The tokens of the shortest prompt in this bucket.
                                     refusedShare:
                                       type: number
-                                      description: The share of such prompts that the router refused for
-                                        their size in about the last minute, 0 to 1. Absent where it counted
-                                        none.
+                                      description: The share of this bucket's prompts that the router
+                                        refused for their size in about the last minute, 0 to 1. Absent
+                                        if the router counted no such prompt.
                               advice:
                                 type: object
-                                description: Present where prefills have lately made answers late.
+                                description: A lower token budget. Present if prefills have recently made
+                                  responses late.
                                 properties:
                                   maxNumBatchedTokens:
                                     type: integer
-                                    description: The value for the pool's limit of this name.
+                                    description: The recommended `maxNumBatchedTokens`.
                                   prefillRateCost:
                                     type: number
-                                    description: The share of its prefill rate that the pool would lose,
-                                      0 to 1. An estimate.
+                                    description: The estimated share of its prefill rate that the pool
+                                      would lose, 0 to 1.
                               classes:
                                 type: array
-                                description: From the highest on. Absent unless the graph has classes.
+                                description: The classes, highest priority first. Absent unless the graph
+                                  has classes.
                                 items:
                                   type: object
                                   description: The requests of one class for one model.
                                   properties:
                                     offered:
                                       type: number
-                                      description: Requests a second in the last 15 seconds, refused ones
-                                        included.
+                                      description: Requests per second in the last 15 seconds, including
+                                        refused requests.
                                     shedShare:
                                       type: number
-                                      description: The share of them that was refused, 0 to 1.
+                                      description: The share of offered requests that was refused, 0 to
+                                        1.
                                     refusedBy:
                                       type: object
-                                      description: 'The share of those refusals by cause: `objective`
-                                        (Live''s thresholds), `size` (the router''s sizes), `limit` (a
-                                        worker''s gate), `foreign` (somebody else''s thresholds) or `other`.
-                                        Absent where there were none.'
+                                      description: 'The share of the refusals by cause: `objective` (Live''s
+                                        thresholds), `size` (the router''s size buckets), `limit` (a worker''s
+                                        gate), `foreign` (thresholds that somebody else set) or `other`.
+                                        Absent if no request was refused.'
                                       additionalProperties:
                                         type: number
                                     onTimeShare:
                                       type: number
-                                      description: Of the admitted requests that ended in the last minute,
-                                        the share that met the objective, 0 to 1. An estimate. Absent
-                                        where none ended.
+                                      description: The estimated share of admitted requests that met the
+                                        objective, 0 to 1, among those that ended in the last minute.
+                                        Absent if no request ended.
                                     meanTtftSeconds:
                                       type: number
-                                      description: Of the last minute. Absent where no answer began.
+                                      description: The mean time to first token in the last minute. Absent
+                                        if no response began.
                                     meanItlSeconds:
                                       type: number
-                                      description: The same.
+                                      description: The mean inter-token latency in the last minute.
                                     name:
                                       type: string
                                       description: The class's name.
                                     priority:
                                       type: integer
-                                      description: As in the policy.
+                                      description: The class's priority in the policy.
                                     kvThreshold:
                                       type: number
-                                      description: The KV threshold of its frontends.
+                                      description: The KV threshold of the class's frontends.
                                     prefillTokensThreshold:
                                       type: integer
-                                      description: Their token threshold. Absent where there is none.
+                                      description: The threshold of the class's frontends on waiting prompt
+                                        tokens. Absent if there is none.
                                     poolShare:
                                       type: number
-                                      description: Its share of the pool's time that all classes lately
-                                        took, 0 to 1. An estimate. Absent while the pool is idle.
+                                      description: The class's estimated share of the pool time that all
+                                        classes recently used, 0 to 1. Absent while the pool is idle.
                               learned:
                                 type: object
-                                description: What the next leader starts from.
+                                description: The estimates that the operator's next leader starts from.
                                 properties:
                                   values:
                                     type: object
@@ -1087,20 +1122,20 @@ spec:
                                       type: number
                         measuredAt:
                           type: string
-                          description: Under `Live`, when the figures in `models` were measured. While
-                            the operator runs, it replaces them soon after they change. Unchanged figures
-                            keep their time.
+                          description: Under `Live`, when the figures in `models` were measured. A running
+                            operator updates the figures soon after they change. Unchanged figures keep
+                            their time.
                           format: date-time
                   live:
                     type: object
-                    description: Under `Live`, the sum of all DGDs.
+                    description: Under `Live`, the traffic of all DGDs together.
                     properties:
                       offered:
                         type: string
-                        description: Requests a second, refused ones included.
+                        description: Requests per second, including refused requests.
                       shed:
                         type: string
-                        description: The percentage of them that was refused.
+                        description: The percentage of offered requests that was refused.
                       onTime:
                         type: string
                         description: The percentage of admitted requests that met the objective.
@@ -1113,11 +1148,11 @@ spec:
                 description: The last 10 changes of limits or `tuning`, the newest first.
                 items:
                   type: object
-                  description: A change of limits that went to the pods, or of the `tuning` in force.
+                  description: A change of the limits that pods get, or of the `tuning` in force.
                   properties:
                     time:
                       type: string
-                      description: When it began, in the last DGD that took it.
+                      description: When the change began in the last DGD that it reached.
                     cause:
                       type: string
                       description: '`Policy`, `Manifest`, `Tuner` or `RolloutHalted`.'
@@ -1126,10 +1161,10 @@ spec:
                       description: The policy or DGD that changed, with its generation.
                     writer:
                       type: string
-                      description: The field manager that last wrote it, such as `kubectl-edit`.
+                      description: The field manager that last wrote `source`, such as `kubectl-edit`.
                     graphs:
                       type: array
-                      description: The first 20 DGDs that took this change, as `NAMESPACE/NAME`.
+                      description: The first 20 DGDs that the change reached, as `NAMESPACE/NAME`.
                       items:
                         type: string
                     pools:
@@ -1144,48 +1179,51 @@ spec:
                             description: The component's name in the DGD.
                           old:
                             type: object
-                            description: The limits that it had.
+                            description: The limits before the change.
                             additionalProperties:
                               type: object
                               description: One limit of a pool.
                               properties:
                                 value:
                                   type: integer
-                                  description: Absent where unknown or unlimited.
+                                  description: The limit's value. Absent if it is unknown or unlimited.
                                 origin:
                                   type: string
-                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                  description: 'Its source: `manifest`, `tuned`, `policy`, `derived` or
+                                    `default`.'
                           new:
                             type: object
-                            description: The limits that it was given.
+                            description: The limits after the change.
                             additionalProperties:
                               type: object
                               description: One limit of a pool.
                               properties:
                                 value:
                                   type: integer
-                                  description: Absent where unknown or unlimited.
+                                  description: The limit's value. Absent if it is unknown or unlimited.
                                 origin:
                                   type: string
-                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                  description: 'Its source: `manifest`, `tuned`, `policy`, `derived` or
+                                    `default`.'
                     tuning:
                       type: object
-                      description: Present if `tuning` changed.
+                      description: The change of `tuning`, if there was one.
                       properties:
                         old:
                           type: object
-                          description: The one that it had.
+                          description: The `tuning` before the change.
                           x-kubernetes-preserve-unknown-fields: true
                         new:
                           type: object
-                          description: The one that it was given.
+                          description: The `tuning` after the change.
                           x-kubernetes-preserve-unknown-fields: true
                         limitsFollow:
                           type: boolean
-                          description: The same write changed limits, which have the next entry.
+                          description: Whether the same write also changed limits, which the next entry
+                            records.
                     oldPolicies:
                       type: array
-                      description: The policies that gave the old values, and no longer apply.
+                      description: The policies that set the old values and no longer apply.
                       items:
                         type: string
               operatorLease:

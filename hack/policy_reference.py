@@ -1,6 +1,7 @@
 """The policy's field reference in Markdown, read from its CRD."""
 
 import json
+import re
 from collections.abc import Iterator
 
 from dgd_admission.api.crds.definitions import cluster_policy_crd, policy_crd
@@ -55,7 +56,7 @@ def _type(schema: Json) -> str:
             return ", ".join(f"`{value}`" for value in values)
         case {"minimum": low, "maximum": high}:
             return f"{low} to {high:,}" + (" or `auto`" if "pattern" in schema else "")
-        case {"pattern": _}:
+        case {"pattern": pattern} if re.fullmatch(pattern, "1.5s"):
             return "duration"
         case {"items": items}:
             return f"list of {_type(items)}s"

@@ -111,49 +111,52 @@ spec:
                 description: Limits for pools that do both prefill and decode.
                 properties:
                   maxNumActiveSeqs:
-                    description: 'vLLM 0.31 or later: sequences that run at once, per engine. It must
-                      not exceed `maxNumSeqs`. Unset: no cap.'
+                    description: 'The active cap: how many sequences run at once, per engine. It needs
+                      vLLM 0.31 or later, and must not exceed `maxNumSeqs`. Unset: no cap.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumBatchedTokens:
                     description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
                       or its equivalent, counted as that engine counts it. It bounds how long a prefill
-                      stalls running answers. It refuses no request, and no other limit follows from it.
-                      Unset: the engine''s own.'
+                      stalls running responses. It refuses no request, and no other limit is derived from
+                      it. Unset: the engine''s default.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumQueuedReqs:
-                    description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
-                      its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    description: 'How many requests one vLLM API server takes, running or waiting, across
+                      its ranks. Further requests get HTTP 500. It needs vLLM 0.30 or later. Unset: no
+                      cap.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumSeqs:
                     description: 'The engine''s capacity in sequences: `--max-num-seqs` or its equivalent,
-                      counted as that engine counts it. Unset: the engine''s own.'
+                      counted as that engine counts it. Unset: the engine''s default.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   queueLimit:
-                    description: 'Requests that may queue at the gate, per rank; the next gets HTTP 529.
-                      0 means no queue. `auto`, or unset beside another limit: twice the request limit.'
+                    description: How many requests may queue at the gate, per rank. Further requests get
+                      HTTP 529, and 0 means no queue. With `auto`, or if only other limits on requests
+                      are set, it is twice the request limit.
                     maximum: 1000000
                     minimum: 0
                     pattern: ^(auto)$
                     x-kubernetes-int-or-string: true
                   requestLimit:
-                    description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
-                      cap and the engine''s capacity.'
+                    description: How many requests Dynamo's admission gate lets into the engine at once,
+                      per data-parallel rank. With `auto`, or if only other limits on requests are set,
+                      it is the smaller of `maxNumActiveSeqs` and the engine's capacity.
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$
                     x-kubernetes-int-or-string: true
                   waitingLimit:
-                    description: 'Admitted requests that may be waiting for their first token, per rank.
-                      `auto`, or unset beside another limit: the request limit.'
+                    description: How many admitted requests may wait for their first token, per rank.
+                      With `auto`, or if only other limits on requests are set, it equals the request
+                      limit.
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$
@@ -161,108 +164,113 @@ spec:
                 type: object
               components:
                 additionalProperties:
-                  description: The limits of a worker pool. Changing any of them restarts that pool's
-                    pods.
+                  description: The limits of a worker pool. Changing any limit restarts that pool's pods.
                   properties:
                     maxNumActiveSeqs:
-                      description: 'vLLM 0.31 or later: sequences that run at once, per engine. It must
-                        not exceed `maxNumSeqs`. Unset: no cap.'
+                      description: 'The active cap: how many sequences run at once, per engine. It needs
+                        vLLM 0.31 or later, and must not exceed `maxNumSeqs`. Unset: no cap.'
                       maximum: 1000000
                       minimum: 1
                       type: integer
                     maxNumBatchedTokens:
                       description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
                         or its equivalent, counted as that engine counts it. It bounds how long a prefill
-                        stalls running answers. It refuses no request, and no other limit follows from
-                        it. Unset: the engine''s own.'
+                        stalls running responses. It refuses no request, and no other limit is derived
+                        from it. Unset: the engine''s default.'
                       maximum: 1000000
                       minimum: 1
                       type: integer
                     maxNumQueuedReqs:
-                      description: 'vLLM 0.30 or later: running plus waiting requests per API server,
-                        across its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                      description: 'How many requests one vLLM API server takes, running or waiting, across
+                        its ranks. Further requests get HTTP 500. It needs vLLM 0.30 or later. Unset:
+                        no cap.'
                       maximum: 1000000
                       minimum: 1
                       type: integer
                     maxNumSeqs:
                       description: 'The engine''s capacity in sequences: `--max-num-seqs` or its equivalent,
-                        counted as that engine counts it. Unset: the engine''s own.'
+                        counted as that engine counts it. Unset: the engine''s default.'
                       maximum: 1000000
                       minimum: 1
                       type: integer
                     queueLimit:
-                      description: 'Requests that may queue at the gate, per rank; the next gets HTTP
-                        529. 0 means no queue. `auto`, or unset beside another limit: twice the request
-                        limit.'
+                      description: How many requests may queue at the gate, per rank. Further requests
+                        get HTTP 529, and 0 means no queue. With `auto`, or if only other limits on requests
+                        are set, it is twice the request limit.
                       maximum: 1000000
                       minimum: 0
                       pattern: ^(auto)$
                       x-kubernetes-int-or-string: true
                     requestLimit:
-                      description: 'Requests that the gate lets into the engine at once, per data-parallel
-                        rank. `auto`, or unset beside another limit on requests: the smaller of the active
-                        cap and the engine''s capacity.'
+                      description: How many requests Dynamo's admission gate lets into the engine at once,
+                        per data-parallel rank. With `auto`, or if only other limits on requests are set,
+                        it is the smaller of `maxNumActiveSeqs` and the engine's capacity.
                       maximum: 1000000
                       minimum: 1
                       pattern: ^(auto)$
                       x-kubernetes-int-or-string: true
                     waitingLimit:
-                      description: 'Admitted requests that may be waiting for their first token, per rank.
-                        `auto`, or unset beside another limit: the request limit.'
+                      description: How many admitted requests may wait for their first token, per rank.
+                        With `auto`, or if only other limits on requests are set, it equals the request
+                        limit.
                       maximum: 1000000
                       minimum: 1
                       pattern: ^(auto)$
                       x-kubernetes-int-or-string: true
                   type: object
-                description: Limits by component name. They beat the role's, which beat `defaults`.
+                description: Limits by component name. They take precedence over the limits for the pool's
+                  role, which take precedence over `defaults`.
                 type: object
               decode:
                 description: Limits for decode pools.
                 properties:
                   maxNumActiveSeqs:
-                    description: 'vLLM 0.31 or later: sequences that run at once, per engine. It must
-                      not exceed `maxNumSeqs`. Unset: no cap.'
+                    description: 'The active cap: how many sequences run at once, per engine. It needs
+                      vLLM 0.31 or later, and must not exceed `maxNumSeqs`. Unset: no cap.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumBatchedTokens:
                     description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
                       or its equivalent, counted as that engine counts it. It bounds how long a prefill
-                      stalls running answers. It refuses no request, and no other limit follows from it.
-                      Unset: the engine''s own.'
+                      stalls running responses. It refuses no request, and no other limit is derived from
+                      it. Unset: the engine''s default.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumQueuedReqs:
-                    description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
-                      its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    description: 'How many requests one vLLM API server takes, running or waiting, across
+                      its ranks. Further requests get HTTP 500. It needs vLLM 0.30 or later. Unset: no
+                      cap.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumSeqs:
                     description: 'The engine''s capacity in sequences: `--max-num-seqs` or its equivalent,
-                      counted as that engine counts it. Unset: the engine''s own.'
+                      counted as that engine counts it. Unset: the engine''s default.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   queueLimit:
-                    description: 'Requests that may queue at the gate, per rank; the next gets HTTP 529.
-                      0 means no queue. `auto`, or unset beside another limit: twice the request limit.'
+                    description: How many requests may queue at the gate, per rank. Further requests get
+                      HTTP 529, and 0 means no queue. With `auto`, or if only other limits on requests
+                      are set, it is twice the request limit.
                     maximum: 1000000
                     minimum: 0
                     pattern: ^(auto)$
                     x-kubernetes-int-or-string: true
                   requestLimit:
-                    description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
-                      cap and the engine''s capacity.'
+                    description: How many requests Dynamo's admission gate lets into the engine at once,
+                      per data-parallel rank. With `auto`, or if only other limits on requests are set,
+                      it is the smaller of `maxNumActiveSeqs` and the engine's capacity.
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$
                     x-kubernetes-int-or-string: true
                   waitingLimit:
-                    description: 'Admitted requests that may be waiting for their first token, per rank.
-                      `auto`, or unset beside another limit: the request limit.'
+                    description: How many admitted requests may wait for their first token, per rank.
+                      With `auto`, or if only other limits on requests are set, it equals the request
+                      limit.
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$
@@ -272,49 +280,52 @@ spec:
                 description: Limits for every prefill, decode and aggregated pool.
                 properties:
                   maxNumActiveSeqs:
-                    description: 'vLLM 0.31 or later: sequences that run at once, per engine. It must
-                      not exceed `maxNumSeqs`. Unset: no cap.'
+                    description: 'The active cap: how many sequences run at once, per engine. It needs
+                      vLLM 0.31 or later, and must not exceed `maxNumSeqs`. Unset: no cap.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumBatchedTokens:
                     description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
                       or its equivalent, counted as that engine counts it. It bounds how long a prefill
-                      stalls running answers. It refuses no request, and no other limit follows from it.
-                      Unset: the engine''s own.'
+                      stalls running responses. It refuses no request, and no other limit is derived from
+                      it. Unset: the engine''s default.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumQueuedReqs:
-                    description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
-                      its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    description: 'How many requests one vLLM API server takes, running or waiting, across
+                      its ranks. Further requests get HTTP 500. It needs vLLM 0.30 or later. Unset: no
+                      cap.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumSeqs:
                     description: 'The engine''s capacity in sequences: `--max-num-seqs` or its equivalent,
-                      counted as that engine counts it. Unset: the engine''s own.'
+                      counted as that engine counts it. Unset: the engine''s default.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   queueLimit:
-                    description: 'Requests that may queue at the gate, per rank; the next gets HTTP 529.
-                      0 means no queue. `auto`, or unset beside another limit: twice the request limit.'
+                    description: How many requests may queue at the gate, per rank. Further requests get
+                      HTTP 529, and 0 means no queue. With `auto`, or if only other limits on requests
+                      are set, it is twice the request limit.
                     maximum: 1000000
                     minimum: 0
                     pattern: ^(auto)$
                     x-kubernetes-int-or-string: true
                   requestLimit:
-                    description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
-                      cap and the engine''s capacity.'
+                    description: How many requests Dynamo's admission gate lets into the engine at once,
+                      per data-parallel rank. With `auto`, or if only other limits on requests are set,
+                      it is the smaller of `maxNumActiveSeqs` and the engine's capacity.
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$
                     x-kubernetes-int-or-string: true
                   waitingLimit:
-                    description: 'Admitted requests that may be waiting for their first token, per rank.
-                      `auto`, or unset beside another limit: the request limit.'
+                    description: How many admitted requests may wait for their first token, per rank.
+                      With `auto`, or if only other limits on requests are set, it equals the request
+                      limit.
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$
@@ -322,8 +333,8 @@ spec:
                 type: object
               mode:
                 default: Enforce
-                description: '`Audit` reports what would change and changes nothing: the limits and the
-                  objective that were in force stay in force.'
+                description: '`Enforce` applies the policy. `Audit` only reports what would change: the
+                  limits and the objective that were in force stay in force.'
                 enum:
                 - Enforce
                 - Audit
@@ -332,49 +343,52 @@ spec:
                 description: Limits for prefill pools.
                 properties:
                   maxNumActiveSeqs:
-                    description: 'vLLM 0.31 or later: sequences that run at once, per engine. It must
-                      not exceed `maxNumSeqs`. Unset: no cap.'
+                    description: 'The active cap: how many sequences run at once, per engine. It needs
+                      vLLM 0.31 or later, and must not exceed `maxNumSeqs`. Unset: no cap.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumBatchedTokens:
                     description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
                       or its equivalent, counted as that engine counts it. It bounds how long a prefill
-                      stalls running answers. It refuses no request, and no other limit follows from it.
-                      Unset: the engine''s own.'
+                      stalls running responses. It refuses no request, and no other limit is derived from
+                      it. Unset: the engine''s default.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumQueuedReqs:
-                    description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
-                      its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    description: 'How many requests one vLLM API server takes, running or waiting, across
+                      its ranks. Further requests get HTTP 500. It needs vLLM 0.30 or later. Unset: no
+                      cap.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumSeqs:
                     description: 'The engine''s capacity in sequences: `--max-num-seqs` or its equivalent,
-                      counted as that engine counts it. Unset: the engine''s own.'
+                      counted as that engine counts it. Unset: the engine''s default.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   queueLimit:
-                    description: 'Requests that may queue at the gate, per rank; the next gets HTTP 529.
-                      0 means no queue. `auto`, or unset beside another limit: twice the request limit.'
+                    description: How many requests may queue at the gate, per rank. Further requests get
+                      HTTP 529, and 0 means no queue. With `auto`, or if only other limits on requests
+                      are set, it is twice the request limit.
                     maximum: 1000000
                     minimum: 0
                     pattern: ^(auto)$
                     x-kubernetes-int-or-string: true
                   requestLimit:
-                    description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
-                      cap and the engine''s capacity.'
+                    description: How many requests Dynamo's admission gate lets into the engine at once,
+                      per data-parallel rank. With `auto`, or if only other limits on requests are set,
+                      it is the smaller of `maxNumActiveSeqs` and the engine's capacity.
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$
                     x-kubernetes-int-or-string: true
                   waitingLimit:
-                    description: 'Admitted requests that may be waiting for their first token, per rank.
-                      `auto`, or unset beside another limit: the request limit.'
+                    description: How many admitted requests may wait for their first token, per rank.
+                      With `auto`, or if only other limits on requests are set, it equals the request
+                      limit.
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$
@@ -385,46 +399,48 @@ spec:
                 properties:
                   allowDowntime:
                     default: false
-                    description: 'Standalone mode: replace a pool''s only pod when there is no spare GPU
-                      for its successor. The model is unavailable until the new pod is ready.'
+                    description: In standalone mode, replaces a pool's only pod even when no GPU is free
+                      for the new pod. The model is unavailable until the new pod is ready.
                     type: boolean
                   drain:
                     default: false
-                    description: 'Companion mode and `render`: also drain workers, by a preStop hook and
-                      a grace period in the DGD, which restarts them once. Standalone mode always drains.'
+                    description: In companion mode and for `render`, adds a preStop hook and a grace period
+                      to the DGD so that workers drain. This restarts the workers once. Standalone mode
+                      always drains.
                     type: boolean
                   maxConcurrentGraphs:
                     default: 1
-                    description: How many of the selected DGDs take a policy change at one time.
+                    description: How many of the targeted DGDs roll out a policy change at once.
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   readyTimeout:
-                    description: 'Standalone mode: how long a new pod may take to serve before its rollout
-                      is halted. Unset: one hour, or what the DGD''s own startup probe allows if that
-                      is longer.'
+                    description: 'In standalone mode, how long a new pod may take to serve before its
+                      rollout is halted. Unset: one hour, or the time that the DGD''s startup probe allows
+                      if that is longer.'
                     maxLength: 32
                     pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
                     type: string
                   together:
                     default: false
-                    description: 'Standalone mode: on any change to a worker, start a second copy of the
-                      whole graph and switch the frontends over, as a change of model does. It needs GPUs
-                      for that copy.'
+                    description: 'In standalone mode, handles any change to a worker like a change of
+                      model: a second copy of the whole graph starts, and the frontends switch to it.
+                      That copy needs GPUs.'
                     type: boolean
                 type: object
               standsInFor:
-                description: 'Set by `undo`: the policies that are gone, and whose settings this one repeats.
-                  Once one of them targets the DGD again, this policy is the weakest of all.'
+                description: 'Set by `dgd-admission undo`: the policies that no longer apply, and whose
+                  settings this policy restores. Once any of them targets the DGD again, this policy has
+                  the lowest precedence.'
                 items:
                   maxLength: 258
                   type: string
                 maxItems: 16
                 type: array
               suspend:
-                description: 'Replace no pod because of this policy: a rollout of its limits stops where
-                  it is, and the tuner takes no step. Repairs, scaling and the thresholds of `Live` go
-                  on. It keeps the DGDs that it governed, even if `target` no longer matches them.'
+                description: 'Stops this policy from replacing pods: a rollout of its limits pauses, and
+                  the tuner changes no limit. Repairs, scaling and load shedding under `Live` continue.
+                  The policy keeps the DGDs that it governed, even if `target` no longer matches them.'
                 type: boolean
               target:
                 description: 'The DGDs to govern: by `name` or by `selector`.'
@@ -435,17 +451,17 @@ spec:
                     minLength: 1
                     type: string
                   selector:
-                    description: 'A label selector over DGDs. A pool takes its limits from the strongest
-                      policy that sets any for it: one that names the DGD, then the oldest that selects
-                      it.'
+                    description: A label selector for DGDs. If several policies set limits for a pool,
+                      a policy that names the DGD takes precedence, and then the oldest policy that selects
+                      it.
                     properties:
                       matchExpressions:
-                        description: Conditions that must all hold.
+                        description: Requirements that must all be met.
                         items:
-                          description: One condition on a label.
+                          description: A requirement that one label must meet.
                           properties:
                             key:
-                              description: The label's key.
+                              description: The key of the label.
                               type: string
                             operator:
                               description: How the label relates to `values`.
@@ -480,7 +496,7 @@ spec:
                 - message: set exactly one of `name` and `selector`
                   rule: has(self.name) != has(self.selector)
               tuning:
-                description: A latency objective to hold.
+                description: A latency objective, and how the operator meets it.
                 properties:
                   bounds:
                     description: Bounds on the tuned limits.
@@ -489,7 +505,7 @@ spec:
                         description: Bounds for aggregated pools.
                         properties:
                           maxRequestLimit:
-                            description: 'The highest request limit, per rank. Unset: the capacity.'
+                            description: 'The highest request limit, per rank. Unset: the engine''s capacity.'
                             maximum: 1000000
                             minimum: 1
                             type: integer
@@ -507,7 +523,7 @@ spec:
                         description: Bounds for decode pools.
                         properties:
                           maxRequestLimit:
-                            description: 'The highest request limit, per rank. Unset: the capacity.'
+                            description: 'The highest request limit, per rank. Unset: the engine''s capacity.'
                             maximum: 1000000
                             minimum: 1
                             type: integer
@@ -525,7 +541,7 @@ spec:
                         description: Bounds for prefill pools.
                         properties:
                           maxRequestLimit:
-                            description: 'The highest request limit, per rank. Unset: the capacity.'
+                            description: 'The highest request limit, per rank. Unset: the engine''s capacity.'
                             maximum: 1000000
                             minimum: 1
                             type: integer
@@ -541,58 +557,60 @@ spec:
                             <= self.maxRequestLimit'
                     type: object
                   bySize:
-                    description: '`Live` with a `ttft`: also admit by prompt size, which replaces the
-                      frontends once the prefill rate is measured, and when `ttft` or that rate changes.
-                      Unset: on, but frontends that an earlier release put under `Live` wait for their
-                      next rollout.'
+                    description: 'Under `Live` with a `ttft`, also admits requests by prompt size, so
+                      that long prompts are refused first. The frontend pods are replaced once the prefill
+                      rate is measured, and when `ttft` or that rate changes. Unset: on, but frontends
+                      that an earlier release of the operator set up for `Live` wait for their next rollout.'
                     type: boolean
                   classes:
-                    description: '`Live`: who is served first, by the frontend that takes the request.
-                      Changing a priority or a weight restarts nothing.'
+                    description: Under `Live`, which traffic is served first. A request's class is that
+                      of the frontend that receives it. Changing a priority or a weight restarts nothing.
                     items:
                       description: The requests that arrive at some of a graph's frontend components.
                       properties:
                         countsAsDemand:
-                          description: Also ask autoscalers for replicas for this class. Classes of the
-                            highest priority always count.
+                          description: Counts the load of this class in the replicas that autoscalers
+                            are asked for. Classes of the highest priority always count.
                           type: boolean
                         frontends:
-                          description: The names of its frontend components. A frontend that no class
-                            lists belongs to the highest class.
+                          description: The names of the frontend components whose requests are in this
+                            class. A frontend that no class lists belongs to the class of the highest
+                            priority.
                           items:
                             type: string
                           maxItems: 16
                           minItems: 1
                           type: array
                         itl:
-                          description: 'Its longest mean inter-token latency. Unset: the model''s, or
-                            else the policy''s. All classes share one step time, so the strictest with
-                            traffic governs.'
+                          description: 'The longest mean inter-token latency of a request. Unset: the
+                            model''s `itl`, or else `tuning.itl`. All classes share the engine''s steps,
+                            so the strictest `itl` among the classes that have traffic applies to all
+                            of them.'
                           maxLength: 32
                           pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
                           type: string
                         name:
-                          description: Its name in the status and in metrics.
+                          description: The name of the class in the status and in metrics.
                           maxLength: 63
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         priority:
                           default: 0
-                          description: A higher priority is served first, and a lower one gets what is
-                            left.
+                          description: A class of higher priority is served first. Lower classes get what
+                            is left.
                           maximum: 1000000
                           minimum: -1000000
                           type: integer
                         ttft:
-                          description: 'Its longest time to first token. Unset: the model''s, or else
-                            the policy''s.'
+                          description: 'The longest time to first token. Unset: the model''s `ttft`, or
+                            else `tuning.ttft`.'
                           maxLength: 32
                           pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
                           type: string
                         weight:
                           default: 1
-                          description: Classes of one priority share the pool's time in proportion to
-                            their weights. What one of them leaves unused, the others take.
+                          description: Classes of equal priority share the pool's time in proportion to
+                            their weights. Time that one class leaves unused goes to the others.
                           maximum: 1000000
                           minimum: 1
                           type: integer
@@ -609,7 +627,7 @@ spec:
                     type: array
                   cooldown:
                     default: 30m
-                    description: The shortest time between two steps of `Apply`.
+                    description: Under `Apply`, the shortest time between two changes of limits.
                     maxLength: 32
                     pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
                     type: string
@@ -620,11 +638,11 @@ spec:
                     type: string
                   mode:
                     default: Live
-                    description: '`Live` holds the objective by the frontends'' thresholds, and restarts
-                      no worker. `Recommend` reports limits in the status, and leaves a weaker policy''s
-                      `Live` in force. `Apply` also sets them, which restarts pods, and needs `target.name`.
-                      These two need Prometheus. `Disabled` lifts the thresholds at once, also those of
-                      a weaker policy.'
+                    description: '`Live` meets the objective by shedding load at the frontends, and restarts
+                      no worker. `Recommend` reports better limits in the status, and leaves `Live` in
+                      force if a policy of lower precedence sets it. `Apply` also sets those limits, which
+                      restarts pods, and needs `target.name`. Both need Prometheus. `Disabled` stops `Live`
+                      at once, even if a policy of lower precedence sets it.'
                     enum:
                     - Disabled
                     - Recommend
@@ -633,7 +651,8 @@ spec:
                     type: string
                   models:
                     additionalProperties:
-                      description: The objective of one model. What it leaves unset is the policy's.
+                      description: The objective of one model. A latency that is unset here comes from
+                        `tuning`.
                       properties:
                         itl:
                           description: The longest mean inter-token latency of a request.
@@ -651,13 +670,14 @@ spec:
                           out
                         rule: (!has(self.ttft) || duration(self.ttft) > duration('0s')) && (!has(self.itl)
                           || duration(self.itl) > duration('0s'))
-                    description: '`Live`: objectives by the name under which a model is served. They beat
-                      `ttft` and `itl`.'
+                    description: Under `Live`, objectives for single models, by served model name. They
+                      take precedence over `ttft` and `itl`.
                     maxProperties: 64
                     type: object
                   percentile:
-                    description: '`Live`: the percentage of admitted requests that must meet both `ttft`
-                      and `itl`. A higher one refuses more. Changing it restarts nothing. Unset: 95.'
+                    description: 'Under `Live`, the percentage of admitted requests that must meet both
+                      `ttft` and `itl`. A higher value refuses more requests. Changing it restarts nothing.
+                      Unset: 95.'
                     maximum: 99.9
                     minimum: 50
                     type: number
@@ -673,7 +693,7 @@ spec:
                     && (!has(self.itl) || duration(self.itl) > duration('0s')) && (has(self.ttft) || has(self.itl)
                     || (has(self.models) && self.models.exists(m, has(self.models[m].ttft) || has(self.models[m].itl)))
                     || (has(self.classes) && self.classes.exists(c, has(c.ttft) || has(c.itl)))))
-                - message: 'only `Live` holds the objectives of `classes` and `models`; set `mode: Live`'
+                - message: 'only `Live` reads the objectives of `classes` and `models`; set `mode: Live`'
                   rule: self.mode in ['Disabled', 'Live'] || has(self.ttft) || has(self.itl) || !((has(self.models)
                     && self.models.exists(m, has(self.models[m].ttft) || has(self.models[m].itl))) ||
                     (has(self.classes) && self.classes.exists(c, has(c.ttft) || has(c.itl))))
@@ -687,10 +707,10 @@ spec:
             - message: '`tuning.mode: Apply` tunes one DGD; set `target.name`'
               rule: '!has(self.tuning) || self.tuning.mode != ''Apply'' || has(self.target.name)'
           status:
-            description: What the policy has brought about.
+            description: The observed state of the policy and of its DGDs.
             properties:
               conditions:
-                description: As kstatus defines them.
+                description: Conditions that follow kstatus.
                 items:
                   description: A Kubernetes condition.
                   properties:
@@ -698,10 +718,10 @@ spec:
                       description: When `status` last changed.
                       type: string
                     message:
-                      description: The cause, and what to do, for people.
+                      description: The cause and the fix, in plain text.
                       type: string
                     observedGeneration:
-                      description: The generation that it describes.
+                      description: The generation that the condition describes.
                       type: integer
                     reason:
                       description: The cause, as one word.
@@ -715,7 +735,7 @@ spec:
                   type: object
                 type: array
               graphs:
-                description: Up to 20 targeted DGDs, those in trouble first.
+                description: Up to 20 targeted DGDs, the most severe state first.
                 items:
                   description: The result for one DGD.
                   properties:
@@ -725,25 +745,25 @@ spec:
                         type: string
                       type: array
                     message:
-                      description: The same, for people.
+                      description: The state of the DGD, in plain text.
                       type: string
                     name:
                       description: The DGD's name.
                       type: string
                     namespace:
-                      description: Given by a cluster's policy.
+                      description: The DGD's namespace, under a cluster policy.
                       type: string
                     observedGeneration:
                       description: The DGD's generation.
                       type: integer
                     policy:
-                      description: The policy that governs it.
+                      description: The policy that governs the DGD.
                       type: string
                     policyGeneration:
                       description: That policy's generation.
                       type: integer
                     pools:
-                      description: Its worker pools.
+                      description: The DGD's worker pools.
                       items:
                         description: A worker pool's limits, and whether its pods run with them.
                         properties:
@@ -762,7 +782,7 @@ spec:
                             description: Whether the workers report these limits.
                             properties:
                               message:
-                                description: The cause, and what to do, for people.
+                                description: The cause and the fix, in plain text.
                                 type: string
                               reason:
                                 description: The cause, as one word.
@@ -776,33 +796,36 @@ spec:
                               description: One limit of a pool.
                               properties:
                                 origin:
-                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                  description: 'Its source: `manifest`, `tuned`, `policy`, `derived` or
+                                    `default`.'
                                   type: string
                                 value:
-                                  description: Absent where unknown or unlimited.
+                                  description: The limit's value. Absent if it is unknown or unlimited.
                                   type: integer
                               type: object
-                            description: The limits that pods are given.
+                            description: The pool's effective limits.
                             type: object
                           pendingLimits:
                             additionalProperties:
                               description: One limit of a pool.
                               properties:
                                 origin:
-                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                  description: 'Its source: `manifest`, `tuned`, `policy`, `derived` or
+                                    `default`.'
                                   type: string
                                 value:
-                                  description: Absent where unknown or unlimited.
+                                  description: The limit's value. Absent if it is unknown or unlimited.
                                   type: integer
                               type: object
-                            description: The limits that the policy asks for, while they are held back.
+                            description: The limits that the policy asks for, while they are deferred
+                              or only audited.
                             type: object
                           policy:
-                            description: The policy that gives it its limits.
+                            description: The policy that sets the pool's limits.
                             type: string
                           protected:
-                            description: Whether a limit can refuse its requests, or `Live` can and has
-                              its thresholds in force. Absent for a router.
+                            description: Whether the pool can shed load, by a limit or by thresholds of
+                              `Live` that are in force. Absent for a router component.
                             type: boolean
                           reportedCapacity:
                             description: The lowest `max_num_seqs` that a worker registered, per rank.
@@ -814,43 +837,43 @@ spec:
                             description: The state of the pool's pods.
                             properties:
                               message:
-                                description: What it waits for, or what went wrong.
+                                description: What the pool waits for, or what went wrong.
                                 type: string
                               reason:
-                                description: Where the pool stands, as one word.
+                                description: The state of the pool, as one word.
                                 type: string
                               replicas:
-                                description: Pods wanted.
+                                description: The desired number of pods.
                                 type: integer
                               serving:
                                 description: Serving pods of any revision.
                                 type: integer
                               updated:
-                                description: Serving pods that have the wanted spec and limits.
+                                description: Serving pods that have the desired spec and limits.
                                 type: integer
                             type: object
                         type: object
                       type: array
                     reason:
-                      description: Where the graph stands, as one word.
+                      description: The state of the DGD, as one word.
                       type: string
                   type: object
                 type: array
               history:
                 description: The last 10 changes of limits or `tuning`, the newest first.
                 items:
-                  description: A change of limits that went to the pods, or of the `tuning` in force.
+                  description: A change of the limits that pods get, or of the `tuning` in force.
                   properties:
                     cause:
                       description: '`Policy`, `Manifest`, `Tuner` or `RolloutHalted`.'
                       type: string
                     graphs:
-                      description: The first 20 DGDs that took this change, as `NAMESPACE/NAME`.
+                      description: The first 20 DGDs that the change reached, as `NAMESPACE/NAME`.
                       items:
                         type: string
                       type: array
                     oldPolicies:
-                      description: The policies that gave the old values, and no longer apply.
+                      description: The policies that set the old values and no longer apply.
                       items:
                         type: string
                       type: array
@@ -867,26 +890,28 @@ spec:
                               description: One limit of a pool.
                               properties:
                                 origin:
-                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                  description: 'Its source: `manifest`, `tuned`, `policy`, `derived` or
+                                    `default`.'
                                   type: string
                                 value:
-                                  description: Absent where unknown or unlimited.
+                                  description: The limit's value. Absent if it is unknown or unlimited.
                                   type: integer
                               type: object
-                            description: The limits that it was given.
+                            description: The limits after the change.
                             type: object
                           old:
                             additionalProperties:
                               description: One limit of a pool.
                               properties:
                                 origin:
-                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                  description: 'Its source: `manifest`, `tuned`, `policy`, `derived` or
+                                    `default`.'
                                   type: string
                                 value:
-                                  description: Absent where unknown or unlimited.
+                                  description: The limit's value. Absent if it is unknown or unlimited.
                                   type: integer
                               type: object
-                            description: The limits that it had.
+                            description: The limits before the change.
                             type: object
                         type: object
                       type: array
@@ -894,25 +919,26 @@ spec:
                       description: The policy or DGD that changed, with its generation.
                       type: string
                     time:
-                      description: When it began, in the last DGD that took it.
+                      description: When the change began in the last DGD that it reached.
                       type: string
                     tuning:
-                      description: Present if `tuning` changed.
+                      description: The change of `tuning`, if there was one.
                       properties:
                         limitsFollow:
-                          description: The same write changed limits, which have the next entry.
+                          description: Whether the same write also changed limits, which the next entry
+                            records.
                           type: boolean
                         new:
-                          description: The one that it was given.
+                          description: The `tuning` after the change.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         old:
-                          description: The one that it had.
+                          description: The `tuning` before the change.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                       type: object
                     writer:
-                      description: The field manager that last wrote it, such as `kubectl-edit`.
+                      description: The field manager that last wrote `source`, such as `kubectl-edit`.
                       type: string
                   type: object
                 type: array
@@ -924,22 +950,22 @@ spec:
                   while that Lease is being renewed.
                 type: string
               summary:
-                description: The gist, for `kubectl get`.
+                description: The columns of `kubectl get`.
                 properties:
                   graphs:
-                    description: Ready DGDs out of the targeted ones, such as `2/3`.
+                    description: Ready DGDs out of all targeted DGDs, such as `2/3`.
                     type: string
                   limits:
                     description: Request, waiting and queue limits by pool.
                     type: string
                 type: object
               tuning:
-                description: What the tuner advises.
+                description: What `Live` or the tuner reports.
                 properties:
                   graphs:
                     description: One entry for each DGD.
                     items:
-                      description: The tuner's view of one DGD.
+                      description: What `Live` or the tuner reports for one DGD.
                       properties:
                         desiredReplicas:
                           additionalProperties:
@@ -959,7 +985,7 @@ spec:
                               description: Mean time to first token.
                               type: number
                             offered:
-                              description: Requests a second, rejected ones included.
+                              description: Requests per second, including rejected requests.
                               type: number
                             outputTokens:
                               description: Mean output length.
@@ -980,20 +1006,20 @@ spec:
                               description: The generation of the policy at that time.
                               type: integer
                             revertedBefore:
-                              description: Earlier steps that something else took back.
+                              description: How many earlier changes something else reverted.
                               type: integer
                             time:
-                              description: When it was made.
+                              description: When the change was made.
                               format: date-time
                               type: string
                             tuned:
-                              description: The value that it gave the DGD's `tuned` annotation.
+                              description: The value that the tuner wrote to the DGD's `tuned` annotation.
                               type: string
                           type: object
                         measuredAt:
-                          description: Under `Live`, when the figures in `models` were measured. While
-                            the operator runs, it replaces them soon after they change. Unchanged figures
-                            keep their time.
+                          description: Under `Live`, when the figures in `models` were measured. A running
+                            operator updates the figures soon after they change. Unchanged figures keep
+                            their time.
                           format: date-time
                           type: string
                         message:
@@ -1005,82 +1031,90 @@ spec:
                             description: One served model under `Live`. Its figures cover all classes.
                             properties:
                               advice:
-                                description: Present where prefills have lately made answers late.
+                                description: A lower token budget. Present if prefills have recently made
+                                  responses late.
                                 properties:
                                   maxNumBatchedTokens:
-                                    description: The value for the pool's limit of this name.
+                                    description: The recommended `maxNumBatchedTokens`.
                                     type: integer
                                   prefillRateCost:
-                                    description: The share of its prefill rate that the pool would lose,
-                                      0 to 1. An estimate.
+                                    description: The estimated share of its prefill rate that the pool
+                                      would lose, 0 to 1.
                                     type: number
                                 type: object
                               capacity:
-                                description: How many requests like the recent ones the pool can serve
-                                  in a second within the objective. An estimate, which is rough until
-                                  the pool has been full.
+                                description: The estimated requests per second that the pool can serve
+                                  within the objective, for traffic like the recent traffic. The estimate
+                                  is rough until the pool has been full.
                                 type: number
                               classes:
-                                description: From the highest on. Absent unless the graph has classes.
+                                description: The classes, highest priority first. Absent unless the graph
+                                  has classes.
                                 items:
                                   description: The requests of one class for one model.
                                   properties:
                                     kvThreshold:
-                                      description: The KV threshold of its frontends.
+                                      description: The KV threshold of the class's frontends.
                                       type: number
                                     meanItlSeconds:
-                                      description: The same.
+                                      description: The mean inter-token latency in the last minute.
                                       type: number
                                     meanTtftSeconds:
-                                      description: Of the last minute. Absent where no answer began.
+                                      description: The mean time to first token in the last minute. Absent
+                                        if no response began.
                                       type: number
                                     name:
                                       description: The class's name.
                                       type: string
                                     offered:
-                                      description: Requests a second in the last 15 seconds, refused ones
-                                        included.
+                                      description: Requests per second in the last 15 seconds, including
+                                        refused requests.
                                       type: number
                                     onTimeShare:
-                                      description: Of the admitted requests that ended in the last minute,
-                                        the share that met the objective, 0 to 1. An estimate. Absent
-                                        where none ended.
+                                      description: The estimated share of admitted requests that met the
+                                        objective, 0 to 1, among those that ended in the last minute.
+                                        Absent if no request ended.
                                       type: number
                                     poolShare:
-                                      description: Its share of the pool's time that all classes lately
-                                        took, 0 to 1. An estimate. Absent while the pool is idle.
+                                      description: The class's estimated share of the pool time that all
+                                        classes recently used, 0 to 1. Absent while the pool is idle.
                                       type: number
                                     prefillTokensThreshold:
-                                      description: Their token threshold. Absent where there is none.
+                                      description: The threshold of the class's frontends on waiting prompt
+                                        tokens. Absent if there is none.
                                       type: integer
                                     priority:
-                                      description: As in the policy.
+                                      description: The class's priority in the policy.
                                       type: integer
                                     refusedBy:
                                       additionalProperties:
                                         type: number
-                                      description: 'The share of those refusals by cause: `objective`
-                                        (Live''s thresholds), `size` (the router''s sizes), `limit` (a
-                                        worker''s gate), `foreign` (somebody else''s thresholds) or `other`.
-                                        Absent where there were none.'
+                                      description: 'The share of the refusals by cause: `objective` (Live''s
+                                        thresholds), `size` (the router''s size buckets), `limit` (a worker''s
+                                        gate), `foreign` (thresholds that somebody else set) or `other`.
+                                        Absent if no request was refused.'
                                       type: object
                                     shedShare:
-                                      description: The share of them that was refused, 0 to 1.
+                                      description: The share of offered requests that was refused, 0 to
+                                        1.
                                       type: number
                                   type: object
                                 type: array
                               idleItlSeconds:
-                                description: The lowest inter-token latency seen, as on an idle pool.
+                                description: 'The latency floor for `itl`: the lowest inter-token latency
+                                  seen, as on an idle pool.'
                                 type: number
                               idleTtftSeconds:
-                                description: The lowest time to first token seen, as on an idle pool.
+                                description: 'The latency floor for `ttft`: the lowest time to first token
+                                  seen, as on an idle pool.'
                                 type: number
                               kvThreshold:
-                                description: The share of a rank's KV cache above which it takes no request.
-                                  With classes, this and the next threshold are the highest class's.
+                                description: The share of a rank's KV cache in use above which the rank
+                                  gets no request. With classes, this and `prefillTokensThreshold` are
+                                  those of the highest class.
                                 type: number
                               learned:
-                                description: What the next leader starts from.
+                                description: The estimates that the operator's next leader starts from.
                                 properties:
                                   stepCost:
                                     description: The weights of a decode step's cost, which release 7f6e618
@@ -1095,58 +1129,61 @@ spec:
                                     type: object
                                 type: object
                               meanItlSeconds:
-                                description: The same.
+                                description: The mean inter-token latency in the last minute.
                                 type: number
                               meanTtftSeconds:
-                                description: Of the last minute. Absent where no answer began.
+                                description: The mean time to first token in the last minute. Absent if
+                                  no response began.
                                 type: number
                               name:
                                 description: The model's name, as clients send it.
                                 type: string
                               offered:
-                                description: Requests a second in the last 15 seconds, refused ones included.
+                                description: Requests per second in the last 15 seconds, including refused
+                                  requests.
                                 type: number
                               onTimeShare:
-                                description: Of the admitted requests that ended in the last minute, the
-                                  share that met the objective, 0 to 1. An estimate. Absent where none
+                                description: The estimated share of admitted requests that met the objective,
+                                  0 to 1, among those that ended in the last minute. Absent if no request
                                   ended.
                                 type: number
                               prefillRate:
-                                description: The uncached prompt tokens that a rank prefills in a second.
+                                description: The uncached prompt tokens that a rank prefills per second.
                                 type: integer
                               prefillTokensThreshold:
-                                description: The prompt tokens waiting at a rank above which it takes
-                                  no request. Absent where there is no such limit.
+                                description: The number of waiting prompt tokens above which a rank gets
+                                  no request. Absent if there is no such threshold.
                                 type: integer
                               refusedBy:
                                 additionalProperties:
                                   type: number
-                                description: 'The share of those refusals by cause: `objective` (Live''s
-                                  thresholds), `size` (the router''s sizes), `limit` (a worker''s gate),
-                                  `foreign` (somebody else''s thresholds) or `other`. Absent where there
-                                  were none.'
+                                description: 'The share of the refusals by cause: `objective` (Live''s
+                                  thresholds), `size` (the router''s size buckets), `limit` (a worker''s
+                                  gate), `foreign` (thresholds that somebody else set) or `other`. Absent
+                                  if no request was refused.'
                                 type: object
                               shedShare:
-                                description: The share of them that was refused, 0 to 1.
+                                description: The share of offered requests that was refused, 0 to 1.
                                 type: number
                               sizes:
-                                description: Absent unless the frontends admit by size.
+                                description: The router's size buckets. Absent unless the frontends admit
+                                  by size.
                                 items:
-                                  description: One of the sizes by which the router admits prompts.
+                                  description: One of the size buckets by which the router admits prompts.
                                   properties:
                                     minTokens:
-                                      description: The shortest prompt of this size.
+                                      description: The tokens of the shortest prompt in this bucket.
                                       type: integer
                                     refusedShare:
-                                      description: The share of such prompts that the router refused for
-                                        their size in about the last minute, 0 to 1. Absent where it counted
-                                        none.
+                                      description: The share of this bucket's prompts that the router
+                                        refused for their size in about the last minute, 0 to 1. Absent
+                                        if the router counted no such prompt.
                                       type: number
                                   type: object
                                 type: array
                               wouldShedShare:
-                                description: Under `Audit`, the share of the offered requests that Live
-                                  would refuse, 0 to 1. An estimate.
+                                description: Under `Audit`, the estimated share of offered requests that
+                                  Live would refuse, 0 to 1.
                                 type: number
                             type: object
                           type: array
@@ -1154,13 +1191,13 @@ spec:
                           description: The DGD's name.
                           type: string
                         namespace:
-                          description: Given by a cluster's policy.
+                          description: The DGD's namespace, under a cluster policy.
                           type: string
                         observed:
-                          description: The result of today's limits.
+                          description: The outcomes under the current limits.
                           properties:
                             goodput:
-                              description: Requests a second that meet the objective; an estimate.
+                              description: The estimated requests per second that meet the objective.
                               type: number
                             rejectedShare:
                               description: The share of requests that is rejected, 0 to 1.
@@ -1190,10 +1227,11 @@ spec:
                             type: object
                           type: array
                         predicted:
-                          description: The result expected of `pools`, if measured near them.
+                          description: The expected outcomes under the recommended limits, if similar
+                            limits have been measured.
                           properties:
                             goodput:
-                              description: Requests a second that meet the objective; an estimate.
+                              description: The estimated requests per second that meet the objective.
                               type: number
                             rejectedShare:
                               description: The share of requests that is rejected, 0 to 1.
@@ -1205,20 +1243,20 @@ spec:
                       type: object
                     type: array
                   live:
-                    description: Under `Live`, the sum of all DGDs.
+                    description: Under `Live`, the traffic of all DGDs together.
                     properties:
                       measuredAt:
                         description: The time of the newest of these figures.
                         format: date-time
                         type: string
                       offered:
-                        description: Requests a second, refused ones included.
+                        description: Requests per second, including refused requests.
                         type: string
                       onTime:
                         description: The percentage of admitted requests that met the objective.
                         type: string
                       shed:
-                        description: The percentage of them that was refused.
+                        description: The percentage of offered requests that was refused.
                         type: string
                     type: object
                   message:
@@ -1309,55 +1347,58 @@ spec:
         description: Default limits and a ceiling for the DynamoGraphDeployments of many namespaces.
         properties:
           spec:
-            description: The limits of pools that no policy in their own namespace gives any, and a ceiling.
+            description: Limits for pools that get none from a policy in their own namespace, and a ceiling.
             properties:
               aggregated:
                 description: Limits for pools that do both prefill and decode.
                 properties:
                   maxNumActiveSeqs:
-                    description: 'vLLM 0.31 or later: sequences that run at once, per engine. It must
-                      not exceed `maxNumSeqs`. Unset: no cap.'
+                    description: 'The active cap: how many sequences run at once, per engine. It needs
+                      vLLM 0.31 or later, and must not exceed `maxNumSeqs`. Unset: no cap.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumBatchedTokens:
                     description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
                       or its equivalent, counted as that engine counts it. It bounds how long a prefill
-                      stalls running answers. It refuses no request, and no other limit follows from it.
-                      Unset: the engine''s own.'
+                      stalls running responses. It refuses no request, and no other limit is derived from
+                      it. Unset: the engine''s default.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumQueuedReqs:
-                    description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
-                      its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    description: 'How many requests one vLLM API server takes, running or waiting, across
+                      its ranks. Further requests get HTTP 500. It needs vLLM 0.30 or later. Unset: no
+                      cap.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumSeqs:
                     description: 'The engine''s capacity in sequences: `--max-num-seqs` or its equivalent,
-                      counted as that engine counts it. Unset: the engine''s own.'
+                      counted as that engine counts it. Unset: the engine''s default.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   queueLimit:
-                    description: 'Requests that may queue at the gate, per rank; the next gets HTTP 529.
-                      0 means no queue. `auto`, or unset beside another limit: twice the request limit.'
+                    description: How many requests may queue at the gate, per rank. Further requests get
+                      HTTP 529, and 0 means no queue. With `auto`, or if only other limits on requests
+                      are set, it is twice the request limit.
                     maximum: 1000000
                     minimum: 0
                     pattern: ^(auto)$
                     x-kubernetes-int-or-string: true
                   requestLimit:
-                    description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
-                      cap and the engine''s capacity.'
+                    description: How many requests Dynamo's admission gate lets into the engine at once,
+                      per data-parallel rank. With `auto`, or if only other limits on requests are set,
+                      it is the smaller of `maxNumActiveSeqs` and the engine's capacity.
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$
                     x-kubernetes-int-or-string: true
                   waitingLimit:
-                    description: 'Admitted requests that may be waiting for their first token, per rank.
-                      `auto`, or unset beside another limit: the request limit.'
+                    description: How many admitted requests may wait for their first token, per rank.
+                      With `auto`, or if only other limits on requests are set, it equals the request
+                      limit.
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$
@@ -1365,108 +1406,113 @@ spec:
                 type: object
               components:
                 additionalProperties:
-                  description: The limits of a worker pool. Changing any of them restarts that pool's
-                    pods.
+                  description: The limits of a worker pool. Changing any limit restarts that pool's pods.
                   properties:
                     maxNumActiveSeqs:
-                      description: 'vLLM 0.31 or later: sequences that run at once, per engine. It must
-                        not exceed `maxNumSeqs`. Unset: no cap.'
+                      description: 'The active cap: how many sequences run at once, per engine. It needs
+                        vLLM 0.31 or later, and must not exceed `maxNumSeqs`. Unset: no cap.'
                       maximum: 1000000
                       minimum: 1
                       type: integer
                     maxNumBatchedTokens:
                       description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
                         or its equivalent, counted as that engine counts it. It bounds how long a prefill
-                        stalls running answers. It refuses no request, and no other limit follows from
-                        it. Unset: the engine''s own.'
+                        stalls running responses. It refuses no request, and no other limit is derived
+                        from it. Unset: the engine''s default.'
                       maximum: 1000000
                       minimum: 1
                       type: integer
                     maxNumQueuedReqs:
-                      description: 'vLLM 0.30 or later: running plus waiting requests per API server,
-                        across its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                      description: 'How many requests one vLLM API server takes, running or waiting, across
+                        its ranks. Further requests get HTTP 500. It needs vLLM 0.30 or later. Unset:
+                        no cap.'
                       maximum: 1000000
                       minimum: 1
                       type: integer
                     maxNumSeqs:
                       description: 'The engine''s capacity in sequences: `--max-num-seqs` or its equivalent,
-                        counted as that engine counts it. Unset: the engine''s own.'
+                        counted as that engine counts it. Unset: the engine''s default.'
                       maximum: 1000000
                       minimum: 1
                       type: integer
                     queueLimit:
-                      description: 'Requests that may queue at the gate, per rank; the next gets HTTP
-                        529. 0 means no queue. `auto`, or unset beside another limit: twice the request
-                        limit.'
+                      description: How many requests may queue at the gate, per rank. Further requests
+                        get HTTP 529, and 0 means no queue. With `auto`, or if only other limits on requests
+                        are set, it is twice the request limit.
                       maximum: 1000000
                       minimum: 0
                       pattern: ^(auto)$
                       x-kubernetes-int-or-string: true
                     requestLimit:
-                      description: 'Requests that the gate lets into the engine at once, per data-parallel
-                        rank. `auto`, or unset beside another limit on requests: the smaller of the active
-                        cap and the engine''s capacity.'
+                      description: How many requests Dynamo's admission gate lets into the engine at once,
+                        per data-parallel rank. With `auto`, or if only other limits on requests are set,
+                        it is the smaller of `maxNumActiveSeqs` and the engine's capacity.
                       maximum: 1000000
                       minimum: 1
                       pattern: ^(auto)$
                       x-kubernetes-int-or-string: true
                     waitingLimit:
-                      description: 'Admitted requests that may be waiting for their first token, per rank.
-                        `auto`, or unset beside another limit: the request limit.'
+                      description: How many admitted requests may wait for their first token, per rank.
+                        With `auto`, or if only other limits on requests are set, it equals the request
+                        limit.
                       maximum: 1000000
                       minimum: 1
                       pattern: ^(auto)$
                       x-kubernetes-int-or-string: true
                   type: object
-                description: Limits by component name. They beat the role's, which beat `defaults`.
+                description: Limits by component name. They take precedence over the limits for the pool's
+                  role, which take precedence over `defaults`.
                 type: object
               decode:
                 description: Limits for decode pools.
                 properties:
                   maxNumActiveSeqs:
-                    description: 'vLLM 0.31 or later: sequences that run at once, per engine. It must
-                      not exceed `maxNumSeqs`. Unset: no cap.'
+                    description: 'The active cap: how many sequences run at once, per engine. It needs
+                      vLLM 0.31 or later, and must not exceed `maxNumSeqs`. Unset: no cap.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumBatchedTokens:
                     description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
                       or its equivalent, counted as that engine counts it. It bounds how long a prefill
-                      stalls running answers. It refuses no request, and no other limit follows from it.
-                      Unset: the engine''s own.'
+                      stalls running responses. It refuses no request, and no other limit is derived from
+                      it. Unset: the engine''s default.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumQueuedReqs:
-                    description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
-                      its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    description: 'How many requests one vLLM API server takes, running or waiting, across
+                      its ranks. Further requests get HTTP 500. It needs vLLM 0.30 or later. Unset: no
+                      cap.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumSeqs:
                     description: 'The engine''s capacity in sequences: `--max-num-seqs` or its equivalent,
-                      counted as that engine counts it. Unset: the engine''s own.'
+                      counted as that engine counts it. Unset: the engine''s default.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   queueLimit:
-                    description: 'Requests that may queue at the gate, per rank; the next gets HTTP 529.
-                      0 means no queue. `auto`, or unset beside another limit: twice the request limit.'
+                    description: How many requests may queue at the gate, per rank. Further requests get
+                      HTTP 529, and 0 means no queue. With `auto`, or if only other limits on requests
+                      are set, it is twice the request limit.
                     maximum: 1000000
                     minimum: 0
                     pattern: ^(auto)$
                     x-kubernetes-int-or-string: true
                   requestLimit:
-                    description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
-                      cap and the engine''s capacity.'
+                    description: How many requests Dynamo's admission gate lets into the engine at once,
+                      per data-parallel rank. With `auto`, or if only other limits on requests are set,
+                      it is the smaller of `maxNumActiveSeqs` and the engine's capacity.
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$
                     x-kubernetes-int-or-string: true
                   waitingLimit:
-                    description: 'Admitted requests that may be waiting for their first token, per rank.
-                      `auto`, or unset beside another limit: the request limit.'
+                    description: How many admitted requests may wait for their first token, per rank.
+                      With `auto`, or if only other limits on requests are set, it equals the request
+                      limit.
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$
@@ -1476,101 +1522,107 @@ spec:
                 description: Limits for every prefill, decode and aggregated pool.
                 properties:
                   maxNumActiveSeqs:
-                    description: 'vLLM 0.31 or later: sequences that run at once, per engine. It must
-                      not exceed `maxNumSeqs`. Unset: no cap.'
+                    description: 'The active cap: how many sequences run at once, per engine. It needs
+                      vLLM 0.31 or later, and must not exceed `maxNumSeqs`. Unset: no cap.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumBatchedTokens:
                     description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
                       or its equivalent, counted as that engine counts it. It bounds how long a prefill
-                      stalls running answers. It refuses no request, and no other limit follows from it.
-                      Unset: the engine''s own.'
+                      stalls running responses. It refuses no request, and no other limit is derived from
+                      it. Unset: the engine''s default.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumQueuedReqs:
-                    description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
-                      its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    description: 'How many requests one vLLM API server takes, running or waiting, across
+                      its ranks. Further requests get HTTP 500. It needs vLLM 0.30 or later. Unset: no
+                      cap.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumSeqs:
                     description: 'The engine''s capacity in sequences: `--max-num-seqs` or its equivalent,
-                      counted as that engine counts it. Unset: the engine''s own.'
+                      counted as that engine counts it. Unset: the engine''s default.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   queueLimit:
-                    description: 'Requests that may queue at the gate, per rank; the next gets HTTP 529.
-                      0 means no queue. `auto`, or unset beside another limit: twice the request limit.'
+                    description: How many requests may queue at the gate, per rank. Further requests get
+                      HTTP 529, and 0 means no queue. With `auto`, or if only other limits on requests
+                      are set, it is twice the request limit.
                     maximum: 1000000
                     minimum: 0
                     pattern: ^(auto)$
                     x-kubernetes-int-or-string: true
                   requestLimit:
-                    description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
-                      cap and the engine''s capacity.'
+                    description: How many requests Dynamo's admission gate lets into the engine at once,
+                      per data-parallel rank. With `auto`, or if only other limits on requests are set,
+                      it is the smaller of `maxNumActiveSeqs` and the engine's capacity.
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$
                     x-kubernetes-int-or-string: true
                   waitingLimit:
-                    description: 'Admitted requests that may be waiting for their first token, per rank.
-                      `auto`, or unset beside another limit: the request limit.'
+                    description: How many admitted requests may wait for their first token, per rank.
+                      With `auto`, or if only other limits on requests are set, it equals the request
+                      limit.
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$
                     x-kubernetes-int-or-string: true
                 type: object
               maximum:
-                description: A ceiling, whichever policy governs a pool. A DGD or a policy above it is
-                  refused. Derived and tuned values, and a pool that sets nothing, stop at it.
+                description: A ceiling on every targeted pool, whichever policy governs it. A DGD or a
+                  policy that sets a higher value is refused. Derived, tuned and unset limits are lowered
+                  to the ceiling.
                 properties:
                   itl:
-                    description: The same for the inter-token latency.
+                    description: The longest inter-token latency that an objective may allow. It applies
+                      like `ttft`.
                     maxLength: 32
                     pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
                     type: string
                   maxNumActiveSeqs:
-                    description: Per engine.
+                    description: The highest `maxNumActiveSeqs`, per engine.
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumBatchedTokens:
-                    description: As the engine counts it.
+                    description: The highest `maxNumBatchedTokens`, as the engine counts it.
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumQueuedReqs:
-                    description: Across ranks.
+                    description: The highest `maxNumQueuedReqs`, across ranks.
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumSeqs:
-                    description: As the engine counts it.
+                    description: The highest `maxNumSeqs`, as the engine counts it.
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   queueLimit:
-                    description: Per rank.
+                    description: The highest `queueLimit`, per rank.
                     maximum: 1000000
                     minimum: 0
                     type: integer
                   requestLimit:
-                    description: Per rank.
+                    description: The highest `requestLimit`, per rank.
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   ttft:
-                    description: No objective may allow a longer time to first token. Where no policy
-                      holds one, `Live` holds this one, which replaces the frontends once.
+                    description: The longest time to first token that an objective may allow. If no policy
+                      gives a DGD an objective, `Live` meets this value, which replaces the DGD's frontend
+                      pods once.
                     maxLength: 32
                     pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
                     type: string
                   waitingLimit:
-                    description: Per rank.
+                    description: The highest `waitingLimit`, per rank.
                     maximum: 1000000
                     minimum: 1
                     type: integer
@@ -1581,8 +1633,8 @@ spec:
                     duration(self.itl) > duration('0s'))
               mode:
                 default: Enforce
-                description: '`Audit` reports what would change and changes nothing: the limits and the
-                  objective that were in force stay in force.'
+                description: '`Enforce` applies the policy. `Audit` only reports what would change: the
+                  limits and the objective that were in force stay in force.'
                 enum:
                 - Enforce
                 - Audit
@@ -1591,49 +1643,52 @@ spec:
                 description: Limits for prefill pools.
                 properties:
                   maxNumActiveSeqs:
-                    description: 'vLLM 0.31 or later: sequences that run at once, per engine. It must
-                      not exceed `maxNumSeqs`. Unset: no cap.'
+                    description: 'The active cap: how many sequences run at once, per engine. It needs
+                      vLLM 0.31 or later, and must not exceed `maxNumSeqs`. Unset: no cap.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumBatchedTokens:
                     description: 'The engine''s token budget for one step: `--max-num-batched-tokens`
                       or its equivalent, counted as that engine counts it. It bounds how long a prefill
-                      stalls running answers. It refuses no request, and no other limit follows from it.
-                      Unset: the engine''s own.'
+                      stalls running responses. It refuses no request, and no other limit is derived from
+                      it. Unset: the engine''s default.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumQueuedReqs:
-                    description: 'vLLM 0.30 or later: running plus waiting requests per API server, across
-                      its ranks. Its rejections reach clients as HTTP 500. Unset: no cap.'
+                    description: 'How many requests one vLLM API server takes, running or waiting, across
+                      its ranks. Further requests get HTTP 500. It needs vLLM 0.30 or later. Unset: no
+                      cap.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxNumSeqs:
                     description: 'The engine''s capacity in sequences: `--max-num-seqs` or its equivalent,
-                      counted as that engine counts it. Unset: the engine''s own.'
+                      counted as that engine counts it. Unset: the engine''s default.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   queueLimit:
-                    description: 'Requests that may queue at the gate, per rank; the next gets HTTP 529.
-                      0 means no queue. `auto`, or unset beside another limit: twice the request limit.'
+                    description: How many requests may queue at the gate, per rank. Further requests get
+                      HTTP 529, and 0 means no queue. With `auto`, or if only other limits on requests
+                      are set, it is twice the request limit.
                     maximum: 1000000
                     minimum: 0
                     pattern: ^(auto)$
                     x-kubernetes-int-or-string: true
                   requestLimit:
-                    description: 'Requests that the gate lets into the engine at once, per data-parallel
-                      rank. `auto`, or unset beside another limit on requests: the smaller of the active
-                      cap and the engine''s capacity.'
+                    description: How many requests Dynamo's admission gate lets into the engine at once,
+                      per data-parallel rank. With `auto`, or if only other limits on requests are set,
+                      it is the smaller of `maxNumActiveSeqs` and the engine's capacity.
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$
                     x-kubernetes-int-or-string: true
                   waitingLimit:
-                    description: 'Admitted requests that may be waiting for their first token, per rank.
-                      `auto`, or unset beside another limit: the request limit.'
+                    description: How many admitted requests may wait for their first token, per rank.
+                      With `auto`, or if only other limits on requests are set, it equals the request
+                      limit.
                     maximum: 1000000
                     minimum: 1
                     pattern: ^(auto)$
@@ -1644,65 +1699,67 @@ spec:
                 properties:
                   allowDowntime:
                     default: false
-                    description: 'Standalone mode: replace a pool''s only pod when there is no spare GPU
-                      for its successor. The model is unavailable until the new pod is ready.'
+                    description: In standalone mode, replaces a pool's only pod even when no GPU is free
+                      for the new pod. The model is unavailable until the new pod is ready.
                     type: boolean
                   drain:
                     default: false
-                    description: 'Companion mode and `render`: also drain workers, by a preStop hook and
-                      a grace period in the DGD, which restarts them once. Standalone mode always drains.'
+                    description: In companion mode and for `render`, adds a preStop hook and a grace period
+                      to the DGD so that workers drain. This restarts the workers once. Standalone mode
+                      always drains.
                     type: boolean
                   maxConcurrentGraphs:
                     default: 1
-                    description: How many of the selected DGDs take a policy change at one time.
+                    description: How many of the targeted DGDs roll out a policy change at once.
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   readyTimeout:
-                    description: 'Standalone mode: how long a new pod may take to serve before its rollout
-                      is halted. Unset: one hour, or what the DGD''s own startup probe allows if that
-                      is longer.'
+                    description: 'In standalone mode, how long a new pod may take to serve before its
+                      rollout is halted. Unset: one hour, or the time that the DGD''s startup probe allows
+                      if that is longer.'
                     maxLength: 32
                     pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
                     type: string
                   together:
                     default: false
-                    description: 'Standalone mode: on any change to a worker, start a second copy of the
-                      whole graph and switch the frontends over, as a change of model does. It needs GPUs
-                      for that copy.'
+                    description: 'In standalone mode, handles any change to a worker like a change of
+                      model: a second copy of the whole graph starts, and the frontends switch to it.
+                      That copy needs GPUs.'
                     type: boolean
                 type: object
               standsInFor:
-                description: 'Set by `undo`: the policies that are gone, and whose settings this one repeats.
-                  Once one of them targets the DGD again, this policy is the weakest of all.'
+                description: 'Set by `dgd-admission undo`: the policies that no longer apply, and whose
+                  settings this policy restores. Once any of them targets the DGD again, this policy has
+                  the lowest precedence.'
                 items:
                   maxLength: 258
                   type: string
                 maxItems: 16
                 type: array
               suspend:
-                description: 'Replace no pod because of this policy: a rollout of its limits stops where
-                  it is, and the tuner takes no step. Repairs, scaling and the thresholds of `Live` go
-                  on. It keeps the DGDs that it governed, even if `target` no longer matches them.'
+                description: 'Stops this policy from replacing pods: a rollout of its limits pauses, and
+                  the tuner changes no limit. Repairs, scaling and load shedding under `Live` continue.
+                  The policy keeps the DGDs that it governed, even if `target` no longer matches them.'
                 type: boolean
               target:
                 description: 'The DGDs to govern. Unset: all.'
                 properties:
                   name:
-                    description: Only DGDs of this name.
+                    description: Matches only DGDs of this name.
                     maxLength: 253
                     minLength: 1
                     type: string
                   namespaceSelector:
-                    description: Only DGDs in namespaces with these labels.
+                    description: Matches only DGDs in namespaces with these labels.
                     properties:
                       matchExpressions:
-                        description: Conditions that must all hold.
+                        description: Requirements that must all be met.
                         items:
-                          description: One condition on a label.
+                          description: A requirement that one label must meet.
                           properties:
                             key:
-                              description: The label's key.
+                              description: The key of the label.
                               type: string
                             operator:
                               description: How the label relates to `values`.
@@ -1733,15 +1790,15 @@ spec:
                         type: object
                     type: object
                   selector:
-                    description: Only DGDs with these labels.
+                    description: Matches only DGDs with these labels.
                     properties:
                       matchExpressions:
-                        description: Conditions that must all hold.
+                        description: Requirements that must all be met.
                         items:
-                          description: One condition on a label.
+                          description: A requirement that one label must meet.
                           properties:
                             key:
-                              description: The label's key.
+                              description: The key of the label.
                               type: string
                             operator:
                               description: How the label relates to `values`.
@@ -1776,7 +1833,7 @@ spec:
                 - message: set at most one of `name` and `selector`
                   rule: '!(has(self.name) && has(self.selector))'
               tuning:
-                description: A latency objective to hold.
+                description: A latency objective, and how the operator meets it.
                 properties:
                   bounds:
                     description: Bounds on the tuned limits.
@@ -1785,7 +1842,7 @@ spec:
                         description: Bounds for aggregated pools.
                         properties:
                           maxRequestLimit:
-                            description: 'The highest request limit, per rank. Unset: the capacity.'
+                            description: 'The highest request limit, per rank. Unset: the engine''s capacity.'
                             maximum: 1000000
                             minimum: 1
                             type: integer
@@ -1803,7 +1860,7 @@ spec:
                         description: Bounds for decode pools.
                         properties:
                           maxRequestLimit:
-                            description: 'The highest request limit, per rank. Unset: the capacity.'
+                            description: 'The highest request limit, per rank. Unset: the engine''s capacity.'
                             maximum: 1000000
                             minimum: 1
                             type: integer
@@ -1821,7 +1878,7 @@ spec:
                         description: Bounds for prefill pools.
                         properties:
                           maxRequestLimit:
-                            description: 'The highest request limit, per rank. Unset: the capacity.'
+                            description: 'The highest request limit, per rank. Unset: the engine''s capacity.'
                             maximum: 1000000
                             minimum: 1
                             type: integer
@@ -1837,58 +1894,60 @@ spec:
                             <= self.maxRequestLimit'
                     type: object
                   bySize:
-                    description: '`Live` with a `ttft`: also admit by prompt size, which replaces the
-                      frontends once the prefill rate is measured, and when `ttft` or that rate changes.
-                      Unset: on, but frontends that an earlier release put under `Live` wait for their
-                      next rollout.'
+                    description: 'Under `Live` with a `ttft`, also admits requests by prompt size, so
+                      that long prompts are refused first. The frontend pods are replaced once the prefill
+                      rate is measured, and when `ttft` or that rate changes. Unset: on, but frontends
+                      that an earlier release of the operator set up for `Live` wait for their next rollout.'
                     type: boolean
                   classes:
-                    description: '`Live`: who is served first, by the frontend that takes the request.
-                      Changing a priority or a weight restarts nothing.'
+                    description: Under `Live`, which traffic is served first. A request's class is that
+                      of the frontend that receives it. Changing a priority or a weight restarts nothing.
                     items:
                       description: The requests that arrive at some of a graph's frontend components.
                       properties:
                         countsAsDemand:
-                          description: Also ask autoscalers for replicas for this class. Classes of the
-                            highest priority always count.
+                          description: Counts the load of this class in the replicas that autoscalers
+                            are asked for. Classes of the highest priority always count.
                           type: boolean
                         frontends:
-                          description: The names of its frontend components. A frontend that no class
-                            lists belongs to the highest class.
+                          description: The names of the frontend components whose requests are in this
+                            class. A frontend that no class lists belongs to the class of the highest
+                            priority.
                           items:
                             type: string
                           maxItems: 16
                           minItems: 1
                           type: array
                         itl:
-                          description: 'Its longest mean inter-token latency. Unset: the model''s, or
-                            else the policy''s. All classes share one step time, so the strictest with
-                            traffic governs.'
+                          description: 'The longest mean inter-token latency of a request. Unset: the
+                            model''s `itl`, or else `tuning.itl`. All classes share the engine''s steps,
+                            so the strictest `itl` among the classes that have traffic applies to all
+                            of them.'
                           maxLength: 32
                           pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
                           type: string
                         name:
-                          description: Its name in the status and in metrics.
+                          description: The name of the class in the status and in metrics.
                           maxLength: 63
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         priority:
                           default: 0
-                          description: A higher priority is served first, and a lower one gets what is
-                            left.
+                          description: A class of higher priority is served first. Lower classes get what
+                            is left.
                           maximum: 1000000
                           minimum: -1000000
                           type: integer
                         ttft:
-                          description: 'Its longest time to first token. Unset: the model''s, or else
-                            the policy''s.'
+                          description: 'The longest time to first token. Unset: the model''s `ttft`, or
+                            else `tuning.ttft`.'
                           maxLength: 32
                           pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
                           type: string
                         weight:
                           default: 1
-                          description: Classes of one priority share the pool's time in proportion to
-                            their weights. What one of them leaves unused, the others take.
+                          description: Classes of equal priority share the pool's time in proportion to
+                            their weights. Time that one class leaves unused goes to the others.
                           maximum: 1000000
                           minimum: 1
                           type: integer
@@ -1905,7 +1964,7 @@ spec:
                     type: array
                   cooldown:
                     default: 30m
-                    description: The shortest time between two steps of `Apply`.
+                    description: Under `Apply`, the shortest time between two changes of limits.
                     maxLength: 32
                     pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
                     type: string
@@ -1916,11 +1975,11 @@ spec:
                     type: string
                   mode:
                     default: Live
-                    description: '`Live` holds the objective by the frontends'' thresholds, and restarts
-                      no worker. `Recommend` reports limits in the status, and leaves a weaker policy''s
-                      `Live` in force. `Apply` also sets them, which restarts pods, and needs `target.name`.
-                      These two need Prometheus. `Disabled` lifts the thresholds at once, also those of
-                      a weaker policy.'
+                    description: '`Live` meets the objective by shedding load at the frontends, and restarts
+                      no worker. `Recommend` reports better limits in the status, and leaves `Live` in
+                      force if a policy of lower precedence sets it. `Apply` also sets those limits, which
+                      restarts pods, and needs `target.name`. Both need Prometheus. `Disabled` stops `Live`
+                      at once, even if a policy of lower precedence sets it.'
                     enum:
                     - Disabled
                     - Recommend
@@ -1929,7 +1988,8 @@ spec:
                     type: string
                   models:
                     additionalProperties:
-                      description: The objective of one model. What it leaves unset is the policy's.
+                      description: The objective of one model. A latency that is unset here comes from
+                        `tuning`.
                       properties:
                         itl:
                           description: The longest mean inter-token latency of a request.
@@ -1947,13 +2007,14 @@ spec:
                           out
                         rule: (!has(self.ttft) || duration(self.ttft) > duration('0s')) && (!has(self.itl)
                           || duration(self.itl) > duration('0s'))
-                    description: '`Live`: objectives by the name under which a model is served. They beat
-                      `ttft` and `itl`.'
+                    description: Under `Live`, objectives for single models, by served model name. They
+                      take precedence over `ttft` and `itl`.
                     maxProperties: 64
                     type: object
                   percentile:
-                    description: '`Live`: the percentage of admitted requests that must meet both `ttft`
-                      and `itl`. A higher one refuses more. Changing it restarts nothing. Unset: 95.'
+                    description: 'Under `Live`, the percentage of admitted requests that must meet both
+                      `ttft` and `itl`. A higher value refuses more requests. Changing it restarts nothing.
+                      Unset: 95.'
                     maximum: 99.9
                     minimum: 50
                     type: number
@@ -1969,7 +2030,7 @@ spec:
                     && (!has(self.itl) || duration(self.itl) > duration('0s')) && (has(self.ttft) || has(self.itl)
                     || (has(self.models) && self.models.exists(m, has(self.models[m].ttft) || has(self.models[m].itl)))
                     || (has(self.classes) && self.classes.exists(c, has(c.ttft) || has(c.itl)))))
-                - message: 'only `Live` holds the objectives of `classes` and `models`; set `mode: Live`'
+                - message: 'only `Live` reads the objectives of `classes` and `models`; set `mode: Live`'
                   rule: self.mode in ['Disabled', 'Live'] || has(self.ttft) || has(self.itl) || !((has(self.models)
                     && self.models.exists(m, has(self.models[m].ttft) || has(self.models[m].itl))) ||
                     (has(self.classes) && self.classes.exists(c, has(c.ttft) || has(c.itl))))
@@ -1981,10 +2042,10 @@ spec:
             - message: '`tuning.mode: Apply` tunes one DGD; use a policy in its namespace'
               rule: '!has(self.tuning) || self.tuning.mode != ''Apply'''
           status:
-            description: What the policy has brought about.
+            description: The observed state of the policy and of its DGDs.
             properties:
               conditions:
-                description: As kstatus defines them.
+                description: Conditions that follow kstatus.
                 items:
                   description: A Kubernetes condition.
                   properties:
@@ -1992,10 +2053,10 @@ spec:
                       description: When `status` last changed.
                       type: string
                     message:
-                      description: The cause, and what to do, for people.
+                      description: The cause and the fix, in plain text.
                       type: string
                     observedGeneration:
-                      description: The generation that it describes.
+                      description: The generation that the condition describes.
                       type: integer
                     reason:
                       description: The cause, as one word.
@@ -2009,7 +2070,7 @@ spec:
                   type: object
                 type: array
               graphs:
-                description: Up to 20 targeted DGDs, those in trouble first.
+                description: Up to 20 targeted DGDs, the most severe state first.
                 items:
                   description: The result for one DGD.
                   properties:
@@ -2019,25 +2080,25 @@ spec:
                         type: string
                       type: array
                     message:
-                      description: The same, for people.
+                      description: The state of the DGD, in plain text.
                       type: string
                     name:
                       description: The DGD's name.
                       type: string
                     namespace:
-                      description: Given by a cluster's policy.
+                      description: The DGD's namespace, under a cluster policy.
                       type: string
                     observedGeneration:
                       description: The DGD's generation.
                       type: integer
                     policy:
-                      description: The policy that governs it.
+                      description: The policy that governs the DGD.
                       type: string
                     policyGeneration:
                       description: That policy's generation.
                       type: integer
                     pools:
-                      description: Its worker pools.
+                      description: The DGD's worker pools.
                       items:
                         description: A worker pool's limits, and whether its pods run with them.
                         properties:
@@ -2056,7 +2117,7 @@ spec:
                             description: Whether the workers report these limits.
                             properties:
                               message:
-                                description: The cause, and what to do, for people.
+                                description: The cause and the fix, in plain text.
                                 type: string
                               reason:
                                 description: The cause, as one word.
@@ -2070,33 +2131,36 @@ spec:
                               description: One limit of a pool.
                               properties:
                                 origin:
-                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                  description: 'Its source: `manifest`, `tuned`, `policy`, `derived` or
+                                    `default`.'
                                   type: string
                                 value:
-                                  description: Absent where unknown or unlimited.
+                                  description: The limit's value. Absent if it is unknown or unlimited.
                                   type: integer
                               type: object
-                            description: The limits that pods are given.
+                            description: The pool's effective limits.
                             type: object
                           pendingLimits:
                             additionalProperties:
                               description: One limit of a pool.
                               properties:
                                 origin:
-                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                  description: 'Its source: `manifest`, `tuned`, `policy`, `derived` or
+                                    `default`.'
                                   type: string
                                 value:
-                                  description: Absent where unknown or unlimited.
+                                  description: The limit's value. Absent if it is unknown or unlimited.
                                   type: integer
                               type: object
-                            description: The limits that the policy asks for, while they are held back.
+                            description: The limits that the policy asks for, while they are deferred
+                              or only audited.
                             type: object
                           policy:
-                            description: The policy that gives it its limits.
+                            description: The policy that sets the pool's limits.
                             type: string
                           protected:
-                            description: Whether a limit can refuse its requests, or `Live` can and has
-                              its thresholds in force. Absent for a router.
+                            description: Whether the pool can shed load, by a limit or by thresholds of
+                              `Live` that are in force. Absent for a router component.
                             type: boolean
                           reportedCapacity:
                             description: The lowest `max_num_seqs` that a worker registered, per rank.
@@ -2108,43 +2172,43 @@ spec:
                             description: The state of the pool's pods.
                             properties:
                               message:
-                                description: What it waits for, or what went wrong.
+                                description: What the pool waits for, or what went wrong.
                                 type: string
                               reason:
-                                description: Where the pool stands, as one word.
+                                description: The state of the pool, as one word.
                                 type: string
                               replicas:
-                                description: Pods wanted.
+                                description: The desired number of pods.
                                 type: integer
                               serving:
                                 description: Serving pods of any revision.
                                 type: integer
                               updated:
-                                description: Serving pods that have the wanted spec and limits.
+                                description: Serving pods that have the desired spec and limits.
                                 type: integer
                             type: object
                         type: object
                       type: array
                     reason:
-                      description: Where the graph stands, as one word.
+                      description: The state of the DGD, as one word.
                       type: string
                   type: object
                 type: array
               history:
                 description: The last 10 changes of limits or `tuning`, the newest first.
                 items:
-                  description: A change of limits that went to the pods, or of the `tuning` in force.
+                  description: A change of the limits that pods get, or of the `tuning` in force.
                   properties:
                     cause:
                       description: '`Policy`, `Manifest`, `Tuner` or `RolloutHalted`.'
                       type: string
                     graphs:
-                      description: The first 20 DGDs that took this change, as `NAMESPACE/NAME`.
+                      description: The first 20 DGDs that the change reached, as `NAMESPACE/NAME`.
                       items:
                         type: string
                       type: array
                     oldPolicies:
-                      description: The policies that gave the old values, and no longer apply.
+                      description: The policies that set the old values and no longer apply.
                       items:
                         type: string
                       type: array
@@ -2161,26 +2225,28 @@ spec:
                               description: One limit of a pool.
                               properties:
                                 origin:
-                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                  description: 'Its source: `manifest`, `tuned`, `policy`, `derived` or
+                                    `default`.'
                                   type: string
                                 value:
-                                  description: Absent where unknown or unlimited.
+                                  description: The limit's value. Absent if it is unknown or unlimited.
                                   type: integer
                               type: object
-                            description: The limits that it was given.
+                            description: The limits after the change.
                             type: object
                           old:
                             additionalProperties:
                               description: One limit of a pool.
                               properties:
                                 origin:
-                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                  description: 'Its source: `manifest`, `tuned`, `policy`, `derived` or
+                                    `default`.'
                                   type: string
                                 value:
-                                  description: Absent where unknown or unlimited.
+                                  description: The limit's value. Absent if it is unknown or unlimited.
                                   type: integer
                               type: object
-                            description: The limits that it had.
+                            description: The limits before the change.
                             type: object
                         type: object
                       type: array
@@ -2188,25 +2254,26 @@ spec:
                       description: The policy or DGD that changed, with its generation.
                       type: string
                     time:
-                      description: When it began, in the last DGD that took it.
+                      description: When the change began in the last DGD that it reached.
                       type: string
                     tuning:
-                      description: Present if `tuning` changed.
+                      description: The change of `tuning`, if there was one.
                       properties:
                         limitsFollow:
-                          description: The same write changed limits, which have the next entry.
+                          description: Whether the same write also changed limits, which the next entry
+                            records.
                           type: boolean
                         new:
-                          description: The one that it was given.
+                          description: The `tuning` after the change.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         old:
-                          description: The one that it had.
+                          description: The `tuning` before the change.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                       type: object
                     writer:
-                      description: The field manager that last wrote it, such as `kubectl-edit`.
+                      description: The field manager that last wrote `source`, such as `kubectl-edit`.
                       type: string
                   type: object
                 type: array
@@ -2218,22 +2285,22 @@ spec:
                   while that Lease is being renewed.
                 type: string
               summary:
-                description: The gist, for `kubectl get`.
+                description: The columns of `kubectl get`.
                 properties:
                   graphs:
-                    description: Ready DGDs out of the targeted ones, such as `2/3`.
+                    description: Ready DGDs out of all targeted DGDs, such as `2/3`.
                     type: string
                   limits:
                     description: Request, waiting and queue limits by pool.
                     type: string
                 type: object
               tuning:
-                description: What the tuner advises.
+                description: What `Live` or the tuner reports.
                 properties:
                   graphs:
                     description: One entry for each DGD.
                     items:
-                      description: The tuner's view of one DGD.
+                      description: What `Live` or the tuner reports for one DGD.
                       properties:
                         desiredReplicas:
                           additionalProperties:
@@ -2253,7 +2320,7 @@ spec:
                               description: Mean time to first token.
                               type: number
                             offered:
-                              description: Requests a second, rejected ones included.
+                              description: Requests per second, including rejected requests.
                               type: number
                             outputTokens:
                               description: Mean output length.
@@ -2274,20 +2341,20 @@ spec:
                               description: The generation of the policy at that time.
                               type: integer
                             revertedBefore:
-                              description: Earlier steps that something else took back.
+                              description: How many earlier changes something else reverted.
                               type: integer
                             time:
-                              description: When it was made.
+                              description: When the change was made.
                               format: date-time
                               type: string
                             tuned:
-                              description: The value that it gave the DGD's `tuned` annotation.
+                              description: The value that the tuner wrote to the DGD's `tuned` annotation.
                               type: string
                           type: object
                         measuredAt:
-                          description: Under `Live`, when the figures in `models` were measured. While
-                            the operator runs, it replaces them soon after they change. Unchanged figures
-                            keep their time.
+                          description: Under `Live`, when the figures in `models` were measured. A running
+                            operator updates the figures soon after they change. Unchanged figures keep
+                            their time.
                           format: date-time
                           type: string
                         message:
@@ -2299,82 +2366,90 @@ spec:
                             description: One served model under `Live`. Its figures cover all classes.
                             properties:
                               advice:
-                                description: Present where prefills have lately made answers late.
+                                description: A lower token budget. Present if prefills have recently made
+                                  responses late.
                                 properties:
                                   maxNumBatchedTokens:
-                                    description: The value for the pool's limit of this name.
+                                    description: The recommended `maxNumBatchedTokens`.
                                     type: integer
                                   prefillRateCost:
-                                    description: The share of its prefill rate that the pool would lose,
-                                      0 to 1. An estimate.
+                                    description: The estimated share of its prefill rate that the pool
+                                      would lose, 0 to 1.
                                     type: number
                                 type: object
                               capacity:
-                                description: How many requests like the recent ones the pool can serve
-                                  in a second within the objective. An estimate, which is rough until
-                                  the pool has been full.
+                                description: The estimated requests per second that the pool can serve
+                                  within the objective, for traffic like the recent traffic. The estimate
+                                  is rough until the pool has been full.
                                 type: number
                               classes:
-                                description: From the highest on. Absent unless the graph has classes.
+                                description: The classes, highest priority first. Absent unless the graph
+                                  has classes.
                                 items:
                                   description: The requests of one class for one model.
                                   properties:
                                     kvThreshold:
-                                      description: The KV threshold of its frontends.
+                                      description: The KV threshold of the class's frontends.
                                       type: number
                                     meanItlSeconds:
-                                      description: The same.
+                                      description: The mean inter-token latency in the last minute.
                                       type: number
                                     meanTtftSeconds:
-                                      description: Of the last minute. Absent where no answer began.
+                                      description: The mean time to first token in the last minute. Absent
+                                        if no response began.
                                       type: number
                                     name:
                                       description: The class's name.
                                       type: string
                                     offered:
-                                      description: Requests a second in the last 15 seconds, refused ones
-                                        included.
+                                      description: Requests per second in the last 15 seconds, including
+                                        refused requests.
                                       type: number
                                     onTimeShare:
-                                      description: Of the admitted requests that ended in the last minute,
-                                        the share that met the objective, 0 to 1. An estimate. Absent
-                                        where none ended.
+                                      description: The estimated share of admitted requests that met the
+                                        objective, 0 to 1, among those that ended in the last minute.
+                                        Absent if no request ended.
                                       type: number
                                     poolShare:
-                                      description: Its share of the pool's time that all classes lately
-                                        took, 0 to 1. An estimate. Absent while the pool is idle.
+                                      description: The class's estimated share of the pool time that all
+                                        classes recently used, 0 to 1. Absent while the pool is idle.
                                       type: number
                                     prefillTokensThreshold:
-                                      description: Their token threshold. Absent where there is none.
+                                      description: The threshold of the class's frontends on waiting prompt
+                                        tokens. Absent if there is none.
                                       type: integer
                                     priority:
-                                      description: As in the policy.
+                                      description: The class's priority in the policy.
                                       type: integer
                                     refusedBy:
                                       additionalProperties:
                                         type: number
-                                      description: 'The share of those refusals by cause: `objective`
-                                        (Live''s thresholds), `size` (the router''s sizes), `limit` (a
-                                        worker''s gate), `foreign` (somebody else''s thresholds) or `other`.
-                                        Absent where there were none.'
+                                      description: 'The share of the refusals by cause: `objective` (Live''s
+                                        thresholds), `size` (the router''s size buckets), `limit` (a worker''s
+                                        gate), `foreign` (thresholds that somebody else set) or `other`.
+                                        Absent if no request was refused.'
                                       type: object
                                     shedShare:
-                                      description: The share of them that was refused, 0 to 1.
+                                      description: The share of offered requests that was refused, 0 to
+                                        1.
                                       type: number
                                   type: object
                                 type: array
                               idleItlSeconds:
-                                description: The lowest inter-token latency seen, as on an idle pool.
+                                description: 'The latency floor for `itl`: the lowest inter-token latency
+                                  seen, as on an idle pool.'
                                 type: number
                               idleTtftSeconds:
-                                description: The lowest time to first token seen, as on an idle pool.
+                                description: 'The latency floor for `ttft`: the lowest time to first token
+                                  seen, as on an idle pool.'
                                 type: number
                               kvThreshold:
-                                description: The share of a rank's KV cache above which it takes no request.
-                                  With classes, this and the next threshold are the highest class's.
+                                description: The share of a rank's KV cache in use above which the rank
+                                  gets no request. With classes, this and `prefillTokensThreshold` are
+                                  those of the highest class.
                                 type: number
                               learned:
-                                description: What the next leader starts from.
+                                description: The estimates that the operator's next leader starts from.
                                 properties:
                                   stepCost:
                                     description: The weights of a decode step's cost, which release 7f6e618
@@ -2389,58 +2464,61 @@ spec:
                                     type: object
                                 type: object
                               meanItlSeconds:
-                                description: The same.
+                                description: The mean inter-token latency in the last minute.
                                 type: number
                               meanTtftSeconds:
-                                description: Of the last minute. Absent where no answer began.
+                                description: The mean time to first token in the last minute. Absent if
+                                  no response began.
                                 type: number
                               name:
                                 description: The model's name, as clients send it.
                                 type: string
                               offered:
-                                description: Requests a second in the last 15 seconds, refused ones included.
+                                description: Requests per second in the last 15 seconds, including refused
+                                  requests.
                                 type: number
                               onTimeShare:
-                                description: Of the admitted requests that ended in the last minute, the
-                                  share that met the objective, 0 to 1. An estimate. Absent where none
+                                description: The estimated share of admitted requests that met the objective,
+                                  0 to 1, among those that ended in the last minute. Absent if no request
                                   ended.
                                 type: number
                               prefillRate:
-                                description: The uncached prompt tokens that a rank prefills in a second.
+                                description: The uncached prompt tokens that a rank prefills per second.
                                 type: integer
                               prefillTokensThreshold:
-                                description: The prompt tokens waiting at a rank above which it takes
-                                  no request. Absent where there is no such limit.
+                                description: The number of waiting prompt tokens above which a rank gets
+                                  no request. Absent if there is no such threshold.
                                 type: integer
                               refusedBy:
                                 additionalProperties:
                                   type: number
-                                description: 'The share of those refusals by cause: `objective` (Live''s
-                                  thresholds), `size` (the router''s sizes), `limit` (a worker''s gate),
-                                  `foreign` (somebody else''s thresholds) or `other`. Absent where there
-                                  were none.'
+                                description: 'The share of the refusals by cause: `objective` (Live''s
+                                  thresholds), `size` (the router''s size buckets), `limit` (a worker''s
+                                  gate), `foreign` (thresholds that somebody else set) or `other`. Absent
+                                  if no request was refused.'
                                 type: object
                               shedShare:
-                                description: The share of them that was refused, 0 to 1.
+                                description: The share of offered requests that was refused, 0 to 1.
                                 type: number
                               sizes:
-                                description: Absent unless the frontends admit by size.
+                                description: The router's size buckets. Absent unless the frontends admit
+                                  by size.
                                 items:
-                                  description: One of the sizes by which the router admits prompts.
+                                  description: One of the size buckets by which the router admits prompts.
                                   properties:
                                     minTokens:
-                                      description: The shortest prompt of this size.
+                                      description: The tokens of the shortest prompt in this bucket.
                                       type: integer
                                     refusedShare:
-                                      description: The share of such prompts that the router refused for
-                                        their size in about the last minute, 0 to 1. Absent where it counted
-                                        none.
+                                      description: The share of this bucket's prompts that the router
+                                        refused for their size in about the last minute, 0 to 1. Absent
+                                        if the router counted no such prompt.
                                       type: number
                                   type: object
                                 type: array
                               wouldShedShare:
-                                description: Under `Audit`, the share of the offered requests that Live
-                                  would refuse, 0 to 1. An estimate.
+                                description: Under `Audit`, the estimated share of offered requests that
+                                  Live would refuse, 0 to 1.
                                 type: number
                             type: object
                           type: array
@@ -2448,13 +2526,13 @@ spec:
                           description: The DGD's name.
                           type: string
                         namespace:
-                          description: Given by a cluster's policy.
+                          description: The DGD's namespace, under a cluster policy.
                           type: string
                         observed:
-                          description: The result of today's limits.
+                          description: The outcomes under the current limits.
                           properties:
                             goodput:
-                              description: Requests a second that meet the objective; an estimate.
+                              description: The estimated requests per second that meet the objective.
                               type: number
                             rejectedShare:
                               description: The share of requests that is rejected, 0 to 1.
@@ -2484,10 +2562,11 @@ spec:
                             type: object
                           type: array
                         predicted:
-                          description: The result expected of `pools`, if measured near them.
+                          description: The expected outcomes under the recommended limits, if similar
+                            limits have been measured.
                           properties:
                             goodput:
-                              description: Requests a second that meet the objective; an estimate.
+                              description: The estimated requests per second that meet the objective.
                               type: number
                             rejectedShare:
                               description: The share of requests that is rejected, 0 to 1.
@@ -2499,20 +2578,20 @@ spec:
                       type: object
                     type: array
                   live:
-                    description: Under `Live`, the sum of all DGDs.
+                    description: Under `Live`, the traffic of all DGDs together.
                     properties:
                       measuredAt:
                         description: The time of the newest of these figures.
                         format: date-time
                         type: string
                       offered:
-                        description: Requests a second, refused ones included.
+                        description: Requests per second, including refused requests.
                         type: string
                       onTime:
                         description: The percentage of admitted requests that met the objective.
                         type: string
                       shed:
-                        description: The percentage of them that was refused.
+                        description: The percentage of offered requests that was refused.
                         type: string
                     type: object
                   message:

@@ -91,15 +91,15 @@ spec:
               topologyConstraint:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
-                description: For NVIDIA's operator; see the page on standalone mode.
+                description: Needs NVIDIA's operator. Standalone mode does not support it.
               experimental:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
-                description: For NVIDIA's operator; see the page on standalone mode.
+                description: Needs NVIDIA's operator. Standalone mode does not support it.
               providerOverride:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
-                description: For NVIDIA's operator; see the page on standalone mode.
+                description: Needs NVIDIA's operator. Standalone mode does not support it.
               components:
                 type: array
                 items:
@@ -500,28 +500,29 @@ spec:
                     experimental:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Needs NVIDIA's operator. Standalone mode does not support it.
                     providerOverride:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Needs NVIDIA's operator. Standalone mode does not support it.
                     roles:
                       type: array
                       items:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
-                        description: For NVIDIA's operator; see the page on standalone mode.
+                        description: Needs NVIDIA's operator. Standalone mode does not support it.
                     replicas:
                       type: integer
                       minimum: 0
-                      description: 'The number of pods. Unset: as many as it has, and 1 at first.'
+                      description: 'The number of pods. Unset: the current number, or 1 at first.'
                     minAvailable:
                       type: integer
                       minimum: 1
                     runtimeVersionOverride:
                       type: string
                       pattern: ^[0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4}$
-                      description: The image's Dynamo version, such as 1.7.0, where its tag does not say.
+                      description: The image's Dynamo version, such as 1.7.0, if its tag does not show
+                        it.
                     globalDynamoNamespace:
                       type: boolean
                       description: Register in the Dynamo namespace `dynamo`.
@@ -543,11 +544,11 @@ spec:
                     eppConfig:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Needs NVIDIA's operator. Standalone mode does not support it.
                     topologyConstraint:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Needs NVIDIA's operator. Standalone mode does not support it.
                   required:
                   - name
                 x-kubernetes-list-type: map
@@ -583,7 +584,7 @@ spec:
                       description: 'What the service does: `frontend` or `worker`.'
                     subComponentType:
                       type: string
-                      description: 'Of a worker: `prefill` or `decode`.'
+                      description: 'A worker''s role: `prefill` or `decode`.'
                     serviceName:
                       type: string
                     dynamoNamespace:
@@ -1151,34 +1152,35 @@ spec:
                     autoscaling:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Needs NVIDIA's operator. Standalone mode does not support it.
                     checkpoint:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Needs NVIDIA's operator. Standalone mode does not support it.
                     failover:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Needs NVIDIA's operator. Standalone mode does not support it.
                     gpuMemoryService:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Needs NVIDIA's operator. Standalone mode does not support it.
                     ingress:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Needs NVIDIA's operator. Standalone mode does not support it.
                     replicas:
                       type: integer
                       minimum: 0
-                      description: 'The number of pods. Unset: as many as it has, and 1 at first.'
+                      description: 'The number of pods. Unset: the current number, or 1 at first.'
                     minAvailable:
                       type: integer
                       minimum: 1
                     runtimeVersionOverride:
                       type: string
                       pattern: ^[0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4}$
-                      description: The image's Dynamo version, such as 1.7.0, where its tag does not say.
+                      description: The image's Dynamo version, such as 1.7.0, if its tag does not show
+                        it.
                     globalDynamoNamespace:
                       type: boolean
                       description: Register in the Dynamo namespace `dynamo`.
@@ -1200,11 +1202,11 @@ spec:
                     eppConfig:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Needs NVIDIA's operator. Standalone mode does not support it.
                     topologyConstraint:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Needs NVIDIA's operator. Standalone mode does not support it.
                 maxProperties: 25
                 description: 'v1alpha1: the graph''s frontend and worker pools, by name.'
               envs:
@@ -1247,7 +1249,7 @@ spec:
             default: {}
           status:
             type: object
-            description: The status of a DGD whose pods we run.
+            description: The status of a DGD in standalone mode.
             properties:
               managedBy:
                 type: string
@@ -1255,13 +1257,13 @@ spec:
                 default: dgd-admission
               state:
                 type: string
-                description: The gist.
+                description: The overall state.
               observedGeneration:
                 type: integer
                 description: The generation that this status describes.
               conditions:
                 type: array
-                description: As kstatus defines them.
+                description: Conditions that follow kstatus.
                 items:
                   type: object
                   description: A Kubernetes condition.
@@ -1274,13 +1276,13 @@ spec:
                       description: The cause, as one word.
                     message:
                       type: string
-                      description: The cause, and what to do, for people.
+                      description: The cause and the fix, in plain text.
                     type:
                       type: string
                       description: '`Ready`, `Reconciling`, `Stalled`, `InForce` or `Tuning`.'
                     observedGeneration:
                       type: integer
-                      description: The generation that it describes.
+                      description: The generation that the condition describes.
                     lastTransitionTime:
                       type: string
                       description: When `status` last changed.
@@ -1293,10 +1295,10 @@ spec:
                   properties:
                     replicas:
                       type: integer
-                      description: Pods wanted.
+                      description: The desired number of pods.
                     updatedReplicas:
                       type: integer
-                      description: Serving pods of the wanted revision.
+                      description: Serving pods of the desired revision.
                     readyReplicas:
                       type: integer
                       description: Serving pods of any revision.
@@ -1309,25 +1311,25 @@ spec:
                     description: The DGD's name.
                   namespace:
                     type: string
-                    description: Given by a cluster's policy.
+                    description: The DGD's namespace, under a cluster policy.
                   observedGeneration:
                     type: integer
                     description: The DGD's generation.
                   policy:
                     type: string
-                    description: The policy that governs it.
+                    description: The policy that governs the DGD.
                   policyGeneration:
                     type: integer
                     description: That policy's generation.
                   reason:
                     type: string
-                    description: Where the graph stands, as one word.
+                    description: The state of the DGD, as one word.
                   message:
                     type: string
-                    description: The same, for people.
+                    description: The state of the DGD, in plain text.
                   pools:
                     type: array
-                    description: Its worker pools.
+                    description: The DGD's worker pools.
                     items:
                       type: object
                       description: A worker pool's limits, and whether its pods run with them.
@@ -1343,53 +1345,56 @@ spec:
                           description: Which gate variables the runtime reads.
                         policy:
                           type: string
-                          description: The policy that gives it its limits.
+                          description: The policy that sets the pool's limits.
                         protected:
                           type: boolean
-                          description: Whether a limit can refuse its requests, or `Live` can and has
-                            its thresholds in force. Absent for a router.
+                          description: Whether the pool can shed load, by a limit or by thresholds of
+                            `Live` that are in force. Absent for a router component.
                         limits:
                           type: object
-                          description: The limits that pods are given.
+                          description: The pool's effective limits.
                           additionalProperties:
                             type: object
                             description: One limit of a pool.
                             properties:
                               value:
                                 type: integer
-                                description: Absent where unknown or unlimited.
+                                description: The limit's value. Absent if it is unknown or unlimited.
                               origin:
                                 type: string
-                                description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                description: 'Its source: `manifest`, `tuned`, `policy`, `derived` or
+                                  `default`.'
                         pendingLimits:
                           type: object
-                          description: The limits that the policy asks for, while they are held back.
+                          description: The limits that the policy asks for, while they are deferred or
+                            only audited.
                           additionalProperties:
                             type: object
                             description: One limit of a pool.
                             properties:
                               value:
                                 type: integer
-                                description: Absent where unknown or unlimited.
+                                description: The limit's value. Absent if it is unknown or unlimited.
                               origin:
                                 type: string
-                                description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                description: 'Its source: `manifest`, `tuned`, `policy`, `derived` or
+                                  `default`.'
                         rollout:
                           type: object
                           description: The state of the pool's pods.
                           properties:
                             reason:
                               type: string
-                              description: Where the pool stands, as one word.
+                              description: The state of the pool, as one word.
                             message:
                               type: string
-                              description: What it waits for, or what went wrong.
+                              description: What the pool waits for, or what went wrong.
                             replicas:
                               type: integer
-                              description: Pods wanted.
+                              description: The desired number of pods.
                             updated:
                               type: integer
-                              description: Serving pods that have the wanted spec and limits.
+                              description: Serving pods that have the desired spec and limits.
                             serving:
                               type: integer
                               description: Serving pods of any revision.
@@ -1405,7 +1410,7 @@ spec:
                               description: The cause, as one word.
                             message:
                               type: string
-                              description: The cause, and what to do, for people.
+                              description: The cause and the fix, in plain text.
                         imageDigests:
                           type: array
                           description: The images that the ready workers run.
@@ -1421,34 +1426,46 @@ spec:
                       type: string
               enforced:
                 type: object
-                description: Whose settings are in force.
+                description: Which policies' settings are in force.
                 properties:
                   pools:
                     type: object
-                    description: By pool, the policy that gives its limits and, until a change has reached
-                      all of its pods, those that gave them before.
+                    description: By pool, the policy that sets its limits. Until a change has reached
+                      all of the pool's pods, the policies that set the earlier limits follow.
                     additionalProperties:
                       type: array
                       items:
                         type: string
                   rollout:
-                    type: string
-                    description: The policy that gives `rollout`.
-                  rolloutSpec:
                     type: object
-                    description: The fields that it set there.
-                    x-kubernetes-preserve-unknown-fields: true
+                    description: The `rollout` in force.
+                    properties:
+                      policy:
+                        type: string
+                        description: The policy that set it.
+                      spec:
+                        type: object
+                        description: The fields that the policy set.
+                        x-kubernetes-preserve-unknown-fields: true
                   tuning:
                     type: object
                     description: The `tuning` in force.
                     properties:
                       policy:
                         type: string
-                        description: The policy that gave it.
+                        description: The policy that set it.
                       spec:
                         type: object
                         description: Its fields, as far as they differ from the defaults.
                         x-kubernetes-preserve-unknown-fields: true
+                      boundedBy:
+                        type: array
+                        description: The policies whose `maximum` changed those fields.
+                        items:
+                          type: string
+                      stated:
+                        type: string
+                        description: With `boundedBy`, a digest of the policy's own fields.
                   maximum:
                     type: object
                     description: By limit, the ceiling from which a pool has its value.
@@ -1467,11 +1484,11 @@ spec:
                 description: The last 10 changes of limits or `tuning`, the newest first.
                 items:
                   type: object
-                  description: A change of limits that went to the pods, or of the `tuning` in force.
+                  description: A change of the limits that pods get, or of the `tuning` in force.
                   properties:
                     time:
                       type: string
-                      description: When it began, in the last DGD that took it.
+                      description: When the change began in the last DGD that it reached.
                     cause:
                       type: string
                       description: '`Policy`, `Manifest`, `Tuner` or `RolloutHalted`.'
@@ -1480,10 +1497,10 @@ spec:
                       description: The policy or DGD that changed, with its generation.
                     writer:
                       type: string
-                      description: The field manager that last wrote it, such as `kubectl-edit`.
+                      description: The field manager that last wrote `source`, such as `kubectl-edit`.
                     graphs:
                       type: array
-                      description: The first 20 DGDs that took this change, as `NAMESPACE/NAME`.
+                      description: The first 20 DGDs that the change reached, as `NAMESPACE/NAME`.
                       items:
                         type: string
                     pools:
@@ -1498,48 +1515,51 @@ spec:
                             description: The component's name in the DGD.
                           old:
                             type: object
-                            description: The limits that it had.
+                            description: The limits before the change.
                             additionalProperties:
                               type: object
                               description: One limit of a pool.
                               properties:
                                 value:
                                   type: integer
-                                  description: Absent where unknown or unlimited.
+                                  description: The limit's value. Absent if it is unknown or unlimited.
                                 origin:
                                   type: string
-                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                  description: 'Its source: `manifest`, `tuned`, `policy`, `derived` or
+                                    `default`.'
                           new:
                             type: object
-                            description: The limits that it was given.
+                            description: The limits after the change.
                             additionalProperties:
                               type: object
                               description: One limit of a pool.
                               properties:
                                 value:
                                   type: integer
-                                  description: Absent where unknown or unlimited.
+                                  description: The limit's value. Absent if it is unknown or unlimited.
                                 origin:
                                   type: string
-                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                  description: 'Its source: `manifest`, `tuned`, `policy`, `derived` or
+                                    `default`.'
                     tuning:
                       type: object
-                      description: Present if `tuning` changed.
+                      description: The change of `tuning`, if there was one.
                       properties:
                         old:
                           type: object
-                          description: The one that it had.
+                          description: The `tuning` before the change.
                           x-kubernetes-preserve-unknown-fields: true
                         new:
                           type: object
-                          description: The one that it was given.
+                          description: The `tuning` after the change.
                           x-kubernetes-preserve-unknown-fields: true
                         limitsFollow:
                           type: boolean
-                          description: The same write changed limits, which have the next entry.
+                          description: Whether the same write also changed limits, which the next entry
+                            records.
                     oldPolicies:
                       type: array
-                      description: The policies that gave the old values, and no longer apply.
+                      description: The policies that set the old values and no longer apply.
                       items:
                         type: string
               operatorLease:
@@ -1626,15 +1646,15 @@ spec:
               topologyConstraint:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
-                description: For NVIDIA's operator; see the page on standalone mode.
+                description: Needs NVIDIA's operator. Standalone mode does not support it.
               experimental:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
-                description: For NVIDIA's operator; see the page on standalone mode.
+                description: Needs NVIDIA's operator. Standalone mode does not support it.
               providerOverride:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
-                description: For NVIDIA's operator; see the page on standalone mode.
+                description: Needs NVIDIA's operator. Standalone mode does not support it.
               components:
                 type: array
                 items:
@@ -2035,28 +2055,29 @@ spec:
                     experimental:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Needs NVIDIA's operator. Standalone mode does not support it.
                     providerOverride:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Needs NVIDIA's operator. Standalone mode does not support it.
                     roles:
                       type: array
                       items:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
-                        description: For NVIDIA's operator; see the page on standalone mode.
+                        description: Needs NVIDIA's operator. Standalone mode does not support it.
                     replicas:
                       type: integer
                       minimum: 0
-                      description: 'The number of pods. Unset: as many as it has, and 1 at first.'
+                      description: 'The number of pods. Unset: the current number, or 1 at first.'
                     minAvailable:
                       type: integer
                       minimum: 1
                     runtimeVersionOverride:
                       type: string
                       pattern: ^[0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4}$
-                      description: The image's Dynamo version, such as 1.7.0, where its tag does not say.
+                      description: The image's Dynamo version, such as 1.7.0, if its tag does not show
+                        it.
                     globalDynamoNamespace:
                       type: boolean
                       description: Register in the Dynamo namespace `dynamo`.
@@ -2078,11 +2099,11 @@ spec:
                     eppConfig:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Needs NVIDIA's operator. Standalone mode does not support it.
                     topologyConstraint:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Needs NVIDIA's operator. Standalone mode does not support it.
                   required:
                   - name
                 x-kubernetes-list-type: map
@@ -2118,7 +2139,7 @@ spec:
                       description: 'What the service does: `frontend` or `worker`.'
                     subComponentType:
                       type: string
-                      description: 'Of a worker: `prefill` or `decode`.'
+                      description: 'A worker''s role: `prefill` or `decode`.'
                     serviceName:
                       type: string
                     dynamoNamespace:
@@ -2686,34 +2707,35 @@ spec:
                     autoscaling:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Needs NVIDIA's operator. Standalone mode does not support it.
                     checkpoint:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Needs NVIDIA's operator. Standalone mode does not support it.
                     failover:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Needs NVIDIA's operator. Standalone mode does not support it.
                     gpuMemoryService:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Needs NVIDIA's operator. Standalone mode does not support it.
                     ingress:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Needs NVIDIA's operator. Standalone mode does not support it.
                     replicas:
                       type: integer
                       minimum: 0
-                      description: 'The number of pods. Unset: as many as it has, and 1 at first.'
+                      description: 'The number of pods. Unset: the current number, or 1 at first.'
                     minAvailable:
                       type: integer
                       minimum: 1
                     runtimeVersionOverride:
                       type: string
                       pattern: ^[0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4}$
-                      description: The image's Dynamo version, such as 1.7.0, where its tag does not say.
+                      description: The image's Dynamo version, such as 1.7.0, if its tag does not show
+                        it.
                     globalDynamoNamespace:
                       type: boolean
                       description: Register in the Dynamo namespace `dynamo`.
@@ -2735,11 +2757,11 @@ spec:
                     eppConfig:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Needs NVIDIA's operator. Standalone mode does not support it.
                     topologyConstraint:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For NVIDIA's operator; see the page on standalone mode.
+                      description: Needs NVIDIA's operator. Standalone mode does not support it.
                 maxProperties: 25
                 description: 'v1alpha1: the graph''s frontend and worker pools, by name.'
               envs:
@@ -2782,7 +2804,7 @@ spec:
             default: {}
           status:
             type: object
-            description: The status of a DGD whose pods we run.
+            description: The status of a DGD in standalone mode.
             properties:
               managedBy:
                 type: string
@@ -2790,13 +2812,13 @@ spec:
                 default: dgd-admission
               state:
                 type: string
-                description: The gist.
+                description: The overall state.
               observedGeneration:
                 type: integer
                 description: The generation that this status describes.
               conditions:
                 type: array
-                description: As kstatus defines them.
+                description: Conditions that follow kstatus.
                 items:
                   type: object
                   description: A Kubernetes condition.
@@ -2809,13 +2831,13 @@ spec:
                       description: The cause, as one word.
                     message:
                       type: string
-                      description: The cause, and what to do, for people.
+                      description: The cause and the fix, in plain text.
                     type:
                       type: string
                       description: '`Ready`, `Reconciling`, `Stalled`, `InForce` or `Tuning`.'
                     observedGeneration:
                       type: integer
-                      description: The generation that it describes.
+                      description: The generation that the condition describes.
                     lastTransitionTime:
                       type: string
                       description: When `status` last changed.
@@ -2828,10 +2850,10 @@ spec:
                   properties:
                     replicas:
                       type: integer
-                      description: Pods wanted.
+                      description: The desired number of pods.
                     updatedReplicas:
                       type: integer
-                      description: Serving pods of the wanted revision.
+                      description: Serving pods of the desired revision.
                     readyReplicas:
                       type: integer
                       description: Serving pods of any revision.
@@ -2844,25 +2866,25 @@ spec:
                     description: The DGD's name.
                   namespace:
                     type: string
-                    description: Given by a cluster's policy.
+                    description: The DGD's namespace, under a cluster policy.
                   observedGeneration:
                     type: integer
                     description: The DGD's generation.
                   policy:
                     type: string
-                    description: The policy that governs it.
+                    description: The policy that governs the DGD.
                   policyGeneration:
                     type: integer
                     description: That policy's generation.
                   reason:
                     type: string
-                    description: Where the graph stands, as one word.
+                    description: The state of the DGD, as one word.
                   message:
                     type: string
-                    description: The same, for people.
+                    description: The state of the DGD, in plain text.
                   pools:
                     type: array
-                    description: Its worker pools.
+                    description: The DGD's worker pools.
                     items:
                       type: object
                       description: A worker pool's limits, and whether its pods run with them.
@@ -2878,53 +2900,56 @@ spec:
                           description: Which gate variables the runtime reads.
                         policy:
                           type: string
-                          description: The policy that gives it its limits.
+                          description: The policy that sets the pool's limits.
                         protected:
                           type: boolean
-                          description: Whether a limit can refuse its requests, or `Live` can and has
-                            its thresholds in force. Absent for a router.
+                          description: Whether the pool can shed load, by a limit or by thresholds of
+                            `Live` that are in force. Absent for a router component.
                         limits:
                           type: object
-                          description: The limits that pods are given.
+                          description: The pool's effective limits.
                           additionalProperties:
                             type: object
                             description: One limit of a pool.
                             properties:
                               value:
                                 type: integer
-                                description: Absent where unknown or unlimited.
+                                description: The limit's value. Absent if it is unknown or unlimited.
                               origin:
                                 type: string
-                                description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                description: 'Its source: `manifest`, `tuned`, `policy`, `derived` or
+                                  `default`.'
                         pendingLimits:
                           type: object
-                          description: The limits that the policy asks for, while they are held back.
+                          description: The limits that the policy asks for, while they are deferred or
+                            only audited.
                           additionalProperties:
                             type: object
                             description: One limit of a pool.
                             properties:
                               value:
                                 type: integer
-                                description: Absent where unknown or unlimited.
+                                description: The limit's value. Absent if it is unknown or unlimited.
                               origin:
                                 type: string
-                                description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                description: 'Its source: `manifest`, `tuned`, `policy`, `derived` or
+                                  `default`.'
                         rollout:
                           type: object
                           description: The state of the pool's pods.
                           properties:
                             reason:
                               type: string
-                              description: Where the pool stands, as one word.
+                              description: The state of the pool, as one word.
                             message:
                               type: string
-                              description: What it waits for, or what went wrong.
+                              description: What the pool waits for, or what went wrong.
                             replicas:
                               type: integer
-                              description: Pods wanted.
+                              description: The desired number of pods.
                             updated:
                               type: integer
-                              description: Serving pods that have the wanted spec and limits.
+                              description: Serving pods that have the desired spec and limits.
                             serving:
                               type: integer
                               description: Serving pods of any revision.
@@ -2940,7 +2965,7 @@ spec:
                               description: The cause, as one word.
                             message:
                               type: string
-                              description: The cause, and what to do, for people.
+                              description: The cause and the fix, in plain text.
                         imageDigests:
                           type: array
                           description: The images that the ready workers run.
@@ -2956,34 +2981,46 @@ spec:
                       type: string
               enforced:
                 type: object
-                description: Whose settings are in force.
+                description: Which policies' settings are in force.
                 properties:
                   pools:
                     type: object
-                    description: By pool, the policy that gives its limits and, until a change has reached
-                      all of its pods, those that gave them before.
+                    description: By pool, the policy that sets its limits. Until a change has reached
+                      all of the pool's pods, the policies that set the earlier limits follow.
                     additionalProperties:
                       type: array
                       items:
                         type: string
                   rollout:
-                    type: string
-                    description: The policy that gives `rollout`.
-                  rolloutSpec:
                     type: object
-                    description: The fields that it set there.
-                    x-kubernetes-preserve-unknown-fields: true
+                    description: The `rollout` in force.
+                    properties:
+                      policy:
+                        type: string
+                        description: The policy that set it.
+                      spec:
+                        type: object
+                        description: The fields that the policy set.
+                        x-kubernetes-preserve-unknown-fields: true
                   tuning:
                     type: object
                     description: The `tuning` in force.
                     properties:
                       policy:
                         type: string
-                        description: The policy that gave it.
+                        description: The policy that set it.
                       spec:
                         type: object
                         description: Its fields, as far as they differ from the defaults.
                         x-kubernetes-preserve-unknown-fields: true
+                      boundedBy:
+                        type: array
+                        description: The policies whose `maximum` changed those fields.
+                        items:
+                          type: string
+                      stated:
+                        type: string
+                        description: With `boundedBy`, a digest of the policy's own fields.
                   maximum:
                     type: object
                     description: By limit, the ceiling from which a pool has its value.
@@ -3002,11 +3039,11 @@ spec:
                 description: The last 10 changes of limits or `tuning`, the newest first.
                 items:
                   type: object
-                  description: A change of limits that went to the pods, or of the `tuning` in force.
+                  description: A change of the limits that pods get, or of the `tuning` in force.
                   properties:
                     time:
                       type: string
-                      description: When it began, in the last DGD that took it.
+                      description: When the change began in the last DGD that it reached.
                     cause:
                       type: string
                       description: '`Policy`, `Manifest`, `Tuner` or `RolloutHalted`.'
@@ -3015,10 +3052,10 @@ spec:
                       description: The policy or DGD that changed, with its generation.
                     writer:
                       type: string
-                      description: The field manager that last wrote it, such as `kubectl-edit`.
+                      description: The field manager that last wrote `source`, such as `kubectl-edit`.
                     graphs:
                       type: array
-                      description: The first 20 DGDs that took this change, as `NAMESPACE/NAME`.
+                      description: The first 20 DGDs that the change reached, as `NAMESPACE/NAME`.
                       items:
                         type: string
                     pools:
@@ -3033,48 +3070,51 @@ spec:
                             description: The component's name in the DGD.
                           old:
                             type: object
-                            description: The limits that it had.
+                            description: The limits before the change.
                             additionalProperties:
                               type: object
                               description: One limit of a pool.
                               properties:
                                 value:
                                   type: integer
-                                  description: Absent where unknown or unlimited.
+                                  description: The limit's value. Absent if it is unknown or unlimited.
                                 origin:
                                   type: string
-                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                  description: 'Its source: `manifest`, `tuned`, `policy`, `derived` or
+                                    `default`.'
                           new:
                             type: object
-                            description: The limits that it was given.
+                            description: The limits after the change.
                             additionalProperties:
                               type: object
                               description: One limit of a pool.
                               properties:
                                 value:
                                   type: integer
-                                  description: Absent where unknown or unlimited.
+                                  description: The limit's value. Absent if it is unknown or unlimited.
                                 origin:
                                   type: string
-                                  description: '`manifest`, `tuned`, `policy`, `derived` or `default`.'
+                                  description: 'Its source: `manifest`, `tuned`, `policy`, `derived` or
+                                    `default`.'
                     tuning:
                       type: object
-                      description: Present if `tuning` changed.
+                      description: The change of `tuning`, if there was one.
                       properties:
                         old:
                           type: object
-                          description: The one that it had.
+                          description: The `tuning` before the change.
                           x-kubernetes-preserve-unknown-fields: true
                         new:
                           type: object
-                          description: The one that it was given.
+                          description: The `tuning` after the change.
                           x-kubernetes-preserve-unknown-fields: true
                         limitsFollow:
                           type: boolean
-                          description: The same write changed limits, which have the next entry.
+                          description: Whether the same write also changed limits, which the next entry
+                            records.
                     oldPolicies:
                       type: array
-                      description: The policies that gave the old values, and no longer apply.
+                      description: The policies that set the old values and no longer apply.
                       items:
                         type: string
               operatorLease:

@@ -54,11 +54,11 @@ spec:
                     type: string
                 required:
                 - name
-                description: The DGD, and its component.
+                description: The DGD and the component to scale.
               replicas:
                 type: integer
                 minimum: 0
-                description: The pods that the component should have.
+                description: The desired number of pods.
             required:
             - dgdRef
             - replicas
@@ -71,7 +71,7 @@ spec:
                 type: string
               lastScaleTime:
                 type: string
-        description: What `kubectl scale` and autoscalers aim at, to size one component of a DGD.
+        description: The target of `kubectl scale` and of autoscalers for one component of a DGD.
         title: dgd-admission
   - name: v1beta1
     served: true
@@ -113,11 +113,11 @@ spec:
                     type: string
                 required:
                 - name
-                description: The DGD, and its component.
+                description: The DGD and the component to scale.
               replicas:
                 type: integer
                 minimum: 0
-                description: The pods that the component should have.
+                description: The desired number of pods.
             required:
             - dgdRef
             - replicas
@@ -130,5 +130,5 @@ spec:
                 type: string
               lastScaleTime:
                 type: string
-        description: What `kubectl scale` and autoscalers aim at, to size one component of a DGD.
+        description: The target of `kubectl scale` and of autoscalers for one component of a DGD.
         title: dgd-admission

@@ -33,5 +33,5 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
             required:
             - data
-        description: What a Dynamo process publishes for discovery. Its pod writes and owns it.
+        description: The discovery data of a Dynamo process. The pod of that process writes and owns it.
         title: dgd-admission
