@@ -106,7 +106,7 @@ def earlier_release(cluster):
 
     with pytest.MonkeyPatch.context() as patch:
         for mode in ("standalone", "companion"):
-            patch.setattr(f"dgd_admission.{mode}.by_size.Frontends", unannounced)
+            patch.setattr(f"dgd_admission.{mode}.by_size.FrontendFiles", unannounced)
         patch.setattr(mutation, "with_files", lambda record, files, **_: with_files(record, files))
         yield
         cluster.run(LONG)

@@ -60,13 +60,13 @@ class Episode:
             world.tell(f"create {graph}")
             world.put_graph(graph)
         world.cluster.run(20)
-        self._brake.check()
+        self._suspension.check()
 
     def take(self, step):
         if step.act is fleet.mistype_target and step.seed % 2:
             # Only a pool at rest shows the judge which policy governs it.
             self.world.cluster.run(20)
-            self._brake.check()
+            self._suspension.check()
         step.act(self.world, random.Random(step.seed))
         self.world.cluster.run(step.pause)
         self.check()
