@@ -131,7 +131,7 @@ def graphs(report):
 
 
 @pytest.mark.parametrize("since", ["7d", "30d"])
-def test_counts_hold_through_a_restart_a_new_leader_and_a_gap(week, graphs, since):
+def test_counts_stay_right_through_a_restart_a_new_leader_and_a_gap(week, graphs, since):
     truth, (graph,) = week[1], graphs("-n", "prod", "--since", since)
     # The longer period also has the hour before the week.
     tolerance = 0.0002 if since == "7d" else 0.01

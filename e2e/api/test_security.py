@@ -130,7 +130,7 @@ def test_no_text_of_a_policy_gets_into_a_workload(team_a):
         team_a("patch", POLICY, "script", *status)
 
 
-def test_logs_events_and_refusals_hold_no_unrelated_value(team_a, operator):
+def test_logs_events_and_refusals_contain_no_unrelated_value(team_a, operator):
     secret = "hf_a-value-to-keep"
 
     def worker(flags="", **more):

@@ -158,7 +158,7 @@ def test_a_deeply_nested_graph_is_refused(kube):
     assert f"{MAX_DEPTH} levels" in kube.refusal(json.loads(nested(MAX_DEPTH + 1)))
 
 
-def test_hostile_graphs_hold_up_no_other(kube, local_operator):
+def test_hostile_graphs_delay_no_other_graph(kube, local_operator):
     script = "export A=$(echo 1); " * 3000 + "python3 -m dynamo.vllm"
     env = [{"name": f"V{number}", "value": f"$(V{number - 1})" * 2} for number in range(3000)]
     documents = {

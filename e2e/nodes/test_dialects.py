@@ -70,7 +70,7 @@ def bursts(cluster, operator, module_kube):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_burst_gets_as_many_answers_as_the_limits_hold_and_529_for_the_rest(bursts, name):
+def test_a_burst_gets_as_many_answers_as_the_limits_allow_and_529_for_the_rest(bursts, name):
     tally, answers = bursts[name].result(), CASES[name].answers
 
     assert (tally.answered, tally.rejected) == (answers, BURST - answers), tally

@@ -260,7 +260,7 @@ def test_writes_succeed_throughout_an_upgrade_of_the_chart(operator, module_kube
         wait_until(lambda: old.isdisjoint(lives(operator.kube)), "the old replicas to end")
 
 
-def test_an_uninstall_ends_the_holds_blocks_nothing_and_a_reinstall_takes_over(
+def test_an_uninstall_removes_the_drain_labels_blocks_nothing_and_a_reinstall_takes_over(
     operator, module_kube
 ):
     module_kube.apply(IDLE | {"metadata": {"name": "doomed"}})

@@ -11,7 +11,7 @@ from e2e.harness.manual import follow
 pytestmark = pytest.mark.usefixtures("operator")
 
 
-def test_an_objective_is_held_through_a_burst_by_the_same_worker(cluster, kube, capsys):
+def test_an_objective_is_met_through_a_burst_by_the_same_worker(cluster, kube, capsys):
     without, with_live = (result["phases"][1] for result in live.on_cluster(cluster, kube))
 
     assert with_live["refused"] > 0

@@ -21,7 +21,7 @@ def booked_blocks(url):
         return metrics.total(page.read().decode(), "dynamo_frontend_worker_active_decode_blocks")
 
 
-def test_frontends_share_bookings_until_a_deleted_one_has_drained(cluster, kube):
+def test_frontends_share_router_load_until_a_deleted_one_has_drained(cluster, kube):
     kube.apply(
         graphs.policy("chat", tuning={"mode": "Live", "ttft": "60s"}),
         graphs.dgd("chat", graphs.frontend(replicas=2), graphs.mocker("aggregated", *graphs.SLOW)),
@@ -46,7 +46,7 @@ def test_frontends_share_bookings_until_a_deleted_one_has_drained(cluster, kube)
         wait_until(lambda: booked_blocks(peer) == 0, "the end of the peer's bookings", 30)
 
 
-def test_calm_traffic_gives_a_rate_and_one_new_frontend_that_admits_by_size(cluster, kube):
+def test_low_load_gives_a_rate_and_one_new_frontend_that_admits_by_size(cluster, kube):
     kube.apply(
         graphs.policy("chat", tuning={"mode": "Live", "ttft": "10s"}),
         graphs.dgd("chat", graphs.frontend(), graphs.mocker("aggregated")),

@@ -152,7 +152,7 @@ async def test_every_query_of_the_dashboard_finds_data(kube, urls, monitoring, g
         assert values & {kube.namespace, graph}, variable
 
 
-def test_with_prometheus_down_the_limits_hold_and_a_condition_says_why(kube, operator):
+def test_with_prometheus_down_the_limits_stay_and_a_condition_says_why(kube, operator):
     kube.delete("pod", prometheus.NAME, "--now")
     graphs.wait_for_condition(kube, POLICY, "chat", "Tuning", "False")
     limits, pods, step = tuned(kube), pod_names(kube, "chat"), advice(kube, "chat")["lastStep"]

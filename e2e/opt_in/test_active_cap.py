@@ -5,7 +5,7 @@ from e2e.rig import cells
 from e2e.rig.vllm import Burst
 
 
-async def test_a_cap_of_16_holds_24_requests_to_16_running():
+async def test_a_cap_of_16_runs_16_of_24_requests():
     cells.install()
     # The gate lets all 24 through, so that only the cap can hold them back.
     limits = {"maxNumActiveSeqs": 16, "requestLimit": 24}

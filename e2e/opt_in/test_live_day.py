@@ -12,7 +12,7 @@ from e2e.rig.workloads import AGGREGATED_DAY
 pytestmark = pytest.mark.usefixtures("operator")
 
 
-def test_the_same_worker_holds_the_objective_through_a_burst_long_prompts_and_short(cluster, kube):
+def test_the_same_worker_meets_the_objective_through_a_burst_long_prompts_and_short(cluster, kube):
     follow(kube, "quickstart.md", "kubectl apply")
     # The day is long enough for a measurement, whose rollout would be scored with the thresholds.
     kube.patch(graphs.POLICY, live.GRAPH, {"spec": {"tuning": {"bySize": False}}})

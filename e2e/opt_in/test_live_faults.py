@@ -27,7 +27,7 @@ from e2e.rig.workloads import Phase, Workload
 pytestmark = pytest.mark.usefixtures("operator")
 
 
-def test_a_slow_first_request_causes_no_refusal_of_calm_traffic(cluster, kube):
+def test_a_slow_first_request_causes_no_refusal_at_low_load(cluster, kube):
     pool = rigs.Workers("aggregated", speedup=1, blocks=50_000)
     rig = replace(rigs.SMALL_DENSE, pools=(pool,))
     calm = Workload("calm", rig, (Phase("calm", 50, Traffic(1.2, 7000, 200, sigma=0.7)),))
@@ -47,7 +47,7 @@ def test_a_slow_first_request_causes_no_refusal_of_calm_traffic(cluster, kube):
     assert on_time(every) == 1
 
 
-def test_the_objective_is_held_again_after_a_slow_spell(cluster, kube):
+def test_the_objective_is_met_again_after_a_slow_spell(cluster, kube):
     slow, recovered, end, pause = 20, 60, 120, 0.12
     rig = replace(rigs.AGGREGATED, objective=Objective(ttft=1, itl=0.06))
     overload = Workload("overload", rig, (Phase("overload", end, Traffic(7, 256, 48, 0.5)),))

@@ -103,7 +103,7 @@ def test_an_apply_neither_restarts_pods_nor_takes_their_variables(kube, version,
 
 @pytest.mark.usefixtures("webhook_order")
 @pytest.mark.parametrize("version", nvidia.VERSIONS)
-def test_both_webhooks_have_their_say_in_either_order(kube, version):
+def test_both_webhooks_take_effect_in_either_order(kube, version):
     dgd = idle_graph(version)
     del nvidia.component(dgd, "frontend")["replicas"]  # Their webhook's default.
     kube.apply(policy("chat", **LIMITS))

@@ -104,7 +104,7 @@ async def test_an_engine_that_hangs_behind_a_healthy_process_is_named_later(watc
     assert not watched.message
 
 
-async def test_bookings_of_requests_that_the_worker_does_not_have_are_not_a_hang(watched):
+async def test_router_load_that_the_worker_does_not_have_is_not_a_hang(watched):
     assert not await watched.run(300, silence(), CheckResult.IDLE)
 
 

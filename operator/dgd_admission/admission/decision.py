@@ -72,7 +72,7 @@ class Decision:
     restarts: Sequence[Restart] = ()
     risks: Sequence[str] = ()
     """What can go wrong in those restarts."""
-    foreseen: Sequence[str] = ()
+    later_rollouts: Sequence[str] = ()
     """The restarts that will follow later, with no further write."""
     lost: Mapping[str, Limits] = field(default_factory=dict)
     """The current limits of each pool that is left with no limit, or only a token budget."""

@@ -86,12 +86,12 @@ class Enforced(Stored):
         return self.tuning is not None and self.tuning.policy == str(policy)
 
     @property
-    def givers(self) -> set[str]:
+    def sources(self) -> set[str]:
         """The policies that gave limits or `tuning`."""
         return set[str]().union(*self.pools.values(), [self.tuning.policy] if self.tuning else ())
 
     def gave_anything(self, policy: PolicyRef) -> bool:
-        return str(policy) in self.givers
+        return str(policy) in self.sources
 
     def to_annotation(self) -> str | None:
         return self.model_dump_json(by_alias=True, exclude_defaults=True) if self != NONE else None

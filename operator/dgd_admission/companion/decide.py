@@ -158,7 +158,7 @@ def decide(
         findings=enforced.findings,
         restarts=restarts,
         risks=risks,
-        foreseen=[f"{text}: {UNGUARDED}" for text in later_rollout_warnings(wanted)],
+        later_rollouts=[f"{text}: {UNGUARDED}" for text in later_rollout_warnings(wanted)],
         lost=_lost(observed.previous or dgd.stored, wanted, had, coming),
         changing=changing if due else {},
         goal=(revision_of(record), blocked is None),

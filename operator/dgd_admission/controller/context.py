@@ -71,11 +71,11 @@ class Context:
     """For timers, which must not run out because somebody sets the clock."""
     results: Results = field(default_factory=Results)
     config_maps: ConfigMapCache = field(default_factory=ConfigMapCache)
-    turns: RolloutSlots = field(init=False)
+    slots: RolloutSlots = field(init=False)
     _memories: dict[Key, GraphMemory] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.turns = RolloutSlots(self.enqueue_graph)
+        self.slots = RolloutSlots(self.enqueue_graph)
 
     def memory(self, dgd: Json) -> GraphMemory:
         key, uid = key_of(dgd), dgd["metadata"]["uid"]
@@ -91,13 +91,13 @@ class Context:
     def forget_graph(self, key: Key) -> None:
         self.results.discard(key)
         self.config_maps.forget(key)
-        self.turns.wait(key, None)
-        self.turns.release(key)
+        self.slots.wait(key, None)
+        self.slots.release(key)
         self._memories.pop(key, None)
 
     def forget(self) -> None:
         """Drops the leader's state, which is out of date once another replica has led."""
-        self.results, self.turns, self._memories = Results(), RolloutSlots(self.enqueue_graph), {}
+        self.results, self.slots, self._memories = Results(), RolloutSlots(self.enqueue_graph), {}
         self.config_maps.clear()
 
     async def annotate(

@@ -139,7 +139,7 @@ def decide(
         remarks=guardless,
         restarts=[*restarts, *unreadable],
         risks=list(risks_of(restarts, revisions, desired)),
-        foreseen=later,
+        later_rollouts=later,
         lost=lost,
         changing={} if pause else changing,
         notes=[pause.message] if pause else (),

@@ -8,7 +8,7 @@ from dgd_admission.cli.compare import arms, experiment
 from dgd_admission.cli.compare.aiperf import Sent
 from dgd_admission.cli.compare.pods import Pods
 from dgd_admission.cli.compare.report.comparison import Arm, Comparison
-from dgd_admission.cli.compare.report.figures import Outcome, Request, Workload
+from dgd_admission.cli.compare.report.figures import Request, RequestOutcome, Workload
 from dgd_admission.cli.errors import CommandError
 from dgd_admission.clients.prometheus import PrometheusError
 from dgd_admission.graph.read import read_graph
@@ -34,7 +34,9 @@ class Script:
         self.sent.append((side, arrivals))
         late = side == "a" and sum(map(workload.measures, arrivals)) > 5 * workload.duration
         ttft = 9 if late else 0.1
-        return Sent(0, [Request(at, at, at + ttft, Outcome.ANSWERED, ttft) for at in arrivals])
+        return Sent(
+            0, [Request(at, at, at + ttft, RequestOutcome.ANSWERED, ttft) for at in arrivals]
+        )
 
     async def instant(self, query, at):
         raise PrometheusError("Prometheus is down")

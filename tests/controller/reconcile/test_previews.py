@@ -123,10 +123,10 @@ def test_a_suspended_policy_keeps_the_graph_whose_name_it_mistypes(either):
     assert (new, request_limits(either), held(either)) == ([], [8, 8], (1, 0.1))
 
 
-@pytest.mark.parametrize("giver", ["fleet", "chat"])
-def test_a_graph_with_no_record_keeps_its_limits_under_an_audit(either, giver):
+@pytest.mark.parametrize("source", ["fleet", "chat"])
+def test_a_graph_with_no_record_keeps_its_limits_under_an_audit(either, source):
     """A graph has no record of the policies in force after an upgrade from an older release."""
-    change(either, fleet(), *([limiting(8)] if giver == "chat" else []), graph())
+    change(either, fleet(), *([limiting(8)] if source == "chat" else []), graph())
     change(either, limiting(4, mode="Audit"))
     limits, new = request_limits(either), started(either)
     either.stop_operator()

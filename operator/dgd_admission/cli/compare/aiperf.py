@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dgd_admission.api.names import Json
-from dgd_admission.cli.compare.report.figures import Outcome, Request, Workload
+from dgd_admission.cli.compare.report.figures import Request, RequestOutcome, Workload
 from dgd_admission.cli.errors import CommandError
 
 # A frontend rejects with 529 unless configured otherwise, and some routers reject with 503.
@@ -112,7 +112,7 @@ def read_records(records: Sequence[Json], arrivals: Sequence[float]) -> Sent:
         for record, due in zip(records, dues, strict=True)
     )
     requests = [_request(record, due, started) for record, due in zip(records, dues, strict=True)]
-    if all(request.outcome == Outcome.FAILED for request in requests):
+    if all(request.outcome == RequestOutcome.FAILED for request in requests):
         cause = records[0].get("error", {}).get("message", "no tokens came back")
         raise CommandError(f"every request failed: {cause!s:.300}")
     return Sent(started, requests)
@@ -133,9 +133,18 @@ def _request(record: Json, due: float, started: float) -> Request:
         overloaded = error and (
             error.get("code") in _OVERLOADED or '"Overloaded"' in str(error.get("message"))
         )
-        return Request(due, sent, ended, Outcome.REJECTED if overloaded else Outcome.FAILED)
+        return Request(
+            due, sent, ended, RequestOutcome.REJECTED if overloaded else RequestOutcome.FAILED
+        )
     return Request(
-        *(due, sent, ended, Outcome.ANSWERED, ttft - blocked, seconds("inter_token_latency")),
+        *(
+            due,
+            sent,
+            ended,
+            RequestOutcome.ANSWERED,
+            ttft - blocked,
+            seconds("inter_token_latency"),
+        ),
         output_tokens=values.get("output_sequence_length", 0),
         prompt_tokens=values.get("usage_prompt_tokens", 0),
         cached_tokens=values.get("usage_prompt_cache_read_tokens"),

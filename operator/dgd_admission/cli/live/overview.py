@@ -57,7 +57,7 @@ class GraphEntry:
         return [name for name, protected in self.protected.items() if not protected]
 
 
-class Totals(NamedTuple):
+class FleetTotals(NamedTuple):
     graphs: int
     namespaces: int
     ready: int
@@ -73,7 +73,7 @@ class Overview:
     graphs: list[GraphEntry]
     policies: dict[Key, Json]
     """The `Ready` condition of each policy whose trouble no graph above shows."""
-    totals: Totals
+    totals: FleetTotals
 
     def unprotected(self) -> "Overview":
         """Returns an overview of the unprotected pools. Its totals still cover all pools."""
@@ -180,11 +180,11 @@ def _is_current(status: GraphStatus, dgd: Json, policies: Mapping[Key, Json]) ->
     return (status.observed_generation, status.policy_generation) == latest
 
 
-def _totals(entries: Sequence[GraphEntry]) -> Totals:
+def _totals(entries: Sequence[GraphEntry]) -> FleetTotals:
     words = [entry.status.reason for entry in entries if entry.status]
     reasons = [ReadyReason(word) for word in words if word in tuple(ReadyReason)]
     ready, stalled = sum(each.ready for each in reasons), sum(each.stalled for each in reasons)
-    return Totals(
+    return FleetTotals(
         graphs=len(entries),
         namespaces=len({entry.key.namespace for entry in entries}),
         ready=ready,

@@ -7,7 +7,7 @@ from dgd_admission.api.limits import ENGINE_LIMITS, GATE_LIMITS, Limit
 from dgd_admission.api.policy import PolicyRef
 from dgd_admission.api.reasons import ReadyReason
 from dgd_admission.api.status import MAX_GRAPHS, LimitStatus, PoolStatus
-from dgd_admission.cli.live.overview import GraphEntry, Overview, Totals
+from dgd_admission.cli.live.overview import FleetTotals, GraphEntry, Overview
 from dgd_admission.cli.live.presence import Presence
 from dgd_admission.cli.live.thresholds import models_table
 from dgd_admission.cli.terminal import TextStyle, counted, paint, printable, table
@@ -65,7 +65,7 @@ def _time(moment: datetime, now: datetime | None) -> str:
     return f"{text}, {age // seconds:.0f} {unit} ago"
 
 
-def _totals(totals: Totals) -> str:
+def _totals(totals: FleetTotals) -> str:
     states = {"ready": totals.ready, "waiting": totals.waiting, "stalled": totals.stalled}
     states |= {"with no report": totals.unreported} if totals.unreported else {}
     unprotected = f"{totals.unprotected} unprotected"

@@ -147,14 +147,14 @@ def _waiting(
 ) -> LastChange:
     """Returns the pending change. A removed `tuning` is in force until frontends are replaced."""
     record = plan.graph.enforced
-    givers = [giver for pool in pools for giver in record.pools.get(pool.component, ())]
+    sources = [source for pool in pools for source in record.pools.get(pool.component, ())]
     old, new = acting_spec(record.tuning), acting_in(plan)
     if record.tuning and record.tuning.live and old != new:
         ending = TuningChange(old=old, new=new)
         if not pools and history and history[0].tuning == ending:  # Its limits have gone ahead.
-            pools, givers = history[0].pools, list(history[0].old_policies or ())
-        return LastChange(pools, ending, [*givers, record.tuning.policy])
-    change = LastChange(pools, None, givers)
+            pools, sources = history[0].pools, list(history[0].old_policies or ())
+        return LastChange(pools, ending, [*sources, record.tuning.policy])
+    change = LastChange(pools, None, sources)
     return _with_its_tuning(change, history) if pools else change
 
 

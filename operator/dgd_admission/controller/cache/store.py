@@ -98,9 +98,9 @@ class Cache:
         wide = (p for p in self.cluster_policies() if p.covers(graph.namespace, labels))
         found = [*self._policies.candidates(graph), *wide]
         if self._policies.suspended and (dgd := self.get(DGD, graph)):
-            refs = (PolicyRef.parse(each, graph.namespace) for each in enforced_in(dgd).givers)
-            givers = (self._policies.suspended.get(Key(*ref)) for ref in sorted(refs))
-            found += [each for each in givers if each and each not in found]
+            refs = (PolicyRef.parse(each, graph.namespace) for each in enforced_in(dgd).sources)
+            sources = (self._policies.suspended.get(Key(*ref)) for ref in sorted(refs))
+            found += [each for each in sources if each and each not in found]
         return found
 
     def ranked_policies(self, dgd: Json) -> Ranked:

@@ -71,7 +71,7 @@ class Companion:
         observed = _observe(ctx, dgd, policies)
         outcome = await _sync(ctx, stored, policies, observed)
         ours = outcome.changing and (
-            ctx.turns.holds(key_of(dgd)) or _inherits_slot(observed, outcome.decision, reports)
+            ctx.slots.holds(key_of(dgd)) or _inherits_slot(observed, outcome.decision, reports)
         )
         settle_slots(ctx, key_of(dgd), outcome.decision, ours)
         return full_result(dgd, outcome, reports), soonest(outcome.recheck, reports.recheck, reread)
@@ -133,7 +133,7 @@ def _observe(ctx: Context, dgd: Json, policies: Ranked) -> ObservedState:
     started = any(pod.get("status", {}).get("phase") != "Pending" for pod in workers)
     # A new leader cannot know whose change is rolling, and counts it as ours.
     inherited = not ctx.results.get(key) and dgd["metadata"]["generation"] > 1 and read_record(dgd)
-    ours = bool(inherited) or ctx.turns.holds(key)
+    ours = bool(inherited) or ctx.slots.holds(key)
     memory = ctx.memory(dgd)
     memory.inherited_live = memory.inherited_live is not False and _has_been_live(
         ctx, dgd, policies

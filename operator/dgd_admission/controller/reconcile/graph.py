@@ -36,7 +36,7 @@ async def reconcile_graph(ctx: Context, key: Key) -> float | None:
         async with asyncio.timeout(RECONCILE_TIMEOUT - _REPORTING_SECONDS):
             result, recheck = await ctx.mode.reconcile(ctx, dgd)
     except GraphError as error:
-        ctx.turns.release(key)
+        ctx.slots.release(key)
         message = f"nothing is changed: {error}"
         result, recheck = _failed(ctx, dgd, Readiness(ReadyReason.INVALID_GRAPH, message)), None
     except NotLeaderError:
@@ -71,7 +71,7 @@ def _enqueue_policies(ctx: Context, key: Key) -> None:
 def _failed(ctx: Context, dgd: Json, readiness: Readiness) -> GraphResult:
     """Returns the result of a failed reconcile, with the pools as they were last known."""
     key = key_of(dgd)
-    ctx.turns.wait(key, None)
+    ctx.slots.wait(key, None)
     result = bare_result(dgd, rank_policies(identity_of(dgd), ctx.cache.policies(key)), readiness)
     last = ctx.results.get(key)
     return replace(result, pools=last.pools, progress=last.progress) if last else result

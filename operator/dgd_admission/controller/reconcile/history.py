@@ -104,9 +104,9 @@ def _tuning_change(before: Enforced, result: GraphResult) -> TuningChange | None
 def _removed_policies(
     before: Enforced, result: GraphResult, pools: Sequence[PoolChange], retuned: bool
 ) -> tuple[str, ...] | None:
-    givers = {giver for pool in pools for giver in before.pools.get(pool.component, ())}
-    givers |= {before.tuning.policy} if retuned and before.tuning else set()
-    return tuple(sorted(givers - {str(policy.ref) for policy in result.policies})) or None
+    sources = {source for pool in pools for source in before.pools.get(pool.component, ())}
+    sources |= {before.tuning.policy} if retuned and before.tuning else set()
+    return tuple(sorted(sources - {str(policy.ref) for policy in result.policies})) or None
 
 
 def _stated(before: PoolStatus, now: PoolStatus) -> dict[str, LimitStatus]:
@@ -162,8 +162,8 @@ def _is_same(one: LimitChange, other: LimitChange) -> bool:
 async def _change(ctx: Context, result: GraphResult, pools: tuple[PoolChange, ...]) -> LimitChange:
     cause, writer = _cause(result, pools), None
     source = f"DGD {result.key.name}, generation {result.generation}"
-    givers = {pool.policy for pool in result.pools if pool.component == pools[0].component}
-    policy = next((policy for policy in result.policies if policy.ref in givers), None)
+    sources = {pool.policy for pool in result.pools if pool.component == pools[0].component}
+    policy = next((policy for policy in result.policies if policy.ref in sources), None)
     policy = result.tuning_policy if cause == Cause.TUNER else policy
     if cause == Cause.MANIFEST:
         writer = await _writer(ctx, DGD, result.key)

@@ -35,23 +35,23 @@ async def paced(
     wait = ctx.memory(dgd).settling.remaining(decision.goal, ctx.steady(), bool(decision.lost))
     settling = wait and (decision.restarts or decision.changing or expects_policy)
     queue = None if settling else _claim_slots(ctx, dgd, decision)
-    first = ctx.turns.wait(key_of(dgd), queue)
+    first = ctx.slots.wait(key_of(dgd), queue)
     if not (settling or queue):
         return decision, None
     if queue:
         wait = _FIRST_IN_QUEUE_SECONDS if first else _IN_QUEUE_SECONDS
-    hold = Deferral.LIMITS if queue else Deferral.RESTARTS
-    return await off_loop_if_large(dgd, partial(decide, hold)), wait
+    deferral = Deferral.LIMITS if queue else Deferral.RESTARTS
+    return await off_loop_if_large(dgd, partial(decide, deferral)), wait
 
 
 def settle_slots(ctx: Context, graph: Key, decision: Decision, changing: bool) -> None:
     """Keeps the graph's rollout slots while a change is on its way to the pods, then frees them."""
     if not changing:
-        ctx.turns.release(graph)
-    elif not ctx.turns.holds(graph):
+        ctx.slots.release(graph)
+    elif not ctx.slots.holds(graph):
         policy = decision.wanted.policy
         queues = queue_of(graph, policy), None if policy else lost_policy_queue()
-        ctx.turns.take(graph, filter(None, queues))
+        ctx.slots.take(graph, filter(None, queues))
 
 
 def _claim_slots(ctx: Context, dgd: Json, decision: Decision) -> RolloutQueue | None:
@@ -63,7 +63,7 @@ def _claim_slots(ctx: Context, dgd: Json, decision: Decision) -> RolloutQueue | 
     needed = sorted(filter(None, queues))
     if closed := next((queue for queue in needed if not _has_free_slot(ctx, graph, queue)), None):
         return closed
-    ctx.turns.take(graph, needed)
+    ctx.slots.take(graph, needed)
     return None
 
 
@@ -78,7 +78,7 @@ def _is_leaving_cluster_policy(memory: GraphMemory, decision: Decision) -> bool:
 
 
 def _has_free_slot(ctx: Context, graph: Key, queue: RolloutQueue) -> bool:
-    holders = ctx.turns.holders(queue)
+    holders = ctx.slots.holders(queue)
     if graph in holders:
         return True
     reasons = (each.readiness.reason for each in map(ctx.results.get, holders) if each)

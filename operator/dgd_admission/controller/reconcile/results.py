@@ -98,12 +98,12 @@ def _previews(plan: Plan, result: GraphResult) -> Iterator[tuple[PolicyRef, Grap
     if (preview := plan.replanned(preview=True)) is plan:
         return
     for policy in (each for each in plan.policies if each.audits):
-        givers = [
+        sources = [
             (now.policy, then.policy) for now, then in zip(plan.pools, preview.pools, strict=True)
         ] + [(plan.tuning_policy, preview.tuning_policy)]
         in_force = {
             str(now.ref)
-            for now, then in givers
+            for now, then in sources
             if now and then and then.ref == policy.ref != now.ref
         }
         if in_force:

@@ -1,4 +1,4 @@
-"""Steps the law of each model, and keeps the last good thresholds through any failure of it."""
+"""Steps each model's control law, and keeps the last good thresholds if a step fails."""
 
 import logging
 import math
@@ -18,7 +18,7 @@ from dgd_admission.shedding.traffic import clamp
 log = logging.getLogger(__name__)
 
 FAILURES = 3
-"""Failures in a row that reach the status, and after which a law's state starts afresh."""
+"""After this many failures in a row, the status reports them and the state starts afresh."""
 FAILURE_SECONDS = 15
 """How long the status names a failure after its last occurrence."""
 _WARM_UP_TICKS = 5
@@ -32,15 +32,15 @@ class _Model:
     failed_at: float = -math.inf
     warm_up: int = 0
     priorities: Mapping[str, int] = field(default_factory=dict)
-    """By class, those for which `health.by_class` was chosen."""
+    """The priority of each class at the time when `health.by_class` was chosen."""
     ceiling: ModelHealth | None = None
-    """The thresholds as they were when a class went out of sight, for as long as it is."""
+    """While a class's frontends cannot be read, the thresholds from before that began."""
 
 
 class Steering:
     def __init__(self, known: Iterable[LiveModel]) -> None:
         self.states: dict[str, ControlState] = {}
-        """By each model that is served."""
+        """The state of each model that has workers."""
         self._absent: dict[str, ControlState] = {}
         self._models: dict[str, _Model] = {}
         for stored in known:
@@ -73,13 +73,13 @@ class Steering:
         enforced: bool,
         now: float,
     ) -> None:
-        """Without a `view` only the time passes."""
+        """Steps one model. Without a `view`, only the state's clock advances."""
         model = self._models[name]
         if model.health.failure and now - model.failed_at >= FAILURE_SECONDS:
             model.health = replace(model.health, failure="")
         priorities = {each.name: each.priority for each in objectives.classes}
         if priorities != model.priorities:
-            # Until the law has chosen for the new order, no class may keep a lower one's place.
+            # Thresholds chosen for the old priorities could keep a promoted class low.
             model.health = replace(model.health, by_class={})
             model.priorities, model.ceiling = priorities, None
         try:
@@ -100,7 +100,7 @@ class Steering:
         self, name: str, view: GraphScrapes, objectives: Objectives, enforced: bool, now: float
     ) -> None:
         model = self._models[name]
-        # During a warm-up, or under a ceiling, the frontends have other thresholds than the law's.
+        # During a warm-up, or under a ceiling, the control law's thresholds are not posted.
         own = not (model.warm_up or model.ceiling)
         health, seen = model.health, observe(name, view, enforced and own)
         try:
@@ -117,7 +117,7 @@ class Steering:
         if seen.sample.offered or seen.sample.active:
             model.failures, model.warm_up = 0, max(model.warm_up - 1, 0)
         elif any(map(is_closed, (health.thresholds, *health.by_class.values()))):
-            model.warm_up = 0  # A threshold of 0 must not await the next calm.
+            model.warm_up = 0  # A threshold of 0 must not wait for traffic that it refuses.
         model.ceiling = (model.ceiling or health) if view.misses_a_class else None
         if model.ceiling and classes:
             by_class = _capped(by_class, model.ceiling, objectives)
@@ -145,11 +145,11 @@ class Steering:
 def _capped(
     by_class: Mapping[str, Thresholds], ceiling: ModelHealth, objectives: Objectives
 ) -> dict[str, Thresholds]:
-    """The law takes a class that it cannot see for gone, and would give its room to the others."""
+    """Caps the thresholds, or the other classes would get the capacity of an unread class."""
     found = dict(by_class)
     for each in objectives.classes:
         most, chosen = ceiling.of_class(each.name), by_class.get(each.name)
-        # The highest class is closed only for moments, which must not come to last.
+        # The highest class has a threshold of 0 only briefly, so that value is no cap.
         if chosen and not (is_closed(most) and objectives.is_highest(each)):
             tokens = min(chosen.prefill_tokens, most.prefill_tokens)
             found[each.name] = Thresholds.of(min(chosen.kv_share, most.kv_share), tokens, None)

@@ -132,7 +132,7 @@ class GraphTask:
         """Explains what defers the replacement of the graph's frontends, if anything does."""
         result = self._ctx.results.get(self.key)
         reason = result.readiness.reason if result else None
-        if self._ctx.turns.waits(self.key):
+        if self._ctx.slots.waits(self.key):
             reason = ReadyReason.WAITING_FOR_TURN
         if reason not in _DELAYS:
             return ""

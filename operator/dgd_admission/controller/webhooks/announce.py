@@ -20,7 +20,7 @@ def announcements(decision: Decision, own_values: bool) -> Iterator[str]:
         yield f"this change restarts the pods of {names}"
     yield from (_cause(restart, own_values) for restart in decision.restarts)
     yield from decision.risks
-    yield from decision.foreseen
+    yield from decision.later_rollouts
     yield from decision.notes
 
 

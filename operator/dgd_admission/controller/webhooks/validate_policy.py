@@ -188,8 +188,8 @@ def _effect(
 
 def _still_shedding(plan: Plan, policy: Policy) -> list[str]:
     """Warns that `Live` goes on under `Audit`, since its user may expect the refusals to stop."""
-    giver = plan.tuning_policy
-    if not (plan.objective and giver and giver.audits and giver.ref == policy.ref):
+    source = plan.tuning_policy
+    if not (plan.objective and source and source.audits and source.ref == policy.ref):
         return []
     fix = "to end that, enforce `tuning.mode: Disabled`"
     return [f"Live goes on enforcing {describe(plan.objective)} under Audit; {fix}"]

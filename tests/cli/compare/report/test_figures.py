@@ -7,8 +7,8 @@ import pytest
 from dgd_admission.cli.compare.aiperf import read_records
 from dgd_admission.cli.compare.report import saturation
 from dgd_admission.cli.compare.report.figures import (
-    Outcome,
     Request,
+    RequestOutcome,
     ServerView,
     Workload,
     summarise,
@@ -19,7 +19,9 @@ WORKLOAD = Workload(256, 48, warmup=5, duration=10, seed=1, ttft=1.0, itl=0.1)
 
 
 def answered(due, ttft=0.2, itl=0.05, lag=0.0):
-    return Request(due, due + lag, due + lag + ttft + 1, Outcome.ANSWERED, ttft, itl, 48, 256, 0)
+    return Request(
+        due, due + lag, due + lag + ttft + 1, RequestOutcome.ANSWERED, ttft, itl, 48, 256, 0
+    )
 
 
 def test_arrivals_have_the_rate_asked_for_and_follow_the_seed():
@@ -35,8 +37,8 @@ def test_rejections_and_failures_stay_in_the_denominator_and_warm_up_stays_out()
         *(answered(6) for _ in range(3)),
         answered(7, ttft=1.1),
         answered(7, itl=0.2),
-        *(Request(8, 8, 8, Outcome.REJECTED) for _ in range(4)),
-        Request(9, 9, 9, Outcome.FAILED),
+        *(Request(8, 8, 8, RequestOutcome.REJECTED) for _ in range(4)),
+        Request(9, 9, 9, RequestOutcome.FAILED),
     ]
     figures = summarise(requests, WORKLOAD, ServerView()).figures
     expected = {"goodput": 0.3, "withinObjective": 0.3, "rejected": 0.4, "failed": 0.1}
@@ -51,7 +53,7 @@ def test_a_backlog_that_is_answered_after_the_run_is_not_throughput():
 
 
 def test_with_no_answer_latency_is_unknown_and_goodput_is_zero():
-    figures = summarise([Request(8, 8, 8, Outcome.REJECTED)], WORKLOAD, ServerView()).figures
+    figures = summarise([Request(8, 8, 8, RequestOutcome.REJECTED)], WORKLOAD, ServerView()).figures
     assert (figures["goodput"], figures["ttftP95"], figures["prefixCacheHits"]) == (0, None, None)
 
 

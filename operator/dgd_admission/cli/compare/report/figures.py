@@ -40,7 +40,7 @@ class Workload:
         return self.warmup <= moment < self.warmup + self.duration
 
 
-class Outcome(StrEnum):
+class RequestOutcome(StrEnum):
     ANSWERED = "answered"
     REJECTED = "rejected"
     FAILED = "failed"
@@ -52,7 +52,7 @@ class Request(NamedTuple):
     due: float
     sent: float
     ended: float
-    outcome: Outcome
+    outcome: RequestOutcome
     ttft: float | None = None
     itl: float | None = None
     output_tokens: float = 0
@@ -76,15 +76,17 @@ class Run(NamedTuple):
 
 def summarise(requests: Sequence[Request], workload: Workload, server: ServerView) -> Run:
     offered = [request for request in requests if workload.measures(request.due)]
-    answered = [request for request in offered if request.outcome == Outcome.ANSWERED]
+    answered = [request for request in offered if request.outcome == RequestOutcome.ANSWERED]
     # Counted by when they end: an overloaded server answers all of its backlog, but only later.
-    finished = [r for r in requests if r.outcome == Outcome.ANSWERED and workload.measures(r.ended)]
+    finished = [
+        r for r in requests if r.outcome == RequestOutcome.ANSWERED and workload.measures(r.ended)
+    ]
     ttfts = [request.ttft for request in answered if request.ttft is not None]
     itls = [request.itl for request in answered if request.itl is not None]
     reported = [request for request in answered if request.cached_tokens is not None]
     good = sum(_meets(request, workload) for request in answered)
 
-    def share(outcome: Outcome) -> float | None:
+    def share(outcome: RequestOutcome) -> float | None:
         return _ratio(sum(request.outcome == outcome for request in offered), len(offered))
 
     figures = {
@@ -92,8 +94,8 @@ def summarise(requests: Sequence[Request], workload: Workload, server: ServerVie
         "withinObjective": _ratio(good, len(offered)),
         "requestsPerSecond": len(finished) / workload.duration,
         "outputTokensPerSecond": sum(r.output_tokens for r in finished) / workload.duration,
-        "rejected": share(Outcome.REJECTED),
-        "failed": share(Outcome.FAILED),
+        "rejected": share(RequestOutcome.REJECTED),
+        "failed": share(RequestOutcome.FAILED),
         "ttftP50": percentile(ttfts, 50),
         "ttftP95": percentile(ttfts, 95),
         "itlP50": percentile(itls, 50),
