@@ -95,7 +95,7 @@ def decide_injection(
     """
     enforced = wanted
     if wanted.audits:
-        enforced = replace(current_limits(base, wanted, current), live=False).under_audit(wanted)
+        enforced = current_limits(base, wanted, current).under_audit(wanted)
     record = current if enforced.errors else enforced_record(base, wanted, current, inherited)
     return enforced, record
 

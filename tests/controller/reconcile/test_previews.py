@@ -162,3 +162,12 @@ def test_a_suspended_fleet_keeps_its_deleted_objective_beneath_a_preview_or_advi
     change(either, dgds.cluster_policy(defaults={"requestLimit": 16}, suspend=True))
     assert (new, held(either)) == ([], (1, 0.1))
     assert kv_threshold(either)
+
+
+def test_a_pool_stays_protected_while_live_goes_on_under_audit(either):
+    change(either, dgds.policy("chat", tuning=OBJECTIVE), graph())
+    change(either, dgds.policy("chat", tuning=OBJECTIVE, mode="Audit"))
+    either.run(60)
+
+    (pool,) = either.get(POLICY, "chat")["status"]["graphs"][0]["pools"]
+    assert pool["protected"]
