@@ -243,8 +243,7 @@ def engine_image_version(image: str) -> str:
 def stock_vllm_version(image: str | None) -> Version | None:
     """The version of one of vLLM's own images, such as `vllm/vllm-openai:v0.32.0`."""
     repository, tag = _split(image or "")
-    match = _VERSION.fullmatch(tag)
-    return (int(match[1]), int(match[2])) if match and _STOCK_VLLM.search(repository) else None
+    return release_of(tag) if _STOCK_VLLM.search(repository) else None
 
 
 def stock_sglang_version(image: str | None) -> Release | None:

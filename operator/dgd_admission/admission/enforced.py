@@ -92,8 +92,7 @@ def _tuning(plan: Plan) -> EnforcedTuning | None:
     if not ((policy := plan.tuning_policy) and (tuning := policy.spec.tuning)):
         return plan.graph.enforced.tuning if policy else None
     if policy.audits:
-        record = plan.graph.enforced
-        return record.tuning if record.gave_tuning(policy.ref) else None
+        return plan.graph.enforced.tuning if plan.graph.enforced.gave_tuning(policy.ref) else None
     if tuning.mode == TuningMode.RECOMMEND:
         return None
     record = EnforcedTuning.of(policy.ref, tuning)

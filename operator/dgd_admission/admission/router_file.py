@@ -1,10 +1,9 @@
 """A measured prefill rate, and the router's policy file that follows from it and from `ttft`."""
 
 import functools
-from contextlib import suppress
 from typing import Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from dgd_admission.admission.served import frontends_of, possible_models
 from dgd_admission.admission.sizes import policy_file, sizes_of
@@ -112,15 +111,11 @@ def sized_ttft(policy: Policy | None, graph: Graph) -> float | None:
     return min(float(f"{longest:.9g}"), _LONGEST_TTFT)
 
 
+_parsed = functools.lru_cache(maxsize=1024)(StoredRate.from_text)
+
+
 def stored_rate(dgd: Json) -> StoredRate | None:
     """Returns the DGD's stored rate. None if it is absent, damaged or copied from another DGD."""
     text = annotations_of(dgd).get(PREFILL_RATE_ANNOTATION)
     stored = _parsed(text) if isinstance(text, str) else None
     return stored if stored and stored.uid == dgd["metadata"].get("uid") else None
-
-
-@functools.lru_cache(maxsize=1024)
-def _parsed(text: str) -> StoredRate | None:
-    with suppress(ValidationError):
-        return StoredRate.model_validate_json(text)
-    return None

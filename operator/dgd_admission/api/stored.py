@@ -23,3 +23,11 @@ class Stored(Model):
             return cls.model_validate(stored)
         except ValidationError:
             return None
+
+    @classmethod
+    def from_text(cls, text: str) -> Self | None:
+        """Like `or_none`, for the JSON text of an annotation."""
+        try:
+            return cls.model_validate_json(text)
+        except ValidationError:
+            return None

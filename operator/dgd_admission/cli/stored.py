@@ -1,15 +1,16 @@
 """A DGD and its policies from the cluster, read as the operator reads them."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
+from operator import methodcaller
 
 from dgd_admission.admission.choose import Ranked, rank_policies, retains, targets
 from dgd_admission.api.meta import key_of
 from dgd_admission.api.names import Json
 from dgd_admission.api.parse import PolicyError, parse_policy
-from dgd_admission.api.policy import PolicyRef
+from dgd_admission.api.policy import Policy, PolicyRef
 from dgd_admission.cli.errors import CommandError
 from dgd_admission.clients.kube.api import Api, ApiError
 from dgd_admission.clients.kube.config_maps import read_config_maps
@@ -46,7 +47,8 @@ async def stored_policies(
         if wide := await api.list(CLUSTER_POLICY, None):
             metadata = (await api.get(NAMESPACE, None, namespace) or {}).get("metadata", {})
             labels = metadata.get("labels") or {}
-            found += (p for p in wide if _may_cover(p, namespace, labels) or _retains(p, graph))
+            covers = methodcaller("covers", namespace, labels)
+            found += (p for p in wide if _may_match(p, covers) or _retains(p, graph))
     return {PolicyRef(*key_of(policy)): policy for policy in found}
 
 
@@ -57,15 +59,17 @@ def policies_of(graph: Graph, stored: Iterable[Json]) -> Ranked:
         try:
             policies.append(parse_policy(each))
         except PolicyError as error:
-            if _may_target(each, graph):
+            if _may_match(each, lambda policy: targets(policy, graph)):
                 name = PolicyRef(*key_of(each))
                 raise CommandError(f"policy {name} cannot be read: {error}") from None
     return rank_policies(graph, policies)
 
 
-def _may_cover(policy: Json, namespace: str, labels: Mapping[str, str]) -> bool:
+def _may_match(policy: Json, matches: Callable[[Policy], bool]) -> bool:
+    """Tests a policy's target alone. A target that cannot be read may match anything."""
+    target = (policy.get("spec") or {}).get("target")
     try:
-        return parse_policy(_only_target(policy)).covers(namespace, labels)
+        return matches(parse_policy(policy | {"spec": {"target": target}}))
     except PolicyError:
         return True
 
@@ -74,14 +78,3 @@ def _retains(policy: Json, graph: Graph | None) -> bool:
     with suppress(PolicyError):
         return graph is not None and retains(parse_policy(policy), graph)
     return False
-
-
-def _may_target(policy: Json, graph: Graph) -> bool:
-    try:
-        return targets(parse_policy(_only_target(policy)), graph)
-    except PolicyError:
-        return True
-
-
-def _only_target(policy: Json) -> Json:
-    return policy | {"spec": {"target": (policy.get("spec") or {}).get("target")}}

@@ -4,11 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Self
 
-from pydantic import ValidationError
-
 from dgd_admission.admission.dialects import Dialect
 from dgd_admission.api.limits import Limit
-from dgd_admission.api.meta import digest
+from dgd_admission.api.meta import annotations_of, digest
 from dgd_admission.api.names import REPORT_ANNOTATION, Json
 from dgd_admission.api.stored import Stored
 
@@ -52,10 +50,7 @@ class WorkerReport(Stored):
 
     @classmethod
     def of(cls, pod: Json) -> Self | None:
-        try:
-            return cls.model_validate_json(pod["metadata"]["annotations"][REPORT_ANNOTATION])
-        except (KeyError, ValidationError):
-            return None
+        return cls.from_text(annotations_of(pod).get(REPORT_ANNOTATION, ""))
 
 
 def gate_in(log: str) -> Gate | None:

@@ -137,14 +137,12 @@ def _request(record: Json, due: float, started: float) -> Request:
             due, sent, ended, RequestOutcome.REJECTED if overloaded else RequestOutcome.FAILED
         )
     return Request(
-        *(
-            due,
-            sent,
-            ended,
-            RequestOutcome.ANSWERED,
-            ttft - blocked,
-            seconds("inter_token_latency"),
-        ),
+        due,
+        sent,
+        ended,
+        RequestOutcome.ANSWERED,
+        ttft - blocked,
+        seconds("inter_token_latency"),
         output_tokens=values.get("output_sequence_length", 0),
         prompt_tokens=values.get("usage_prompt_tokens", 0),
         cached_tokens=values.get("usage_prompt_cache_read_tokens"),

@@ -64,9 +64,8 @@ async def clean_up(
             if found and not alone:
                 await _until_no_operator(api, lease, deadline)
                 alone, found = True, await find()
-            failures = list(
-                filter(None, await asyncio.gather(*(_try(f, semaphore) for f in found)))
-            )
+            results = await asyncio.gather(*(_try(each, semaphore) for each in found))
+            failures = list(filter(None, results))
         except ApiError as error:  # Rights that were just granted can take a moment.
             failures = [error.message]
         if not failures:
@@ -80,15 +79,11 @@ async def clean_up(
 
 async def _until_no_operator(api: Api, lease: Key, deadline: float) -> None:
     """Waits, because a leader would set thresholds again with no record of the originals."""
-    while (seen := await presence_of(api, lease, _now)).running is not False:
+    while (seen := await presence_of(api, lease, lambda: datetime.now(UTC))).running is not False:
         if time.monotonic() >= deadline:
             why = seen.why_unknown or f"an operator holds the Lease {lease}; stop it first"
             raise CommandError(f"nothing was changed, because {why}")
         await asyncio.sleep(1)
-
-
-def _now() -> datetime:
-    return datetime.now(UTC)
 
 
 async def _try(leftover: Leftover, semaphore: asyncio.Semaphore) -> str:

@@ -14,7 +14,7 @@ from dgd_admission.api.names import POLICY_API_VERSION, POLICY_KIND, Json
 from dgd_admission.api.parse import PolicyError, parse_policy
 from dgd_admission.api.policy import Policy, PolicyRef, Tuning, TuningMode
 from dgd_admission.api.status import GraphStatus, PolicyStatus
-from dgd_admission.api.tuning_status import GraphAdvice, Rates
+from dgd_admission.api.tuning_status import GraphAdvice
 from dgd_admission.cli import cluster
 from dgd_admission.cli.errors import EXIT_OK, EXIT_UNUSABLE, CommandError
 from dgd_admission.cli.live.thresholds import models_table
@@ -74,9 +74,8 @@ async def _gather(
     reports = []
     for dgd in dgds:
         try:
-            reports.append(
-                await _advice(api, await stored_graph(api, dgd), stored, prometheus, args)
-            )
+            graph = await stored_graph(api, dgd)
+            reports.append(await _advice(api, graph, stored, prometheus, args))
         except PolicyError as error:
             raise CommandError(f"{dgd['metadata']['name']}: {error}") from error
     if not any(reports):
@@ -159,7 +158,8 @@ def text_of(report: GraphAdvice) -> str:
             f"mean TTFT {seen.mean_ttft_seconds} s, mean ITL {seen.mean_itl_seconds} s"
         )
     outcomes = {"now (estimated)": report.observed, "predicted": report.predicted}
-    if rows := [[name, *_cells(rates)] for name, rates in outcomes.items() if rates]:
+    rows = [[k, f"{v.goodput:.2f}", f"{v.rejected_share:.0%}"] for k, v in outcomes.items() if v]
+    if rows:
         lines += ["", table(["", "GOODPUT/S", "REJECTED"], rows)]
     if report.pools:
         lines += ["", *(printable(f"{pool.component}: {pool.basis}") for pool in report.pools)]
@@ -177,7 +177,3 @@ def text_of(report: GraphAdvice) -> str:
     if report.hints:
         lines += ["", *(f"Also: {printable(hint)}" for hint in report.hints)]
     return "\n".join(lines)
-
-
-def _cells(rates: Rates) -> list[str]:
-    return [f"{rates.goodput:.2f}", f"{rates.rejected_share:.0%}"]

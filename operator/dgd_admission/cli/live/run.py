@@ -5,9 +5,7 @@ import argparse
 from dgd_admission.cli.errors import EXIT_OK, CommandError
 from dgd_admission.controller.runtime.settings import Settings, SetupError, add_arguments
 
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    add_arguments(parser)
+configure = add_arguments
 
 
 def run(args: argparse.Namespace) -> int:

@@ -31,7 +31,7 @@ class PlainBuilds:
         # Kustomizations in an include cycle have no top, so one of them is built as the top.
         reached = {each for top in tops for each in top.tree}
         for each in wanted:
-            if each not in reached and _is_in_loop(each):
+            if each not in reached and any(each in other.children for other in each.tree):
                 tops.append(each)
                 reached.update(each.tree)
         self._components = [each for each in tops if each.is_component]
@@ -118,7 +118,3 @@ def gap_notices(root: Kustomization, originals: Originals) -> Iterator[Notice]:
         if gap.hides_objects or matters:
             where = each.file if each.file.exists() else each.folder
             yield Notice(InputRule.NOT_BUILT, Place(originals.shown(where)), gap.message)
-
-
-def _is_in_loop(kustomization: Kustomization) -> bool:
-    return any(kustomization in each.children for each in kustomization.tree)

@@ -11,6 +11,7 @@ from dgd_admission.cli.report.summary import FlowTotals, GraphSummary, PoolNeed,
 from dgd_admission.cli.terminal import counted
 
 _LISTED_GAPS = 5
+_RESULTS = {True: "met", False: "missed", None: "-"}
 _CAUSES: dict[str, str] = {
     RefusalCause.OBJECTIVE: "Live's thresholds",
     RefusalCause.SIZE: "the router, for the prompt's size",
@@ -78,7 +79,7 @@ def tables(summary: GraphSummary) -> list[Table]:
         return [each.model, each.class_name or "-"][: len(keys)]
 
     attainment = [
-        [*names(each), _objective(each), *_requests(each), _result(each)]
+        [*names(each), _objective(each), *_requests(each), _RESULTS[each.met]]
         for each in summary.traffic
     ]
     causes = [
@@ -163,10 +164,6 @@ def _requests(seen: Totals) -> list[str]:
 
 def _part(count: int, whole: int) -> str:
     return f"{count:,} ({count / whole:.1%})" if count and whole else f"{count:,}"
-
-
-def _result(seen: Totals) -> str:
-    return {True: "met", False: "missed", None: "-"}[seen.met]
 
 
 def _shortfall(need: PoolNeed) -> str:

@@ -70,9 +70,17 @@ async def with_history(ctx: Context, dgd: Json, result: GraphResult) -> GraphRes
     elif history and history[0].pools and history[0].tuning == tuning:
         tuning = None  # The last entry recorded it, with the limits of the same write.
     if pools or tuning:
-        change = await (_change(ctx, result, pools) if pools else _retuning(ctx, result))
-        gone = _removed_policies(record, result, pools, bool(tuning)) if record else None
-        change = change.model_copy(update={"tuning": tuning, "old_policies": gone})
+        cause, source, writer = await _origin(ctx, result, pools)
+        change = LimitChange(
+            time=timestamp(ctx.now()),
+            cause=cause,
+            source=source,
+            writer=writer,
+            graphs=(str(result.key),),
+            pools=pools,
+            tuning=tuning,
+            old_policies=_removed_policies(record, result, pools, bool(tuning)) if record else None,
+        )
         history = (change, *history)[:MAX_HISTORY]
     return replace(result, history=history)
 
@@ -159,39 +167,25 @@ def _is_same(one: LimitChange, other: LimitChange) -> bool:
     return shared and same and one.tuning == other.tuning
 
 
-async def _change(ctx: Context, result: GraphResult, pools: tuple[PoolChange, ...]) -> LimitChange:
-    cause, writer = _cause(result, pools), None
-    source = f"DGD {result.key.name}, generation {result.generation}"
-    sources = {pool.policy for pool in result.pools if pool.component == pools[0].component}
-    policy = next((policy for policy in result.policies if policy.ref in sources), None)
-    policy = result.tuning_policy if cause == Cause.TUNER else policy
+async def _origin(
+    ctx: Context, result: GraphResult, pools: Sequence[PoolChange]
+) -> tuple[Cause, str, str | None]:
+    """Returns a change's cause, source and writer. With no `pools`, only `tuning` has changed."""
+    cause, policy = _cause(result, pools) if pools else Cause.POLICY, result.tuning_policy
     if cause == Cause.MANIFEST:
-        writer = await _writer(ctx, DGD, result.key)
-    elif policy and any(each.origin != Origin.MANIFEST for each in pools[0].new.values()):
-        source = f"policy {policy.ref}, generation {policy.metadata.generation}"
-        if cause == Cause.POLICY:
-            writer = await _writer(ctx, policy_kind(policy.ref), Key(*policy.ref))
-    else:
-        source = "no policy gives it limits any more"
-    return LimitChange(
-        time=timestamp(ctx.now()),
-        cause=cause,
-        source=source,
-        writer=writer,
-        graphs=(str(result.key),),
-        pools=pools,
-    )
-
-
-async def _retuning(ctx: Context, result: GraphResult) -> LimitChange:
-    policy, source, writer = result.tuning_policy, "no policy gives it `tuning` any more", None
-    if policy and not policy.audits:
-        source = f"policy {policy.ref}, generation {policy.metadata.generation}"
-        writer = await _writer(ctx, policy_kind(policy.ref), Key(*policy.ref))
-    time, graphs = timestamp(ctx.now()), (str(result.key),)
-    return LimitChange(
-        time=time, cause=Cause.POLICY, source=source, writer=writer, graphs=graphs, pools=()
-    )
+        source = f"DGD {result.key.name}, generation {result.generation}"
+        return cause, source, await _writer(ctx, DGD, result.key)
+    if pools:
+        if cause != Cause.TUNER:
+            refs = {pool.policy for pool in result.pools if pool.component == pools[0].component}
+            policy = next((policy for policy in result.policies if policy.ref in refs), None)
+        if not policy or all(each.origin == Origin.MANIFEST for each in pools[0].new.values()):
+            return cause, "no policy gives it limits any more", None
+    elif not policy or policy.audits:
+        return cause, "no policy gives it `tuning` any more", None
+    kind, key = policy_kind(policy.ref), Key(*policy.ref)
+    writer = await _writer(ctx, kind, key) if cause == Cause.POLICY else None
+    return cause, f"policy {policy.ref}, generation {policy.metadata.generation}", writer
 
 
 def _cause(result: GraphResult, pools: Sequence[PoolChange]) -> Cause:

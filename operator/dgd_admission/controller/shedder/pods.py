@@ -7,10 +7,10 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from dgd_admission.api.live_status import Thresholds
-from dgd_admission.api.meta import Key, annotations_of, condition_of
+from dgd_admission.api.meta import Key, annotations_of
 from dgd_admission.api.names import (
     DYNAMO_COMPONENT_LABEL,
     REPORT_ANNOTATION,
@@ -44,6 +44,9 @@ class _Record(Stored):
         return self.port, self.tls, self.admin_port
 
 
+_parsed = functools.lru_cache(maxsize=1024)(_Record.from_text)
+
+
 def frontends_of(pods: Iterable[Json], setup: Setup) -> Iterator[Frontend]:
     for pod in pods:
         name = pod["metadata"]["labels"].get(DYNAMO_COMPONENT_LABEL)
@@ -75,7 +78,7 @@ def workers_of(pods: Iterable[Json], setup: Setup) -> Iterator[CheckedWorker]:
 @functools.lru_cache(maxsize=2**12)
 def _registered(report: str) -> tuple[str, tuple[str, ...]]:
     """The container that a worker's report describes, and its instance IDs."""
-    found = WorkerReport.of({"metadata": {"annotations": {REPORT_ANNOTATION: report}}})
+    found = WorkerReport.from_text(report)
     instances = found.registration.instances if found and found.registration else ()
     return found.container if found else "", tuple(map(str, instances))
 
@@ -115,11 +118,10 @@ def _frontend(pod: Json, port: int, tls: bool, admin_port: int | None) -> Fronte
     # The IP address of a pod that has ended may belong to another pod by now.
     if status.get("phase") != "Running" or not status.get("podIP"):
         return None
-    ready = condition_of(pod, "Ready").get("status") == "True"
     return Frontend(
         pod["metadata"]["name"],
         root_url(status["podIP"], port, tls),
-        serving=ready and not pod["metadata"].get("deletionTimestamp"),
+        serving=is_ready(pod),
         original=record.models if record else None,
         admin_url=root_url(status["podIP"], admin_port) if admin_port else None,
         record_damaged=not record and THRESHOLDS_ANNOTATION in annotations_of(pod),
@@ -129,11 +131,3 @@ def _frontend(pod: Json, port: int, tls: bool, admin_port: int | None) -> Fronte
 def _record_of(pod: Json) -> _Record | None:
     text = annotations_of(pod).get(THRESHOLDS_ANNOTATION)
     return None if text is None else _parsed(text)
-
-
-@functools.lru_cache(maxsize=1024)
-def _parsed(text: str) -> _Record | None:
-    try:
-        return _Record.model_validate_json(text)
-    except ValidationError:
-        return None

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from dgd_admission.api.tuning_status import TuningReason
@@ -32,18 +33,19 @@ async def observe(
     available = int((now - subject.serving_since) * _SETTLED_SHARE)
     try:
         if available < _SHORTEST_WINDOW:
-            await prometheus.instant(
-                "vector(1)", now
-            )  # An outage matters more, so report it first.
-            raise SkipTuningError(
-                TuningReason.NOT_ENOUGH_DATA, "its pods have only just become ready"
-            )
+            # An outage matters more, so report it first.
+            await prometheus.instant("vector(1)", now)
+            raise _too_little_data("its pods have only just become ready")
         window = await reader.window(min(wanted, available), min(available, _LONGEST_WINDOW))
         window, drift = await reader.steady_part(window)
         earlier = min(available // window - 1, _EARLIER_WINDOWS)
         return await reader.observation(window, drift, earlier)
     except PrometheusError as error:
         raise SkipTuningError(TuningReason.PROMETHEUS_UNAVAILABLE, str(error)) from error
+
+
+def _too_little_data(message: str) -> SkipTuningError:
+    return SkipTuningError(TuningReason.NOT_ENOUGH_DATA, message)
 
 
 class _Reader:
@@ -58,15 +60,12 @@ class _Reader:
         await self._scrape_interval(shortest)
         if not await self._frontend("offered", shortest):
             if await self._frontend("streams", shortest):
-                raise SkipTuningError(
-                    TuningReason.NOT_ENOUGH_DATA, "requests are open, but none has begun"
-                )
+                raise _too_little_data("requests are open, but none has begun")
             raise SkipTuningError(TuningReason.IDLE, "no request has arrived lately")
         window = shortest
         while not await self._has_enough(window):
             if window >= longest:
-                raise SkipTuningError(
-                    TuningReason.NOT_ENOUGH_DATA,
+                raise _too_little_data(
                     f"its present pods have completed fewer than {MIN_REQUESTS} recent requests",
                 )
             window = min(window * 3 // 2, longest)
@@ -94,9 +93,7 @@ class _Reader:
         }
         current = _sample(frontend, pools, self._end)
         if isinstance(current, str):
-            raise SkipTuningError(
-                TuningReason.NOT_ENOUGH_DATA, f"Prometheus has no value for {current}"
-            )
+            raise _too_little_data(f"Prometheus has no value for {current}")
         past = [_sample(frontend, pools, at) for at in sorted(frontend["offered"])[:-1]]
         return GraphObservation(
             window=window,
@@ -129,8 +126,7 @@ class _Reader:
             whole = {pod: values for pod, values in found.items() if len(values) == slices}
             if len(whole) < needed:  # A pod that has no gate has no metrics.
                 pod = min(set(pods) - whole.keys())
-                raise SkipTuningError(
-                    TuningReason.NOT_ENOUGH_DATA,
+                raise _too_little_data(
                     f"the samples of pod {pod} are stale or have gaps"
                     if pod in found
                     else f"Prometheus has no recent {heartbeats[0]} with the labels "
@@ -157,13 +153,11 @@ class _Reader:
 
     async def _ttft_buckets(self, window: int) -> dict[float, float]:
         query = queries.ttft_buckets(self._frontends, window)
-        by_pod: dict[str | None, dict[float, float]] = {}
+        by_pod: dict[str | None, dict[float, float]] = defaultdict(dict)
         for series in await self._prometheus.instant(query, self._end):
-            by_pod.setdefault(series.labels.get("pod"), {})[float(series.labels["le"])] = (
-                series.value
-            )
+            by_pod[series.labels.get("pod")][float(series.labels["le"])] = series.value
         if not (buckets := histogram.summed(by_pod.values())):
-            raise SkipTuningError(TuningReason.NOT_ENOUGH_DATA, "Prometheus has no buckets of TTFT")
+            raise _too_little_data("Prometheus has no buckets of TTFT")
         return buckets
 
     async def _itl_moments(self, window: int, interval: float) -> tuple[tuple[float, float], ...]:
@@ -179,9 +173,7 @@ class _Reader:
             if count and table["sum"].get(at)
         )
         if not moments:
-            raise SkipTuningError(
-                TuningReason.NOT_ENOUGH_DATA, "Prometheus has no recent inter-token latency"
-            )
+            raise _too_little_data("Prometheus has no recent inter-token latency")
         return moments
 
     async def _frontend(self, field: str, window: int) -> float | None:
