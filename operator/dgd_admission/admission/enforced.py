@@ -68,11 +68,9 @@ def objective_loss(plan: Plan) -> str | None:
     if new := plan.objective:
         before, after = (objective_of(plan.graph, each) for each in (old, new))
         lost = [half for half in Latency if getattr(before, half) and not getattr(after, half)]
-        return (
-            f"Live stops enforcing `{lost[0]}` ({describe(old)} -> {describe(new)})"
-            if lost
-            else None
-        )
+        if not lost:
+            return None
+        return f"Live stops enforcing `{lost[0]}` ({describe(old)} -> {describe(new)})"
     bare = [
         pool.component.name
         for pool in plan.pools

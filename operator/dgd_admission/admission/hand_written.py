@@ -17,8 +17,6 @@ _LEGACY_NUMBER = re.compile(r"\+?[0-9]{1,19}")
 
 
 class Written(NamedTuple):
-    """One setting of a limit."""
-
     limit: Limit
     name: str
     value: Value

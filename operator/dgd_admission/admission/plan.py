@@ -14,13 +14,13 @@ from dgd_admission.admission.choose import (
     suspending,
     tuning_policy,
 )
-from dgd_admission.admission.dialects import Dialect, Runtime, dynamo_version, runtime_of
+from dgd_admission.admission.dialects import Dialect, Runtime, runtime_of
 from dgd_admission.admission.findings import Finding, Rule, Severity
 from dgd_admission.admission.live import routable, with_kv_router
 from dgd_admission.admission.obstacles import Obstacle, obstacles_of
 from dgd_admission.admission.resolve import Injection, Resolution
 from dgd_admission.admission.router_file import RouterFile, sized_ttft
-from dgd_admission.admission.routing import router_of
+from dgd_admission.admission.routing import router_of, version_in
 from dgd_admission.admission.rules import (
     classes,
     engine,
@@ -395,7 +395,7 @@ def _fallback_policy(policies: Ranked) -> Policy | None:
 def _resolve(
     component: Component, worker: Worker, wanted: Limits, version: str | None, ceilings: Ceilings
 ) -> list[Resolution]:
-    version = version or component.runtime_version_override or dynamo_version(worker.image)
+    version = version_in(component, version)
     serves = worker.serves_model and worker.role != Role.ENCODE
     leader = Resolution(worker.pods[0], worker.ranks, runtime_of(version), wanted, ceilings, serves)
     # The other nodes of a replica must match its leader, whatever the policy would give them.

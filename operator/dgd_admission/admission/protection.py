@@ -44,7 +44,7 @@ def unprotected_pools(plan: Plan) -> Iterator[Finding]:
     for pool in plan.pools:
         worker = pool.component.worker
         if worker and worker.serves_model and not is_nominally_protected(pool, plan):
-            message = f"it has neither a limit nor `tuning.mode: Live`: {_cause(pool, plan)}"
+            message = f"it has neither a limit nor `tuning.mode: Live`: {_cause(pool)}"
             if _is_live(plan):
                 message = (
                     f"it has no limit, and `Live` cannot protect it{_why_live_cannot(pool, plan)}"
@@ -64,7 +64,7 @@ def _is_live(plan: Plan) -> bool:
     return plan.live and plan.objective is not None
 
 
-def _cause(pool: PoolPlan, plan: Plan) -> str:
+def _cause(pool: PoolPlan) -> str:
     if pool.dialect == Dialect.NONE:
         return f"Dynamo {pool.runtime.versions} has no gate; use a later image"
     if pool.policy is None:

@@ -78,6 +78,7 @@ def _edit(
     goal |= {pool.component: dict(pool.old) for pool in change.pools if pool.component in goal}
     name = base.ref.name if base else _new_name(graph)
     others = [policy for policy in policies if policy is not base]
+    has_tuned = any(each.origin == Origin.TUNED for p in now.pools for each in p.wanted.values())
 
     def plan_of(spec: Json) -> Plan:
         metadata = base.metadata.model_dump(by_alias=True) if base else {"name": name}
@@ -92,7 +93,7 @@ def _edit(
             spec["standsInFor"] = gone
         if change.tuning:
             spec = _retuned(spec, change.tuning.old, plan_of)
-        elif (spec.get("tuning") or {}).get("mode") == TuningMode.APPLY and _has_tuned(now):
+        elif (spec.get("tuning") or {}).get("mode") == TuningMode.APPLY and has_tuned:
             spec["tuning"]["mode"] = TuningMode.RECOMMEND.value
         for pool in plan_of(spec).pools:
             if differs(pool, wanted := goal[pool.component.name]):
@@ -145,10 +146,6 @@ def _stated(pool: PoolPlan) -> dict[str, LimitStatus]:
         str(limit): LimitStatus(value=value, origin=pool.limits[limit].origin)
         for limit, value in pool.stated.items()
     }
-
-
-def _has_tuned(plan: Plan) -> bool:
-    return any(each.origin == Origin.TUNED for p in plan.pools for each in p.wanted.values())
 
 
 def differs(pool: PoolPlan, wanted: Mapping[str, LimitStatus]) -> bool:

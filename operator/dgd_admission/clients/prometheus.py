@@ -22,8 +22,6 @@ class PrometheusError(Exception):
 
 @dataclass(frozen=True)
 class InstantSeries:
-    """One series of an instant query."""
-
     labels: Mapping[str, str]
     value: float
 

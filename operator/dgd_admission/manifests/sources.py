@@ -33,7 +33,6 @@ class Source:
     """Whether the file was found by searching a folder, and so may be unrelated to Dynamo."""
 
     def encode(self, text: str) -> bytes:
-        """Returns `text` in this file's encoding."""
         return text.encode(self.encoding, "surrogateescape")
 
 

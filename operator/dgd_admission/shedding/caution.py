@@ -189,8 +189,6 @@ def _updated(
 
 
 def _faded(latency: LatencyCaution, age: float) -> LatencyCaution:
-    return (
-        replace(latency, overspent=latency.overspent * math.exp(-age))
-        if latency.overspent > 0
-        else latency
-    )
+    if latency.overspent > 0:
+        return replace(latency, overspent=latency.overspent * math.exp(-age))
+    return latency

@@ -24,7 +24,7 @@ def misses(
     """Yields each infeasible `ttft` and then each infeasible `itl`, in the order of `classes`."""
     for latency, floor in (("ttft", estimate.prefill.floor), ("itl", estimate.decode.floor)):
         for spec in _affected(latency, classes) if classes else (None,):
-            stated = _stated(spec.objective if spec else objectives.strictest_for(model), latency)
+            stated = getattr(spec.objective if spec else objectives.strictest_for(model), latency)
             if not (stated and floor.misses(stated)):
                 continue
             # All classes share one step time, but a lower class does not shorten the others' queue.
@@ -46,9 +46,9 @@ def _affected(latency: str, classes: Sequence[ClassState]) -> Iterator[GraphClas
 
 def _where(model: str, objectives: Objectives, spec: GraphClass | None, latency: str) -> str:
     own = (each for each in objectives.classes if spec and each.name == spec.name)
-    if stating := next((each for each in own if _stated(each.objective, latency)), None):
+    if stating := next((each for each in own if getattr(each.objective, latency)), None):
         return f" for {stating.name} in `tuning.classes`"
-    if _stated(objectives.models.get(model, Objective()), latency):
+    if getattr(objectives.models.get(model, Objective()), latency):
         return f" for {model} in `tuning.models`"
     return " in `tuning`" if objectives.classes or objectives.models else ""
 
@@ -64,7 +64,3 @@ def _message(
         f"{idle} ms even when it runs alone. {who} aims for {goal} ms instead. "
         f"Set `{latency}: {goal}ms`{where}, or use faster workers"
     )
-
-
-def _stated(objective: Objective, latency: str) -> float | None:
-    return objective.ttft if latency == "ttft" else objective.itl

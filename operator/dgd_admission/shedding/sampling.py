@@ -262,10 +262,8 @@ def _router_load(
         return None
 
     def mean(values: Mapping[Rank, float], prefill: bool) -> float:
-        ranks = pool.prefill_ranks if prefill else pool.ranks
-        return sum(value for rank, value in values.items() if rank.prefill == prefill) / (
-            ranks or 1
-        )
+        ranks = (pool.prefill_ranks if prefill else pool.ranks) or 1
+        return sum(value for rank, value in values.items() if rank.prefill == prefill) / ranks
 
     return RouterLoad(
         kv_share=mean(blocks, prefill=False) / cache,

@@ -4,13 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Annotated, Self
 
-from pydantic import (
-    AfterValidator,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    ValidationError,
-)
+from pydantic import AfterValidator, NonNegativeInt, PositiveFloat, PositiveInt
 
 from dgd_admission.api.limits import Limit
 from dgd_admission.api.names import TUNER_STATE_ANNOTATION
@@ -50,10 +44,8 @@ class TunerState(Stored):
     @classmethod
     def read(cls, annotations: Mapping[str, str], reported: LastStep | None = None) -> Self:
         """Reads the state. `reported` is the last step in the policy's status; the later wins."""
-        try:
-            state = cls.model_validate_json(annotations.get(TUNER_STATE_ANNOTATION, "{}"))
-        except ValidationError:
-            state = cls()  # Everything in a damaged state can be measured again.
+        # Everything in a damaged state can be measured again.
+        state = cls.from_text(annotations.get(TUNER_STATE_ANNOTATION, "{}")) or cls()
         if reported and not (state.last_step and state.last_step.time >= reported.time):
             return state.model_copy(update={"last_step": reported, "before": None})
         return state

@@ -34,6 +34,7 @@ def invalid_limit(case: Case) -> Iterator[Finding]:
 
 
 def unresolved_value(case: Case) -> Iterator[Finding]:
+    faulty = [fault.flag.value for fault in case.resolution.pod.settings.faults]
     for source in case.resolution.sources.values():
         if not source.value.exported:
             message = (
@@ -41,16 +42,12 @@ def unresolved_value(case: Case) -> Iterator[Finding]:
                 "if the image defines it too; put `export` before it"
             )
             yield case.warning(Rule.UNRESOLVED_VALUE, source, message)
-        elif not source.value.known and not _has_fault(case, source):
+        elif not source.value.known and source.value not in faulty:
             message = (
                 f"{source.name} comes from {source.value}, which cannot be read here, so it is "
                 "not checked; write the number, or check the manifest after substitution"
             )
             yield case.warning(Rule.UNRESOLVED_VALUE, source, message)
-
-
-def _has_fault(case: Case, source: Written) -> bool:
-    return any(fault.flag.value == source.value for fault in case.resolution.pod.settings.faults)
 
 
 def shadowed_value(case: Case) -> Iterator[Finding]:

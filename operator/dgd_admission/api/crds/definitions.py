@@ -34,11 +34,9 @@ def _stated(part: str) -> str:
     return f"has({part}.ttft) || has({part}.itl)"
 
 
-def _above_zero(part: str) -> str:
-    paths = (f"{part}.ttft", f"{part}.itl")
-    return " && ".join(f"(!has({path}) || duration({path}) > duration('0s'))" for path in paths)
-
-
+_ABOVE_ZERO = " && ".join(
+    f"(!has({path}) || duration({path}) > duration('0s'))" for path in ("self.ttft", "self.itl")
+)
 _STATED_IN_PARTS = (
     f"(has(self.models) && self.models.exists(m, {_stated('self.models[m]')}))"
     f" || (has(self.classes) && self.classes.exists(c, {_stated('c')}))"
@@ -64,7 +62,7 @@ POLICY_RULES: dict[type[BaseModel], list[CelRule]] = {
     policy.Tuning: [
         CelRule(
             "self.mode == 'Disabled'"
-            f" || ({_above_zero('self')} && ({_stated('self')} || {_STATED_IN_PARTS}))",
+            f" || ({_ABOVE_ZERO} && ({_stated('self')} || {_STATED_IN_PARTS}))",
             "tuning needs an objective above zero: set `ttft`, `itl` or both",
         ),
         CelRule(
@@ -77,8 +75,8 @@ POLICY_RULES: dict[type[BaseModel], list[CelRule]] = {
             "two of `classes` have the same name; rename one",
         ),
     ],
-    policy.ModelObjective: [CelRule(_above_zero("self"), policy.ZERO_OBJECTIVE)],
-    policy.TrafficClass: [CelRule(_above_zero("self"), policy.ZERO_OBJECTIVE)],
+    policy.ModelObjective: [CelRule(_ABOVE_ZERO, policy.ZERO_OBJECTIVE)],
+    policy.TrafficClass: [CelRule(_ABOVE_ZERO, policy.ZERO_OBJECTIVE)],
     policy.PolicySpec: [
         CelRule(
             "!has(self.tuning) || self.tuning.mode != 'Apply' || has(self.target.name)",
@@ -90,7 +88,7 @@ POLICY_RULES: dict[type[BaseModel], list[CelRule]] = {
             "!(has(self.name) && has(self.selector))", "set at most one of `name` and `selector`"
         )
     ],
-    cluster_policy.Maximum: [CelRule(_above_zero("self"), policy.ZERO_OBJECTIVE)],
+    cluster_policy.Maximum: [CelRule(_ABOVE_ZERO, policy.ZERO_OBJECTIVE)],
     cluster_policy.ClusterPolicySpec: [
         CelRule(
             "!has(self.tuning) || self.tuning.mode != 'Apply'",

@@ -5,12 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from dgd_admission.api.meta import annotations_of, key_of
-from dgd_admission.api.names import (
-    DRAIN_LABEL,
-    DYNAMO_GRAPH_LABEL,
-    THRESHOLDS_ANNOTATION,
-    Json,
-)
+from dgd_admission.api.names import DRAIN_LABEL, DYNAMO_GRAPH_LABEL, THRESHOLDS_ANNOTATION, Json
 from dgd_admission.clients.frontend import FrontendClient, FrontendError
 from dgd_admission.clients.kube.api import Api, ApiError
 from dgd_admission.clients.kube.kinds import DGD, POD

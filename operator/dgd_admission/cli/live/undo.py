@@ -97,15 +97,14 @@ async def undo_last_change(api: Api, key: Key, args: argparse.Namespace) -> None
     _print(*_edits(target["spec"] if target else {}, edit.spec, ("spec",)))
 
     writer = replace(api, manager=UNDO_MANAGER)
-    await _write(
-        replace(writer, warn=lambda text: _print(f"Warning: {text}")), key, edit, target, True
-    )
+    previewer = replace(writer, warn=lambda text: _print(f"Warning: {text}"))
+    await _write(previewer, key, edit, target, dry_run=True)
     _print(*_afterwards(edit, target, policies))
     if args.dry_run:
         return
     if not args.yes:
         confirm("Go back to the earlier settings?")
-    await _write(writer, key, edit, target, False)
+    await _write(writer, key, edit, target, dry_run=False)
     _print(f"Done. Follow the pods with `dgd-admission status {key.name} --watch`.")
 
 

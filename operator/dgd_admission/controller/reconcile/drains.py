@@ -46,18 +46,13 @@ class Drains:
             return None
         if pod["metadata"].get("deletionTimestamp"):
             return await self._drain(pod)
-        age = self._age(
-            pod, (drain_marks.is_marked(pod), annotations_of(pod).get(DRAIN_MARKED_ANNOTATION))
-        )
-        if age >= drain_marks.MARK_SECONDS:
+        is_marked = drain_marks.is_marked(pod)
+        age = self._age(pod, (is_marked, annotations_of(pod).get(DRAIN_MARKED_ANNOTATION)))
+        if (left := drain_marks.MARK_SECONDS - age) <= 0:
             await self._unmark(pod)
         if not self.ctx.mode.runs_pods:
             await self._provide_service(pod, is_new=not age)
-        return (
-            drain_marks.MARK_SECONDS - age
-            if drain_marks.is_marked(pod) and age < drain_marks.MARK_SECONDS
-            else None
-        )
+        return left if is_marked and left > 0 else None
 
     async def _drain(self, pod: Json) -> float | None:
         api, key = self.ctx.api, key_of(pod)

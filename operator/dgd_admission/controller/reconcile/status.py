@@ -113,14 +113,13 @@ def _conditions(ctx: Context, obj: Json, verdicts: Mapping[str, Verdict]) -> tup
 async def _write(ctx: Context, obj: Json, status: Json, readiness: Readiness) -> None:
     if status == obj.get("status"):
         return
-    namespace, name = key_of(obj)
     # Test the uid first, because the object may have been deleted and created again.
     patch = [
         {"op": "test", "path": "/metadata/uid", "value": obj["metadata"]["uid"]},
         {"op": "add", "path": "/status", "value": status},
     ]
     try:
-        await ctx.api.patch(kind_of(obj), namespace, name, patch, "status")
+        await ctx.api.patch(kind_of(obj), *key_of(obj), patch, "status")
     except ApiError as error:
         if error.not_found:
             return

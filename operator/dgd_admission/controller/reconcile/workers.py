@@ -5,7 +5,7 @@ import logging
 import time
 from dataclasses import dataclass
 
-from dgd_admission.api.meta import Key
+from dgd_admission.api.meta import Key, key_of
 from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, REPORT_ANNOTATION, Json
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import POD, WORKER_METADATA
@@ -44,8 +44,7 @@ class WorkerPod:
 
     @property
     def name(self) -> str:
-        name: str = self.pod["metadata"]["name"]
-        return name
+        return key_of(self.pod).name
 
 
 @dataclass(frozen=True)

@@ -152,22 +152,19 @@ def _pod_left(ctx: Context, dgd: Json, pods: list[Json]) -> float:
     return memory.tuned_pod_left
 
 
+def _just_changed(what: str) -> SkipTuningError:
+    return SkipTuningError(TuningReason.ROLLOUT_IN_PROGRESS, f"{what} has just changed")
+
+
 def _at_rest(ctx: Context, key: Key, policy: Policy) -> tuple[Json, GraphResult]:
     """Returns the DGD and its result, or raises unless all pods run this policy generation."""
     dgd, result = ctx.cache.get(DGD, key), ctx.results.get(key)
     policies = ctx.cache.ranked_policies(dgd) if dgd else ()
-    if not (
-        dgd
-        and result
-        and result.policies == policies
-        and policy in policies
-        and result.tuned_as(policy.ref)
-    ):
-        raise SkipTuningError(
-            TuningReason.ROLLOUT_IN_PROGRESS, "the DGD or its policy has just changed"
-        )
+    is_current = result and result.policies == policies and policy in policies
+    if not (dgd and result and is_current and result.tuned_as(policy.ref)):
+        raise _just_changed("the DGD or its policy")
     if result.generation != dgd["metadata"]["generation"]:
-        raise SkipTuningError(TuningReason.ROLLOUT_IN_PROGRESS, "the DGD has just changed")
+        raise _just_changed("the DGD")
     require_at_rest(graph_status(result))
     return dgd, result
 
@@ -179,14 +176,12 @@ async def _write(
     dgd, _ = _at_rest(ctx, key, policy)
     metadata = dgd["metadata"]
     if any(metadata.get(f) != seen["metadata"].get(f) for f in ("generation", "annotations")):
-        raise SkipTuningError(TuningReason.ROLLOUT_IN_PROGRESS, "the DGD has just changed")
+        raise _just_changed("the DGD")
     try:
         await ctx.annotate(dgd, decision.annotations)
     except ApiError as error:
         if error.status == 409:
-            raise SkipTuningError(
-                TuningReason.ROLLOUT_IN_PROGRESS, "the DGD has just changed"
-            ) from error
+            raise _just_changed("the DGD") from error
         raise SkipTuningError(
             TuningReason.NOT_TUNABLE, f"the API server refused the tuned limits: {error.message}"
         ) from error

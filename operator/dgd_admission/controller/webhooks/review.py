@@ -88,21 +88,16 @@ class Webhooks:
     async def _validate(self, request: Json) -> AdmissionResponse:
         try:
             new, old = request.get("object"), request.get("oldObject")
-            if (
-                new
-                and request["kind"]["kind"] != NAMESPACE.kind
-                and PING_ANNOTATION in annotations_of(new)
-            ):
+            is_ping = new and PING_ANNOTATION in annotations_of(new)
+            if is_ping and request["kind"]["kind"] != NAMESPACE.kind:
                 return AdmissionResponse([PING_ANSWER])
             if old and new and old["metadata"].get("deletionTimestamp"):
                 return AdmissionResponse()
             if new and too_deep(new):
                 problem = [f"it is nested over {MAX_DEPTH} levels deep and cannot be read"]
-                return (
-                    AdmissionResponse(warnings=problem)
-                    if old and too_deep(old)
-                    else AdmissionResponse(problem)
-                )
+                if old and too_deep(old):
+                    return AdmissionResponse(warnings=problem)
+                return AdmissionResponse(problem)
             await self._recent.catch_up(request.get("namespace") or "")
             if (kind := request["kind"]["kind"]) == DGD.kind:
                 verdict = await review_graph(self._ctx, old, request["object"])

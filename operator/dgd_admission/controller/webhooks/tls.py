@@ -47,7 +47,7 @@ class KeyPair(NamedTuple):
         return True
 
 
-def self_signed(hosts: Collection[str], now: datetime, lifetime: timedelta = LIFETIME) -> KeyPair:
+def self_signed(hosts: Collection[str], now: datetime) -> KeyPair:
     """Returns a self-signed certificate that is no CA, so its key can sign no other certificate."""
     key = ec.generate_private_key(ec.SECP256R1())
     serial = x509.random_serial_number()
@@ -57,7 +57,7 @@ def self_signed(hosts: Collection[str], now: datetime, lifetime: timedelta = LIF
     certificate = (
         x509.CertificateBuilder(name, name, key.public_key(), serial)
         .not_valid_before(now - _CLOCK_SKEW)
-        .not_valid_after(now + lifetime)
+        .not_valid_after(now + LIFETIME)
         .add_extension(x509.SubjectAlternativeName(map(_host, sorted(hosts))), critical=False)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(usage, critical=False)

@@ -177,9 +177,8 @@ def _effect(
     if not (decision := after.decision):
         return _Effect(notes=notes)
     notes[:0] = announcements(decision, own_values=False)
-    notes += (
-        _overrides_of(decision, policy) if policy in decision.wanted.policies and policy else []
-    )
+    if policy and policy in decision.wanted.policies:
+        notes += _overrides_of(decision, policy)
     notes += _still_shedding(decision.wanted, policy) if policy else []
     lower = lowered(dgd, before.decision, decision) if before and before.decision else ()
     beyond = tightened(achieved, decision.wanted, policy)

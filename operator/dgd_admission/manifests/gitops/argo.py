@@ -11,11 +11,7 @@ from typing import Any
 from dgd_admission.api.names import Json
 from dgd_admission.manifests.bounds import Boundary
 from dgd_admission.manifests.documents import Manifest, objects_in
-from dgd_admission.manifests.gitops.common import (
-    appended,
-    with_common_settings,
-    with_images,
-)
+from dgd_admission.manifests.gitops.common import appended, with_common_settings, with_images
 from dgd_admission.manifests.gitops.model import (
     Delivery,
     DeliveryKind,

@@ -50,7 +50,6 @@ class Point(NamedTuple):
 
 
 def points_of(sample: WindowSample, subject: Subject) -> dict[str, Point]:
-    """Returns one point for each pool."""
     points, before = {}, 0.0
     if subject.prefill:
         pool = sample.pools[subject.prefill.component]

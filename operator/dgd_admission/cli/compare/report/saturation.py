@@ -3,6 +3,8 @@
 import math
 from collections.abc import Mapping
 
+from dgd_admission.shedding.traffic import rounded
+
 GOOD_SHARE = 0.9
 MAX_PROBES = 12
 _CLOSE_ENOUGH = 1.2
@@ -19,7 +21,7 @@ def next_probe(shares: Mapping[float, float], first: float) -> float | None:
         return max(shares) * 2
     if good is None:
         return bad / 2 if bad > first / 8 else None
-    return _rounded(math.sqrt(good * bad)) if bad / good > _CLOSE_ENOUGH else None
+    return rounded(math.sqrt(good * bad)) if bad / good > _CLOSE_ENOUGH else None
 
 
 def saturation(shares: Mapping[float, float]) -> float | None:
@@ -30,7 +32,7 @@ def saturation(shares: Mapping[float, float]) -> float | None:
 
 def loads(saturated_at: float, fixed: float | None) -> dict[str, float]:
     return {
-        "fixed": fixed or _rounded(saturated_at / 2),
+        "fixed": fixed or rounded(saturated_at / 2),
         "near saturation": saturated_at,
         "above saturation": saturated_at * 2,
     }
@@ -40,7 +42,3 @@ def _bracket(shares: Mapping[float, float]) -> tuple[float | None, float | None]
     good = (rate for rate, share in shares.items() if share >= GOOD_SHARE)
     bad = (rate for rate, share in shares.items() if share < GOOD_SHARE)
     return max(good, default=None), min(bad, default=None)
-
-
-def _rounded(rate: float) -> float:
-    return float(f"{rate:.3g}")

@@ -16,15 +16,6 @@ def scaled(ctx: Context, dgd: Json) -> dict[str, int]:
     return {name: adapter["spec"]["replicas"] for name, adapter in _adapters(ctx, dgd).items()}
 
 
-def keeping_replicas(obj: Json, live: Json) -> Json:
-    """Returns the wanted adapter with its live replicas, so that a repair undoes no scaling."""
-    metadata = obj["metadata"] | {"resourceVersion": live["metadata"]["resourceVersion"]}
-    return obj | {
-        "metadata": metadata,
-        "spec": obj["spec"] | {"replicas": live["spec"]["replicas"]},
-    }
-
-
 async def follow(ctx: Context, dgd: StoredDgd) -> None:
     """Updates the adapters' status and the DGD. Pods follow the adapters, so a refusal can wait."""
     adapters, key = _adapters(ctx, dgd.stored), key_of(dgd.stored)

@@ -18,7 +18,7 @@ from dgd_admission.clients.kube.kinds import (
 from dgd_admission.controller.cache.store import spec_digest
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.reconcile.ownership import labelled, owner_of
-from dgd_admission.controller.reconcile.standalone import adapters, claims, deployments
+from dgd_admission.controller.reconcile.standalone import claims, deployments
 from dgd_admission.controller.reconcile.standalone.writes import (
     NotYetError,
     RefusedError,
@@ -113,7 +113,7 @@ async def _create(ctx: Context, dgd: Json, obj: Json) -> list[Setback]:
             ctx.memory(dgd).accepted[metadata["uid"]] = spec_digest(live)
         return []
     if owner_of(live) == dgd["metadata"]["uid"] and not metadata.get("deletionTimestamp"):
-        return await _update(ctx, dgd, _at_its_size(obj, live) if is_deployment else obj, live)
+        return await _update(ctx, dgd, _at_its_size(obj, live), live)
     owners = metadata.get("ownerReferences", [])
     if any((o["kind"], o["name"]) == (dgd["kind"], dgd["metadata"]["name"]) for o in owners):
         raise NotYetError(f"{title(obj)} is still being deleted")
@@ -131,16 +131,18 @@ def _at_its_size(obj: Json, live: Json) -> Json:
     if record and record.deployment_name == metadata["name"]:
         kept = {RECORD_ANNOTATION: annotations_of(live)[RECORD_ANNOTATION]}
         metadata = metadata | {"annotations": kept}
-    return obj | {
-        "metadata": metadata,
-        "spec": obj["spec"] | {"replicas": live["spec"]["replicas"]},
-    }
+    return _with_live_replicas(obj | {"metadata": metadata}, live)
+
+
+def _with_live_replicas(obj: Json, live: Json) -> Json:
+    return obj | {"spec": obj["spec"] | {"replicas": live["spec"]["replicas"]}}
 
 
 async def _update(ctx: Context, dgd: Json, obj: Json, live: Json) -> list[Setback]:
     is_deployment = kind_of(obj) == DEPLOYMENT
-    if kind_of(obj) == ADAPTER:
-        obj = adapters.keeping_replicas(obj, live)
+    if kind_of(obj) == ADAPTER:  # A repair must undo no scaling.
+        version = {"resourceVersion": live["metadata"]["resourceVersion"]}
+        obj = _with_live_replicas(obj | {"metadata": obj["metadata"] | version}, live)
     if deployments.is_current(ctx, dgd, obj, live) if is_deployment else contains(live, obj):
         return []
     memory, child, write = ctx.memory(dgd), (obj["kind"], key_of(obj).name), digest(obj)
@@ -158,11 +160,9 @@ async def _update(ctx: Context, dgd: Json, obj: Json, live: Json) -> list[Setbac
     stored = ctx.cache.get(kind_of(obj), key_of(obj))
     # A write that a webhook turns into none brings no event.
     undone = stored and stored["metadata"]["resourceVersion"] == live["metadata"]["resourceVersion"]
-    return (
-        [Setback(Readiness(ReadyReason.STARTING, f"{title(obj)} is as it was"), 1)]
-        if undone
-        else []
-    )
+    if undone:
+        return [Setback(Readiness(ReadyReason.STARTING, f"{title(obj)} is as it was"), 1)]
+    return []
 
 
 async def _rival(ctx: Context, obj: Json) -> str:

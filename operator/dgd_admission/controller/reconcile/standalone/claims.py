@@ -47,10 +47,10 @@ async def provide(ctx: Context, wanted: Json) -> list[Setback]:
     more = (quantity(size) or 0) - (quantity(has) or 0)
     if more > 0 and ours:
         return await _grow(ctx, wanted)
-    if more > 0:
-        return [_warning(f"{title(live)} has {has}, not {size}: it was not made for this DGD")]
-    if more < 0 and ours:
-        return [_warning(f"{title(live)} has {has}, not {size}: a claim cannot shrink")]
+    if more > 0 or (more < 0 and ours):
+        why = "a claim cannot shrink" if ours else "it was not made for this DGD"
+        message = f"{title(live)} has {has}, not {size}: {why}"
+        return [Setback(Readiness(ReadyReason.SERVING, message))]
     return []
 
 
@@ -65,7 +65,3 @@ async def _grow(ctx: Context, wanted: Json) -> list[Setback]:
         )
         return [Setback(error.readiness._replace(message=message), _RETRY_SECONDS)]
     return []
-
-
-def _warning(message: str) -> Setback:
-    return Setback(Readiness(ReadyReason.SERVING, message))
