@@ -68,11 +68,9 @@ def objective_loss(plan: Plan) -> str | None:
     if new := plan.objective:
         before, after = (objective_of(plan.graph, each) for each in (old, new))
         lost = [half for half in Latency if getattr(before, half) and not getattr(after, half)]
-        return (
-            f"Live stops enforcing `{lost[0]}` ({describe(old)} -> {describe(new)})"
-            if lost
-            else None
-        )
+        if not lost:
+            return None
+        return f"Live stops enforcing `{lost[0]}` ({describe(old)} -> {describe(new)})"
     bare = [
         pool.component.name
         for pool in plan.pools
@@ -92,8 +90,7 @@ def _tuning(plan: Plan) -> EnforcedTuning | None:
     if not ((policy := plan.tuning_policy) and (tuning := policy.spec.tuning)):
         return plan.graph.enforced.tuning if policy else None
     if policy.audits:
-        record = plan.graph.enforced
-        return record.tuning if record.gave_tuning(policy.ref) else None
+        return plan.graph.enforced.tuning if plan.graph.enforced.gave_tuning(policy.ref) else None
     if tuning.mode == TuningMode.RECOMMEND:
         return None
     record = EnforcedTuning.of(policy.ref, tuning)
