@@ -1458,14 +1458,18 @@ spec:
                         type: object
                         description: Its fields, as far as they differ from the defaults.
                         x-kubernetes-preserve-unknown-fields: true
-                      boundedBy:
-                        type: array
-                        description: The policies whose `maximum` changed those fields.
-                        items:
-                          type: string
+                      ceilings:
+                        type: object
+                        description: By policy, the `ttft` and `itl` that its `maximum` required.
+                        additionalProperties:
+                          type: object
+                          additionalProperties:
+                            type: string
+                            pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
+                            maxLength: 32
                       stated:
                         type: string
-                        description: With `boundedBy`, a digest of the policy's own fields.
+                        description: With `ceilings`, a digest of the `tuning` that they overrule.
                   maximum:
                     type: object
                     description: By limit, the ceiling from which a pool has its value.
@@ -3013,14 +3017,18 @@ spec:
                         type: object
                         description: Its fields, as far as they differ from the defaults.
                         x-kubernetes-preserve-unknown-fields: true
-                      boundedBy:
-                        type: array
-                        description: The policies whose `maximum` changed those fields.
-                        items:
-                          type: string
+                      ceilings:
+                        type: object
+                        description: By policy, the `ttft` and `itl` that its `maximum` required.
+                        additionalProperties:
+                          type: object
+                          additionalProperties:
+                            type: string
+                            pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
+                            maxLength: 32
                       stated:
                         type: string
-                        description: With `boundedBy`, a digest of the policy's own fields.
+                        description: With `ceilings`, a digest of the `tuning` that they overrule.
                   maximum:
                     type: object
                     description: By limit, the ceiling from which a pool has its value.

@@ -270,5 +270,5 @@ def test_a_surge_pod_with_no_gpu_is_named_with_the_ways_out(kube, version):
     report(kube, "InProgress")
 
     said = message(wait_for_reason(kube, "NoSpareGPU"))
-    assert "pod surge has no place: 0/2 nodes are available" in said
+    assert "pod surge cannot be scheduled: 0/2 nodes are available" in said
     assert "nvidia.com/deployment-rolling-update-max-unavailable" in said

@@ -8,10 +8,11 @@ each function answers as if all policies were enforced.
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from dgd_admission.admission.required import bounded, required_objective, requiring
+from dgd_admission.admission.required import Required, bounded, required_objective, requiring
 from dgd_admission.admission.wanted import wanted_limits
 from dgd_admission.api.cluster_policy import ClusterPolicy
-from dgd_admission.api.enforced import enforced_in, tuning_digest
+from dgd_admission.api.enforced import enforced_in
+from dgd_admission.api.meta import digest
 from dgd_admission.api.names import Json
 from dgd_admission.api.policy import Policy, Tuning, TuningMode
 from dgd_admission.graph.model import Component, Graph
@@ -118,7 +119,7 @@ def tuning_policy(
 
     The two differ under a ceiling, and if the policy has turned to `Audit` since it was in force.
     """
-    required = required_objective(policies) if ceilings else {}
+    required = required_in_force(graph, policies) if ceilings else {}
     for policy in policies:
         if policy.audits and not preview:
             if not (pinned := _pinned_tuning(graph, policy)):
@@ -127,22 +128,26 @@ def tuning_policy(
             if pinned.acts or not required:
                 return bounded(policy, required)
         elif (tuning := policy.spec.tuning) and (tuning.acts or _disables(tuning, bool(required))):
-            if ceilings and not preview and audited_bounds(graph, policies, policy):
-                policy = policy.with_tuning(_pinned_tuning(graph, policy) or tuning)
             return bounded(policy, required)
     return requiring(policies, required) if required else adviser(policies)
 
 
-def audited_bounds(graph: Graph, policies: Sequence[Policy], policy: Policy) -> list[str]:
-    """Returns the policies under `Audit` whose ceiling still bounds this policy's objective.
+def required_in_force(graph: Graph, policies: Sequence[Policy]) -> Required:
+    """Returns the objective that the ceilings require of a graph.
 
-    Such a ceiling was enforced before, and lasts until the bounded policy's `tuning` is edited.
+    A ceiling that was switched to `Audit` still counts, until the `tuning` beneath it is edited.
     """
-    record, tuning = graph.enforced.tuning, policy.spec.tuning
-    if not (record and record.stated and tuning and graph.enforced.gave_tuning(policy.ref)):
-        return []
-    audited = {str(each.ref) for each in policies if each.audits} & set(record.bounded_by)
-    return sorted(audited) if record.stated == tuning_digest(tuning) else []
+    record = graph.enforced.tuning
+    if not (record and record.ceilings and record.stated == stated_digest(graph, policies)):
+        return required_objective(policies)
+    return required_objective(policies, pinned=record.ceilings)
+
+
+def stated_digest(graph: Graph, policies: Sequence[Policy]) -> str:
+    """Returns a digest of the `tuning` that would take precedence if there were no ceiling."""
+    policy = tuning_policy(graph, policies, ceilings=False)
+    tuning = policy.spec.tuning if policy else None
+    return digest(tuning and tuning.model_dump(mode="json", exclude_defaults=True))
 
 
 def adviser(policies: Sequence[Policy]) -> Policy | None:

@@ -3,10 +3,14 @@
 from collections.abc import Set
 
 from dgd_admission.admission.ceilings import recorded_ceilings
-from dgd_admission.admission.choose import audited_bounds, limit_sources_of, limits_policy
+from dgd_admission.admission.choose import (
+    limit_sources_of,
+    limits_policy,
+    required_in_force,
+    stated_digest,
+)
 from dgd_admission.admission.objectives import Latency
 from dgd_admission.admission.plan import Plan
-from dgd_admission.admission.required import required_objective
 from dgd_admission.admission.served import objective_of
 from dgd_admission.api.cluster_policy import ClusterPolicy
 from dgd_admission.api.enforced import (
@@ -14,7 +18,6 @@ from dgd_admission.api.enforced import (
     EnforcedCeiling,
     EnforcedRollout,
     EnforcedTuning,
-    tuning_digest,
 )
 from dgd_admission.api.limits import can_refuse
 from dgd_admission.api.policy import Policy, PolicyRef, Tuning, TuningMode
@@ -63,7 +66,7 @@ def lingering_policy(plan: Plan, record: Enforced) -> Policy | None:
 def objective_loss(plan: Plan) -> str | None:
     """Returns a warning if the plan drops the objective in force, or its `ttft` or `itl`."""
     record = plan.graph.enforced.tuning
-    if not (old := record and record.live) or (_frontend_suspended(plan) and _lingers(plan, True)):
+    if not (old := record and record.live):
         return None
     if new := plan.objective:
         before, after = (objective_of(plan.graph, each) for each in (old, new))
@@ -78,7 +81,9 @@ def objective_loss(plan: Plan) -> str | None:
         if not can_refuse(pool.limits)
     ]
     effect = f"{', '.join(bare)} will admit everything" if bare else "only limits refuse requests"
-    return f"Live stops enforcing its objective ({describe(old)}), so {effect}"
+    # A suspension can end with no further apply, when the policy's last limits have rolled out.
+    when = " when the suspension ends" if _frontend_suspended(plan) and _lingers(plan, True) else ""
+    return f"Live stops enforcing its objective ({describe(old)}){when}, so {effect}"
 
 
 def describe(tuning: Tuning) -> str:
@@ -93,14 +98,12 @@ def _tuning(plan: Plan) -> EnforcedTuning | None:
         return plan.graph.enforced.tuning if plan.graph.enforced.gave_tuning(policy.ref) else None
     if tuning.mode == TuningMode.RECOMMEND:
         return None
+    ceilings: dict[str, dict[str, str]] = {}
+    for latency, longest in required_in_force(plan.graph, plan.policies).items():
+        ceilings.setdefault(str(longest.policy.ref), {})[latency.value] = longest.duration
+    stated = stated_digest(plan.graph, plan.policies) if ceilings else None
     record = EnforcedTuning.of(policy.ref, tuning)
-    stored = next(each for each in plan.policies if each.ref == policy.ref)
-    stated = tuning_digest(stored.spec.tuning or tuning)
-    if stated == tuning_digest(tuning):
-        return record
-    enforcing = {str(each.policy.ref) for each in required_objective(plan.policies).values()}
-    bounds = tuple(sorted(enforcing.union(audited_bounds(plan.graph, plan.policies, stored))))
-    return record.model_copy(update={"bounded_by": bounds, "stated": stated})
+    return record.model_copy(update={"ceilings": ceilings, "stated": stated})
 
 
 def _lingers(plan: Plan, frontends_are_live: bool) -> bool:

@@ -202,8 +202,9 @@ class Plan:
     @property
     def tuning_audited(self) -> bool:
         """Whether `tuning` is under `Audit`, so that its current effects stay as they are."""
-        tuning = self.tuning_policy
-        return tuning.audits if tuning else any(policy.audits for policy in self.policies)
+        if (tuning := self.tuning_policy) and not only_advises(self.graph, tuning):
+            return tuning.audits
+        return any(policy.audits for policy in self.policies)
 
     @property
     def policy(self) -> Policy | None:

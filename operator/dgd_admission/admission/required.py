@@ -1,6 +1,6 @@
 """The objective that the `maximum` of cluster policies requires of a graph."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from dgd_admission.admission.objectives import Latency
@@ -22,12 +22,19 @@ class Longest(NamedTuple):
 Required: TypeAlias = Mapping[Latency, Longest]
 
 
-def required_objective(policies: Iterable[Policy], audited: bool = False) -> Required:
-    """Returns each latency's lowest ceiling, from the enforcing or else the `audited` policies."""
+def required_objective(
+    policies: Sequence[Policy], audited: bool = False, pinned: Mapping[str, Mapping[str, str]] = {}
+) -> Required:
+    """Returns each latency's lowest ceiling, from the enforcing or else the `audited` policies.
+
+    `pinned` has, by policy, the ceilings that still count if that policy is under `Audit`.
+    """
+    stated = [(policy, dict(maximum)) for policy, maximum in maximums_of(policies, audited)]
+    stated += [(each, dict(pinned.get(str(each.ref), {}))) for each in policies if each.audits]
     found: dict[Latency, Longest] = {}
-    for policy, maximum in maximums_of(policies, audited):
+    for policy, maximum in stated:
         for latency in Latency:
-            duration, known = getattr(maximum, latency), found.get(latency)
+            duration, known = maximum.get(latency), found.get(latency)
             if duration and not (known and seconds(known.duration) <= seconds(duration)):
                 found[latency] = Longest(duration, policy)
     return found

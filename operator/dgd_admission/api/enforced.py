@@ -8,9 +8,8 @@ from contextlib import suppress
 
 from pydantic import Field, ValidationError
 
-from dgd_admission.api.meta import digest
 from dgd_admission.api.names import ENFORCED_ANNOTATION, MANAGER, Json
-from dgd_admission.api.policy import PolicyRef, Rollout, Tuning, TuningMode
+from dgd_admission.api.policy import Duration, PolicyRef, Rollout, Tuning, TuningMode
 from dgd_admission.api.stored import Stored
 
 
@@ -19,11 +18,11 @@ class EnforcedTuning(Stored):
 
     policy: str = Field(description="The policy that set it.")
     spec: Json = Field(description="Its fields, as far as they differ from the defaults.")
-    bounded_by: tuple[str, ...] = Field(
-        default=(), description="The policies whose `maximum` changed those fields."
+    ceilings: dict[str, dict[str, Duration]] = Field(
+        default={}, description="By policy, the `ttft` and `itl` that its `maximum` required."
     )
     stated: str | None = Field(
-        default=None, description="With `boundedBy`, a digest of the policy's own fields."
+        default=None, description="With `ceilings`, a digest of the `tuning` that they overrule."
     )
 
     @classmethod
@@ -41,10 +40,6 @@ class EnforcedTuning(Stored):
     @property
     def live(self) -> Tuning | None:
         return self.tuning if self.spec.get("mode") == TuningMode.LIVE else None
-
-
-def tuning_digest(tuning: Tuning) -> str:
-    return digest(tuning.model_dump(mode="json", exclude_defaults=True))
 
 
 class EnforcedCeiling(Stored):

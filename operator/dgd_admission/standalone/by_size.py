@@ -40,12 +40,12 @@ def sizer_of(
     plan: Plan,
     revisions: RevisionsByComponent,
     versions: Mapping[str, str],
-    all_readable: bool,
+    frontends_readable: bool,
     blueprints_of: Callable[[Plan], Sequence[Blueprint]],
 ) -> Sizer:
     latest = {name: own[-1].record for name, own in revisions.items()}
     # An unreadable record may belong to a frontend that is already under `Live`.
-    entering = all_readable and not is_live(revisions)
+    entering = frontends_readable and not is_live(revisions)
     has = FrontendFiles(
         stored_rate(dgd.stored),
         {name: record.router_file for name, record in latest.items() if record.router_file},

@@ -13,7 +13,7 @@ from dgd_admission.admission.neighbours import with_current_routers
 from dgd_admission.admission.overrides import CurrentLimits, suspension
 from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.api.limits import INJECTED_ORIGINS, Limit, Limits, Origin, Resolved
-from dgd_admission.api.names import Json
+from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, Json
 from dgd_admission.api.reasons import Readiness, ReadyReason, most_severe
 from dgd_admission.api.status import DgdStatus
 from dgd_admission.graph.model import Graph
@@ -253,7 +253,10 @@ def _sizer(dgd: StoredDgd, plan: Plan, running: Workloads, renderable: bool) -> 
     def blueprints_of(sized: Plan) -> Sequence[Blueprint]:
         return _desired(dgd, sized, running, renderable).blueprints
 
-    return sizer_of(dgd, plan, running.revisions, versions, not running.unreadable, blueprints_of)
+    workers = {pool.component.name for pool in plan.pools}
+    unread = (each["metadata"].get("labels", {}) for each in running.unreadable.values())
+    frontends_readable = all(labels.get(DYNAMO_COMPONENT_LABEL) in workers for labels in unread)
+    return sizer_of(dgd, plan, running.revisions, versions, frontends_readable, blueprints_of)
 
 
 def _bundled_images(dgd: StoredDgd, running: Workloads) -> Callable[[str], str]:

@@ -55,6 +55,8 @@ class RevisionRecord(BaseModel):
     """A digest of the name that its pods serve."""
     scope: str
     """The Dynamo namespace that its pods join or, for a frontend, the prefix that they serve."""
+    migration_limit: int = 0
+    """Part of the id of a frontend from release 8e5ce48. A rollback to 7f6e618 needs it."""
     bundled_image: str = ""
     limits: dict[Limit, Resolved] = {}
     injected: Injection | None = None

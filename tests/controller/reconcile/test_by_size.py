@@ -15,6 +15,7 @@ from dgd_admission.api.meta import annotations_of
 from dgd_admission.api.names import (
     ORIGINAL_ANNOTATION,
     PREFILL_RATE_ANNOTATION,
+    RECORD_ANNOTATION,
     ROUTER_POLICY_ANNOTATION,
 )
 from dgd_admission.clients.kube.errors import ApiError
@@ -376,6 +377,19 @@ def test_after_an_upgrade_the_file_waits_until_its_inputs_change(either, router,
 
     assert (new, file_of(either)) == (["frontend"], text(2 if occasion == "ttft" else 1, 5000))
     assert not findings(either)
+
+
+def test_a_workers_damaged_record_does_not_keep_the_file_from_a_frontend(standalone):
+    change(standalone, chat())
+    name = next(
+        n for d in standalone.all("Deployment") if "frontend" not in (n := d["metadata"]["name"])
+    )
+    standalone.apply(chat("--speedup-ratio", "2"))
+    standalone.patch("Deployment", name, {"metadata": {"annotations": {RECORD_ANNOTATION: ""}}})
+    assert "once Live has measured the prefill rate" in change(standalone, live())
+    standalone.delete("Deployment", name)
+    measure(standalone, 5000)
+    assert file_of(standalone) == text(1, 5000)
 
 
 def test_the_graphs_of_one_policy_take_their_files_one_at_a_time(either):

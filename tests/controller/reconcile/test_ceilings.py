@@ -148,15 +148,24 @@ def test_a_ceiling_that_a_graph_breaks_still_announces_its_frontends_restart(sta
     assert "this change restarts the pods of frontend" in warnings
 
 
-@pytest.mark.parametrize("own", [{"itl": "80ms"}, {"ttft": "5s", "itl": "80ms"}])
+@pytest.mark.parametrize(
+    "own", [{"itl": "80ms"}, {"ttft": "5s", "itl": "80ms"}, {"mode": "Disabled"}]
+)
 def test_a_ceiling_under_audit_bounds_an_objective_until_that_is_edited(either, own):
     change(either, dgds.policy("chat", tuning=own), chat())
-    change(either, ceiling(**OBJECTIVE))
+    change(either, ceiling(ttft="1s", itl="80ms"))
     assert "Live stops" not in change(either, audited_ceiling(**OBJECTIVE))
     assert held(either) == (1, 0.08)
 
     change(either, dgds.policy("chat", tuning={"ttft": "3s", "itl": "80ms"}))
     assert held(either) == (3, 0.08)
+
+
+def test_a_ceiling_under_audit_does_not_pin_what_another_ceiling_requires(standalone):
+    change(standalone, dgds.policy("chat", tuning={"ttft": "5s"}), chat())
+    change(standalone, ceiling(itl="100ms"), dgds.cluster_policy(maximum={"ttft": "1s"}))
+    change(standalone, audited_ceiling(itl="100ms"), dgds.cluster_policy(maximum={"ttft": "4s"}))
+    assert held(standalone) == (4, 0.1)
 
 
 def test_a_ceiling_that_audits_requires_nothing(either):

@@ -164,6 +164,21 @@ def test_a_suspended_fleet_keeps_its_deleted_objective_beneath_a_preview_or_advi
     assert kv_threshold(either)
 
 
+def test_advice_does_not_replace_frontends_that_an_audit_keeps(either):
+    change(either, dgds.cluster_policy(tuning=OBJECTIVE), limiting(8), graph())
+    change(either, limiting(8, mode="Audit"))
+    change(either, dgds.cluster_policy())
+    new = started(either)
+    warnings = change(either, dgds.cluster_policy(tuning={"mode": "Recommend", "ttft": "1s"}))
+    assert ("restarts" in warnings, new) == (False, [])
+
+
+def test_an_objective_that_only_a_suspension_keeps_is_announced_as_ending(either):
+    change(either, limiting(8, suspend=True), dgds.cluster_policy(tuning=OBJECTIVE), graph())
+    assert "when the suspension ends" in change(either, dgds.cluster_policy())
+    assert kv_threshold(either)
+
+
 def test_a_pool_stays_protected_while_live_goes_on_under_audit(either):
     change(either, dgds.policy("chat", tuning=OBJECTIVE), graph())
     change(either, dgds.policy("chat", tuning=OBJECTIVE, mode="Audit"))
