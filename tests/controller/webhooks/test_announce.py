@@ -132,3 +132,12 @@ def test_a_replica_that_does_not_lead_knows_how_long_requests_take(companion):
     assert "the mean request takes 42 s" in told(
         companion.apply(limiting(8, tuning={"mode": "Recommend", "ttft": "1s"}))
     )
+
+
+def test_a_policy_that_leaves_a_graph_is_judged_by_the_graphs_latest_labels(standalone):
+    standalone.apply(selecting(8, labels={"tier": "production"}))
+    serving(standalone).patch(DGD, "chat", {"metadata": {"labels": {"tier": "production"}}})
+    standalone.settle()
+    standalone.replicas[-1].session.watch_lag = 0.5
+    standalone.patch(DGD, "chat", {"metadata": {"labels": {"tier": None}}})
+    assert "loses its limits" in told(standalone.apply(limiting(4, target={"name": "other"})))

@@ -58,13 +58,10 @@ async def review_policy(ctx: Context, old: Json | None, new: Json | None) -> Adm
     if errors := new_errors(_too_high(ctx, previous), _too_high(ctx, policy)):
         return AdmissionResponse([str(error) for error in errors])
 
-    graphs = {
-        key_of(dgd): dgd
-        for each in filter(None, (policy, previous))
-        for dgd in ctx.cache.governed_by(each)
-    }
-    if policy and policy.graph_name:
-        named = Key(key.namespace, policy.graph_name)
+    versions = [each for each in (previous, policy) if each]
+    graphs = {key_of(dgd): dgd for each in versions[::-1] for dgd in ctx.cache.governed_by(each)}
+    for name in filter(None, dict.fromkeys(each.graph_name for each in versions)):
+        named = Key(key.namespace, name)
         graphs.pop(named, None)
         graphs = ({named: dgd} if (dgd := await _latest(ctx, named)) else {}) | graphs
 
