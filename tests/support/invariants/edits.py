@@ -166,7 +166,7 @@ def _put_harmless(world, policy, verb="apply"):
     suspended = any(each["spec"].get("suspend") for each in world.policies())
     settled = world.now - max(world.edited.values()) > world.longest_lag + 1
     halted = {
-        (each["metadata"].get("labels", {}).get(GRAPH_LABEL), record.component)
+        each["metadata"].get("labels", {}).get(GRAPH_LABEL)
         for each in world.cluster.all("Deployment")
         if (record := RevisionRecord.of(each)) and record.halted
     }
@@ -175,7 +175,7 @@ def _put_harmless(world, policy, verb="apply"):
     for _, each in world.announced[heard:] if settled and not suspended else ():
         if each[:3] in pending:
             continue
-        if verb != "replace" or each.loses_limits or each[:2] not in halted:
+        if verb != "replace" or each.loses_limits or each.graph not in halted:
             raise ViolationError("9 (a preview or advice takes nothing away)", each.text)
         world.excuses.use(RETRIED)
 

@@ -77,9 +77,13 @@ async def clean_up(
         await asyncio.sleep(_RETRY_SECONDS)
 
 
+def _now() -> datetime:
+    return datetime.now(UTC)
+
+
 async def _until_no_operator(api: Api, lease: Key, deadline: float) -> None:
     """Waits, because a leader would set thresholds again with no record of the originals."""
-    while (seen := await presence_of(api, lease, lambda: datetime.now(UTC))).running is not False:
+    while (seen := await presence_of(api, lease, _now)).running is not False:
         if time.monotonic() >= deadline:
             why = seen.why_unknown or f"an operator holds the Lease {lease}; stop it first"
             raise CommandError(f"nothing was changed, because {why}")
