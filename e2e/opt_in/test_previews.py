@@ -82,7 +82,7 @@ def test_a_mistyped_selector_that_is_suspended_at_once_changes_nothing(chat, ove
 def test_the_incident_pages_command_stops_the_refusals_and_restarts_nothing(chat, overload):
     (admin, traffic), pods = overload, chat.pods()
     chat.kube.apply(graphs.policy(NAME))
-    follow(chat.kube, "incident.md", '"mode": "Disabled"')
+    follow(chat.kube, "incident.md", '"suspend": true, "tuning"')
     wait_until(lambda: not thresholds_at(admin).can_refuse, "the thresholds to go", timeout=10)
     traffic.wait_for_answers(60)
     assert chat.pods() == pods

@@ -1,5 +1,5 @@
-# A plain graph of Dynamo's mocker, which serves about 4 requests a second within the objective of
-# policy.yaml. It names no image, so it runs the chart's `engineImage`, the engine's `cpu` target.
+# A plain graph of Dynamo's mocker, which serves about 4 prompts of 256 tokens a second within the
+# objective of policy.yaml. It names no image, so it runs the chart's `engineImage`.
 apiVersion: nvidia.com/v1beta1
 kind: DynamoGraphDeployment
 metadata:
