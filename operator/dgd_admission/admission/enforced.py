@@ -13,23 +13,20 @@ from dgd_admission.admission.objectives import Latency
 from dgd_admission.admission.plan import Plan
 from dgd_admission.admission.served import objective_of
 from dgd_admission.api.cluster_policy import ClusterPolicy
-from dgd_admission.api.enforced import (
-    Enforced,
-    EnforcedCeiling,
-    EnforcedRollout,
-    EnforcedTuning,
-)
+from dgd_admission.api.enforced import Enforced, EnforcedCeiling, EnforcedRollout, EnforcedTuning
 from dgd_admission.api.limits import can_refuse
 from dgd_admission.api.policy import Policy, PolicyRef, Tuning, TuningMode
 
 
 def enforced_after(plan: Plan, effective: Plan, lagging: Set[str], was_live: bool) -> Enforced:
     """Returns the next record. The `lagging` pools still have pods without the plan's limits."""
-    pools = {}
+    pools, suspended = {}, {str(each.ref) for each in plan.policies if each.spec.suspend}
     # A conversion between API versions reorders the components, which is no cause for a write.
     for pool in sorted(plan.pools, key=lambda pool: pool.component.name):
         name = pool.component.name
-        sources = limit_sources_of(plan.graph, name) if pool.audited or name in lagging else ()
+        sources = limit_sources_of(plan.graph, name)
+        if not (pool.audited or name in lagging):  # A suspension must not end by itself.
+            sources = tuple(each for each in sources if each in suspended)
         gives = pool.wanted or limits_policy(plan.graph, plan.policies, pool.component)
         if pool.policy and gives and not pool.audited:
             sources = tuple(dict.fromkeys((str(pool.policy.ref), *sources)))

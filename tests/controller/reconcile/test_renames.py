@@ -51,3 +51,17 @@ def test_a_renamed_frontend_stays_set_up_for_the_objective_in_force(either, paus
     assert {"name": ROUTER_VARIABLE, "value": "kv"} in pod["spec"]["containers"][0].get("env", ())
     assert (new, held(either)) == (["entry"], (1, 0.1))
     assert either.frontends.of(pod).kv_share() < 1
+
+
+def test_a_suspended_policy_with_a_mistyped_target_keeps_a_graph_whose_pool_is_renamed(either):
+    exempting = {"components": {"aggregated": {}}}
+    change(either, dgds.policy("chat", **exempting), graph())
+    change(either, dgds.policy("chat", target={"name": "caht"}, suspend=True, **exempting))
+    change(either, dgds.cluster_policy(tuning=OBJECTIVE))
+    new = started(either)
+
+    change(either, renamed("aggregated", "pool"))
+    either.restart_operator()
+    either.run(60)
+
+    assert new == ["pool", "pool"]

@@ -103,12 +103,23 @@ def has_enforced_objective(world, dgd):
     return bool(tuning_policy(world, dgd, previews=False) or _required(world, dgd))
 
 
+def _has_audited_ceiling(world, dgd):
+    """Whether a ceiling that was enforced may still require an objective under `Audit`."""
+    return any(
+        is_preview(policy) and shown(policy) in world.once_enforced[name_of(dgd)]
+        for policy in targeting(world.applying(), dgd)
+        if policy["spec"].get("maximum")
+    )
+
+
 def objective_of(world, dgd):
     """Returns the `tuning` whose objective `Live` must meet, or {} if there is no objective."""
     source, required = tuning_policy(world, dgd), _required(world, dgd)
     if _strays(world, dgd) or (source and is_preview(source)):
         return UNKNOWN
     tuning = source["spec"]["tuning"] if source else {}
+    if _has_audited_ceiling(world, dgd):
+        return UNKNOWN
     if tuning.get("mode", "Live") != "Live":
         return {}
     # The ceiling on `ttft` is the strictest there is, and every `itl` is the same.
