@@ -79,7 +79,8 @@ def _tuned(world, dgd, component):
 
 def ceiling_of(world, dgd):
     enforced = (each for each in targeting(world.applying(), dgd) if not is_preview(each))
-    return next((p["spec"]["maximum"] for p in enforced if p["spec"].get("maximum")), {})
+    stated = [item for each in enforced for item in (each["spec"].get("maximum") or {}).items()]
+    return dict(sorted(stated, reverse=True))  # The lowest comes last. Each latency has one value.
 
 
 def _required(world, dgd):
