@@ -1,10 +1,13 @@
 """A pod that has served is removed only once its replacement serves, or to make room for it."""
 
+import copy
+
 import pytest
 
 from dgd_admission.clients.kube.errors import ApiError
 from tests.support import dgds
 from tests.support.fake import dynamo
+from tests.support.fake.cluster import ADMIN
 from tests.support.fake.graphs import (
     IMAGE,
     graph,
@@ -292,3 +295,21 @@ def test_a_new_model_takes_over_from_no_pod_whose_node_is_cordoned(standalone):
     cluster.nodes.change("gpu-a", cordoned=True)
     cluster.run(300)
     assert min(counts) == 2
+
+
+def test_a_scale_down_that_is_taken_back_while_pods_are_being_marked_removes_none(standalone):
+    cluster = serving(standalone)
+
+    def take_back(request):
+        if request.kind == "Pod":
+            cluster.replicas[-1].session.after_write = lambda request: None
+            dgd = copy.deepcopy(cluster.get("DynamoGraphDeployment", "chat"))
+            dgd["spec"]["components"][1]["replicas"] = 2
+            cluster.store.update(ADMIN, dgd)
+
+    cluster.replicas[-1].session.after_write = take_back
+    cluster.apply(graph(replicas=0))
+    cluster.settle()
+
+    written = {write.kind for write in cluster.writes()}
+    assert ("Pod" in written, "Deployment" in written) == (True, False)

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 
-from dgd_admission.admission.choose import Ranked
-from dgd_admission.admission.decision import Decision, Deferral
+from dgd_admission.admission.choose import Ranked, identity_of, rank_policies
+from dgd_admission.admission.decision import WAITING, Decision, Deferral
 from dgd_admission.api.meta import key_of
 from dgd_admission.api.names import Json
 from dgd_admission.api.reasons import Readiness, ReadyReason, most_severe
+from dgd_admission.clients.kube.kinds import DGD
 from dgd_admission.controller.context import Context
 from dgd_admission.controller.memory.results import GraphResult
 from dgd_admission.controller.reconcile import drain_marks
@@ -72,6 +73,8 @@ async def _sync(ctx: Context, dgd: StoredDgd, policies: Ranked, reports: Reports
     if await _mark_for_draining(ctx, dgd, decision.step, running):
         # That took a moment, in which a replacement pod may have stopped serving.
         running, decision, wait = await _decide(ctx, dgd, policies, reports)
+    if _shrinking(decision.step, running) and _is_outdated(ctx, dgd.stored, policies):
+        return _outcome(decision, [Setback(WAITING[Deferral.RESTARTS], 1)])
     try:
         return _outcome(decision, await _write_step(ctx, dgd, decision.step, running), wait)
     except NotYetError as error:
@@ -95,21 +98,36 @@ async def _decide(
     return running, *await paced(ctx, dgd.stored, decider, not (policies or running.revisions))
 
 
+def _is_outdated(ctx: Context, dgd: Json, policies: Ranked) -> bool:
+    """Whether the DGD or a policy was edited while the reconcile waited for pods to answer."""
+    key = key_of(dgd)
+    latest = ctx.cache.get(DGD, key)
+    if not latest or latest["metadata"]["generation"] != dgd["metadata"]["generation"]:
+        return True
+    current = rank_policies(identity_of(latest), ctx.cache.policies(key))
+    return [each.spec for each in current] != [each.spec for each in policies]
+
+
+def _shrinking(step: Step, running: Workloads) -> dict[str, int]:
+    """Returns, by name, the new size of each Deployment that the step scales down."""
+    sizes = {revision.record.deployment_name: revision.replicas for revision in step.revisions}
+    before = (revision for own in running.revisions.values() for revision in own)
+    had = {revision.record.deployment_name: revision.replicas for revision in before}
+    return {name: sizes.get(name, 0) for name in had if sizes.get(name, 0) < had[name]}
+
+
 async def _mark_for_draining(ctx: Context, dgd: StoredDgd, step: Step, running: Workloads) -> bool:
     """Marks for draining all ready pods of each Deployment that shrinks: Kubernetes picks which go.
 
     The webhook would mark a deleted pod, but a deletion goes ahead if the webhook does not answer.
     """
-    sizes = {revision.record.deployment_name: revision.replicas for revision in step.revisions}
-    before = (revision for own in running.revisions.values() for revision in own)
-    had = {revision.record.deployment_name: revision.replicas for revision in before}
-    if not (shrinking := [name for name in had if sizes.get(name, 0) < had[name]]):
+    if not (shrinking := _shrinking(step, running)):
         return False
     graph, candidates = key_of(dgd.stored), list[Json]()
     pods = pods_of(ctx, graph)
-    for name in shrinking:
+    for name, size in shrinking.items():
         ready = [pod for pod in pods if deployment_of(pod) == name and is_ready(pod)]
-        candidates += ready if len(ready) > sizes.get(name, 0) else ()  # The unready ones go first.
+        candidates += ready if len(ready) > size else ()  # The unready ones go first.
     if marked := await drain_marks.mark_for_draining(ctx, ctx.api, candidates):
         await drain_marks.until_listed(ctx.api, graph, marked)
     return bool(marked)
