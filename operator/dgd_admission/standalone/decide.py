@@ -66,6 +66,11 @@ class Workloads:
     def records(self) -> list[RevisionRecord]:
         return [revision.record for own in self.revisions.values() for revision in own]
 
+    @property
+    def unreadable_components(self) -> set[str | None]:
+        labels = (each["metadata"].get("labels", {}) for each in self.unreadable.values())
+        return {each.get(DYNAMO_COMPONENT_LABEL) for each in labels}
+
     def replicas(self, graph: Graph) -> Replicas:
         return Replicas(graph, self.revisions, self.scaled, self.unreadable)
 
@@ -155,7 +160,8 @@ def _current_limits(dgd: StoredDgd, wanted: Plan, running: Workloads) -> Current
     complete = all(component.name in limits for component in dgd.graph.components)
     status = None if complete else DgdStatus.or_none(dgd.stored.get("status"))
     for pool in status.admission.pools if status and status.admission else ():
-        if (pool.rollout or running.unreadable) and pool.component not in limits:
+        has_run = pool.rollout or pool.component in running.unreadable_components
+        if has_run and pool.component not in limits:
             limits[pool.component] = {
                 limit: Resolved(stored.value, Origin(stored.origin))
                 for limit in Limit
@@ -228,7 +234,8 @@ def _desired(dgd: StoredDgd, plan: Plan, running: Workloads, rendered: bool) -> 
         )
     else:
         desired = Desired({c.name: c.replicas for c in dgd.graph.components}, rules=plan.rollout)
-    return replace(desired, unreadable=running.unreadable.keys())
+    sizes = {name: each["spec"]["replicas"] for name, each in running.unreadable.items()}
+    return replace(desired, unreadable=sizes)
 
 
 def _scaling_only(desired: Desired, revisions: RevisionsByComponent) -> Desired:
@@ -254,8 +261,7 @@ def _sizer(dgd: StoredDgd, plan: Plan, running: Workloads, renderable: bool) -> 
         return _desired(dgd, sized, running, renderable).blueprints
 
     workers = {pool.component.name for pool in plan.pools}
-    unread = (each["metadata"].get("labels", {}) for each in running.unreadable.values())
-    frontends_readable = all(labels.get(DYNAMO_COMPONENT_LABEL) in workers for labels in unread)
+    frontends_readable = running.unreadable_components <= workers
     return sizer_of(dgd, plan, running.revisions, versions, frontends_readable, blueprints_of)
 
 

@@ -2,13 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, Json
+from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, ROLE_LABEL, Json
 from dgd_admission.graph.model import Component, Graph
 from dgd_admission.standalone.adapters import has_adapter, states_replicas
 from dgd_admission.standalone.blueprint import Blueprint
 from dgd_admission.standalone.revision import Revision
 from dgd_admission.standalone.rollout.targets import RevisionsByComponent
+
+
+class _Former(NamedTuple):
+    """Fields of a component's latest record. Of an unreadable record, only the role is known."""
+
+    role: str | None
+    model: str = ""
+    card: str = ""
+    removed: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,19 +46,33 @@ class Replicas:
         return component.replicas if states_replicas(component) else max(self._size(name), 1)
 
     def predecessor(self, component: Component) -> str | None:
-        """Returns the removed component whose size a new one takes over, if there is any."""
-        if component.name in self.revisions:
-            return None
-        new, named = Blueprint(self.graph, component, {}, {}), self.graph.components
+        """Returns the removed component whose size a new one takes over, if there is any.
+
+        A component that gets an earlier name back counts as new, even while its old pods remain.
+        """
         adapter, stated = has_adapter(self.graph, component), states_replicas(component)
-        ranked = []
-        for name in self.revisions.keys() - {each.name for each in named}:
-            old = self.revisions[name][-1].record
+        own = self.revisions.get(component.name)
+        if own and (not own[-1].record.removed or (adapter and component.name in self.scaled)):
+            return None
+        new, ranked = Blueprint(self.graph, component, {}, {}), []
+        for name, old in self._unnamed().items():
             same_model = old.model in ("", new.model)
             autoscaled = adapter and name in self.scaled
-            if old.role == new.role and (autoscaled or (same_model and not stated)):
-                ranked.append((same_model, old.card == new.card, self._size(name), name))
+            fits = old.role == new.role and (autoscaled or (same_model and not stated))
+            if fits and not (own and old.removed):
+                rank = same_model, not old.removed, old.card == new.card, self._size(name)
+                ranked.append((*rank, name))
         return max(ranked)[-1] if ranked else None
+
+    def _unnamed(self) -> dict[str, _Former]:
+        """Returns the components that have Deployments, but that the DGD does not name."""
+        labels = (each["metadata"]["labels"] for each in self.unreadable.values())
+        found = {each.get(DYNAMO_COMPONENT_LABEL): _Former(each.get(ROLE_LABEL)) for each in labels}
+        for name, revisions in self.revisions.items():
+            record = revisions[-1].record
+            found[name] = _Former(record.role, record.model, record.card, record.removed)
+        named = {component.name for component in self.graph.components}
+        return {name: each for name, each in found.items() if name and name not in named}
 
     def _size(self, name: str) -> int:
         """Returns the replicas that a component was last meant to have, or 0 for a new one."""

@@ -74,6 +74,8 @@ class RevisionRecord(BaseModel):
     """Highest on the revision that its component is heading for."""
     pool_size: int | None = None
     """The replicas that its component was last meant to have, over all revisions."""
+    removed: bool = False
+    """The DGD has stopped naming its component, so another may have taken over `pool_size`."""
     proven: bool = False
     """It has served at full strength, so a failed rollout can fall back on this revision."""
     served: int = 0
@@ -202,6 +204,7 @@ class _MutableFields(TypedDict, total=False):
     announced: bool
     serial: int
     pool_size: int
+    removed: bool
     proven: bool
     served: int
     attempt: int

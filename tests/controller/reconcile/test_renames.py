@@ -3,8 +3,9 @@
 import pytest
 
 from dgd_admission.admission.live import ROUTER_VARIABLE
+from dgd_admission.api.names import RECORD_ANNOTATION
 from tests.support import dgds
-from tests.support.fake.graphs import IMAGE, graph, limiting, request_limits, started
+from tests.support.fake.graphs import IMAGE, deployments, graph, limiting, request_limits, started
 from tests.support.fake.objectives import OBJECTIVE, change, fleet, held
 
 
@@ -65,3 +66,15 @@ def test_a_suspended_policy_with_a_mistyped_target_keeps_a_graph_whose_pool_is_r
     either.run(60)
 
     assert new == ["pool", "pool"]
+
+
+def test_a_frontends_unreadable_record_takes_no_limits_from_a_renamed_pool(standalone):
+    change(standalone, limiting(8), graph())
+    standalone.fail("Deployment")
+    (frontend,) = deployments(standalone, "frontend")
+    damaged = {"metadata": {"annotations": {RECORD_ANNOTATION: "{"}}}
+    standalone.patch("Deployment", frontend["metadata"]["name"], damaged)
+    standalone.apply(renamed("aggregated", "pool"))
+    standalone.run(3)
+
+    assert "loses its limits" not in str(standalone.apply(limiting(8, mode="Audit")))

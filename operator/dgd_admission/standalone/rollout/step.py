@@ -1,6 +1,6 @@
 """Computes the next step of a graph's rollout from the desired and the running state."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from dgd_admission.api.names import Json
@@ -46,8 +46,8 @@ class Desired:
     """By component, how long a new pod may take to serve."""
     paused: bool = False
     """No pod is replaced, even in a rollout that has begun."""
-    unreadable: Set[str] = frozenset()
-    """The names of the graph's Deployments that have no readable record."""
+    unreadable: Mapping[str, int] = field(default_factory=dict)
+    """By name, the replicas of the graph's Deployments that have no readable record."""
 
 
 @dataclass(frozen=True)
@@ -208,8 +208,10 @@ def _recorded(pool: PoolRollout, on_trial: bool) -> PoolRollout:
     enough = pool.replicas if pool.old else min(pool.replicas, 1)
     if pool.target.serving >= enough and not (on_trial or pool.removed):
         pool = replace(pool, target=pool.target.noting(proven=True))
-    if not (pool.removed or pool.frozen):
-        pool = replace(pool, target=pool.target.noting(pool_size=pool.replicas))
+    if pool.removed:
+        pool = replace(pool, target=pool.target.noting(removed=True))
+    elif not pool.frozen:
+        pool = replace(pool, target=pool.target.noting(pool_size=pool.replicas, removed=False))
     return most_recent(pool)
 
 

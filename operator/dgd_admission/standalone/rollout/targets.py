@@ -1,7 +1,7 @@
 """Chooses the revision that each component should roll out."""
 
-from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from dgd_admission.api.meta import digest
@@ -20,7 +20,7 @@ RevisionsByComponent: TypeAlias = Mapping[str, Sequence[Revision]]
 class Targets:
     existing: RevisionsByComponent
     engine_image: str
-    unreadable: Set[str] = frozenset()
+    unreadable: Mapping[str, int] = field(default_factory=dict)
 
     def scope(self, members: Sequence[Blueprint], prefix: str, together: bool) -> str:
         """Returns the workers' Dynamo namespace: an existing one that fits them, or a new one."""
@@ -35,9 +35,10 @@ class Targets:
                 return scope
         # If no worker's record is readable, a frontend's record may still name their namespace.
         seen = {r.record.scope for each in self.existing.values() for r in each if self.unreadable}
-        for scope in sorted(seen):
+        no_worker_runs = not (scopes or any(self.unreadable.values()))
+        for scope in sorted(seen - {prefix, GLOBAL_SCOPE}):
             names = {self.pool(member, scope).target.record.deployment_name for member in members}
-            if names and names <= self.unreadable:
+            if no_worker_runs or (names and names <= self.unreadable.keys()):
                 return scope
         identity = {member.name: (member.card, together and member.spec) for member in members}
         return prefix + digest(identity)

@@ -183,3 +183,23 @@ def test_limits_are_known_and_their_loss_is_announced_while_a_record_is_unreadab
     (pool,) = cluster.get(DGD, "chat")["status"]["admission"]["pools"]
     assert pool["limits"]["requestLimit"]["value"] == 4
     assert "aggregated loses its limits" in str(cluster.delete(POLICY, "chat"))
+
+
+def test_the_unreadable_record_of_an_empty_pool_restarts_no_frontend(standalone):
+    def renamed(*flags):
+        dgd = graph("chat", *flags, replicas=0)
+        dgd["spec"]["components"][1]["name"] = "pool"
+        return dgd
+
+    cluster = serving(standalone)
+    cluster.apply(renamed())
+    cluster.settle()
+    new, (deployment,) = started(cluster), deployments(cluster, "pool")
+    damaged = {"metadata": {"annotations": {RECORD_ANNOTATION: "{"}}}
+    cluster.server.validators.clear()
+    cluster.stop_operator()
+    cluster.apply(renamed("--max-num-seqs", "32"))
+    cluster.patch(DEPLOYMENT, name_of(deployment), damaged)
+    cluster.start_operator()
+    cluster.settle()
+    assert new == []

@@ -7,14 +7,14 @@ from dgd_admission.clients.kube.kinds import ADAPTER
 from tests.support import dgds
 from tests.support.builders import as_v1alpha1
 from tests.support.fake.graphs import IMAGE, deployments, graph, limiting, pod_names
-from tests.support.fake.nodes import is_ready
+from tests.support.fake.nodes import MISSING, is_ready
 from tests.support.fake.store import labels_of
 
 AUTOSCALED = {"scalingAdapter": {}}
 
 
-def pool(name="aggregated", *flags, role="aggregated", **fields):
-    made = dgds.mocker(role, *flags, name=name, image=IMAGE)
+def pool(name="aggregated", *flags, role="aggregated", image=IMAGE, **fields):
+    made = dgds.mocker(role, *flags, name=name, image=image)
     del made["replicas"]
     return made | fields
 
@@ -136,6 +136,19 @@ def test_a_damaged_record_does_not_shrink_the_pool(four):
     assert pod_names(four) == pods
 
 
+@pytest.mark.parametrize("fields", [{}, AUTOSCALED], ids=["plain", "with an adapter"])
+def test_a_pool_that_is_renamed_while_its_record_is_damaged_keeps_its_size(four, fields):
+    (deployment,) = deployments(four)
+    damage = {"metadata": {"annotations": {RECORD_ANNOTATION: "{"}}}
+    four.server.validators.clear()
+    four.stop_operator()
+    four.patch("Deployment", deployment["metadata"]["name"], damage)
+    four.apply(chat(pool("workers", **fields)))
+    four.start_operator()
+    four.settle()
+    assert size(four, "workers") == 4
+
+
 def test_each_of_two_renamed_pools_keeps_its_own_size(standalone):
     def pools(suffix):
         return [pool(role + suffix, role=role, **AUTOSCALED) for role in ("prefill", "decode")]
@@ -167,3 +180,16 @@ def test_stated_replicas_count_once_the_adapter_is_gone_and_the_apply_says_so(ei
     either.settle()
     assert "aggregated loses its scaling adapter, and goes from 4 replicas to 1" in warning
     assert size(either, "aggregated") == 1
+
+
+@pytest.mark.parametrize(("first", "later"), [(1, 3), (3, 2)])
+def test_a_pool_that_gets_its_earlier_name_back_keeps_its_latest_size(standalone, first, later):
+    standalone.apply(chat(pool(replicas=first)))
+    standalone.settle()
+    standalone.apply(chat(pool("workers", replicas=later, image=IMAGE.replace("dynamo", MISSING))))
+    standalone.run(30)
+    assert size(standalone, "aggregated") == first
+
+    standalone.apply(chat(pool()))
+    standalone.settle()
+    assert size(standalone, "aggregated") == later
