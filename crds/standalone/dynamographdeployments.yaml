@@ -1483,6 +1483,12 @@ spec:
                         value:
                           type: integer
                           description: Its value at that time.
+                  suspended:
+                    type: array
+                    description: The suspended policies that have set the DGD's limits or `tuning`. They
+                      keep the DGD until they are resumed, whatever they set or target by then.
+                    items:
+                      type: string
               history:
                 type: array
                 description: The last 10 changes of limits or `tuning`, the newest first.
@@ -3042,6 +3048,12 @@ spec:
                         value:
                           type: integer
                           description: Its value at that time.
+                  suspended:
+                    type: array
+                    description: The suspended policies that have set the DGD's limits or `tuning`. They
+                      keep the DGD until they are resumed, whatever they set or target by then.
+                    items:
+                      type: string
               history:
                 type: array
                 description: The last 10 changes of limits or `tuning`, the newest first.

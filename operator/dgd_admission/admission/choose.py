@@ -138,9 +138,10 @@ def required_in_force(graph: Graph, policies: Sequence[Policy]) -> Required:
     A ceiling that was switched to `Audit` still counts, until the `tuning` beneath it is edited.
     """
     record = graph.enforced.tuning
-    if not (record and record.ceilings and record.stated == stated_digest(graph, policies)):
-        return required_objective(policies)
-    return required_objective(policies, pinned=record.ceilings)
+    audited = record and any(p.audits and str(p.ref) in record.ceilings for p in policies)
+    if record and audited and record.stated == stated_digest(graph, policies):
+        return required_objective(policies, pinned=record.ceilings)
+    return required_objective(policies)
 
 
 def stated_digest(graph: Graph, policies: Sequence[Policy]) -> str:

@@ -7,6 +7,7 @@ from dgd_admission.admission.choose import (
     limit_sources_of,
     limits_policy,
     required_in_force,
+    retains,
     stated_digest,
 )
 from dgd_admission.admission.objectives import Latency
@@ -20,13 +21,11 @@ from dgd_admission.api.policy import Policy, PolicyRef, Tuning, TuningMode
 
 def enforced_after(plan: Plan, effective: Plan, lagging: Set[str], was_live: bool) -> Enforced:
     """Returns the next record. The `lagging` pools still have pods without the plan's limits."""
-    pools, suspended = {}, {str(each.ref) for each in plan.policies if each.spec.suspend}
+    pools = {}
     # A conversion between API versions reorders the components, which is no cause for a write.
     for pool in sorted(plan.pools, key=lambda pool: pool.component.name):
         name = pool.component.name
-        sources = limit_sources_of(plan.graph, name)
-        if not (pool.audited or name in lagging):  # A suspension must not end by itself.
-            sources = tuple(each for each in sources if each in suspended)
+        sources = limit_sources_of(plan.graph, name) if pool.audited or name in lagging else ()
         gives = pool.wanted or limits_policy(plan.graph, plan.policies, pool.component)
         if pool.policy and gives and not pool.audited:
             sources = tuple(dict.fromkeys((str(pool.policy.ref), *sources)))
@@ -36,7 +35,13 @@ def enforced_after(plan: Plan, effective: Plan, lagging: Set[str], was_live: boo
     fields = plan.rollout.model_dump(mode="json", by_alias=True, exclude_unset=True)
     tuning = plan.graph.enforced.tuning if _lingers(plan, was_live) else _tuning(plan)
     rollout = EnforcedRollout(policy=str(rules.ref), spec=fields) if rules else None
-    return Enforced(pools=pools, rollout=rollout, tuning=tuning, maximum=_ceilings_in(effective))
+    return Enforced(
+        pools=pools,
+        rollout=rollout,
+        tuning=tuning,
+        maximum=_ceilings_in(effective),
+        suspended=tuple(str(each.ref) for each in plan.policies if retains(each, plan.graph)),
+    )
 
 
 def _ceilings_in(effective: Plan) -> dict[str, EnforcedCeiling]:
@@ -60,10 +65,13 @@ def lingering_policy(plan: Plan, record: Enforced) -> Policy | None:
     return kind.model_validate({"metadata": ref._asdict(), "spec": spec})
 
 
-def objective_loss(plan: Plan) -> str | None:
-    """Returns a warning if the plan drops the objective in force, or its `ttft` or `itl`."""
+def objective_loss(plan: Plan, earlier: Plan | None) -> str | None:
+    """Returns a warning if the plan drops the objective in force, or its `ttft` or `itl`.
+
+    `Live` may act on the objective of the `earlier` plan before the record could be stored.
+    """
     record = plan.graph.enforced.tuning
-    if not (old := record and record.live):
+    if not (old := (record and record.live) or (earlier and earlier.objective)):
         return None
     if new := plan.objective:
         before, after = (objective_of(plan.graph, each) for each in (old, new))
@@ -78,7 +86,6 @@ def objective_loss(plan: Plan) -> str | None:
         if not can_refuse(pool.limits)
     ]
     effect = f"{', '.join(bare)} will admit everything" if bare else "only limits refuse requests"
-    # A suspension can end with no further apply, when the policy's last limits have rolled out.
     when = " when the suspension ends" if _frontend_suspended(plan) and _lingers(plan, True) else ""
     return f"Live stops enforcing its objective ({describe(old)}){when}, so {effect}"
 

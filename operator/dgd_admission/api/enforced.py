@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from pydantic import Field, ValidationError
 
+from dgd_admission.api.meta import annotations_of
 from dgd_admission.api.names import ENFORCED_ANNOTATION, MANAGER, Json
 from dgd_admission.api.policy import Duration, PolicyRef, Rollout, Tuning, TuningMode
 from dgd_admission.api.stored import Stored
@@ -76,6 +77,11 @@ class Enforced(Stored):
     maximum: dict[str, EnforcedCeiling] = Field(
         default={}, description="By limit, the ceiling from which a pool has its value."
     )
+    suspended: tuple[str, ...] = Field(
+        default=(),
+        description="The suspended policies that have set the DGD's limits or `tuning`. They keep "
+        "the DGD until they are resumed, whatever they set or target by then.",
+    )
 
     def gave_tuning(self, policy: PolicyRef) -> bool:
         return self.tuning is not None and self.tuning.policy == str(policy)
@@ -83,7 +89,8 @@ class Enforced(Stored):
     @property
     def sources(self) -> set[str]:
         """The policies that gave limits or `tuning`."""
-        return set[str]().union(*self.pools.values(), [self.tuning.policy] if self.tuning else ())
+        tuning = [self.tuning.policy] if self.tuning else []
+        return set(self.suspended).union(tuning, *self.pools.values())
 
     def gave_anything(self, policy: PolicyRef) -> bool:
         return str(policy) in self.sources
@@ -104,9 +111,7 @@ def stored_record(dgd: Json) -> Enforced | None:
     """Returns the DGD's record, or None if the record is missing or unreadable."""
     if status := _our_status(dgd):
         return Enforced.or_none(status.get("enforced"))
-    with suppress(ValidationError, KeyError, TypeError):
-        return Enforced.model_validate_json(dgd["metadata"]["annotations"][ENFORCED_ANNOTATION])
-    return None
+    return Enforced.from_text(annotations_of(dgd).get(ENFORCED_ANNOTATION, ""))
 
 
 def enforced_in(dgd: Json) -> Enforced:

@@ -121,3 +121,11 @@ def test_undo_takes_back_one_write_that_changed_the_limits_and_dropped_the_objec
     change(either, limiting(4))
     undo(either)
     assert (held(either), request_limits(either)) == ((1, 0.1), [8, 8])
+
+
+def test_the_loss_of_an_objective_that_could_not_be_recorded_yet_is_announced(standalone):
+    change(standalone, graph())
+    standalone.fail(DGD)
+    change(standalone, dgds.policy("chat", tuning=OBJECTIVE))
+    assert held(standalone) == (1, 0.1)
+    assert LOSS in str(standalone.delete(POLICY, "chat"))

@@ -138,3 +138,14 @@ def test_suspension_warns_that_it_cannot_stop_nvidias_rollout(companion):
     serving(companion).apply(limiting(8))
     companion.until(lambda: readiness(companion)[0] == "RollingOut")
     assert any("cannot stop" in warning for warning in companion.apply(limiting(8, suspend=True)))
+
+
+def test_a_suspended_policy_that_gave_only_tuning_keeps_its_graph_through_any_edit(either):
+    either.apply(dgds.policy("chat", tuning={"mode": "Disabled"}), graph())
+    either.settle()
+    new = started(either)
+    either.apply(dgds.policy("chat", target={"name": "caht"}, suspend=True))
+    either.settle()
+    either.apply(dgds.cluster_policy(defaults={"requestLimit": 4}))
+    either.settle()
+    assert new == []

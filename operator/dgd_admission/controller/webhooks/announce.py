@@ -9,11 +9,11 @@ from dgd_admission.api.limits import counts_requests
 _MAX_CHANGES = 4
 
 
-def announcements(decision: Decision, own_values: bool) -> Iterator[str]:
+def announcements(decision: Decision, before: Decision | None, own_values: bool) -> Iterator[str]:
     """Yields the warnings. With `own_values` the reader wrote the DGD, and may see its values."""
     for name, limits in decision.lost.items():
         yield f"{name} loses its limits ({describe_limits(limits)}), and will admit everything"
-    if loss := objective_loss(decision.wanted):
+    if loss := objective_loss(decision.wanted, before.wanted if before else None):
         yield loss
     if decision.restarts:
         names = ", ".join(restart.component for restart in decision.restarts)

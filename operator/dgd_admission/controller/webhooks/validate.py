@@ -43,9 +43,9 @@ def _graph_effect(
     if errors := new_errors(before.findings if before else (), errors):
         return AdmissionResponse([str(error) for error in errors])
     verdict = AdmissionResponse(warnings=[*map(str, after.findings), *after.audit])
-    if after.decision and (edited or not old):
-        verdict.warnings[:0] = announcements(after.decision, own_values=True)
     earlier = before.decision if before else None
+    if after.decision and (edited or not old):
+        verdict.warnings[:0] = announcements(after.decision, earlier, own_values=True)
     if after.decision and (earlier or not old):
         verdict.warnings[:0] = unprotected_by_audit(after.decision, earlier)
     if after.decision and earlier:

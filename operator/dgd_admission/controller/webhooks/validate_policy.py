@@ -165,19 +165,19 @@ def _effect(
     """Returns the effect on one graph of having `policies`, of which `policy` is being written."""
     after = judge.preview(dgd, policies)
     before = judge.preview(dgd, judge.policies) if after.findings or judge.has_pods else None
-    known = before.findings if before else ()
+    known, earlier = before or ((), None)
+    decision = after.decision
+    announced = list(announcements(decision, earlier, own_values=False)) if decision else []
     if errors := new_errors(known, after.findings):
         # Where an error only warns, the graph keeps its limits, and can still enter or leave Live.
-        notes = list(announcements(after.decision, own_values=False)) if after.decision else []
-        return _Effect(errors, notes, bool(after.decision and after.decision.restarts))
-    notes = [*(str(each) for each in after.findings if each not in known), *after.audit]
-    if not (decision := after.decision):
+        return _Effect(errors, announced, bool(decision and decision.restarts))
+    notes = [*announced, *(str(each) for each in after.findings if each not in known), *after.audit]
+    if not decision:
         return _Effect(notes=notes)
-    notes[:0] = announcements(decision, own_values=False)
     if policy and policy in decision.wanted.policies:
         notes += _overrides_of(decision, policy)
     notes += _still_shedding(decision.wanted, policy) if policy else []
-    lower = lowered(dgd, before.decision, decision) if before and before.decision else ()
+    lower = lowered(dgd, earlier, decision) if earlier else ()
     beyond = tightened(achieved, decision.wanted, policy)
     return _Effect((), notes, bool(decision.restarts), list(lower), beyond)
 
