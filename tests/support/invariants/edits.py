@@ -2,6 +2,7 @@
 
 import copy
 
+from dgd_admission.api.enforced import enforced_in
 from dgd_admission.api.names import DGD_KIND, GRAPH_LABEL, POLICY_KIND
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.standalone.revision import RevisionRecord
@@ -9,8 +10,8 @@ from tests.support import dgds
 from tests.support.fake.graphs import IMAGE
 from tests.support.fake.nodes import CRASHING, MISSING
 from tests.support.invariants.announcements import announcements_in
-from tests.support.invariants.excuses import RETRIED
-from tests.support.invariants.facts import ViolationError, is_preview, name_of
+from tests.support.invariants.excuses import RETRIED, UNRECORDED
+from tests.support.invariants.facts import ViolationError, is_preview, name_of, shown
 from tests.support.invariants.restarts import TOGETHER_SECONDS
 from tests.support.invariants.sizes import RATES
 from tests.support.invariants.world import TIER
@@ -170,14 +171,22 @@ def _put_harmless(world, policy, verb="apply"):
         for each in world.cluster.all("Deployment")
         if (record := RevisionRecord.of(each)) and record.halted
     }
+    unrecorded = {
+        name_of(dgd)
+        for dgd in world.dgds()
+        if world.now < world.slowed_until and shown(policy) not in enforced_in(dgd).sources
+    }
     heard = len(world.announced)
     put_policy(world, policy, verb)
     for _, each in world.announced[heard:] if settled and not suspended else ():
         if each[:3] in pending:
             continue
-        if verb != "replace" or each.loses_limits or each.graph not in halted:
+        if verb == "replace" and each.graph in halted and not each.loses_limits:
+            world.excuses.use(RETRIED)
+        elif verb == "replace" and each.graph in unrecorded:
+            world.excuses.use(UNRECORDED)
+        else:
             raise ViolationError("9 (a preview or advice takes nothing away)", each.text)
-        world.excuses.use(RETRIED)
 
 
 def some_objective(rng):

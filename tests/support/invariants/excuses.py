@@ -3,12 +3,13 @@
 from collections import Counter
 
 UNHEARD = "no webhook answered a write that changed the graph's policies"
-RACED = "the graph's policies changed before the webhook's watch had brought the last change"
+RACED = "a write crossed another change of the graph, which a watch had yet to bring"
 LOST_EVENT = "the event that announces a measurement or a step could not be written"
 LOST_RECORD = "a frontend's record was damaged, so it waits for its policy file"
 STRANDED = "a prefill or decode pod went from a Dynamo namespace that can get no partner"
 RETRIED = "Audit called off the new limits of a halted rollout, so the DGD's own change was retried"
-CAUSES = (UNHEARD, RACED, LOST_EVENT, LOST_RECORD, STRANDED, RETRIED)
+UNRECORDED = "a policy turned to Audit before the failing operator could put it into force"
+CAUSES = (UNHEARD, RACED, LOST_EVENT, LOST_RECORD, STRANDED, RETRIED, UNRECORDED)
 
 
 class Excuses:

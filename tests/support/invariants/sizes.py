@@ -20,6 +20,7 @@ from tests.support.invariants.facts import (
     place_of,
     router_file,
     targeting,
+    uid_of,
 )
 
 RULE = "by size (a file changes only for its policy, and restarts only frontends)"
@@ -93,11 +94,19 @@ class Sizes:
 def wrong_files(world, dgd, pods):
     allowed, graph = _files_allowed(world, dgd), name_of(dgd)
     for pod in pods:
-        if allowed and place_of(pod).type == "frontend" and router_file(pod) not in allowed:
+        if not (allowed and place_of(pod).type == "frontend"):
+            continue
+        if (file := _file_at_start(world, pod)) not in allowed:
             # Without its record a frontend counts as one of an earlier release.
-            waits = not router_file(pod) and not objective_of(world, dgd).get("bySize")
+            waits = not file and not objective_of(world, dgd).get("bySize")
             if not (waits and world.excuses.covers(graph, LOST_RECORD)):
-                yield f"{name_of(pod)} has the router's file {router_file(pod)}"
+                yield f"{name_of(pod)} has the router's file {file}"
+
+
+def _file_at_start(world, pod):
+    """A frontend reads its file once, so a later edit of the pod's annotation changes nothing."""
+    versions = (each.new for each in world.store.changes if each.kind == "Pod" and each.new)
+    return router_file(next(each for each in versions if uid_of(each) == uid_of(pod)))
 
 
 def _files_allowed(world, dgd):

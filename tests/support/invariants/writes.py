@@ -5,7 +5,10 @@ from collections import defaultdict
 
 from dgd_admission.api.names import DGD_KIND, MANAGER, POLICY_KINDS
 from tests.support.invariants.excuses import RACED, UNHEARD
-from tests.support.invariants.facts import is_preview, name_of, shown, targeting, uid_of
+from tests.support.invariants.facts import is_preview, name_of, place_of, shown, targeting, uid_of
+
+_CREATING_SECONDS = 0.02
+"""How long the fake API server takes to store a graph's first objects."""
 
 
 class Writes:
@@ -15,8 +18,13 @@ class Writes:
         """By graph, the uid and generation of each policy that targets the graph."""
         self._unwatched = defaultdict(lambda: -math.inf)
         """By graph, its last write that a webhook learns of only through its watch."""
+        self._written = defaultdict(lambda: -math.inf)
+        self._started = defaultdict(lambda: -math.inf)
+        """By graph, the time of its last write, and of a component's first Deployment."""
 
     def on_change(self, change):
+        if (change.actor, change.verb, change.kind) == (MANAGER, "create", "Deployment"):
+            self._on_deployment(change)
         if change.actor == MANAGER or change.kind not in (DGD_KIND, "Namespace", *POLICY_KINDS):
             return
         world = self._world
@@ -36,8 +44,24 @@ class Writes:
             ):
                 self._concerns(graph, change)
 
+    def _on_deployment(self, change):
+        place = place_of(change.new)
+        others = (each for each in self._world.store.all("Deployment") if place_of(each) == place)
+        if all(uid_of(each) == uid_of(change.new) for each in others):
+            self._started[place.graph] = change.time
+            self._excuse_if_crossed(place.graph)
+
+    def _excuse_if_crossed(self, graph):
+        """A webhook cannot warn of restarting pods that are created while it answers."""
+        lag = self._world.cluster.replicas[-1].session.watch_lag
+        if abs(self._written[graph] - self._started[graph]) < lag + _CREATING_SECONDS:
+            self._world.excuses.open(RACED, graph)
+
     def _concerns(self, graph, change):
         world = self._world
+        if not (change.kind == DGD_KIND and change.verb == "create"):
+            self._written[graph] = change.time
+            self._excuse_if_crossed(graph)
         if not (alive := [replica for replica in world.cluster.replicas if replica.alive]):
             world.excuses.open(UNHEARD, graph)
         elif (
