@@ -86,6 +86,11 @@ def test_a_kv_scale_that_a_gate_inflated_falls_once_too_much_is_admitted():
     assert after(*[second(40, 0.18, refused=1)] * 8, state=wound).choice.scale == 1
 
 
+def test_refusals_by_a_rank_whose_load_has_not_changed_do_not_raise_the_kv_scale():
+    marked_busy = replace(second(8, 0.05, refused=10), offered=10, finished=0)
+    assert after(*[marked_busy] * 5, state=overloaded()).choice.scale == 1
+
+
 def test_a_prefill_pool_keeps_a_short_queue_while_the_only_objective_is_infeasible():
     pool, objective = replace(POOL, prefill_ranks=1), Objective(None, 0.01)
     state = after(*idle(pool=pool) * 2, objective=objective)

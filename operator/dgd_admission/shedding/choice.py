@@ -321,7 +321,9 @@ def _scale(last: Choice, tick: Tick, load: RankLoad, size: float) -> float:
     share = max(load.share, load_of(tick.before, tick.traffic).share) + size
     backlogs = [each.router_load.backlog for each in (sample, tick.before) if each.router_load]
     by_tokens = backlogs and 2 * (max(backlogs) + tick.traffic.prompt.value) > last.tokens
-    by_others = by_tokens or sample.at_gate or tick.before.at_gate
+    # A rank stays busy until its load changes, so an earlier threshold may still be refusing.
+    unchanged = not sample.finished and sample.offered <= sample.refused
+    by_others = by_tokens or unchanged or sample.at_gate or tick.before.at_gate
     by_kv_share = (
         sample.refused > sample.refused_by_size and not by_others and 0 < last.kv_share < 1
     )
