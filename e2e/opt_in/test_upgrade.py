@@ -148,7 +148,9 @@ class TestWithLive:
         assert containers(kube) == running
         assert kube.get("dgdsa", "chat-worker")["spec"]["replicas"] == 2
         # An operator that started afresh would have no evidence, and so would lift the threshold.
-        assert max(shares) < min(1, 2 * before["kvThreshold"])
+        assert max(shares) < 1
+        floor = before["learned"]["stepCost"][0]
+        assert after["learned"]["values"]["itlFloor"] == pytest.approx(floor, rel=0.2)
         assert since.rejected
         assert on_time > 0.8
         for length in ("promptTokens", "outputTokens"):

@@ -245,9 +245,9 @@ class Cluster:
         return {"status": {"managedBy": MANAGER}} | new
 
     async def _validate(self, request, old, new):
-        if old and new:
-            created = {"creationTimestamp": old["metadata"]["creationTimestamp"]}
-            new = new | {"metadata": new["metadata"] | created}
+        if new:  # The API server stamps a new object before it asks the validating webhooks.
+            created = old["metadata"]["creationTimestamp"] if old else self.clock.timestamp()
+            new = new | {"metadata": new["metadata"] | {"creationTimestamp": created}}
         is_update = request.kind == "Namespace" and old and new
         relabelled = is_update and labels_of(old) != labels_of(new)
         if new and _ours(new):
