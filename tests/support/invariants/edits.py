@@ -165,7 +165,7 @@ def _put_harmless(world, policy, verb="apply"):
         return
     pending = {each[:3] for text in warnings for each in announcements_in(text, None)}
     suspended = any(each["spec"].get("suspend") for each in world.policies())
-    settled = world.now - max(world.edited.values()) > world.longest_lag + 1
+    settled = world.now - max(world.damaged, *world.edited.values()) > world.longest_lag + 1
     halted = {
         each["metadata"].get("labels", {}).get(GRAPH_LABEL)
         for each in world.cluster.all("Deployment")

@@ -73,7 +73,7 @@ def damage_annotation(world, rng):
         obj, key = rng.choice(ours)
         value = rng.choice([None, "", "{}", "[1]", annotations_of(obj)[key][:-9] + "?"])
         world.tell(f"set {key} on {kind} {name_of(obj)} to {value and value[:20]!r}")
-        patch = {"metadata": {"annotations": {key: value}}}
+        patch, world.damaged = {"metadata": {"annotations": {key: value}}}, world.now
         if key == RECORD_ANNOTATION and place_of(obj).type == "frontend":
             world.excuses.open(LOST_RECORD, place_of(obj).graph)
         if kind == DGD_KIND:

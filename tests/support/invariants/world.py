@@ -92,6 +92,8 @@ class World:
         """The announcements so far, each after its time."""
         self.edited = defaultdict(lambda: -math.inf)
         """By graph, when it or any policy was last written."""
+        self.damaged = -math.inf
+        """When one of the operator's annotations was last damaged."""
         self.excused_until = 0
         """Until this time the operator may be down, or backing off from status writes."""
         self.slowed_since = self.slowed_until = 0
