@@ -143,7 +143,9 @@ def set_limits(world, rng):
 def ask_for_advice(world, rng):
     policy = dgds.policy(some_graph(world, rng).name, tuning={"mode": "Recommend", "ttft": "1s"})
     policy["metadata"]["name"] += "-advice"
-    _put_harmless(world, policy)
+    # Other steps may have edited that policy, and overwriting their edits is more than advice.
+    stored = world.cluster.get(POLICY_KIND, name_of(policy)) or policy
+    (_put_harmless if stored["spec"] == policy["spec"] else put_policy)(world, policy)
 
 
 def preview(world, rng):
