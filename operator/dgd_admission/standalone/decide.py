@@ -241,12 +241,13 @@ def _desired(dgd: StoredDgd, plan: Plan, running: Workloads, rendered: bool) -> 
 def _scaling_only(desired: Desired, revisions: RevisionsByComponent) -> Desired:
     """Asks for no new revision. An empty pool stays empty, or its pods would soon be replaced."""
     empty = {
-        blueprint.name: 0
+        blueprint.name
         for blueprint in desired.blueprints
         if (own := revisions.get(blueprint.name))
         and all(not each.replicas and each.record.spec != blueprint.spec for each in own)
     }
-    return replace(desired, blueprints=(), replicas={**desired.replicas, **empty})
+    replicas = {name: count for name, count in desired.replicas.items() if name not in empty}
+    return replace(desired, blueprints=(), replicas=replicas)
 
 
 def _sizer(dgd: StoredDgd, plan: Plan, running: Workloads, renderable: bool) -> Sizer:

@@ -20,7 +20,7 @@ class PoolRollout:
     removed: bool = False
     """The DGD no longer names this component."""
     frozen: bool = False
-    """The DGD no longer names this component but cannot be rendered, so the pool keeps its size."""
+    """The pool keeps its size, because what the DGD asks of it cannot be carried out yet."""
     waiting: str = ""
     """What the rollout waits for."""
     made_room: bool = False

@@ -35,7 +35,7 @@ class Desired:
     """What the DGD and its policy ask for."""
 
     replicas: Mapping[str, int]
-    """By component."""
+    """By component. Without `blueprints`, a component that is left out keeps its size."""
     blueprints: Sequence[Blueprint] = ()
     """If this is empty, the existing revisions stay and are only scaled."""
     engine_image: str = ""

@@ -193,3 +193,11 @@ def test_a_pool_that_gets_its_earlier_name_back_keeps_its_latest_size(standalone
     standalone.apply(chat(pool()))
     standalone.settle()
     assert size(standalone, "aggregated") == later
+
+
+def test_a_pool_that_gets_its_name_back_while_the_old_pods_drain_keeps_its_size(four):
+    four.apply(chat(pool("workers")))
+    four.until(lambda: not deployments(four)[0]["spec"]["replicas"])
+    four.apply(chat(pool("aggregated", "--max-num-seqs", "32")))
+    four.settle()
+    assert size(four, "aggregated") == 4
