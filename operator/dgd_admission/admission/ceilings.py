@@ -38,19 +38,19 @@ def ceilings_in_force(graph: Graph, policies: Sequence[Policy]) -> Ceilings:
 
     The latter refuse nothing. They only keep the pools' next restart from lifting that limit.
     """
-    found = dict(ceilings_of(policies))
-    for limit, ceiling in recorded_ceilings(graph, [p for p in policies if p.audits]).items():
-        found[limit] = min(ceiling, found.get(limit, ceiling))
+    found, audited = dict(ceilings_of(policies)), {p.ref for p in policies if p.audits}
+    for limit, ceiling in recorded_ceilings(graph).items():
+        if ceiling.policy in audited:
+            found[limit] = min(ceiling, found.get(limit, ceiling))
     return found
 
 
-def recorded_ceilings(graph: Graph, policies: Iterable[Policy]) -> Ceilings:
-    """The ceilings of these policies from which the graph's record says that a pool has a limit."""
-    refs = {str(policy.ref): policy.ref for policy in policies}
+def recorded_ceilings(graph: Graph) -> Ceilings:
+    """The ceilings from which a pool has a limit, even if they have been changed or deleted."""
     return {
-        limit: Ceiling(stored.value, refs[stored.policy])
+        limit: Ceiling(stored.value, PolicyRef.parse(stored.policy, graph.namespace))
         for limit in Limit
-        if (stored := graph.enforced.maximum.get(limit)) and stored.policy in refs
+        if (stored := graph.enforced.maximum.get(limit))
     }
 
 

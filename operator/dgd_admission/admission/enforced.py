@@ -46,7 +46,7 @@ def enforced_after(plan: Plan, effective: Plan, lagging: Set[str], was_live: boo
 
 def _ceilings_in(effective: Plan) -> dict[str, EnforcedCeiling]:
     """A ceiling that still waits for the pods' next restart is not recorded."""
-    earlier = recorded_ceilings(effective.graph, effective.policies)
+    earlier = recorded_ceilings(effective.graph)
     return {
         limit.value: EnforcedCeiling(policy=str(ceiling.policy), value=ceiling.value)
         for pool in sorted(effective.pools, key=lambda pool: pool.component.name)

@@ -191,6 +191,8 @@ class Plan:
     """Whether the policies under `Audit` took precedence as if they were enforced."""
     obstacles: tuple[Obstacle, ...] = ()
     """What keeps `Live` from acting."""
+    ceilings: Ceilings | None = None
+    """The ceilings that were assumed in place of every `maximum` of the policies."""
     legacy_routers: frozenset[str] = frozenset()
     """The frontends that still run a kv router which they would no longer get. A mode sets it."""
 
@@ -281,6 +283,7 @@ class Plan:
             versions=self.versions,
             pinned=pinned,
             live=live,
+            ceilings=self.ceilings,
             preview=self.preview,
         )
         return plan.with_sizes(self.by_size) if live else plan
@@ -313,7 +316,7 @@ def make_plan(
     versions: Mapping[str, str] = {},
     pinned: Mapping[str, Limits] = {},
     live: bool | None = None,
-    ceilings: bool = True,
+    ceilings: Ceilings | None = None,
     preview: bool = False,
 ) -> Plan:
     """Resolves and checks a graph. A pool under `Audit` gets what enforcing would give it.
@@ -321,16 +324,16 @@ def make_plan(
     Everything in the graph counts as hand-written, so `strip` a DGD before reading it.
     `runtime_version` overrides the Dynamo version of all components, and `versions` that of some.
     `pinned` overrides the policies in some pools, each with an earlier `PoolPlan.wanted`. `live`
-    overrides whether the frontends are set up for `Live`. Without `ceilings`, no `maximum` counts.
+    overrides whether the frontends are set up for `Live`. `ceilings` overrides every `maximum`.
     """
     ranked = (policies,) if isinstance(policies, Policy) else policies or ()
     if runtime_version:
         versions = {component.name: runtime_version for component in graph.components}
     findings: list[Finding] = []
-    maximum = ceilings_of(ranked) if ceilings else {}
-    binding = ceilings_in_force(graph, ranked) if ceilings else {}
+    maximum = ceilings_of(ranked) if ceilings is None else {}
+    binding = ceilings_in_force(graph, ranked) if ceilings is None else ceilings
     audited_ceilings = ceilings_of(ranked, audited=True)
-    tuning = tuning_policy(graph, ranked, preview, ceilings)
+    tuning = tuning_policy(graph, ranked, preview, ceilings is None)
     objective = tuning.live if tuning else None
     live = objective is not None if live is None else live
     routing = with_kv_router(graph, routable(graph)) if live else graph
@@ -385,6 +388,7 @@ def make_plan(
         tuning_policy=tuning,
         preview=preview,
         obstacles=obstacles,
+        ceilings=ceilings,
     )
 
 

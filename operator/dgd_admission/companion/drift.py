@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from dgd_admission.admission.ceilings import ceilings_of
+from dgd_admission.admission.ceilings import ceilings_of, recorded_ceilings
 from dgd_admission.admission.choose import limits_policy, tuning_policy
 from dgd_admission.admission.plan import Plan, make_plan
 from dgd_admission.admission.tuned import tuned_limits
@@ -42,12 +42,15 @@ def has_drifted(base: Json, plan: Plan, current: Injected, inherited: bool) -> b
         return False
     if (stored := annotations_of(base).get(SETTLED_ANNOTATION)) == input_hash:
         return True
-    # The stored hash can be one edit behind when a ceiling arrives. With no stored hash at all,
-    # `current` may have been injected without the ConfigMaps.
+    # The stored hash can be one edit behind, or differ by a policy that governs no pool. With no
+    # stored hash at all, `current` may have been injected without the ConfigMaps.
     graph = plan.graph
     if graph.bare and not stored:
         graph = replace(graph.bare, neighbour=graph.neighbour, pinned_routers=graph.pinned_routers)
-    earlier = make_plan(graph, plan.policies, ceilings=False), make_plan(graph, plan.policies)
+    earlier = (
+        make_plan(graph, plan.policies, ceilings=each)
+        for each in ({}, recorded_ceilings(graph), None)
+    )
     records = (enforced_record(base, each, current, inherited) for each in earlier)
     return any(items_of(with_frontends_of(each, current)) == items_of(current) for each in records)
 

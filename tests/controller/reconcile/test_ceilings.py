@@ -7,7 +7,7 @@ from dgd_admission.clients.kube.kinds import CLUSTER_POLICY
 from tests.support import dgds
 from tests.support.builders import QUEUE, REQUEST
 from tests.support.fake.dynamo import flag, gate_limits
-from tests.support.fake.graphs import graph, limiting, readiness, started
+from tests.support.fake.graphs import IMAGE, graph, limiting, readiness, selecting, started
 from tests.support.fake.objectives import OBJECTIVE, change, held, kv_threshold
 
 LIMITS = {"requestLimit": 32, "queueLimit": 16}
@@ -178,3 +178,22 @@ def test_a_preview_does_not_take_what_a_ceiling_gave_for_its_own(either):
     change(either, limiting(4, mode="Audit"))
     change(either, dgds.cluster_policy(defaults={"requestLimit": 8}))
     assert gate_limits(worker(either))[REQUEST] == 8
+
+
+def test_a_policy_that_governs_nothing_restarts_no_pool_for_a_deleted_ceiling(either):
+    change(either, ceiling(requestLimit=32), limiting("auto"), chat())
+    either.delete(CLUSTER_POLICY, "ceiling")
+    either.run(30)
+    new = started(either)
+    change(either, selecting(4))
+    assert (new, readiness(either)[0]) == ([], "RestartNeeded")
+
+
+def test_a_ceiling_restarts_no_pool_once_the_limits_that_break_it_turn_to_audit(either):
+    pools = (dgds.mocker("aggregated", name=name, image=IMAGE) for name in ("a", "b"))
+    dgd = dgds.dgd("chat", dgds.frontend(image=IMAGE), *pools)
+    change(either, dgds.policy("chat", components={"a": {"requestLimit": 8}}), dgd)
+    new = started(either)
+    either.apply(selecting(64), ceiling(requestLimit=32))
+    change(either, selecting(64, mode="Audit"))
+    assert new == []
