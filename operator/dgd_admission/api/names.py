@@ -27,6 +27,8 @@ MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
 GRAPH_LABEL = f"{GROUP}/graph"
 ROLE_LABEL = f"{GROUP}/role"
 REVISION_LABEL = f"{GROUP}/revision"
+CARD_LABEL = f"{GROUP}/model-card"
+"""On a Deployment: its record's `card`, which is needed even if the record is damaged."""
 
 DRAIN_LABEL = f"{GROUP}/held"
 """The drain label, in both modes. It keeps a worker in discovery while its pod is being deleted."""

@@ -234,8 +234,7 @@ def _desired(dgd: StoredDgd, plan: Plan, running: Workloads, rendered: bool) -> 
         )
     else:
         desired = Desired({c.name: c.replicas for c in dgd.graph.components}, rules=plan.rollout)
-    sizes = {name: each["spec"]["replicas"] for name, each in running.unreadable.items()}
-    return replace(desired, unreadable=sizes)
+    return replace(desired, unreadable=running.unreadable)
 
 
 def _scaling_only(desired: Desired, revisions: RevisionsByComponent) -> Desired:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from dgd_admission.api.names import (
     ADAPTER_KIND,
+    CARD_LABEL,
     DGD_GROUP,
     DRAIN_LABEL,
     DYNAMO_COMPONENT_LABEL,
@@ -102,9 +103,8 @@ def _yields_service(
 def _deployment(dgd: Json, revision: Revision) -> Json:
     record = revision.record
     labels = {key: record.labels[key] for key in (DYNAMO_COMPONENT_LABEL, ROLE_LABEL)}
-    obj = _object(
-        "apps/v1", "Deployment", dgd, record.deployment_name, labels | {REVISION_LABEL: record.id}
-    )
+    labels |= {REVISION_LABEL: record.id, CARD_LABEL: record.card}
+    obj = _object("apps/v1", "Deployment", dgd, record.deployment_name, labels)
     obj["metadata"]["annotations"] = {RECORD_ANNOTATION: record.stored()}
     obj["spec"] = {
         "replicas": revision.replicas,

@@ -46,8 +46,8 @@ class Desired:
     """By component, how long a new pod may take to serve."""
     paused: bool = False
     """No pod is replaced, even in a rollout that has begun."""
-    unreadable: Mapping[str, int] = field(default_factory=dict)
-    """By name, the replicas of the graph's Deployments that have no readable record."""
+    unreadable: Mapping[str, Json] = field(default_factory=dict)
+    """By name, the graph's Deployments that have no readable record."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from dgd_admission.api.meta import digest
-from dgd_admission.api.names import REVISION_LABEL
+from dgd_admission.api.names import CARD_LABEL, REVISION_LABEL, ROLE_LABEL, Json
 from dgd_admission.standalone.blueprint import Blueprint
 from dgd_admission.standalone.naming import GLOBAL_SCOPE, scope_prefix
 from dgd_admission.standalone.pod import pod_template, with_guard
@@ -20,7 +20,7 @@ RevisionsByComponent: TypeAlias = Mapping[str, Sequence[Revision]]
 class Targets:
     existing: RevisionsByComponent
     engine_image: str
-    unreadable: Mapping[str, int] = field(default_factory=dict)
+    unreadable: Mapping[str, Json] = field(default_factory=dict)
 
     def scope(self, members: Sequence[Blueprint], prefix: str, together: bool) -> str:
         """Returns the workers' Dynamo namespace: an existing one that fits them, or a new one."""
@@ -35,10 +35,11 @@ class Targets:
                 return scope
         # If no worker's record is readable, a frontend's record may still name their namespace.
         seen = {r.record.scope for each in self.existing.values() for r in each if self.unreadable}
-        no_worker_runs = not (scopes or any(self.unreadable.values()))
+        cards = {member.card for member in members}
+        compatible = not (scopes or together) and self._unreadable_cards() <= cards
         for scope in sorted(seen - {prefix, GLOBAL_SCOPE}):
             names = {self.pool(member, scope).target.record.deployment_name for member in members}
-            if no_worker_runs or (names and names <= self.unreadable.keys()):
+            if compatible or (names and names <= self.unreadable.keys()):
                 return scope
         identity = {member.name: (member.card, together and member.spec) for member in members}
         return prefix + digest(identity)
@@ -86,6 +87,10 @@ class Targets:
         """Returns a rollout that keeps its target. With `replicas` None, the pool is removed."""
         *old, target = self.existing[name]
         return PoolRollout(replicas or 0, target, tuple(old), removed=replicas is None)
+
+    def _unreadable_cards(self) -> set[str | None]:
+        labels = (each["metadata"]["labels"] for each in self.unreadable.values())
+        return {each.get(CARD_LABEL) for each in labels if each.get(ROLE_LABEL) != "frontend"}
 
     def _fits(
         self, members: Sequence[Blueprint], records: list[RevisionRecord], together: bool

@@ -185,9 +185,13 @@ def test_limits_are_known_and_their_loss_is_announced_while_a_record_is_unreadab
     assert "aggregated loses its limits" in str(cluster.delete(POLICY, "chat"))
 
 
-def test_the_unreadable_record_of_an_empty_pool_restarts_no_frontend(standalone):
+@pytest.mark.parametrize("replicas", [0, 2])
+@pytest.mark.parametrize("flag", ["--max-num-seqs", "--model-name"])
+def test_a_workers_unreadable_record_moves_the_frontend_only_for_another_model(
+    standalone, replicas, flag
+):
     def renamed(*flags):
-        dgd = graph("chat", *flags, replicas=0)
+        dgd = graph("chat", *flags, replicas=replicas)
         dgd["spec"]["components"][1]["name"] = "pool"
         return dgd
 
@@ -198,8 +202,8 @@ def test_the_unreadable_record_of_an_empty_pool_restarts_no_frontend(standalone)
     damaged = {"metadata": {"annotations": {RECORD_ANNOTATION: "{"}}}
     cluster.server.validators.clear()
     cluster.stop_operator()
-    cluster.apply(renamed("--max-num-seqs", "32"))
+    cluster.apply(renamed(flag, "32"))
     cluster.patch(DEPLOYMENT, name_of(deployment), damaged)
     cluster.start_operator()
     cluster.settle()
-    assert new == []
+    assert ("frontend" in new) == (flag == "--model-name")
