@@ -13,6 +13,7 @@ from tests.support.invariants.facts import (
     same_but_for_ceilings,
     shown,
     targeting,
+    workers_of,
 )
 
 UNKNOWN = object()
@@ -81,6 +82,15 @@ def ceiling_of(world, dgd):
     enforced = (each for each in targeting(world.applying(), dgd) if not is_preview(each))
     stated = [item for each in enforced for item in (each["spec"].get("maximum") or {}).items()]
     return dict(sorted(stated, reverse=True))  # The lowest comes last. Each latency has one value.
+
+
+def breaks_ceiling(world, dgd):
+    asked, ceiling = (
+        [asked_of(world, dgd, each) for each in workers_of(dgd)],
+        ceiling_of(world, dgd),
+    )
+    stated = (item for each in asked if each is not UNKNOWN for item in each.limits.items())
+    return any(value > ceiling.get(name, math.inf) for name, value in stated)
 
 
 def _required(world, dgd):

@@ -10,7 +10,8 @@ from tests.support import dgds
 from tests.support.fake.graphs import IMAGE
 from tests.support.fake.nodes import CRASHING, MISSING
 from tests.support.invariants.announcements import announcements_in
-from tests.support.invariants.excuses import RETRIED, UNRECORDED
+from tests.support.invariants.asked import breaks_ceiling
+from tests.support.invariants.excuses import UNBLOCKED, UNRECORDED
 from tests.support.invariants.facts import ViolationError, is_preview, name_of, shown
 from tests.support.invariants.restarts import TOGETHER_SECONDS
 from tests.support.invariants.sizes import RATES
@@ -168,7 +169,7 @@ def _put_harmless(world, policy, verb="apply"):
     pending = {each[:3] for text in warnings for each in announcements_in(text, None)}
     suspended = any(each["spec"].get("suspend") for each in world.policies())
     settled = world.now - max(world.damaged, *world.edited.values()) > world.longest_lag + 1
-    halted = {
+    blocked = {name_of(dgd) for dgd in world.dgds() if breaks_ceiling(world, dgd)} | {
         each["metadata"].get("labels", {}).get(GRAPH_LABEL)
         for each in world.cluster.all("Deployment")
         if (record := RevisionRecord.of(each)) and record.halted
@@ -183,8 +184,8 @@ def _put_harmless(world, policy, verb="apply"):
     for _, each in world.announced[heard:] if settled and not suspended else ():
         if each[:3] in pending:
             continue
-        if verb == "replace" and each.graph in halted and not each.loses_limits:
-            world.excuses.use(RETRIED)
+        if verb == "replace" and each.graph in blocked and not each.loses_limits:
+            world.excuses.use(UNBLOCKED)
         elif verb == "replace" and each.graph in unrecorded:
             world.excuses.use(UNRECORDED)
         else:

@@ -6,7 +6,14 @@ from dgd_admission.api.meta import Key
 from dgd_admission.api.names import ADAPTER_KIND, DGD_KIND, MANAGER
 from tests.support.fake.cluster import NAMESPACE
 from tests.support.fake.store import owners
-from tests.support.invariants.facts import Place, ViolationError, dgd_named, name_of, uid_of
+from tests.support.invariants.facts import (
+    Place,
+    ViolationError,
+    dgd_named,
+    name_of,
+    place_of,
+    uid_of,
+)
 
 RULE = "sizes (a pool shrinks only when somebody asks for that)"
 
@@ -67,6 +74,9 @@ class PoolSizes:
             return {adapter["spec"]["replicas"]}
         # A new DGD may adopt the orphans of the last one.
         had = {0, *(size for size, _ in self._earlier[place])} if is_new else self.lately(place)
+        dgd = dgd_named(self._world.store, place.graph)
+        if place not in map(place_of, self._world.store.dependents(dgd, "Deployment")):
+            had |= {0}  # A pool that has yet to start has no size to keep.
         kept = {max(size, 1) for size in had}
         if "replicas" in component:
             return {component["replicas"], *(kept if adapted else ())}
