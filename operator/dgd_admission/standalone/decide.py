@@ -19,6 +19,7 @@ from dgd_admission.api.status import DgdStatus
 from dgd_admission.graph.model import Graph
 from dgd_admission.injection.drift import pin_drifted
 from dgd_admission.injection.stored import StoredDgd
+from dgd_admission.standalone.adapters import adapted
 from dgd_admission.standalone.blueprint import Blueprint
 from dgd_admission.standalone.by_size import Sizer, sizer_of
 from dgd_admission.standalone.current import (
@@ -234,7 +235,7 @@ def _desired(dgd: StoredDgd, plan: Plan, running: Workloads, rendered: bool) -> 
         )
     else:
         desired = Desired({c.name: c.replicas for c in dgd.graph.components}, rules=plan.rollout)
-    return replace(desired, unreadable=running.unreadable)
+    return replace(desired, unreadable=running.unreadable, adapted=adapted(dgd.graph).keys())
 
 
 def _scaling_only(desired: Desired, revisions: RevisionsByComponent) -> Desired:

@@ -52,7 +52,8 @@ class Replicas:
         """
         adapter, stated = has_adapter(self.graph, component), states_replicas(component)
         own = self.revisions.get(component.name)
-        if own and (not own[-1].record.removed or (adapter and component.name in self.scaled)):
+        is_new = own[-1].record.removed if own else not self._unread_sizes(component.name)
+        if not is_new or (own and adapter and component.name in self.scaled):
             return None
         new, ranked = Blueprint(self.graph, component, {}, {}), []
         for name, old in self._unnamed().items():
@@ -76,14 +77,17 @@ class Replicas:
 
     def _size(self, name: str) -> int:
         """Returns the replicas that a component was last meant to have, or 0 for a new one."""
-        if name in self.scaled:
+        own = self.revisions.get(name, ())
+        if name in self.scaled and (not own or own[-1].record.adapted):
             return self.scaled[name]
-        unread = (
+        return max([_recorded_size(own), *self._unread_sizes(name)])
+
+    def _unread_sizes(self, name: str) -> list[int]:
+        return [
             deployment["spec"]["replicas"]
             for deployment in self.unreadable.values()
             if deployment["metadata"]["labels"].get(DYNAMO_COMPONENT_LABEL) == name
-        )
-        return max([_recorded_size(self.revisions.get(name, ())), *unread])
+        ]
 
 
 def _recorded_size(revisions: Sequence[Revision]) -> int:

@@ -74,6 +74,8 @@ class RevisionRecord(BaseModel):
     """Highest on the revision that its component is heading for."""
     pool_size: int | None = None
     """The replicas that its component was last meant to have, over all revisions."""
+    adapted: bool = True
+    """False once `pool_size` no longer comes from a scaling adapter, even if one still exists."""
     removed: bool = False
     """The DGD has stopped naming its component, so another may have taken over `pool_size`."""
     proven: bool = False
@@ -204,6 +206,7 @@ class _MutableFields(TypedDict, total=False):
     announced: bool
     serial: int
     pool_size: int
+    adapted: bool
     removed: bool
     proven: bool
     served: int

@@ -1,6 +1,6 @@
 """Computes the next step of a graph's rollout from the desired and the running state."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from dgd_admission.api.names import Json
@@ -48,6 +48,8 @@ class Desired:
     """No pod is replaced, even in a rollout that has begun."""
     unreadable: Mapping[str, Json] = field(default_factory=dict)
     """By name, the graph's Deployments that have no readable record."""
+    adapted: Set[str] = frozenset()
+    """The components whose `replicas` come from a scaling adapter."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ def next_step(
     paced = [p.shrunk(_still_needed(p, paced, moving)) if p.removed else p for p in paced]
     scarcity = replace(room, pools=paced, moving=moving, new_pods_seen=in_view or not moving)
     with_room = paced if desired.paused else scarcity.stepped()
-    stepped = [_recorded(pool, moving or move.undecided) for pool in with_room]
+    stepped = [_recorded(pool, desired, moving or move.undecided) for pool in with_room]
 
     after = replace(scarcity, pools=stepped)
     kept = [revision for pool in stepped for revision in _worth_keeping(pool, desired)]
@@ -204,14 +206,16 @@ def _restarting_before(
     return next((name for name in order[: order.index(pool.name)] if name in unsettled), None)
 
 
-def _recorded(pool: PoolRollout, on_trial: bool) -> PoolRollout:
+def _recorded(pool: PoolRollout, desired: Desired, on_trial: bool) -> PoolRollout:
     enough = pool.replicas if pool.old else min(pool.replicas, 1)
     if pool.target.serving >= enough and not (on_trial or pool.removed):
         pool = replace(pool, target=pool.target.noting(proven=True))
     if pool.removed:
         pool = replace(pool, target=pool.target.noting(removed=True))
     elif not pool.frozen:
-        pool = replace(pool, target=pool.target.noting(pool_size=pool.replicas, removed=False))
+        adapted = pool.name in desired.adapted
+        sized = pool.target.noting(pool_size=pool.replicas, adapted=adapted, removed=False)
+        pool = replace(pool, target=sized)
     return most_recent(pool)
 
 

@@ -105,6 +105,16 @@ def test_an_adapter_that_is_switched_off_in_v1alpha1_leaves_the_size(four):
     assert (pod_names(four), adapters(four)) == (pods, {})
 
 
+def test_an_orphaned_adapter_does_not_scale_a_pool_that_no_longer_asks_for_one(four):
+    four.delete("DynamoGraphDeployment", "chat", orphan=True)
+    four.run(5)
+    four.apply(chat(pool()))
+    four.settle()
+    scale(four, "aggregated", 1)
+    four.settle()
+    assert size(four, "aggregated") == 4
+
+
 def test_a_scale_that_no_reconcile_has_seen_outlasts_the_adapter(four):
     four.server.validators.clear()
     four.stop_operator()
