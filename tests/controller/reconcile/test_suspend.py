@@ -149,3 +149,12 @@ def test_a_suspended_policy_that_gave_only_tuning_keeps_its_graph_through_any_ed
     either.apply(dgds.cluster_policy(defaults={"requestLimit": 4}))
     either.settle()
     assert new == []
+
+
+def test_a_suspended_policy_reports_the_deletion_of_a_graph_that_it_no_longer_targets(either):
+    serving(either)
+    either.apply(limiting(4, target={"name": "caht"}, suspend=True))
+    either.settle()
+    either.delete("DynamoGraphDeployment", "chat")
+    either.settle()
+    assert readiness(either)[0] == "NoTarget"

@@ -109,6 +109,11 @@ class Cache:
     def cluster_policies(self) -> list[Policy]:
         return self._policies.of_cluster()
 
+    def suspended_policies(self, namespace: str) -> list[Policy]:
+        """Returns the suspended policies of a namespace, and those of the cluster."""
+        suspended = self._policies.suspended.values()
+        return [policy for policy in suspended if policy.ref.namespace in ("", namespace)]
+
     def namespace_labels(self, namespace: str) -> Mapping[str, str]:
         found = self.get(NAMESPACE, Key("", namespace))
         return found["metadata"]["labels"] if found else {}

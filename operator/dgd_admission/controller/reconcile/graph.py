@@ -64,7 +64,8 @@ async def _publish(ctx: Context, dgd: Json, result: GraphResult) -> None:
 
 
 def _enqueue_policies(ctx: Context, key: Key) -> None:
-    for policy in ctx.cache.policies(key):
+    """A suspended policy may have had the graph until now, whatever that policy targets."""
+    for policy in (*ctx.cache.policies(key), *ctx.cache.suspended_policies(key.namespace)):
         ctx.enqueue_policy(Key(*policy.ref))
 
 
