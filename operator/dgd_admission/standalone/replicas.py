@@ -1,6 +1,6 @@
 """How many pods each component should have. A running pool shrinks only to a stated number."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,10 +13,10 @@ from dgd_admission.standalone.rollout.targets import RevisionsByComponent
 
 
 class _Former(NamedTuple):
-    """Fields of a component's latest record. Of an unreadable record, only the role is known."""
+    """What a component's records say. Of an unreadable record, only the role is known."""
 
     role: str | None
-    model: str = ""
+    models: Set[str] = frozenset()
     card: str = ""
     removed: bool = False
 
@@ -57,7 +57,7 @@ class Replicas:
             return None
         new, ranked = Blueprint(self.graph, component, {}, {}), []
         for name, old in self._unnamed().items():
-            same_model = old.model in ("", new.model)
+            same_model = not old.models or new.model in old.models
             autoscaled = adapter and name in self.scaled
             fits = old.role == new.role and (autoscaled or (same_model and not stated))
             if fits and not (own and old.removed):
@@ -70,8 +70,8 @@ class Replicas:
         labels = (each["metadata"]["labels"] for each in self.unreadable.values())
         found = {each.get(DYNAMO_COMPONENT_LABEL): _Former(each.get(ROLE_LABEL)) for each in labels}
         for name, revisions in self.revisions.items():
-            record = revisions[-1].record
-            found[name] = _Former(record.role, record.model, record.card, record.removed)
+            record, models = revisions[-1].record, {each.record.model for each in revisions} - {""}
+            found[name] = _Former(record.role, models, record.card, record.removed)
         named = {component.name for component in self.graph.components}
         return {name: each for name, each in found.items() if name and name not in named}
 

@@ -5,13 +5,16 @@ from collections import defaultdict
 from dgd_admission.api.meta import Key
 from dgd_admission.api.names import ADAPTER_KIND, DGD_KIND, MANAGER
 from tests.support.fake.cluster import NAMESPACE
+from tests.support.fake.dynamo import flag
 from tests.support.fake.store import owners
 from tests.support.invariants.facts import (
     Place,
     ViolationError,
+    component_of,
     dgd_named,
     name_of,
     place_of,
+    template_of,
     uid_of,
 )
 
@@ -74,16 +77,33 @@ class PoolSizes:
             return {adapter["spec"]["replicas"]}
         # A new DGD may adopt the orphans of the last one.
         had = {0, *(size for size, _ in self._earlier[place])} if is_new else self.lately(place)
-        dgd = dgd_named(self._world.store, place.graph)
-        if place not in map(place_of, self._world.store.dependents(dgd, "Deployment")):
-            had |= {0}  # A pool that has yet to start has no size to keep.
-        kept = {max(size, 1) for size in had}
+        kept = {max(size, 1) for size in had | self._first_sizes(place, component)}
         if "replicas" in component:
             return {component["replicas"], *(kept if adapted else ())}
         return kept
+
+    def _first_sizes(self, place, component):
+        """Returns the further sizes that a component may start with, if it has no Deployment yet.
+
+        Until then its predecessor's adapter counts. With no predecessor for its model, it has no
+        size to keep.
+        """
+        store, dgd = self._world.store, dgd_named(self._world.store, place.graph)
+        running = [each for each in store.dependents(dgd, "Deployment") if place_of(each) == place]
+        names = set(map(component_of, running))
+        if component["name"] in names:
+            return set()
+        adapters = (store.get(ADAPTER_KIND, Key(NAMESPACE, f"{place.graph}-{n}")) for n in names)
+        sizes = {adapter["spec"]["replicas"] for adapter in adapters if adapter}
+        models = {_model(template_of(each)) for each in running}
+        return sizes if _model(component["podTemplate"]) in models else sizes | {0}
 
     def _set(self, place, sizes):
         before = self._now.pop(place, set())
         self._earlier[place] += [(size, self._world.now) for size in before - (sizes or set())]
         if sizes:
             self._now[place] = sizes
+
+
+def _model(template):
+    return flag(template["spec"]["containers"][0], "--model-name")

@@ -159,6 +159,17 @@ def test_a_pool_that_is_renamed_while_its_record_is_damaged_keeps_its_size(four,
     assert size(four, "workers") == 4
 
 
+def test_a_renamed_pool_keeps_its_size_when_the_same_edit_calls_off_a_new_model(standalone):
+    standalone.apply(chat(pool(replicas=3)))
+    standalone.settle()
+    broken = IMAGE.replace("dynamo", MISSING)
+    standalone.apply(chat(pool("aggregated", "--model-name", "next", image=broken, replicas=3)))
+    standalone.run(10)
+    standalone.apply(chat(pool("workers")))
+    standalone.settle()
+    assert size(standalone, "workers") == 3
+
+
 def test_each_of_two_renamed_pools_keeps_its_own_size(standalone):
     def pools(suffix):
         return [pool(role + suffix, role=role, **AUTOSCALED) for role in ("prefill", "decode")]
