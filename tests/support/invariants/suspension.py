@@ -1,7 +1,13 @@
 """While a policy is suspended, no pod is replaced for its limits, whatever it targets by now."""
 
 from dgd_admission.api.meta import annotations_of
-from dgd_admission.api.names import DGD_KIND, MANAGER, POLICY_KINDS, TUNED_ANNOTATION
+from dgd_admission.api.names import (
+    DGD_KIND,
+    MANAGER,
+    POLICY_KINDS,
+    TUNED_ANNOTATION,
+    TUNED_FOR_ANNOTATION,
+)
 from dgd_admission.standalone.revision import RevisionRecord
 from tests.support.invariants.announcements import Announcement
 from tests.support.invariants.asked import UNKNOWN, asked_of, tuning_policy
@@ -36,7 +42,7 @@ class Suspension:
             if change.kind in (*POLICY_KINDS, "Namespace"):
                 self._policies_changed = change.time
         elif change.kind == DGD_KIND:
-            if _tuned(new) and _tuned(new) != _tuned(old):
+            if _is_tuner_step(old, new):
                 self._on_tuner_step(new)
             for before, after in zip(workers_of(old), workers_of(new), strict=True):
                 self._verify(new, after["name"], [before["podTemplate"]], after["podTemplate"])
@@ -104,6 +110,12 @@ def _rivals(world, dgd):
         for policy in targeting(world.policies(), dgd)
         if policy["kind"] == POLICY_KINDS[0]
     }
+
+
+def _is_tuner_step(old, new):
+    """A step can arrive at the very limits that had lapsed, and then only their basis changes."""
+    before, after = (annotations_of(dgd).get(TUNED_FOR_ANNOTATION) for dgd in (old, new))
+    return _tuned(new) and (_tuned(new) != _tuned(old) or before not in (None, after))
 
 
 def _tuned(dgd):
