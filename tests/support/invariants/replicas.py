@@ -72,11 +72,14 @@ class PoolSizes:
     def _sizes(self, place, component, is_new):
         key = Key(NAMESPACE, f"{place.graph}-{component['name']}")
         adapted = "scalingAdapter" in component
-        adapter = adapted and self._world.store.get(ADAPTER_KIND, key)
-        if adapter and set(owners(adapter)) <= {self._uids[place.graph]}:
+        adapter = self._world.store.get(ADAPTER_KIND, key)
+        if adapted and adapter and set(owners(adapter)) <= {self._uids[place.graph]}:
             return {adapter["spec"]["replicas"]}
         # A new DGD may adopt the orphans of the last one.
         had = {0, *(size for size, _ in self._earlier[place])} if is_new else self.lately(place)
+        if adapter and self._uids[place.graph] in owners(adapter):
+            # Nothing tells whether an adapter was scaled before or after the edit that dropped it.
+            had |= {adapter["spec"]["replicas"]}
         kept = {max(size, 1) for size in had | self._first_sizes(place, component)}
         if "replicas" in component:
             return {component["replicas"], *(kept if adapted else ())}
