@@ -107,7 +107,7 @@ class Scarcity:
         )
         return (
             pool.old_replicas > 0
-            and not pool.frozen
+            and not (pool.frozen or pool.removed)
             and (has_surplus or _has_broken_old_pod(pool))
             and self._could_help(pool, pool)
         )

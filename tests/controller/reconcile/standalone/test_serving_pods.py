@@ -313,3 +313,21 @@ def test_a_scale_down_that_is_taken_back_while_pods_are_being_marked_removes_non
 
     written = {write.kind for write in cluster.writes()}
     assert ("Pod" in written, "Deployment" in written) == (True, False)
+
+
+def test_a_renamed_pool_makes_no_room_for_a_pod_of_its_earlier_name(standalone):
+    cluster = serving(with_gpus(standalone, 3), replicas=3)
+    cluster.apply(limiting(8))
+    cluster.until(lambda: len(cluster.pods("chat", "aggregated", ready=True)) == 2)
+    cluster.until(lambda: sorted(request_limits(cluster)) == [4, 4, 8])
+    cluster.until(lambda: sorted(request_limits(cluster)) == [4, 8])
+    with_gpus(cluster, 2).run(60)
+    dgd = renamed()
+    served = {pod["metadata"]["name"] for pod in cluster.pods("chat", "aggregated", ready=True)}
+    dgd["spec"]["components"][1]["replicas"] = 3
+
+    cluster.apply(dgd)
+    cluster.run(60)
+
+    assert len(served) == 2
+    assert served <= pod_names(cluster)
