@@ -5,6 +5,7 @@ import copy
 from dgd_admission.api.enforced import enforced_in
 from dgd_admission.api.names import DGD_KIND, GRAPH_LABEL, POLICY_KIND
 from dgd_admission.clients.kube.errors import ApiError
+from dgd_admission.controller.memory.timers import QUIET_SECONDS
 from dgd_admission.standalone.revision import RevisionRecord
 from tests.support import dgds
 from tests.support.fake.graphs import IMAGE
@@ -179,12 +180,14 @@ def _put_harmless(world, policy, verb="apply"):
         for dgd in world.dgds()
         if world.now < world.slowed_until and shown(policy) not in enforced_in(dgd).sources
     }
+    waiting = {each[:3] for time, each in world.announced if world.now - time < QUIET_SECONDS}
     heard = len(world.announced)
     put_policy(world, policy, verb)
     for _, each in world.announced[heard:] if settled and not suspended else ():
         if each[:3] in pending:
             continue
-        if verb == "replace" and each.graph in blocked and not each.loses_limits:
+        goes_ahead = each[:3] in waiting or (each.graph in blocked and not each.loses_limits)
+        if verb == "replace" and goes_ahead:
             world.excuses.use(UNBLOCKED)
         elif verb == "replace" and each.graph in unrecorded:
             world.excuses.use(UNRECORDED)

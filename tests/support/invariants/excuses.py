@@ -7,7 +7,7 @@ RACED = "a write crossed another change of the graph, which a watch had yet to b
 LOST_EVENT = "the event that announces a measurement or a step could not be written"
 LOST_RECORD = "a frontend's record was damaged, so it waits for its policy file"
 STRANDED = "a prefill or decode pod went from a Dynamo namespace that can get no partner"
-UNBLOCKED = "Audit called off limits that held up other changes, which then went ahead"
+UNBLOCKED = "Audit called off limits that held up or hid other changes, which then went ahead"
 UNRECORDED = "a policy turned to Audit before the failing operator could put it into force"
 CAUSES = (UNHEARD, RACED, LOST_EVENT, LOST_RECORD, STRANDED, UNBLOCKED, UNRECORDED)
 

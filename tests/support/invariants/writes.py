@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 
 from dgd_admission.api.names import DGD_KIND, MANAGER, POLICY_KINDS
+from tests.support.fake.store import owners
 from tests.support.invariants.excuses import RACED, UNHEARD
 from tests.support.invariants.facts import is_preview, name_of, place_of, shown, targeting, uid_of
 
@@ -19,12 +20,15 @@ class Writes:
         self._unwatched = defaultdict(lambda: -math.inf)
         """By graph, its last write that a webhook learns of only through its watch."""
         self._written = defaultdict(lambda: -math.inf)
-        self._started = defaultdict(lambda: -math.inf)
-        """By graph, the time of its last write, and of a component's first Deployment."""
+        self._handed = defaultdict(lambda: -math.inf)
+        """By graph, the time of its last write, and when a Deployment was orphaned or was the
+        first of its component."""
 
     def on_change(self, change):
         if (change.actor, change.verb, change.kind) == (MANAGER, "create", "Deployment"):
             self._on_deployment(change)
+        elif (change.verb, change.kind) == ("update", "Deployment") and _is_orphaned(change):
+            self._changed_hands(change)
         if change.actor == MANAGER or change.kind not in (DGD_KIND, "Namespace", *POLICY_KINDS):
             return
         world = self._world
@@ -48,18 +52,23 @@ class Writes:
         place = place_of(change.new)
         others = (each for each in self._world.store.all("Deployment") if place_of(each) == place)
         if all(uid_of(each) == uid_of(change.new) for each in others):
-            self._started[place.graph] = change.time
-            self._excuse_if_crossed(place.graph)
+            self._changed_hands(change)
+
+    def _changed_hands(self, change):
+        graph = place_of(change.new).graph
+        self._handed[graph] = change.time
+        self._excuse_if_crossed(graph)
 
     def _excuse_if_crossed(self, graph):
-        """A webhook cannot warn of restarting pods that are created while it answers."""
+        """A webhook cannot warn of restarting pods that become the graph's while it answers."""
         lag = self._world.cluster.replicas[-1].session.watch_lag
-        if abs(self._written[graph] - self._started[graph]) < lag + _CREATING_SECONDS:
+        if abs(self._written[graph] - self._handed[graph]) < lag + _CREATING_SECONDS:
             self._world.excuses.open(RACED, graph)
 
     def _concerns(self, graph, change):
         world = self._world
-        if not (change.kind == DGD_KIND and change.verb == "create"):
+        has_pods = any(place_of(each).graph == graph for each in world.store.all("Deployment"))
+        if has_pods or not (change.kind == DGD_KIND and change.verb == "create"):
             self._written[graph] = change.time
             self._excuse_if_crossed(graph)
         if not (alive := [replica for replica in world.cluster.replicas if replica.alive]):
@@ -71,6 +80,10 @@ class Writes:
             world.excuses.open(RACED, graph)
         if change.kind not in POLICY_KINDS:
             self._unwatched[graph] = change.time
+
+
+def _is_orphaned(change):
+    return owners(change.old) and not owners(change.new)
 
 
 def _is_edit(change):
