@@ -7,7 +7,6 @@ from datetime import datetime, timedelta
 
 from dgd_admission.api.meta import annotations_of, condition_of
 from dgd_admission.api.names import POLICY_KINDS, RECORD_ANNOTATION
-from dgd_admission.standalone.revision import RevisionRecord
 from tests.support.fake.dynamo import flag
 from tests.support.fake.graphs import IMAGE
 from tests.support.fake.nodes import CRASHING, MISSING, gpus_of, is_ready
@@ -16,7 +15,6 @@ from tests.support.invariants.facts import (
     Place,
     ViolationError,
     component_of,
-    deployment_of,
     limits_of,
     name_of,
     uid_of,
@@ -102,7 +100,7 @@ def _repair(world, records):
             world.put_graph(graph)
             continue
         ready = condition_of(dgd, "Ready")
-        for each in cluster.store.dependents(dgd, "Deployment"):
+        for each in cluster.all("Deployment"):
             name, record = name_of(each), records.get(uid_of(each))
             if f"Deployment {name} " not in ready.get("message", ""):
                 continue
@@ -130,15 +128,9 @@ def _problems(world):
         ready = condition_of(obj, "Ready")
         if ready.get("reason") not in _AT_REST:
             yield f"{obj['kind']} {name_of(obj)} is {ready.get('reason')}: {ready.get('message')}"
-    strays = {  # With neither an owner nor a record, nothing shows that it is ours.
-        name_of(each)
-        for each in world.cluster.all("Deployment")
-        if not (each["metadata"].get("ownerReferences") or RevisionRecord.of(each))
-    }
     for dgd in world.dgds():
         graph = world.graphs[name_of(dgd)]
         pods = [pod for pod in world.cluster.pods(graph.name) if not is_foreign(pod)]
-        pods = [pod for pod in pods if deployment_of(pod) not in strays]
         yield from _wrong_sizes(world, dgd, pods)
         yield from wrong_files(world, dgd, pods)
         yield from wrong_thresholds(world, dgd, pods)

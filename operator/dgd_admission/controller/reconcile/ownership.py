@@ -1,11 +1,11 @@
 """Finds a graph's pods and other objects. Anybody can copy labels, so owners count where known."""
 
 from dgd_admission.api.meta import Key
-from dgd_admission.api.names import DYNAMO_GRAPH_LABEL, Json
+from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, DYNAMO_GRAPH_LABEL, REVISION_LABEL, Json
 from dgd_admission.clients.kube.api import Api
 from dgd_admission.clients.kube.kinds import DEPLOYMENT, DGD, POD, Kind
 from dgd_admission.controller.context import Context
-from dgd_admission.standalone.revision import RevisionRecord
+from dgd_admission.standalone.naming import deployment_name
 
 
 def owner_of(obj: Json) -> str | None:
@@ -35,7 +35,7 @@ def own_deployments(ctx: Context, graph: Key, uid: str) -> set[str]:
     return {
         each["metadata"]["name"]
         for each in ctx.cache.of_graph(DEPLOYMENT, graph)
-        if (owner := owner_of(each)) == uid or (owner is None and _is_revision(each))
+        if (owner := owner_of(each)) == uid or (owner is None and is_revision(each))
     }
 
 
@@ -55,7 +55,8 @@ async def fetch_pods(api: Api, namespace: str, graph: str) -> list[Json]:
     return await api.list(POD, namespace, label_selector=f"{DYNAMO_GRAPH_LABEL}={graph}")
 
 
-def _is_revision(deployment: Json) -> bool:
-    """A copy under another name has the record too, but the record names the original."""
-    record = RevisionRecord.of(deployment)
-    return record is not None and record.deployment_name == deployment["metadata"]["name"]
+def is_revision(deployment: Json) -> bool:
+    """Whether we made the Deployment. A copy has the labels too, but they name the original."""
+    labels = deployment["metadata"]["labels"]
+    parts = [labels.get(k) for k in (DYNAMO_GRAPH_LABEL, DYNAMO_COMPONENT_LABEL, REVISION_LABEL)]
+    return all(parts) and deployment_name(*parts) == deployment["metadata"]["name"]

@@ -97,6 +97,20 @@ def test_an_unreadable_deployment_that_is_not_the_wanted_one_keeps_its_pods(stan
     assert (request_limits(cluster), readiness(cluster)[0]) == ([8, 8], "Serving")
 
 
+def test_an_orphan_with_an_unreadable_record_is_reported_and_keeps_its_pods(standalone):
+    cluster = serving(standalone)
+    pods = pod_names(cluster)
+    cluster.delete(DGD, "chat", orphan=True)
+    cluster.run(5)
+    name = damage(cluster, DAMAGE[0])
+    cluster.apply(limiting(8))
+    cluster.apply(graph())
+    cluster.settle()
+
+    reason, message = readiness(cluster)
+    assert (reason, name in message, pods <= pod_names(cluster)) == ("UnreadableRecord", True, True)
+
+
 def test_new_pods_beside_an_unreadable_deployment_are_announced(standalone):
     cluster = serving(standalone)
     damage(cluster, DAMAGE[0])

@@ -7,7 +7,13 @@ from dgd_admission.api.names import Json
 from dgd_admission.clients.kube.errors import ApiError
 from dgd_admission.clients.kube.kinds import DEPLOYMENT, NODE
 from dgd_admission.controller.context import Context
-from dgd_admission.controller.reconcile.ownership import deployment_of, labelled, owner_of, pods_of
+from dgd_admission.controller.reconcile.ownership import (
+    deployment_of,
+    is_revision,
+    labelled,
+    owner_of,
+    pods_of,
+)
 from dgd_admission.controller.reconcile.standalone import adapters
 from dgd_admission.controller.reconcile.standalone.evidence import DiscoveryEvidence
 from dgd_admission.controller.reconcile.workers import Reports
@@ -84,7 +90,9 @@ def _deployments(
         if record and record.deployment_name == name:
             known.append((record, deployment))
         # A user's copy of our Deployment has the original's record, and perhaps its owner.
-        elif owner_of(deployment) and not (record and record.deployment_name in names):
+        elif is_revision(deployment) or (
+            owner_of(deployment) and not (record and record.deployment_name in names)
+        ):
             unreadable[name] = deployment
     return sorted(known, key=lambda pair: pair[0].serial), unreadable
 
