@@ -1,10 +1,13 @@
 """Rollout states that only several failures in a row lead to."""
 
+import copy
 from dataclasses import replace
 
+from dgd_admission.api.names import DYNAMO_COMPONENT_LABEL, REVISION_LABEL
 from dgd_admission.in_force.pod_state import Phase, Replica
 from dgd_admission.standalone.rollout.model_change import Move
 from dgd_admission.standalone.rollout.scarcity import Scarcity
+from dgd_admission.standalone.rollout.step import Desired, next_step
 from tests.support.rendering import disaggregated
 from tests.support.rollout_model import World
 
@@ -37,3 +40,21 @@ def test_a_removed_pool_that_lacks_a_pod_keeps_the_rest_while_another_pool_await
     lacking = replace(decode.target, pods=decode.target.pods[:1])
     removed = replace(decode, replicas=0, removed=True, target=lacking, old=(decode.target,))
     assert Scarcity([owed, removed], 0, allow_downtime=False).stepped()[1] == removed
+
+
+def in_new_namespace(revision, component, id_):
+    template = copy.deepcopy(revision.record.template)
+    template["metadata"]["labels"] |= {DYNAMO_COMPONENT_LABEL: component, REVISION_LABEL: id_}
+    record = revision.record.model_copy(update={"template": template, "scope": "new"})
+    return replace(revision, record=record)
+
+
+def test_a_failing_pod_of_an_earlier_name_does_not_call_off_the_renamed_pools_move():
+    old = pools()[1].target
+    failing = in_new_namespace(old, "decode", "failing").noting(proven=False, served=0)
+    failing = replace(failing, replicas=1, pods=(Replica("new", Phase.FAILING, cause="crashes"),))
+    existing = {"decode": [old, failing], "renamed": [in_new_namespace(old, "renamed", "good")]}
+
+    step = next_step(Desired({"renamed": 2}), existing)
+
+    assert {pool.name: pool.target.replicas for pool in step.pools}["renamed"] == 2

@@ -106,9 +106,19 @@ def _workers(desired: Desired, targets: Targets, seconds_since_pod_left: float) 
         pools += [targets.pool(member, scope) for member in members]
     move = Move(pools, scope or _scope_of(pools, scope))
     pools = move.without_dead_scopes(all_known=not desired.unreadable)
-    pools = fallen_back([_checked(pool, desired, seconds_since_pod_left) for pool in pools])
+    pools = fallen_back(
+        [
+            pool if _is_superseded(pool, pools) else _checked(pool, desired, seconds_since_pod_left)
+            for pool in pools
+        ]
+    )
     scope = _scope_of(pools, scope)
     return Move([pool.without_unserved_old_pods() for pool in pools], scope)
+
+
+def _is_superseded(pool: PoolRollout, pools: Sequence[PoolRollout]) -> bool:
+    """Whether another pool has taken this one's place. Its failure then calls off no rollout."""
+    return (pool.removed or pool.frozen) and not all(p.frozen for p in pool.replacements(pools))
 
 
 def _scope_of(pools: Sequence[PoolRollout], default: str) -> str:
