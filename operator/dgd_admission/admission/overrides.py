@@ -37,19 +37,22 @@ class CurrentLimits:
         """Pins the components whose policy is suspended."""
         names = plan.suspended.keys() & self.roles.keys()
         frontends = any(c.is_frontend and c.name in names for c in plan.graph.components)
-        return self.pin(plan, self.by_pool.keys() - names, frontends)
+        limits = self.of_replacements(plan) | dict(self.by_pool)
+        pinned = {name: limits[name] for name in plan.suspended.keys() & limits.keys()}
+        return plan.with_limits(pinned, self.live if frontends else None)
 
     def of_replacements(self, plan: Plan) -> dict[str, Limits]:
-        """Returns the limits that each new pool under `Audit` takes over from removed pools.
+        """Returns the limits that each audited or suspended new pool takes over from removed pools.
 
         The removed pools must have its role and agree on the values.
         """
         removed = sorted(self.roles.keys() - {each.name for each in plan.graph.components})
-        inherited = {}
+        inherited, suspended = {}, plan.suspended
         for pool in plan.pools:
             found = [self.by_pool[name] for name in removed if self.roles[name] == pool.role]
             is_new = pool.component.name not in self.by_pool
-            if pool.audited and is_new and len(set(map(values_of, found))) == 1:
+            keeps = pool.audited or pool.component.name in suspended
+            if keeps and is_new and len(set(map(values_of, found))) == 1:
                 inherited[pool.component.name] = found[0]
         return inherited
 

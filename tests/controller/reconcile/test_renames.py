@@ -30,6 +30,19 @@ def test_a_renamed_pool_keeps_the_limits_that_an_audit_keeps(either, weaker):
     assert "loses its limits" not in warnings
 
 
+def test_a_renamed_pool_does_not_pick_up_a_suspended_change(either):
+    change(either, limiting(8), graph())
+    change(either, limiting(4, suspend=True))
+    new = started(either)
+
+    change(either, renamed("aggregated", "pool"))
+    either.run(60)
+    assert (new, request_limits(either, component="pool")) == (["pool", "pool"], [8, 8])
+
+    change(either, limiting(4))
+    assert request_limits(either, component="pool") == [4, 4]
+
+
 def test_a_pool_that_replaces_two_with_different_limits_is_told_that_it_has_none(either):
     def chat(*names):
         pools = (dgds.mocker("aggregated", name=name, image=IMAGE) for name in names)

@@ -9,6 +9,7 @@ from dgd_admission.api.names import (
     TUNED_FOR_ANNOTATION,
 )
 from dgd_admission.standalone.revision import RevisionRecord
+from tests.support.fake.dynamo import flag
 from tests.support.invariants.announcements import Announcement
 from tests.support.invariants.asked import UNKNOWN, asked_of, tuning_policy
 from tests.support.invariants.facts import (
@@ -83,6 +84,8 @@ class Suspension:
         limits = limits_of(new)
         if not had or any(same_but_for_ceilings(limits, limits_of(each)) for each in had):
             return
+        if any(_follows_capacity(each, new) for each in had):
+            return
         if self._is_known(dgd) and self._is_suspended(dgd, name, had):
             raise ViolationError(RULE, f"{name} gets the limits {limits}")
 
@@ -101,6 +104,17 @@ class Suspension:
             return True
         unrivalled = all(uid == source for uid, _ in _rivals(world, dgd) - beaten)
         return source in suspended and unrivalled and all(limits_of(each) == limits for each in had)
+
+
+def _follows_capacity(old, new):
+    """Whether limits that are derived from the engine's capacity only follow an edit of it."""
+    had, has = limits_of(old), limits_of(new)
+    before, after = (int(flag(t["spec"]["containers"][0], "--max-num-seqs")) for t in (old, new))
+    return (
+        had.keys() == has.keys()
+        and all(value in (had[name], had[name] * after / before) for name, value in has.items())
+        and (had.get("requestLimit"), has.get("requestLimit")) == (before, after)
+    )
 
 
 def _rivals(world, dgd):
