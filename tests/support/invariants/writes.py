@@ -8,8 +8,8 @@ from tests.support.fake.store import owners
 from tests.support.invariants.excuses import RACED, UNHEARD
 from tests.support.invariants.facts import is_preview, name_of, place_of, shown, targeting, uid_of
 
-_CREATING_SECONDS = 0.02
-"""How long the fake API server takes to store a graph's first objects."""
+_CREATING_SECONDS = 0.05
+"""The longest that a reconcile takes to store a graph's first objects on the fake API server."""
 
 
 class Writes:
