@@ -3,7 +3,7 @@
 import pytest
 
 from dgd_admission.clients.kube.errors import ApiError
-from dgd_admission.clients.kube.kinds import DGD, POLICY
+from dgd_admission.clients.kube.kinds import CLUSTER_POLICY, DGD, POLICY
 from tests.support import dgds
 from tests.support.fake.graphs import (
     IMAGE,
@@ -141,3 +141,10 @@ def test_a_policy_that_leaves_a_graph_is_judged_by_the_graphs_latest_labels(stan
     standalone.replicas[-1].session.watch_lag = 0.5
     standalone.patch(DGD, "chat", {"metadata": {"labels": {"tier": None}}})
     assert "loses its limits" in told(standalone.apply(limiting(4, target={"name": "other"})))
+
+
+def test_a_cluster_policys_removal_is_judged_without_a_policy_that_was_just_deleted(standalone):
+    standalone.apply(dgds.cluster_policy("fleet", defaults={"requestLimit": 8}))
+    serving(standalone).replicas[-1].session.watch_lag = 0.5
+    standalone.delete(POLICY, "chat")
+    assert "loses its limits" in told(standalone.delete(CLUSTER_POLICY, "fleet"))

@@ -39,13 +39,17 @@ class RecentPolicies:
         self._writes[key_of(new or old or {})] = write
 
     async def catch_up(self, namespace: str, everything: bool = False) -> None:
-        """Fetches the awaited policies. `everything` also finds writes through other replicas."""
+        """Fetches the awaited policies of a namespace, or of all for a cluster-wide write.
+
+        `everything` also finds writes through other replicas.
+        """
         self._writes = {key: w for key, w in self._writes.items() if self._awaited(key, w)}
         api, cache = self._ctx.api, self._ctx.cache
         try:
             async with asyncio.timeout(_TIMEOUT):
-                for key in [key for key in self._writes if key.namespace in ("", namespace)]:
-                    await self._fetch(key)
+                for key in list(self._writes):
+                    if not namespace or key.namespace in ("", namespace):
+                        await self._fetch(key)
                 if everything:
                     await relist(api, cache, POLICY, namespace)
                 if everything and not self._ctx.settings.namespaces:
